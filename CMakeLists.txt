@@ -1,0 +1,28 @@
+cmake_minimum_required(VERSION 3.22)
+project(lowmm VERSION 0.1.0 LANGUAGES CXX)
+
+set(LOWMM_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO (where nvcc exists)")
+option(LOWMM_BENCH "Build the lowmm program" ${PROJECT_IS_TOP_LEVEL})
+option(LOWMM_TESTS "Build the tests and examples" OFF)
+
+if(NOT CMAKE_BUILD_TYPE AND PROJECT_IS_TOP_LEVEL)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra>")
+
+include(cmake/Cuda.cmake)
+include(cmake/Dependencies.cmake)
+
+add_subdirectory(src)
+if(LOWMM_BENCH)
+  add_subdirectory(bench)
+endif()
+if(LOWMM_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

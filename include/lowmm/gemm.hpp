@@ -1,0 +1,61 @@
+// out[M, N] = a[M, K] x w[N, K]^T (+ bias) (+ out), with an optional batch side in front.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "lowmm/context.hpp"
+#include "lowmm/operand.hpp"
+#include "lowmm/view.hpp"
+
+namespace lowmm {
+
+struct GemmOptions {
+  View bias{};              // [N] or [B, N]; FP32, BF16 or FP16
+  bool accumulate = false;  // add to what `out` holds
+  bool fast_accum = false;  // let FP8 sums stay in the tensor core, which keeps fewer bits
+};
+
+// Where `out` has a batch side, an operand without one serves every product.
+struct Gemm {
+  Operand a{};
+  Operand w{};
+  MutableView out{};  // FP32, BF16 or FP16
+  GemmOptions options{};
+};
+
+namespace planning {
+struct Schedule;
+}
+
+// The launches that compute a problem. It holds no tensor pointers, and serves any problem of the
+// same sizes, formats, strides and alignment.
+class Plan {
+ public:
+  explicit Plan(std::shared_ptr<const planning::Schedule> schedule) : schedule_(std::move(schedule)) {}
+
+  size_t workspace_bytes() const;
+  std::string describe() const;  // text that plan() takes as `force`
+  const planning::Schedule& schedule() const { return *schedule_; }
+
+ private:
+  std::shared_ptr<const planning::Schedule> schedule_;
+};
+
+// The plan expected to be fastest. Null data is allowed, and counts as aligned. `force` names a path,
+// settings or both, as in "portable" or "streaming split=4"; it throws if no such plan is legal.
+Plan plan(const Gemm& problem, std::string_view force = {}, const Context& context = {});
+
+// Every plan that the planner weighs for the problem, the expected fastest first.
+std::vector<Plan> plans(const Gemm& problem, const Context& context = {});
+
+// A workspace size that serves this problem under any plan, and the same with any smaller M.
+size_t workspace_bytes(const Gemm& largest);
+
+void gemm(const Gemm& problem, const Context& context = {}, const Plan* plan = nullptr);
+
+}  // namespace lowmm

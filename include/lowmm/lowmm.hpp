@@ -1,0 +1,13 @@
+// The whole public API. Struct fields and enumerators are only ever appended, so source that
+// compiles today keeps compiling; plan text, packed bytes and the binary ABI may change.
+#pragma once
+
+#include "lowmm/context.hpp"   // IWYU pragma: export
+#include "lowmm/error.hpp"     // IWYU pragma: export
+#include "lowmm/format.hpp"    // IWYU pragma: export
+#include "lowmm/gemm.hpp"      // IWYU pragma: export
+#include "lowmm/operand.hpp"   // IWYU pragma: export
+#include "lowmm/pack.hpp"      // IWYU pragma: export
+#include "lowmm/quantize.hpp"  // IWYU pragma: export
+#include "lowmm/registry.hpp"  // IWYU pragma: export
+#include "lowmm/view.hpp"      // IWYU pragma: export

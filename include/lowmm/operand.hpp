@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+
+#include "lowmm/format.hpp"
+#include "lowmm/view.hpp"
+
+namespace lowmm {
+
+// How an operand's bytes are ordered. Values other than `plain` come from pack() and are opaque.
+enum class Packing : uint8_t { plain };
+
+// A matrix [rows, K] or a batch [B, rows, K] in some format. The shape is always the logical one.
+template <class Void>
+struct BasicOperand {
+  BasicView<Void> data{};
+  Format format{};           // may be left out for unscaled data
+  BasicView<Void> scales{};  // FP32, of format.scale_shape(); without the batch side they serve every matrix
+  Packing packing = Packing::plain;
+  bool constant = false;  // no kernel still in flight writes it, so that loading may start early
+
+  // NOLINTNEXTLINE(google-explicit-constructor): as a pointer converts to a pointer to const
+  template <class Const,
+            class = std::enable_if_t<std::is_same_v<Const, const void> && !std::is_const_v<Void>>>
+  operator BasicOperand<Const>() const {
+    return {data, format, scales, packing, constant};
+  }
+};
+using Operand = BasicOperand<const void>;
+using MutableOperand = BasicOperand<void>;
+
+}  // namespace lowmm

@@ -1,0 +1,28 @@
+// The CUDA back end, with no CUDA header. In a build without CUDA, why_unavailable() says so and the
+// rest throws. Each call runs on its problem's device and leaves the thread's current device as it was.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+#include "core/problem.hpp"
+#include "lowmm/context.hpp"
+#include "plan/schedule.hpp"
+
+namespace lowmm::cuda {
+
+std::string why_unavailable(int device_index);
+
+// `max_sms` is the caller's cap; 0 takes them all.
+planning::DeviceModel device_model(int device_index, int max_sms);
+
+// Workspaces here are aligned to planning::kWorkspaceAlignment and large enough.
+void gemm(const core::GemmProblem& problem, const planning::Schedule& schedule, const Context& context);
+
+size_t quantize_workspace_bytes(const Format& format, int64_t batch, int64_t rows, int64_t k);
+void quantize(const core::QuantizeProblem& problem, const Context& context);
+void dequantize(const core::DequantizeProblem& problem, const Context& context);
+void reorder(const core::ReorderProblem& problem, const Context& context);
+
+}  // namespace lowmm::cuda

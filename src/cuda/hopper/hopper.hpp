@@ -1,0 +1,15 @@
+// The Hopper kernels, as the rest of the CUDA back end sees them. The problem's device is current.
+#pragma once
+
+#include "core/problem.hpp"
+#include "lowmm/context.hpp"
+#include "plan/hopper_launch.hpp"
+
+namespace lowmm::cuda::hopper {
+
+// False on other GPUs, and when the driver is told to compile everything from PTX.
+bool kernels_load();
+
+void launch(const core::GemmProblem& problem, const planning::HopperLaunch& plan, const Context& context);
+
+}  // namespace lowmm::cuda::hopper

@@ -1,0 +1,18 @@
+// Each back end lists its legal schedules for a problem; the planner ranks them.
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "plan/schedule.hpp"
+
+namespace lowmm::planning {
+
+// "blocked", "dot" and "reference".
+std::vector<Schedule> cpu_schedules(const GemmTraits& traits, const DeviceModel& device);
+
+// "portable ...". Never empty.
+std::vector<Schedule> portable_schedules(const GemmTraits& traits, const DeviceModel& device);
+size_t portable_workspace_bound(const GemmTraits& traits, const DeviceModel& device);
+
+}  // namespace lowmm::planning

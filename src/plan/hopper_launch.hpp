@@ -1,0 +1,7 @@
+#pragma once
+
+namespace lowmm::planning {
+
+struct HopperLaunch {};
+
+}  // namespace lowmm::planning

@@ -1,0 +1,37 @@
+// A problem as the planner sees it: sizes, formats and alignment, and no addresses.
+#pragma once
+
+#include <cstdint>
+
+#include "core/problem.hpp"
+#include "lowmm/format.hpp"
+
+namespace lowmm::planning {
+
+struct OperandTraits {
+  Format format;
+  bool packed = false;
+  bool aligned = false;  // K is contiguous, and the base and outer strides are multiples of 16 bytes
+  bool tma = false;      // aligned, rows are not broadcast, and sizes and strides fit a tensor map
+  bool constant = false;
+
+  friend bool operator==(const OperandTraits&, const OperandTraits&) = default;
+};
+
+struct GemmTraits {
+  int64_t batch = 1;
+  int64_t m = 0;
+  int64_t n = 0;
+  int64_t k = 0;
+  OperandTraits a;
+  OperandTraits w;
+  DType out_type = DType::none;
+  bool tma_store = false;  // a 16-bit output that fits a tensor map and is not accumulated into
+  bool fast_accum = false;
+
+  friend bool operator==(const GemmTraits&, const GemmTraits&) = default;
+};
+
+GemmTraits traits_of(const core::GemmProblem& problem);
+
+}  // namespace lowmm::planning

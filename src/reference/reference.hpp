@@ -1,0 +1,19 @@
+// Plain FP64 loops with a decoder of their own, which share no arithmetic with the back ends.
+#pragma once
+
+#include <cstdint>
+
+#include "core/problem.hpp"
+
+namespace lowmm::reference {
+
+// Element `index` of a host array.
+double decode(const void* data, DType type, int64_t index);
+
+// An element times its scale.
+double value(const core::Matrix& matrix, int64_t batch, int64_t row, int64_t column);
+
+// The "reference" back end: the FP64 result, rounded once to the output's type.
+void gemm(const core::GemmProblem& problem, int threads);
+
+}  // namespace lowmm::reference
