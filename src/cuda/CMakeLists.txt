@@ -1,0 +1,15 @@
+if(NOT LOWMM_HAS_CUDA)
+  lowmm_add_part(lowmm_cuda without_cuda.cpp)
+  return()
+endif()
+
+lowmm_add_part(lowmm_cuda
+  gemm.cpp
+  naive.cu
+  runtime/device.cpp
+  runtime/launch.cpp)
+set_target_properties(lowmm_cuda PROPERTIES CUDA_ARCHITECTURES "${LOWMM_PORTABLE_ARCHITECTURES}")
+# The static runtime opens the driver only when it is first called, so the library loads without one.
+target_link_libraries(lowmm_cuda PRIVATE CUDA::cudart_static)
+
+add_subdirectory(hopper)

@@ -1,0 +1,60 @@
+#include "cuda/runtime/launch.hpp"
+
+#include <array>
+#include <utility>
+
+#include "cuda/runtime/check.hpp"
+#include "cuda/runtime/device.hpp"
+#include "cuda/runtime/once_map.hpp"
+
+namespace lowmm::cuda {
+namespace {
+
+struct LoadedKernel {
+  // Code built for an older GPU has no griddepcontrol.wait, even when the driver compiles it for a newer one.
+  bool can_wait;
+};
+
+LoadedKernel load(const void* kernel, int device_index) {
+  const RelaxedCapture relaxed;
+  cudaFuncAttributes attributes{};
+  check(cudaFuncGetAttributes(&attributes, kernel), "loading a kernel");
+  const int dynamic_bytes = device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, device_index) -
+                            static_cast<int>(attributes.sharedSizeBytes);
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, dynamic_bytes),
+        "raising a kernel's shared memory limit");
+  return {.can_wait = attributes.ptxVersion >= 90};
+}
+
+const LoadedKernel& loaded(const void* kernel) {
+  static OnceMap<std::pair<uintptr_t, int>, LoadedKernel> kernels;
+  int device_index = 0;
+  check(cudaGetDevice(&device_index), "reading the current device");
+  return kernels.get({reinterpret_cast<uintptr_t>(kernel), device_index},
+                     [&] { return load(kernel, device_index); });
+}
+
+}  // namespace
+
+void launch_kernel(const void* kernel, const LaunchShape& shape, void** arguments, CUstream_st* stream) {
+  const bool can_wait = loaded(kernel).can_wait;
+  std::array<cudaLaunchAttribute, 2> attributes{};
+  unsigned count = 0;
+  if (shape.cluster.x * shape.cluster.y * shape.cluster.z > 1) {
+    attributes[count].id = cudaLaunchAttributeClusterDimension;
+    attributes[count++].val.clusterDim = {shape.cluster.x, shape.cluster.y, shape.cluster.z};
+  }
+  if (shape.dependent && can_wait) {
+    attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attributes[count++].val.programmaticStreamSerializationAllowed = 1;
+  }
+  const cudaLaunchConfig_t config{.gridDim = shape.grid,
+                                  .blockDim = shape.block,
+                                  .dynamicSmemBytes = shape.shared_bytes,
+                                  .stream = stream,
+                                  .attrs = attributes.data(),
+                                  .numAttrs = count};
+  check(cudaLaunchKernelExC(&config, kernel, arguments), "launching a kernel");
+}
+
+}  // namespace lowmm::cuda

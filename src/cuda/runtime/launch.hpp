@@ -1,0 +1,42 @@
+// The one way to launch a kernel. It is legal during stream capture, even as a process's first call.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <type_traits>
+
+#include "plan/device_model.hpp"
+
+namespace lowmm::cuda {
+
+struct LaunchShape {
+  dim3 grid;
+  dim3 block;
+  size_t shared_bytes = 0;  // dynamic; anything up to the device's maximum
+  dim3 cluster{1, 1, 1};
+  // The kernel calls ptx::wait_for_previous_grid(), so it may start before the one ahead of it has ended.
+  bool dependent = false;
+};
+
+// Runs on the current device.
+void launch_kernel(const void* kernel, const LaunchShape& shape, void** arguments, CUstream_st* stream);
+
+template <class... Parameters>
+void launch_kernel(void (*kernel)(Parameters...), const LaunchShape& shape, CUstream_st* stream,
+                   const std::type_identity_t<Parameters>&... arguments) {
+  std::array<void*, sizeof...(Parameters)> pointers{const_cast<Parameters*>(&arguments)...};
+  launch_kernel(reinterpret_cast<const void*>(kernel), shape, pointers.data(), stream);
+}
+
+// The grid of a kernel whose CTAs stride over `items`: one CTA for each, unless the SMs are capped.
+inline dim3 striding_grid(int64_t items, const planning::DeviceModel& device) {
+  const int64_t limit = device.capped ? device.processors : std::numeric_limits<int>::max();
+  return {static_cast<unsigned>(std::clamp<int64_t>(items, 1, limit))};
+}
+
+}  // namespace lowmm::cuda
