@@ -1,0 +1,2 @@
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+lowmm_add_part(lowmm_plan ${sources})

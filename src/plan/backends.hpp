@@ -4,12 +4,17 @@
 #include <cstddef>
 #include <vector>
 
+#include "plan/force.hpp"
 #include "plan/schedule.hpp"
 
 namespace lowmm::planning {
 
 // "blocked", "dot" and "reference".
 std::vector<Schedule> cpu_schedules(const GemmTraits& traits, const DeviceModel& device);
+
+// "tiled ..." and "streaming ...", which need no workspace. `force` replaces the settings it names.
+std::vector<Schedule> hopper_schedules(const GemmTraits& traits, const DeviceModel& device,
+                                       const Force& force);
 
 // "portable ...". Never empty.
 std::vector<Schedule> portable_schedules(const GemmTraits& traits, const DeviceModel& device);

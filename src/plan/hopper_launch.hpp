@@ -1,7 +1,66 @@
+// One launch of a Hopper kernel, as plain data.
 #pragma once
+
+#include "plan/hopper_kernels.hpp"
 
 namespace lowmm::planning {
 
-struct HopperLaunch {};
+inline constexpr int kMaxStages = 24;
+inline constexpr int kMaxClusterCtas = 8;
+inline constexpr int kStagingBufferBytes = 64 * 64 * 2;
+inline constexpr int kUnitBytes = 16 * 8 * 4;  // one warp's FP32 sums for 8 columns
+inline constexpr int kBarrierBytes = 512;
+
+// Offsets into a CTA's shared memory. The ring of stages starts at 0.
+struct SharedLayout {
+  int epilogue = 0;  // staging buffers or partial sums; 0 where they reuse the ring
+  int factors = 0;
+  int vectors = 0;
+  int barriers = 0;
+  int bytes = 0;
+};
+
+struct HopperLaunch {
+  int kernel = 0;  // an index into kHopperKernels
+
+  // A cluster is cluster_m x cluster_n tiles, which share their loads, times `split` parts of K.
+  int cluster_m = 1;
+  int cluster_n = 1;
+  int split = 1;
+  int clusters = 1;  // in the grid; each takes tiles until none is left
+
+  int stages = 2;
+  int staging = 1;   // buffers for each consumer warpgroup
+  int band = 1;      // clusters' tiles along M that are finished together, for the L2's sake
+  int prefetch = 0;  // stages of weights that are fetched into L2 ahead of the ring
+  bool tma_store = false;
+  bool stagger = false;
+  bool reuse_ring = false;  // for the epilogue, which takes one tile for each CTA
+  int hints = 0;
+
+  constexpr const HopperKernel& config() const { return kHopperKernels[kernel]; }
+  constexpr int cluster_ctas() const { return cluster_m * cluster_n * split; }
+
+  constexpr int epilogue_bytes() const {
+    if (split == 1) return config().groups * staging * kStagingBufferBytes;
+    const int units = config().rows() / 16 * (config().columns / 8);
+    return (units + split - 1) / split * split * kUnitBytes;
+  }
+
+  constexpr SharedLayout shared_layout() const {
+    const HopperKernel& tile = config();
+    const int ring = stages * tile.stage_bytes();
+    SharedLayout layout;
+    layout.epilogue = reuse_ring ? 0 : ring;
+    const int epilogue_end = layout.epilogue + epilogue_bytes();
+    layout.factors = epilogue_end > ring ? epilogue_end : ring;
+    const int factors =
+        tile.sums == HopperKernel::promoted ? 2 * tile.factor_stages() * tile.factor_pitch() : 0;
+    layout.vectors = layout.factors + 4 * factors;
+    layout.barriers = layout.vectors + 4 * (tile.tokens() + 2 * tile.weights());
+    layout.bytes = layout.barriers + kBarrierBytes;
+    return layout;
+  }
+};
 
 }  // namespace lowmm::planning

@@ -1,0 +1,74 @@
+// Every Hopper kernel in the build, as plain data. A row here is one instantiation of the pipeline.
+// The element types, the scales, the output type and the split of K are left to run time.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+namespace lowmm::planning {
+
+inline constexpr int kStageBytes = 128;  // of K, in each stage of the ring
+inline constexpr int kSlabRows = 64;     // one wgmma's rows
+
+// A tile is described by the MMA's sides: `rows` on its A side and `columns` on its B side.
+struct HopperKernel {
+  enum Family : uint8_t { tiled, streaming };
+  enum Sums : uint8_t {
+    direct,   // stay in the tensor core
+    promoted  // FP8 only: added to FP32 totals after each stage, times the block scales
+  };
+
+  Family family;
+  Sums sums;
+  int groups;  // consumer warpgroups
+  int slabs;   // for each of them
+  int columns;
+  int residents = 1;  // CTAs that an SM has registers for
+  bool weights_on_rows = family == streaming;
+
+  constexpr int rows() const { return groups * slabs * kSlabRows; }
+  constexpr int tokens() const { return weights_on_rows ? columns : rows(); }
+  constexpr int weights() const { return weights_on_rows ? rows() : columns; }
+  constexpr int threads() const { return (groups + 1) * 128; }
+  constexpr int stage_bytes() const { return (rows() + columns) * kStageBytes; }
+
+  // Block scales travel in chunks of this many stages: for each, the tokens' and then the weights'.
+  constexpr int factor_stages() const { return tokens() > 128 ? 4 : 8; }
+  constexpr int factor_pitch() const { return tokens() + 4; }
+};
+
+namespace detail {
+using enum HopperKernel::Family;
+using enum HopperKernel::Sums;
+
+// clang-format off
+inline constexpr auto kKernels = std::to_array<HopperKernel>({
+    {streaming, direct, 1, 1, 8, 4},     {streaming, promoted, 1, 1, 8, 4},
+    {streaming, direct, 1, 1, 16, 4},    {streaming, promoted, 1, 1, 16, 4},
+    {streaming, direct, 1, 1, 32, 4},    {streaming, promoted, 1, 1, 32, 3},
+    {streaming, direct, 1, 1, 64, 3},    {streaming, promoted, 1, 1, 64, 2},
+    {streaming, direct, 1, 1, 128, 2},   {streaming, promoted, 1, 1, 128, 2},
+    {streaming, direct, 2, 1, 8, 2},     {streaming, promoted, 2, 1, 8, 2},
+    {streaming, direct, 2, 1, 16, 2},    {streaming, promoted, 2, 1, 16, 2},
+    {streaming, direct, 2, 1, 32, 2},    {streaming, promoted, 2, 1, 32, 2},
+    {streaming, direct, 2, 1, 64, 2},    {streaming, promoted, 2, 1, 64, 2},
+    {streaming, direct, 2, 1, 128, 2},   {streaming, promoted, 2, 1, 128, 1},
+
+    {tiled, direct, 2, 1, 256},          {tiled, promoted, 2, 2, 128},
+    {tiled, direct, 2, 2, 128},          {tiled, promoted, 3, 1, 128},
+    {tiled, direct, 2, 1, 128},          {tiled, promoted, 2, 1, 128},
+    {tiled, direct, 2, 1, 176},          {tiled, promoted, 2, 1, 176},
+    {tiled, direct, 2, 1, 208},          {tiled, promoted, 2, 1, 192},
+    {tiled, direct, 3, 1, 112},          {tiled, promoted, 3, 1, 112},
+    {tiled, direct, 3, 1, 224},          {tiled, promoted, 1, 1, 64, 2},
+    {tiled, direct, 3, 1, 192},          {tiled, promoted, 1, 1, 128, 2},
+    {tiled, direct, 2, 2, 160},          {tiled, promoted, 2, 1, 64, 2},
+    {tiled, direct, 2, 2, 176},
+    {tiled, direct, 2, 1, 240, 1, true},
+});
+// clang-format on
+}  // namespace detail
+
+inline constexpr auto kHopperKernels = detail::kKernels;
+
+}  // namespace lowmm::planning

@@ -1,0 +1,59 @@
+#include "plan/traits.hpp"
+
+#include <cstdint>
+
+namespace lowmm::planning {
+namespace {
+
+// Coordinates are 32-bit and tiles overhang; strides have 40 bits.
+constexpr int64_t kMaxMapExtent = int64_t{1} << 30;
+constexpr int64_t kMaxMapStride = int64_t{1} << 40;
+
+template <class Void>
+bool is_aligned(const core::BasicArray<Void>& array) {
+  const int bytes = core::element_bytes(array.type);
+  return array.column_stride == 1 && reinterpret_cast<uintptr_t>(array.data) % 16 == 0 &&
+         array.row_stride * bytes % 16 == 0 && array.batch_stride * bytes % 16 == 0;
+}
+
+template <class Void>
+bool fits_map(const core::BasicArray<Void>& array, int64_t batch, int64_t rows, int64_t columns) {
+  const int bytes = core::element_bytes(array.type);
+  return is_aligned(array) && (rows == 1 || array.row_stride >= columns) && batch <= kMaxMapExtent &&
+         rows <= kMaxMapExtent && columns * bytes <= kMaxMapExtent &&
+         array.row_stride * bytes < kMaxMapStride && array.batch_stride * bytes < kMaxMapStride;
+}
+
+OperandTraits operand_traits(const core::Matrix& matrix, int64_t batch) {
+  OperandTraits traits{
+      .format = matrix.format, .packed = matrix.packing != Packing::plain, .constant = matrix.constant};
+  if (traits.packed) {
+    traits.aligned = true;
+    traits.tma = matrix.rows <= kMaxMapExtent && matrix.slab_layout().slabs <= kMaxMapExtent / batch;
+  } else {
+    traits.aligned = is_aligned(matrix.elements);
+    traits.tma = fits_map(matrix.elements, batch, matrix.rows, matrix.k);
+  }
+  return traits;
+}
+
+}  // namespace
+
+GemmTraits traits_of(const core::GemmProblem& problem) {
+  const core::MutableArray& out = problem.out.values;
+  const int64_t batch = problem.batch > 0 ? problem.batch : 1;
+  // A store is clipped in whole 16-byte pieces, so rows must end on one.
+  const bool tma_store = core::element_bytes(out.type) == 2 && !problem.out.accumulate &&
+                         problem.n % 8 == 0 && fits_map(out, batch, problem.m, problem.n);
+  return {.batch = problem.batch,
+          .m = problem.m,
+          .n = problem.n,
+          .k = problem.k,
+          .a = operand_traits(problem.a, batch),
+          .w = operand_traits(problem.w, batch),
+          .out_type = out.type,
+          .tma_store = tma_store,
+          .fast_accum = problem.fast_accum};
+}
+
+}  // namespace lowmm::planning
