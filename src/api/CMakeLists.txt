@@ -1,0 +1,3 @@
+lowmm_add_part(lowmm_api
+  argument.cpp call.cpp gemm.cpp gemm_check.cpp operand_check.cpp overlap.cpp pack.cpp quantize.cpp registry.cpp)
+set_property(SOURCE registry.cpp PROPERTY COMPILE_DEFINITIONS LOWMM_VERSION="${PROJECT_VERSION}")

@@ -1,0 +1,1 @@
+lowmm_add_part(lowmm_core format.cpp view.cpp)

@@ -1,0 +1,92 @@
+#include "api/argument.hpp"
+
+#include <algorithm>
+
+#include "core/sizes.hpp"
+
+namespace lowmm::api {
+
+using core::text;
+
+Argument check_view(const View& view, const Name& name) {
+  if (const char* fault = core::shape_fault(view.type, view.shape)) {
+    fail(Error::value, name, "has the shape {}, {}", text(view.shape), fault);
+  }
+  const size_t rank = view.shape.size();
+  if (std::ranges::any_of(view.strides, [](int64_t stride) { return stride < 0; })) {
+    fail(Error::value, name, "has the strides {}, but no stride may be negative", text(view.strides));
+  }
+  if (!view.strides.empty() && view.strides.size() != rank) {
+    fail(Error::value, name, "has the strides {}, but its shape {} needs one for each side, or none",
+         text(view.strides), text(view.shape));
+  }
+
+  Argument result{name, view.data, view.type, view.device};
+  int64_t count = 1;
+  int64_t reach = 1;
+  for (size_t axis = rank, side = 2; axis-- > 0; --side) {
+    const int64_t extent = view.shape[axis];
+    result.extents[side] = extent;
+    if (extent > 1) {
+      result.strides[side] = view.strides.empty() ? count : view.strides[axis];
+      reach = core::capped_sum(reach, core::capped_product(extent - 1, result.strides[side]));
+    }
+    count *= extent;
+  }
+  if (count == 0) {
+    result.strides = {};
+    return result;
+  }
+
+  const int element_bytes = core::element_bytes(view.type);
+  result.bytes = core::capped_product(reach, element_bytes);
+  if (result.bytes == core::kTooLarge) {
+    fail(Error::value, name, "has the shape {} and the strides {}, whose byte count overflows",
+         text(view.shape), text(view.strides));
+  }
+  if ((result.address() & (element_bytes - 1U)) != 0) {
+    fail(Error::value, name, "is at {:#x}, but {} elements must be aligned to {} bytes", result.address(),
+         lowmm::name(view.type), element_bytes);
+  }
+  return result;
+}
+
+Argument raw_bytes(const void* data, size_t bytes, Device device, const Name& name) {
+  if (bytes >= core::kTooLarge) fail(Error::value, name, "has a byte count that overflows");
+  const auto count = static_cast<int64_t>(bytes);
+  return {name, data, DType::e4m3, device, {1, 1, count}, {0, 0, 1}, count};
+}
+
+void require_float_type(const View& view, const Name& name) {
+  if (view.type == DType::f32 || view.type == DType::bf16 || view.type == DType::f16) return;
+  fail(Error::type, name, "has the type {}, but must be fp32, bf16 or fp16", lowmm::name(view.type));
+}
+
+void require_fp32(const View& view, const Name& name) {
+  if (view.type != DType::f32)
+    fail(Error::type, name, "has the type {}, but must be fp32", lowmm::name(view.type));
+}
+
+void require_matrix_rank(const View& view, const Name& name) {
+  if (view.shape.size() == 2 || view.shape.size() == 3) return;
+  fail(Error::value, name, "has the shape {}, but must have 2 sides, or 3 with a batch", text(view.shape));
+}
+
+void require_same_shape(const View& view, const Name& name, const View& other, const Name& other_name) {
+  if (view.shape == other.shape) return;
+  fail(Error::value, name, "has the shape {}, but must have that of {}, {}", text(view.shape),
+       other_name.text(), text(other.shape));
+}
+
+bool is_given(const View& view, const Name& name) {
+  if (view.type == DType::none && view.data != nullptr) fail(Error::type, name, "has data but no type");
+  return view.type != DType::none;
+}
+
+Argument check_float_matrix(const View& view, const Name& name) {
+  require_float_type(view, name);
+  require_matrix_rank(view, name);
+  return check_view(view, name);
+}
+
+}  // namespace lowmm::api

@@ -1,0 +1,87 @@
+#include "api/gemm_check.hpp"
+
+#include <algorithm>
+
+#include "api/call.hpp"
+#include "core/sizes.hpp"
+
+namespace lowmm::api {
+namespace {
+
+using core::text;
+
+// As [batch, 1, n].
+Argument check_bias(const View& bias, const Argument& out) {
+  const Name name{"bias"};
+  if (!is_given(bias, name)) return {};
+  require_float_type(bias, name);
+  const int64_t n = out.columns();
+  if (bias.shape != Dims{n} && bias.shape != Dims{out.batch(), n} && bias.shape != Dims{1, n}) {
+    fail(Error::value, name, "has the shape {}, but must be [N] or [B, N], with B = {} and N = {}",
+         text(bias.shape), out.batch(), n);
+  }
+  Argument checked = check_view(bias, name);
+  std::swap(checked.extents[0], checked.extents[1]);
+  std::swap(checked.strides[0], checked.strides[1]);
+  return checked;
+}
+
+// With K = 0 no scale covers an element, so whatever the scales hold must not reach the result.
+constexpr core::Matrix kNoElements{
+    .elements = {.type = DType::bf16, .column_stride = 1}, .scales = {}, .format = {DType::bf16}};
+
+}  // namespace
+
+CheckedGemm::CheckedGemm(const Gemm& gemm)
+    : a_(check_operand(gemm.a, "a")),
+      w_(check_operand(gemm.w, "w")),
+      out_(check_float_matrix(gemm.out, {"out"})),
+      accumulate_(gemm.options.accumulate),
+      fast_accum_(gemm.options.fast_accum) {
+  if (gemm.a.packing != Packing::plain) fail(Error::value, {"a"}, "is packed, but only w may be");
+  check_shapes(gemm);
+  bias_ = check_bias(gemm.options.bias, out_);
+  require_one_device({&a_.elements, &a_.scales, &w_.elements, &w_.scales, &out_, &bias_});
+}
+
+void CheckedGemm::check_shapes(const Gemm& gemm) const {
+  const Dims& a_shape = gemm.a.data.shape;
+  const Dims& w_shape = gemm.w.data.shape;
+  if (w_.matrix.k != a_.matrix.k) {
+    fail(Error::value, {"w"}, "has the shape {}, but a has {}, and their last sides (K) must be equal",
+         text(w_shape), text(a_shape));
+  }
+  if (a_.batch != w_.batch && a_.batch != 1 && w_.batch != 1) {
+    fail(Error::value, {"w"}, "has the shape {}, but a has {}, and their batches must be equal or 1",
+         text(w_shape), text(a_shape));
+  }
+  const int64_t batch = a_.batch == 1 ? w_.batch : a_.batch;
+  const int64_t m = a_.matrix.rows;
+  const int64_t n = w_.matrix.rows;
+  if (out_.rows() != m || out_.columns() != n || (batch != 1 && out_.batch() != batch)) {
+    fail(Error::value, {"out"}, "has the shape {}, but a {} and w {} give {}", text(gemm.out.shape),
+         text(a_shape), text(w_shape), text(batch == 1 ? Dims{m, n} : Dims{batch, m, n}));
+  }
+}
+
+void CheckedGemm::check_memory(const Context& context) const {
+  api::check_memory({&a_.elements, &a_.scales, &w_.elements, &w_.scales, &bias_}, {&out_}, context);
+}
+
+core::GemmProblem CheckedGemm::problem() const {
+  core::GemmProblem result{.batch = std::max<int64_t>(out_.batch(), 1),
+                           .m = std::max<int64_t>(out_.rows(), 1),
+                           .n = std::max<int64_t>(out_.columns(), 1),
+                           .k = a_.matrix.k,
+                           .a = a_.matrix,
+                           .w = w_.matrix,
+                           .out = {out_.array<void>(), bias_.array(), accumulate_},
+                           .fast_accum = fast_accum_,
+                           .device = out_.device};
+  if (result.k == 0) result.a = result.w = kNoElements;
+  result.a.rows = result.m;
+  result.w.rows = result.n;
+  return result;
+}
+
+}  // namespace lowmm::api

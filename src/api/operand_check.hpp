@@ -1,0 +1,42 @@
+// Checks of one operand: its format, its elements in either order, and its scales.
+#pragma once
+
+#include <string_view>
+
+#include "api/argument.hpp"
+#include "core/problem.hpp"
+#include "lowmm/operand.hpp"
+
+namespace lowmm::api {
+
+struct CheckedOperand {
+  Argument elements;  // when packed, the run of bytes that holds them
+  Argument scales;
+  int64_t batch = 1;
+  core::Matrix matrix;
+
+  // Only for an operand that came from a mutable one.
+  core::MutableMatrix mutable_matrix() const;
+};
+
+CheckedOperand check_operand(const Operand& operand, std::string_view name);
+
+// An operand that a call fills: it is plain, and each of its matrices has scales of its own.
+CheckedOperand check_output_operand(const MutableOperand& operand, std::string_view name);
+
+void require_known(const Format& format, const Name& name);
+
+// FP32 scales for a tensor of `shape`, in any of the shapes that docs/api.md allows.
+Argument check_scales(const View& scales, const Format& format, const Dims& shape, const Name& name);
+
+// What a packed operand holds in place of strides. It records the sizes, so that a slice is noticed, and is
+// negative, so that the view is refused as a plain one.
+Dims packed_seal(DType type, const Dims& shape);
+
+// The bytes of the elements in core::kSlabPacking, or core::kTooLarge.
+int64_t slab_bytes(DType type, int64_t batch, int64_t rows, int64_t k);
+
+inline constexpr int kPackedAlignment = 16;
+void require_packed_alignment(const Argument& argument);
+
+}  // namespace lowmm::api

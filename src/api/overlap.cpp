@@ -1,0 +1,51 @@
+#include "api/overlap.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace lowmm::api {
+namespace {
+
+// Modulo `period`, every byte of the view lies less than this far past its first.
+uint64_t width_modulo(const Argument& view, uint64_t period) {
+  const uint64_t element_bytes = core::element_bytes(view.type);
+  uint64_t width = element_bytes;
+  for (size_t side = 0; side < view.extents.size(); ++side) {
+    width += view.strides[side] * element_bytes % period * (view.extents[side] - 1);
+  }
+  return width;
+}
+
+// Whether one of x's strides is a period within which x and y keep to separate ranges.
+bool interleaved(const Argument& x, const Argument& y) {
+  return std::ranges::any_of(x.strides, [&](uint64_t stride) {
+    const uint64_t period = stride * core::element_bytes(x.type);
+    if (period == 0) return false;
+    const uint64_t y_start = (y.address() % period + period - x.address() % period) % period;
+    return width_modulo(x, period) <= y_start && y_start + width_modulo(y, period) <= period;
+  });
+}
+
+}  // namespace
+
+bool may_overlap(const Argument& x, const Argument& y) {
+  if (x.bytes == 0 || y.bytes == 0) return false;
+  const bool apart = x.address() < y.address() ? y.address() - x.address() >= static_cast<uint64_t>(x.bytes)
+                                               : x.address() - y.address() >= static_cast<uint64_t>(y.bytes);
+  return !apart && !interleaved(x, y) && !interleaved(y, x);
+}
+
+bool may_overlap_itself(const Argument& view) {
+  if (view.bytes == 0) return false;
+  std::array<std::pair<int64_t, int64_t>, 3> sides;
+  for (size_t side = 0; side < sides.size(); ++side) sides[side] = {view.strides[side], view.extents[side]};
+  std::ranges::sort(sides);
+  int64_t reach = 1;
+  for (const auto& [stride, extent] : sides) {
+    if (extent > 1 && stride < reach) return true;
+    reach += stride * (extent - 1);
+  }
+  return false;
+}
+
+}  // namespace lowmm::api

@@ -1,0 +1,14 @@
+// Whether views share bytes. The exact answer is an integer program, so both tests err towards "they may".
+#pragma once
+
+#include "api/argument.hpp"
+
+namespace lowmm::api {
+
+// False for disjoint ranges, and for views that take different parts of each row or matrix of one buffer.
+bool may_overlap(const Argument& x, const Argument& y);
+
+// False where each side steps over all that the sides with smaller strides reach.
+bool may_overlap_itself(const Argument& view);
+
+}  // namespace lowmm::api

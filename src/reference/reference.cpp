@@ -1,0 +1,111 @@
+#include "reference/reference.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <limits>
+#include <vector>
+
+namespace lowmm::reference {
+namespace {
+
+// A sign, a biased exponent and a fraction, read as the textbook defines them.
+struct SmallFloat {
+  int exponent_bits;
+  int fraction_bits;
+  bool has_infinity;  // without it the top exponent holds numbers, and only its last code is NaN
+
+  int bias() const { return (1 << (exponent_bits - 1)) - 1; }
+  int sign_bit() const { return 1 << (exponent_bits + fraction_bits); }
+  int top_exponent_code() const { return sign_bit() - (1 << fraction_bits); }
+};
+
+SmallFloat layout_of(DType type) {
+  switch (type) {
+    case DType::bf16: return {8, 7, true};
+    case DType::f16: return {5, 10, true};
+    case DType::e5m2: return {5, 2, true};
+    default: return {4, 3, false};
+  }
+}
+
+double magnitude_of(int code, const SmallFloat& layout) {
+  if (layout.has_infinity && code == layout.top_exponent_code()) return HUGE_VAL;
+  if (layout.has_infinity ? code > layout.top_exponent_code() : code == layout.sign_bit() - 1) {
+    return std::numeric_limits<double>::quiet_NaN();
+  }
+  const int one = 1 << layout.fraction_bits;
+  const int exponent = code / one;
+  const int significand = code % one + (exponent == 0 ? 0 : one);
+  return std::ldexp(significand, std::max(exponent, 1) - layout.bias() - layout.fraction_bits);
+}
+
+// Straight from FP64: a stop at FP32 would round twice.
+uint16_t nearest_code(double value, const SmallFloat& layout) {
+  if (std::isnan(value)) return static_cast<uint16_t>(layout.sign_bit() - 1);
+  int code = layout.top_exponent_code();
+  const int exponent = std::max(value == 0 ? -layout.bias() : std::ilogb(value), 1 - layout.bias());
+  if (exponent <= layout.bias()) {
+    // The leading one, and any carry out of the fraction, add to the exponent field.
+    const double significand = std::nearbyint(std::ldexp(std::abs(value), layout.fraction_bits - exponent));
+    code = ((exponent + layout.bias() - 1) << layout.fraction_bits) + static_cast<int>(significand);
+  }
+  return static_cast<uint16_t>(code + (std::signbit(value) ? layout.sign_bit() : 0));
+}
+
+void finish(const core::Output& out, int64_t batch, int64_t row, int64_t column, double sum) {
+  const int64_t index = out.values.index(batch, row, column);
+  if (out.bias.present()) sum += decode(out.bias.data, out.bias.type, out.bias.index(batch, 0, column));
+  if (out.accumulate) sum += decode(out.values.data, out.values.type, index);
+  if (out.values.type == DType::f32) {
+    static_cast<float*>(out.values.data)[index] = static_cast<float>(sum);
+  } else {
+    static_cast<uint16_t*>(out.values.data)[index] = nearest_code(sum, layout_of(out.values.type));
+  }
+}
+
+constexpr int64_t kBandRows = 64;  // rows of A that share one decoding of W
+
+void multiply_band(const core::GemmProblem& problem, int64_t batch, int64_t first_row, int threads) {
+  const int64_t rows = std::min(kBandRows, problem.m - first_row);
+  std::vector<double> band(problem.k * rows);
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t k = 0; k < problem.k; ++k)
+      band[k * rows + row] = value(problem.a, batch, first_row + row, k);
+  }
+#pragma omp parallel for num_threads(threads)
+  for (int64_t column = 0; column < problem.n; ++column) {
+    std::array<double, kBandRows> sums{};
+    for (int64_t k = 0; k < problem.k; ++k) {
+      const double weight = value(problem.w, batch, column, k);
+      for (int64_t row = 0; row < rows; ++row) sums[row] += band[k * rows + row] * weight;
+    }
+    for (int64_t row = 0; row < rows; ++row) finish(problem.out, batch, first_row + row, column, sums[row]);
+  }
+}
+
+}  // namespace
+
+double decode(const void* data, DType type, int64_t index) {
+  if (type == DType::f32) return static_cast<const float*>(data)[index];
+  const int code = bit_width(type) == 16 ? static_cast<const uint16_t*>(data)[index]
+                                         : static_cast<const uint8_t*>(data)[index];
+  const SmallFloat layout = layout_of(type);
+  const double magnitude = magnitude_of(code % layout.sign_bit(), layout);
+  return code >= layout.sign_bit() ? -magnitude : magnitude;
+}
+
+double value(const core::Matrix& matrix, int64_t batch, int64_t row, int64_t column) {
+  const double element =
+      decode(matrix.elements.data, matrix.elements.type, matrix.element_index(batch, row, column));
+  if (!matrix.scales.present()) return element;
+  return element * decode(matrix.scales.data, matrix.scales.type, matrix.scale_index(batch, row, column));
+}
+
+void gemm(const core::GemmProblem& problem, int threads) {
+  for (int64_t batch = 0; batch < problem.batch; ++batch) {
+    for (int64_t row = 0; row < problem.m; row += kBandRows) multiply_band(problem, batch, row, threads);
+  }
+}
+
+}  // namespace lowmm::reference
