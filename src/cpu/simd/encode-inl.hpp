@@ -1,0 +1,101 @@
+// FP32 to codes, and the quantizer's other loops: core/codec.hpp and core/scale_rule.hpp in vectors,
+// with the same bits. Those scalar functions finish each run.
+#if defined(LOWMM_CPU_SIMD_ENCODE_INL) == defined(HWY_TARGET_TOGGLE)  // once for each instruction set
+#ifdef LOWMM_CPU_SIMD_ENCODE_INL
+#undef LOWMM_CPU_SIMD_ENCODE_INL
+#else
+#define LOWMM_CPU_SIMD_ENCODE_INL
+#endif
+
+#include <algorithm>
+
+#include "core/codec.hpp"
+#include "core/scale_rule.hpp"
+#include "cpu/simd/vector-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace lowmm::cpu::simd::HWY_NAMESPACE {
+
+inline constexpr int32_t kInfinityBits = 0x7F800000;
+
+HWY_INLINE Ints magnitude_bits(Floats values) {
+  return hn::And(hn::BitCast(kInts, values), hn::Set(kInts, 0x7FFFFFFF));
+}
+
+// Codes of kBits with kMantissa fraction bits and exponent bias kBias, whose magnitude stops at kLimit.
+template <int kBits, int kMantissa, int kBias, int32_t kLimit>
+HWY_INLINE Ints narrow(Floats values) {
+  constexpr int kDropped = 23 - kMantissa;
+  constexpr int32_t kSign = 1 << (kBits - 1);
+  const Ints magnitude = magnitude_bits(values);
+  const Ints finite = hn::Min(magnitude, hn::Set(kInts, kInfinityBits));  // no sum below overflows
+
+  const Ints odd = hn::And(hn::ShiftRight<kDropped>(finite), hn::Set(kInts, 1));
+  const Ints rebias_and_half = hn::Set(kInts, (1 << (kDropped - 1)) - 1 - ((127 - kBias) << 23));
+  Ints code = hn::ShiftRight<kDropped>(hn::Add(hn::Add(finite, odd), rebias_and_half));
+  if constexpr (kBias != 127) {
+    const Ints magic = hn::Set(kInts, (128 - kBias + kDropped) << 23);
+    const Floats sum = hn::Add(hn::BitCast(kFloats, finite), hn::BitCast(kFloats, magic));
+    const auto subnormal = hn::Lt(finite, hn::Set(kInts, (128 - kBias) << 23));
+    code = hn::IfThenElse(subnormal, hn::Sub(hn::BitCast(kInts, sum), magic), code);
+    code = hn::Min(code, hn::Set(kInts, kLimit));
+  }
+  const Ints sign = hn::And(hn::ShiftRight<32 - kBits>(hn::BitCast(kInts, values)), hn::Set(kInts, kSign));
+  return hn::IfThenElse(hn::Gt(magnitude, finite), hn::Set(kInts, kSign - 1), hn::Or(code, sign));
+}
+
+template <class Code>
+HWY_INLINE void store_codes(Ints codes, void* data, int64_t index) {
+  const hn::Rebind<Code, hn::ScalableTag<int32_t>> tag;
+  hn::StoreU(hn::DemoteTo(tag, codes), tag, static_cast<Code*>(data) + index);
+}
+
+template <DType kType>
+HWY_INLINE void encode_vector(Floats values, void* data, int64_t index) {
+  if constexpr (kType == DType::bf16) {
+    store_codes<uint16_t>(narrow<16, 7, 127, 0x7F80>(values), data, index);
+  } else if constexpr (kType == DType::f16) {
+    store_codes<uint16_t>(narrow<16, 10, 15, 0x7C00>(values), data, index);
+  } else if constexpr (kType == DType::e4m3) {
+    store_codes<uint8_t>(narrow<8, 3, 7, 0x7E>(values), data, index);
+  } else if constexpr (kType == DType::e5m2) {
+    store_codes<uint8_t>(narrow<8, 2, 15, 0x7B>(values), data, index);
+  } else {
+    static_assert(kType == DType::f32);
+    hn::StoreU(values, kFloats, static_cast<float*>(data) + index);
+  }
+}
+
+template <DType kType>
+void encode(const float* values, int64_t count, void* data, int64_t index) {
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes)
+    encode_vector<kType>(hn::LoadU(kFloats, values + i), data, index + i);
+  for (; i < count; ++i) core::store(data, kType, index + i, values[i]);
+}
+
+inline uint32_t amax_bits(const float* values, int64_t count) {
+  Ints lanes = hn::Zero(kInts);
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes)
+    lanes = hn::Max(lanes, magnitude_bits(hn::LoadU(kFloats, values + i)));
+  auto largest = static_cast<uint32_t>(hn::GetLane(hn::MaxOfLanes(kInts, lanes)));
+  for (; i < count; ++i) largest = std::max(largest, core::magnitude_bits(values[i]));
+  return largest;
+}
+
+inline void apply_given_scale(float* values, int64_t count, float multiplier) {
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) {
+    const Floats value = hn::LoadU(kFloats, values + i);
+    const Floats scaled = multiplier == 0 ? hn::Zero(kFloats) : hn::Mul(value, hn::Set(kFloats, multiplier));
+    const auto finite = hn::RebindMask(kFloats, hn::Lt(magnitude_bits(value), hn::Set(kInts, kInfinityBits)));
+    hn::StoreU(hn::IfThenElse(finite, scaled, hn::Set(kFloats, core::quiet_nan())), kFloats, values + i);
+  }
+  for (; i < count; ++i) values[i] = core::under_given_scale(values[i], multiplier);
+}
+
+}  // namespace lowmm::cpu::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

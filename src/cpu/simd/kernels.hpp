@@ -1,0 +1,74 @@
+// The inner loops, as a table for the best instruction set of this CPU. They are compiled once for
+// each set; the code that calls them is plain C++, compiled once, and sees no Highway header.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "lowmm/view.hpp"
+
+namespace lowmm::cpu::simd {
+
+// The blocked product takes K in steps of kDepth, in rows of kDepthPitch floats. The padding keeps
+// the rows of a tile in different cache sets.
+inline constexpr int kDepth = 256;
+inline constexpr int kDepthPitch = kDepth + 16;
+
+inline constexpr int kDotRows = 4;     // the most rows of A in one dot call
+inline constexpr int kDotColumns = 4;  // the rows of W in one dot call
+
+// One run of a row of W, as it is stored.
+struct DotColumn {
+  int64_t index = 0;              // of its first element
+  const float* scales = nullptr;  // of its first block
+};
+
+struct Dot {
+  const float* a = nullptr;  // decoded
+  int64_t a_pitch = 0;
+  int a_rows = 0;
+  const void* w = nullptr;
+  std::array<DotColumn, kDotColumns> columns{};
+  int64_t scale_stride = 0;
+  int64_t block = 0;  // elements under one scale. It and `count` are multiples of Kernels::step
+  int64_t count = 0;
+  float* sums = nullptr;  // [a_rows, kDotColumns], added to
+  int64_t sums_pitch = 0;
+};
+
+// The loops for one element type. `index` counts elements from `data`.
+struct Codec {
+  void (*decode)(const void* data, int64_t index, int64_t count, float scale, float* values);
+  void (*encode)(const float* values, int64_t count, void* data, int64_t index);
+  void (*dot)(const Dot& dot);
+};
+
+struct Kernels {
+  std::string_view instruction_set;
+  int step;  // the floats in two vectors: what a decoder yields at once, and the width of a tile
+  int tile_rows;
+
+  const Codec& (*codec)(DType type);
+
+  // The largest core::magnitude_bits(), and core::under_given_scale() in place.
+  uint32_t (*amax_bits)(const float* values, int64_t count);
+  void (*apply_given_scale)(float* values, int64_t count, float multiplier);
+
+  // [step, kDepthPitch] to [depth, step], with depth rounded up to 4.
+  void (*transpose_panel)(const float* rows, int depth, float* panel);
+
+  // sums[rows, step] += a[rows, kDepthPitch] x panel[depth, step], for any number of rows.
+  void (*multiply_panel)(const float* a, int64_t rows, const float* panel, int depth, float* sums,
+                         int64_t sums_pitch);
+};
+
+const Kernels& kernels();
+
+// For tests: the instruction sets of this build that run here, and a way to make kernels() take one
+// of them, or the best again with 0. No product may be in flight meanwhile.
+std::vector<int64_t> instruction_sets();
+void use_instruction_set(int64_t set);
+
+}  // namespace lowmm::cpu::simd

@@ -1,0 +1,83 @@
+// The FP32 microkernel. A tile is kTileRows rows of A by two vectors of W's rows, and its sums take
+// three quarters of the registers: 6 x 16 on AVX2, 12 x 32 on AVX-512 and 12 x 8 on NEON.
+#if defined(LOWMM_CPU_SIMD_TILE_INL) == defined(HWY_TARGET_TOGGLE)  // once for each instruction set
+#ifdef LOWMM_CPU_SIMD_TILE_INL
+#undef LOWMM_CPU_SIMD_TILE_INL
+#else
+#define LOWMM_CPU_SIMD_TILE_INL
+#endif
+
+#include <hwy/cache_control.h>
+
+#include "cpu/simd/kernels.hpp"
+#include "cpu/simd/vector-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace lowmm::cpu::simd::HWY_NAMESPACE {
+
+inline constexpr int kTileRows = kRegisters * 3 / 8;
+
+inline void transpose_panel(const float* rows, int depth, float* panel) {
+#if LOWMM_REAL_VECTORS
+  const hn::Full128<float> four;
+  for (int64_t k = 0; k < depth; k += 4) {
+    for (int64_t row = 0; row < kStep; row += 4) {
+      const float* from = rows + row * kDepthPitch + k;
+      std::array<hn::Vec128<float>, 4> v;
+      for (int64_t i = 0; i < 4; ++i) v[i] = hn::LoadU(four, from + i * kDepthPitch);
+      for (int round = 0; round < 2; ++round) {  // two perfect shuffles transpose 4 x 4
+        v = {hn::InterleaveLower(four, v[0], v[2]), hn::InterleaveUpper(four, v[0], v[2]),
+             hn::InterleaveLower(four, v[1], v[3]), hn::InterleaveUpper(four, v[1], v[3])};
+      }
+      for (int64_t i = 0; i < 4; ++i) hn::StoreU(v[i], four, panel + (k + i) * kStep + row);
+    }
+  }
+#else
+  for (int64_t k = 0; k < depth; ++k) {
+    for (int64_t row = 0; row < kStep; ++row) panel[k * kStep + row] = rows[row * kDepthPitch + k];
+  }
+#endif
+}
+
+template <int kRows>
+HWY_NOINLINE void multiply_tile(const float* a, const float* panel, int depth, float* sums,
+                                int64_t sums_pitch) {
+  std::array<Pair, kRows> tile;
+  LOWMM_UNROLL
+  for (int64_t row = 0; row < kRows; ++row) {
+    tile[row] = {hn::Zero(kFloats), hn::Zero(kFloats)};
+    hwy::Prefetch(sums + row * sums_pitch);
+    hwy::Prefetch(sums + row * sums_pitch + kLanes);
+  }
+#pragma GCC unroll 4
+  for (int64_t k = 0; k < depth; ++k) {
+    const Pair w = load_pair(panel + k * kStep);
+    LOWMM_UNROLL
+    for (int64_t row = 0; row < kRows; ++row) {
+      const Floats value = hn::Set(kFloats, a[row * kDepthPitch + k]);
+      tile[row] = {hn::MulAdd(value, w.low, tile[row].low), hn::MulAdd(value, w.high, tile[row].high)};
+    }
+  }
+  LOWMM_UNROLL
+  for (int64_t row = 0; row < kRows; ++row) {
+    const Pair old = load_pair(sums + row * sums_pitch);
+    store_pair({hn::Add(old.low, tile[row].low), hn::Add(old.high, tile[row].high)}, sums + row * sums_pitch);
+  }
+}
+
+// Tiles of kRows while they fit, then one shorter tile.
+template <int kRows = kTileRows>
+void multiply_panel(const float* a, int64_t rows, const float* panel, int depth, float* sums,
+                    int64_t sums_pitch) {
+  for (; rows >= kRows; rows -= kRows) {
+    multiply_tile<kRows>(a, panel, depth, sums, sums_pitch);
+    a += int64_t{kRows} * kDepthPitch;
+    sums += kRows * sums_pitch;
+  }
+  if constexpr (kRows > 1) multiply_panel<kRows - 1>(a, rows, panel, depth, sums, sums_pitch);
+}
+
+}  // namespace lowmm::cpu::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
