@@ -11,32 +11,34 @@ namespace lowmm::cpu {
 namespace {
 
 using simd::kDotColumns;
+using simd::kDotPitch;
 using simd::kDotRows;
+using simd::kDotStretch;
 
-constexpr int64_t kStretch = 2048;  // of K; a multiple of every format's block
-constexpr int64_t kPitch = kStretch + kLineFloats;
 constexpr int64_t kMaxRows = 16;
 constexpr int64_t kMinColumns = 16;
 constexpr int64_t kMaxColumns = 256;
 
 class DotTask {
  public:
-  static int64_t scratch_floats(int64_t rows) { return (kDotColumns + rows) * kPitch + rows * kMaxColumns; }
+  static int64_t scratch_floats(int64_t rows) {
+    return (kDotColumns + rows) * kDotPitch + rows * kMaxColumns;
+  }
 
   DotTask(const simd::Kernels& simd, const core::GemmProblem& problem, const Block& block, float* scratch)
       : simd_(simd),
         problem_(problem),
         block_(block),
         w_(scratch),
-        a_(w_ + kDotColumns * kPitch),
-        sums_(a_ + block.rows * kPitch) {}
+        a_(w_ + kDotColumns * kDotPitch),
+        sums_(a_ + block.rows * kDotPitch) {}
 
   void run() const {
     const core::Matrix& w = problem_.w;
     const bool fused = w.elements.column_stride == 1 && w.format.block_k % simd_.step == 0;
     std::fill_n(sums_, block_.rows * kMaxColumns, 0.0F);
-    for (int64_t k = 0; k < problem_.k; k += kStretch) {
-      const int64_t count = std::min(kStretch, problem_.k - k);
+    for (int64_t k = 0; k < problem_.k; k += kDotStretch) {
+      const int64_t count = std::min(kDotStretch, problem_.k - k);
       const int64_t in_place = fused ? count - count % simd_.step : 0;
       read_padded(problem_.a, {block_.batch, block_.row, block_.rows, k, count}, a_);
       for (int64_t column = 0; column < block_.columns; column += kDotColumns) {
@@ -50,8 +52,8 @@ class DotTask {
  private:
   // Zeros fill the last vectors.
   void read_padded(const core::Matrix& matrix, const Block& block, float* values) const {
-    read_block(simd_, matrix, block, values, kPitch);
-    for (float* row = values; row < values + block.rows * kPitch; row += kPitch) {
+    read_block(simd_, matrix, block, values, kDotPitch);
+    for (float* row = values; row < values + block.rows * kDotPitch; row += kDotPitch) {
       std::fill(row + block.columns, row + round_up(block.columns, simd_.step), 0.0F);
     }
   }
@@ -59,13 +61,16 @@ class DotTask {
   // Both of these repeat the last row of W to fill a short group; those sums are dropped.
   void add_in_place(int64_t column, int64_t k, int64_t count) const {
     const core::Matrix& w = problem_.w;
-    simd::Dot job{.w = w.elements.data,
-                  .scale_stride = w.scales.column_stride,
+    const auto row = [&](int64_t offset) {
+      return block_.column + std::min(column + offset, block_.columns - 1);
+    };
+    simd::Dot job{.scale_stride = w.scales.column_stride,
                   .block = w.format.block_k == 0 ? count : w.format.block_k,
                   .count = count};
     for (int i = 0; i < kDotColumns; ++i) {
-      const int64_t row = block_.column + std::min(column + i, block_.columns - 1);
-      job.columns[i] = {w.elements.index(block_.batch, row, k), scale_address(w, block_.batch, row, k)};
+      job.columns[i] = {address(w.elements, block_.batch, row(i), k),
+                        address(w.elements, block_.batch, row(i + kDotColumns), k),
+                        scale_address(w, block_.batch, row(i), k)};
     }
     add(w.elements.type, job, column, k);
   }
@@ -74,16 +79,18 @@ class DotTask {
     const int64_t rows = std::min<int64_t>(kDotColumns, block_.columns - column);
     read_padded(problem_.w, {block_.batch, block_.column + column, rows, k, count}, w_);
     const int64_t padded = round_up(count, simd_.step);
-    simd::Dot job{.w = w_, .block = padded, .count = padded};
-    for (int64_t i = 0; i < kDotColumns; ++i) job.columns[i] = {std::min(i, rows - 1) * kPitch, &kNoScale};
+    simd::Dot job{.block = padded, .count = padded};
+    for (int64_t i = 0; i < kDotColumns; ++i) {
+      const auto* data = reinterpret_cast<const std::byte*>(w_ + std::min(i, rows - 1) * kDotPitch);
+      job.columns[i] = {data, data, &kNoScale};
+    }
     add(DType::f32, job, column, k);
   }
 
   void add(DType type, simd::Dot& job, int64_t column, int64_t k) const {
-    job.a_pitch = kPitch;
     job.sums_pitch = kMaxColumns;
     for (int64_t row = 0; row < block_.rows; row += kDotRows) {
-      job.a = a_ + row * kPitch + k % kStretch;
+      job.a = a_ + row * kDotPitch + k % kDotStretch;
       job.a_rows = static_cast<int>(std::min<int64_t>(kDotRows, block_.rows - row));
       job.sums = sums_ + row * kMaxColumns + column;
       simd_.codec(type).dot(job);

@@ -4,7 +4,6 @@
 #include <array>
 #include <cstddef>
 #include <cstring>
-#include <type_traits>
 
 namespace lowmm::cpu {
 namespace {
@@ -27,10 +26,8 @@ void add_run(const simd::Kernels& simd, const core::Array& array, const Run& run
 }
 
 template <class Void>
-auto* address(const core::BasicArray<Void>& array, const Run& run) {
-  using Byte = std::conditional_t<std::is_const_v<Void>, const std::byte, std::byte>;
-  return static_cast<Byte*>(array.data) +
-         array.index(run.batch, run.row, run.column) * core::element_bytes(array.type);
+auto* start_of(const core::BasicArray<Void>& array, const Run& run) {
+  return address(array, run.batch, run.row, run.column);
 }
 
 }  // namespace
@@ -38,11 +35,11 @@ auto* address(const core::BasicArray<Void>& array, const Run& run) {
 void copy_run(const core::Array& from, const core::MutableArray& to, const Run& run) {
   const int bytes = core::element_bytes(from.type);
   if (from.column_stride == 1 && to.column_stride == 1) {
-    std::memcpy(address(to, run), address(from, run), run.count * bytes);
+    std::memcpy(start_of(to, run), start_of(from, run), run.count * bytes);
     return;
   }
   const auto copy = bytes == 1 ? copy_strided<1> : bytes == 2 ? copy_strided<2> : copy_strided<4>;
-  copy(address(from, run), from.column_stride, address(to, run), to.column_stride, run.count);
+  copy(start_of(from, run), from.column_stride, start_of(to, run), to.column_stride, run.count);
 }
 
 void read_run(const simd::Kernels& simd, const core::Array& array, const Run& run, float factor,
@@ -55,8 +52,7 @@ void read_run(const simd::Kernels& simd, const core::Array& array, const Run& ru
   Staging codes;
   for (int64_t done = 0; done < run.count; done += kRunFloats) {
     const int64_t count = std::min(kRunFloats, run.count - done);
-    copy_run({address(array, {run.batch, run.row, run.column + done, count}), array.type, 0, 0,
-              array.column_stride},
+    copy_run({address(array, run.batch, run.row, run.column + done), array.type, 0, 0, array.column_stride},
              {codes.data(), array.type, 0, 0, 1}, {0, 0, 0, count});
     decode(codes.data(), 0, count, factor, values + done);
   }
@@ -84,7 +80,7 @@ void prefetch_block(const core::Array& array, const Block& block) {
   if (array.column_stride != 1) return;
   const int64_t bytes = block.columns * core::element_bytes(array.type);
   for (int64_t row = 0; row < block.rows; ++row) {
-    const std::byte* start = address(array, {block.batch, block.row + row, block.column, block.columns});
+    const std::byte* start = address(array, block.batch, block.row + row, block.column);
     for (int64_t offset = 0; offset < bytes; offset += kLineBytes) __builtin_prefetch(start + offset, 0, 2);
   }
 }
@@ -98,7 +94,7 @@ void write_run(const simd::Kernels& simd, const float* values, const core::Mutab
   }
   Staging codes;
   encode(values, run.count, codes.data(), 0);
-  copy_run({codes.data(), array.type, 0, 0, 1}, {address(array, run), array.type, 0, 0, array.column_stride},
+  copy_run({codes.data(), array.type, 0, 0, 1}, {start_of(array, run), array.type, 0, 0, array.column_stride},
            {0, 0, 0, run.count});
 }
 

@@ -3,7 +3,9 @@
 // dense copies in the plain layout.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
+#include <type_traits>
 
 #include "core/problem.hpp"
 #include "cpu/grid.hpp"
@@ -12,6 +14,12 @@
 namespace lowmm::cpu {
 
 inline constexpr float kNoScale = 1;
+
+template <class Void>
+auto* address(const core::BasicArray<Void>& array, int64_t batch, int64_t row, int64_t column) {
+  using Byte = std::conditional_t<std::is_const_v<Void>, const std::byte, std::byte>;
+  return static_cast<Byte*>(array.data) + array.index(batch, row, column) * core::element_bytes(array.type);
+}
 
 // The scale that covers an element.
 inline const float* scale_address(const core::Matrix& matrix, int64_t batch, int64_t row, int64_t column) {

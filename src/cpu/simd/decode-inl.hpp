@@ -53,7 +53,16 @@ HWY_INLINE Floats from_f16(HalfShorts codes) {
 }
 
 HWY_INLINE Pair pair_from_f16(Shorts codes) {
+#if HWY_ARCH_X86
+  // Converting from memory spares the shuffle units, which bound the FP8 dot. The empty statement
+  // keeps the compiler from turning the store and loads back into a shuffle.
+  HWY_ALIGN std::array<int16_t, kStep> stored;
+  hn::Store(codes, kShorts, stored.data());
+  asm("" : "+m"(stored));
+  return {from_f16(load_shorts(stored.data(), 0)), from_f16(load_shorts(stored.data(), kLanes))};
+#else
   return {from_f16(hn::LowerHalf(kHalfShorts, codes)), from_f16(hn::UpperHalf(kHalfShorts, codes))};
+#endif
 }
 
 template <>

@@ -6,49 +6,48 @@
 #define LOWMM_CPU_SIMD_DOT_INL
 #endif
 
+#include <hwy/cache_control.h>
+
 #include <algorithm>
 
+#include "core/problem.hpp"
 #include "cpu/simd/decode-inl.hpp"
 #include "cpu/simd/kernels.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lowmm::cpu::simd::HWY_NAMESPACE {
 
-// kRows rows of A by the kColumns rows of W from `first`.
+// kRows rows of A by the kColumns rows of W from `first`. A scale multiplies its block's sum.
 template <DType kType, int kRows, int kColumns>
 HWY_INLINE void dot_tile(const Dot& job, int first) {
-  std::array<std::array<Floats, kRows>, kColumns> tile;
-  LOWMM_UNROLL
-  for (auto& column : tile) {
+  const DotColumn* columns = job.columns.data() + first;
+  std::array<Floats, size_t{kColumns} * kRows> totals{};
+  for (int64_t k = 0, block = 0; k < job.count; ++block) {
+    std::array<Floats, totals.size()> tile;
     LOWMM_UNROLL
-    for (Floats& sum : column) sum = hn::Zero(kFloats);
-  }
-  for (int64_t k = 0, scale_index = 0; k < job.count; scale_index += job.scale_stride) {
-    std::array<Floats, kColumns> scales;
-    LOWMM_UNROLL
-    for (int column = 0; column < kColumns; ++column) {
-      scales[column] = hn::Set(kFloats, job.columns[first + column].scales[scale_index]);
-    }
+    for (Floats& sum : tile) sum = hn::Zero(kFloats);
     for (const int64_t end = std::min(k + job.block, job.count); k < end; k += kStep) {
       LOWMM_UNROLL
       for (int column = 0; column < kColumns; ++column) {
-        const Pair w =
-            times(Decoder<kType>::load(job.w, job.columns[first + column].index + k), scales[column]);
+        hwy::Prefetch(columns[column].next + k * core::element_bytes(kType));
+        const Pair w = Decoder<kType>::load(columns[column].data, k);
         LOWMM_UNROLL
         for (int row = 0; row < kRows; ++row) {
-          const Pair a = load_pair(job.a + row * job.a_pitch + k);
-          tile[column][row] = hn::MulAdd(a.high, w.high, hn::MulAdd(a.low, w.low, tile[column][row]));
+          const Pair a = load_pair(job.a + row * kDotPitch + k);
+          Floats& sum = tile[column * kRows + row];
+          sum = hn::MulAdd(a.high, w.high, hn::MulAdd(a.low, w.low, sum));
         }
       }
     }
-  }
-  LOWMM_UNROLL
-  for (int column = 0; column < kColumns; ++column) {
     LOWMM_UNROLL
-    for (int row = 0; row < kRows; ++row) {
-      const float sum = hn::GetLane(hn::SumOfLanes(kFloats, tile[column][row]));
-      job.sums[row * job.sums_pitch + first + column] += sum * Decoder<kType>::kUnit;
+    for (size_t i = 0; i < tile.size(); ++i) {
+      const float scale = columns[i / kRows].scales[block * job.scale_stride];
+      totals[i] = hn::MulAdd(tile[i], hn::Set(kFloats, scale), totals[i]);
     }
+  }
+  for (int i = 0; i < kColumns * kRows; ++i) {
+    const float sum = hn::GetLane(hn::SumOfLanes(kFloats, totals[i]));
+    job.sums[i % kRows * job.sums_pitch + first + i / kRows] += sum * Decoder<kType>::kUnit;
   }
 }
 

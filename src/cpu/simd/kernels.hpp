@@ -3,6 +3,7 @@
 #pragma once
 
 #include <array>
+#include <cstddef>
 #include <cstdint>
 #include <string_view>
 #include <vector>
@@ -16,20 +17,22 @@ namespace lowmm::cpu::simd {
 inline constexpr int kDepth = 256;
 inline constexpr int kDepthPitch = kDepth + 16;
 
-inline constexpr int kDotRows = 4;     // the most rows of A in one dot call
-inline constexpr int kDotColumns = 4;  // the rows of W in one dot call
+// The dot product takes K in stretches, which are a multiple of every format's block.
+inline constexpr int64_t kDotStretch = 2048;
+inline constexpr int64_t kDotPitch = kDotStretch + 16;
+inline constexpr int kDotRows = 4;     // the most rows of A in one call
+inline constexpr int kDotColumns = 4;  // the rows of W in one call
 
 // One run of a row of W, as it is stored.
 struct DotColumn {
-  int64_t index = 0;              // of its first element
-  const float* scales = nullptr;  // of its first block
+  const std::byte* data = nullptr;
+  const std::byte* next = nullptr;  // a run that a later call takes, and this one prefetches
+  const float* scales = nullptr;    // of its first block
 };
 
 struct Dot {
-  const float* a = nullptr;  // decoded
-  int64_t a_pitch = 0;
+  const float* a = nullptr;  // decoded, [a_rows, kDotPitch]
   int a_rows = 0;
-  const void* w = nullptr;
   std::array<DotColumn, kDotColumns> columns{};
   int64_t scale_stride = 0;
   int64_t block = 0;  // elements under one scale. It and `count` are multiples of Kernels::step
