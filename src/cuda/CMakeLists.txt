@@ -6,6 +6,9 @@ endif()
 lowmm_add_part(lowmm_cuda
   gemm.cpp
   naive.cu
+  quantize/dequantize.cu
+  quantize/quantize.cu
+  quantize/reorder.cu
   runtime/device.cpp
   runtime/launch.cpp)
 set_target_properties(lowmm_cuda PROPERTIES CUDA_ARCHITECTURES "${LOWMM_PORTABLE_ARCHITECTURES}")

@@ -4,25 +4,12 @@
 #include <cstdint>
 
 #include "core/portability.hpp"
+#include "cuda/extent.hpp"
 #include "cuda/runtime/launch.hpp"
 
 namespace lowmm::cuda {
 
 inline constexpr int kStrideThreads = 256;
-
-struct Position {
-  int64_t batch;
-  int64_t row;
-  int64_t column;
-};
-
-struct Extent {
-  int64_t batches;
-  int64_t rows;
-  int64_t columns;
-
-  LOWMM_HD int64_t count() const { return batches * rows * columns; }
-};
 
 inline LaunchShape stride_over(const Extent& extent, const planning::DeviceModel& device, bool dependent) {
   return {.grid = striding_grid(ceil_div(extent.count(), kStrideThreads), device),
@@ -36,8 +23,7 @@ __device__ __forceinline__ void for_each_position(const Extent& extent, const Vi
   const int64_t step = int64_t{gridDim.x} * kStrideThreads;
   for (int64_t item = int64_t{blockIdx.x} * kStrideThreads + threadIdx.x; item < extent.count();
        item += step) {
-    const int64_t line = item / extent.columns;
-    visit(Position{line / extent.rows, line % extent.rows, item % extent.columns});
+    visit(extent.position(item));
   }
 }
 

@@ -14,10 +14,11 @@ __device__ int64_t end_of_block(const core::Matrix& matrix, int64_t begin) {
   return block == 0 ? matrix.k : min(matrix.k, (begin / block + 1) * block);
 }
 
-__global__ void __launch_bounds__(kStrideThreads, 4) naive_kernel(const core::GemmProblem problem) {
+__global__ void __launch_bounds__(kStrideThreads, 4)
+    naive_kernel(const core::GemmProblem problem, const Extent outputs) {
   const core::Matrix& a = problem.a;
   const core::Matrix& w = problem.w;
-  for_each_position({problem.batch, problem.m, problem.n}, [&](const Position& at) {
+  for_each_position(outputs, [&](const Position& at) {
     float total = 0;
     for (int64_t begin = 0; begin < problem.k;) {
       const int64_t end = min(end_of_block(a, begin), end_of_block(w, begin));
@@ -26,7 +27,7 @@ __global__ void __launch_bounds__(kStrideThreads, 4) naive_kernel(const core::Ge
       for (int64_t k = begin; k < end; ++k) {
         sum += element_at(a, at.batch, at.row, k) * element_at(w, at.batch, at.column, k);
       }
-      total += sum * scale_at(a, at.batch, at.row, begin) * scale_at(w, at.batch, at.column, begin);
+      total += sum * (scale_at(a, at.batch, at.row, begin) * scale_at(w, at.batch, at.column, begin));
       begin = end;
     }
     finish(problem.out, at.batch, at.row, at.column, total);
@@ -37,8 +38,9 @@ __global__ void __launch_bounds__(kStrideThreads, 4) naive_kernel(const core::Ge
 
 void launch_naive(const core::GemmProblem& problem, const planning::DeviceModel& device,
                   const Context& context) {
-  launch_kernel(naive_kernel, stride_over({problem.batch, problem.m, problem.n}, device, /*dependent=*/false),
-                context.stream, problem);
+  const Extent outputs(problem.batch, problem.m, problem.n);
+  launch_kernel(naive_kernel, stride_over(outputs, device, /*dependent=*/false), context.stream, problem,
+                outputs);
 }
 
 }  // namespace lowmm::cuda

@@ -1,0 +1,15 @@
+#pragma once
+
+namespace lowmm::cuda::ptx {
+
+// Loads 16 bytes that will not be read again, so that the caches drop them first. A miss fetches the
+// whole line. It is an ordinary load and not a read-only one, which could move above a grid's wait.
+__device__ __forceinline__ uint4 load_last_use(const uint4* address) {
+  uint4 value;
+  asm volatile("ld.global.cs.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(value.x), "=r"(value.y), "=r"(value.z), "=r"(value.w)
+               : "l"(address));
+  return value;
+}
+
+}  // namespace lowmm::cuda::ptx

@@ -1,0 +1,95 @@
+// Element times scale, narrowed once. It also serves plain casts.
+#include <array>
+#include <cstdint>
+
+#include "cuda/alignment.hpp"
+#include "cuda/cuda.hpp"
+#include "cuda/element.cuh"
+#include "cuda/grid_stride.cuh"
+#include "cuda/pair_codec.cuh"
+#include "cuda/ptx/dependent_launch.cuh"
+#include "cuda/quantize/vectors.cuh"
+#include "cuda/runtime/device.hpp"
+
+namespace lowmm::cuda {
+namespace {
+
+using quantizer::kVectorElements;
+using quantizer::Values;
+
+__device__ __forceinline__ Values load_vector(const core::Array& source, int64_t index) {
+  if (source.type == DType::f32) {
+    quantizer::FloatVector vector;
+    vector.load<true>(source, index, kVectorElements);
+    return vector.wide;
+  }
+  quantizer::HalfVector vector;
+  if (core::element_bytes(source.type) == 2) {
+    vector.load<true>(source, index, kVectorElements);
+    return vector.values(source.type);
+  }
+  const uint2 codes = *reinterpret_cast<const uint2*>(static_cast<const uint8_t*>(source.data) + index);
+  vector.pairs = source.type == DType::e4m3 ? fp8_to_f16<DType::e4m3>(codes) : fp8_to_f16<DType::e5m2>(codes);
+  return vector.values(DType::f16);
+}
+
+__device__ __forceinline__ void store_vector(const core::MutableArray& out, int64_t index,
+                                             const Values& values) {
+  if (out.type == DType::f32) {
+    auto* first = reinterpret_cast<float4*>(static_cast<float*>(out.data) + index);
+    first[0] = {values[0], values[1], values[2], values[3]};
+    first[1] = {values[4], values[5], values[6], values[7]};
+    return;
+  }
+  const auto pair = [&](int first) { return narrow_pair({values[first], values[first + 1]}, out.type); };
+  *reinterpret_cast<uint4*>(static_cast<uint16_t*>(out.data) + index) = {pair(0), pair(2), pair(4), pair(6)};
+}
+
+// The columns of `vectors` count vectors, none of which crosses a block or a slab.
+__global__ void __launch_bounds__(kStrideThreads, 4)
+    dequantize_vectors(const core::DequantizeProblem problem, const Extent vectors) {
+  ptx::launch_dependents_and_wait();
+  const core::Matrix& source = problem.source;
+  for_each_position(vectors, [&](const Position& at) {
+    const int64_t column = at.column * kVectorElements;
+    const float scale = scale_at(source, at.batch, at.row, column);
+    Values values = load_vector(source.elements, source.element_index(at.batch, at.row, column));
+    if (source.format.scaled) {
+#pragma unroll
+      for (float& value : values) value *= scale;
+    }
+    store_vector(problem.out, problem.out.index(at.batch, at.row, column), values);
+  });
+}
+
+__global__ void __launch_bounds__(kStrideThreads, 4)
+    dequantize_elements(const core::DequantizeProblem problem, const Extent elements) {
+  ptx::launch_dependents_and_wait();
+  const core::Matrix& source = problem.source;
+  for_each_position(elements, [&](const Position& at) {
+    float value = element_at(source, at.batch, at.row, at.column);
+    if (source.format.scaled) value *= scale_at(source, at.batch, at.row, at.column);
+    core::store(problem.out.data, problem.out.type, problem.out.index(at.batch, at.row, at.column), value);
+  });
+}
+
+bool moves_as_vectors(const core::DequantizeProblem& problem) {
+  const core::Matrix& source = problem.source;
+  const int load_bytes = core::element_bytes(source.elements.type) == 1 ? sizeof(uint2) : sizeof(uint4);
+  return source.k % kVectorElements == 0 && rows_aligned(source, load_bytes) &&
+         rows_aligned(problem.out, sizeof(uint4));
+}
+
+}  // namespace
+
+void dequantize(const core::DequantizeProblem& problem, const Context& context) {
+  const bool vectors = moves_as_vectors(problem);
+  const Extent extent(problem.batch, problem.source.rows, problem.source.k / (vectors ? kVectorElements : 1));
+  if (extent.count() == 0) return;
+  const planning::DeviceModel device = device_model(problem.device.index, context.max_sms);
+  const DeviceGuard guard(problem.device.index);
+  launch_kernel(vectors ? dequantize_vectors : dequantize_elements,
+                stride_over(extent, device, /*dependent=*/true), context.stream, problem, extent);
+}
+
+}  // namespace lowmm::cuda

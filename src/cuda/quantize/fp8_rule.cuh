@@ -1,0 +1,68 @@
+// A rule is all that the quantizer's kernels know about a format: how a block gets its scale, how that is
+// stored, and how a vector is encoded and stored under it.
+#pragma once
+
+#include <cstdint>
+
+#include "core/problem.hpp"
+#include "core/scale_rule.hpp"
+#include "cuda/pair_codec.cuh"
+#include "cuda/quantize/vectors.cuh"
+
+namespace lowmm::cuda::quantizer {
+
+// E4M3 or E5M2 under FP32 scales.
+struct Fp8Rule {
+  using Scale = core::BlockScale;
+
+  // `block` counts blocks. `amax_bits` is ignored where scales are given.
+  __device__ __forceinline__ static Scale scale(const core::QuantizeProblem& problem, const Position& block,
+                                                uint32_t amax_bits) {
+    const core::Array& given = problem.given_scales;
+    if (!given.present()) return core::searched_scale(amax_bits, problem.amax_cap, problem.out.elements.type);
+    return core::given_scale(
+        static_cast<const float*>(given.data)[given.index(block.batch, block.row, block.column)]);
+  }
+
+  __device__ __forceinline__ static void store_scale(const core::QuantizeProblem& problem,
+                                                     const Position& block, const Scale& scale) {
+    const core::MutableArray& scales = problem.out.scales;
+    static_cast<float*>(scales.data)[scales.index(block.batch, block.row, block.column)] = scale.scale;
+  }
+
+  // Stores the first `count` values from element `index` on; all of them if kAligned.
+  template <bool kAligned>
+  __device__ __forceinline__ static void store(const core::QuantizeProblem& problem, int64_t index, int count,
+                                               Values values, const Scale& scale) {
+    if (problem.given_scales.present()) {
+#pragma unroll
+      for (float& value : values) value = core::under_given_scale(value, scale.multiplier);
+    } else {
+#pragma unroll
+      for (float& value : values) value *= scale.multiplier;
+    }
+    const core::MutableArray& out = problem.out.elements;
+    const uint2 codes = out.type == DType::e4m3 ? encode<DType::e4m3>(values) : encode<DType::e5m2>(values);
+    uint8_t* first = static_cast<uint8_t*>(out.data) + index;
+    if constexpr (kAligned) {
+      *reinterpret_cast<uint2*>(first) = codes;
+    } else {
+#pragma unroll
+      for (int i = 0; i < kVectorElements; ++i) {
+        if (i < count)
+          first[i * out.column_stride] = static_cast<uint8_t>((i < 4 ? codes.x : codes.y) >> i % 4 * 8);
+      }
+    }
+  }
+
+ private:
+  template <DType kElement>
+  __device__ __forceinline__ static uint2 encode(const Values& values) {
+    const auto pair = [&](int first) {
+      return encode_fp8_pair<kElement>({values[first], values[first + 1]});
+    };
+    return {pair(0) | pair(2) << 16, pair(4) | pair(6) << 16};
+  }
+};
+
+}  // namespace lowmm::cuda::quantizer

@@ -1,0 +1,171 @@
+// The quantizer's two kernels. One keeps a block in registers between the search and the cast, and so
+// reads each value once. The other serves blocks too large for that, in two passes.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "core/problem.hpp"
+#include "cuda/divisor.hpp"
+#include "cuda/ptx/dependent_launch.cuh"
+#include "cuda/quantize/tiling.hpp"
+
+namespace lowmm::cuda::quantizer {
+
+// What a kernel is built for. kResidentCtas of the largest size fit an SM, which bounds the registers.
+template <class RuleType, class VectorType, int kVectorsPerThread, int kLargestCta, int kResidentCtas>
+struct Config {
+  using Rule = RuleType;
+  using Vector = VectorType;
+  static constexpr int kVectors = kVectorsPerThread;
+  static constexpr int kMaxThreads = kLargestCta;
+  static constexpr int kMinCtas = kResidentCtas;
+};
+
+// One thread's share of a tile.
+template <class Config>
+class Share {
+  using Rule = typename Config::Rule;
+  using Vector = typename Config::Vector;
+
+ public:
+  __device__ __forceinline__ Share(const core::QuantizeProblem& problem, const Tiling& tiling,
+                                   const Portion& portion)
+      : problem_(problem), tiling_(tiling), portion_(portion) {}
+
+  template <bool kLastUse>
+  __device__ __forceinline__ void load() {
+    for_each_vector(problem_.source, [&](int slot, int64_t index, int count) {
+      vectors_[slot].template load<kLastUse>(problem_.source, index, count);
+    });
+  }
+
+  __device__ __forceinline__ uint32_t amax_bits() const {
+    uint32_t folded = 0;
+#pragma unroll
+    for (const Vector& vector : vectors_) folded = vector.fold_max(folded);
+    return Vector::amax_bits(folded, problem_.source.type);
+  }
+
+  __device__ __forceinline__ void store(const typename Rule::Scale& scale) const {
+    for_each_vector(problem_.out.elements, [&](int slot, int64_t index, int count) {
+      Rule::template store<Vector::kAligned>(problem_, index, count,
+                                             vectors_[slot].values(problem_.source.type), scale);
+    });
+  }
+
+ private:
+  template <class Void, class Visit>
+  __device__ __forceinline__ void for_each_vector(core::BasicArray<Void> array, const Visit& visit) const {
+    if constexpr (Vector::kAligned) array.column_stride = 1;  // as it is, but now the compiler knows
+    int64_t index = array.index(portion_.first.batch, portion_.first.row, portion_.first.column);
+    const int64_t step = array.index(0, tiling_.row_step(), tiling_.column_step());
+#pragma unroll
+    for (int slot = 0; slot < Config::kVectors; ++slot, index += step) {
+      if (tiling_.holds(portion_, slot)) visit(slot, index, portion_.columns - slot * tiling_.column_step());
+    }
+  }
+
+  const core::QuantizeProblem& problem_;
+  const Tiling& tiling_;
+  Portion portion_;
+  std::array<Vector, Config::kVectors> vectors_{};
+};
+
+// Every thread of the CTA must call it.
+__device__ __forceinline__ uint32_t team_max(uint32_t value, int team_threads) {
+  constexpr uint32_t kAllLanes = 0xFFFFFFFFU;
+  if (team_threads <= kWarpThreads) {
+#pragma unroll 1
+    for (int distance = team_threads / 2; distance > 0; distance /= 2) {
+      value = max(value, __shfl_xor_sync(kAllLanes, value, distance));
+    }
+    return value;
+  }
+  __shared__ uint32_t of_warp[kWarpThreads];
+  const int lane = static_cast<int>(threadIdx.x) % kWarpThreads;
+  value = __reduce_max_sync(kAllLanes, value);
+  if (lane == 0) of_warp[threadIdx.x / kWarpThreads] = value;
+  __syncthreads();
+  value = __reduce_max_sync(kAllLanes, lane * kWarpThreads < team_threads ? of_warp[lane] : 0);
+  __syncthreads();  // before a later call writes there again
+  return value;
+}
+
+// 2^team_shift is the team's size, rounded up.
+template <class Config>
+__global__ void __launch_bounds__(Config::kMaxThreads, Config::kMinCtas)
+    quantize_in_registers(const __grid_constant__ core::QuantizeProblem problem,
+                          const __grid_constant__ Tiling tiling, int team_shift, int teams_per_cta) {
+  using Rule = typename Config::Rule;
+  ptx::launch_dependents();
+  const int team = static_cast<int>(threadIdx.x) >> team_shift;
+  const int member = static_cast<int>(threadIdx.x) - (team << team_shift);
+  const Extent& blocks = tiling.tiles();
+  for (int64_t first = int64_t{blockIdx.x} * teams_per_cta; first < blocks.count();
+       first += int64_t{gridDim.x} * teams_per_cta) {
+    // Teams past the end load the last block again, since their warp's shuffles need them.
+    const Position block = blocks.position(min(first + team, blocks.count() - 1));
+    Share<Config> share(problem, tiling, tiling.portion(block, member));
+    ptx::wait_for_previous_grid();
+    share.template load<true>();
+    const uint32_t amax_bits = team_max(share.amax_bits(), tiling.team_threads());
+    if (first + team >= blocks.count()) break;
+    const typename Rule::Scale scale = Rule::scale(problem, block, amax_bits);
+    if (member == 0) Rule::store_scale(problem, block, scale);
+    share.store(scale);
+  }
+}
+
+// Several CTAs can share a block. Then a first launch leaves each one's maximum in `partials`, all of which
+// it overwrites, and a second launch casts.
+struct Passes {
+  Extent blocks;
+  Divisor parts;       // CTAs for each block
+  uint32_t* partials;  // [block][part]; null if there is one launch
+  bool search;
+  bool cast;
+};
+
+template <class Config>
+__global__ void __launch_bounds__(Config::kMaxThreads, Config::kMinCtas)
+    quantize_in_passes(const __grid_constant__ core::QuantizeProblem problem,
+                       const __grid_constant__ Tiling tiling, const __grid_constant__ Passes passes) {
+  using Rule = typename Config::Rule;
+  ptx::launch_dependents_and_wait();
+  const auto member = static_cast<int>(threadIdx.x);
+  const int64_t parts = passes.parts.value();
+  for (int64_t item = blockIdx.x; item < passes.blocks.count() * parts; item += gridDim.x) {
+    const auto [block, part] = passes.parts.divide(item);
+    const int64_t begin = block * tiling.tiles_per_block();
+    const int64_t end = begin + tiling.tiles_per_block();
+    uint32_t amax_bits = 0;
+    if (passes.search) {
+      for (int64_t index = begin + part; index < end; index += parts) {
+        Share<Config> share(problem, tiling, tiling.portion(tiling.tiles().position(index), member));
+        share.template load<false>();
+        amax_bits = max(amax_bits, share.amax_bits());
+      }
+    } else if (passes.partials != nullptr) {
+      for (int64_t other = member; other < parts; other += tiling.team_threads()) {
+        amax_bits = max(amax_bits, passes.partials[block * parts + other]);
+      }
+    }
+    amax_bits = team_max(amax_bits, tiling.team_threads());
+    if (!passes.cast) {
+      if (member == 0) passes.partials[item] = amax_bits;
+      continue;
+    }
+    const Position position = passes.blocks.position(block);
+    const typename Rule::Scale scale = Rule::scale(problem, position, amax_bits);
+    if (member == 0 && part == 0) Rule::store_scale(problem, position, scale);
+    // Backwards, since what the search read last is still in the cache.
+    for (int64_t index = end - 1 - part; index >= begin; index -= parts) {
+      Share<Config> share(problem, tiling, tiling.portion(tiling.tiles().position(index), member));
+      share.template load<true>();
+      share.store(scale);
+    }
+  }
+}
+
+}  // namespace lowmm::cuda::quantizer
