@@ -6,6 +6,8 @@ endif()
 lowmm_add_part(lowmm_cuda
   gemm.cpp
   naive.cu
+  portable/product.cu
+  portable/reduce.cu
   quantize/dequantize.cu
   quantize/quantize.cu
   quantize/reorder.cu

@@ -8,10 +8,14 @@
 
 namespace lowmm::cuda::portable {
 
+// What a split product leaves in the workspace: scaled FP32 sums, dense, as [part x batch][m][n].
+inline core::MutableArray partial_sums(const core::GemmProblem& problem, const Context& context) {
+  return {context.workspace.data(), DType::f32, problem.m * problem.n, problem.n, 1};
+}
+
 void launch(const core::GemmProblem& problem, const planning::PortableLaunch& plan,
             const planning::DeviceModel& device, const Context& context);
 
-// The workspace holds scaled FP32 sums, dense, as [split][batch][m][n].
 void launch(const core::GemmProblem& problem, const planning::ReduceLaunch& plan,
             const planning::DeviceModel& device, const Context& context);
 

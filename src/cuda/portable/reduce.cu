@@ -1,0 +1,35 @@
+// Sums the parts of a split product, always in the same order, and finishes the output.
+#include <cstdint>
+
+#include "cuda/epilogue.cuh"
+#include "cuda/grid_stride.cuh"
+#include "cuda/portable/portable.hpp"
+#include "cuda/ptx/dependent_launch.cuh"
+
+namespace lowmm::cuda::portable {
+namespace {
+
+__global__ void __launch_bounds__(kStrideThreads, 4)
+    reduce_kernel(const core::MutableArray partials, int split, const Extent outputs,
+                  const core::Output out) {
+  ptx::launch_dependents_and_wait();
+  for_each_position(outputs, [&](const Position& at) {
+    const float* first =
+        static_cast<const float*>(partials.data) + partials.index(at.batch, at.row, at.column);
+    float sum = 0;
+#pragma unroll 4
+    for (int part = 0; part < split; ++part) sum += first[part * outputs.count()];
+    finish(out, at.batch, at.row, at.column, sum);
+  });
+}
+
+}  // namespace
+
+void launch(const core::GemmProblem& problem, const planning::ReduceLaunch& plan,
+            const planning::DeviceModel& device, const Context& context) {
+  const Extent outputs(problem.batch, problem.m, problem.n);
+  launch_kernel(reduce_kernel, stride_over(outputs, device, /*dependent=*/true), context.stream,
+                partial_sums(problem, context), plan.split, outputs, problem.out);
+}
+
+}  // namespace lowmm::cuda::portable

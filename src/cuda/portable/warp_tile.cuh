@@ -1,0 +1,88 @@
+// One warp's share of a tile's sums.
+#pragma once
+
+#include <array>
+#include <cstddef>
+
+#include "cuda/portable/decoder.cuh"
+#include "cuda/portable/side.hpp"
+#include "cuda/ptx/mma.cuh"
+#include "plan/portable_layout.hpp"
+
+namespace lowmm::cuda::portable {
+
+template <class Config>
+class WarpTile {
+  using Arithmetic = typename Config::Arithmetic;
+  static constexpr int kWeights = Config::kWeights / Config::kWeightWarps;
+  static constexpr int kTokens = Config::kTokens / Config::kTokenWarps;
+  static constexpr int kWeightMmas = kWeights / (2 * kFragmentRows);
+  static constexpr int kTokenMmas = kTokens / kFragmentRows;
+  using Sums = std::array<std::array<ptx::MmaSums, kTokenMmas>, kWeightMmas>;
+
+ public:
+  // Adds a stage's products to the unscaled sums.
+  __device__ __forceinline__ void multiply(const Side& a, const Side& w, const std::byte* stage) {
+#pragma unroll
+    for (int plane = 0; plane < Config::kDepth / planning::PanelLayout::kPlaneDepth; ++plane) {
+      const auto tokens = decode<Arithmetic, kTokenMmas>(a, stage, plane, first_token());
+      const auto weights = decode<Arithmetic, 2 * kWeightMmas>(w, stage, plane, first_weight());
+#pragma unroll
+      for (int step = 0; step < Arithmetic::kSteps; ++step) {
+#pragma unroll
+        for (int i = 0; i < kWeightMmas; ++i) {
+          const uint2 upper = Arithmetic::operand(weights[2 * i], step, w.type);
+          const uint2 lower = Arithmetic::operand(weights[2 * i + 1], step, w.type);
+#pragma unroll
+          for (int j = 0; j < kTokenMmas; ++j) {
+            Arithmetic::mma(unscaled_[i][j], upper, lower, Arithmetic::operand(tokens[j], step, a.type));
+          }
+        }
+      }
+    }
+  }
+
+  // Moves the unscaled sums to the totals, under the scales that the stage holds.
+  __device__ __forceinline__ void promote(const Side& a, const Side& w, const std::byte* stage) {
+    const auto scale = [stage](const Side& side, int row) {
+      return side.scales.present() ? reinterpret_cast<const float*>(stage + side.panel.scales)[row] : 1.0F;
+    };
+    for_each_sum([&](int token, int weight, float& total, float& unscaled) {
+      total += unscaled * (scale(a, token) * scale(w, weight));
+      unscaled = 0;
+    });
+  }
+
+  __device__ __forceinline__ void write_totals(float* staging) {
+    for_each_sum([&](int token, int weight, float& total, float& /*unscaled*/) {
+      staging[token * planning::staging_pitch(Config::kWeights) + weight] = total;
+    });
+  }
+
+ private:
+  __device__ __forceinline__ static int warp() { return static_cast<int>(threadIdx.x / 32); }
+  __device__ __forceinline__ static int first_token() { return warp() / Config::kWeightWarps * kTokens; }
+  __device__ __forceinline__ static int first_weight() { return warp() % Config::kWeightWarps * kWeights; }
+
+  template <class Visit>
+  __device__ __forceinline__ void for_each_sum(const Visit& visit) {
+    const int token = first_token() + static_cast<int>(threadIdx.x % 4) * 2;
+    const int weight = first_weight() + static_cast<int>(threadIdx.x % 32 / 4);
+#pragma unroll
+    for (int i = 0; i < kWeightMmas; ++i) {
+#pragma unroll
+      for (int j = 0; j < kTokenMmas; ++j) {
+#pragma unroll
+        for (int sum = 0; sum < 4; ++sum) {
+          visit(token + j * kFragmentRows + sum % 2, weight + (2 * i + sum / 2) * kFragmentRows,
+                totals_[i][j][sum], unscaled_[i][j][sum]);
+        }
+      }
+    }
+  }
+
+  Sums totals_{};
+  Sums unscaled_{};
+};
+
+}  // namespace lowmm::cuda::portable

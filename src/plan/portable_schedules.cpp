@@ -1,0 +1,137 @@
+// Ranks the portable kernel's tiles and splits of K by waves and bytes.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "plan/backends.hpp"
+#include "plan/portable_launch.hpp"
+#include "plan/portable_layout.hpp"
+
+namespace lowmm::planning {
+namespace {
+
+constexpr int kMaxSplit = 16;
+constexpr double kWorkspaceLimit = kMaxWorkspaceBytes - kWorkspaceAlignment;
+
+// Rough figures, which only have to order the candidates.
+constexpr double kLaunchUs = 2.0;
+constexpr double kMemoryLatencyUs = 0.8;
+constexpr double kReachableBandwidth = 0.85;
+constexpr double kSharedBytesPerClock = 128;
+constexpr double kDecodesPerClock = 64;
+constexpr double kOutputsPerClock = 4;
+constexpr int kReservedSharedBytes = 1024;  // by the driver, for each CTA
+
+// In floating point, since these products can pass 2^63.
+double partial_sum_bytes(const GemmTraits& traits, int64_t split) {
+  return static_cast<double>(split) * static_cast<double>(traits.batch) * static_cast<double>(traits.m) *
+         static_cast<double>(traits.n) * sizeof(float);
+}
+
+int64_t most_parts(const GemmTraits& traits) {
+  return std::clamp<int64_t>(ceil_div(traits.k, kPortableBlockK), 1, kMaxSplit);
+}
+
+// Multiply-adds that one SM's mma.sync does in a clock.
+double mma_rate(const GemmTraits& traits, const DeviceModel& device) {
+  const bool data_centre =
+      device.compute_capability == 80 || (device.compute_capability >= 90 && device.compute_capability < 120);
+  const bool tf32 =
+      portable_arithmetic(traits.a.format.element, traits.w.format.element) == PortableArithmetic::tf32;
+  return (data_centre ? 1024.0 : 512.0) / (tf32 ? 2 : 1);
+}
+
+// The clocks of one SM to bring `elements` from shared memory to the tensor cores.
+double fragment_clocks(double elements, DType type) {
+  const int bytes = core::element_bytes(type);
+  return elements * (bytes / kSharedBytesPerClock + (bytes == 1 ? 1 / kDecodesPerClock : 0));
+}
+
+class TileModel {
+ public:
+  TileModel(const GemmTraits& traits, const DeviceModel& device, const PortableTile& tile)
+      : traits_(traits), device_(device), tile_(tile) {}
+
+  int64_t tiles() const {
+    return traits_.batch * ceil_div(traits_.m, tile_.tokens) * ceil_div(traits_.n, tile_.weights);
+  }
+
+  // The CTAs that run at one time.
+  int64_t slots() const {
+    const int shared_bytes = PortableLayout::of(tile_, traits_.a.format, traits_.w.format).shared_bytes;
+    const int fitting = device_.shared_bytes_per_sm / (shared_bytes + kReservedSharedBytes);
+    return int64_t{device_.processors} * (device_.capped ? 1 : std::clamp(fitting, 1, tile_.resident_ctas));
+  }
+
+  double estimate_us(int split) const {
+    const int64_t items = tiles() * split;
+    const auto depth =
+        static_cast<double>(ceil_div(ceil_div(traits_.k, kPortableBlockK), split) * kPortableBlockK);
+    const double item_clocks = depth * clocks_per_k() + rows_of_a() * tile_.weights / kOutputsPerClock;
+    const double compute_us =
+        static_cast<double>(ceil_div(items, device_.processors)) * item_clocks / (device_.clock_ghz * 1e3);
+    // However idle the memory is, a CTA gets only the stages that it has in flight in each round trip.
+    const double round_trips = 1 + depth / (tile_.depth * (tile_.stages - 1));
+    const double latency_us = static_cast<double>(ceil_div(items, slots())) * round_trips * kMemoryLatencyUs;
+    const double reduce_us = split > 1 ? kLaunchUs + memory_us(2 * partial_sum_bytes(traits_, split)) : 0;
+    const double bound_us = std::max({compute_us, latency_us, memory_us(operand_bytes())});
+    // The three never overlap perfectly, which also settles ties between memory-bound candidates.
+    return kLaunchUs + bound_us + 0.1 * (compute_us + latency_us) + reduce_us;
+  }
+
+ private:
+  double rows_of_a() const { return static_cast<double>(std::min<int64_t>(traits_.m, tile_.tokens)); }
+
+  // Each warp fetches its own fragments, so those that warps share are fetched several times.
+  double clocks_per_k() const {
+    return tile_.tokens * tile_.weights / mma_rate(traits_, device_) +
+           fragment_clocks(tile_.tokens * tile_.weight_warps, traits_.a.format.element) +
+           fragment_clocks(tile_.weights * tile_.token_warps, traits_.w.format.element);
+  }
+
+  double operand_bytes() const {
+    return static_cast<double>(traits_.batch) * static_cast<double>(traits_.k) *
+           (static_cast<double>(traits_.m) * core::element_bytes(traits_.a.format.element) +
+            static_cast<double>(traits_.n) * core::element_bytes(traits_.w.format.element));
+  }
+
+  double memory_us(double bytes) const { return bytes / (device_.memory_gbps * kReachableBandwidth * 1e3); }
+
+  const GemmTraits& traits_;
+  const DeviceModel& device_;
+  const PortableTile& tile_;
+};
+
+}  // namespace
+
+std::vector<Schedule> portable_schedules(const GemmTraits& traits, const DeviceModel& device) {
+  std::vector<Schedule> schedules;
+  for (size_t index = 0; index < kPortableTiles.size(); ++index) {
+    const PortableTile& tile = kPortableTiles[index];
+    const TileModel model(traits, device, tile);
+    for (int split = 1; split <= most_parts(traits); split *= 2) {
+      // Past a few waves, the last one's idle SMs cost less than the partial sums.
+      const bool enough_work = model.tiles() * (split / 2) >= 2 * model.slots();
+      if (split > 1 && (enough_work || partial_sum_bytes(traits, split) > kWorkspaceLimit)) break;
+      Schedule& schedule = schedules.emplace_back();
+      schedule.text = fmt::format("portable tile={}x{} split={}", tile.tokens, tile.weights, split);
+      schedule.estimate_us = model.estimate_us(split);
+      schedule.launches.emplace_back(PortableLaunch{.tile = static_cast<int>(index), .split = split});
+      if (split > 1) {
+        schedule.launches.emplace_back(ReduceLaunch{split});
+        schedule.workspace_bytes = static_cast<size_t>(partial_sum_bytes(traits, split));
+      }
+    }
+  }
+  return schedules;
+}
+
+size_t portable_workspace_bound(const GemmTraits& traits, const DeviceModel& /*device*/) {
+  if (most_parts(traits) == 1) return 0;
+  return static_cast<size_t>(std::min(partial_sum_bytes(traits, most_parts(traits)), kWorkspaceLimit));
+}
+
+}  // namespace lowmm::planning
