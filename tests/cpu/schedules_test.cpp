@@ -1,0 +1,36 @@
+#include <gtest/gtest.h>
+
+#include <string>
+
+#include "plan/planner.hpp"
+
+namespace lowmm::planning {
+namespace {
+
+std::string order(int64_t m, int64_t n, int64_t k, int threads) {
+  GemmTraits traits;
+  traits.m = m;
+  traits.n = n;
+  traits.k = k;
+  std::string texts;
+  for (const Schedule& schedule : candidates(traits, {.processors = threads})) texts += schedule.text + ' ';
+  return texts;
+}
+
+TEST(CpuSchedules, DotForFewRowsAndBlockedForMany) {
+  EXPECT_EQ(order(1, 8192, 8192, 2), "dot blocked reference ");
+  EXPECT_EQ(order(64, 8192, 8192, 2), "blocked dot reference ");
+}
+
+TEST(CpuSchedules, TheReferenceIsLastAndThreadsChangeNoChoice) {
+  for (int64_t m = 0; m < 40; ++m) {
+    for (const int64_t side : {0, 1, 50, 4096}) {
+      const std::string alone = order(m, side, side, 1);
+      EXPECT_TRUE(alone.ends_with("reference ")) << alone;
+      EXPECT_EQ(order(m, side, side, 96), alone);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace lowmm::planning
