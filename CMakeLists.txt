@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.22)
 project(lowmm VERSION 0.1.0 LANGUAGES CXX)
 
-set(LOWMM_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO (where nvcc exists)")
+set(LOWMM_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO (where a usable nvcc exists)")
 option(LOWMM_BENCH "Build the lowmm program" ${PROJECT_IS_TOP_LEVEL})
 option(LOWMM_TESTS "Build the tests and examples" OFF)
 
@@ -13,6 +13,7 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)  # the programs still find the library when the folder is moved
 # A fused multiply-add that the source does not ask for would change the quantizers' bits.
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-ffp-contract=off>")
 
@@ -27,3 +28,5 @@ if(LOWMM_TESTS)
   enable_testing()
   add_subdirectory(tests)
 endif()
+
+include(cmake/Install.cmake)

@@ -1,11 +1,47 @@
-find_package(OpenMP REQUIRED COMPONENTS CXX)
-find_package(fmt REQUIRED)
-find_package(hwy REQUIRED)
-if(LOWMM_BENCH)
-  find_package(CLI11 REQUIRED)
-  find_package(nlohmann_json REQUIRED)
+include(FetchContent)
+
+# Takes `package` from the system if it is there in version `least` or later, and otherwise builds
+# `revision` of its GitHub repository. A macro, so that the targets land in the caller's scope.
+macro(lowmm_dependency package least repository revision)
+  find_package(${package} ${least} CONFIG QUIET)
+  if(NOT ${package}_FOUND)
+    message(STATUS "No suitable ${package} is installed: using ${repository} ${revision}")
+    # SOURCE_SUBDIR names no folder, so FetchContent only downloads. Adding the package here keeps its
+    # extra targets out of the build and its files out of the install.
+    FetchContent_Declare(${package}
+      URL https://github.com/${repository}/archive/${revision}.tar.gz SOURCE_SUBDIR download-only)
+    FetchContent_MakeAvailable(${package})
+    FetchContent_GetProperties(${package} SOURCE_DIR fetched_source BINARY_DIR fetched_binary)
+    add_subdirectory(${fetched_source} ${fetched_binary} EXCLUDE_FROM_ALL)
+  endif()
+endmacro()
+
+if(POLICY CMP0135)
+  cmake_policy(SET CMP0135 NEW)  # downloaded files get the time of the download
 endif()
+
+# Options of the packages that may be built here.
+set(CMAKE_POLICY_DEFAULT_CMP0077 NEW)
+set(CMAKE_POLICY_DEFAULT_CMP0126 NEW)
+set(BUILD_SHARED_LIBS OFF)
+set(RC_ENABLE_GTEST ON)
+foreach(feature CONTRIB EXAMPLES INSTALL TESTS)
+  set(HWY_ENABLE_${feature} OFF)
+endforeach()
+
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+lowmm_dependency(fmt 9 fmtlib/fmt 11.1.4)
+lowmm_dependency(hwy 1.0.3 google/highway 1.2.0)
+if(NOT TARGET hwy::hwy)
+  add_library(hwy::hwy ALIAS hwy)
+endif()
+
+if(LOWMM_BENCH)
+  lowmm_dependency(CLI11 2.1 CLIUtils/CLI11 v2.4.2)
+  lowmm_dependency(nlohmann_json 3.10 nlohmann/json v3.11.3)
+endif()
+
 if(LOWMM_TESTS)
-  find_package(GTest REQUIRED)
-  find_package(rapidcheck REQUIRED)
+  lowmm_dependency(GTest 1.11 google/googletest v1.16.0)
+  lowmm_dependency(rapidcheck "" emil-e/rapidcheck ff6af6fc683159deb51c543b065eba14dfcf329b)
 endif()
