@@ -1,0 +1,13 @@
+set(parts 6)
+
+lowmm_add_part(lowmm_hopper hopper.cpp tensor_map.cpp)
+target_compile_definitions(lowmm_hopper PRIVATE LOWMM_HOPPER_PARTS=${parts})
+target_link_libraries(lowmm_hopper PRIVATE CUDA::cudart_static)
+
+math(EXPR last "${parts} - 1")
+foreach(part RANGE ${last})
+  set(target lowmm_hopper_kernels_${part})
+  lowmm_add_part(${target} kernels.cu)
+  target_compile_definitions(${target} PRIVATE LOWMM_HOPPER_PARTS=${parts} LOWMM_HOPPER_PART=${part})
+  target_compile_options(${target} PRIVATE ${LOWMM_HOPPER_FLAGS} -Xptxas=-v)
+endforeach()

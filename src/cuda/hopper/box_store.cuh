@@ -1,0 +1,140 @@
+// TMA stores of a 16-bit output. A warpgroup narrows its sums into registers, and then sends them
+// through its staging buffers in boxes of 64 rows by 64 columns. Where it has the registers, it
+// sends them during the next tile's main loop, which hides the stores and evens out the writes.
+#pragma once
+
+#include "cuda/hopper/shared.cuh"
+#include "cuda/hopper/staging.hpp"
+#include "cuda/hopper/store_quad.cuh"
+#include "cuda/hopper/tile.cuh"
+#include "cuda/ptx/matrix_store.cuh"
+#include "cuda/ptx/tma.cuh"
+
+namespace lowmm::cuda::hopper {
+
+template <class T>
+class BoxStore {
+  __device__ auto held() const {
+    return [this](int slab, int unit) { return held_[slab][unit]; };
+  }
+
+ public:
+  __device__ BoxStore(const Params& params, const Consumer& self) : params_(params), self_(self) {}
+
+  // Nothing may be held still.
+  __device__ __forceinline__ void store(const typename T::Sums& sums, const Work& work) {
+    const int row = self_.slab_row<T>(0);
+    origin_ = {2 * (work.weight + (T::kWeightsOnRows ? row : 0)), work.token + (T::kWeightsOnRows ? 0 : row),
+               work.batch};
+    next_ = 0;
+    if (params_.out.values.type == DType::bf16) {
+      store_as<true>(sums);
+    } else {
+      store_as<false>(sums);
+    }
+  }
+
+  __device__ __forceinline__ void send_one_held() {
+    if (T::kDefersStores && next_ < kBoxes) send(1, held());
+  }
+
+  __device__ __forceinline__ void send_all_held() {
+    if constexpr (T::kDefersStores) send_all(held());
+  }
+
+  // Tells the compiler that the registers were free while a tile left by another way.
+  __device__ __forceinline__ void hold_nothing() {
+#pragma unroll
+    for (int i = 0; i < T::kSlabs * T::kUnits; ++i) held_[i / T::kUnits][i % T::kUnits] = {};
+  }
+
+  // Shared memory must outlive the stores that read it.
+  __device__ __forceinline__ void drain() const {
+    if (self_.leads_group()) ptx::wait_for_store_reads(0);
+  }
+
+ private:
+  static constexpr int kBoxUnits = std::min(T::kUnits, 8);
+  static constexpr int kSlabBoxes = ceil_div(T::kUnits, kBoxUnits);
+  static constexpr int kBoxes = T::kSlabs * kSlabBoxes;
+
+  // Where the columns do not come out even, the last box overlaps the one before and repeats its values.
+  __device__ static constexpr int first_unit(int box) {
+    return box % kSlabBoxes == kSlabBoxes - 1 ? T::kUnits - kBoxUnits : box % kSlabBoxes * kBoxUnits;
+  }
+
+  template <bool kBf16>
+  __device__ __forceinline__ void store_as(const typename T::Sums& sums) {
+    const auto narrowed = [&](int slab, int unit) { return narrow<kBf16>(unit_of(sums[slab], unit)); };
+    if constexpr (T::kDefersStores) {
+#pragma unroll
+      for (int i = 0; i < T::kSlabs * T::kUnits; ++i)
+        held_[i / T::kUnits][i % T::kUnits] = narrowed(i / T::kUnits, i % T::kUnits);
+    } else {
+      send_all(narrowed);
+    }
+  }
+
+  template <class Units>
+  __device__ __forceinline__ void send_all(Units units) {
+#pragma unroll 1
+    while (next_ < kBoxes) send(min(params_.staging, kBoxes - next_), units);
+  }
+
+  __device__ uint32_t take_buffer(int& buffer) const {
+    const uint32_t address = shared_address(staging_offset(params_, self_, buffer));
+    if (++buffer == params_.staging) buffer = 0;
+    return address;
+  }
+
+  // Registers take only constant indices, so each box has its own code.
+  template <int kBox = 0, class Units>
+  __device__ __forceinline__ void stage(int end, int buffer, Units units) const {
+    if constexpr (kBox < kBoxes) {
+      if (next_ <= kBox && kBox < end) {
+        const auto unit_at = [&](int unit) { return units(kBox / kSlabBoxes, first_unit(kBox) + unit); };
+        const uint32_t address = take_buffer(buffer);
+#pragma unroll
+        for (int unit = 0; unit < kBoxUnits; unit += 2) {
+          // A lone unit's double lies outside the box.
+          ptx::store_matrices<T::kWeightsOnRows>(
+              address + narrow_offset<T::kWeightsOnRows>(self_.warp, self_.lane, unit), unit_at(unit),
+              unit_at(kBoxUnits > 1 ? unit + 1 : unit));
+        }
+      }
+      stage<kBox + 1>(end, buffer, units);
+    }
+  }
+
+  template <class Units>
+  __device__ __forceinline__ void send(int count, Units units) {
+    if (!params_.reuse_ring) {
+      if (self_.warp == 0) ptx::wait_for_store_reads(params_.staging - count);
+      ptx::sync_warpgroup(1 + self_.group);
+    }
+    const int end = next_ + count;
+    stage(end, buffer_, units);
+    ptx::publish_to_copy_engine();
+    ptx::sync_warpgroup(1 + self_.group);
+#pragma unroll 1
+    do {
+      const uint32_t address = take_buffer(buffer_);
+      const int row = next_ / kSlabBoxes * 64;
+      const int column = 8 * first_unit(next_);
+      const ptx::Box box{origin_.x + 2 * (T::kWeightsOnRows ? row : column),
+                         origin_.y + (T::kWeightsOnRows ? column : row), origin_.z};
+      if (self_.leads_group())
+        ptx::store_box(params_.out_map, box, address, ptx::l2_policy(params_.hints >> 3 & 1));
+    } while (++next_ < end);
+    __syncwarp();
+  }
+
+  const Params& params_;
+  Consumer self_;
+  uint2 held_[T::kSlabs][T::kUnits];
+  ptx::Box origin_{};
+  int next_ = kBoxes;
+  int buffer_ = 0;
+};
+
+}  // namespace lowmm::cuda::hopper

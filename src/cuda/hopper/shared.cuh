@@ -1,0 +1,133 @@
+// A CTA's shared memory, and the rings of barriers through which producers hand it to consumers.
+#pragma once
+
+#include <cstdint>
+
+#include "cuda/hopper/params.hpp"
+#include "cuda/ptx/barrier.cuh"
+
+namespace lowmm::cuda::hopper {
+
+extern __shared__ __align__(1024) unsigned char shared_bytes[];  // the swizzle repeats every 1024
+
+__device__ __forceinline__ uint32_t shared_address(int offset) {
+  return static_cast<uint32_t>(__cvta_generic_to_shared(shared_bytes)) + offset;
+}
+
+template <class T>
+__device__ __forceinline__ T& shared_at(int offset) {
+  return *reinterpret_cast<T*>(shared_bytes + offset);
+}
+
+// Barriers come in pairs, "full" and then "empty". These are the pairs' numbers.
+inline constexpr int kFactorPairs = 0;   // two chunks of block scales
+inline constexpr int kVectorPair = 2;    // a tile's scales and bias
+inline constexpr int kEpiloguePair = 3;  // full: all partial sums are here; empty: the ring is read out
+inline constexpr int kTurnPairs = 4;
+inline constexpr int kStagePairs = 8;
+static_assert((kStagePairs + planning::kMaxStages) * 16 <= planning::kBarrierBytes);
+
+// One role's position in a ring of slots.
+class Ring {
+ public:
+  __device__ Ring(const Params& params, int first_pair, int slots)
+      : barriers_(shared_address(params.shared.barriers + 16 * first_pair)), slots_(slots) {}
+
+  __device__ int slot() const { return slot_; }
+  __device__ uint32_t full() const { return barriers_ + 16 * slot_; }
+  __device__ uint32_t empty() const { return full() + 8; }
+
+  __device__ void wait_full() const { ptx::barrier_wait(full(), lap_); }
+  __device__ void wait_empty() const { ptx::barrier_wait(empty(), lap_ ^ 1U); }  // at once, on the first lap
+
+  __device__ void advance() {
+    if (++slot_ == slots_) {
+      slot_ = 0;
+      lap_ ^= 1U;
+    }
+  }
+
+ private:
+  uint32_t barriers_;
+  int slots_;
+  int slot_ = 0;
+  uint32_t lap_ = 0;
+};
+
+// One arrival for a warp, after all its lanes' accesses.
+__device__ __forceinline__ void arrive_as_warp(uint32_t barrier) {
+  __syncwarp();
+  if (threadIdx.x % 32 == 0) ptx::barrier_arrive(barrier);
+}
+
+// A consumer thread's place.
+struct Consumer {
+  int group;
+  int warp;  // in its group
+  int lane;
+
+  __device__ bool leads_group() const { return warp == 0 && lane == 0; }
+
+  template <class T>
+  __device__ int slab_row(int slab) const {
+    return (group * T::kSlabs + slab) * planning::kSlabRows;
+  }
+
+  // Of the tile; the thread's sums lie in this row and in the one 8 below.
+  template <class T>
+  __device__ int row(int slab) const {
+    return slab_row<T>(slab) + warp * 16 + lane / 4;
+  }
+  __device__ int column(int unit) const { return unit * 8 + lane % 4 * 2; }
+};
+
+__device__ __forceinline__ int staging_offset(const Params& params, const Consumer& self, int buffer) {
+  return params.shared.epilogue + (self.group * params.staging + buffer) * planning::kStagingBufferBytes;
+}
+
+// Byte offsets of the three vectors that the epilogue applies.
+template <class T>
+struct Vectors {
+  __device__ explicit Vectors(const Params& params)
+      : token_scales(params.shared.vectors),
+        weight_scales(token_scales + 4 * T::kTokens),
+        bias(weight_scales + 4 * T::kWeights) {}
+
+  int token_scales;
+  int weight_scales;
+  int bias;
+};
+
+// The byte offset of one stage's block scales: one for each token, then one for each 128 weights.
+template <class T>
+__device__ __forceinline__ int factors_offset(const Params& params, int slot, int stage) {
+  return params.shared.factors + 4 * (slot * T::kFactorStages + stage) * T::kFactorPitch;
+}
+
+// The caller synchronizes afterwards. Scales and a bias that the problem lacks keep these values.
+template <class T>
+__device__ __forceinline__ void set_up_shared(const Params& params) {
+  const int pair = static_cast<int>(threadIdx.x);
+  if (pair < kStagePairs + params.stages) {
+    int fillers = 1;
+    int emptiers = T::kWarps;
+    if (pair < kVectorPair) fillers = 32;
+    if (pair == kEpiloguePair) emptiers *= params.scheduler.split.value();
+    if (pair >= kTurnPairs) fillers = 4;
+    if (pair >= kStagePairs) {
+      fillers = 2;
+      emptiers *= params.scheduler.sharers();
+    }
+    const Ring ring(params, pair, 1);
+    ptx::barrier_init(ring.full(), fillers);
+    ptx::barrier_init(ring.empty(), emptiers);
+    ptx::barrier_init_fence();
+  }
+  const int bias = Vectors<T>(params).bias;
+  for (int at = params.shared.factors + 16 * pair; at < params.shared.barriers; at += 16 * T::kThreads) {
+    const float value = at < bias ? 1.0F : 0.0F;
+    shared_at<float4>(at) = {value, value, value, value};
+  }
+}
+
+}  // namespace lowmm::cuda::hopper

@@ -1,0 +1,62 @@
+// Masked ordinary stores, which take any output.
+#pragma once
+
+#include "core/codec.hpp"
+#include "cuda/epilogue.cuh"
+#include "cuda/hopper/params.hpp"
+
+namespace lowmm::cuda::hopper {
+
+template <bool kBf16>
+__device__ __forceinline__ uint2 narrow(float4 sums) {
+  if constexpr (kBf16) {
+    return {core::bit_cast<uint32_t>(__floats2bfloat162_rn(sums.x, sums.y)),
+            core::bit_cast<uint32_t>(__floats2bfloat162_rn(sums.z, sums.w))};
+  } else {
+    return {core::bit_cast<uint32_t>(__floats2half2_rn(sums.x, sums.y)),
+            core::bit_cast<uint32_t>(__floats2half2_rn(sums.z, sums.w))};
+  }
+}
+
+__device__ __forceinline__ float4 add(float4 a, float4 b) {
+  return {a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w};
+}
+
+template <bool kBf16>
+__device__ __forceinline__ void store_narrow_quad(uint2& place, float4 sums, bool accumulate) {
+  if (accumulate) {
+    const uint2 old = place;
+    const auto widen = [](uint32_t bits) {
+      const auto code = static_cast<uint16_t>(bits);
+      return kBf16 ? core::decode_bf16(code) : core::decode_f16(code);
+    };
+    sums = add(sums, {widen(old.x), widen(old.x >> 16), widen(old.y), widen(old.y >> 16)});
+  }
+  place = narrow<kBf16>(sums);
+}
+
+// Four outputs of one token, from a `weight` that is a multiple of four.
+__device__ __forceinline__ void store_quad(const Params& params, int batch, int token, int weight,
+                                           float4 sums) {
+  if (token >= params.m) return;
+  const core::Output& out = params.out;
+  if (params.quad_store && weight + 4 <= params.n) {
+    const int64_t quad = (batch * out.values.batch_stride + token * out.values.row_stride + weight) >> 2;
+    if (out.values.type == DType::bf16) {
+      store_narrow_quad<true>(static_cast<uint2*>(out.values.data)[quad], sums, out.accumulate);
+    } else if (out.values.type == DType::f16) {
+      store_narrow_quad<false>(static_cast<uint2*>(out.values.data)[quad], sums, out.accumulate);
+    } else {
+      float4& place = static_cast<float4*>(out.values.data)[quad];
+      place = out.accumulate ? add(sums, place) : sums;
+    }
+    return;
+  }
+#pragma unroll 1
+  for (const int end = min(weight + 4, params.n); weight < end; ++weight) {
+    finish(out, batch, token, weight, sums.x);
+    sums = {sums.y, sums.z, sums.w, 0.0F};
+  }
+}
+
+}  // namespace lowmm::cuda::hopper

@@ -1,0 +1,61 @@
+// A row of the kernel list as compile-time constants, with the registers that follow from it.
+#pragma once
+
+#include <algorithm>
+
+#include "plan/hopper_kernels.hpp"
+
+namespace lowmm::cuda::hopper {
+
+template <int kIndex>
+struct Tile {
+  static constexpr planning::HopperKernel kConfig = planning::kHopperKernels[kIndex];
+
+  static constexpr bool kStreaming = kConfig.family == planning::HopperKernel::streaming;
+  static constexpr bool kPromoted = kConfig.sums == planning::HopperKernel::promoted;
+  static constexpr bool kWeightsOnRows = kConfig.weights_on_rows;
+  static constexpr int kGroups = kConfig.groups;
+  static constexpr int kWarps = 4 * kGroups;  // consumers
+  static constexpr int kSlabs = kConfig.slabs;
+  static constexpr int kRows = kConfig.rows();
+  static constexpr int kColumns = kConfig.columns;
+  static constexpr int kTokens = kConfig.tokens();
+  static constexpr int kWeights = kConfig.weights();
+  static constexpr int kThreads = kConfig.threads();
+  static constexpr int kResidents = kConfig.residents;
+  static constexpr int kStageBytes = kConfig.stage_bytes();
+  static constexpr int kFactorStages = kConfig.factor_stages();
+  static constexpr int kFactorPitch = kConfig.factor_pitch();
+
+  // A thread's sums: for each 8 columns, two adjacent ones in row lane / 4, then two in the row 8 below.
+  static constexpr int kUnits = kColumns / 8;
+  using Slab = float[kColumns / 2];
+  using Sums = Slab[kSlabs];
+
+  // The consumers take over the producers' registers only where they need them.
+  static constexpr int kOtherRegisters = 36;
+  static constexpr int kEntryRegisters = std::min(65536 / (kThreads * kResidents) / 8 * 8, 248);
+  static constexpr int kProducerRegisters = kThreads * kResidents <= 384 || kGroups == 1 ? 40 : 32;
+  static constexpr int kConsumerRegisters =
+      std::min((kEntryRegisters * (kGroups + 1) - kProducerRegisters) / kGroups / 8 * 8, 240);
+
+  // Promoted stages in flight, each with scratch sums of its own.
+  static constexpr int kInFlight =
+      kSlabs == 1 && 3 * kColumns / 2 + kOtherRegisters <= kConsumerRegisters ? 2 : 1;
+  static constexpr int kSumRegisters = (kSlabs + (kPromoted ? kInFlight : 0)) * kColumns / 2;
+
+  // Whether a tile's narrowed results can wait in registers while the next tile is summed.
+  static constexpr int kHeldRegisters = kSlabs * kColumns / 4;
+  static constexpr bool kDefersStores =
+      !kStreaming && !kPromoted && kSumRegisters + kHeldRegisters + kOtherRegisters <= kConsumerRegisters;
+
+  static constexpr bool kTradesRegisters =
+      kSumRegisters + (kDefersStores ? kHeldRegisters : 0) + kOtherRegisters > kEntryRegisters;
+};
+
+template <int kCount>
+__device__ __forceinline__ float4 unit_of(const float (&slab)[kCount], int unit) {
+  return {slab[4 * unit], slab[4 * unit + 1], slab[4 * unit + 2], slab[4 * unit + 3]};
+}
+
+}  // namespace lowmm::cuda::hopper
