@@ -21,9 +21,11 @@ namespace lowmm::cpu::simd::HWY_NAMESPACE {
 template <DType kType, int kRows, int kColumns>
 HWY_INLINE void dot_tile(const Dot& job, int first) {
   const DotColumn* columns = job.columns.data() + first;
-  std::array<Floats, size_t{kColumns} * kRows> totals{};
+  constexpr int kSums = kColumns * kRows;
+  Floats totals[kSums];
+  for (Floats& total : totals) total = hn::Zero(kFloats);
   for (int64_t k = 0, block = 0; k < job.count; ++block) {
-    std::array<Floats, totals.size()> tile;
+    Floats tile[kSums];
     LOWMM_UNROLL
     for (Floats& sum : tile) sum = hn::Zero(kFloats);
     for (const int64_t end = std::min(k + job.block, job.count); k < end; k += kStep) {
@@ -40,12 +42,12 @@ HWY_INLINE void dot_tile(const Dot& job, int first) {
       }
     }
     LOWMM_UNROLL
-    for (size_t i = 0; i < tile.size(); ++i) {
+    for (int i = 0; i < kSums; ++i) {
       const float scale = columns[i / kRows].scales[block * job.scale_stride];
       totals[i] = hn::MulAdd(tile[i], hn::Set(kFloats, scale), totals[i]);
     }
   }
-  for (int i = 0; i < kColumns * kRows; ++i) {
+  for (int i = 0; i < kSums; ++i) {
     const float sum = hn::GetLane(hn::SumOfLanes(kFloats, totals[i]));
     job.sums[i % kRows * job.sums_pitch + first + i / kRows] += sum * Decoder<kType>::kUnit;
   }

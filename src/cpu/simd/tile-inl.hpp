@@ -23,11 +23,14 @@ inline void transpose_panel(const float* rows, int depth, float* panel) {
   for (int64_t k = 0; k < depth; k += 4) {
     for (int64_t row = 0; row < kStep; row += 4) {
       const float* from = rows + row * kDepthPitch + k;
-      std::array<hn::Vec128<float>, 4> v;
+      hn::Vec128<float> v[4];
       for (int64_t i = 0; i < 4; ++i) v[i] = hn::LoadU(four, from + i * kDepthPitch);
       for (int round = 0; round < 2; ++round) {  // two perfect shuffles transpose 4 x 4
-        v = {hn::InterleaveLower(four, v[0], v[2]), hn::InterleaveUpper(four, v[0], v[2]),
-             hn::InterleaveLower(four, v[1], v[3]), hn::InterleaveUpper(four, v[1], v[3])};
+        const hn::Vec128<float> old[4] = {v[0], v[1], v[2], v[3]};
+        for (int i = 0; i < 2; ++i) {
+          v[2 * i] = hn::InterleaveLower(four, old[i], old[i + 2]);
+          v[2 * i + 1] = hn::InterleaveUpper(four, old[i], old[i + 2]);
+        }
       }
       for (int64_t i = 0; i < 4; ++i) hn::StoreU(v[i], four, panel + (k + i) * kStep + row);
     }
@@ -42,10 +45,11 @@ inline void transpose_panel(const float* rows, int depth, float* panel) {
 template <int kRows>
 HWY_NOINLINE void multiply_tile(const float* a, const float* panel, int depth, float* sums,
                                 int64_t sums_pitch) {
-  std::array<Pair, kRows> tile;
+  Floats low[kRows];
+  Floats high[kRows];
   LOWMM_UNROLL
   for (int64_t row = 0; row < kRows; ++row) {
-    tile[row] = {hn::Zero(kFloats), hn::Zero(kFloats)};
+    low[row] = high[row] = hn::Zero(kFloats);
     hwy::Prefetch(sums + row * sums_pitch);
     hwy::Prefetch(sums + row * sums_pitch + kLanes);
   }
@@ -55,13 +59,14 @@ HWY_NOINLINE void multiply_tile(const float* a, const float* panel, int depth, f
     LOWMM_UNROLL
     for (int64_t row = 0; row < kRows; ++row) {
       const Floats value = hn::Set(kFloats, a[row * kDepthPitch + k]);
-      tile[row] = {hn::MulAdd(value, w.low, tile[row].low), hn::MulAdd(value, w.high, tile[row].high)};
+      low[row] = hn::MulAdd(value, w.low, low[row]);
+      high[row] = hn::MulAdd(value, w.high, high[row]);
     }
   }
   LOWMM_UNROLL
   for (int64_t row = 0; row < kRows; ++row) {
     const Pair old = load_pair(sums + row * sums_pitch);
-    store_pair({hn::Add(old.low, tile[row].low), hn::Add(old.high, tile[row].high)}, sums + row * sums_pitch);
+    store_pair({hn::Add(old.low, low[row]), hn::Add(old.high, high[row])}, sums + row * sums_pitch);
   }
 }
 

@@ -15,7 +15,8 @@
 #undef LOWMM_REAL_VECTORS
 #define LOWMM_REAL_VECTORS (HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128)
 
-// An array of vectors stays in registers only if every loop over it is unrolled.
+// An array of vectors stays in registers only if every loop over it is unrolled. It must be a C
+// array: the constructor of std::array is compiled without this instruction set.
 #define LOWMM_UNROLL _Pragma("GCC unroll 16")
 
 HWY_BEFORE_NAMESPACE();
