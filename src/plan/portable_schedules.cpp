@@ -73,8 +73,7 @@ class TileModel {
     const double item_clocks = depth * clocks_per_k() + rows_of_a() * tile_.weights / kOutputsPerClock;
     const double compute_us =
         static_cast<double>(ceil_div(items, device_.processors)) * item_clocks / (device_.clock_ghz * 1e3);
-    // However idle the memory is, a CTA gets only the stages that it has in flight in each round trip.
-    const double round_trips = 1 + depth / (tile_.depth * (tile_.stages - 1));
+    const double round_trips = 1 + depth / tile_.depth * round_trips_per_stage();
     const double latency_us = static_cast<double>(ceil_div(items, slots())) * round_trips * kMemoryLatencyUs;
     const double reduce_us = split > 1 ? kLaunchUs + memory_us(2 * partial_sum_bytes(traits_, split)) : 0;
     const double bound_us = std::max({compute_us, latency_us, memory_us(operand_bytes())});
@@ -84,6 +83,13 @@ class TileModel {
 
  private:
   double rows_of_a() const { return static_cast<double>(std::min<int64_t>(traits_.m, tile_.tokens)); }
+
+  // However idle the memory is, a CTA gets only what it has in flight in each round trip. Misaligned rows
+  // may pass through registers, which hold half a panel.
+  double round_trips_per_stage() const {
+    const int misaligned = (traits_.a.aligned ? 0 : 1) + (traits_.w.aligned || traits_.w.packed ? 0 : 1);
+    return misaligned > 0 ? 2.0 * misaligned : 1.0 / (tile_.stages - 1);
+  }
 
   // Each warp fetches its own fragments, so those that warps share are fetched several times.
   double clocks_per_k() const {

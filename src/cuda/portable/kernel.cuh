@@ -54,19 +54,19 @@ __device__ __forceinline__ void main_loop(const Parameters& parameters, const Wo
     return end >= item.k_end || (parameters.scales_along_k && end % planning::kPortableBlockK == 0);
   };
 
+  const Loader<Config> tokens(a, {item.batch, item.token, item.tokens});
+  const Loader<Config> weights(w, {item.batch, item.weight, item.weights});
   int filling = 0;
 #pragma unroll 1
   for (int64_t column = item.k_begin - kLead; column < item.k_end; column += Config::kDepth) {
     ptx::wait_for_copies<Config::kStages - 2>();
     __syncthreads();
     if (const int64_t ahead = column + kLead; ahead < item.k_end) {
-      const Window tokens{item.batch, item.token, item.tokens, ahead};
-      const Window weights{item.batch, item.weight, item.weights, ahead};
-      Loader<Config>::load_panel(w, weights, stage(filling));
-      Loader<Config>::load_panel(a, tokens, stage(filling));
+      weights.load_panel(ahead, stage(filling));
+      tokens.load_panel(ahead, stage(filling));
       if (promotes(ahead)) {
-        Loader<Config>::load_scales(w, weights, stage(filling));
-        Loader<Config>::load_scales(a, tokens, stage(filling));
+        weights.load_scales(ahead, stage(filling));
+        tokens.load_scales(ahead, stage(filling));
       }
     }
     ptx::commit_copies();  // even none, so that the count of groups says which stage has arrived

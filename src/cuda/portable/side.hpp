@@ -1,4 +1,4 @@
-// One operand as the portable kernel reads it, and which thread copies which bytes of a panel.
+// One operand as the portable kernel reads it, and which of its bytes each thread copies.
 #pragma once
 
 #include <bit>
@@ -9,20 +9,13 @@
 #include "core/portability.hpp"
 #include "core/problem.hpp"
 #include "cuda/alignment.hpp"
+#include "cuda/extent.hpp"
 #include "plan/portable_layout.hpp"
 
 namespace lowmm::cuda::portable {
 
 // The widest copy that the rows' alignment allows.
 enum class Access : uint8_t { vectors, words, elements };
-
-// The part of an operand that one stage holds.
-struct Window {
-  int64_t batch;
-  int64_t row;
-  int rows;  // cut at the matrix's edge
-  int64_t column;
-};
 
 struct Side {
   static constexpr int kSlabBytes = core::SlabLayout::kSlabBytes;
@@ -68,35 +61,64 @@ struct Side {
            scales.index(batch, row >> block_rows_shift, column >> block_k_shift);
   }
 
-  // Calls copy(offset in the stage, source, valid bytes) for this thread's units of kUnit bytes. Bytes past
-  // K must become zeros. Rows past the edge are left as they are, since they reach no stored output.
-  template <int kUnit, int kDepth, int kThreads, class Copy>
-  LOWMM_HD void for_each_unit(const Window& window, int thread, const Copy& copy) const {
-    constexpr int kNarrowUnits = kDepth / kUnit;  // in a row of one-byte elements
-    static_assert(kThreads % (2 * kNarrowUnits) == 0);
-    const int shift = panel.element_shift;
-    const int first_row = thread / kNarrowUnits >> shift;
-    const int row_step = kThreads / kNarrowUnits >> shift;
-    const int byte = (thread & ((kNarrowUnits << shift) - 1)) * kUnit;
-
-    const int64_t wanted = (window.column << shift) + byte;
-    const int64_t left = row_bytes - wanted;
-    const int valid = left >= kUnit ? kUnit : static_cast<int>(left > 0 ? left : 0);
-    const auto at = static_cast<uint64_t>(valid > 0 ? wanted : 0);  // even an unread address is inside
-    const std::byte* source = data + window.batch * batch_stride + (window.row + first_row) * row_stride +
-                              static_cast<int64_t>(at / kSlabBytes) * slab_stride +
-                              static_cast<int64_t>(at % kSlabBytes >> shift) * column_stride;
-    int offset = panel.offset(first_row, byte);
-    for (int row = first_row; row < window.rows; row += row_step) {
-      copy(offset, source, valid);
-      offset += row_step * panel.pitch();
-      source += row_step * row_stride;
-    }
-  }
-
  private:
   // A side of 0 spans the axis, so every index falls in block 0.
   static int shift_of(int64_t side) { return side == 0 ? 63 : std::countr_zero(static_cast<uint64_t>(side)); }
+};
+
+// The rows of an operand that one tile takes.
+struct Rows {
+  int64_t batch;
+  int64_t first;
+  int count;  // cut at the matrix's edge
+};
+
+// A thread copies one unit, of 16 bytes or 4, from the same place in every few rows of a panel.
+// Rows past the edge are left as they are, since they reach no stored output.
+template <int kDepth, int kThreads>
+class Cursor {
+ public:
+  // The thread's unit in its first row.
+  struct Unit {
+    const std::byte* source;
+    int valid_bytes;  // the rest lies past K and must become zeros
+  };
+
+  LOWMM_HD Cursor(const Side& side, const Rows& rows, int thread) : side_(side) {
+    static_assert(kThreads % kDepth == 0, "a row's units must divide among the threads");
+    const int units_in_row = kThreads / row_step();
+    const int row = thread / units_in_row;
+    byte_ = thread % units_in_row * unit_bytes();
+    offset_ = side.panel.offset(row, byte_);
+    units_ = ceil_div(rows.count - row, row_step());
+    row_ = side.data + rows.batch * side.batch_stride + (rows.first + row) * side.row_stride;
+  }
+
+  LOWMM_HD int unit_bytes() const { return side_.access == Access::vectors ? 16 : 4; }
+  LOWMM_HD int units() const { return units_; }
+  LOWMM_HD int offset() const { return offset_; }  // of the first unit in a stage
+  LOWMM_HD int offset_step() const { return row_step() * side_.panel.pitch(); }
+  LOWMM_HD int64_t source_step() const { return row_step() * side_.row_stride; }
+
+  // For the stage that starts at `column` of K.
+  LOWMM_HD Unit unit(int64_t column) const {
+    const int shift = side_.panel.element_shift;
+    const int64_t byte = (column << shift) + byte_;
+    if (byte >= side_.row_bytes) return {row_, 0};  // even an address that is not read lies inside
+    const auto slab = static_cast<int64_t>(static_cast<uint64_t>(byte) / Side::kSlabBytes);
+    const int element = static_cast<int>(byte & (Side::kSlabBytes - 1)) >> shift;
+    return {row_ + slab * side_.slab_stride + element * side_.column_stride,
+            cut(unit_bytes(), side_.row_bytes - byte)};
+  }
+
+ private:
+  LOWMM_HD int row_step() const { return kThreads / kDepth * unit_bytes() >> side_.panel.element_shift; }
+
+  const Side& side_;
+  const std::byte* row_;
+  int byte_;
+  int offset_;
+  int units_;
 };
 
 }  // namespace lowmm::cuda::portable

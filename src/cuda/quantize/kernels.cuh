@@ -106,9 +106,12 @@ __global__ void __launch_bounds__(Config::kMaxThreads, Config::kMinCtas)
        first += int64_t{gridDim.x} * teams_per_cta) {
     // Teams past the end load the last block again, since their warp's shuffles need them.
     const Position block = blocks.position(min(first + team, blocks.count() - 1));
-    Share<Config> share(problem, tiling, tiling.portion(block, member));
-    ptx::wait_for_previous_grid();
+    const Portion portion = tiling.portion(block, member);
+    Share<Config> share(problem, tiling, portion);
+    // The condition keeps the index arithmetic ahead of the wait, where it costs nothing.
+    if (tiling.holds(portion, 0)) ptx::wait_for_previous_grid();
     share.template load<true>();
+    ptx::wait_for_previous_grid();
     const uint32_t amax_bits = team_max(share.amax_bits(), tiling.team_threads());
     if (first + team >= blocks.count()) break;
     const typename Rule::Scale scale = Rule::scale(problem, block, amax_bits);
