@@ -1,0 +1,59 @@
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <limits>
+#include <random>
+
+#include "core/codec.hpp"
+#include "cuda/divisor.hpp"
+#include "cuda/extent.hpp"
+#include "cuda/fp8_bits.hpp"
+
+namespace lowmm::cuda {
+namespace {
+
+TEST(Divisor, AgreesWithDivisionAtEveryMagnitude) {
+  constexpr int64_t kLargest = std::numeric_limits<int64_t>::max();
+  std::mt19937_64 random(1);
+  const auto draw = [&] { return static_cast<int64_t>(random() >> (1 + random() % 63)); };
+  for (int trial = 0; trial < 20000; ++trial) {
+    const int64_t value = trial < 63 ? int64_t{1} << trial : std::max<int64_t>(draw(), 1);
+    const Divisor divisor(value);
+    const int64_t last_multiple = kLargest / value * value;
+    for (const int64_t dividend :
+         {int64_t{0}, value - 1, value, draw(), last_multiple - 1, last_multiple, kLargest}) {
+      const Divisor::Result result = divisor.divide(dividend);
+      ASSERT_EQ(result.quotient, dividend / value) << dividend << " / " << value;
+      ASSERT_EQ(result.remainder, dividend % value) << dividend << " % " << value;
+    }
+  }
+}
+
+TEST(Extent, NumbersPositionsPast32Bits) {
+  const Extent extent(3, 65537, 32768);
+  const Position last = extent.position(extent.count() - 1);
+  EXPECT_EQ(extent.count(), 6442549248);
+  EXPECT_EQ(last.batch, 2);
+  EXPECT_EQ(last.row, 65536);
+  EXPECT_EQ(last.column, 32767);
+}
+
+TEST(Fp8Bits, EveryPairOfE4m3CodesDecodesExactly) {
+  const auto same = [](uint32_t half, uint32_t code) {
+    const float value = core::decode_f16(static_cast<uint16_t>(half)) * 256;
+    const float expected = core::decode_e4m3(static_cast<uint8_t>(code));
+    return std::isnan(expected) ? std::isnan(value)
+                                : core::bit_cast<uint32_t>(value) == core::bit_cast<uint32_t>(expected);
+  };
+  for (uint32_t low = 0; low < 256; ++low) {
+    for (uint32_t high = 0; high < 256; ++high) {
+      const uint32_t pair = e4m3_pair_over_256(high << 24 | low << 8);
+      ASSERT_TRUE(same(pair, low) && same(pair >> 16, high)) << low << ", " << high;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace lowmm::cuda

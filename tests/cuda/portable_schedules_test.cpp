@@ -1,0 +1,84 @@
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <set>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "plan/backends.hpp"
+
+namespace lowmm::planning {
+namespace {
+
+constexpr DeviceModel kA100{.kind = Device::cuda,
+                            .processors = 108,
+                            .compute_capability = 80,
+                            .shared_bytes_per_sm = 164 << 10,
+                            .shared_bytes_per_cta = 163 << 10,
+                            .l2_bytes = 40 << 20,
+                            .clock_ghz = 1.41,
+                            .memory_gbps = 2039};
+
+GemmTraits product(const char* format, int64_t m, int64_t n, int64_t k) {
+  const OperandTraits operand{.format = Format::parse(format), .aligned = true};
+  return {.m = m, .n = n, .k = k, .a = operand, .w = operand, .out_type = DType::bf16};
+}
+
+PortableLaunch best(const GemmTraits& traits, const DeviceModel& device = kA100) {
+  return std::get<PortableLaunch>(
+      std::ranges::min(portable_schedules(traits, device), {}, &Schedule::estimate_us).launches[0]);
+}
+
+void expect_legal(const Schedule& schedule, const GemmTraits& traits) {
+  const int split = std::get<PortableLaunch>(schedule.launches[0]).split;
+  EXPECT_TRUE(std::isfinite(schedule.estimate_us) && schedule.estimate_us > 0);
+  ASSERT_EQ(schedule.launches.size(), split > 1 ? 2 : 1);
+  EXPECT_EQ(schedule.workspace_bytes, split > 1 ? split * traits.m * traits.n * sizeof(float) : 0);
+  if (split == 1) return;
+  EXPECT_EQ(std::get<ReduceLaunch>(schedule.launches[1]).split, split);
+  EXPECT_LE(split, ceil_div(traits.k, kPortableBlockK));
+}
+
+TEST(PortableSchedules, AreLegalDistinctAndWithinTheWorkspaceBoundOfAnyLargerM) {
+  for (const int64_t n : {1, 130, 4096, 50257}) {
+    for (const int64_t k : {0, 17, 129, 16384}) {
+      size_t needed = 0;
+      for (const int64_t m : {1, 17, 128, 1000, 65537}) {
+        const GemmTraits traits = product("fp8_block", m, n, k);
+        std::set<std::string> texts;
+        for (const Schedule& schedule : portable_schedules(traits, kA100)) {
+          SCOPED_TRACE(testing::Message() << m << "x" << n << "x" << k << " " << schedule.text);
+          expect_legal(schedule, traits);
+          EXPECT_TRUE(texts.insert(schedule.text).second);
+          needed = std::max(needed, schedule.workspace_bytes);
+        }
+        EXPECT_TRUE(texts.contains("portable tile=128x128 split=1"));
+        EXPECT_LE(needed, portable_workspace_bound(traits, kA100));
+        EXPECT_LE(portable_workspace_bound(traits, kA100), kMaxWorkspaceBytes - kWorkspaceAlignment);
+      }
+    }
+  }
+}
+
+TEST(PortableSchedules, TheTileFollowsM) {
+  for (const char* format : {"bf16", "fp8_row"}) {
+    EXPECT_EQ(kPortableTiles.at(best(product(format, 4, 8192, 8192)).tile).tokens, 16);
+    EXPECT_EQ(kPortableTiles.at(best(product(format, 8192, 8192, 8192)).tile).tokens, 128);
+  }
+}
+
+TEST(PortableSchedules, KIsSplitOnlyToFillIdleSms) {
+  const GemmTraits narrow = product("bf16", 1, 512, 8192);
+  EXPECT_GT(best(narrow).split, 1);
+  EXPECT_EQ(best(product("bf16", 4096, 4096, 4096)).split, 1);
+  DeviceModel capped = kA100;
+  capped.processors = 4;
+  capped.capped = true;
+  EXPECT_EQ(best(narrow, capped).split, 1);
+}
+
+}  // namespace
+}  // namespace lowmm::planning
