@@ -1,0 +1,48 @@
+find_package(Threads REQUIRED)
+
+set(commit_source ${CMAKE_CURRENT_BINARY_DIR}/commit.cpp)
+add_custom_target(lowmm_commit
+  COMMAND ${CMAKE_COMMAND} -DSOURCE=${PROJECT_SOURCE_DIR} -DOUTPUT=${commit_source}
+          -P ${CMAKE_CURRENT_SOURCE_DIR}/report/commit.cmake
+  BYPRODUCTS ${commit_source}
+  VERBATIM)
+
+# All but main(), so that the tests can link it.
+add_library(lowmm_bench STATIC
+  cases/plans.cpp cases/selection.cpp cases/shape_sets.cpp cases/shapes.cpp
+  check/product_check.cpp check/quantize_check.cpp check/sampled_rows.cpp
+  cli/bench.cpp cli/list.cpp cli/options.cpp cli/signal_watch.cpp
+  device/arena.cpp device/cpu_machine.cpp device/host.cpp device/info.cpp
+  model/input_file.cpp model/safetensors.cpp model/weights.cpp
+  ops/copies.cpp ops/gemm_bench.cpp ops/gemm_fixture.cpp ops/quantize_bench.cpp
+  peers/cublas_scales.cpp peers/nvml.cpp peers/onednn.cpp peers/shared_library.cpp
+  report/journal.cpp report/json.cpp report/output_file.cpp report/result.cpp report/table.cpp
+  timing/contest.cpp timing/walk.cpp
+  ${commit_source})
+add_dependencies(lowmm_bench lowmm_commit)
+target_include_directories(lowmm_bench PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(lowmm_bench
+  PUBLIC lowmm lowmm_internal
+  PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX Threads::Threads ${CMAKE_DL_LIBS})
+
+# Nothing here is inside a measurement but a few calls, so a quick build counts for more than quick code.
+target_compile_options(lowmm_bench PRIVATE $<$<AND:$<COMPILE_LANGUAGE:CXX>,$<CONFIG:Release>>:-O1>)
+set_source_files_properties(cli/options.cpp PROPERTIES COMPILE_OPTIONS -O0)
+
+if(LOWMM_HAS_CUDA)
+  target_sources(lowmm_bench PRIVATE device/cuda_machine.cpp device/kernels.cu)
+  set_target_properties(lowmm_bench PROPERTIES CUDA_ARCHITECTURES "${LOWMM_PORTABLE_ARCHITECTURES}")
+  target_compile_definitions(lowmm_bench PUBLIC LOWMM_BENCH_CUDA)
+  target_link_libraries(lowmm_bench PRIVATE CUDA::cudart_static)
+  find_path(LOWMM_CUBLAS_INCLUDE_DIR cublasLt.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
+  if(LOWMM_CUBLAS_INCLUDE_DIR)
+    target_sources(lowmm_bench PRIVATE peers/cublas.cpp)
+    target_include_directories(lowmm_bench SYSTEM PRIVATE ${LOWMM_CUBLAS_INCLUDE_DIR})
+    # The value is the folder in which to look for the library when the loader does not find it.
+    target_compile_definitions(lowmm_bench PUBLIC LOWMM_BENCH_CUBLAS="${CUDAToolkit_LIBRARY_DIR}")
+  endif()
+endif()
+
+add_executable(lowmm_program cli/main.cpp)
+target_link_libraries(lowmm_program PRIVATE lowmm_bench)
+set_target_properties(lowmm_program PROPERTIES OUTPUT_NAME lowmm RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

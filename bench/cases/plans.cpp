@@ -1,0 +1,122 @@
+#include "cases/plans.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <set>
+
+#include "cases/selection.hpp"
+#include "cases/shapes.hpp"
+#include "cases/words.hpp"
+#include "errors.hpp"
+#include "lowmm/error.hpp"
+
+namespace lowmm::bench {
+namespace {
+
+std::string backend_of(const Plan& plan) {
+  const std::string text = plan.describe();
+  return text.substr(0, text.find(' '));
+}
+
+// The plans worth a sweep: those of the fastest kind of back end that serves the problem.
+std::vector<Plan> contenders(const Gemm& problem, std::string_view provider, const Context& context) {
+  std::vector<Plan> all = plans(problem, context);
+  if (provider != kOurProvider) {
+    std::erase_if(all, [&](const Plan& plan) { return backend_of(plan) != provider; });
+    return all;
+  }
+  std::erase_if(all, [](const Plan& plan) {
+    const std::string backend = backend_of(plan);
+    return backend == "naive" || backend == "reference";
+  });
+  const auto is_portable = [](const Plan& plan) { return backend_of(plan) == "portable"; };
+  if (!std::ranges::all_of(all, is_portable)) std::erase_if(all, is_portable);
+  return all;
+}
+
+void require_well_formed(const std::string& text) {
+  std::vector<std::string> words = split(text, ' ');
+  std::erase(words, "");
+  if (words.empty()) throw BadInput("--plan: is empty");
+  for (const std::string& word : words) {
+    if (word.starts_with('=') || word.ends_with('=') || std::ranges::count(word, '=') > 1) {
+      throw BadInput(fmt::format("--plan '{}': '{}' is not of the form key=value", text, word));
+    }
+  }
+  const auto known = backends();
+  if (words[0].find('=') == std::string::npos &&
+      std::ranges::find(known, words[0], &Backend::name) == known.end()) {
+    throw BadInput(
+        fmt::format("--plan '{}': must be auto, all or all:N, or start with a setting or one of {}", text,
+                    names_of(known, &Backend::name)));
+  }
+}
+
+}  // namespace
+
+PlanRequests::Request PlanRequests::parse(const std::string& text) {
+  if (text == "auto") return {Request::automatic};
+  if (text == "all") return {Request::all};
+  if (text.starts_with("all:")) return {Request::all, "", parse_size(text.substr(4), "--plan all:N")};
+  require_well_formed(text);
+  return {Request::forced, text};
+}
+
+PlanRequests::PlanRequests(const std::vector<std::string>& texts) {
+  for (const std::string& text : texts) requests_.push_back(parse(text));
+  if (requests_.empty()) requests_.push_back({Request::automatic});
+  // The planner's own choice goes first, so that its row says so when a forced plan is the same.
+  std::ranges::stable_partition(requests_, [](const Request& one) { return one.kind == Request::automatic; });
+}
+
+bool PlanRequests::forces_any() const { return requests_.back().kind != Request::automatic; }
+
+bool PlanRequests::is_sweep() const {
+  constexpr int64_t kFew = 4;
+  int64_t count = 0;
+  for (const Request& request : requests_) {
+    count += request.kind == Request::all ? std::min(request.most, kFew + 1) : 1;
+  }
+  return count > kFew;
+}
+
+std::vector<ChosenPlan> PlanRequests::resolve(const Gemm& problem, std::string_view provider,
+                                              const Context& context) {
+  std::vector<ChosenPlan> chosen;
+  std::set<std::string> seen;
+  const auto add = [&](const Plan& plan, bool forced) {
+    if (seen.insert(plan.describe()).second) chosen.push_back({plan, plan.describe(), forced});
+  };
+  for (Request& request : requests_) {
+    if (request.kind == Request::all) {
+      const std::vector<Plan> all = contenders(problem, provider, context);
+      for (int64_t i = 0; i < std::min<int64_t>(std::ssize(all), request.most); ++i) add(all[i], true);
+      continue;
+    }
+    const bool forced = request.kind == Request::forced;
+    std::string force = request.text;
+    if (provider != kOurProvider && !force.starts_with(provider)) {
+      force = fmt::format("{}{}{}", provider, forced ? " " : "", force);
+    }
+    try {
+      add(plan(problem, force, context), forced);
+      request.was_legal = true;
+    } catch (const Error& error) {
+      if (force.empty()) throw;  // every valid problem has a plan
+      if (forced) request.why_illegal = error.what();
+      if (seen.insert(force).second) chosen.push_back({std::nullopt, force, forced, error.what()});
+    }
+  }
+  return chosen;
+}
+
+void PlanRequests::require_each_legal_somewhere() const {
+  for (const Request& request : requests_) {
+    if (!request.was_legal && !request.why_illegal.empty()) {
+      throw BadInput(fmt::format("--plan '{}' is legal in no case ({})", request.text, request.why_illegal));
+    }
+  }
+}
+
+}  // namespace lowmm::bench

@@ -1,0 +1,48 @@
+// The meaning of --plan.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "lowmm/gemm.hpp"
+
+namespace lowmm::bench {
+
+struct ChosenPlan {
+  std::optional<Plan> plan;
+  std::string text;  // the plan's own, or the request if it is illegal
+  bool forced = false;
+  std::string why_illegal{};
+};
+
+class PlanRequests {
+ public:
+  explicit PlanRequests(const std::vector<std::string>& texts);  // throws BadInput for a malformed one
+
+  bool forces_any() const;
+  bool is_sweep() const;  // it may give many plans
+
+  // Each distinct plan once. A provider other than "lowmm" keeps to the back end of its name.
+  std::vector<ChosenPlan> resolve(const Gemm& problem, std::string_view provider, const Context& context);
+
+  // Throws BadInput for a request that resolve() tried and never found legal.
+  void require_each_legal_somewhere() const;
+
+ private:
+  struct Request {
+    enum Kind : uint8_t { automatic, forced, all } kind;
+    std::string text{};
+    int64_t most = INT64_MAX;
+    bool was_legal = false;
+    std::string why_illegal{};
+  };
+
+  static Request parse(const std::string& text);
+
+  std::vector<Request> requests_;
+};
+
+}  // namespace lowmm::bench

@@ -1,0 +1,53 @@
+// Which sizes a run measures.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "lowmm/view.hpp"
+
+namespace lowmm::bench {
+
+// out[batch, m, n] = a[batch, m, k] x w[batch, n, k]^T. A quantizer's input has no n.
+struct Shape {
+  int64_t m = 0;
+  int64_t n = 0;
+  int64_t k = 0;
+  int64_t batch = 1;
+
+  std::string label() const;  // "MxNxK", "BbxMxNxK" or "MxK"
+
+  // [rows, columns], with the batch in front if it is more than 1.
+  Dims dims(int64_t rows, int64_t columns) const;
+
+  friend auto operator<=>(const Shape&, const Shape&) = default;
+};
+
+// The command line's words. Each list may be empty.
+struct ShapeFlags {
+  std::vector<std::string> sets{};
+  std::vector<std::string> batch{};
+  std::vector<std::string> m{};
+  std::vector<std::string> n{};
+  std::vector<std::string> k{};
+  bool pair_nk = false;
+};
+
+inline constexpr size_t kMaxCases = 1'000'000;
+
+// These throw BadInput, and give each shape once.
+std::vector<Shape> gemm_shapes(const ShapeFlags& flags, Device::Kind device);
+std::vector<Shape> quantize_shapes(const ShapeFlags& flags, Device::Kind device);
+// `layers` gives N and K.
+std::vector<Shape> model_shapes(const ShapeFlags& flags, const std::vector<Shape>& layers,
+                                Device::Kind device);
+
+void require_few_cases(double count);
+
+// A whole number of at least 1. `flag` names it in the error.
+int64_t parse_size(std::string_view text, std::string_view flag);
+
+}  // namespace lowmm::bench

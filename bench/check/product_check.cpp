@@ -1,0 +1,121 @@
+#include "check/product_check.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "check/sampled_rows.hpp"
+#include "reference/reference.hpp"
+
+namespace lowmm::bench {
+namespace {
+
+double dot(const double* left, const double* right, int64_t count) {
+  double sum = 0;
+#pragma omp simd reduction(+ : sum)
+  for (int64_t i = 0; i < count; ++i) sum += left[i] * right[i];
+  return sum;
+}
+
+// About a million weights, so that the reference takes milliseconds. A huge K gets fewer rows too.
+int64_t sample_count(int64_t k, int64_t least, int64_t most) {
+  return k > (1 << 18) ? 4 : std::clamp((1 << 20) / k, least, most);
+}
+
+// The most that rounding `value` to the output's type can change it.
+double rounding_error(DType output, double value) {
+  if (output == DType::f16) return std::max(std::abs(value) * 0x1p-11, 0x1p-25);
+  return std::abs(value) * (output == DType::bf16 ? 0x1p-8 : 0x1p-24);
+}
+
+}  // namespace
+
+double error_limit(DType output, int64_t k, bool fast_accum) {
+  const double growth = std::max(1.0, std::sqrt(static_cast<double>(k) / 8192));
+  if (output == DType::f32 && !fast_accum) return 1e-5 * growth;
+  return fast_accum ? 4e-3 * growth : 4e-3;
+}
+
+ProductCheck::ProductCheck(Machine& machine, const Shape& shape, const Operand& a, const Operand& w)
+    : machine_(machine),
+      shape_(shape),
+      batches_(pick(shape.batch, 3)),
+      rows_(pick(shape.m, sample_count(shape.k, 24, 24))),
+      columns_(pick(shape.n, sample_count(shape.k, 64, 256))) {
+  for (const int64_t batch : batches_) {
+    for (const int64_t row : rows_) {
+      for (const int64_t column : columns_) elements_.push_back((batch * shape.m + row) * shape.n + column);
+    }
+  }
+  unquantized_ = multiply(a, w);
+}
+
+SampledProduct ProductCheck::multiply(const Operand& a, const Operand& w) const {
+  const int64_t k = shape_.k;
+  const std::vector<double> a_rows = decoded_rows(machine_, a, batches_, rows_);
+  const std::vector<double> w_rows = decoded_rows(machine_, w, batches_, columns_);
+  const int64_t rows = std::ssize(rows_);
+  const int64_t columns = std::ssize(columns_);
+  std::vector<double> a_squares;
+  for (size_t start = 0; start < a_rows.size(); start += k) {
+    a_squares.push_back(dot(&a_rows[start], &a_rows[start], k));
+  }
+  SampledProduct product{std::vector<double>(elements_.size()), std::vector<double>(elements_.size())};
+  const int64_t lines = std::ssize(batches_) * columns;
+#pragma omp parallel for
+  for (int64_t line = 0; line < lines; ++line) {
+    const double* weights = &w_rows[line * k];
+    const double w_square = dot(weights, weights, k);
+    const int64_t first_row = line / columns * rows;
+    for (int64_t row = first_row; row < first_row + rows; ++row) {
+      const int64_t index = row * columns + line % columns;
+      product.values[index] = dot(&a_rows[row * k], weights, k);
+      product.typical[index] = std::sqrt(a_squares[row] * w_square / static_cast<double>(k));
+    }
+  }
+  return product;
+}
+
+Verdict ProductCheck::judge(const View& out, const SampledProduct& expected, bool fast_accum) const {
+  const int64_t count = shape_.batch * shape_.m * shape_.n;
+  if (const int64_t bad = machine_.count_non_finite(out.data, out.type, count)) {
+    return {.fault = fmt::format("{} of {} outputs are unwritten or not finite", bad, count)};
+  }
+  const std::vector<std::byte> fetched = machine_.gather(out.data, dense_bytes(out.type, {1}), elements_);
+  const double limit = error_limit(out.type, shape_.k, fast_accum);
+  // Errors of summation are close to normal, so no right element strays this many times the overall limit.
+  constexpr double kElementSlack = 12;
+
+  Verdict verdict;
+  std::vector<double> values(elements_.size());
+  double error_square = 0;
+  double expected_square = 0;
+  double allowed_square = 0;
+  for (size_t i = 0; i < values.size(); ++i) {
+    values[i] = reference::decode(fetched.data(), out.type, static_cast<int64_t>(i));
+    const double right = expected.values[i];
+    const double error = std::abs(values[i] - right);
+    const double rounding = rounding_error(out.type, right);
+    error_square += error * error;
+    expected_square += right * right;
+    allowed_square += std::pow(std::max(limit * expected.typical[i], rounding_error(out.type, 0)), 2);
+    if (verdict.fault.empty() && !(error <= rounding + kElementSlack * limit * expected.typical[i])) {
+      const int64_t row = elements_[i] / shape_.n;
+      verdict.fault = fmt::format("out[{}{}, {}] is {:.6g}, not {:.6g}",
+                                  shape_.batch == 1 ? "" : fmt::format("{}, ", row / shape_.m),
+                                  row % shape_.m, elements_[i] % shape_.n, values[i], right);
+    }
+  }
+  const double kernel_error = error_square == 0 ? 0 : std::sqrt(error_square / expected_square);
+  // A handful of outputs can all be small by chance, and their error is then held against the typical size.
+  if (verdict.fault.empty() && kernel_error > limit && error_square > allowed_square) {
+    verdict.fault =
+        fmt::format("the relative error is {:.2e}, over the limit of {:.2e}", kernel_error, limit);
+  }
+  const Noise noise = noise_of(values, unquantized_.values);
+  verdict.accuracy = {kernel_error, noise.sqnr_db, noise.mean_squared_error};
+  return verdict;
+}
+
+}  // namespace lowmm::bench

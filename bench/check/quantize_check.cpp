@@ -1,0 +1,78 @@
+#include "check/quantize_check.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "check/sampled_rows.hpp"
+#include "core/portability.hpp"
+#include "lowmm/quantize.hpp"
+
+namespace lowmm::bench {
+namespace {
+
+std::vector<std::byte> fetch_rows(Machine& machine, const View& matrix, int64_t first, int64_t count) {
+  const size_t row_bytes = dense_bytes(matrix.type, {matrix.shape[1]});
+  std::vector<std::byte> bytes(row_bytes * count);
+  machine.copy(bytes.data(), static_cast<const std::byte*>(matrix.data) + row_bytes * first, bytes.size());
+  machine.synchronize();
+  return bytes;
+}
+
+// A band is the rows that share their scales.
+bool band_matches_cpu(Machine& machine, const View& source, const Operand& quantized, int64_t band,
+                      int64_t band_rows) {
+  const Format& format = quantized.format;
+  const int64_t first = band * band_rows;
+  const Dims shape{std::min(band_rows, source.shape[0] - first), source.shape[1]};
+  const std::vector<std::byte> values = fetch_rows(machine, source, first, shape[0]);
+  const std::vector<std::byte> codes = fetch_rows(machine, quantized.data, first, shape[0]);
+  const auto scales =
+      format.scaled ? fetch_rows(machine, quantized.scales, band, 1) : std::vector<std::byte>{};
+
+  std::vector<std::byte> cpu_codes(codes.size());
+  std::vector<std::byte> cpu_scales(scales.size());
+  MutableOperand out{{cpu_codes.data(), quantized.data.type, shape}, format};
+  if (format.scaled) out.scales = {cpu_scales.data(), quantized.scales.type, format.scale_shape(shape)};
+  const View view{values.data(), source.type, shape};
+  std::vector<std::byte> workspace(format.scaled ? quantize_workspace_bytes(view, format) : 0);
+  quantize(view, out, {.workspace = workspace});
+  return cpu_codes == codes && cpu_scales == scales;
+}
+
+int64_t non_finite(Machine& machine, const View& matrix) {
+  if (matrix.type == DType::none) return 0;
+  return machine.count_non_finite(matrix.data, matrix.type, matrix.shape[0] * matrix.shape[1]);
+}
+
+}  // namespace
+
+Verdict judge_quantized(Machine& machine, const Operand& source, const Operand& quantized) {
+  if (const int64_t bad = non_finite(machine, quantized.data) + non_finite(machine, quantized.scales)) {
+    return {.fault = fmt::format("{} elements or scales are unwritten or not finite", bad)};
+  }
+  const int64_t rows = source.data.shape[0];
+  const std::array<int64_t, 1> batch{0};
+  const std::vector<int64_t> sampled = pick(rows, 16);
+  const Noise noise = noise_of(decoded_rows(machine, quantized, batch, sampled),
+                               decoded_rows(machine, source, batch, sampled));
+  Verdict verdict{Accuracy{std::nullopt, noise.sqnr_db, noise.mean_squared_error}};
+  const double half_step = quantized.data.type == DType::e5m2 ? 0x1p-3 : 0x1p-4;
+  if (noise.sqnr_db < -20 * std::log10(half_step)) {
+    verdict.fault = fmt::format("an SQNR of {:.1f} dB is more noise than rounding makes", noise.sqnr_db);
+    return verdict;
+  }
+
+  int64_t band_rows = quantized.format.scaled ? quantized.format.block_rows : 1;
+  if (band_rows == 0) band_rows = rows;
+  for (const int64_t band : pick(ceil_div(rows, band_rows), band_rows == 1 ? 16 : 3)) {
+    if (band_matches_cpu(machine, source.data, quantized, band, band_rows)) continue;
+    verdict.fault = fmt::format("the blocks from row {} differ from the CPU quantizer's", band * band_rows);
+    break;
+  }
+  return verdict;
+}
+
+}  // namespace lowmm::bench

@@ -1,0 +1,77 @@
+#include "check/sampled_rows.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <numeric>
+
+#include "device/random.hpp"
+#include "reference/reference.hpp"
+
+namespace lowmm::bench {
+
+std::vector<int64_t> pick(int64_t count, int64_t most) {
+  std::vector<int64_t> picked(std::min(count, most));
+  std::iota(picked.begin(), picked.end(), 0);
+  if (count <= most) return picked;
+  for (int64_t i = 1; i + 1 < most; ++i) {
+    const int64_t first = 1 + (count - 2) * (i - 1) / (most - 2);
+    const int64_t end = 1 + (count - 2) * i / (most - 2);
+    picked[i] = first + static_cast<int64_t>(random_bits(0, count + i) % static_cast<uint64_t>(end - first));
+  }
+  picked.back() = count - 1;
+  return picked;
+}
+
+std::vector<double> decoded_rows(Machine& machine, const Operand& operand, std::span<const int64_t> batches,
+                                 std::span<const int64_t> rows) {
+  const Dims& shape = operand.data.shape;
+  const int64_t k = shape[shape.size() - 1];
+  // The rows of an array that has one for every `block_rows` of the operand's.
+  const auto fetch = [&](const View& array, int64_t block_rows) {
+    const size_t last = array.shape.size() - 1;
+    std::vector<int64_t> runs;
+    for (const int64_t batch : batches) {
+      for (const int64_t row : rows) {
+        runs.push_back(batch * array.shape[last - 1] + (block_rows == 0 ? 0 : row / block_rows));
+      }
+    }
+    return machine.gather(array.data, dense_bytes(array.type, {array.shape[last]}), runs);
+  };
+
+  const std::vector<std::byte> elements = fetch(operand.data, 1);
+  std::vector<std::byte> scales;
+  core::Matrix matrix;
+  matrix.elements = {elements.data(), operand.data.type, 0, k, 1};
+  matrix.format = operand.format;
+  matrix.format.element = operand.data.type;
+  matrix.rows = std::ssize(batches) * std::ssize(rows);
+  matrix.k = k;
+  if (operand.format.scaled) {
+    scales = fetch(operand.scales, operand.format.block_rows);
+    matrix.scales = {scales.data(), operand.scales.type, 0, operand.scales.shape[shape.size() - 1], 1};
+    matrix.format.block_rows = 1;  // each fetched row has brought its own scales
+  }
+
+  std::vector<double> values(matrix.rows * k);
+#pragma omp parallel for
+  for (int64_t row = 0; row < matrix.rows; ++row) {
+    for (int64_t column = 0; column < k; ++column) {
+      values[row * k + column] = reference::value(matrix, 0, row, column);
+    }
+  }
+  return values;
+}
+
+Noise noise_of(std::span<const double> values, std::span<const double> exact) {
+  double signal = 0;
+  double noise = 0;
+  for (size_t i = 0; i < values.size(); ++i) {
+    signal += exact[i] * exact[i];
+    noise += (values[i] - exact[i]) * (values[i] - exact[i]);
+  }
+  return {noise == 0 ? std::numeric_limits<double>::infinity() : 10 * std::log10(signal / noise),
+          noise / static_cast<double>(values.size())};
+}
+
+}  // namespace lowmm::bench

@@ -1,0 +1,60 @@
+#include <fmt/core.h>
+
+#include "cases/selection.hpp"
+#include "cases/shape_sets.hpp"
+#include "cli/commands.hpp"
+#include "lowmm/registry.hpp"
+#include "peers/peer.hpp"
+
+namespace lowmm::bench {
+namespace {
+
+void print_item(std::string_view name, std::string_view text) { fmt::print("  {:22}  {}\n", name, text); }
+
+void print_device(Device device) {
+  const auto machine = open_machine(device, 0);
+  const DeviceInfo& info = machine->info();
+  std::string peer;
+  try {
+    peer = open_peer(*machine)->version();
+  } catch (const Unsupported& error) {
+    peer = fmt::format("is unavailable: {}", error.what());
+  }
+  print_item(device_label(device),
+             fmt::format("{}, {} {}; its peer {} {}", info.name, info.processors,
+                         device.kind == Device::cpu ? "threads" : "SMs", vendor_of(device.kind), peer));
+}
+
+}  // namespace
+
+void list() {
+  fmt::print("lowmm {} ({})\n\nDevices\n", version(), build_commit());
+  print_device({});
+  Device gpu{Device::cuda};
+  for (; why_unavailable(gpu).empty(); ++gpu.index) print_device(gpu);
+  if (gpu.index == 0) print_item("cuda", "unavailable: " + why_unavailable(gpu));
+
+  fmt::print("\nBack ends (the first word of a plan)\n");
+  for (const Backend& backend : backends()) {
+    const std::string obstacle = why_unavailable(backend, {backend.device});
+    std::string state = obstacle.empty() ? "runs here" : obstacle;
+    if (backend.device == Device::cuda && gpu.index == 0) state = "needs a GPU";
+    print_item(backend.name, fmt::format("{} [{}]", backend.summary, state));
+  }
+
+  fmt::print("\nFormats\n");
+  for (const NamedFormat& format : formats()) print_item(format.name, format.summary);
+
+  fmt::print("\nTuned kernels (ACTIVATIONS:WEIGHTS; any other pair of formats runs too)\n");
+  for (const TunedKernel& tuned : tuned_kernels()) {
+    print_item(tuned.kernel.name(),
+               fmt::format("{}{}", tuned.family, tuned.representative ? ", a default" : ""));
+  }
+
+  fmt::print("\nShape sets\n");
+  for (const ShapeSet& set : shape_sets()) {
+    print_item(set.name, fmt::format("{} shapes: {}", set.shapes.size(), set.summary));
+  }
+}
+
+}  // namespace lowmm::bench

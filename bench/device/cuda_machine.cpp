@@ -1,0 +1,228 @@
+#include <cuda_runtime_api.h>
+#include <fmt/core.h>
+
+#include <array>
+#include <stdexcept>
+#include <type_traits>
+
+#include "device/kernels.hpp"
+#include "device/machine.hpp"
+#include "peers/nvml.hpp"
+
+namespace lowmm::bench {
+namespace {
+
+void check(cudaError_t status, const char* step) {
+  if (status == cudaSuccess) return;
+  cudaGetLastError();  // so that an error which the device survives is not met again
+  throw std::runtime_error(fmt::format("CUDA failed to {}: {}", step, cudaGetErrorString(status)));
+}
+
+void check_launch() { check(cudaGetLastError(), "launch a kernel of the benchmark"); }
+
+template <class Handle>
+using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, cudaError_t (*)(Handle)>;
+
+template <class Handle, class Create>
+Owned<Handle> create(const char* step, cudaError_t (*destroy)(Handle), const Create& make) {
+  Handle handle = nullptr;
+  check(make(&handle), step);
+  return {handle, destroy};
+}
+
+// The stream waits at a gate until both events and the graph are queued, so that the time between the
+// events holds none of the host's.
+class Stopwatch {
+ public:
+  double time_us(cudaGraphExec_t graph, cudaStream_t stream) {
+    auto* gate = static_cast<volatile uint32_t*>(gate_.get());
+    kernels::wait_at_gate(stream, gate, ++ticket_);
+    check_launch();
+    check(cudaEventRecord(start_.get(), stream), "record an event");
+    check(cudaGraphLaunch(graph, stream), "launch a graph");
+    check(cudaEventRecord(stop_.get(), stream), "record an event");
+    *gate = ticket_;
+    check(cudaEventSynchronize(stop_.get()), "run a graph");
+    float milliseconds = 0;
+    check(cudaEventElapsedTime(&milliseconds, start_.get(), stop_.get()), "read the events");
+    return milliseconds * 1e3;
+  }
+
+ private:
+  Owned<cudaEvent_t> start_ = create("create an event", cudaEventDestroy, cudaEventCreate);
+  Owned<cudaEvent_t> stop_ = create("create an event", cudaEventDestroy, cudaEventCreate);
+  Owned<void*> gate_ = create("map host memory", cudaFreeHost, [](void** memory) {
+    return cudaHostAlloc(memory, sizeof(uint32_t), cudaHostAllocMapped);
+  });
+  uint32_t ticket_ = 0;
+};
+
+Owned<cudaGraphExec_t> capture(cudaStream_t stream, const Call& call, int copies, int calls) {
+  const auto end_capture = [stream](cudaGraph_t* graph) { return cudaStreamEndCapture(stream, graph); };
+  check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed), "begin a capture");
+  try {
+    for (int i = 0; i < calls; ++i) call(i % copies);
+  } catch (...) {
+    cudaGraph_t partial = nullptr;
+    if (end_capture(&partial) == cudaSuccess) cudaGraphDestroy(partial);
+    cudaGetLastError();
+    throw;
+  }
+  const auto graph = create("capture a graph", cudaGraphDestroy, end_capture);
+  return create("instantiate a graph", cudaGraphExecDestroy, [&](cudaGraphExec_t* executable) {
+    return cudaGraphInstantiateWithFlags(executable, graph.get(), 0);
+  });
+}
+
+class GraphReplay final : public Replay {
+ public:
+  GraphReplay(Owned<cudaGraphExec_t> graph, int calls, cudaStream_t stream, Stopwatch& stopwatch)
+      : graph_(std::move(graph)), calls_(calls), stream_(stream), stopwatch_(stopwatch) {}
+
+  void warm_up() override {
+    check(cudaGraphLaunch(graph_.get(), stream_), "launch a graph");
+    check(cudaStreamSynchronize(stream_), "run a graph");
+  }
+
+  Sample sample() override { return {stopwatch_.time_us(graph_.get(), stream_), calls_}; }
+
+ private:
+  Owned<cudaGraphExec_t> graph_;
+  int calls_;
+  cudaStream_t stream_;
+  Stopwatch& stopwatch_;
+};
+
+Arena::Source device_memory() {
+  size_t free_bytes = 0;
+  size_t total_bytes = 0;
+  check(cudaMemGetInfo(&free_bytes, &total_bytes), "query its memory");
+  const auto take = [](size_t bytes) {
+    void* memory = nullptr;
+    if (cudaMalloc(&memory, bytes) == cudaSuccess) return memory;
+    cudaGetLastError();
+    return static_cast<void*>(nullptr);
+  };
+  // Graphs and lazily loaded kernels need some of the rest.
+  const size_t capacity = free_bytes / 16 * 15;
+  return {take, [](void* memory) { cudaFree(memory); }, capacity / 16, capacity};
+}
+
+std::string version_text(cudaError_t (*query)(int*)) {
+  int version = 0;
+  check(query(&version), "report its version");
+  return fmt::format("{}.{}", version / 1000, version % 1000 / 10);
+}
+
+DeviceInfo describe(int index) {
+  cudaDeviceProp properties{};
+  check(cudaGetDeviceProperties(&properties, index), "describe the device");
+  const auto attribute = [index](cudaDeviceAttr which) {
+    int value = 0;
+    check(cudaDeviceGetAttribute(&value, which, index), "describe the device");
+    return value;
+  };
+  Peaks peaks = tensor_peaks(properties.name);
+  peaks.gbps = 2e-6 * attribute(cudaDevAttrMemoryClockRate) * attribute(cudaDevAttrGlobalMemoryBusWidth) / 8;
+  return {.device = {Device::cuda, index},
+          .name = properties.name,
+          .processors = properties.multiProcessorCount,
+          .cache_bytes = properties.l2CacheSize,
+          .peaks = peaks,
+          .compute_capability = fmt::format("{}.{}", properties.major, properties.minor),
+          .cuda_driver = version_text(cudaDriverGetVersion),
+          .cuda_runtime = version_text(cudaRuntimeGetVersion),
+          .max_sm_mhz = attribute(cudaDevAttrClockRate) / 1000};
+}
+
+// NVML numbers the devices in its own way, but shares their bus addresses.
+std::string bus_id(int index) {
+  std::array<char, 32> text{};
+  check(cudaDeviceGetPCIBusId(text.data(), text.size(), index), "describe the device");
+  return text.data();
+}
+
+class CudaMachine final : public Machine {
+ public:
+  // Four times what cuBLASLt asks for on Hopper.
+  static constexpr size_t kWorkspaceBytes = size_t{128} << 20;
+
+  explicit CudaMachine(int index)
+      : Machine(describe(index), device_memory(), kWorkspaceBytes), nvml_(bus_id(index)) {
+    context_.stream = stream_.get();
+    info_.driver = nvml_.driver_version();
+    info_.power_limit_watts = nvml_.power_limit_watts();
+  }
+
+  void fill_normal(void* bf16_values, int64_t count, uint64_t seed) override {
+    kernels::fill_normal(stream_.get(), bf16_values, count, seed);
+    check_launch();
+  }
+
+  void poison(void* data, size_t bytes) override {
+    check(cudaMemsetAsync(data, 0xFF, bytes, stream_.get()), "fill memory");
+  }
+
+  // A copy from or to pageable memory has finished with that memory when it returns.
+  void copy(void* to, const void* from, size_t bytes) override {
+    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream_.get()), "copy memory");
+  }
+
+  void parallel_copy(void* to, const void* from, size_t bytes) override {
+    kernels::copy(stream_.get(), to, from, bytes);
+    check_launch();
+  }
+
+  std::vector<std::byte> gather(const void* data, size_t run_bytes, std::span<const int64_t> runs) override {
+    const Arena::Scope scratch(arena_);
+    std::vector<std::byte> gathered(runs.size() * run_bytes);
+    void* list = arena_.allocate(runs.size_bytes()).data();
+    void* staged = arena_.allocate(gathered.size()).data();
+    copy(list, runs.data(), runs.size_bytes());
+    kernels::gather(stream_.get(), staged, data, run_bytes, static_cast<int64_t*>(list), runs.size());
+    fetch(gathered.data(), staged, gathered.size());
+    return gathered;
+  }
+
+  int64_t count_non_finite(const void* data, DType type, int64_t count) override {
+    const Arena::Scope scratch(arena_);
+    int64_t found = 0;
+    void* total = arena_.allocate(sizeof(found)).data();
+    check(cudaMemsetAsync(total, 0, sizeof(found), stream_.get()), "fill memory");
+    kernels::count_non_finite(stream_.get(), data, type, count, static_cast<uint64_t*>(total));
+    fetch(&found, total, sizeof(found));
+    return found;
+  }
+
+  void synchronize() override { check(cudaStreamSynchronize(stream_.get()), "finish its work"); }
+
+  std::unique_ptr<Replay> record(const Call& call, Rotation& rotation, int calls) override {
+    return std::make_unique<GraphReplay>(capture(stream_.get(), call, rotation.copies, calls), calls,
+                                         stream_.get(), stopwatch_);
+  }
+
+  Clocks clocks() override { return nvml_.clocks(); }
+
+ private:
+  // Brings back what the kernel just launched has written.
+  void fetch(void* to, const void* from, size_t bytes) {
+    check_launch();
+    copy(to, from, bytes);
+    synchronize();
+  }
+
+  Owned<cudaStream_t> stream_ = create("create a stream", cudaStreamDestroy, [](cudaStream_t* stream) {
+    return cudaStreamCreateWithFlags(stream, cudaStreamNonBlocking);
+  });
+  Stopwatch stopwatch_;
+  Nvml nvml_;
+};
+
+}  // namespace
+
+std::unique_ptr<Machine> open_cuda(int index) {
+  check(cudaSetDevice(index), "select the device");
+  return std::make_unique<CudaMachine>(index);
+}
+
+}  // namespace lowmm::bench

@@ -1,0 +1,22 @@
+// The benchmark's own small kernels. Each function queues one launch.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "lowmm/context.hpp"
+#include "lowmm/view.hpp"
+
+namespace lowmm::bench::kernels {
+
+void fill_normal(CUstream_st* stream, void* bf16_values, int64_t count, uint64_t seed);
+void copy(CUstream_st* stream, void* to, const void* from, size_t bytes);
+void gather(CUstream_st* stream, void* to, const void* from, size_t run_bytes, const int64_t* runs,
+            size_t run_count);
+void count_non_finite(CUstream_st* stream, const void* data, DType type, int64_t count, uint64_t* total);
+
+// Holds the stream until the host writes `ticket` to `gate`. It gives up after a few milliseconds, since
+// under a profiler the host waits for it in turn.
+void wait_at_gate(CUstream_st* stream, const volatile uint32_t* gate, uint32_t ticket);
+
+}  // namespace lowmm::bench::kernels

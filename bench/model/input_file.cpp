@@ -1,0 +1,80 @@
+#include "model/input_file.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <nlohmann/json.hpp>
+#include <system_error>
+
+#include "errors.hpp"
+
+namespace lowmm::bench {
+namespace {
+
+// Counted before parsing, so that a file of nothing but brackets costs no memory.
+void require_shallow(std::string_view text, const std::string& what) {
+  int depth = 0;
+  bool in_string = false;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const char letter = text[i];
+    if (in_string) {
+      in_string = letter != '"';
+      if (letter == '\\') ++i;
+    } else if (letter == '"') {
+      in_string = true;
+    } else if (letter == ']' || letter == '}') {
+      --depth;
+    } else if ((letter == '[' || letter == '{') && ++depth > kMaxJsonDepth) {
+      throw BadInput(fmt::format("{}: is nested past {} levels", what, kMaxJsonDepth));
+    }
+  }
+}
+
+}  // namespace
+
+MappedFile MappedFile::open(const std::string& path) {
+  const auto fail = [&](int error) { return BadInput(path + ": " + std::generic_category().message(error)); };
+  struct stat status{};
+  if (stat(path.c_str(), &status) != 0) throw fail(errno);
+  if (!S_ISREG(status.st_mode)) throw BadInput(path + ": is not a regular file");
+  const auto size = static_cast<size_t>(status.st_size);
+  if (size == 0) throw BadInput(path + ": is empty");
+
+  const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0) throw fail(errno);
+  void* memory = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+  const int error = errno;
+  close(descriptor);
+  if (memory == MAP_FAILED) throw fail(error);
+
+  const auto* start = static_cast<const char*>(memory);
+  MappedFile file{{start, [memory, size](const char*) { munmap(memory, size); }}, {start, size}};
+  if (file.bytes.starts_with("version https://git-lfs")) {
+    throw BadInput(path + ": is a Git LFS pointer, not the file itself; run `git lfs pull` there");
+  }
+  return file;
+}
+
+nlohmann::json parse_json_object(std::string_view text, const std::string& what) {
+  if (text.size() > kMaxJsonBytes) throw BadInput(what + ": is past the limit of 100 MB");
+  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
+    throw BadInput(what + ": is UTF-16; save it as UTF-8");
+  }
+  require_shallow(text, what);
+  try {
+    nlohmann::json value = nlohmann::json::parse(text);
+    if (!value.is_object()) throw BadInput(what + ": is not a JSON object");
+    return value;
+  } catch (const nlohmann::json::exception& error) {
+    // The parser's message starts with its own code, and may end by quoting a token of any length.
+    const std::string_view message = error.what();
+    throw BadInput(
+        fmt::format("{}: is not valid JSON: {}", what, message.substr(message.find(' ') + 1, 200)));
+  }
+}
+
+}  // namespace lowmm::bench

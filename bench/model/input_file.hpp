@@ -1,0 +1,26 @@
+// Reading a model's files. Everything here throws BadInput, with the file's name and the cause.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <nlohmann/json_fwd.hpp>
+#include <string>
+#include <string_view>
+
+namespace lowmm::bench {
+
+inline constexpr size_t kMaxJsonBytes = 100'000'000;
+inline constexpr int kMaxJsonDepth = 64;
+
+// A file mapped into memory, so that a model of any size costs only the pages that are read.
+struct MappedFile {
+  std::shared_ptr<const char> memory;
+  std::string_view bytes;
+
+  static MappedFile open(const std::string& path);  // also refuses a Git LFS pointer
+};
+
+// A JSON object. `what` names it in errors.
+nlohmann::json parse_json_object(std::string_view text, const std::string& what);
+
+}  // namespace lowmm::bench

@@ -1,0 +1,34 @@
+// Equal copies of a dense operand, one after another in the arena.
+#pragma once
+
+#include <cstddef>
+
+#include "device/machine.hpp"
+#include "lowmm/operand.hpp"
+
+namespace lowmm::bench {
+
+// Elements and scales.
+size_t stored_bytes(const Format& format, const Dims& shape);
+
+class Copies {
+ public:
+  Copies(Machine& machine, const Format& format, const Dims& shape, int count);  // throws OutOfMemory
+
+  MutableOperand operator[](int copy) const;
+  MutableOperand last() const { return (*this)[count_ - 1]; }
+
+  void fill_normal(uint64_t seed);      // the first copy, which is BF16
+  void convert(const Operand& source);  // into the first copy
+  void replicate();                     // the first copy into the others
+  void poison_last();
+  void poison_all();
+
+ private:
+  Machine* machine_;
+  MutableOperand first_;
+  size_t stride_;
+  int count_;
+};
+
+}  // namespace lowmm::bench

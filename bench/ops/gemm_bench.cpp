@@ -1,0 +1,110 @@
+#include "ops/gemm_bench.hpp"
+
+#include <optional>
+
+#include "errors.hpp"
+
+namespace lowmm::bench {
+namespace {
+
+constexpr uint64_t kActivationSeed = 1;
+constexpr uint64_t kWeightSeed = 2;
+
+GemmInputs make_inputs(Machine& machine, const Shape& shape, const ModelWeight* weight) {
+  Copies a(machine, {DType::bf16}, shape.dims(shape.m, shape.k), 1);
+  Copies w(machine, {weight != nullptr ? weight->value_type() : DType::bf16}, shape.dims(shape.n, shape.k),
+           1);
+  {
+    const Arena::Scope trial(machine.arena());  // a hopeless case is refused before any time is spent on it
+    machine.arena().allocate(dense_bytes(DType::bf16, shape.dims(shape.m, shape.n)));
+  }
+  a.fill_normal(kActivationSeed);
+  if (weight == nullptr) {
+    w.fill_normal(kWeightSeed);
+  } else {
+    const MutableView values = w[0].data;
+    const std::vector<std::byte> read = weight->read();
+    machine.copy(values.data, read.data(), read.size());
+    if (machine.count_non_finite(values.data, values.type, shape.n * shape.k) != 0) {
+      throw Unsupported("the weight holds NaN or infinity");
+    }
+  }
+  return {shape, a[0], w[0], ProductCheck(machine, shape, a[0], w[0])};
+}
+
+void enter_peer(GemmBench& bench, const Result& row, const std::shared_ptr<GemmFixture>& fixture) {
+  std::vector<Variant> variants;
+  try {
+    variants = bench.peer->variants(*fixture);
+  } catch (const Unsupported& error) {
+    bench.contest.refuse(row, Status::unsupported, error.what());
+    return;
+  }
+  bench.contest.enter(row, fixture, std::move(variants));
+}
+
+void enter_plans(GemmBench& bench, Result row, const std::shared_ptr<GemmFixture>& fixture) {
+  const Context& context = bench.machine.context();
+  for (const ChosenPlan& chosen : bench.plans.resolve(fixture->packed_problem(0), row.provider, context)) {
+    row.plan = chosen.text;
+    row.forced_plan = chosen.forced;
+    if (!chosen.plan) {
+      bench.contest.refuse(row, Status::unsupported, chosen.why_illegal);
+      continue;
+    }
+    const auto call = [&context, operands = fixture.get(), plan = *chosen.plan](int copy) {
+      operands->quantize_activations(copy, operands->activations(copy));
+      gemm(operands->packed_problem(copy), context, &plan);
+    };
+    bench.contest.enter(row, fixture, {{chosen.text, call}});
+  }
+}
+
+// The peer's row comes first.
+std::vector<Result> rows_for(const SelectedKernel& selected, const GemmSetup& setup, Result row,
+                             const DeviceInfo& device) {
+  row.kernel = selected.name;
+  row.fast_accum = setup.fast_accum;
+  row.with_quantize = setup.with_quantize;
+  row.work = gemm_work(row.shape, setup, device.peaks);
+  std::vector<Result> rows;
+  if (setup.for_peer) {
+    rows.push_back(row);
+    rows.back().provider = vendor_of(device.device.kind);
+    rows.back().role = selected.baseline ? Role::baseline : Role::peer;
+  }
+  for (const std::string& provider : selected.our_providers) {
+    rows.push_back(row);
+    rows.back().provider = provider;
+  }
+  return rows;
+}
+
+}  // namespace
+
+void GemmBench::run(const Shape& shape, const ModelWeight* weight) {
+  std::optional<GemmInputs> inputs;
+  std::vector<Contest::Entry> entries;
+  for (const SelectedKernel& selected : kernels) {
+    const Kernel& kernel = selected.kernel;
+    const GemmSetup setup{
+        .kernel = kernel,
+        .fast_accum = fast_accum && bit_width(kernel.a.element) == 8 && bit_width(kernel.w.element) == 8,
+        .with_quantize = with_quantize && kernel.a.scaled,
+        .for_us = !selected.our_providers.empty(),
+        .for_peer = selected.vendor && peer != nullptr};
+    const std::vector<Result> rows = rows_for(
+        selected, setup, {.shape = shape, .tensor = weight != nullptr ? weight->name : ""}, machine.info());
+    if (rows.empty()) continue;
+    entries.push_back({rows, [this, &inputs, setup, rows] {
+                         const auto fixture = std::make_shared<GemmFixture>(machine, inputs.value(), setup);
+                         for (const Result& row : rows) {
+                           row.role == Role::ours ? enter_plans(*this, row, fixture)
+                                                  : enter_peer(*this, row, fixture);
+                         }
+                       }});
+  }
+  contest.run_shape([&] { inputs.emplace(make_inputs(machine, shape, weight)); }, entries);
+}
+
+}  // namespace lowmm::bench

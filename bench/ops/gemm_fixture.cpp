@@ -1,0 +1,80 @@
+#include "ops/gemm_fixture.hpp"
+
+#include <algorithm>
+
+#include "lowmm/pack.hpp"
+#include "lowmm/quantize.hpp"
+#include "plan/schedule.hpp"
+
+namespace lowmm::bench {
+namespace {
+
+Format output_format(const Kernel& kernel) { return {kernel.a.scaled ? DType::bf16 : kernel.a.element}; }
+
+int copy_count(Machine& machine, const Shape& shape, const GemmSetup& setup) {
+  return copies_for(gemm_work(shape, setup, {}).bytes, machine.info(),
+                    machine.arena().capacity() - machine.arena().used());
+}
+
+bool keeps_values(const Format& format, const Operand& source) {
+  return !format.scaled && (format.element == source.data.type || format.element == DType::f32);
+}
+
+}  // namespace
+
+Work gemm_work(const Shape& shape, const GemmSetup& setup, const Peaks& peaks) {
+  const Kernel& kernel = setup.kernel;
+  const Dims a_shape = shape.dims(shape.m, shape.k);
+  const size_t bytes = stored_bytes(setup.with_quantize ? Format{DType::bf16} : kernel.a, a_shape) +
+                       stored_bytes(kernel.w, shape.dims(shape.n, shape.k)) +
+                       stored_bytes(output_format(kernel), shape.dims(shape.m, shape.n));
+  const int bits = std::max(bit_width(kernel.a.element), bit_width(kernel.w.element));
+  const double peak = bits == 16 ? peaks.tflops_16bit : peaks.tflops_8bit;
+  return {2.0 * static_cast<double>(shape.batch * shape.m * shape.n) * static_cast<double>(shape.k),
+          static_cast<double>(bytes), bits > 16 ? 0 : peak};
+}
+
+GemmFixture::GemmFixture(Machine& machine, const GemmInputs& inputs, const GemmSetup& setup)
+    : Fixture(copy_count(machine, inputs.shape, setup)),
+      machine_(machine),
+      inputs_(inputs),
+      setup_(setup),
+      a_(machine, setup.kernel.a, inputs.a.data.shape, rotation.copies),
+      w_(machine, setup.kernel.w, inputs.w.data.shape, setup.for_peer ? rotation.copies : 1),
+      out_(machine, output_format(setup.kernel), shape().dims(shape().m, shape().n), rotation.copies) {
+  a_.convert(inputs.a);
+  a_.replicate();
+  w_.convert(inputs.w);
+  w_.replicate();
+  out_.poison_all();  // on a CPU this also takes the page faults out of the time
+  if (setup.with_quantize) {
+    unquantized_a_.emplace(machine, Format{DType::bf16}, inputs.a.data.shape, rotation.copies);
+    unquantized_a_->convert(inputs.a);
+    unquantized_a_->replicate();
+  }
+  for (int copy = 0; setup.for_us && copy < rotation.copies; ++copy) {
+    const std::span<std::byte> memory = machine.arena().allocate(packed_bytes(w_[0], setup.kernel.a));
+    packed_.push_back(pack(w_[0], setup.kernel.a, memory, machine.context()));
+  }
+  const bool exact = keeps_values(setup.kernel.a, inputs.a) && keeps_values(setup.kernel.w, inputs.w);
+  expected_ = exact ? inputs.check.unquantized() : inputs.check.multiply(a_[0], w_[0]);
+}
+
+Gemm GemmFixture::packed_problem(int copy) const {
+  return {a_[copy], packed_[copy], output(copy), {.fast_accum = setup_.fast_accum}};
+}
+
+void GemmFixture::quantize_activations(int copy, const MutableOperand& into) const {
+  if (unquantized_a_) quantize((*unquantized_a_)[copy].data, into, machine_.context());
+}
+
+void GemmFixture::poison() {
+  out_.poison_last();
+  if (machine_.device().kind == Device::cuda) {
+    machine_.poison(machine_.context().workspace.data(), planning::kMaxWorkspaceBytes);
+  }
+}
+
+Verdict GemmFixture::check() { return inputs_.check.judge(out_.last().data, expected_, setup_.fast_accum); }
+
+}  // namespace lowmm::bench

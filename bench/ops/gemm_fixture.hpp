@@ -1,0 +1,64 @@
+// The operands of one shape in one pair of formats, with the right result. All plans and the peer share it.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "cases/shapes.hpp"
+#include "check/product_check.hpp"
+#include "lowmm/gemm.hpp"
+#include "lowmm/registry.hpp"
+#include "ops/copies.hpp"
+#include "timing/contest.hpp"
+
+namespace lowmm::bench {
+
+// The unquantized inputs of one shape.
+struct GemmInputs {
+  Shape shape;
+  Operand a;
+  Operand w;
+  ProductCheck check;
+};
+
+struct GemmSetup {
+  Kernel kernel;
+  bool fast_accum = false;
+  bool with_quantize = false;  // each call quantizes its activations first
+  bool for_us = false;
+  bool for_peer = false;
+};
+
+Work gemm_work(const Shape& shape, const GemmSetup& setup, const Peaks& peaks);
+
+class GemmFixture final : public Fixture {
+ public:
+  GemmFixture(Machine& machine, const GemmInputs& inputs, const GemmSetup& setup);  // throws OutOfMemory
+
+  const Shape& shape() const { return inputs_.shape; }
+  const GemmSetup& setup() const { return setup_; }
+
+  MutableOperand activations(int copy) const { return a_[copy]; }
+  Operand plain_weights(int copy) const { return w_[copy]; }  // past the first only for a peer
+  MutableView output(int copy) const { return out_[copy].data; }
+  Gemm packed_problem(int copy) const;
+
+  // Does nothing unless the set-up asks for it. A peer passes its own layout of scales in `into`.
+  void quantize_activations(int copy, const MutableOperand& into) const;
+
+  void poison() override;
+  Verdict check() override;
+
+ private:
+  Machine& machine_;
+  const GemmInputs& inputs_;
+  GemmSetup setup_;
+  Copies a_;
+  Copies w_;
+  Copies out_;
+  std::optional<Copies> unquantized_a_;
+  std::vector<Operand> packed_;
+  SampledProduct expected_;
+};
+
+}  // namespace lowmm::bench

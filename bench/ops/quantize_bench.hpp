@@ -1,0 +1,14 @@
+// `lowmm bench quantize`, one shape at a time.
+#pragma once
+
+#include <span>
+
+#include "lowmm/format.hpp"
+#include "timing/contest.hpp"
+
+namespace lowmm::bench {
+
+// Times each format's quantizer on BF16 input, beside a copy that reads and writes as many bytes in all.
+void run_quantizers(Machine& machine, Contest& contest, const Shape& shape, std::span<const Format> formats);
+
+}  // namespace lowmm::bench

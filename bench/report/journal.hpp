@@ -1,0 +1,54 @@
+// The results so far, and what is running now. Any thread may end the run and save them, whatever the
+// measuring thread is stuck in.
+#pragma once
+
+#include <cstddef>
+#include <cstdio>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "report/output_file.hpp"
+#include "report/result.hpp"
+#include "report/table.hpp"
+
+namespace lowmm::bench {
+
+class Journal {
+ public:
+  // Prints the table's heading to `out`.
+  Journal(Environment environment, Table table, std::optional<OutputFile> json, std::FILE* out);
+
+  void now_running(const Result& row);
+  void add(Result row);
+  void end_shape();  // prints the rows added since the last call
+
+  void checkpoint();  // saves what is new, against an end that allows no last words
+
+  // Saves the record and prints the rest of the table. The first call counts. Returns the message, to
+  // which an unfinished run adds what was running.
+  std::string finish(Ending ending);
+
+  std::vector<Result> results() const;
+
+ private:
+  std::string close_shape();
+  void print(const std::string& text);
+
+  const Environment environment_;
+  const Table table_;
+  const std::optional<OutputFile> json_;
+  std::FILE* out_;
+
+  std::mutex saving_;  // taken before mutex_, which is never held during output
+  size_t saved_ = 0;
+  bool finished_ = false;
+
+  mutable std::mutex mutex_;
+  std::vector<Result> results_;
+  size_t printed_ = 0;
+  std::optional<Result> running_;
+};
+
+}  // namespace lowmm::bench

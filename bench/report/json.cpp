@@ -1,0 +1,145 @@
+#include "report/json.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "lowmm/registry.hpp"
+#include "peers/nvml.hpp"
+
+namespace lowmm::bench {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr int kSchema = 1;
+
+// A path or an argument need not be UTF-8.
+std::string dump(const Json& value, int indent = -1) {
+  return value.dump(indent, ' ', false, Json::error_handler_t::replace);
+}
+
+// What is unknown is left out. So is infinity, which JSON cannot hold.
+void put(Json& object, const char* key, std::optional<double> value) {
+  if (value && std::isfinite(*value)) object[key] = *value;
+}
+
+template <class T>
+void put_known(Json& object, const char* key, const T& value) {
+  if (value != T{}) object[key] = value;
+}
+
+void put_timing(Json& row, const Timing& timing) {
+  row["us"] = timing.us;
+  row["us_p10"] = timing.us_p10;
+  row["us_p90"] = timing.us_p90;
+  row["samples"] = timing.samples;
+  row["calls_per_sample"] = timing.calls_per_sample;
+  row["copies"] = timing.copies;
+  put_known(row, "sm_mhz", timing.clocks.sm_mhz);
+  put_known(row, "throttling", throttle_names(timing.clocks.throttle_reasons));
+}
+
+Json describe(const Result& result, const Peaks& peaks) {
+  Json row;
+  row["op"] = name(result.op);
+  row["shape"] = result.shape.label();
+  row["provider"] = result.provider;
+  row["kernel"] = result.kernel;
+  if (result.op == Op::gemm) {
+    row["fast_accum"] = result.fast_accum;
+    row["with_quantize"] = result.with_quantize;
+  }
+  row["status"] = name(result.status);
+  put_known(row, "reason", result.reason);
+  row["plan"] = result.plan;
+  row["forced_plan"] = result.forced_plan;
+  if (result.timing) put_timing(row, *result.timing);
+  put(row, "tflops", result.tflops());
+  put(row, "gbps", result.gbps());
+  put(row, "pct_peak", result.percent_of_peak(peaks));
+  put(row, "speedup_over_peer", result.speedup_over_peer);
+  put(row, "speedup_over_baseline", result.speedup_over_baseline);
+  if (result.accuracy) {
+    put(row, "kernel_error", result.accuracy->kernel_error);
+    put(row, "sqnr_db", result.accuracy->sqnr_db);
+    put(row, "sim", result.accuracy->mean_squared_error);
+  }
+  row["role"] = std::array{"ours", "peer", "baseline"}.at(static_cast<size_t>(result.role));
+  row["b"] = result.shape.batch;
+  row["m"] = result.shape.m;
+  put_known(row, "n", result.shape.n);
+  row["k"] = result.shape.k;
+  put_known(row, "name", result.tensor);
+  put_known(row, "flops", result.work.flops);
+  put_known(row, "bytes", result.work.bytes);
+  return row;
+}
+
+void put_clocks(Json& object, std::span<const Result> results) {
+  Clocks lowest;
+  int highest_sm_mhz = 0;
+  for (const Result& result : results) {
+    if (!result.timing || result.timing->clocks.sm_mhz == 0) continue;
+    const Clocks& seen = result.timing->clocks;
+    if (highest_sm_mhz == 0) lowest = seen;
+    highest_sm_mhz = std::max(highest_sm_mhz, seen.sm_mhz);
+    lowest = {std::min(lowest.sm_mhz, seen.sm_mhz), std::min(lowest.memory_mhz, seen.memory_mhz),
+              lowest.throttle_reasons | seen.throttle_reasons};
+  }
+  if (highest_sm_mhz == 0) return;
+  object["sm_mhz_lowest"] = lowest.sm_mhz;
+  object["sm_mhz_highest"] = highest_sm_mhz;
+  object["memory_mhz_lowest"] = lowest.memory_mhz;
+  object["throttling"] = throttle_names(lowest.throttle_reasons);
+}
+
+Json describe(const Environment& environment, std::span<const Result> results) {
+  const DeviceInfo& device = environment.device;
+  const bool on_gpu = device.device.kind == Device::cuda;
+  Json object;
+  object["device"] = device.name;
+  object["device_id"] = device_label(device.device);
+  object["version"] = version();
+  object["commit"] = build_commit();
+  object["cache"] = "cold";
+  object["timing"] = on_gpu ? "graph" : "wall_clock";
+  object[on_gpu ? "sms" : "threads"] = device.processors;
+  object["cache_bytes"] = device.cache_bytes;
+  put_known(object, "compute_capability", device.compute_capability);
+  put_known(object, "driver", device.driver);
+  put_known(object, "cuda_driver", device.cuda_driver);
+  put_known(object, "cuda_runtime", device.cuda_runtime);
+  put_known(object, "peak_tflops_16bit", device.peaks.tflops_16bit);
+  put_known(object, "peak_tflops_8bit", device.peaks.tflops_8bit);
+  put_known(object, "peak_gbps", device.peaks.gbps);
+  put_known(object, "power_limit_watts", device.power_limit_watts);
+  put_known(object, "sm_mhz_limit", device.max_sm_mhz);
+  put_clocks(object, results);
+  object["peers"] = Json::object();
+  if (!environment.peer.empty()) object["peers"][environment.peer] = environment.peer_version;
+  put_known(object, "model", environment.model);
+  object["command"] = environment.command;
+  object["started"] = environment.started;
+  return object;
+}
+
+}  // namespace
+
+std::string to_json(const Environment& environment, std::span<const Result> results, const Ending& ending) {
+  constexpr std::array kOutcomes{"running", "complete", "interrupted", "failed"};
+  std::string text =
+      fmt::format("{{\"schema\": {},\n\"outcome\": \"{}\",\n", kSchema, kOutcomes.at(ending.outcome));
+  if (!ending.message.empty()) text += fmt::format("\"message\": {},\n", dump(ending.message));
+  text += fmt::format("\"environment\": {},\n\"results\": [", dump(describe(environment, results), 2));
+  for (const Result& result : results) {
+    text += &result == results.data() ? "\n" : ",\n";
+    text += dump(describe(result, environment.device.peaks));
+  }
+  return text + "\n]}\n";
+}
+
+}  // namespace lowmm::bench

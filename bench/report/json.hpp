@@ -1,0 +1,13 @@
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "report/result.hpp"
+
+namespace lowmm::bench {
+
+// The stored record of a run, one result to a line. Within a schema, fields are only ever added.
+std::string to_json(const Environment& environment, std::span<const Result> results, const Ending& ending);
+
+}  // namespace lowmm::bench

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace lowmm::bench {
+
+// A file that is replaced in one step, so that it is never seen half written.
+class OutputFile {
+ public:
+  // Throws BadInput now if the file could not be written later. What it holds is left alone.
+  explicit OutputFile(const std::string& path);
+
+  // A pipe or a device cannot be replaced, and is written only once.
+  bool replaceable() const { return !temporary_.empty(); }
+  void write(std::string_view text) const;
+
+ private:
+  std::string path_;
+  std::string temporary_;
+};
+
+}  // namespace lowmm::bench

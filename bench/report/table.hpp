@@ -1,0 +1,42 @@
+// The table on standard output. Its columns are fixed in advance, so that each shape's rows can be
+// printed as soon as they are measured.
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "report/result.hpp"
+
+namespace lowmm::bench {
+
+class Table {
+ public:
+  Table(const Environment& environment, size_t shape_width, size_t kernel_width);
+
+  std::string heading() const;
+  std::string rows(std::span<const Result> of_one_shape) const;
+  // The geometric mean of each of our kernels' speed-ups. Empty if no kernel has two.
+  std::string summary(std::span<const Result> results) const;
+
+ private:
+  struct Column {
+    std::string title;
+    size_t width;
+    std::function<std::string(const Result&)> cell;
+  };
+
+  std::string lead(std::string_view shape, std::string_view kernel, std::string_view provider) const;
+
+  Environment environment_;
+  size_t shape_width_;
+  size_t kernel_width_;
+  std::vector<Column> columns_;
+};
+
+// Text from a file, without the control characters that a terminal would obey.
+std::string printable(std::string_view text);
+
+}  // namespace lowmm::bench

@@ -1,0 +1,88 @@
+// Checks contestants, then times them in turns, so that all meet the same clocks and temperature.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "device/machine.hpp"
+#include "report/journal.hpp"
+#include "timing/walk.hpp"
+
+namespace lowmm::bench {
+
+struct Verdict {
+  std::optional<Accuracy> accuracy{};
+  std::string fault{};  // empty if the result is right
+};
+
+// Operands on the device, which several contestants may share.
+class Fixture {
+ public:
+  explicit Fixture(int copies) : rotation{copies} {}
+  virtual ~Fixture() = default;
+
+  // Both act on the output of the last copy.
+  virtual void poison() = 0;
+  virtual Verdict check() = 0;
+
+  Rotation rotation;
+};
+
+// One way to do the work, such as one of a peer's algorithms.
+struct Variant {
+  std::string plan;
+  Call call;
+};
+
+struct TimingOptions {
+  int samples = 0;     // 0 takes 11, or as few as 3 of a slow kernel
+  bool brief = false;  // shorter samples, for a sweep of many plans
+};
+
+class Contest {
+ public:
+  Contest(Machine& machine, Journal& journal, const TimingOptions& options)
+      : machine_(machine), journal_(journal), options_(options) {}
+
+  // Measures one shape. Each of `entries` allocates its operands from the machine's arena and enters its
+  // contestants. One that throws OutOfMemory or Unsupported must not have entered any yet; its `rows` are
+  // then recorded with that reason.
+  struct Entry {
+    std::vector<Result> rows;
+    std::function<void()> enter;
+  };
+  void run_shape(const std::function<void()>& prepare, const std::vector<Entry>& entries);
+
+  // The fastest variant that gives the right result is timed.
+  void enter(Result row, const std::shared_ptr<Fixture>& fixture, std::vector<Variant> variants);
+  void refuse(Result row, Status status, std::string reason);
+
+ private:
+  struct Contestant {
+    Result row;
+    std::shared_ptr<Fixture> fixture;
+    std::unique_ptr<Replay> replay;
+    Walk walk;
+    std::vector<double> call_us{};
+    Sample last{};
+    double spent_us = 0;
+  };
+
+  bool succeeds(const std::function<void()>& step, const std::vector<Result>& rows, bool last_try);
+  Contestant record(Result row, const std::shared_ptr<Fixture>& fixture, const Variant& variant, bool brief);
+  void rank(const Result& row, const std::shared_ptr<Fixture>& fixture, std::vector<Variant>& variants);
+  void take_sample(Contestant& contestant);
+  bool wants_sample(const Contestant& contestant) const;
+  void run_heat();
+
+  Machine& machine_;
+  Journal& journal_;
+  TimingOptions options_;
+  std::vector<Contestant> heat_;
+  int64_t entered_ = 0;
+};
+
+}  // namespace lowmm::bench
