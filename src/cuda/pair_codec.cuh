@@ -13,16 +13,22 @@
 
 namespace lowmm::cuda {
 
+// The raw types are the ones whose bytes may be copied.
+__device__ __forceinline__ uint32_t bits_of(__half2_raw pair) { return core::bit_cast<uint32_t>(pair); }
+__device__ __forceinline__ uint32_t bits_of(__nv_bfloat162_raw pair) {
+  return core::bit_cast<uint32_t>(pair);
+}
+
 // `type` is BF16 or FP16.
 __device__ __forceinline__ float2 widen_pair(uint32_t pair, DType type) {
-  if (type == DType::f16) return __half22float2(core::bit_cast<__half2>(pair));
+  if (type == DType::f16) return __half22float2(core::bit_cast<__half2_raw>(pair));
   return {__uint_as_float(pair << 16), __uint_as_float(pair & 0xFFFF0000U)};
 }
 
 // `type` is BF16 or FP16.
 __device__ __forceinline__ uint32_t narrow_pair(float2 values, DType type) {
-  if (type == DType::f16) return core::bit_cast<uint32_t>(__float22half2_rn(values));
-  return core::bit_cast<uint32_t>(__float22bfloat162_rn(values));
+  if (type == DType::f16) return bits_of(__float22half2_rn(values));
+  return bits_of(__float22bfloat162_rn(values));
 }
 
 template <DType kElement>
@@ -42,10 +48,10 @@ __device__ __forceinline__ uint32_t fp8_pair_to_f16(uint32_t codes, int index) {
   if (kElement == DType::e5m2) return high_bytes;
 #if __CUDA_ARCH__ >= 890
   const auto pair = static_cast<__nv_fp8x2_storage_t>(codes >> 16 * index);
-  return core::bit_cast<uint32_t>(__nv_cvt_fp8x2_to_halfraw2(pair, __NV_E4M3));
+  return bits_of(__nv_cvt_fp8x2_to_halfraw2(pair, __NV_E4M3));
 #else
-  const auto small = core::bit_cast<__half2>(e4m3_pair_over_256(high_bytes));
-  return core::bit_cast<uint32_t>(__hmul2(small, __float2half2_rn(256.0F)));
+  const __half2 small = core::bit_cast<__half2_raw>(e4m3_pair_over_256(high_bytes));
+  return bits_of(__hmul2(small, __float2half2_rn(256.0F)));
 #endif
 }
 
