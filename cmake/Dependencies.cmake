@@ -1,3 +1,7 @@
+if(POLICY CMP0135)
+  cmake_policy(SET CMP0135 NEW)  # downloaded files get the time of the download
+endif()
+
 include(FetchContent)
 
 # Takes `package` from the system if it is there in version `least` or later, and otherwise builds
@@ -6,19 +10,16 @@ macro(lowmm_dependency package least repository revision)
   find_package(${package} ${least} CONFIG QUIET)
   if(NOT ${package}_FOUND)
     message(STATUS "No suitable ${package} is installed: using ${repository} ${revision}")
+    get_filename_component(fetched ${repository} NAME)
     # SOURCE_SUBDIR names no folder, so FetchContent only downloads. Adding the package here keeps its
     # extra targets out of the build and its files out of the install.
-    FetchContent_Declare(${package}
+    FetchContent_Declare(${fetched}
       URL https://github.com/${repository}/archive/${revision}.tar.gz SOURCE_SUBDIR download-only)
-    FetchContent_MakeAvailable(${package})
-    FetchContent_GetProperties(${package} SOURCE_DIR fetched_source BINARY_DIR fetched_binary)
+    FetchContent_MakeAvailable(${fetched})
+    FetchContent_GetProperties(${fetched} SOURCE_DIR fetched_source BINARY_DIR fetched_binary)
     add_subdirectory(${fetched_source} ${fetched_binary} EXCLUDE_FROM_ALL)
   endif()
 endmacro()
-
-if(POLICY CMP0135)
-  cmake_policy(SET CMP0135 NEW)  # downloaded files get the time of the download
-endif()
 
 # Options of the packages that may be built here.
 set(CMAKE_POLICY_DEFAULT_CMP0077 NEW)
@@ -30,7 +31,7 @@ foreach(feature CONTRIB EXAMPLES INSTALL TESTS)
 endforeach()
 
 find_package(OpenMP REQUIRED COMPONENTS CXX)
-lowmm_dependency(fmt 9 fmtlib/fmt 11.1.4)
+lowmm_dependency(fmt 9 fmtlib/fmt 10.2.1)
 lowmm_dependency(hwy 1.0.3 google/highway 1.2.0)
 if(NOT TARGET hwy::hwy)
   add_library(hwy::hwy ALIAS hwy)
