@@ -12,8 +12,8 @@ install(EXPORT lowmm NAMESPACE lowmm:: FILE lowmmConfig.cmake DESTINATION ${pack
 write_basic_package_version_file(lowmmConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${PROJECT_BINARY_DIR}/lowmmConfigVersion.cmake DESTINATION ${package_folder})
 
-if(TARGET lowmm_cli)
+if(LOWMM_BENCH)
   file(RELATIVE_PATH to_library ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-  set_target_properties(lowmm_cli PROPERTIES INSTALL_RPATH "$ORIGIN/${to_library}" INSTALL_RPATH_USE_LINK_PATH ON)
-  install(TARGETS lowmm_cli)
+  set_target_properties(lowmm_program PROPERTIES INSTALL_RPATH "$ORIGIN/${to_library}" INSTALL_RPATH_USE_LINK_PATH ON)
+  install(TARGETS lowmm_program)
 endif()
