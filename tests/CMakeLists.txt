@@ -1,0 +1,38 @@
+add_executable(lowmm_tests
+  api/bad_conversion_test.cpp
+  api/bad_gemm_test.cpp
+  api/plan_test.cpp
+  api/registry_test.cpp
+  convert/codec_test.cpp
+  convert/pack_test.cpp
+  convert/quantize_cases.cpp
+  convert/quantize_test.cpp
+  gemm/cases.cpp
+  gemm/cases_test.cpp
+  gemm/expectation.cpp
+  gemm/known_answers_test.cpp
+  gemm/large_test.cpp
+  gemm/ordering_test.cpp
+  gemm/rig.cpp
+  main.cpp
+  property_test.cpp
+  support/buffer.cpp
+  support/gpu.cpp
+  support/nearest_code.cpp
+  support/owned_operand.cpp
+  support/suite.cpp
+  support/tensor.cpp)
+target_include_directories(lowmm_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(lowmm_tests PRIVATE lowmm lowmm_internal GTest::gtest rapidcheck)
+if(LOWMM_HAS_CUDA)
+  target_link_libraries(lowmm_tests PRIVATE CUDA::cudart_static)
+  set_property(SOURCE support/gpu.cpp PROPERTY COMPILE_DEFINITIONS LOWMM_TEST_CUDA)
+endif()
+# One process for all: starting CUDA takes longer than most of the tests.
+add_test(NAME lowmm_tests COMMAND lowmm_tests)
+
+foreach(part plan cpu cuda bench)
+  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${part}/CMakeLists.txt)
+    add_subdirectory(${part})
+  endif()
+endforeach()

@@ -1,0 +1,46 @@
+// The one list of products that every back end is checked on.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "support/tensor.hpp"
+
+namespace lowmm::test {
+
+// What has no batch side although the output has one.
+enum class Shared : uint8_t { nothing, a, w, scales, bias };
+
+struct GemmCase {
+  std::string kernel = "bf16";
+  int64_t m = 1;
+  int64_t n = 1;
+  int64_t k = 1;
+  int64_t batch = 0;  // 0: no batch side
+  Shared shared = Shared::nothing;
+  DType out_type = DType::bf16;
+  DType bias_type = DType::none;
+  bool accumulate = false;
+  bool fast_accum = false;
+  bool packed = false;
+  bool constant = false;  // marks both operands
+  int cap = 0;            // on SMs or threads
+  Layout a{};
+  Layout w{};
+  Layout out{};
+  Layout factors{};  // the scales and the bias
+};
+
+std::string text(const GemmCase& problem);
+
+// The list, by what its parts vary. Each part has cases that the Hopper kernels can take.
+std::vector<GemmCase> size_cases();
+std::vector<GemmCase> format_cases();
+std::vector<GemmCase> epilogue_cases();
+std::vector<GemmCase> layout_cases();
+std::vector<GemmCase> batch_cases();
+std::vector<GemmCase> many_wave_cases();
+std::vector<GemmCase> every_plan_cases();
+
+}  // namespace lowmm::test

@@ -1,0 +1,97 @@
+// The list of cases, on every back end, against the reference.
+#include "gemm/cases.hpp"
+
+#include <fmt/core.h>
+
+#include <set>
+
+#include "gemm/expectation.hpp"
+#include "support/random.hpp"
+#include "support/suite.hpp"
+
+namespace lowmm::test {
+namespace {
+
+constexpr size_t kSomePlans = 4;
+constexpr size_t kAllPlans = SIZE_MAX;
+constexpr size_t kQuickStride = 7;  // shares no factor with the lists' loops
+
+class Cases : public BackendTest {
+ protected:
+  void check(const std::vector<GemmCase>& cases, size_t most_plans) {
+    const size_t stride = quick() && most_plans != kAllPlans ? kQuickStride : 1;
+    size_t tried = 0;
+    size_t taken = 0;
+    for (size_t i = 0; i < cases.size() && !failed_enough(); i += stride, ++tried) {
+      const Rig rig(cases[i], device());
+      const std::vector<Plan> plans = chosen_plans(rig, most_plans);
+      if (plans.empty()) continue;
+      ++taken;
+      check_plans(rig, plans);
+    }
+    // The Hopper kernels and the CPU's dot are each for some shapes only.
+    EXPECT_GE(taken * 12, tried) << GetParam().name << " took " << taken << " of " << tried << " cases";
+  }
+
+ private:
+  // The best plan, then others in a random order. A quick run adds only kernels that it has not yet run.
+  std::vector<Plan> chosen_plans(const Rig& rig, size_t most_plans) {
+    std::vector<Plan> rest = rig.plans(GetParam().name);
+    std::vector<Plan> chosen;
+    for (int64_t next = 0; !rest.empty() && chosen.size() < most_plans;) {
+      if (is_new_kernel(rig.problem(), rest[next]) || !quick() || chosen.empty())
+        chosen.push_back(rest[next]);
+      rest.erase(rest.begin() + next);
+      if (!rest.empty()) next = random_.below(std::ssize(rest));
+    }
+    return chosen;
+  }
+
+  // A plan's first two words name its tile, and the element types and kind of sums do the rest.
+  bool is_new_kernel(const GemmCase& problem, const Plan& plan) {
+    const std::string words = plan.describe();
+    const Kernel kernel = Kernel::parse(problem.kernel);
+    return seen_
+        .insert(fmt::format("{} {} {} {} {}", words.substr(0, words.find(' ', words.find(' ') + 1)),
+                            name(kernel.a.element), bit_width(kernel.w.element), kernel.w.block_k,
+                            problem.fast_accum && kernel.a.scaled))
+        .second;
+  }
+
+  static void check_plans(const Rig& rig, const std::vector<Plan>& plans) {
+    const size_t promised = workspace_bytes(rig.gemm());
+    EXPECT_LE(promised, size_t{32} << 20) << text(rig.problem());
+    const std::string preferred = plan(rig.gemm(), {}, rig.context()).describe();
+    Expectation expectation(rig);
+    std::string report;
+    size_t failures = 0;
+    for (const Plan& each : plans) {
+      ASSERT_LE(each.workspace_bytes(), promised) << text(rig.problem()) << " | " << each.describe();
+      // The library's own choice also goes the way that users take, with no plan given.
+      const testing::AssertionResult result =
+          expectation.met_under(each.describe() == preferred ? nullptr : &each);
+      if (!result && ++failures <= 3) report += fmt::format("\n  {}", result.message());
+    }
+    if (failures > 0) ADD_FAILURE() << failures << " of " << plans.size() << " plans fail:" << report;
+  }
+
+  Random random_{1};
+  std::set<std::string> seen_;
+};
+
+TEST_P(Cases, Sizes) { check(size_cases(), kSomePlans); }
+TEST_P(Cases, Formats) { check(format_cases(), kSomePlans); }
+TEST_P(Cases, Epilogues) { check(epilogue_cases(), kSomePlans); }
+TEST_P(Cases, Layouts) { check(layout_cases(), kSomePlans); }
+TEST_P(Cases, Batches) { check(batch_cases(), kSomePlans); }
+TEST_P(Cases, EveryPlan) { check(every_plan_cases(), kAllPlans); }
+
+TEST_P(Cases, ManyWaves) {
+  if (quick()) GTEST_SKIP() << "too large for a quick run";
+  check(many_wave_cases(), kSomePlans);
+}
+
+LOWMM_ON_BACKENDS(Cases, backends());
+
+}  // namespace
+}  // namespace lowmm::test

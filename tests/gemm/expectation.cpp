@@ -1,0 +1,131 @@
+#include "gemm/expectation.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <numeric>
+
+#include "cpu/cpu.hpp"
+#include "reference/reference.hpp"
+#include "support/suite.hpp"
+
+namespace lowmm::test {
+namespace {
+
+// The most that rounding to the type changes a value, relatively.
+float unit_roundoff(DType type) {
+  if (type == DType::f32) return 0x1p-24F;
+  return type == DType::f16 ? 0x1p-11F : 0x1p-8F;
+}
+
+// The error of a sum, over the product of its operands' norms, which bounds the sum of its terms' magnitudes.
+float sum_error(const GemmCase& problem, Device device) {
+  const float fp32_sums = static_cast<float>(problem.k + 16) * 0x1p-23F;
+  const Kernel kernel = Kernel::parse(problem.kernel);
+  const DType a = kernel.a.element;
+  // FP8 tensor cores align their terms to about 14 bits.
+  if (bit_width(a) == 8 && bit_width(kernel.w.element) == 8)
+    return fp32_sums + (device == kGpu ? 0x1p-10F : 0);
+  // A decoded weight may be rounded to the activations' type.
+  return fp32_sums + (bit_width(a) == 16 && a != kernel.w.element ? unit_roundoff(a) : 0);
+}
+
+double most_relative_error(const GemmCase& problem) {
+  return 4e-3 * (problem.fast_accum ? std::max(1.0, std::sqrt(static_cast<double>(problem.k) / 8192)) : 1.0);
+}
+
+// A dense FP32 operand, which repeats through the batch if it holds one matrix.
+struct HostMatrix {
+  HostMatrix(const OwnedOperand& operand, int64_t rows)
+      : values(operand.values()), norms(operand.elements().rows()) {
+    const int64_t k = operand.elements().columns();
+    for (int64_t row = 0; row < std::ssize(norms); ++row) {
+      const float* first = values.data() + row * k;
+      norms[row] = std::sqrt(std::inner_product(first, first + k, first, 0.0F));
+    }
+    matrix.elements = {values.data(), DType::f32, std::ssize(norms) > rows ? rows * k : 0, k, 1};
+  }
+
+  std::vector<float> values;
+  std::vector<float> norms;
+  core::Matrix matrix;
+};
+
+}  // namespace
+
+Expectation::Expectation(const Rig& rig) : rig_(&rig) {
+  const GemmCase& problem = rig.problem();
+  const int64_t m = problem.m;
+  const int64_t n = problem.n;
+  const int64_t batch = std::max<int64_t>(problem.batch, 1);
+  const HostMatrix a(rig.a(), m);
+  const HostMatrix w(rig.w(), n);
+  values_.resize(batch * m * n);
+  const core::Output sums{.values = {values_.data(), DType::f32, m * n, n, 1}, .bias = {}};
+  // Small products take less time than waking threads does.
+  const int threads = m * n * problem.k < (1 << 22) ? 1 : std::min(cpu::device_model(0).processors, 8);
+  reference::gemm({batch, m, n, problem.k, a.matrix, w.matrix, sums, false, kCpu}, threads);
+
+  rig.reset_out();
+  const std::vector<float> before = problem.accumulate ? rig.out().values() : std::vector<float>();
+  const std::vector<float> bias = rig.bias().values();
+  const float per_norm = sum_error(problem, rig.out().view().device);
+  const float rounding = 1.01F * unit_roundoff(problem.out_type);
+  bounds_.resize(values_.size());
+  for (int64_t row = 0; row < batch * m; ++row) {
+    const float a_norm = a.norms[row % std::ssize(a.norms)];
+    const float* w_norms = &w.norms[row / m * n % std::ssize(w.norms)];
+    const float* bias_row = bias.empty() ? nullptr : &bias[row / m * n % std::ssize(bias)];
+    for (int64_t column = 0, i = row * n; column < n; ++column, ++i) {
+      const float offset = bias_row == nullptr ? 0 : bias_row[column];
+      const float old = before.empty() ? 0 : before[i];
+      values_[i] += offset + old;
+      // The last term is half of FP16's smallest step.
+      bounds_[i] = per_norm * a_norm * w_norms[column] + 0x1p-21F * (std::abs(offset) + std::abs(old)) +
+                   rounding * std::abs(values_[i]) + 0x1p-25F;
+    }
+  }
+}
+
+testing::AssertionResult Expectation::met_by(const Bytes& image) {
+  const auto same_bits = [&](const Bytes& other) {
+    return std::memcmp(other.data(), image.data(), image.size()) == 0;
+  };
+  if (std::ranges::any_of(accepted_, same_bits)) return testing::AssertionSuccess();
+
+  const std::vector<float> actual = rig_->out().values(image);
+  Mismatches wrong(rig_->problem().n);
+  double error_squares = 0;
+  double value_squares = 0;
+  for (int64_t i = 0; i < std::ssize(actual); ++i) {
+    const float error = std::abs(actual[i] - values_[i]);
+    if (std::isnan(error) || error > bounds_[i]) wrong.add(i, actual[i], values_[i]);
+    error_squares += error * error;
+    value_squares += values_[i] * values_[i];
+  }
+  if (testing::AssertionResult result = wrong.result(actual.size()); !result) return result;
+  if (!rig_->out().only_elements_written(image))
+    return testing::AssertionFailure() << "a write beside the output";
+  // Over a few elements the figure is mostly chance.
+  const double relative_error = std::sqrt(error_squares / value_squares);
+  if (actual.size() >= 128 && relative_error > most_relative_error(rig_->problem())) {
+    return testing::AssertionFailure() << "the relative L2 error is " << relative_error;
+  }
+  accepted_.push_back(image);
+  return testing::AssertionSuccess();
+}
+
+testing::AssertionResult Expectation::met_under(const Plan* plan) {
+  const std::string label =
+      text(rig_->problem()) + " | " +
+      (plan != nullptr ? *plan : lowmm::plan(rig_->gemm(), {}, rig_->context())).describe();
+  try {
+    SCOPED_TRACE(label);  // for a fault or a hang, which ends the process
+    const testing::AssertionResult result = met_by(rig_->run(plan));
+    return result ? result : testing::AssertionFailure() << label << "\n    " << result.message();
+  } catch (const std::exception& error) {
+    return testing::AssertionFailure() << label << "\n    " << error.what();
+  }
+}
+
+}  // namespace lowmm::test

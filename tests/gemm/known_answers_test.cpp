@@ -1,0 +1,204 @@
+// Inputs of the kinds that have broken other libraries, whose right results need no reference.
+#include <cmath>
+#include <limits>
+
+#include "gemm/rig.hpp"
+#include "support/suite.hpp"
+
+namespace lowmm::test {
+namespace {
+
+constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
+constexpr int64_t kMoreRows = 64;  // brings a problem within reach of the kernels for large M
+
+std::vector<float> values_of(const Pattern& pattern, int64_t rows, int64_t columns) {
+  std::vector<float> values(rows * columns);
+  for (int64_t i = 0; i < std::ssize(values); ++i) values[i] = pattern(i / columns, i % columns);
+  return values;
+}
+
+// A format as weights that every back end takes beside it as activations.
+std::string kernel_for(const NamedFormat& format) {
+  return format.name == "fp8_group" ? "fp8_group:fp8_block" : std::string(format.name);
+}
+
+class KnownAnswer : public BackendTest {
+ protected:
+  struct Answer {
+    Pattern values;
+    double tolerance = 0;
+    bool every_plan = false;
+  };
+
+  void TearDown() override {
+    if (!IsSkipped()) {
+      EXPECT_GT(runs_, 0) << GetParam().name << " took no form of this case";
+    }
+  }
+
+  // Runs the problem as it stands, and in the forms that the choosier back ends take.
+  void expect(GemmCase problem, const Answer& answer, const Contents& a = {}, const Contents& w = {}) {
+    problem.out_type = DType::f32;
+    expect(Rig(problem, device(), a, w), answer);
+    problem.a.multiple = 16;
+    problem.packed = true;
+    if (!quick()) expect(Rig(problem, device(), a, w), answer);
+    problem.m += kMoreRows;
+    expect(Rig(problem, device(), a, w), answer);
+  }
+
+  void expect(const Rig& rig, const Answer& answer) {
+    const Tensor& out = rig.out();
+    const std::vector<float> expected = values_of(answer.values, out.rows(), out.columns());
+    for (const Plan& plan : rig.plans(GetParam().name)) {
+      if (failed_enough()) return;
+      SCOPED_TRACE(text(rig.problem()) + " | " + plan.describe());
+      const Bytes image = rig.run(&plan);
+      ++runs_;
+      ASSERT_TRUE(same_values(out.values(image), expected, out.columns(), answer.tolerance));
+      ASSERT_TRUE(out.only_elements_written(image));
+      if (!answer.every_plan || quick()) return;
+    }
+  }
+
+  // Quantizes `source` into A, in each format, and multiplies by ones.
+  void expect_quantized(const Pattern& source, const std::function<void(const Rig&)>& check) {
+    for (const NamedFormat& format : formats()) {
+      for (const int64_t m : {int64_t{2}, 2 + kMoreRows}) {
+        const Rig rig({kernel_for(format), m, 16, 128, 0, Shared::nothing, DType::f32}, device(), {}, {});
+        const Tensor plain(device(), DType::bf16, {m, 128});
+        plain.fill(source);
+        ASSERT_TRUE(quantize_guarded(plain.view(), rig.a().operand()));
+        check(rig);
+      }
+    }
+  }
+
+ private:
+  int runs_ = 0;
+};
+
+TEST_P(KnownAnswer, OddSizes) {
+  expect({"fp8_tensor", 2, 15, 17}, {constant(17)});
+  expect({"fp8_row", 2, 15, 17}, {constant(17)});
+  for (const int64_t k : {2880, 4304, 10944}) {
+    for (const char* kernel : {"bf16", "fp8_row", "fp8_group:fp8_block"}) {
+      expect({kernel, 2, 15, k}, {constant(static_cast<float>(k))});
+    }
+  }
+  if (!quick()) expect({"fp8_row", 2, 50257, 16}, {constant(16)});
+}
+
+TEST_P(KnownAnswer, EverySmallM) {
+  for (const NamedFormat& format : formats()) {
+    for (int64_t m = 1; m <= 17; m += quick() ? 16 : 1)
+      expect({kernel_for(format), m, 15, 17}, {constant(17)});
+  }
+}
+
+TEST_P(KnownAnswer, ShortEdgeBlock) {
+  expect({"fp8_block", 2, 192, 128},
+         {.values = [](int64_t /*row*/, int64_t column) { return column < 128 ? 128.0F : 256.0F; },
+          .every_plan = true},
+         {}, {.scales = [](int64_t row, int64_t /*column*/) { return static_cast<float>(row + 1); }});
+}
+
+TEST_P(KnownAnswer, ScalesAlongK) {
+  const Contents rising{
+      .scales = [](int64_t /*row*/, int64_t column) { return static_cast<float>(column + 1); }};
+  for (const bool fast_accum : {false, true}) {
+    expect({.kernel = "fp8_block", .m = 2, .n = 16, .k = 256, .fast_accum = fast_accum},
+           {.values = constant(384), .every_plan = true}, {}, rising);
+  }
+  // A short last group, on the other side.
+  expect({"fp8_group:fp8_block", 2, 16, 160}, {.values = constant(192), .every_plan = true}, rising);
+}
+
+TEST_P(KnownAnswer, SmallTermsSurviveALargeOne) {
+  const Contents spike{[](int64_t /*row*/, int64_t column) { return column == 0 ? 256.0F : 1.0F; }};
+  for (const char* kernel : {"fp8_tensor", "fp8_row", "fp8_block"}) {
+    expect({kernel, 2, 16, 4096}, {constant(69631), 0.003, true}, spike, spike);
+  }
+}
+
+TEST_P(KnownAnswer, RowPitch) {
+  constexpr Layout kLeftHalf{.pad = 32};
+  for (const char* kernel : {"bf16", "fp8_row"}) {
+    expect({.kernel = kernel, .m = 2, .n = 32, .k = 32, .a = kLeftHalf, .w = kLeftHalf, .out = kLeftHalf},
+           {constant(32)});
+  }
+}
+
+TEST_P(KnownAnswer, MisalignedBase) {
+  for (const int64_t m : {1, 16}) {
+    expect({.kernel = "fp8_tensor", .m = m, .n = 16, .k = 16, .w = {.offset = 1}}, {constant(16)});
+  }
+}
+
+TEST_P(KnownAnswer, BuffersOfExactSize) {
+  constexpr Layout kExact{.exact = true};
+  for (const NamedFormat& format : formats()) {
+    for (const int64_t m : {1, 257}) {
+      GemmCase problem{kernel_for(format), m, 16, 32};
+      problem.a = problem.w = problem.out = problem.factors = kExact;
+      expect(Rig(problem, device(), {}, {}), {constant(32)});
+    }
+  }
+}
+
+TEST_P(KnownAnswer, ZeroRows) {
+  expect_quantized([](int64_t row, int64_t /*column*/) { return row == 0 ? 0.0F : 1.0F; },
+                   [this](const Rig& rig) {
+                     for (const float scale : rig.a().scales().values()) EXPECT_TRUE(std::isfinite(scale));
+                     expect(rig,
+                            {[](int64_t row, int64_t /*column*/) { return row == 0 ? 0.0F : 128.0F; }, 1e-3});
+                   });
+}
+
+TEST_P(KnownAnswer, NanReachesOnlyTheRowsOfItsBlock) {
+  expect_quantized(
+      [](int64_t row, int64_t column) { return row == 1 && column == 77 ? kNan : 1.0F; },
+      [this](const Rig& rig) {
+        const Format format = rig.a().operand().format;
+        const bool own_rows = !format.scaled || format.block_rows == 1;
+        expect(rig,
+               {[=](int64_t row, int64_t /*column*/) { return own_rows && row != 1 ? 128.0F : kNan; }, 1e-3});
+      });
+}
+
+LOWMM_ON_BACKENDS(KnownAnswer, backends());
+
+using EmptyWork = DeviceTest;
+
+TEST_P(EmptyWork, NoOutputWritesNothing) {
+  for (const Dims& shape : {Dims{2, 0, 8}, Dims{2, 4, 0}, Dims{0, 4, 8}}) {
+    const OwnedOperand a(GetParam(), Format::parse("fp8_row"), {shape[0], shape[1], 32});
+    const OwnedOperand w(GetParam(), Format::parse("fp8_block"), {shape[0], shape[2], 32});
+    const Tensor out(GetParam(), DType::bf16, shape);
+    Gemm problem{a.operand(), w.operand(), out.view()};
+    const Plan planned = plan(problem);
+    gemm(problem, context_for(GetParam()), &planned);
+    problem.out.data = nullptr;
+    gemm(problem, context_for(GetParam()));
+    EXPECT_TRUE(out.untouched());
+  }
+}
+
+TEST_P(EmptyWork, NoKGivesTheBiasWhateverTheScalesHold) {
+  const Contents poisoned{.scales = constant(kNan)};
+  for (const DType bias_type : {DType::none, DType::bf16}) {
+    const Rig rig({.kernel = "fp8_row", .m = 3, .n = 20, .k = 0, .bias_type = bias_type}, GetParam(),
+                  poisoned, poisoned);
+    const std::vector<float> bias = rig.bias().values();
+    const Pattern expected = [&](int64_t /*row*/, int64_t column) { return bias.empty() ? 0 : bias[column]; };
+    for (const Plan& plan : plans(rig.gemm(), rig.context())) {
+      EXPECT_TRUE(same_values(rig.out().values(rig.run(&plan)), values_of(expected, 3, 20), 20))
+          << plan.describe();
+    }
+  }
+}
+
+LOWMM_ON_EVERY_DEVICE(EmptyWork);
+
+}  // namespace
+}  // namespace lowmm::test

@@ -1,0 +1,88 @@
+#include "gemm/rig.hpp"
+
+#include <stdexcept>
+
+#include "support/suite.hpp"
+
+namespace lowmm::test {
+namespace {
+
+Dims batched(const GemmCase& problem, bool shared, int64_t rows, int64_t columns) {
+  return problem.batch == 0 || shared ? Dims{rows, columns} : Dims{problem.batch, rows, columns};
+}
+
+Dims bias_shape(const GemmCase& problem) {
+  if (problem.bias_type == DType::none) return {0};
+  return problem.batch == 0 || problem.shared == Shared::bias ? Dims{problem.n}
+                                                              : Dims{problem.batch, problem.n};
+}
+
+uint64_t seed_of(const GemmCase& problem) { return (problem.m * 1000003 + problem.n) * 1000003 + problem.k; }
+
+}  // namespace
+
+Rig::Rig(const GemmCase& problem, Device device)
+    : Rig(problem, device, random_contents(Kernel::parse(problem.kernel).a, seed_of(problem)),
+          random_contents(Kernel::parse(problem.kernel).w, seed_of(problem) + 1)) {}
+
+Rig::Rig(const GemmCase& problem, Device device, const Contents& a, const Contents& w)
+    : problem_(problem),
+      device_(device),
+      kernel_(Kernel::parse(problem.kernel)),
+      a_(device, kernel_.a, batched(problem, problem.shared == Shared::a, problem.m, problem.k),
+         {problem.a, problem.factors, problem.shared == Shared::scales}),
+      w_(device, kernel_.w, batched(problem, problem.shared == Shared::w, problem.n, problem.k),
+         {problem.w, problem.factors, problem.shared == Shared::scales}),
+      bias_(device, problem.bias_type, bias_shape(problem), problem.factors),
+      out_(device, problem.out_type, batched(problem, false, problem.m, problem.n), problem.out) {
+  a_.fill(a);
+  w_.fill(w);
+  if (problem.bias_type != DType::none) bias_.fill(normal(seed_of(problem) + 2, 8));
+  if (problem.accumulate) {
+    out_.fill(normal(seed_of(problem) + 3, 8));
+    initial_out_ = out_.image();
+  }
+  if (problem.packed) packed_.emplace(w_.operand(), kernel_.a);
+}
+
+Gemm Rig::gemm() const {
+  Gemm result{a_.operand(), packed_ ? packed_->operand : Operand(w_.operand()), out_.view()};
+  if (problem_.constant) result.a.constant = result.w.constant = true;
+  if (problem_.bias_type != DType::none) result.options.bias = bias_.view();
+  result.options.accumulate = problem_.accumulate;
+  result.options.fast_accum = problem_.fast_accum;
+  return result;
+}
+
+Context Rig::context() const { return context_for(device_, problem_.cap); }
+
+std::vector<Plan> Rig::plans(std::string_view backend) const {
+  std::vector<Plan> result = lowmm::plans(gemm(), context());
+  std::erase_if(result, [backend](const Plan& plan) {
+    const std::string words = plan.describe();
+    return words.substr(0, words.find(' ')) != backend;
+  });
+  return result;
+}
+
+void Rig::reset_out() const {
+  if (problem_.accumulate) {
+    out_.restore(initial_out_);
+  } else {
+    out_.poison();
+  }
+}
+
+Bytes Rig::run(const Plan* plan) const {
+  const Gemm call = gemm();
+  Context with_workspace = context();
+  const size_t bytes = (plan != nullptr ? *plan : lowmm::plan(call, {}, with_workspace)).workspace_bytes();
+  std::optional<Tensor> workspace;
+  if (bytes > 0) with_workspace.workspace = workspace.emplace(raw_memory(device_, bytes, 1)).span();
+  reset_out();
+  lowmm::gemm(call, with_workspace, plan);
+  if (workspace && !workspace->guards_intact()) throw std::runtime_error("a write outside the workspace");
+  return out_.image();
+}
+
+}  // namespace lowmm::test

@@ -1,0 +1,140 @@
+// Seeded random properties. A failure is shrunk, and printed with the RC_PARAMS that repeats it.
+#include <rapidcheck.h>
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <set>
+
+#include "api/overlap.hpp"
+#include "gemm/expectation.hpp"
+#include "support/suite.hpp"
+
+namespace lowmm::test {
+namespace {
+
+// Both shrink towards the first value.
+int between(int low, int high) { return *rc::gen::resize(rc::kNominalSize, rc::gen::inRange(low, high + 1)); }
+
+template <class T>
+T one_of(std::initializer_list<T> choices) {
+  return choices.begin()[between(0, static_cast<int>(choices.size()) - 1)];
+}
+
+bool flag() { return between(0, 1) == 1; }
+
+Format any_format() { return formats()[between(0, static_cast<int>(formats().size()) - 1)].format; }
+
+// Mostly with aligned rows, which every back end takes.
+Layout any_layout() {
+  if (between(0, 3) < 3) return kAlignedRows;
+  return {.offset = between(0, 3), .pad = between(0, 9), .step = between(1, 2), .transposed = flag()};
+}
+
+GemmCase any_case() {
+  const Format a = any_format();
+  return {.kernel = Kernel{a, flag() ? any_format() : a}.name(),
+          .m = between(1, one_of({8, 40, 200})),
+          .n = between(1, 300),
+          .k = between(0, 600),
+          .batch = one_of({0, 0, 1, 3}),
+          .shared = one_of({Shared::nothing, Shared::a, Shared::w, Shared::scales, Shared::bias}),
+          .out_type = one_of({DType::f32, DType::bf16, DType::f16}),
+          .bias_type = one_of({DType::none, DType::f32, DType::bf16, DType::f16}),
+          .accumulate = flag(),
+          .fast_accum = flag(),
+          .packed = flag(),
+          .constant = flag(),
+          .cap = between(0, 5),
+          .a = any_layout(),
+          .w = any_layout(),
+          .out = any_layout(),
+          .factors = any_layout()};
+}
+
+class Properties : public DeviceTest {
+ protected:
+  void SetUp() override {
+    if (quick()) GTEST_SKIP() << "too slow for a quick run";
+    DeviceTest::SetUp();
+  }
+};
+
+TEST_P(Properties, AnyProductIsRightOnEveryBackend) {
+  EXPECT_TRUE(rc::check([] {
+    const Rig rig(any_case(), GetParam());
+    Expectation expectation(rig);
+    for (const Backend& backend : backends()) {
+      const std::vector<Plan> plans = rig.plans(backend.name);
+      if (plans.empty()) continue;
+      const testing::AssertionResult result = expectation.met_under(&plans[between(0, 9999) % plans.size()]);
+      if (!result) RC_FAIL(result.message());
+    }
+  }));
+}
+
+TEST_P(Properties, QuantizingMovesAValueByHalfAStepAtMost) {
+  EXPECT_TRUE(rc::check([] {
+    const Format format = any_format();
+    const Dims shape{between(1, 2), between(1, 140), between(1, 300)};
+    const Tensor source(GetParam(), one_of({DType::f32, DType::bf16, DType::f16}), shape, any_layout());
+    source.fill(normal(between(0, 999), std::ldexp(1.0F, between(-10, 10))));
+    const OwnedOperand out(GetParam(), format, shape, {any_layout(), any_layout()});
+    RC_ASSERT(quantize_guarded(source.view(), out.operand()));
+
+    // Half a step, relative for normal values and absolute for subnormal ones.
+    const std::map<DType, std::pair<float, float>> half_steps{{DType::bf16, {0x1p-8F, 0}},
+                                                              {DType::f16, {0x1p-11F, 0x1p-25F}},
+                                                              {DType::e4m3, {0x1p-4F, 0x1p-10F}},
+                                                              {DType::e5m2, {0x1p-3F, 0x1p-17F}}};
+    const auto [relative, absolute] = half_steps.at(format.element);
+    const std::vector<float> before = source.values();
+    const std::vector<float> after = out.values();
+    const std::vector<float> scales = out.scales().values();
+    for (int64_t i = 0; i < std::ssize(before); ++i) {
+      const float scale = format.scaled ? scales[out.block_of(i / shape[2], i % shape[2])] : 1;
+      const bool close = std::abs(after[i] - before[i]) <=
+                         1.001F * std::max(relative * std::abs(before[i]), absolute * scale);
+      if (!close) RC_FAIL("element " + std::to_string(i) + " in " + std::string(format.name()));
+    }
+  }));
+}
+
+LOWMM_ON_EVERY_DEVICE(Properties);
+
+// A small view into `memory`, and each byte of each of its elements.
+struct SmallView {
+  explicit SmallView(const Buffer& memory) {
+    const DType type = one_of({DType::e4m3, DType::bf16, DType::f32});
+    const int64_t size = core::element_bytes(type);
+    const Dims shape{between(1, 3), between(1, 3), between(1, 4)};
+    const Dims strides{one_of({0, 1, 24, 32, 48}), one_of({0, 3, 4, 8, 16}), between(0, 2)};
+    const int64_t start = between(0, 12) * size;
+    argument = api::check_view({memory.data() + start, type, shape, strides}, {"view"});
+    for (int64_t i = 0; i < shape[0] * shape[1] * shape[2]; ++i) {
+      const int64_t index = i / shape[2] / shape[1] * strides[0] + i / shape[2] % shape[1] * strides[1] +
+                            i % shape[2] * strides[2];
+      for (int64_t byte = 0; byte < size; ++byte) bytes.push_back(start + index * size + byte);
+    }
+  }
+
+  api::Argument argument;
+  std::vector<int64_t> bytes;
+};
+
+TEST(Overlap, IsNeverMissed) {
+  const Buffer memory(kCpu, 1024, false);
+  EXPECT_TRUE(rc::check([&] {
+    for (int pair = 0; pair < 20; ++pair) {
+      const SmallView x(memory);
+      const SmallView y(memory);
+      const std::set<int64_t> taken(x.bytes.begin(), x.bytes.end());
+      const bool shared = std::ranges::any_of(y.bytes, [&](int64_t byte) { return taken.contains(byte); });
+      RC_ASSERT(!shared || api::may_overlap(x.argument, y.argument));
+      RC_ASSERT(taken.size() == x.bytes.size() || api::may_overlap_itself(x.argument));
+    }
+  }));
+}
+
+}  // namespace
+}  // namespace lowmm::test
