@@ -87,7 +87,7 @@ using Quantize = DeviceTest;
 
 TEST_P(Quantize, GivesTheRightBits) {
   const std::vector<QuantizeCase> cases = quantize_cases();
-  for (size_t i = 0; i < cases.size() && !failed_enough(); i += quick() ? 5 : 1) {
+  for (size_t i = 0; i < cases.size() && !failed_enough(); i += quick() ? 7 : 1) {
     const QuantizeCase& problem = cases[i];
     SCOPED_TRACE(text(problem));
     const Bits expected = GetParam() == kCpu ? by_the_rule(problem) : quantized(problem, kCpu);

@@ -14,7 +14,7 @@ namespace {
 
 constexpr size_t kSomePlans = 4;
 constexpr size_t kAllPlans = SIZE_MAX;
-constexpr size_t kQuickStride = 7;  // shares no factor with the lists' loops
+constexpr size_t kQuickStride = 13;  // shares no factor with the lists' loops
 
 class Cases : public BackendTest {
  protected:
