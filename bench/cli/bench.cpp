@@ -56,9 +56,9 @@ struct Cases {
       shapes =
           options.model ? model_shapes(options.shapes, layers, device) : gemm_shapes(options.shapes, device);
     }
-    require_few_cases(static_cast<double>(
-        shapes.size() * (formats.size() + std::ranges::count_if(selection.kernels, is_ours))));
-    if (plans.forces_any() && std::ranges::none_of(selection.kernels, is_ours)) {
+    const size_t our_kernels = formats.size() + std::ranges::count_if(selection.kernels, is_ours);
+    require_few_cases(static_cast<double>(shapes.size() * our_kernels));
+    if (plans.forces_any() && our_kernels == 0) {
       throw BadInput("--plan: applies to our kernels, and --kernels names none");
     }
   }

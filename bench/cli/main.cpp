@@ -5,7 +5,7 @@
 #include "report/table.hpp"
 
 int main(int argc, char** argv) {
-  using namespace lowmm::bench;  // NOLINT(google-build-using-namespace)
+  using namespace lowmm::bench;
   try {
     const Options options = parse_options({argv + 1, argv + argc});
     switch (options.command) {

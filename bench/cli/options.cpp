@@ -18,7 +18,7 @@ std::string with_dashes(std::string argument) {
 
 void add_list(CLI::App& command, const std::string& flag, std::vector<std::string>& values,
               const std::string& kind, const std::string& help) {
-  command.add_option(flag, values, help)->type_name(kind)->allow_extra_args(false);
+  command.add_option(flag, values, help)->option_text(kind)->allow_extra_args(false);
 }
 
 void add_path(CLI::App& command, const std::string& flag, std::optional<std::string>& path,

@@ -38,7 +38,7 @@ __global__ void gather_kernel(char* to, const char* from, int64_t run_bytes, con
   }
 }
 
-using AtomicCount = unsigned long long;  // NOLINT(google-runtime-int): what atomicAdd takes
+using AtomicCount = unsigned long long;  // what atomicAdd takes
 
 __global__ void count_non_finite_kernel(const void* data, DType type, int64_t count, AtomicCount* total) {
   AtomicCount found = 0;

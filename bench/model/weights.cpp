@@ -117,24 +117,35 @@ std::vector<std::byte> aligned_bytes(const StoredTensor& tensor) {
   return {bytes.begin(), bytes.end()};
 }
 
+std::vector<std::byte> transposed_bytes(const StoredTensor& tensor, size_t element_bytes) {
+  const int64_t rows = tensor.shape[0];
+  const int64_t columns = tensor.shape[1];
+  std::vector<std::byte> bytes(tensor.contents.bytes.size());
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t column = 0; column < columns; ++column) {
+      std::memcpy(&bytes[(column * rows + row) * element_bytes],
+                  &tensor.contents.bytes[(row * columns + column) * element_bytes], element_bytes);
+    }
+  }
+  return bytes;
+}
+
 }  // namespace
 
 std::vector<std::byte> ModelWeight::read() const {
-  std::vector<std::byte> stored = aligned_bytes(elements);
-  if (!transposed && !scales) return stored;
-  Operand source{{stored.data(), format.element, {n, k}, transposed ? Dims{1, n} : Dims{}}};
-  std::vector<float> multipliers;
-  if (scales) {
-    const Dims shape = format.scale_shape({n, k});
-    const std::vector<std::byte> stored_scales = aligned_bytes(*scales);
-    const DType type = float_type(scales->type);
-    for (int64_t i = 0; i < shape[0] * shape[1]; ++i)
-      multipliers.push_back(core::load(stored_scales.data(), type, i));
-    source.format = format;
-    source.scales = {multipliers.data(), DType::f32, shape};
+  std::vector<std::byte> stored =
+      transposed ? transposed_bytes(elements, dense_bytes(format.element, {1})) : aligned_bytes(elements);
+  if (!scales) return stored;
+  const Dims shape = format.scale_shape({n, k});
+  const std::vector<std::byte> stored_scales = aligned_bytes(*scales);
+  const DType scale_type = float_type(scales->type);
+  std::vector<float> multipliers(shape[0] * shape[1]);
+  for (int64_t i = 0; i < std::ssize(multipliers); ++i) {
+    multipliers[i] = core::load(stored_scales.data(), scale_type, i);
   }
-  std::vector<std::byte> values(dense_bytes(value_type(), {n, k}));
-  dequantize(source, {values.data(), value_type(), {n, k}});
+  std::vector<std::byte> values(dense_bytes(DType::f32, {n, k}));
+  dequantize({{stored.data(), format.element, {n, k}}, format, {multipliers.data(), DType::f32, shape}},
+             {values.data(), DType::f32, {n, k}});
   return values;
 }
 

@@ -45,13 +45,13 @@ void Copies::fill_normal(uint64_t seed) {
 }
 
 void Copies::convert(const Operand& source) {
-  if (first_.format.scaled) {
-    quantize(source.data, first_, machine_->context());
-  } else if (source.data.type == first_.data.type) {
-    machine_->parallel_copy(first_.data.data, source.data.data,
-                            dense_bytes(source.data.type, source.data.shape));
-  } else {
+  const View& values = source.data;
+  if (values.type == first_.data.type) {
+    machine_->parallel_copy(first_.data.data, values.data, dense_bytes(values.type, values.shape));
+  } else if (first_.data.type == DType::f32) {
     dequantize(source, first_.data, machine_->context());
+  } else {
+    quantize(values, first_, machine_->context());
   }
 }
 

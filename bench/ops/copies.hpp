@@ -19,7 +19,7 @@ class Copies {
   MutableOperand last() const { return (*this)[count_ - 1]; }
 
   void fill_normal(uint64_t seed);      // the first copy, which is BF16
-  void convert(const Operand& source);  // into the first copy
+  void convert(const Operand& source);  // unscaled values, into the first copy
   void replicate();                     // the first copy into the others
   void poison_last();
   void poison_all();

@@ -70,6 +70,7 @@ void GemmFixture::quantize_activations(int copy, const MutableOperand& into) con
 
 void GemmFixture::poison() {
   out_.poison_last();
+  if (setup_.with_quantize) a_.poison_last();
   if (machine_.device().kind == Device::cuda) {
     machine_.poison(machine_.context().workspace.data(), planning::kMaxWorkspaceBytes);
   }

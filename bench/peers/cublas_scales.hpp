@@ -11,7 +11,6 @@
 namespace lowmm::bench {
 
 // The values of cublasLtMatmulMatrixScale_t, which headers before CUDA 12.9 lack.
-// NOLINTNEXTLINE(performance-enum-size): the attribute has 32 bits
 enum class ScaleMode : int32_t { scalar = 0, outer_vector = 3, vector_128 = 4, block_128x128 = 5 };
 
 struct ScaleLayout {

@@ -14,7 +14,7 @@ SharedLibrary::SharedLibrary(std::initializer_list<std::string> files) {
       file_ = file;
       return;
     }
-    if (first_error.empty()) first_error = dlerror();  // NOLINT(concurrency-mt-unsafe): per thread in glibc
+    if (first_error.empty()) first_error = dlerror();
   }
   throw Unsupported(first_error);
 }

@@ -3,17 +3,18 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <map>
 
 namespace lowmm::bench {
 namespace {
 
-// About four significant digits, and never an exponent.
+// Six characters at most below a million, and never an exponent.
 std::string figure(std::optional<double> value) {
   if (!value) return "";
-  int decimals = 3;
-  for (double limit = 1; decimals > 0 && *value >= limit; limit *= limit == 1 ? 100 : 10) --decimals;
+  const auto decimals = std::ranges::count_if(std::array{0.1, 1.0, 100.0, 1000.0},
+                                              [&](double limit) { return *value < limit; });
   return fmt::format("{:.{}f}", *value, decimals);
 }
 
