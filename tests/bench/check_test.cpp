@@ -1,0 +1,144 @@
+// The checks must catch the faults that kernels really have.
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "check/quantize_check.hpp"
+#include "check/sampled_rows.hpp"
+#include "ops/gemm_fixture.hpp"
+#include "peers/cublas_scales.hpp"
+#include "support.hpp"
+
+namespace lowmm::bench {
+namespace {
+
+Copies normal_values(Machine& machine, const Dims& shape, uint64_t seed) {
+  Copies values(machine, {DType::bf16}, shape, 1);
+  values.fill_normal(seed);
+  return values;
+}
+
+TEST(Sampling, PicksBothEndsAndNothingTwice) {
+  for (int64_t count = 1; count < 300; ++count) {
+    const std::vector<int64_t> picked = pick(count, 24);
+    ASSERT_EQ(std::ssize(picked), std::min<int64_t>(count, 24));
+    EXPECT_EQ(picked.front(), 0);
+    EXPECT_EQ(picked.back(), count - 1);
+    EXPECT_EQ(std::ranges::adjacent_find(picked, std::greater_equal()), picked.end());
+  }
+}
+
+TEST(Sampling, InputsAreStandardNormalWhateverTheThreads) {
+  constexpr int64_t kCount = 100'001;
+  const auto draw = [](int threads, uint64_t seed) {
+    const auto machine = open_cpu(threads);
+    return decoded_rows(*machine, normal_values(*machine, {1, kCount}, seed)[0], pick(1, 1), pick(1, 1));
+  };
+  const std::vector<double> values = draw(1, 1);
+  const std::vector<double> others = draw(1, 2);
+  EXPECT_EQ(values, draw(2, 1));
+  const auto mean = [&](const auto& term) {
+    double sum = 0;
+    for (int64_t i = 0; i < kCount; ++i) sum += term(i);
+    return sum / kCount;
+  };
+  EXPECT_NEAR(mean([&](int64_t i) { return values[i]; }), 0, 0.02);
+  EXPECT_NEAR(mean([&](int64_t i) { return std::pow(values[i], 2); }), 1, 0.02);
+  EXPECT_NEAR(mean([&](int64_t i) { return std::pow(values[i], 4); }), 3, 0.15);
+  EXPECT_NEAR(mean([&](int64_t i) { return values[i] * others[i]; }), 0, 0.02);
+}
+
+class Product : public testing::Test {
+ protected:
+  static constexpr Shape kShape{.m = 130, .n = 300, .k = 260, .batch = 2};
+  static constexpr int64_t kCount = kShape.batch * kShape.m * kShape.n;
+
+  Product() {
+    fixture_.poison();
+    gemm(fixture_.packed_problem(last_), machine_->context());
+  }
+
+  void change(int64_t index, float factor, float offset) {
+    const MutableView out = fixture_.output(last_);
+    core::store(out.data, out.type, index, core::load(out.data, out.type, index) * factor + offset);
+  }
+
+  std::unique_ptr<Machine> machine_ = open_cpu(1);
+  Operand a_ = normal_values(*machine_, kShape.dims(kShape.m, kShape.k), 1)[0];
+  Operand w_ = normal_values(*machine_, kShape.dims(kShape.n, kShape.k), 2)[0];
+  GemmInputs inputs_{kShape, a_, w_, ProductCheck(*machine_, kShape, a_, w_)};
+  GemmFixture fixture_{*machine_, inputs_, {.kernel = Kernel::parse("fp8_group:fp8_block"), .for_us = true}};
+  int last_ = fixture_.rotation.copies - 1;
+};
+
+TEST_F(Product, ARightOnePassesWithTheNoiseOfItsFormats) {
+  const Verdict verdict = fixture_.check();
+  EXPECT_EQ(verdict.fault, "");
+  const Accuracy accuracy = verdict.accuracy.value_or(Accuracy{});
+  EXPECT_NEAR(accuracy.kernel_error.value_or(0), 1.65e-3, 2e-4);  // of rounding to BF16
+  EXPECT_NEAR(accuracy.sqnr_db, 28.6, 0.5);                       // of two E4M3 operands
+}
+
+TEST_F(Product, OneWrongCornerFails) {
+  change(kCount - 1, 1, 2);
+  EXPECT_TRUE(mentions(fixture_.check().fault, "out[1, 129, 299]"));
+}
+
+TEST_F(Product, ASmallErrorEverywhereFails) {
+  for (int64_t i = 0; i < kCount; ++i) change(i, 1.01F, 0);
+  EXPECT_TRUE(mentions(fixture_.check().fault, "relative error"));
+}
+
+TEST_F(Product, AnUnwrittenElementFailsWhereverItLies) {
+  for (int row = 1; row <= 20; ++row)
+    machine_->poison(static_cast<uint16_t*>(fixture_.output(last_).data) + row * 301, 2);
+  EXPECT_TRUE(mentions(fixture_.check().fault, "20 of 78000 outputs"));
+}
+
+TEST(QuantizeCheck, OneBitOfACodeOrAScaleFails) {
+  const auto machine = open_cpu(1);
+  const Operand source = normal_values(*machine, {200, 140}, 1)[0];
+  for (const NamedFormat& named : formats()) {
+    SCOPED_TRACE(named.name);
+    Copies out(*machine, named.format, source.data.shape, 1);
+    out.poison_all();
+    EXPECT_TRUE(mentions(judge_quantized(*machine, source, out[0]).fault, "unwritten"));
+    out.convert(source);
+    EXPECT_EQ(judge_quantized(*machine, source, out[0]).fault, "");
+    for (void* part : {out[0].data.data, out[0].scales.data}) {
+      if (part == nullptr) continue;
+      out.convert(source);
+      *static_cast<uint8_t*>(part) ^= 1U;
+      EXPECT_TRUE(mentions(judge_quantized(*machine, source, out[0]).fault, "from row 0 differ"));
+    }
+  }
+}
+
+// The first scales of one matrix in cuBLASLt's layout, given that ours are 1, 2, 3 and so on.
+std::pair<ScaleMode, std::vector<float>> for_cublas(const char* kernel_name, bool weights, int64_t rows,
+                                                    size_t count) {
+  const Kernel kernel = Kernel::parse(kernel_name);
+  const Format& format = weights ? kernel.w : kernel.a;
+  const ScaleLayout layout = ScaleLayout::of(format, weights ? kernel.a : kernel.w, weights, rows, 300);
+  std::vector<float> scales(1000);
+  std::ranges::generate(scales, [next = 0.0F]() mutable { return ++next; });
+  std::vector<float> arranged = layout.arrange(scales, format, 1);
+  arranged.resize(count);
+  return {layout.mode, arranged};
+}
+
+TEST(CublasScales, FollowItsLayouts) {
+  using Expected = std::pair<ScaleMode, std::vector<float>>;
+  EXPECT_EQ(for_cublas("fp8_tensor", true, 4, 1), Expected(ScaleMode::scalar, {1}));
+  EXPECT_EQ(for_cublas("fp8_row", false, 3, 3), Expected(ScaleMode::outer_vector, {1, 2, 3}));
+  EXPECT_EQ(for_cublas("fp8_tensor:fp8_row", false, 3, 3), Expected(ScaleMode::outer_vector, {1, 1, 1}));
+  EXPECT_EQ(for_cublas("fp8_group:fp8_block", false, 2, 6),
+            Expected(ScaleMode::vector_128, {1, 4, 2, 5, 3, 6}));
+  EXPECT_EQ(for_cublas("fp8_block", false, 2, 6), Expected(ScaleMode::vector_128, {1, 1, 2, 2, 3, 3}));
+  EXPECT_EQ(for_cublas("fp8_block", true, 132, 8),
+            Expected(ScaleMode::block_128x128, {1, 2, 3, 0, 4, 5, 6, 0}));
+}
+
+}  // namespace
+}  // namespace lowmm::bench

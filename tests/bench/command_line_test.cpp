@@ -1,0 +1,213 @@
+// Runs the program as a user does.
+#include <fmt/core.h>
+#include <sys/wait.h>
+
+#include <limits>
+
+#include "cases/words.hpp"
+#include "lowmm/registry.hpp"
+#include "support.hpp"
+
+namespace lowmm::bench {
+namespace {
+
+namespace fs = std::filesystem;
+using Json = nlohmann::json;
+
+// In the nearest folder, from this executable's upwards, that has it.
+std::string program() {
+  fs::path folder = fs::canonical("/proc/self/exe");
+  while (folder.has_relative_path() && !fs::is_regular_file(folder / "lowmm")) folder = folder.parent_path();
+  return folder / "lowmm";
+}
+
+class CommandLine : public testing::Test {
+ protected:
+  // `arguments` is shell text, run in the temporary folder.
+  int run(const std::string& arguments) {
+    const std::string line = fmt::format("cd '{}' && export OMP_NUM_THREADS=1 && {{ '{}' {}; }} >out 2>err",
+                                         folder_.path(), program(), arguments);
+    const int status = std::system(line.c_str());  // NOLINT(bugprone-command-processor): as a user runs it
+    out_ = folder_.read("out");
+    err_ = folder_.read("err");
+    return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
+  }
+
+  int bench(const std::string& op, const std::string& arguments) {
+    return run(
+        fmt::format("bench {} --device cpu --threads 1 --samples 2 --json run.json {}", op, arguments));
+  }
+
+  Json record() const { return Json::parse(folder_.read("run.json")); }
+
+  std::vector<Json> rows_of(const std::string& provider) const {
+    std::vector<Json> rows = record().at("results");
+    std::erase_if(rows, [&](const Json& row) { return row.at("provider") != provider; });
+    return rows;
+  }
+
+  // One field of each of our rows.
+  std::string column(const char* field) const {
+    return names_of(rows_of("lowmm"), [&](const Json& row) {
+      return row.at(field).is_string() ? row.at(field).get<std::string>() : row.at(field).dump();
+    });
+  }
+
+  TemporaryFolder folder_;
+  std::string out_;
+  std::string err_;
+};
+
+TEST_F(CommandLine, ListAndHelpDescribeTheProgram) {
+  ASSERT_EQ(run("list"), 0) << err_;
+  for (const char* part : {"fp8_group:fp8_block", "streaming", "[runs here]", "33 shapes", "onednn"}) {
+    EXPECT_TRUE(mentions(out_, part));
+  }
+  ASSERT_EQ(run("bench gemm --help"), 0);
+  EXPECT_TRUE(mentions(out_, "--pair-NK"));
+}
+
+TEST_F(CommandLine, FlagsTakeUnderscoresAndEqualsSigns) {
+  ASSERT_EQ(run("bench gemm --dry_run --pair_NK --M=1 --N 2,3 --K=4,5 --kernels=fp8_row"), 0) << err_;
+  EXPECT_EQ(out_, "1x2x4\n1x3x5\n");
+}
+
+TEST_F(CommandLine, EveryTunedKernelIsRecordedInFull) {
+  ASSERT_EQ(bench("gemm", "--kernels all --B 2 --M 5 --N 33 --K 130"), 0) << out_ << err_;
+  EXPECT_TRUE(mentions(out_, "(1 thread): cold cache"));
+  const Json run = record();
+  EXPECT_EQ(run.at("schema"), 1);
+  EXPECT_EQ(run.at("outcome"), "complete");
+  for (const char* key : {"device", "commit", "cache", "timing"})
+    EXPECT_TRUE(run.at("environment").at(key).is_string());
+  ASSERT_EQ(rows_of("lowmm").size(), tuned_kernels().size());
+  for (const Json& row : rows_of("lowmm")) {
+    SCOPED_TRACE(row.dump());
+    const bool eight_bit = !row.at("kernel").get<std::string>().ends_with("16");
+    EXPECT_EQ(row.at("shape"), "2bx5x33x130");
+    EXPECT_EQ(row.at("status"), "ok");
+    EXPECT_EQ(row.at("fast_accum"), eight_bit);
+    EXPECT_EQ(row.at("forced_plan"), false);
+    EXPECT_LE(row.at("us_p10"), row.at("us"));
+    EXPECT_LE(row.at("us"), row.at("us_p90"));
+    EXPECT_DOUBLE_EQ(row.at("tflops"), 2e-6 * 2 * 5 * 33 * 130 / row.at("us").get<double>());
+    EXPECT_LT(row.at("kernel_error"), 4e-3);
+    EXPECT_EQ(row.at("sqnr_db") < 35, eight_bit);
+    EXPECT_FALSE(row.contains("pct_peak"));
+  }
+}
+
+TEST_F(CommandLine, ThePeerIsTimedOnceForEachShape) {
+  ASSERT_EQ(bench("gemm", "--shapes 3x40x50"), 0) << err_;
+  if (mentions(err_, "no peer")) GTEST_SKIP() << err_;
+  const std::vector<Json> peers = rows_of("onednn");
+  ASSERT_EQ(peers.size(), 1);
+  EXPECT_EQ(peers[0].at("kernel"), "fp32");
+  EXPECT_LT(peers[0].at("kernel_error"), 1e-6);
+  for (const Json& row : rows_of("lowmm")) {
+    EXPECT_DOUBLE_EQ(row.at("speedup_over_peer"),
+                     peers[0].at("us").get<double>() / row.at("us").get<double>());
+  }
+}
+
+TEST_F(CommandLine, OptionsReachTheRowsThatTheyConcern) {
+  ASSERT_EQ(
+      bench("gemm",
+            "--shapes 3x40x50 --kernels lowmm/bf16,lowmm/fp8_row --bench-quantize --disable-fast-accum"),
+      0);
+  EXPECT_EQ(record().at("results").size(), 2);
+  EXPECT_EQ(column("with_quantize"), "false, true");
+  EXPECT_EQ(column("fast_accum"), "false, false");
+}
+
+TEST_F(CommandLine, EachDistinctPlanIsTimedOnce) {
+  const std::string one_case = "--shapes 1x64x64 --kernels lowmm/bf16 ";
+  ASSERT_EQ(bench("gemm", one_case + "--plan all --plan blocked --plan auto --plan reference"), 0) << err_;
+  EXPECT_EQ(column("plan"), "dot, blocked, reference");
+  EXPECT_EQ(column("forced_plan"), "false, true, true");
+  ASSERT_EQ(bench("gemm", one_case + "--plan all:1"), 0);
+  EXPECT_EQ(column("plan"), "dot");
+  EXPECT_EQ(bench("gemm", one_case + "--plan streaming --plan dot"), 2);
+  EXPECT_TRUE(mentions(err_, "'streaming' is legal in no case"));
+  EXPECT_EQ(column("status"), "unsupported, ok");
+}
+
+TEST_F(CommandLine, ACaseTooLargeIsReportedAndTheSweepGoesOn) {
+  ASSERT_EQ(bench("gemm", "--kernels lowmm/bf16 --shapes 1x9000000x9000000,9000000x9000000x1,1x1x1"), 0)
+      << err_;
+  EXPECT_EQ(column("status"), "out_of_memory, out_of_memory, ok");
+  EXPECT_EQ(bench("gemm", "--shapes 1x9000000x9000000"), 1);
+}
+
+TEST_F(CommandLine, QuantizersRunBesideACopy) {
+  ASSERT_EQ(bench("quantize", "--kernels fp8_row,fp8_block,e5m2_tensor --M 131 --K 129"), 0) << out_ << err_;
+  EXPECT_EQ(column("status"), "ok, ok, ok");
+  EXPECT_EQ(column("shape"), "131x129, 131x129, 131x129");
+  EXPECT_EQ(rows_of("lowmm").at(0).at("bytes"), 131 * 129 * 3 + 131 * 4);
+  EXPECT_EQ(rows_of("copy").size(), 3);
+}
+
+TEST_F(CommandLine, AModelOfAnyTypeRunsInEveryKindOfKernel) {
+  folder_.write("model.safetensors",
+                safetensors({{"a\x1B[2J.weight", {7, 9}},
+                             {"b.weight", {8, 9}, "F16"},
+                             {"c.weight", {9, 9}, "BF16", {0}},
+                             {"d.weight", {10, 9}, "F8_E4M3"},
+                             {"d.weight_scale", {1}},
+                             {"e.weight", {11, 9}, "F32", {std::numeric_limits<float>::infinity()}}}));
+  ASSERT_EQ(bench("gemm", "--model . --M 2 --kernels bf16,fp16,fp8_row"), 0) << out_ << err_;
+  for (const Json& row : record().at("results").get<std::vector<Json>>()) {
+    EXPECT_EQ(row.at("status"), row.at("name") == "e.weight" ? "unsupported" : "ok") << row;
+  }
+  EXPECT_EQ(rows_of("lowmm").size(), 15);
+  EXPECT_TRUE(mentions(out_, "a?[2J.weight"));
+}
+
+TEST_F(CommandLine, BadInputExitsTwoAndLeavesAnOldRecordAlone) {
+  folder_.write("run.json", "old");
+  const std::vector<std::pair<std::string, std::string>> cases{
+      {"", "give a command"},
+      {"bench gemm --frobnicate", "--frobnicate"},
+      {"bench gemm --json run.json --kernels fp9", "fp8_row"},
+      {"bench gemm --json run.json --device tpu", "--device: 'tpu'"},
+      {"bench gemm --json run.json --device cuda:99", "--device cuda:99"},
+      {"bench gemm --json run.json --threads 0", "--threads: '0'"},
+      {"bench gemm --json run.json --plan split=", "key=value"},
+      {"bench gemm --json run.json --plan fastest", "streaming"},
+      {"bench gemm --json run.json --plan all:0", "all:N"},
+      {"bench gemm --json run.json --model nowhere", "nowhere: No such file"},
+      {"bench gemm --json nowhere/run.json", "cannot write nowhere/run.json"},
+      {"bench gemm --json .", "Is a directory"},
+      {"bench quantize --N 4", "--N"}};
+  for (const auto& [arguments, message] : cases) {
+    EXPECT_EQ(run(arguments), 2) << arguments;
+    EXPECT_TRUE(mentions(err_, message));
+    EXPECT_EQ(out_, "");
+  }
+  EXPECT_EQ(folder_.read("run.json"), "old");
+}
+
+TEST_F(CommandLine, AnInterruptedRunKeepsItsResults) {
+  for (const char* signal : {"INT", "TERM"}) {
+    // The second shape would take minutes under this plan.
+    const int status =
+        bench("gemm", fmt::format("--kernels lowmm/bf16 --plan reference --shapes 1x2x3,8192x8192x2048 & "
+                                  "until grep -q 1x2x3 out || ! kill -0 $!; do sleep 0.02; done; "
+                                  "kill -{} $!; wait $!",
+                                  signal));
+    EXPECT_EQ(status, 1);
+    EXPECT_TRUE(mentions(err_, "interrupted, while running"));
+    EXPECT_EQ(record().at("outcome"), "interrupted");
+    EXPECT_EQ(column("shape"), "1x2x3");
+    fs::remove(folder_.path("run.json"));
+    EXPECT_EQ(std::distance(fs::directory_iterator(folder_.path()), {}), 2);  // only "out" and "err"
+  }
+}
+
+TEST_F(CommandLine, AClosedPipeDoesNotCostTheRecord) {
+  bench("gemm", "--kernels lowmm/bf16 --shapes 1x2x3,4x5x6 | true");
+  EXPECT_EQ(column("status"), "ok, ok");
+}
+
+}  // namespace
+}  // namespace lowmm::bench
