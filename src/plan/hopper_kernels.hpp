@@ -52,7 +52,7 @@ inline constexpr auto kKernels = std::to_array<HopperKernel>({
     {streaming, direct, 2, 1, 16, 2},    {streaming, promoted, 2, 1, 16, 2},
     {streaming, direct, 2, 1, 32, 2},    {streaming, promoted, 2, 1, 32, 2},
     {streaming, direct, 2, 1, 64, 2},    {streaming, promoted, 2, 1, 64, 2},
-    {streaming, direct, 2, 1, 128, 2},   {streaming, promoted, 2, 1, 128, 1},
+    {streaming, direct, 1, 2, 128, 2},   {streaming, promoted, 2, 1, 128, 1},
 
     {tiled, direct, 2, 1, 256},          {tiled, promoted, 2, 2, 128},
     {tiled, direct, 2, 2, 128},          {tiled, promoted, 3, 1, 128},
@@ -60,7 +60,7 @@ inline constexpr auto kKernels = std::to_array<HopperKernel>({
     {tiled, direct, 2, 1, 176},          {tiled, promoted, 2, 1, 176},
     {tiled, direct, 2, 1, 208},          {tiled, promoted, 2, 1, 192},
     {tiled, direct, 3, 1, 112},          {tiled, promoted, 3, 1, 112},
-    {tiled, direct, 3, 1, 224},          {tiled, promoted, 1, 1, 64, 2},
+    {tiled, direct, 2, 1, 224},          {tiled, promoted, 1, 1, 64, 2},
     {tiled, direct, 3, 1, 192},          {tiled, promoted, 1, 1, 128, 2},
     {tiled, direct, 2, 2, 160},          {tiled, promoted, 2, 1, 64, 2},
     {tiled, direct, 2, 2, 176},

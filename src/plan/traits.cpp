@@ -6,7 +6,7 @@ namespace lowmm::planning {
 namespace {
 
 // Coordinates are 32-bit and tiles overhang; strides have 40 bits.
-constexpr int64_t kMaxMapExtent = int64_t{1} << 30;
+constexpr int64_t kMaxMapExtent = int64_t{1} << 29;
 constexpr int64_t kMaxMapStride = int64_t{1} << 40;
 
 template <class Void>
