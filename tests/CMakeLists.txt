@@ -31,6 +31,14 @@ endif()
 # One process for all: starting CUDA takes longer than most of the tests.
 add_test(NAME lowmm_tests COMMAND lowmm_tests)
 
+add_executable(lowmm_example ${PROJECT_SOURCE_DIR}/examples/fp8_linear.cpp)
+target_link_libraries(lowmm_example PRIVATE lowmm)
+if(LOWMM_HAS_CUDA)
+  target_compile_definitions(lowmm_example PRIVATE WITH_CUDA)
+  target_link_libraries(lowmm_example PRIVATE CUDA::cudart_static)
+endif()
+add_test(NAME lowmm_example COMMAND lowmm_example)
+
 foreach(part plan cpu cuda bench)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${part}/CMakeLists.txt)
     add_subdirectory(${part})

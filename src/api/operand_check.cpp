@@ -114,7 +114,7 @@ Argument check_scales(const View& scales, const Format& format, const Dims& shap
 Dims packed_seal(DType type, const Dims& shape) {
   Dims seal = shape;
   seal[seal.size() - 1] *= core::element_bytes(type);
-  for (size_t axis = 0; axis < seal.size(); ++axis) seal[axis] = -1 - seal[axis];
+  for (int64_t& side : std::span(&seal[0], seal.size())) side = -1 - side;
   return seal;
 }
 

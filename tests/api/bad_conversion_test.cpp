@@ -1,5 +1,5 @@
 // What quantize, dequantize, pack and unpack refuse, beyond the operand checks that they share with gemm.
-#include <optional>
+#include <memory>
 
 #include "support/owned_operand.hpp"
 #include "support/suite.hpp"
@@ -15,7 +15,7 @@ class BadConversion : public DeviceTest {
     const Dims shape{2, 4, 160};
     tensors_ = {
         {GetParam(), DType::f32, shape}, {GetParam(), DType::f32, {1}}, raw_memory(GetParam(), 16384)};
-    owned_.emplace(GetParam(), format, shape);
+    owned_ = std::make_unique<OwnedOperand>(GetParam(), format, shape);
     restore();
   }
 
@@ -50,7 +50,7 @@ class BadConversion : public DeviceTest {
   }
 
   std::vector<Tensor> tensors_;
-  std::optional<OwnedOperand> owned_;
+  std::unique_ptr<OwnedOperand> owned_;
 };
 
 TEST_P(BadConversion, Quantize) {

@@ -1,5 +1,6 @@
 // Each test spoils a valid product in one way at a time.
 #include <algorithm>
+#include <memory>
 
 #include "api/call.hpp"
 #include "api/operand_check.hpp"
@@ -11,8 +12,7 @@ namespace {
 
 constexpr int64_t kHuge = int64_t{1} << 40;
 
-template <class Void>
-Void* shifted(Void* data, int64_t bytes) {
+void* shifted(const void* data, int64_t bytes) {
   return static_cast<std::byte*>(const_cast<void*>(data)) + bytes;
 }
 
@@ -21,7 +21,7 @@ class BadGemm : public DeviceTest {
   void SetUp() override {
     DeviceTest::SetUp();
     if (IsSkipped()) return;
-    rig_.emplace(
+    rig_ = std::make_unique<Rig>(
         GemmCase{
             .kernel = "fp8_row:fp8_block", .m = 4, .n = 200, .k = 160, .batch = 2, .bias_type = DType::f32},
         GetParam());
@@ -52,7 +52,7 @@ class BadGemm : public DeviceTest {
     context = rig_->context();
   }
 
-  std::optional<Rig> rig_;
+  std::unique_ptr<Rig> rig_;
 };
 
 TEST_P(BadGemm, Shapes) {
