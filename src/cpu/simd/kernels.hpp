@@ -18,7 +18,7 @@ inline constexpr int kDepth = 256;
 inline constexpr int kDepthPitch = kDepth + 16;
 
 // The dot product takes K in stretches, which are a multiple of every format's block.
-inline constexpr int64_t kDotStretch = 2048;
+inline constexpr int64_t kDotStretch = 4096;
 inline constexpr int64_t kDotPitch = kDotStretch + 16;
 inline constexpr int kDotRows = 4;     // the most rows of A in one call
 inline constexpr int kDotColumns = 4;  // the rows of W in one call
