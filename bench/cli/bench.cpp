@@ -52,6 +52,7 @@ struct Cases {
       selection = select_kernels(options.kernels, device);
       if (options.model) weights = distinct_weights(open_checkpoint(*options.model));
       std::vector<Shape> layers;
+      layers.reserve(weights.size());
       for (const ModelWeight& weight : weights) layers.push_back({.n = weight.n, .k = weight.k});
       shapes =
           options.model ? model_shapes(options.shapes, layers, device) : gemm_shapes(options.shapes, device);

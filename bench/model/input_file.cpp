@@ -15,23 +15,42 @@
 namespace lowmm::bench {
 namespace {
 
-// Counted before parsing, so that a file of nothing but brackets costs no memory.
-void require_shallow(std::string_view text, const std::string& what) {
+// Python writes these where JSON has no number, and real configs hold them. Returns the one that starts
+// `text`.
+std::string_view non_number_at(std::string_view text) {
+  for (const std::string_view word : {"NaN", "Infinity", "-Infinity"}) {
+    if (text.starts_with(word)) return word;
+  }
+  return {};
+}
+
+// The text with each non-number as null. Depth is counted here, so that a file of nothing but brackets never
+// reaches the parser.
+std::string screened(std::string_view text, const std::string& what) {
+  std::string result;
   int depth = 0;
   bool in_string = false;
+  bool escaped = false;
   for (size_t i = 0; i < text.size(); ++i) {
     const char letter = text[i];
     if (in_string) {
-      in_string = letter != '"';
-      if (letter == '\\') ++i;
+      in_string = escaped || letter != '"';
+      escaped = !escaped && letter == '\\';
     } else if (letter == '"') {
       in_string = true;
     } else if (letter == ']' || letter == '}') {
       --depth;
-    } else if ((letter == '[' || letter == '{') && ++depth > kMaxJsonDepth) {
-      throw BadInput(fmt::format("{}: is nested past {} levels", what, kMaxJsonDepth));
+    } else if (letter == '[' || letter == '{') {
+      if (++depth > kMaxJsonDepth)
+        throw BadInput(fmt::format("{}: is nested past {} levels", what, kMaxJsonDepth));
+    } else if (const std::string_view word = non_number_at(text.substr(i)); !word.empty()) {
+      result += "null";
+      i += word.size() - 1;
+      continue;
     }
+    result += letter;
   }
+  return result;
 }
 
 }  // namespace
@@ -64,9 +83,8 @@ nlohmann::json parse_json_object(std::string_view text, const std::string& what)
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
     throw BadInput(what + ": is UTF-16; save it as UTF-8");
   }
-  require_shallow(text, what);
   try {
-    nlohmann::json value = nlohmann::json::parse(text);
+    nlohmann::json value = nlohmann::json::parse(screened(text, what));
     if (!value.is_object()) throw BadInput(what + ": is not a JSON object");
     return value;
   } catch (const nlohmann::json::exception& error) {

@@ -32,9 +32,11 @@ void compare_with_peers(std::span<Result> rows, bool baseline_is_peer) {
   for (const Result& peer : rows) {
     if (peer.role == Role::ours || !peer.timing) continue;
     const bool is_baseline = peer.role == Role::baseline;
+    const double peer_us = peer.timing->us;
     for (Result& row : rows) {
-      if (!row.timing || &row == &peer) continue;
-      const double speedup = peer.timing->us / row.timing->us;
+      const std::optional<Timing>& timing = row.timing;
+      if (!timing || &row == &peer) continue;
+      const double speedup = peer_us / timing->us;
       if (is_baseline) row.speedup_over_baseline = speedup;
       if (row.kernel == peer.kernel || (is_baseline && baseline_is_peer)) row.speedup_over_peer = speedup;
     }

@@ -68,6 +68,7 @@ TEST_F(Model, AnEmbeddingCountsOnlyAsTheTiedHead) {
       {R"({"tie_word_embeddings": null})", true},
       {R"({"tie_word_embeddings": false})", false},
       {R"({"text_config": {"tie_word_embeddings": false}})", false},
+      {R"({"a": "\"\\", "limit": [NaN, Infinity, -Infinity], "tie_word_embeddings": false})", false},
       {R"({"model_type": "bert"})", false}};
   for (const auto& [config, tied] : configs) {
     folder_.write("config.json", config);
