@@ -39,7 +39,7 @@ TEST(Shapes, ListsMultiplyOutOrPair) {
 
 TEST(Shapes, BadSizesAreRefusedByName) {
   std::string hundred = "1";
-  for (int i = 2; i <= 101; ++i) hundred += "," + std::to_string(i);
+  for (int i = 2; i <= 101; ++i) hundred.append(",").append(std::to_string(i));
   const std::vector<std::pair<ShapeFlags, std::string>> cases{
       {{.m = {"0"}}, "--M: '0'"},
       {{.n = {"-4"}}, "--N: '-4'"},
