@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 #include "lowmm/view.hpp"
@@ -17,7 +18,8 @@ struct DeviceModel {
   int shared_bytes_per_cta = 0;  // the most that one CTA may ask for
   int64_t l2_bytes = 0;
   double clock_ghz = 0;
-  double memory_gbps = 0;  // the peak
+  double memory_gbps = 0;             // the peak
+  std::array<int, 9> stranded_sms{};  // by the CTAs in a cluster: the SMs that such clusters cannot reach
 
   friend bool operator==(const DeviceModel&, const DeviceModel&) = default;
 };

@@ -8,6 +8,7 @@
 namespace lowmm::planning {
 
 inline constexpr int kStageBytes = 128;  // of K, in each stage of the ring
+inline constexpr int kFactorStages = 8;  // whose block scales travel together, as two planes
 inline constexpr int kSlabRows = 64;     // one wgmma's rows
 
 // A tile is described by the MMA's sides: `rows` on its A side and `columns` on its B side.
@@ -32,9 +33,8 @@ struct HopperKernel {
   constexpr int threads() const { return (groups + 1) * 128; }
   constexpr int stage_bytes() const { return (rows() + columns) * kStageBytes; }
 
-  // Block scales travel in chunks of this many stages: for each, the tokens' and then the weights'.
-  constexpr int factor_stages() const { return tokens() > 128 ? 4 : 8; }
-  constexpr int factor_pitch() const { return tokens() + 4; }
+  // A plane of block scales: four stages' for each token, and then for each 128 weights.
+  constexpr int factor_plane_bytes() const { return (tokens() + 2) * 16; }
 };
 
 namespace detail {
@@ -43,29 +43,28 @@ using enum HopperKernel::Sums;
 
 // clang-format off
 inline constexpr auto kKernels = std::to_array<HopperKernel>({
-    {streaming, direct, 1, 1, 8, 4},     {streaming, promoted, 1, 1, 8, 4},
+    {streaming, direct, 1, 1, 8, 4},     
     {streaming, direct, 1, 1, 16, 4},    {streaming, promoted, 1, 1, 16, 4},
     {streaming, direct, 1, 1, 32, 4},    {streaming, promoted, 1, 1, 32, 3},
-    {streaming, direct, 1, 1, 64, 3},    {streaming, promoted, 1, 1, 64, 2},
-    {streaming, direct, 1, 1, 128, 2},   {streaming, promoted, 1, 1, 128, 2},
-    {streaming, direct, 2, 1, 8, 2},     {streaming, promoted, 2, 1, 8, 2},
+    {streaming, direct, 1, 1, 64, 3},    
+    {streaming, direct, 1, 1, 128, 2},   
+    {streaming, direct, 2, 1, 8, 2},     
     {streaming, direct, 2, 1, 16, 2},    {streaming, promoted, 2, 1, 16, 2},
     {streaming, direct, 2, 1, 32, 2},    {streaming, promoted, 2, 1, 32, 2},
-    {streaming, direct, 2, 1, 64, 2},    {streaming, promoted, 2, 1, 64, 2},
-    {streaming, direct, 1, 2, 128, 2},   {streaming, promoted, 2, 1, 128, 1},
+    {streaming, direct, 2, 1, 64, 2},    
+       {streaming, direct, 2, 1, 128, 1}, 
+
+    {streaming, promoted, 1, 1, 64, 2, false}, {streaming, promoted, 1, 1, 128, 2, false},
+    {streaming, promoted, 2, 1, 64, 2, false}, {streaming, promoted, 2, 1, 128, 1, false},
 
     {tiled, direct, 2, 1, 256},          {tiled, promoted, 2, 2, 128},
     {tiled, direct, 2, 2, 128},          {tiled, promoted, 3, 1, 128},
     {tiled, direct, 2, 1, 128},          {tiled, promoted, 2, 1, 128},
-    {tiled, direct, 2, 1, 176},          {tiled, promoted, 2, 1, 176},
-    {tiled, direct, 2, 1, 208},          {tiled, promoted, 2, 1, 192},
+    {tiled, direct, 2, 1, 176},          {tiled, promoted, 2, 1, 192},
     {tiled, direct, 3, 1, 112},          {tiled, promoted, 3, 1, 112},
-    {tiled, direct, 2, 1, 224},          {tiled, promoted, 1, 1, 64, 2},
-    {tiled, direct, 3, 1, 192},          {tiled, promoted, 1, 1, 128, 2},
-    {tiled, direct, 2, 2, 160},          {tiled, promoted, 2, 1, 64, 2},
-    {tiled, direct, 2, 2, 176},
-    {tiled, direct, 2, 1, 240, 1, true},
-});
+    {tiled, direct, 2, 2, 160},          {tiled, direct, 2, 2, 176},
+    {tiled, direct, 2, 1, 240, 1, true}, {tiled, direct, 2, 2, 96, 1, true},
+    });
 // clang-format on
 }  // namespace detail
 

@@ -7,15 +7,17 @@ namespace lowmm::planning {
 
 inline constexpr int kMaxStages = 24;
 inline constexpr int kMaxClusterCtas = 8;
+inline constexpr int kMaxStagingBuffers = 4;  // each has a warp that issues its stores
 inline constexpr int kStagingBufferBytes = 64 * 64 * 2;
 inline constexpr int kUnitBytes = 16 * 8 * 4;  // one warp's FP32 sums for 8 columns
-inline constexpr int kBarrierBytes = 512;
+inline constexpr int kBarrierBytes = (kMaxStages + 4) * 16;
 
 // Offsets into a CTA's shared memory. The ring of stages starts at 0.
 struct SharedLayout {
   int epilogue = 0;  // staging buffers or partial sums; 0 where they reuse the ring
   int factors = 0;
   int vectors = 0;
+  int work = 0;
   int barriers = 0;
   int bytes = 0;
 };
@@ -30,11 +32,11 @@ struct HopperLaunch {
   int clusters = 1;  // in the grid; each takes tiles until none is left
 
   int stages = 2;
-  int staging = 1;   // buffers for each consumer warpgroup
-  int band = 1;      // clusters' tiles along M that are finished together, for the L2's sake
-  int prefetch = 0;  // stages of weights that are fetched into L2 ahead of the ring
+  int staging = 1;  // buffers for each consumer warpgroup
+  int band = 1;     // clusters' tiles along M that are finished together, for the L2's sake
+
   bool tma_store = false;
-  bool stagger = false;
+  bool early = true;
   bool reuse_ring = false;  // for the epilogue, which takes one tile for each CTA
   int hints = 0;
 
@@ -54,10 +56,10 @@ struct HopperLaunch {
     layout.epilogue = reuse_ring ? 0 : ring;
     const int epilogue_end = layout.epilogue + epilogue_bytes();
     layout.factors = epilogue_end > ring ? epilogue_end : ring;
-    const int factors =
-        tile.sums == HopperKernel::promoted ? 2 * tile.factor_stages() * tile.factor_pitch() : 0;
-    layout.vectors = layout.factors + 4 * factors;
-    layout.barriers = layout.vectors + 4 * (tile.tokens() + 2 * tile.weights());
+    layout.vectors =
+        layout.factors + (tile.sums == HopperKernel::promoted ? 4 * tile.factor_plane_bytes() : 0);
+    layout.work = layout.vectors + 4 * (tile.tokens() + 2 * tile.weights());
+    layout.barriers = layout.work + 16;
     layout.bytes = layout.barriers + kBarrierBytes;
     return layout;
   }

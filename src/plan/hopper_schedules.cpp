@@ -37,7 +37,7 @@ bool suits(const HopperKernel& tile, const GemmTraits& traits) {
   if (scaled_along_k(traits.w.format) && !tile.weights_on_rows && 128 % tile.columns != 0) return false;
   if (tile.family == HopperKernel::tiled) return traits.m > 32;
   // More padding than the next smaller tile would need only costs time, and so do many small tiles.
-  return (tile.tokens() == 8 || tile.tokens() < 2 * traits.m) &&
+  return (tile.tokens() <= 16 || tile.tokens() < 2 * traits.m) &&
          (tile.tokens() == 128 || traits.m <= 4 * tile.tokens());
 }
 
@@ -50,7 +50,7 @@ class Enumerator {
         steps_(ceil_div(traits.k * core::element_bytes(traits.a.format.element), kStageBytes)) {}
 
   void add_kernel(int kernel) {
-    constexpr std::array<std::pair<int, int>, 4> kShapes{{{1, 1}, {2, 1}, {1, 2}, {1, 4}}};
+    constexpr std::array<std::pair<int, int>, 5> kShapes{{{1, 1}, {2, 1}, {1, 2}, {1, 4}, {2, 2}}};
     const HopperKernel& tile = kHopperKernels[kernel];
     const int max_split = tile.family == HopperKernel::streaming ? kMaxClusterCtas : 1;
     for (const auto& [cluster_m, cluster_n] : kShapes) {
@@ -59,7 +59,7 @@ class Enumerator {
       if (traits_.m <= tile.tokens() * (cluster_m - 1) || traits_.n <= tile.weights() * (cluster_n - 1))
         continue;
       if (cluster_m * cluster_n > 1 && tile.tokens() < 64) continue;
-      if (cluster_n == 4 && tile.residents == 1) continue;
+
       for (int split = 1; split <= max_split && split <= steps_; ++split) {
         add_cluster({.kernel = kernel, .cluster_m = cluster_m, .cluster_n = cluster_n, .split = split});
       }
@@ -77,24 +77,34 @@ class Enumerator {
     if (tiles_m > kMaxTiles / tiles_n / traits_.batch) return;
     const int64_t tiles = traits_.batch * tiles_m * tiles_n;
 
-    const int band = force_.number("band").value_or(2048 / (tile.tokens() * launch.cluster_m));
+    const int band = force_.number("band").value_or(traits_.n * steps_ * kStageBytes <= device_.l2_bytes / 4
+                                                        ? 1
+                                                        : 2048 / (tile.tokens() * launch.cluster_m));
     launch.band = static_cast<int>(std::clamp<int64_t>(band, 1, tiles_m));
-    launch.prefetch = force_.number("prefetch").value_or(0);
-    launch.hints = force_.number("hints").value_or(0);
-    launch.stagger = force_.number("stagger").value_or(0) != 0;
-    launch.tma_store = traits_.tma_store && launch.split == 1 &&
-                       force_.number("tma_store").value_or(tile.tokens() > 16 ? 1 : 0) != 0;
+
+    launch.hints = force_.number("hints").value_or(2);
+    launch.early = force_.number("early").value_or(1) != 0;
+    launch.tma_store = traits_.tma_store && launch.split == 1 && force_.number("tma_store").value_or(1) != 0;
 
     int last_stages = 0;
     for (int residents = 1; residents <= std::min(tile.residents, 3); ++residents) {
-      const int slots = device_.processors * (device_.capped ? 1 : residents) / launch.cluster_ctas();
+      const int slots = device_.capped ? device_.processors / launch.cluster_ctas()
+                                       : (device_.processors - device_.stranded_sms[launch.cluster_ctas()]) /
+                                             launch.cluster_ctas() * residents;
+      if (slots == 0) return;
       // The partial sums of a split have one buffer, so its clusters take one tile each.
       if (launch.split > 1 && tiles > slots) continue;
+      if (tile.family == HopperKernel::streaming && tiles > 4 * slots && traits_.m > 128) continue;
       launch.clusters = static_cast<int>(std::min<int64_t>(tiles, slots));
       if (!size_ring(launch, ceil_div(tiles, launch.clusters), residents) || launch.stages == last_stages)
         continue;
       last_stages = launch.stages;
+      launch.early = true;
       add(launch, band);
+      if (tile.family == HopperKernel::streaming) {
+        launch.early = false;
+        add(launch, band);
+      }
     }
   }
 
@@ -105,10 +115,12 @@ class Enumerator {
                                 device_.shared_bytes_per_sm / residents - kReservedSharedBytes);
     const auto fits = [&] { return launch.shared_layout().bytes <= budget; };
     const int64_t steps = ceil_div(steps_, launch.split) * rounds;
-    const int chunks = launch.tma_store ? tile.slabs * ceil_div(tile.columns, 64) : 1;
+    const int chunks =
+        launch.tma_store ? std::min(tile.slabs * ceil_div(tile.columns, 64), kMaxStagingBuffers) : 1;
     // Partial sums in the ring must wait for the slowest CTA, so small ones get a buffer of their own.
     launch.reuse_ring =
         rounds == 1 && (launch.split == 1 || launch.epilogue_bytes() > 8 * 1024 + 7 * kUnitBytes);
+
     launch.staging = launch.reuse_ring ? chunks : 1;
     const int least = static_cast<int>(std::min<int64_t>(steps, 3));
     if (const std::optional<int> stages = force_.number("stages")) {
@@ -117,13 +129,11 @@ class Enumerator {
       launch.stages = static_cast<int>(std::min<int64_t>(steps, kMaxStages));
       while (launch.stages > least && !fits()) --launch.stages;
     }
+    if (!force_.number("stages") && !launch.reuse_ring && tile.sums == HopperKernel::promoted &&
+        tile.slabs == 2)
+      launch.stages = least;
     if (launch.stages < least || launch.stages > kMaxStages || !fits()) return false;
-    while (launch.staging < chunks) {
-      ++launch.staging;
-      if (fits()) continue;
-      --launch.staging;
-      break;
-    }
+    for (launch.staging = chunks; !fits();) launch.staging = launch.staging > 2 ? 2 : 1;
     return true;
   }
 
@@ -131,12 +141,11 @@ class Enumerator {
     const HopperKernel& tile = launch.config();
     Schedule& schedule = schedules_.emplace_back();
     schedule.text = fmt::format(
-        "{} tile={}x{} cluster={}x{} split={} stages={} ctas={} band={} prefetch={} tma_store={:d} "
-        "stagger={:d} hints={}",
+        "{} tile={}x{} cluster={}x{} split={} stages={} ctas={} band={}  tma_store={:d} "
+        "early={:d} hints={}",
         tile.family == HopperKernel::tiled ? "tiled" : "streaming", tile.tokens(), tile.weights(),
         launch.cluster_m, launch.cluster_n, launch.split, launch.stages,
-        launch.clusters * launch.cluster_ctas(), band, launch.prefetch, launch.tma_store, launch.stagger,
-        launch.hints);
+        launch.clusters * launch.cluster_ctas(), band, launch.tma_store, launch.early, launch.hints);
     schedule.launches = {launch};
     schedule.estimate_us = estimate_us(launch, traits_, device_);
   }

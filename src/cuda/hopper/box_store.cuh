@@ -49,9 +49,7 @@ class BoxStore {
   }
 
   // Shared memory must outlive the stores that read it.
-  __device__ __forceinline__ void drain() const {
-    if (self_.leads_group()) ptx::wait_for_store_reads(0);
-  }
+  __device__ __forceinline__ void drain() const { ptx::wait_for_store_reads(); }
 
  private:
   static constexpr int kBoxUnits = std::min(T::kUnits, 8);
@@ -81,19 +79,19 @@ class BoxStore {
     while (next_ < kBoxes) send(min(params_.staging, kBoxes - next_), units);
   }
 
-  __device__ uint32_t take_buffer(int& buffer) const {
-    const uint32_t address = shared_address(staging_offset(params_, self_, buffer));
-    if (++buffer == params_.staging) buffer = 0;
-    return address;
+  // The count of buffers is a power of two, or that of the boxes.
+  __device__ int buffer_mask() const { return params_.staging > 2 ? 3 : params_.staging - 1; }
+  __device__ uint32_t buffer_of(int box) const {
+    return shared_address(staging_offset(params_, self_, box & buffer_mask()));
   }
 
   // Registers take only constant indices, so each box has its own code.
   template <int kBox = 0, class Units>
-  __device__ __forceinline__ void stage(int end, int buffer, Units units) const {
+  __device__ __forceinline__ void stage(int end, Units units) const {
     if constexpr (kBox < kBoxes) {
       if (next_ <= kBox && kBox < end) {
         const auto unit_at = [&](int unit) { return units(kBox / kSlabBoxes, first_unit(kBox) + unit); };
-        const uint32_t address = take_buffer(buffer);
+        const uint32_t address = buffer_of(kBox);
 #pragma unroll
         for (int unit = 0; unit < kBoxUnits; unit += 2) {
           // A lone unit's double lies outside the box.
@@ -102,31 +100,29 @@ class BoxStore {
               unit_at(kBoxUnits > 1 ? unit + 1 : unit));
         }
       }
-      stage<kBox + 1>(end, buffer, units);
+      stage<kBox + 1>(end, units);
     }
   }
 
+  // Warp i issues the stores from buffer i, and waits for them before the buffer's next use.
   template <class Units>
   __device__ __forceinline__ void send(int count, Units units) {
-    if (!params_.reuse_ring) {
-      if (self_.warp == 0) ptx::wait_for_store_reads(params_.staging - count);
+    const int end = next_ + count;
+    const int mine = next_ + ((self_.warp - next_) & buffer_mask());
+    const bool issues = self_.warp <= buffer_mask() && mine < end;
+    if (!params_.reuse_ring || end > params_.staging) {
+      if (issues) ptx::wait_for_store_reads();
       ptx::sync_warpgroup(1 + self_.group);
     }
-    const int end = next_ + count;
-    stage(end, buffer_, units);
+    stage(end, units);
     ptx::publish_to_copy_engine();
+    const int row = mine / kSlabBoxes * 64;
+    const int column = 8 * first_unit(mine);
+    const ptx::Box box{origin_.x + 2 * (T::kWeightsOnRows ? row : column),
+                       origin_.y + (T::kWeightsOnRows ? column : row), origin_.z};
     ptx::sync_warpgroup(1 + self_.group);
-#pragma unroll 1
-    do {
-      const uint32_t address = take_buffer(buffer_);
-      const int row = next_ / kSlabBoxes * 64;
-      const int column = 8 * first_unit(next_);
-      const ptx::Box box{origin_.x + 2 * (T::kWeightsOnRows ? row : column),
-                         origin_.y + (T::kWeightsOnRows ? column : row), origin_.z};
-      if (self_.leads_group())
-        ptx::store_box(params_.out_map, box, address, ptx::l2_policy(params_.hints >> 3 & 1));
-    } while (++next_ < end);
-    __syncwarp();
+    if (issues && ptx::elect_one()) ptx::store_box(params_.out_map, box, buffer_of(mine));
+    next_ = end;
   }
 
   const Params& params_;
@@ -134,7 +130,6 @@ class BoxStore {
   uint2 held_[T::kSlabs][T::kUnits];
   ptx::Box origin_{};
   int next_ = kBoxes;
-  int buffer_ = 0;
 };
 
 }  // namespace lowmm::cuda::hopper

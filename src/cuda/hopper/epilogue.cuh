@@ -1,15 +1,17 @@
 // From a tile's sums to the output. Scales and bias are applied in registers; the sums then leave
 // by TMA stores, by masked stores, or through the cluster to the CTA that adds up the parts of K.
-// All that depends on the output's type and strides loops over shared memory, to keep the code small.
 #pragma once
 
 #include "cuda/hopper/box_store.cuh"
-#include "cuda/hopper/shared.cuh"
-#include "cuda/hopper/staging.hpp"
-#include "cuda/hopper/store_quad.cuh"
-#include "cuda/hopper/tile.cuh"
+#include "cuda/hopper/cluster_sum.cuh"
+#include "cuda/hopper/masked_store.cuh"
 
 namespace lowmm::cuda::hopper {
+
+// Stands in where K is never split.
+struct NoClusterSum {
+  __device__ NoClusterSum(const Params& /*params*/, const Seat& /*seat*/, const Consumer& /*self*/) {}
+};
 
 template <class T>
 class Epilogue {
@@ -19,36 +21,32 @@ class Epilogue {
         seat_(seat),
         self_(self),
         boxes_(params, self),
-        vectors_(params, kVectorPair, 1),
-        turn_(params, kTurnPairs + self.group, 1) {}
+        cluster_sum_(params, seat, self),
+        vectors_(params, kVectorPair, 1) {}
 
   // The main loop calls this after each stage, while the tensor cores are busy.
   __device__ __forceinline__ void between_stages() { boxes_.send_one_held(); }
 
-  __device__ __forceinline__ void run(typename T::Sums& sums, const Work& work) {
+  __device__ __forceinline__ void run(typename T::Sums& sums) {
     boxes_.send_all_held();
     if (params_.reuse_ring) announce_ring_is_read();
+    vectors_.wait_full();
+    const Work work = announced_work();
     if (params_.has_vectors) {
-      vectors_.wait_full();
-      if (!T::kStreaming && params_.stagger && self_.group > 0) {
-        turn_.wait_full();
-        turn_.advance();
-      }
 #pragma unroll
       for (int slab = 0; slab < T::kSlabs; ++slab) apply_vectors(sums[slab], slab);
-      if (!T::kStreaming && params_.stagger) arrive_as_warp(turn_.full() + 16);
-      arrive_as_warp(vectors_.empty());
-      vectors_.advance();
     }
+    arrive_as_warp(vectors_.empty());
+    vectors_.advance();
     wait_until_ring_is_read();
     if (params_.tma_store) {
       boxes_.store(sums, work);
       return;
     }
     if constexpr (T::kStreaming) {
-      if (params_.scheduler.split.value() > 1) return reduce_in_cluster(sums, work);
+      if (params_.scheduler.split.value() > 1) return cluster_sum_.run(sums[0], work);
     }
-    store_masked(sums, work);
+    MaskedStore<T>(params_, self_).run(sums, work);
     boxes_.hold_nothing();
   }
 
@@ -59,7 +57,13 @@ class Epilogue {
 
  private:
   using Slab = typename T::Slab;
-  static constexpr int kPasses = ceil_div(T::kUnits, 4);  // of masked stores, for each slab
+
+  // A producer has worked out where the tile lies, which would hold up the tensor cores here.
+  __device__ __forceinline__ Work announced_work() const {
+    const Work work = shared_at<Work>(params_.shared.work);
+    if constexpr (!T::kDefersStores) return work;
+    return {uniform(work.batch), uniform(work.token), uniform(work.weight)};
+  }
 
   __device__ __forceinline__ void announce_ring_is_read() const {
     const Scheduler& scheduler = params_.scheduler;
@@ -100,109 +104,12 @@ class Epilogue {
     }
   }
 
-  __device__ float4 read_column_unit(int offset) const {
-    const auto sum = [&](int i) { return shared_at<float>(offset + ColumnUnit::read_offset(self_.lane, i)); };
-    return {sum(0), sum(1), sum(2), sum(3)};
-  }
-
-  __device__ __forceinline__ void store_column_unit(const Work& work, int row, int unit, float4 quad) const {
-    store_quad(params_, work.batch, work.token + 8 * unit + self_.lane / 4,
-               work.weight + row + self_.lane % 4 * 4, quad);
-  }
-
-  __device__ __forceinline__ void stage_wide(const Slab& sums, int first_unit, int buffer) const {
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      if (first_unit + i >= T::kUnits) continue;
-      const float4 unit = unit_of(sums, first_unit + i);
-      if constexpr (T::kWeightsOnRows) {
-        shared_at<float4>(buffer + i * planning::kUnitBytes + ColumnUnit::write_offset(self_.lane)) = unit;
-      } else {
-        shared_at<float2>(buffer + RowUnits::offset(self_.lane / 4, self_.column(i))) = {unit.x, unit.y};
-        shared_at<float2>(buffer + RowUnits::offset(self_.lane / 4 + 8, self_.column(i))) = {unit.z, unit.w};
-      }
-    }
-  }
-
-  // Registers take only constant indices.
-  template <int kPass = 0>
-  __device__ __forceinline__ void stage_pass(const typename T::Sums& sums, int pass, int buffer) const {
-    if constexpr (kPass < T::kSlabs * kPasses) {
-      if (pass == kPass) stage_wide(sums[kPass / kPasses], kPass % kPasses * 4, buffer);
-      stage_pass<kPass + 1>(sums, pass, buffer);
-    }
-  }
-
-  // Each warp passes four units at a time through a buffer of its own.
-  __device__ __forceinline__ void store_masked(const typename T::Sums& sums, const Work& work) const {
-    const int buffer = staging_offset(params_, self_, 0) + self_.warp * 4 * planning::kUnitBytes;
-#pragma unroll 1
-    for (int pass = 0; pass < T::kSlabs * kPasses; ++pass) {
-      stage_pass(sums, pass, buffer);
-      __syncwarp();
-      const int row = self_.slab_row<T>(pass / kPasses) + 16 * self_.warp;
-      const int first_unit = pass % kPasses * 4;
-#pragma unroll 1
-      for (int i = 0; i < 4; ++i) {
-        if constexpr (T::kWeightsOnRows) {
-          if (first_unit + i >= T::kUnits) break;
-          store_column_unit(work, row, first_unit + i, read_column_unit(buffer + i * planning::kUnitBytes));
-        } else if (const int column = self_.lane % 8 * 4; 8 * first_unit + column < T::kColumns) {
-          const int token = 4 * i + self_.lane / 8;
-          store_quad(params_, work.batch, work.token + row + token, work.weight + 8 * first_unit + column,
-                     shared_at<float4>(buffer + RowUnits::offset(token, column)));
-        }
-      }
-      __syncwarp();
-    }
-  }
-
-  // The units are dealt round the CTAs that split K. Each sends its part of a unit to the owner,
-  // which adds the parts in rank order, so the bits never vary.
-  __device__ __forceinline__ void reduce_in_cluster(const typename T::Sums& sums, const Work& work) const {
-    constexpr int kUnitRows = T::kRows / 16;
-    const Scheduler& scheduler = params_.scheduler;
-    const int parts = scheduler.split.value();
-    const int unit_columns = min(T::kUnits, max(0, ceil_div(params_.m - work.token, 8)));
-    const int owned = scheduler.split.quotient(unit_columns * kUnitRows + parts - 1 - seat_.part);
-    const Ring arrived(params_, kEpiloguePair, 1);
-    if (self_.group == 0 && self_.leads_group()) {
-      ptx::barrier_arrive_expecting(arrived.full(), owned * parts * planning::kUnitBytes);
-    }
-    const uint32_t mine = shared_address(params_.shared.epilogue + seat_.part * planning::kUnitBytes +
-                                         ColumnUnit::write_offset(self_.lane));
-#pragma unroll
-    for (int slab = 0; slab < T::kSlabs; ++slab) {
-#pragma unroll
-      for (int unit = 0; unit < T::kUnits; ++unit) {
-        if (unit >= unit_columns) continue;
-        int owner = unit * kUnitRows + self_.slab_row<T>(slab) / 16 + self_.warp;
-        const int slot = scheduler.split.divide(owner);
-        const int rank = scheduler.rank(seat_.m, seat_.n, owner);
-        ptx::send(ptx::in_cta(mine + slot * parts * planning::kUnitBytes, rank), unit_of(sums[slab], unit),
-                  ptx::in_cta(arrived.full(), rank));
-      }
-    }
-    arrived.wait_full();
-#pragma unroll 1
-    for (int slot = 4 * self_.group + self_.warp; slot < owned; slot += T::kWarps) {
-      const int first = params_.shared.epilogue + slot * parts * planning::kUnitBytes;
-      float4 quad = read_column_unit(first);
-#pragma unroll
-      for (int part = 1; part < planning::kMaxClusterCtas; ++part) {
-        if (part < parts) quad = add(quad, read_column_unit(first + part * planning::kUnitBytes));
-      }
-      const int unit = slot * parts + seat_.part;
-      store_column_unit(work, unit % kUnitRows * 16, unit / kUnitRows, quad);
-    }
-  }
-
   const Params& params_;
   Seat seat_;
   Consumer self_;
   BoxStore<T> boxes_;
+  std::conditional_t<T::kStreaming, ClusterSum<T>, NoClusterSum> cluster_sum_;
   Ring vectors_;
-  Ring turn_;
 };
 
 }  // namespace lowmm::cuda::hopper

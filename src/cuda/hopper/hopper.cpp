@@ -8,6 +8,7 @@
 #include "cuda/hopper/kernels.hpp"
 #include "cuda/hopper/params.hpp"
 #include "cuda/hopper/tensor_map.hpp"
+#include "cuda/runtime/check.hpp"
 #include "cuda/runtime/launch.hpp"
 
 namespace lowmm::cuda::hopper {
@@ -22,7 +23,7 @@ const void* kernel_at(int index) {
   return kFinders[index % kParts](index);
 }
 
-Feed feed_of(const core::Matrix& matrix, int64_t batch, int box_rows, int hints) {
+Feed feed_of(const core::Matrix& matrix, int64_t batch, int box_rows) {
   const core::Array& elements = matrix.elements;
   const int64_t bytes = core::element_bytes(elements.type);
   const bool batched = elements.batch_stride != 0;
@@ -30,9 +31,8 @@ Feed feed_of(const core::Matrix& matrix, int64_t batch, int box_rows, int hints)
   Feed feed{};
   feed.constant = matrix.constant;
   if (matrix.packing == Packing::plain) {
-    feed.map =
-        make_tensor_map(elements.data, {matrix.k * bytes, matrix.rows, matrices}, elements.row_stride * bytes,
-                        elements.batch_stride * bytes, box_rows, hints & 64);
+    feed.map = make_tensor_map(elements.data, {matrix.k * bytes, matrix.rows, matrices},
+                               elements.row_stride * bytes, elements.batch_stride * bytes, box_rows);
     feed.x_step = planning::kStageBytes;
     feed.z_batch = batched ? 1 : 0;
   } else {
@@ -40,11 +40,18 @@ Feed feed_of(const core::Matrix& matrix, int64_t batch, int box_rows, int hints)
     const core::SlabLayout layout = matrix.slab_layout();
     feed.map =
         make_tensor_map(elements.data, {planning::kStageBytes, layout.padded_rows, layout.slabs * matrices},
-                        layout.offset(1, 0), layout.offset(0, planning::kStageBytes), box_rows, hints & 64);
+                        layout.offset(1, 0), layout.offset(0, planning::kStageBytes), box_rows);
     feed.z_step = 1;
     feed.z_batch = batched ? static_cast<int>(layout.slabs) : 0;
   }
   return feed;
+}
+
+template <class Void>
+bool takes_quads(const core::BasicArray<Void>& array) {
+  const size_t quad_bytes = size_t{4} * core::element_bytes(array.type);
+  return array.column_stride == 1 && array.row_stride % 4 == 0 && array.batch_stride % 4 == 0 &&
+         reinterpret_cast<uintptr_t>(array.data) % quad_bytes == 0;
 }
 
 // The operand's scales, if they are of this kind.
@@ -52,11 +59,13 @@ Scales scales_of(const core::Matrix& matrix, bool along_k) {
   if (!matrix.format.scaled || (matrix.format.block_k != 0) != along_k) return {};
   const core::Array& scales = matrix.scales;
   const int64_t block_rows = matrix.format.block_rows;
+  const bool quads = along_k && ceil_div(matrix.k, matrix.format.block_k) % 4 == 0 && takes_quads(scales);
   return {.data = static_cast<const float*>(scales.data),
           .batch_stride = scales.batch_stride,
           .row_stride = block_rows == 0 ? 0 : scales.row_stride,
           .step_stride = scales.column_stride,
-          .row_shift = block_rows == 0 ? 0 : std::countr_zero(static_cast<uint64_t>(block_rows))};
+          .row_shift = block_rows == 0 ? 0 : std::countr_zero(static_cast<uint64_t>(block_rows)),
+          .quads = quads};
 }
 
 MmaType mma_type(DType rows, DType columns) {
@@ -66,12 +75,6 @@ MmaType mma_type(DType rows, DType columns) {
   return columns == DType::e4m3 ? MmaType::e5m2_e4m3 : MmaType::e5m2_e5m2;
 }
 
-bool takes_quads(const core::MutableArray& out) {
-  const size_t quad_bytes = size_t{4} * core::element_bytes(out.type);
-  return out.column_stride == 1 && out.row_stride % 4 == 0 && out.batch_stride % 4 == 0 &&
-         reinterpret_cast<uintptr_t>(out.data) % quad_bytes == 0;
-}
-
 Params params_of(const core::GemmProblem& problem, const planning::HopperLaunch& plan) {
   const planning::HopperKernel& tile = plan.config();
   const core::MutableArray& out = problem.out.values;
@@ -79,15 +82,12 @@ Params params_of(const core::GemmProblem& problem, const planning::HopperLaunch&
   const DType w = problem.w.elements.type;
 
   Params params{};
-  params.tokens = feed_of(problem.a, problem.batch, tile.tokens() / plan.cluster_n, plan.hints);
-  params.weights = feed_of(problem.w, problem.batch, tile.weights() / plan.cluster_m, plan.hints);
-  params.weights.prefetch = plan.prefetch;
-  params.weights.l2_policy = plan.hints & 1;
-  params.tokens.l2_policy = plan.hints & 128 ? 1 : plan.hints & 2;
+  params.tokens = feed_of(problem.a, problem.batch, tile.tokens() / plan.cluster_n);
+  params.weights = feed_of(problem.w, problem.batch, tile.weights() / plan.cluster_m);
   params.hints = plan.hints;
   if (plan.tma_store) {
     params.out_map = make_tensor_map(out.data, {2 * problem.n, problem.m, problem.batch}, 2 * out.row_stride,
-                                     2 * out.batch_stride, std::min(tile.tokens(), 64), 0);
+                                     2 * out.batch_stride, std::min(tile.tokens(), 64));
   }
   params.scheduler =
       Scheduler::of(plan, problem.batch, problem.m, problem.n, problem.k * core::element_bytes(a));
@@ -100,15 +100,16 @@ Params params_of(const core::GemmProblem& problem, const planning::HopperLaunch&
   params.tma_store = plan.tma_store;
   params.quad_store = takes_quads(out);
   params.reuse_ring = plan.reuse_ring;
-  params.stagger = plan.stagger;
+  params.early = plan.early;
   params.token_factors = scales_of(problem.a, true);
   params.weight_factors = scales_of(problem.w, true);
+  params.weight_factors.row_shift = 0;  // they are fetched by block
   params.token_scales = scales_of(problem.a, false);
   params.weight_scales = scales_of(problem.w, false);
   params.bias = problem.out.bias;
   params.has_vectors =
       params.token_scales.data != nullptr || params.weight_scales.data != nullptr || params.bias.present();
-  params.has_vectors |= plan.stagger;
+  params.has_factors = params.token_factors.data != nullptr || params.weight_factors.data != nullptr;
   params.out = {.values = out, .bias = {}, .accumulate = problem.out.accumulate};
   return params;
 }
@@ -120,6 +121,24 @@ bool kernels_load() {
   if (cudaFuncGetAttributes(&attributes, kernel_at(0)) == cudaSuccess) return true;
   cudaGetLastError();
   return false;
+}
+
+int clustered_sms(int cluster_ctas, int shared_bytes_per_cta) {
+  const void* kernel = kernel_at(0);
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes_per_cta),
+        "sizing a kernel's shared memory");
+  cudaLaunchAttribute cluster{};
+  cluster.id = cudaLaunchAttributeClusterDimension;
+  cluster.val.clusterDim = {static_cast<unsigned>(cluster_ctas), 1, 1};
+  const cudaLaunchConfig_t config{.gridDim = dim3(cluster_ctas),
+                                  .blockDim = dim3(planning::kHopperKernels[0].threads()),
+                                  .dynamicSmemBytes = static_cast<size_t>(shared_bytes_per_cta),
+                                  .stream = nullptr,
+                                  .attrs = &cluster,
+                                  .numAttrs = 1};
+  int clusters = 0;
+  check(cudaOccupancyMaxActiveClusters(&clusters, kernel, &config), "counting the clusters that fit");
+  return clusters * cluster_ctas;
 }
 
 void launch(const core::GemmProblem& problem, const planning::HopperLaunch& plan, const Context& context) {

@@ -10,6 +10,10 @@ namespace lowmm::cuda::hopper {
 // False on other GPUs, and when the driver is told to compile everything from PTX.
 bool kernels_load();
 
+// The SMs that clusters of this size can fill. A cluster stays inside one group of SMs, and the
+// groups differ from one chip to the next.
+int clustered_sms(int cluster_ctas, int shared_bytes_per_cta);
+
 void launch(const core::GemmProblem& problem, const planning::HopperLaunch& plan, const Context& context);
 
 }  // namespace lowmm::cuda::hopper

@@ -1,6 +1,8 @@
 // The consumers' walk along K for one tile, in terms of the MMA's sides.
 #pragma once
 
+#include <type_traits>
+
 #include "cuda/hopper/shared.cuh"
 #include "cuda/ptx/wgmma.cuh"
 
@@ -13,73 +15,87 @@ class MainLoop {
       : params_(params),
         self_(self),
         stages_(params, kStagePairs, params.stages),
-        factors_(params, kFactorPairs, 2) {
-    // Lane i frees a stage in the i-th of the CTAs that load for this one.
-    const uint32_t empty = stages_.empty();
-    releases_ = self.lane < params.scheduler.sharers();
-    release_barriers_ =
-        releases_ ? ptx::in_cta(empty, params.scheduler.rank(0, 0, seat.part) + self.lane) : empty;
-  }
+        factors_(params, kFactorPairs, 2),
+        // Lane i frees a stage in the i-th of the CTAs that load for this one.
+        releases_(self.lane < params.scheduler.sharers()),
+        release_barriers_(ptx::in_cta(
+            stages_.empty(), params.scheduler.rank(0, 0, seat.part) + (releases_ ? self.lane : 0))) {}
 
   // The element types choose among whole loops, so that they cost no kernels of their own.
   template <class Idle>
-  __device__ __forceinline__ void run(typename T::Sums& sums, int steps, Idle between_stages) {
+  __device__ __forceinline__ void run(typename T::Sums& sums, Steps steps, Idle between_stages) {
     using enum ptx::MmaType;
+    // Without this ptxas finds a way round the loops, and serializes the wgmmas.
+    __builtin_assume(steps.count > 0);
     const ptx::MmaType type = params_.mma_type;
-    if (type == e4m3_e4m3) return run_as<e4m3_e4m3>(sums, steps, between_stages);
-    if constexpr (!T::kPromoted) {
-      if (type == bf16) return run_as<bf16>(sums, steps, between_stages);
-      if (type == f16) return run_as<f16>(sums, steps, between_stages);
+    if constexpr (T::kPromoted) {
+      // Block scales come only with E4M3, and leaving them out makes the promotion cheaper.
+      if (type == e4m3_e4m3 && !params_.has_factors) return sum_promoted<e4m3_e4m3, false>(sums, steps);
+      if (type == e4m3_e4m3) return sum_promoted<e4m3_e4m3, true>(sums, steps);
+      if (type == e4m3_e5m2) return sum_promoted<e4m3_e5m2, true>(sums, steps);
+      if (type == e5m2_e4m3) return sum_promoted<e5m2_e4m3, true>(sums, steps);
+      sum_promoted<e5m2_e5m2, false>(sums, steps);
+    } else {
+      if (type == e4m3_e4m3) return sum_directly<e4m3_e4m3>(sums, steps.count, between_stages);
+      if (type == bf16) return sum_directly<bf16>(sums, steps.count, between_stages);
+      if (type == f16) return sum_directly<f16>(sums, steps.count, between_stages);
+      if (type == e4m3_e5m2) return sum_directly<e4m3_e5m2>(sums, steps.count, between_stages);
+      if (type == e5m2_e4m3) return sum_directly<e5m2_e4m3>(sums, steps.count, between_stages);
+      sum_directly<e5m2_e5m2>(sums, steps.count, between_stages);
     }
-    if (type == e4m3_e5m2) return run_as<e4m3_e5m2>(sums, steps, between_stages);
-    if (type == e5m2_e4m3) return run_as<e5m2_e4m3>(sums, steps, between_stages);
-    run_as<e5m2_e5m2>(sums, steps, between_stages);
   }
 
  private:
   using Slab = typename T::Slab;
 
-  template <ptx::MmaType kType, class Idle>
-  __device__ __forceinline__ void run_as(typename T::Sums& sums, int steps, Idle between_stages) {
-    if constexpr (T::kPromoted) {
-      sum_promoted<kType>(sums, steps);
-    } else {
-      sum_directly<kType>(sums, steps, between_stages);
-    }
+  static constexpr int kRowUnits = planning::kStageBytes / 16;  // descriptors count 16 bytes
+
+  struct Stage {
+    int slot;
+    uint32_t a;  // descriptors, of this warpgroup's first slab and of the columns
+    uint32_t b;
+  };
+
+  __device__ __forceinline__ Stage stage_at(int slot) const {
+    const uint32_t tile = ptx::tile_descriptor(shared_address(0)) + slot * (T::kStageBytes / 16);
+    return {slot, tile + self_.slab_row<T>(0) * kRowUnits, tile + T::kRows * kRowUnits};
   }
 
-  template <ptx::MmaType kType>
-  __device__ __forceinline__ void multiply(Slab& sums, int slot, int slab, bool add) const {
-    constexpr int kRowUnits = planning::kStageBytes / 16;
-    const uint32_t stage = ptx::tile_descriptor(shared_address(0)) + slot * (T::kStageBytes / 16);
-    const uint32_t a = stage + self_.slab_row<T>(slab) * kRowUnits;
-    const uint32_t b = stage + T::kRows * kRowUnits;
-#pragma unroll
-    for (int k = 0; k < kRowUnits; k += 2) ptx::wgmma<kType>(sums, a + k, b + k, add || k > 0);
+  // The descriptors are worked out a stage ahead, so that nothing stands between the wait and the wgmmas.
+  __device__ __forceinline__ Stage take_stage(bool known_full = false) {
+    if (!known_full) stages_.wait_full();
+    const Stage stage = next_;
+    stages_.advance();
+    next_ = stage_at(stages_.slot());
+    return stage;
   }
 
   __device__ __forceinline__ void release(int slot) const {
     if (releases_) ptx::barrier_arrive(release_barriers_ + 16 * slot);
   }
 
+  template <ptx::MmaType kType>
+  __device__ __forceinline__ static void multiply(Slab& sums, const Stage& stage, int slab, bool add) {
+    const uint32_t a = stage.a + slab * planning::kSlabRows * kRowUnits;
+#pragma unroll
+    for (int k = 0; k < kRowUnits; k += 2) ptx::wgmma<kType>(sums, a + k, stage.b + k, add || k > 0);
+  }
+
   template <ptx::MmaType kType, class Idle>
   __device__ __forceinline__ void sum_directly(typename T::Sums& sums, int steps, Idle between_stages) {
     // A stage is freed while the next one runs, unless the ring is too short to spare it.
-    constexpr bool kOverlap = !T::kStreaming || T::kStageBytes < 24 * 1024;
+    constexpr bool kOverlap = !T::kStreaming || T::kStageBytes < 24 * 1024 || T::kGroups == 1;
     int previous = 0;
-    __builtin_assume(steps > 0);  // or ptxas finds a way round the loop, and serializes the wgmmas
 #pragma unroll 1
     for (int step = 0; step < steps; ++step) {
-      stages_.wait_full();
+      const Stage stage = take_stage();
       ptx::wgmma_fence();
 #pragma unroll
-      for (int slab = 0; slab < T::kSlabs; ++slab)
-        multiply<kType>(sums[slab], stages_.slot(), slab, step > 0);
+      for (int slab = 0; slab < T::kSlabs; ++slab) multiply<kType>(sums[slab], stage, slab, step > 0);
       ptx::wgmma_commit();
       ptx::wgmma_wait<kOverlap ? 1 : 0>();
-      if (!kOverlap || step > 0) release(kOverlap ? previous : stages_.slot());
-      previous = stages_.slot();
-      stages_.advance();
+      if (!kOverlap || step > 0) release(kOverlap ? previous : stage.slot);
+      previous = stage.slot;
       between_stages();
     }
     ptx::wgmma_wait<0>();
@@ -88,85 +104,114 @@ class MainLoop {
     for (int slab = 0; slab < T::kSlabs; ++slab) ptx::pin(sums[slab]);
   }
 
+  // Each stage is summed apart in scratch registers, and then added to the totals.
+  template <ptx::MmaType kType, bool kScaled>
+  __device__ __forceinline__ void sum_promoted(typename T::Sums& sums, Steps steps) {
+#pragma unroll
+    for (int i = 0; i < T::kSlabs * T::kColumns / 2; ++i)
+      sums[i / (T::kColumns / 2)][i % (T::kColumns / 2)] = 0.0F;
+    if constexpr (T::kInFlight == 2) {
+      promote_overlapped<kType, kScaled>(sums[0], steps);
+    } else {
+      promote_in_turns<kType, kScaled>(sums, steps);
+    }
+    if (kScaled && params_.has_factors) free_factors();
+  }
+
   template <ptx::MmaType kType>
-  __device__ __forceinline__ void sum_promoted(typename T::Sums& sums, int steps) {
-#pragma unroll
-    for (int slab = 0; slab < T::kSlabs; ++slab) {
-#pragma unroll
-      for (int i = 0; i < T::kColumns / 2; ++i) sums[slab][i] = 0.0F;
-    }
-#pragma unroll 1
-    for (; steps > 0; steps -= T::kFactorStages) {
-      factors_.wait_full();
-      const int count = min(steps, T::kFactorStages);
-      int stage = 0;
-#pragma unroll 1
-      for (; stage + T::kInFlight <= count; stage += T::kInFlight)
-        promote_stages<kType, T::kInFlight>(sums, stage);
-      if (T::kInFlight > 1 && stage < count) promote_stages<kType, 1>(sums, stage);
-      arrive_as_warp(factors_.empty());
-      factors_.advance();
-    }
+  __device__ __forceinline__ static void start(Slab& scratch, const Stage& stage, int slab) {
+    ptx::wgmma_fence();
+    multiply<kType>(scratch, stage, slab, false);
+    ptx::wgmma_commit();
   }
 
-  // Sums kCount stages apart, and adds each to the totals. Another warpgroup, or the next of these
-  // stages, keeps the tensor cores busy meanwhile.
-  template <ptx::MmaType kType, int kCount>
-  __device__ __forceinline__ void promote_stages(typename T::Sums& sums, int first_stage) {
-    Slab scratch[kCount];
-    int slots[kCount];
-    // Read first, or the compiler stalls the issue of the wgmmas with it.
-    float2 by_row[T::kSlabs][kCount];
+  // Another warpgroup keeps the tensor cores busy during the additions, and all else that can be
+  // done while this one's wgmmas run is done then.
+  template <ptx::MmaType kType, bool kScaled>
+  __device__ __forceinline__ void promote_in_turns(typename T::Sums& sums, Steps steps) {
+    bool next_is_full = false;
+#pragma unroll 1
+    for (int step = steps.first; step < steps.first + steps.count; ++step) {
+      const Stage stage = take_stage(next_is_full);
 #pragma unroll
-    for (int i = 0; i < T::kSlabs * kCount; ++i)
-      by_row[i / kCount][i % kCount] = row_factors(i / kCount, first_stage + i % kCount);
-#pragma unroll
-    for (int slab = 0; slab < T::kSlabs; ++slab) {
-#pragma unroll
-      for (int i = 0; i < kCount; ++i) {
-        if (slab == 0) {
-          stages_.wait_full();
-          slots[i] = stages_.slot();
-          stages_.advance();
-        }
-        ptx::wgmma_fence();
-        multiply<kType>(scratch[i], slots[i], slab, false);
-        ptx::wgmma_commit();
+      for (int slab = 0; slab < T::kSlabs; ++slab) {
+        Slab scratch;
+        start<kType>(scratch, stage, slab);
+        const bool last = slab + 1 == T::kSlabs;
+        if (last) next_is_full = stages_.is_full();
+        if (kScaled && slab == 0) reach_factors(step, steps);
+        add_stage<kScaled, 0>(sums[slab], scratch, slab, step, stage.slot, last);
       }
-      add_scaled<kCount - 1>(sums[slab], scratch[0], by_row[slab][0], first_stage, slots[0],
-                             slab + 1 == T::kSlabs);
-      if constexpr (kCount > 1)
-        add_scaled<0>(sums[slab], scratch[1], by_row[slab][1], first_stage + 1, slots[1], true);
     }
   }
 
-  // The block scales that are the same all along this thread's two rows.
-  __device__ __forceinline__ float2 row_factors(int slab, int stage) const {
-    const int factors = factors_offset<T>(params_, factors_.slot(), stage);
-    const int row = self_.row<T>(slab);
-    const float weight = shared_at<float>(factors + 4 * (T::kTokens + (T::kWeightsOnRows ? row / 128 : 0)));
-    if constexpr (T::kWeightsOnRows) return {weight, weight};
-    return {weight * shared_at<float>(factors + 4 * row), weight * shared_at<float>(factors + 4 * (row + 8))};
+  // The next stage's wgmmas run during the additions.
+  template <ptx::MmaType kType, bool kScaled>
+  __device__ __forceinline__ void promote_overlapped(Slab& sums, Steps steps) {
+    const auto begin = [&](Slab& scratch) {
+      const Stage stage = take_stage();
+      start<kType>(scratch, stage, 0);
+      return stage.slot;
+    };
+    int step = steps.first;
+    const auto end = [&](Slab& scratch, int slot, auto still_in_flight) {
+      if (kScaled) reach_factors(step, steps);
+      add_stage<kScaled, still_in_flight.value>(sums, scratch, 0, step++, slot, true);
+    };
+    constexpr std::integral_constant<int, 0> kNone;
+    constexpr std::integral_constant<int, 1> kOne;
+    const int last = steps.first + steps.count - 1;
+    Slab even;
+    Slab odd;
+    int even_slot = begin(even);
+#pragma unroll 1
+    while (step + 2 <= last) {
+      const int odd_slot = begin(odd);
+      end(even, even_slot, kOne);
+      even_slot = begin(even);
+      end(odd, odd_slot, kOne);
+    }
+    if (step < last) {
+      const int odd_slot = begin(odd);
+      end(even, even_slot, kOne);
+      end(odd, odd_slot, kNone);
+    } else {
+      end(even, even_slot, kNone);
+    }
   }
 
-  template <int kStillInFlight>
-  __device__ __forceinline__ void add_scaled(Slab& sums, Slab& scratch, float2 by_row, int stage, int slot,
-                                             bool frees_slot) const {
+  // Block scales come in the chunks that load_factors() brings.
+  __device__ __forceinline__ void reach_factors(int step, Steps steps) {
+    if (!params_.has_factors || (step % planning::kFactorStages != 0 && step != steps.first)) return;
+    if (step != steps.first) free_factors();
+    factors_.wait_full();
+  }
+
+  __device__ __forceinline__ void free_factors() {
+    arrive_as_warp(factors_.empty());
+    factors_.advance();
+  }
+
+  template <bool kScaled, int kStillInFlight>
+  __device__ __forceinline__ void add_stage(Slab& sums, Slab& scratch, int slab, int step, int slot,
+                                            bool frees_slot) const {
+    const int factors = factors_offset<T>(params_, factors_.slot(), step & (planning::kFactorStages - 1));
+    const auto factor = [&](int entry) { return kScaled ? shared_at<float>(factors + 16 * entry) : 1.0F; };
+    const int row = self_.row<T>(slab);
+    const float weight = factor(T::kTokens + (T::kWeightsOnRows ? row / 128 : 0));
+    const float upper = T::kWeightsOnRows ? weight : weight * factor(row);
+    const float lower = T::kWeightsOnRows ? weight : weight * factor(row + 8);
     ptx::wgmma_wait<kStillInFlight>();
     ptx::pin(scratch);
     if (frees_slot) release(slot);
 #pragma unroll
     for (int unit = 0; unit < T::kUnits; ++unit) {
-      float4 by{by_row.x, by_row.x, by_row.y, by_row.y};
-      if constexpr (T::kWeightsOnRows) {
-        const int factors = factors_offset<T>(params_, factors_.slot(), stage);
-        const float2 tokens = shared_at<float2>(factors + 4 * self_.column(unit));
-        by = {by.x * tokens.x, by.x * tokens.y, by.x * tokens.x, by.x * tokens.y};
-      }
-      sums[4 * unit] += by.x * scratch[4 * unit];
-      sums[4 * unit + 1] += by.y * scratch[4 * unit + 1];
-      sums[4 * unit + 2] += by.z * scratch[4 * unit + 2];
-      sums[4 * unit + 3] += by.w * scratch[4 * unit + 3];
+      const float left = T::kWeightsOnRows ? factor(self_.column(unit)) : 1.0F;
+      const float right = T::kWeightsOnRows ? factor(self_.column(unit) + 1) : 1.0F;
+      sums[4 * unit] += upper * left * scratch[4 * unit];
+      sums[4 * unit + 1] += upper * right * scratch[4 * unit + 1];
+      sums[4 * unit + 2] += lower * left * scratch[4 * unit + 2];
+      sums[4 * unit + 3] += lower * right * scratch[4 * unit + 3];
     }
   }
 
@@ -174,8 +219,9 @@ class MainLoop {
   Consumer self_;
   Ring stages_;
   Ring factors_;
-  uint32_t release_barriers_;
   bool releases_;
+  uint32_t release_barriers_;
+  Stage next_ = stage_at(0);
 };
 
 }  // namespace lowmm::cuda::hopper

@@ -19,8 +19,7 @@ struct Feed {
   int x_step;
   int z_step;
   int z_batch;
-  int l2_policy;
-  int prefetch;  // stages
+
   bool constant;
 };
 
@@ -31,6 +30,7 @@ struct Scales {
   int64_t row_stride;
   int64_t step_stride;
   int row_shift;
+  bool quads;  // any four stages from a multiple of four are one aligned access
 };
 
 struct Params {
@@ -48,7 +48,8 @@ struct Params {
   bool tma_store;
   bool quad_store;  // any four outputs from a multiple of four are one aligned access
   bool reuse_ring;
-  bool stagger;
+  bool early;
+  bool has_factors;
   bool has_vectors;
   int hints;
 

@@ -1,5 +1,5 @@
 // The two producer warps that bring scales and the bias into shared memory ahead of their use.
-// They copy single words, so scales may have any strides. Rows past the edge repeat the last one.
+// Scales may have any strides. Rows past the edge keep stale values, whose results are never stored.
 #pragma once
 
 #include "core/codec.hpp"
@@ -9,47 +9,58 @@
 
 namespace lowmm::cuda::hopper {
 
-struct PrefetchWord {
-  __device__ void operator()(int /*offset*/, const float* from) const { ptx::prefetch_word(from); }
+enum class Move : uint8_t { prefetch, word, quad };
+
+// Where one lane's scales come from and go to. Entry i belongs to row `origin` + i.
+struct ScaleRun {
+  int batch;
+  int step;
+  int origin;
+  int count;
+  int offset;
 };
 
-struct CopyWord {
-  __device__ void operator()(int offset, const float* from) const {
-    ptx::copy_word(shared_address(offset), from);
-  }
-};
-
-// Entries first, first + kStride, ... below `count` of the vector at `offset`. Entry i belongs to
-// row origin + i * kRowsPerEntry.
-template <int kStride, int kRowsPerEntry = 1, class Move>
-__device__ __forceinline__ void move_scales(const Scales& scales, int batch, int step, int origin, int rows,
-                                            int first, int count, int offset, Move move) {
+// Entries first, first + kStride, ... of a run of at most kMost, kPitch bytes apart in shared memory.
+template <Move kMove, int kMost, int kStride, int kPitch>
+__device__ __forceinline__ void move_scales(const Scales& scales, const ScaleRun& run, int first) {
   if (scales.data == nullptr) return;
-  const float* base = scales.data + batch * scales.batch_stride + step * scales.step_stride;
-#pragma unroll 2
-  for (int i = first; i < count; i += kStride) {
-    const int row = min(origin + i * kRowsPerEntry, rows - 1);
-    move(offset + 4 * i, base + (row >> scales.row_shift) * scales.row_stride);
+  const float* base = scales.data + run.batch * scales.batch_stride + run.step * scales.step_stride;
+  const uint32_t to = shared_address(run.offset + kPitch * first);
+  // Unrolled, since at decode sizes the first product waits for the last of these.
+#pragma unroll 4
+  for (int i = 0; i < kMost; i += kStride) {
+    const uint32_t block = static_cast<uint32_t>(run.origin + first + i) >> scales.row_shift;
+    const float* from = base + block * scales.row_stride;
+    const bool inside = first + i < run.count;
+    if constexpr (kMove == Move::prefetch) ptx::prefetch_word(from, inside);
+    if constexpr (kMove == Move::word) ptx::copy_words<1>(to + kPitch * i, from, inside);
+    if constexpr (kMove == Move::quad) ptx::copy_words<4>(to + kPitch * i, from, inside);
   }
 }
 
-// For each tile: the tokens' scales, the weights' scales and the bias.
+template <class T, Move kMove>
+__device__ __forceinline__ void move_vectors(const Params& params, const Work& work, int lane) {
+  const Vectors<T> vectors(params);
+  const int tokens = min(T::kTokens, params.m - work.token);
+  const int weights = min(T::kWeights, params.n - work.weight);
+  move_scales<kMove, T::kTokens, 32, 4>(params.token_scales,
+                                        {work.batch, 0, work.token, tokens, vectors.token_scales}, lane);
+  move_scales<kMove, T::kWeights, 32, 4>(params.weight_scales,
+                                         {work.batch, 0, work.weight, weights, vectors.weight_scales}, lane);
+}
+
+// For each tile: its place, the tokens' scales, the weights' scales and the bias.
 template <class T>
 __device__ __forceinline__ void load_vectors(const Params& params, const Seat& seat, int lane) {
   const Vectors<T> vectors(params);
-  const auto move_both = [&](const Work& work, auto move) {
-    move_scales<32>(params.token_scales, work.batch, 0, work.token, params.m, lane, T::kTokens,
-                    vectors.token_scales, move);
-    move_scales<32>(params.weight_scales, work.batch, 0, work.weight, params.n, lane, T::kWeights,
-                    vectors.weight_scales, move);
-  };
-  if constexpr (T::kResidents > 1) move_both(params.scheduler.work(seat, seat.cluster), PrefetchWord{});
-  ptx::wait_for_previous_grid();
+  move_vectors<T, Move::prefetch>(params, params.scheduler.work(seat, seat.cluster), lane);
 
   Ring ring(params, kVectorPair, 1);
   params.scheduler.for_each(seat, [&](const Work& work) {
     ring.wait_empty();
-    move_both(work, CopyWord{});
+    if (lane == 0) shared_at<Work>(params.shared.work) = work;
+    ptx::wait_for_previous_grid();
+    move_vectors<T, Move::word>(params, work, lane);
     if (params.bias.present() && seat.part == 0) {
 #pragma unroll 1
       for (int i = lane; i < T::kWeights; i += 32) {
@@ -63,34 +74,50 @@ __device__ __forceinline__ void load_vectors(const Params& params, const Seat& s
   });
 }
 
-// Block scales, a chunk of stages at a time: adjacent lanes take adjacent stages, which share a sector.
+// One operand's block scales for the chunk of stages from `step`. Adjacent lanes take adjacent
+// stages, which share a sector. Single words cost a fifth of a large product's speed, quads little.
+template <class T, bool kPrefetch, int kMost>
+__device__ __forceinline__ void move_factors(const Params& params, const Scales& scales, ScaleRun run,
+                                             int slot, int lane) {
+  const int stage = kPrefetch || scales.quads ? lane % 2 * 4 : lane % 8;
+  run.step += stage;
+  run.offset += factors_offset<T>(params, slot, stage);
+  if (run.step >= params.scheduler.steps) return;
+  if (kPrefetch || scales.quads) {
+    move_scales<kPrefetch ? Move::prefetch : Move::quad, kMost, 16, 16>(scales, run, lane / 2);
+  } else {
+    move_scales<Move::word, kMost, 4, 16>(scales, run, lane / 8);
+  }
+}
+
+template <class T, bool kPrefetch>
+__device__ __forceinline__ void move_chunk(const Params& params, const Work& work, int step, int slot,
+                                           int lane) {
+  static_assert(T::kWeights <= 256);
+  const int tokens = min(T::kTokens, params.m - work.token);
+  const int blocks = ceil_div(min(T::kWeights, params.n - work.weight), 128);
+  move_factors<T, kPrefetch, T::kTokens>(params, params.token_factors,
+                                         {work.batch, step, work.token, tokens, 0}, slot, lane);
+  move_factors<T, kPrefetch, 2>(params, params.weight_factors,
+                                {work.batch, step, work.weight / 128, blocks, 16 * T::kTokens}, slot, lane);
+}
+
+// Chunks start at multiples of their length, wherever a part of K starts.
 template <class T>
 __device__ __forceinline__ void load_factors(const Params& params, const Seat& seat, int lane) {
-  constexpr int kStride = 32 / T::kFactorStages;
-  const int stage = lane % T::kFactorStages;
-  const int first = lane / T::kFactorStages;
-  const auto move_chunk = [&](const Work& work, int chunk_step, int slot, auto move) {
-    if (chunk_step + stage >= work.steps) return;
-    const int step = work.first_step + chunk_step + stage;
-    const int offset = factors_offset<T>(params, slot, stage);
-    const int tokens = min(T::kTokens, params.m - work.token);
-    move_scales<kStride>(params.token_factors, work.batch, step, work.token, params.m, first, tokens, offset,
-                         move);
-    move_scales<kStride, 128>(params.weight_factors, work.batch, step, work.weight, params.n, first,
-                              ceil_div(T::kWeights, 128), offset + 4 * T::kTokens, move);
-  };
-  if constexpr (T::kResidents > 1) {
-    const Work work = params.scheduler.work(seat, seat.cluster);
+  constexpr int kChunk = planning::kFactorStages;
+  const Work first = params.scheduler.work(seat, seat.cluster);
+  const int start = seat.steps.first / kChunk * kChunk;
 #pragma unroll 1
-    for (int chunk = 0; chunk < 2; ++chunk) move_chunk(work, chunk * T::kFactorStages, 0, PrefetchWord{});
-  }
-  ptx::wait_for_previous_grid();
+  for (int chunk = 0; chunk < 2; ++chunk) move_chunk<T, true>(params, first, start + chunk * kChunk, 0, lane);
 
   Ring ring(params, kFactorPairs, 2);
   params.scheduler.for_each(seat, [&](const Work& work) {
-    for (int step = 0; step < work.steps; step += T::kFactorStages, ring.advance()) {
+    ptx::wait_for_previous_grid();
+#pragma unroll 1
+    for (int step = start; step < seat.steps.first + seat.steps.count; step += kChunk, ring.advance()) {
       ring.wait_empty();
-      move_chunk(work, step, ring.slot(), CopyWord{});
+      move_chunk<T, false>(params, work, step, ring.slot(), lane);
       __syncwarp();
       ptx::barrier_arrive_after_copies(ring.full());
     }

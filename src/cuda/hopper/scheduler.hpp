@@ -36,20 +36,25 @@ class Divisor {
   uint32_t magic_ = 1;
 };
 
+// Stages of K.
+struct Steps {
+  int first;
+  int count;
+};
+
 // A CTA's place. Its rank in its cluster is (part * cluster_n + n) * cluster_m + m.
 struct Seat {
   int cluster;
   int m;
   int n;
   int part;  // of K
+  Steps steps;
 };
 
-struct Work {
+struct alignas(16) Work {
   int batch;  // which weights, scales and output
   int token;  // the first of the tile
   int weight;
-  int first_step;  // stages of K
-  int steps;
 };
 
 // Clusters take tiles in turn. The order runs down a band of M, then along N and back again in the
@@ -98,7 +103,8 @@ struct Scheduler {
     const int cluster = cluster_ctas.divide(cta);
     int n = cluster_m.divide(cta);
     const int part = cluster_n.divide(n);
-    return {cluster, cta, n, part};
+    const int first = split.quotient(part * steps);
+    return {cluster, cta, n, part, {first, split.quotient((part + 1) * steps) - first}};
   }
 
   LOWMM_HD Work work(const Seat& seat, int tile) const {
@@ -107,10 +113,9 @@ struct Scheduler {
     const int along = band_index < full_bands ? band.divide(tile) : last_band.divide(tile);
     const int tile_m = band_index * band.value() + tile;
     const int tile_n = band_index % 2 == 0 ? along : tiles_n - 1 - along;
-    const int first_step = split.quotient(seat.part * steps);
+
     return {batch, (tile_m * cluster_m.value() + seat.m) * tile_tokens,
-            (tile_n * cluster_n.value() + seat.n) * tile_weights, first_step,
-            split.quotient((seat.part + 1) * steps) - first_step};
+            (tile_n * cluster_n.value() + seat.n) * tile_weights};
   }
 
   template <class Visit>

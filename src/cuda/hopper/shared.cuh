@@ -21,10 +21,10 @@ __device__ __forceinline__ T& shared_at(int offset) {
 
 // Barriers come in pairs, "full" and then "empty". These are the pairs' numbers.
 inline constexpr int kFactorPairs = 0;   // two chunks of block scales
-inline constexpr int kVectorPair = 2;    // a tile's scales and bias
+inline constexpr int kVectorPair = 2;    // a tile's place, scales and bias
 inline constexpr int kEpiloguePair = 3;  // full: all partial sums are here; empty: the ring is read out
-inline constexpr int kTurnPairs = 4;
-inline constexpr int kStagePairs = 8;
+
+inline constexpr int kStagePairs = 4;
 static_assert((kStagePairs + planning::kMaxStages) * 16 <= planning::kBarrierBytes);
 
 // One role's position in a ring of slots.
@@ -37,6 +37,7 @@ class Ring {
   __device__ uint32_t full() const { return barriers_ + 16 * slot_; }
   __device__ uint32_t empty() const { return full() + 8; }
 
+  __device__ bool is_full() const { return ptx::barrier_test(full(), lap_); }
   __device__ void wait_full() const { ptx::barrier_wait(full(), lap_); }
   __device__ void wait_empty() const { ptx::barrier_wait(empty(), lap_ ^ 1U); }  // at once, on the first lap
 
@@ -54,6 +55,9 @@ class Ring {
   uint32_t lap_ = 0;
 };
 
+// Tells the compiler that all lanes hold this value, so that it can live in a uniform register.
+__device__ __forceinline__ int uniform(int value) { return __shfl_sync(~0U, value, 0); }
+
 // One arrival for a warp, after all its lanes' accesses.
 __device__ __forceinline__ void arrive_as_warp(uint32_t barrier) {
   __syncwarp();
@@ -66,7 +70,7 @@ struct Consumer {
   int warp;  // in its group
   int lane;
 
-  __device__ bool leads_group() const { return warp == 0 && lane == 0; }
+  __device__ int index() const { return 4 * group + warp; }
 
   template <class T>
   __device__ int slab_row(int slab) const {
@@ -98,33 +102,35 @@ struct Vectors {
   int bias;
 };
 
-// The byte offset of one stage's block scales: one for each token, then one for each 128 weights.
+// The byte offset of one stage's first block scale. The others follow 16 bytes apart.
 template <class T>
 __device__ __forceinline__ int factors_offset(const Params& params, int slot, int stage) {
-  return params.shared.factors + 4 * (slot * T::kFactorStages + stage) * T::kFactorPitch;
+  return params.shared.factors + (2 * slot + (stage >> 2)) * T::kFactorPlaneBytes + 4 * (stage & 3);
 }
 
-// The caller synchronizes afterwards. Scales and a bias that the problem lacks keep these values.
+// For the consumer warps. Scales and a bias that the problem lacks keep these values.
 template <class T>
-__device__ __forceinline__ void set_up_shared(const Params& params) {
-  const int pair = static_cast<int>(threadIdx.x);
-  if (pair < kStagePairs + params.stages) {
-    int fillers = 1;
-    int emptiers = T::kWarps;
-    if (pair < kVectorPair) fillers = 32;
-    if (pair == kEpiloguePair) emptiers *= params.scheduler.split.value();
-    if (pair >= kTurnPairs) fillers = 4;
-    if (pair >= kStagePairs) {
-      fillers = 2;
-      emptiers *= params.scheduler.sharers();
+__device__ __forceinline__ void set_up_shared(const Params& params, int warp) {
+  // Lanes would take turns at initializing barriers, so the warps share them out.
+  if (ptx::elect_one()) {
+#pragma unroll 1
+    for (int pair = warp; pair < kStagePairs + params.stages; pair += T::kWarps) {
+      int fillers = 2;
+      int emptiers = T::kWarps * params.scheduler.sharers();
+      if (pair < kStagePairs) {
+        fillers = pair == kEpiloguePair ? T::kWarps : pair == kVectorPair ? 1 : 32;
+        emptiers = T::kWarps * (pair == kEpiloguePair ? params.scheduler.split.value() : 1);
+      }
+      const Ring ring(params, pair, 1);
+      ptx::barrier_init(ring.full(), fillers);
+      ptx::barrier_init(ring.empty(), emptiers);
     }
-    const Ring ring(params, pair, 1);
-    ptx::barrier_init(ring.full(), fillers);
-    ptx::barrier_init(ring.empty(), emptiers);
     ptx::barrier_init_fence();
   }
   const int bias = Vectors<T>(params).bias;
-  for (int at = params.shared.factors + 16 * pair; at < params.shared.barriers; at += 16 * T::kThreads) {
+#pragma unroll 1
+  for (int at = params.shared.factors + 16 * static_cast<int>(threadIdx.x); at < params.shared.work;
+       at += 16 * 32 * T::kWarps) {
     const float value = at < bias ? 1.0F : 0.0F;
     shared_at<float4>(at) = {value, value, value, value};
   }

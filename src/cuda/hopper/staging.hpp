@@ -1,4 +1,4 @@
-// Where sums wait in shared memory on their way out. No layout here has a bank conflict.
+// Where sums wait in shared memory on their way out.
 // A unit is one warp's 16 rows by 8 columns, and a quad is four outputs adjacent along N.
 #pragma once
 
@@ -22,11 +22,21 @@ LOWMM_HD int narrow_offset(int warp, int lane, int unit) {
 struct ColumnUnit {
   LOWMM_HD static int write_offset(int lane) { return 16 * (lane / 4 % 4 * 8 + lane / 16 * 4 + lane % 4); }
 
-  // A lane reads the quad of token lane / 4 and weights lane % 4 * 4, ...; this is its i-th sum.
+  // Where the quad that a lane reads lies in the unit, and the i-th of its sums in memory.
+  LOWMM_HD static int token(int lane) { return lane / 4; }
+  LOWMM_HD static int weight(int lane) { return lane % 4 * 4; }
   LOWMM_HD static int read_offset(int lane, int i) {
-    const int token = lane / 4;
-    const int quad = lane % 4;
-    return 16 * (i * 8 + quad % 2 * 4 + token / 2) + 4 * (quad / 2 * 2 + token % 2);
+    return 16 * (i * 8 + lane % 2 * 4 + lane / 8) + 4 * (lane / 2 % 2 * 2 + lane / 4 % 2);
+  }
+};
+
+// The same with tokens on the rows.
+struct RowUnit {
+  LOWMM_HD static int token(int lane) { return lane / 2; }
+  LOWMM_HD static int weight(int lane) { return lane % 2 * 4; }
+  LOWMM_HD static int write_offset(int lane) { return 16 * (lane % 2 * 16 + lane / 2); }
+  LOWMM_HD static int read_offset(int lane, int i) {
+    return 16 * (i / 2 * 16 + lane % 16) + 4 * (lane / 16 * 2 + i % 2);
   }
 };
 

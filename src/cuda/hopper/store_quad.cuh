@@ -9,13 +9,12 @@ namespace lowmm::cuda::hopper {
 
 template <bool kBf16>
 __device__ __forceinline__ uint2 narrow(float4 sums) {
-  if constexpr (kBf16) {
-    return {core::bit_cast<uint32_t>(__floats2bfloat162_rn(sums.x, sums.y)),
-            core::bit_cast<uint32_t>(__floats2bfloat162_rn(sums.z, sums.w))};
-  } else {
-    return {core::bit_cast<uint32_t>(__floats2half2_rn(sums.x, sums.y)),
-            core::bit_cast<uint32_t>(__floats2half2_rn(sums.z, sums.w))};
-  }
+  const auto pair = [](float low, float high) {
+    if constexpr (kBf16)
+      return core::bit_cast<uint32_t>(__nv_bfloat162_raw(__floats2bfloat162_rn(low, high)));
+    return core::bit_cast<uint32_t>(__half2_raw(__floats2half2_rn(low, high)));
+  };
+  return {pair(sums.x, sums.y), pair(sums.z, sums.w)};
 }
 
 __device__ __forceinline__ float4 add(float4 a, float4 b) {

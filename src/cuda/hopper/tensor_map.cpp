@@ -27,7 +27,7 @@ PFN_cuTensorMapEncodeTiled_v12000 encoder() {
 }  // namespace
 
 CUtensorMap make_tensor_map(const void* data, std::array<int64_t, 3> extents, int64_t row_stride,
-                            int64_t plane_stride, int box_rows, int promotion) {
+                            int64_t plane_stride, int box_rows) {
   const auto wide = [](int64_t value) { return static_cast<cuuint64_t>(value); };
   const std::array sides{wide(extents[0]), wide(extents[1]), wide(extents[2])};
   const std::array strides{wide(extents[1] > 1 ? row_stride : 16), wide(extents[2] > 1 ? plane_stride : 16)};
@@ -37,8 +37,7 @@ CUtensorMap make_tensor_map(const void* data, std::array<int64_t, 3> extents, in
   const CUresult status =
       encoder()(&map, CU_TENSOR_MAP_DATA_TYPE_UINT8, 3, const_cast<void*>(data), sides.data(), strides.data(),
                 box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-                promotion ? CU_TENSOR_MAP_L2_PROMOTION_L2_128B : CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
-                CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+                CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (status != CUDA_SUCCESS) {
     throw Error(Error::device, "device",
                 "the driver refused a tensor map, with error " + std::to_string(status));

@@ -25,7 +25,7 @@ __device__ __forceinline__ void barrier_arrive_expecting(uint32_t barrier, int b
                : "memory");
 }
 
-// Arrives once this thread's earlier copy_word() calls have landed.
+// Arrives once this thread's earlier copy_words() calls have landed.
 __device__ __forceinline__ void barrier_arrive_after_copies(uint32_t barrier) {
   asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(barrier) : "memory");
 }
@@ -37,6 +37,21 @@ __device__ __forceinline__ void barrier_wait(uint32_t barrier, uint32_t parity) 
       "@!done bra AGAIN; }" ::"r"(barrier),
       "r"(parity)
       : "memory");
+}
+
+__device__ __forceinline__ bool barrier_test(uint32_t barrier, uint32_t parity) {
+  uint32_t done = 0;
+  asm volatile(
+      "{ .reg .pred p; mbarrier.test_wait.parity.shared::cta.b64 p, [%1], %2; selp.b32 %0, 1, 0, p; }"
+      : "=r"(done)
+      : "r"(barrier), "r"(parity)
+      : "memory");
+  return done != 0;
+}
+
+// Unlike __syncthreads(), warps may reach this from different branches.
+__device__ __forceinline__ void sync_cta(int threads) {
+  asm volatile("barrier.sync 0, %0;" ::"r"(threads) : "memory");
 }
 
 // `id` is from 1 to 15.
@@ -57,11 +72,12 @@ __device__ __forceinline__ uint32_t in_cta(uint32_t address, int rank) {
 }
 
 // Writes to any CTA of the cluster, and counts the bytes on a barrier there.
-__device__ __forceinline__ void send(uint32_t address, float4 value, uint32_t barrier) {
+__device__ __forceinline__ void send(uint32_t address, float4 value, uint32_t barrier, bool wanted) {
   asm volatile(
-      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(
-          address),
-      "f"(value.x), "f"(value.y), "f"(value.z), "f"(value.w), "r"(barrier)
+      "{ .reg .pred p; setp.ne.b32 p, %6, 0;\n"
+      "@p st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%1, %2, %3, %4}, [%5]; "
+      "}" ::"r"(address),
+      "f"(value.x), "f"(value.y), "f"(value.z), "f"(value.w), "r"(barrier), "r"(static_cast<int>(wanted))
       : "memory");
 }
 

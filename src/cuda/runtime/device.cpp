@@ -41,16 +41,21 @@ planning::DeviceModel measure(int device_index) {
     return device_attribute(which, device_index);
   };
   const double transfers_per_ns = 2e-6 * attribute(cudaDevAttrMemoryClockRate);  // two a clock, given in kHz
-  return {.kind = Device::cuda,
-          .processors = attribute(cudaDevAttrMultiProcessorCount),
-          .capped = false,
-          .compute_capability = compute_capability(device_index),
-          .hopper_kernels = hopper::kernels_load(),
-          .shared_bytes_per_sm = attribute(cudaDevAttrMaxSharedMemoryPerMultiprocessor),
-          .shared_bytes_per_cta = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin),
-          .l2_bytes = attribute(cudaDevAttrL2CacheSize),
-          .clock_ghz = 1e-6 * attribute(cudaDevAttrClockRate),
-          .memory_gbps = transfers_per_ns * attribute(cudaDevAttrGlobalMemoryBusWidth) / 8};
+  planning::DeviceModel model{
+      .kind = Device::cuda,
+      .processors = attribute(cudaDevAttrMultiProcessorCount),
+      .capped = false,
+      .compute_capability = compute_capability(device_index),
+      .hopper_kernels = hopper::kernels_load(),
+      .shared_bytes_per_sm = attribute(cudaDevAttrMaxSharedMemoryPerMultiprocessor),
+      .shared_bytes_per_cta = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin),
+      .l2_bytes = attribute(cudaDevAttrL2CacheSize),
+      .clock_ghz = 1e-6 * attribute(cudaDevAttrClockRate),
+      .memory_gbps = transfers_per_ns * attribute(cudaDevAttrGlobalMemoryBusWidth) / 8};
+  for (int ctas = 2; model.hopper_kernels && ctas <= planning::kMaxClusterCtas; ++ctas) {
+    model.stranded_sms[ctas] = model.processors - hopper::clustered_sms(ctas, model.shared_bytes_per_cta);
+  }
+  return model;
 }
 
 }  // namespace
