@@ -33,8 +33,8 @@ struct HopperKernel {
   constexpr int threads() const { return (groups + 1) * 128; }
   constexpr int stage_bytes() const { return (rows() + columns) * kStageBytes; }
 
-  // A plane of block scales: four stages' for each token, and then for each 128 weights.
-  constexpr int factor_plane_bytes() const { return (tokens() + 2) * 16; }
+  // A plane of block scales: four stages' for each token, and then for the weights.
+  constexpr int factor_plane_bytes() const { return (tokens() + 1) * 16; }
 };
 
 namespace detail {
@@ -43,28 +43,29 @@ using enum HopperKernel::Sums;
 
 // clang-format off
 inline constexpr auto kKernels = std::to_array<HopperKernel>({
-    {streaming, direct, 1, 1, 8, 4},     
-    {streaming, direct, 1, 1, 16, 4},    {streaming, promoted, 1, 1, 16, 4},
-    {streaming, direct, 1, 1, 32, 4},    {streaming, promoted, 1, 1, 32, 3},
-    {streaming, direct, 1, 1, 64, 3},    
-    {streaming, direct, 1, 1, 128, 2},   
-    {streaming, direct, 2, 1, 8, 2},     
-    {streaming, direct, 2, 1, 16, 2},    {streaming, promoted, 2, 1, 16, 2},
-    {streaming, direct, 2, 1, 32, 2},    {streaming, promoted, 2, 1, 32, 2},
-    {streaming, direct, 2, 1, 64, 2},    
-       {streaming, direct, 2, 1, 128, 1}, 
+    // family, sums, groups, slabs, columns, residents, weights on the rows
+    {streaming, direct, 1, 1, 8, 4},             {streaming, direct, 2, 1, 8, 2},
+    {streaming, direct, 1, 1, 16, 4},            {streaming, direct, 2, 1, 16, 2},
+    {streaming, direct, 1, 1, 32, 4},            {streaming, direct, 2, 1, 32, 2},
+    {streaming, direct, 1, 1, 64, 3},            {streaming, direct, 2, 1, 64, 2},
+    {streaming, direct, 1, 1, 128, 2},           {streaming, direct, 2, 1, 128, 1},
 
-    {streaming, promoted, 1, 1, 64, 2, false}, {streaming, promoted, 1, 1, 128, 2, false},
-    {streaming, promoted, 2, 1, 64, 2, false}, {streaming, promoted, 2, 1, 128, 1, false},
+    {streaming, promoted, 1, 1, 16, 4},          {streaming, promoted, 2, 1, 16, 2},
+    {streaming, promoted, 1, 1, 32, 3},          {streaming, promoted, 2, 1, 32, 2},
+    // From 64 tokens on they take the rows, where a thread needs only two of their block scales.
+    {streaming, promoted, 1, 1, 64, 2, false},   {streaming, promoted, 1, 1, 128, 2, false},
+    {streaming, promoted, 2, 1, 64, 2, false},
 
-    {tiled, direct, 2, 1, 256},          {tiled, promoted, 2, 2, 128},
-    {tiled, direct, 2, 2, 128},          {tiled, promoted, 3, 1, 128},
-    {tiled, direct, 2, 1, 128},          {tiled, promoted, 2, 1, 128},
-    {tiled, direct, 2, 1, 176},          {tiled, promoted, 2, 1, 192},
-    {tiled, direct, 3, 1, 112},          {tiled, promoted, 3, 1, 112},
-    {tiled, direct, 2, 2, 160},          {tiled, direct, 2, 2, 176},
-    {tiled, direct, 2, 1, 240, 1, true}, {tiled, direct, 2, 2, 96, 1, true},
-    });
+    // Tiles of several areas, so that one of them fills whole waves.
+    {tiled, direct, 2, 1, 128},                  {tiled, direct, 2, 1, 176},
+    {tiled, direct, 2, 1, 256},                  {tiled, direct, 3, 1, 112},
+    {tiled, direct, 2, 2, 160},                  {tiled, direct, 2, 2, 176},
+    {tiled, direct, 2, 1, 240, 1, true},         {tiled, direct, 2, 2, 96, 1, true},
+
+    {tiled, promoted, 2, 1, 128},                {tiled, promoted, 2, 1, 192},
+    {tiled, promoted, 3, 1, 112},                {tiled, promoted, 3, 1, 128},
+    {tiled, promoted, 2, 2, 128},
+});
 // clang-format on
 }  // namespace detail
 

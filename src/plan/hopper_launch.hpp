@@ -38,7 +38,7 @@ struct HopperLaunch {
   bool tma_store = false;
   bool early = true;
   bool reuse_ring = false;  // for the epilogue, which takes one tile for each CTA
-  int hints = 0;
+  
 
   constexpr const HopperKernel& config() const { return kHopperKernels[kernel]; }
   constexpr int cluster_ctas() const { return cluster_m * cluster_n * split; }

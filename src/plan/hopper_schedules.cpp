@@ -82,7 +82,7 @@ class Enumerator {
                                                         : 2048 / (tile.tokens() * launch.cluster_m));
     launch.band = static_cast<int>(std::clamp<int64_t>(band, 1, tiles_m));
 
-    launch.hints = force_.number("hints").value_or(2);
+    
     launch.early = force_.number("early").value_or(1) != 0;
     launch.tma_store = traits_.tma_store && launch.split == 1 && force_.number("tma_store").value_or(1) != 0;
 
@@ -142,10 +142,10 @@ class Enumerator {
     Schedule& schedule = schedules_.emplace_back();
     schedule.text = fmt::format(
         "{} tile={}x{} cluster={}x{} split={} stages={} ctas={} band={}  tma_store={:d} "
-        "early={:d} hints={}",
+        "early={:d} ",
         tile.family == HopperKernel::tiled ? "tiled" : "streaming", tile.tokens(), tile.weights(),
         launch.cluster_m, launch.cluster_n, launch.split, launch.stages,
-        launch.clusters * launch.cluster_ctas(), band, launch.tma_store, launch.early, launch.hints);
+        launch.clusters * launch.cluster_ctas(), band, launch.tma_store, launch.early);
     schedule.launches = {launch};
     schedule.estimate_us = estimate_us(launch, traits_, device_);
   }

@@ -56,6 +56,13 @@ class MainLoop {
     uint32_t b;
   };
 
+  // One stage's block scales. The tile lies within one block of the weights.
+  struct Factors {
+    int offset;
+    float weight;
+    float rows[2 * T::kSlabs];  // of this thread's rows, where those are tokens
+  };
+
   __device__ __forceinline__ Stage stage_at(int slot) const {
     const uint32_t tile = ptx::tile_descriptor(shared_address(0)) + slot * (T::kStageBytes / 16);
     return {slot, tile + self_.slab_row<T>(0) * kRowUnits, tile + T::kRows * kRowUnits};
@@ -125,24 +132,35 @@ class MainLoop {
     ptx::wgmma_commit();
   }
 
-  // Another warpgroup keeps the tensor cores busy during the additions, and all else that can be
-  // done while this one's wgmmas run is done then.
+  // Another warpgroup keeps the tensor cores busy during the additions. A warpgroup has little time
+  // between its wgmmas, so it tests the next stage's barrier and reads its scales a stage ahead.
   template <ptx::MmaType kType, bool kScaled>
   __device__ __forceinline__ void promote_in_turns(typename T::Sums& sums, Steps steps) {
+    const int end = steps.first + steps.count;
     bool next_is_full = false;
+    int step = steps.first;
 #pragma unroll 1
-    for (int step = steps.first; step < steps.first + steps.count; ++step) {
-      const Stage stage = take_stage(next_is_full);
+    do {
+      if (kScaled) reach_factors(step, steps);
+      const int chunk_end = kScaled ? min(end, (step | (planning::kFactorStages - 1)) + 1) : end;
+      Factors next = factors_of<kScaled>(step);
+#pragma unroll 1
+      do {
+        const Stage stage = take_stage(next_is_full);
+        const Factors factors = next;
 #pragma unroll
-      for (int slab = 0; slab < T::kSlabs; ++slab) {
-        Slab scratch;
-        start<kType>(scratch, stage, slab);
-        const bool last = slab + 1 == T::kSlabs;
-        if (last) next_is_full = stages_.is_full();
-        if (kScaled && slab == 0) reach_factors(step, steps);
-        add_stage<kScaled, 0>(sums[slab], scratch, slab, step, stage.slot, last);
-      }
-    }
+        for (int slab = 0; slab < T::kSlabs; ++slab) {
+          Slab scratch;
+          start<kType>(scratch, stage, slab);
+          const bool last = slab + 1 == T::kSlabs;
+          if (last) {
+            next_is_full = stages_.is_full();
+            next = factors_of<kScaled>(step + 1 < chunk_end ? step + 1 : step);
+          }
+          add_stage<kScaled, 0>(sums[slab], scratch, factors, slab, stage.slot, last);
+        }
+      } while (++step < chunk_end);
+    } while (kScaled && step < end);
   }
 
   // The next stage's wgmmas run during the additions.
@@ -156,7 +174,7 @@ class MainLoop {
     int step = steps.first;
     const auto end = [&](Slab& scratch, int slot, auto still_in_flight) {
       if (kScaled) reach_factors(step, steps);
-      add_stage<kScaled, still_in_flight.value>(sums, scratch, 0, step++, slot, true);
+      add_stage<kScaled, still_in_flight.value>(sums, scratch, factors_of<kScaled>(step++), 0, slot, true);
     };
     constexpr std::integral_constant<int, 0> kNone;
     constexpr std::integral_constant<int, 1> kOne;
@@ -192,22 +210,35 @@ class MainLoop {
     factors_.advance();
   }
 
+  template <bool kScaled>
+  __device__ __forceinline__ static float factor(int offset, int entry) {
+    return kScaled ? shared_at<float>(offset + 16 * entry) : 1.0F;
+  }
+
+  template <bool kScaled>
+  __device__ __forceinline__ Factors factors_of(int step) const {
+    Factors factors{factors_offset<T>(params_, factors_.slot(), step & (planning::kFactorStages - 1))};
+    factors.weight = factor<kScaled>(factors.offset, T::kTokens);
+#pragma unroll
+    for (int i = 0; i < 2 * T::kSlabs; ++i) {
+      factors.rows[i] =
+          factor < kScaled && !T::kWeightsOnRows > (factors.offset, self_.row<T>(i / 2) + i % 2 * 8);
+    }
+    return factors;
+  }
+
   template <bool kScaled, int kStillInFlight>
-  __device__ __forceinline__ void add_stage(Slab& sums, Slab& scratch, int slab, int step, int slot,
-                                            bool frees_slot) const {
-    const int factors = factors_offset<T>(params_, factors_.slot(), step & (planning::kFactorStages - 1));
-    const auto factor = [&](int entry) { return kScaled ? shared_at<float>(factors + 16 * entry) : 1.0F; };
-    const int row = self_.row<T>(slab);
-    const float weight = factor(T::kTokens + (T::kWeightsOnRows ? row / 128 : 0));
-    const float upper = T::kWeightsOnRows ? weight : weight * factor(row);
-    const float lower = T::kWeightsOnRows ? weight : weight * factor(row + 8);
+  __device__ __forceinline__ void add_stage(Slab& sums, Slab& scratch, const Factors& factors, int slab,
+                                            int slot, bool frees_slot) const {
+    const float upper = factors.weight * factors.rows[2 * slab];
+    const float lower = factors.weight * factors.rows[2 * slab + 1];
     ptx::wgmma_wait<kStillInFlight>();
     ptx::pin(scratch);
     if (frees_slot) release(slot);
 #pragma unroll
     for (int unit = 0; unit < T::kUnits; ++unit) {
-      const float left = T::kWeightsOnRows ? factor(self_.column(unit)) : 1.0F;
-      const float right = T::kWeightsOnRows ? factor(self_.column(unit) + 1) : 1.0F;
+      const float left = factor < kScaled && T::kWeightsOnRows > (factors.offset, self_.column(unit));
+      const float right = factor < kScaled && T::kWeightsOnRows > (factors.offset, self_.column(unit) + 1);
       sums[4 * unit] += upper * left * scratch[4 * unit];
       sums[4 * unit + 1] += upper * right * scratch[4 * unit + 1];
       sums[4 * unit + 2] += lower * left * scratch[4 * unit + 2];

@@ -32,9 +32,7 @@ class OperandLoader {
     // The CTAs along N read the same tokens, so they divide this among them.
     const int begin = kWeights ? 0 : scheduler.cluster_n.quotient(first_.weight / T::kWeights);
     const int stride = kWeights ? 1 : scheduler.tiles_n;
-    const int end = kWeights        ? min(params_.hints & 7, seat_.steps.count)
-                    : T::kStreaming ? seat_.steps.count
-                                    : burst();
+    const int end = min(begin + kPrefetchedStages * stride, T::kStreaming ? seat_.steps.count : burst());
 #pragma unroll 1
     for (int step = begin; step < end; step += stride) ptx::prefetch_box(feed_.map, box_at(first_, step));
   }
@@ -73,6 +71,7 @@ class OperandLoader {
   }
 
  private:
+  static constexpr int kPrefetchedStages = kWeights ? 2 : 4;  // more would hold up the real loads
   static constexpr int kTileRows = kWeights ? T::kWeights : T::kTokens;
   static constexpr int kBytes = kTileRows * planning::kStageBytes;
   static constexpr int kTileOffset = kWeights == T::kWeightsOnRows ? 0 : T::kRows * planning::kStageBytes;

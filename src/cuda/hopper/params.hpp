@@ -51,7 +51,7 @@ struct Params {
   bool early;
   bool has_factors;
   bool has_vectors;
-  int hints;
+  
 
   Scales token_factors;  // vary along K, so the main loop applies them
   Scales weight_factors;

@@ -102,7 +102,7 @@ struct Vectors {
   int bias;
 };
 
-// The byte offset of one stage's first block scale. The others follow 16 bytes apart.
+// The byte offset of a stage's block scales, which lie 16 bytes apart: each token's, then the weights'.
 template <class T>
 __device__ __forceinline__ int factors_offset(const Params& params, int slot, int stage) {
   return params.shared.factors + (2 * slot + (stage >> 2)) * T::kFactorPlaneBytes + 4 * (stage & 3);
