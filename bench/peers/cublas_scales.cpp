@@ -7,8 +7,6 @@ namespace {
 
 constexpr int64_t kBlock = 128;
 
-int64_t block_count(int64_t extent, int64_t side) { return side == 0 ? 1 : ceil_div(extent, side); }
-
 // The block of side `side` in which block `index` of side `finer_side` lies.
 int64_t enclosing(int64_t index, int64_t finer_side, int64_t side) {
   return side == 0 ? 0 : index * finer_side / side;

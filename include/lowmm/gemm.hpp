@@ -18,6 +18,7 @@ struct GemmOptions {
   View bias{};              // [N] or [B, N]; FP32, BF16 or FP16
   bool accumulate = false;  // add to what `out` holds
   bool fast_accum = false;  // let FP8 sums stay in the tensor core, which keeps fewer bits
+  Math math = Math::full;
 };
 
 // Where `out` has a batch side, an operand without one serves every product.

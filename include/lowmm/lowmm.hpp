@@ -2,12 +2,13 @@
 // compiles today keeps compiling; plan text, packed bytes and the binary ABI may change.
 #pragma once
 
-#include "lowmm/context.hpp"   // IWYU pragma: export
-#include "lowmm/error.hpp"     // IWYU pragma: export
-#include "lowmm/format.hpp"    // IWYU pragma: export
-#include "lowmm/gemm.hpp"      // IWYU pragma: export
-#include "lowmm/operand.hpp"   // IWYU pragma: export
-#include "lowmm/pack.hpp"      // IWYU pragma: export
-#include "lowmm/quantize.hpp"  // IWYU pragma: export
-#include "lowmm/registry.hpp"  // IWYU pragma: export
-#include "lowmm/view.hpp"      // IWYU pragma: export
+#include "lowmm/context.hpp"       // IWYU pragma: export
+#include "lowmm/error.hpp"         // IWYU pragma: export
+#include "lowmm/format.hpp"        // IWYU pragma: export
+#include "lowmm/gemm.hpp"          // IWYU pragma: export
+#include "lowmm/operand.hpp"       // IWYU pragma: export
+#include "lowmm/pack.hpp"          // IWYU pragma: export
+#include "lowmm/quantize.hpp"      // IWYU pragma: export
+#include "lowmm/registry.hpp"      // IWYU pragma: export
+#include "lowmm/scale_layout.hpp"  // IWYU pragma: export
+#include "lowmm/view.hpp"          // IWYU pragma: export

@@ -16,15 +16,17 @@ template <class Void>
 struct BasicOperand {
   BasicView<Void> data{};
   Format format{};           // may be left out for unscaled data
-  BasicView<Void> scales{};  // FP32, of format.scale_shape(); without the batch side they serve every matrix
+  BasicView<Void> scales{};  // of format.scale_shape(); without the batch side they serve every matrix
   Packing packing = Packing::plain;
-  bool constant = false;  // no kernel still in flight writes it, so that loading may start early
+  bool constant = false;           // no kernel still in flight writes it, so that loading may start early
+  BasicView<Void> offsets{};       // shaped as the scales; of their type, or FP32
+  BasicView<Void> global_scale{};  // FP32: one value, or [B]
 
   // NOLINTNEXTLINE(google-explicit-constructor): as a pointer converts to a pointer to const
   template <class Const,
             class = std::enable_if_t<std::is_same_v<Const, const void> && !std::is_const_v<Void>>>
   operator BasicOperand<Const>() const {
-    return {data, format, scales, packing, constant};
+    return {data, format, scales, packing, constant, offsets, global_scale};
   }
 };
 using Operand = BasicOperand<const void>;

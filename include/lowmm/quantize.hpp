@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 
 #include "lowmm/context.hpp"
 #include "lowmm/operand.hpp"
@@ -9,10 +10,19 @@
 
 namespace lowmm {
 
-// Both are FP32 and lie on the operands' device. Give at most one.
+// How an MX block's exponent follows from its amax. Only rceil and ceil never clip.
+enum class ScaleRounding : uint8_t { rceil, floor, ceil, even };
+
+// The scale of INT4 without offsets. The second rule is FBGEMM's, and clips a positive amax to 7.
+enum class Int4Rule : uint8_t { amax_over_7, amax_over_8 };
+
+// The views are FP32 and lie on the operands' device. An option that the format has no use for is refused.
 struct QuantizeOptions {
   View scale_ub{};  // one value, which caps each block's amax
   View scale{};     // calibrated scales, which replace the search: one value, or one for each block
+  ScaleRounding rounding = ScaleRounding::rceil;
+  Int4Rule int4_rule = Int4Rule::amax_over_7;
+  View global_scale{};  // calibrated, which saves a pass over the source: one value, or [B]
 };
 
 // Null data is allowed.

@@ -12,10 +12,11 @@ namespace lowmm {
 
 std::string_view version();
 
-// A pair of formats, named "A:W", or by one name where both are the same.
+// A pair of formats, named "A:W", or by one name where both are the same. "tf32" names FP32 under Math::tf32.
 struct Kernel {
   Format a{};
   Format w{};
+  Math math = Math::full;  // for GemmOptions
 
   static Kernel parse(std::string_view name);  // any pair; throws, listing the known names
   std::string name() const;

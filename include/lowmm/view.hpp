@@ -11,13 +11,15 @@
 
 namespace lowmm {
 
-enum class DType : uint8_t { none, f32, f16, bf16, e4m3, e5m2 };
+// e2m1 and i4 lie two to a byte, the even index in the low half. e8m0 serves only as a scale.
+enum class DType : uint8_t { none, f32, f16, bf16, e4m3, e5m2, e2m1, e8m0, i4, i8 };
 
 std::string_view name(DType type);
 
 constexpr int bit_width(DType type) {
   if (type == DType::none) return 0;
   if (type == DType::f32) return 32;
+  if (type == DType::e2m1 || type == DType::i4) return 4;
   return type == DType::f16 || type == DType::bf16 ? 16 : 8;
 }
 
@@ -53,6 +55,7 @@ class Dims {
 };
 
 // Strides count elements, and 0 broadcasts; with none given the view is dense and row-major.
+// A 4-bit row is contiguous and starts on a byte: the last stride is 1, and the others are even.
 // A view whose type is `none` stands for an argument that is left out.
 template <class Void>
 struct BasicView {
@@ -72,7 +75,7 @@ struct BasicView {
 using View = BasicView<const void>;
 using MutableView = BasicView<void>;
 
-// The bytes of a dense tensor. Throws if the count overflows.
+// The bytes of a dense tensor, with 4-bit rows padded to whole bytes. Throws if the count overflows.
 size_t dense_bytes(DType type, const Dims& shape);
 
 }  // namespace lowmm

@@ -1,7 +1,8 @@
 // One codec for host and device. Narrowing rounds to nearest, ties to even. FP8 saturates and keeps
-// NaN; the 16-bit types overflow to infinity, as IEEE 754 has it.
+// NaN; E2M1 and the integers saturate and turn NaN into 0; the 16-bit types overflow to infinity.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <cstring>
 
@@ -107,6 +108,48 @@ LOWMM_HD uint8_t encode_e5m2(float value) {
 #endif
 }
 
+// The 4-bit decoders read the low half of `code`, and the encoders leave the high half zero.
+LOWMM_HD float decode_e2m1(uint8_t code) {
+  return decode_f16(static_cast<uint16_t>((code & 8U) << 12 | (code & 7U) << 9)) * 0x1p14F;
+}
+
+LOWMM_HD uint8_t encode_e2m1(float value) {
+  if ((bit_cast<uint32_t>(value) & 0x7FFFFFFFU) > 0x7F800000U) return 0;
+  return static_cast<uint8_t>(detail::narrow<4, 1, 1, 7>(value));
+}
+
+LOWMM_HD float decode_i4(uint8_t code) { return static_cast<float>(static_cast<int>((code & 15U) ^ 8U) - 8); }
+LOWMM_HD float decode_i8(uint8_t code) { return static_cast<float>(static_cast<int8_t>(code)); }
+
+template <int kBits>
+LOWMM_HD uint8_t encode_integer(float value) {
+  if ((bit_cast<uint32_t>(value) & 0x7FFFFFFFU) > 0x7F800000U) return 0;
+  constexpr auto kLimit = static_cast<float>(1U << (kBits - 1));
+  const float clamped = fminf(fmaxf(value, -kLimit), kLimit - 1.0F);
+  // The sum's last place is 1, so its low bits are the rounded value in two's complement.
+  return static_cast<uint8_t>(bit_cast<uint32_t>(clamped + 0x1.8p23F) & ((1U << kBits) - 1));
+}
+LOWMM_HD uint8_t encode_i4(float value) { return encode_integer<4>(value); }
+LOWMM_HD uint8_t encode_i8(float value) { return encode_integer<8>(value); }
+
+// Code 0 is 2^-127, which is subnormal in FP32.
+LOWMM_HD float decode_e8m0(uint8_t code) {
+  return bit_cast<float>(uint32_t{code} << 23 | (code == 0 || code == 0xFF ? 0x400000U : 0U));
+}
+
+// For a value that decode_e8m0() can give. core::mx_scale() does the rounding.
+LOWMM_HD uint8_t encode_e8m0(float value) { return static_cast<uint8_t>(bit_cast<uint32_t>(value) >> 23); }
+
+LOWMM_HD uint8_t load_nibble(const void* data, int64_t index) {
+  return static_cast<const uint8_t*>(data)[index >> 1] >> (index & 1) * 4 & 15;
+}
+
+// Writes the whole byte that holds the even element `index`. After the last of an odd row, `odd` is 0.
+LOWMM_HD void store_pair(void* data, DType type, int64_t index, float even, float odd) {
+  static_cast<uint8_t*>(data)[index >> 1] = static_cast<uint8_t>(
+      type == DType::i4 ? encode_i4(even) | encode_i4(odd) << 4 : encode_e2m1(even) | encode_e2m1(odd) << 4);
+}
+
 // Element `index` of an array whose type is known only at run time.
 LOWMM_HD float load(const void* data, DType type, int64_t index) {
   switch (type) {
@@ -114,16 +157,23 @@ LOWMM_HD float load(const void* data, DType type, int64_t index) {
     case DType::f16: return decode_f16(static_cast<const uint16_t*>(data)[index]);
     case DType::e4m3: return decode_e4m3(static_cast<const uint8_t*>(data)[index]);
     case DType::e5m2: return decode_e5m2(static_cast<const uint8_t*>(data)[index]);
+    case DType::e8m0: return decode_e8m0(static_cast<const uint8_t*>(data)[index]);
+    case DType::i8: return decode_i8(static_cast<const uint8_t*>(data)[index]);
+    case DType::e2m1: return decode_e2m1(load_nibble(data, index));
+    case DType::i4: return decode_i4(load_nibble(data, index));
     default: return static_cast<const float*>(data)[index];
   }
 }
 
+// Not for the 4-bit types, whose bytes store_pair() writes.
 LOWMM_HD void store(void* data, DType type, int64_t index, float value) {
   switch (type) {
     case DType::bf16: static_cast<uint16_t*>(data)[index] = encode_bf16(value); break;
     case DType::f16: static_cast<uint16_t*>(data)[index] = encode_f16(value); break;
     case DType::e4m3: static_cast<uint8_t*>(data)[index] = encode_e4m3(value); break;
     case DType::e5m2: static_cast<uint8_t*>(data)[index] = encode_e5m2(value); break;
+    case DType::e8m0: static_cast<uint8_t*>(data)[index] = encode_e8m0(value); break;
+    case DType::i8: static_cast<uint8_t*>(data)[index] = encode_i8(value); break;
     default: static_cast<float*>(data)[index] = value;
   }
 }

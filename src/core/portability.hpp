@@ -1,6 +1,8 @@
 // What code shared between host and device needs.
 #pragma once
 
+#include <cstdint>
+
 #ifdef __CUDACC__
 #define LOWMM_HD __host__ __device__ __forceinline__
 #else
@@ -17,6 +19,12 @@ LOWMM_HD constexpr T ceil_div(T value, U divisor) {
 template <class T, class U>
 LOWMM_HD constexpr T round_up(T value, U multiple) {
   return ceil_div(value, multiple) * static_cast<T>(multiple);
+}
+
+// The blocks along an axis, for any length. A side of 0 spans the axis, even an empty one.
+LOWMM_HD constexpr int64_t block_count(int64_t length, int64_t side) {
+  if (side <= 0) return 1;
+  return length / side + (length % side > 0 ? 1 : 0);
 }
 
 }  // namespace lowmm

@@ -1,22 +1,21 @@
 // Validated problems, as plain data that kernels take by value. Every operand has a batch side
 // here, strides count elements, and a side that is broadcast or has one entry has a stride of 0.
 // K is the exception: with one entry its stride is 1.
+// Four-bit elements have a column stride of 1 and even outer strides. After an odd K, the rest of a row's
+// last byte is ignored when read, and written as zero.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 
+#include "core/element.hpp"
 #include "core/packed_layout.hpp"
 #include "core/portability.hpp"
+#include "core/scale_rule.hpp"
 #include "lowmm/format.hpp"
 #include "lowmm/view.hpp"
 
 namespace lowmm::core {
-
-LOWMM_HD constexpr int element_bytes(DType type) {
-  if (type == DType::f32) return 4;
-  return type == DType::f16 || type == DType::bf16 ? 2 : 1;
-}
 
 // [batch, row, column]. An array that is left out has the type `none`.
 template <class Void>
@@ -39,26 +38,44 @@ template <class Void>
 struct BasicMatrix {
   // When packed, only batch_stride applies: it is 0 or the elements of one padded matrix.
   BasicArray<Void> elements;
-  BasicArray<Void> scales;  // [batch, row block, K block]
+  BasicArray<Void> scales;  // [batch, row block, K block], of any type that the format allows
   Format format;
   int64_t rows = 0;
   int64_t k = 0;
   Packing packing = Packing::plain;
   bool constant = false;
+  BasicArray<Void> offsets{};       // as the scales, but with a type and strides of their own
+  BasicArray<Void> global_scale{};  // [batch, 1, 1], FP32
 
-  LOWMM_HD SlabLayout slab_layout() const { return SlabLayout::of(rows, k * element_bytes(elements.type)); }
+  LOWMM_HD SlabLayout slab_layout() const { return SlabLayout::of(rows, bytes_of(elements.type, k)); }
 
   // The index of an element from elements.data, in either layout.
   LOWMM_HD int64_t element_index(int64_t batch, int64_t row, int64_t column) const {
     if (packing == Packing::plain) return elements.index(batch, row, column);
+    if (is_4bit(elements.type)) {
+      return batch * elements.batch_stride + slab_layout().offset(row, column / 2) * 2 + column % 2;
+    }
     const int bytes = element_bytes(elements.type);
     return batch * elements.batch_stride + slab_layout().offset(row, column * bytes) / bytes;
   }
 
-  // The index from scales.data of the scale that covers an element.
+  LOWMM_HD int64_t row_block(int64_t row) const {
+    return format.block_rows == 0 ? 0 : row / format.block_rows;
+  }
+  LOWMM_HD int64_t k_block(int64_t column) const { return format.block_k == 0 ? 0 : column / format.block_k; }
+
+  // The indices, from scales.data and offsets.data, of the scale and the offset that cover an element.
   LOWMM_HD int64_t scale_index(int64_t batch, int64_t row, int64_t column) const {
-    return scales.index(batch, format.block_rows == 0 ? 0 : row / format.block_rows,
-                        format.block_k == 0 ? 0 : column / format.block_k);
+    return scales.index(batch, row_block(row), k_block(column));
+  }
+  LOWMM_HD int64_t offset_index(int64_t batch, int64_t row, int64_t column) const {
+    return offsets.index(batch, row_block(row), k_block(column));
+  }
+
+  // 1 for a format that has none.
+  LOWMM_HD float global(int64_t batch) const {
+    if (!global_scale.present()) return 1.0F;
+    return static_cast<const float*>(global_scale.data)[batch * global_scale.batch_stride];
   }
 };
 using Matrix = BasicMatrix<const void>;
@@ -82,6 +99,7 @@ struct GemmProblem {
   Output out;
   bool fast_accum = false;
   Device device;
+  Math math = Math::full;  // tf32 only where an operand is FP32
 };
 
 struct QuantizeProblem {
@@ -89,8 +107,10 @@ struct QuantizeProblem {
   Array source;
   MutableMatrix out;                // plain
   const float* amax_cap = nullptr;  // scale_ub
-  Array given_scales;               // indexed as out.scales
+  Array given_scales;               // FP32, indexed as out.scales
   Device device;
+  ScaleRule rule{};
+  Array given_global_scale{};  // [batch, 1, 1], FP32; it is copied to out.global_scale
 };
 
 struct DequantizeProblem {
@@ -100,11 +120,24 @@ struct DequantizeProblem {
   Device device;
 };
 
-// pack and unpack: the same elements and scales in another order. A packed `to` gets its padding zeroed.
+// pack and unpack: the same elements, scales, offsets and global scale in another order.
+// A packed `to` gets its padding zeroed.
 struct ReorderProblem {
   int64_t batch = 1;
   Matrix from;
   MutableMatrix to;
+  Device device;
+};
+
+// One-byte scales between a strided array and the order of core::ScaleTiles. Only one of the two is written:
+// `tiled`, padding included, if to_tiles. No size is 0.
+struct ScaleTilesProblem {
+  int64_t batch = 1;
+  int64_t rows = 0;
+  int64_t columns = 0;
+  MutableArray plain;
+  uint8_t* tiled = nullptr;
+  bool to_tiles = false;
   Device device;
 };
 

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "core/element.hpp"
 #include "core/sizes.hpp"
 #include "lowmm/error.hpp"
 
@@ -18,6 +19,10 @@ std::string_view name(DType type) {
     case DType::bf16: return "bf16";
     case DType::e4m3: return "e4m3";
     case DType::e5m2: return "e5m2";
+    case DType::e2m1: return "e2m1";
+    case DType::e8m0: return "e8m0";
+    case DType::i4: return "int4";
+    case DType::i8: return "int8";
   }
   return "unknown";
 }
@@ -33,8 +38,9 @@ size_t dense_bytes(DType type, const Dims& shape) {
   if (const char* fault = core::shape_fault(type, shape)) {
     throw Error(Error::value, "shape", fmt::format("is {}, {}", core::text(shape), fault));
   }
-  int64_t bytes = bit_width(type) / 8;
-  for (const int64_t extent : shape) bytes *= extent;
+  if (type == DType::none) return 0;
+  int64_t bytes = core::bytes_of(type, shape.empty() ? 1 : shape[shape.size() - 1]);
+  for (size_t axis = 0; axis + 1 < shape.size(); ++axis) bytes *= shape[axis];
   return static_cast<size_t>(bytes);
 }
 

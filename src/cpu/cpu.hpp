@@ -15,5 +15,6 @@ void gemm_dot(const core::GemmProblem& problem, int threads);
 void quantize(const core::QuantizeProblem& problem, int threads);
 void dequantize(const core::DequantizeProblem& problem, int threads);
 void reorder(const core::ReorderProblem& problem, int threads);
+void convert_scale_tiles(const core::ScaleTilesProblem& problem, int threads);
 
 }  // namespace lowmm::cpu

@@ -24,5 +24,6 @@ size_t quantize_workspace_bytes(const Format& format, int64_t batch, int64_t row
 void quantize(const core::QuantizeProblem& problem, const Context& context);
 void dequantize(const core::DequantizeProblem& problem, const Context& context);
 void reorder(const core::ReorderProblem& problem, const Context& context);
+void convert_scale_tiles(const core::ScaleTilesProblem& problem, const Context& context);
 
 }  // namespace lowmm::cuda

@@ -38,9 +38,6 @@ class Extent {
 // A tile's side, where only `left` remains of the axis.
 LOWMM_HD int cut(int side, int64_t left) { return left < side ? static_cast<int>(left) : side; }
 
-// The blocks along an axis. A side of 0 spans the axis, even an empty one.
-constexpr int64_t block_count(int64_t length, int64_t side) { return side == 0 ? 1 : ceil_div(length, side); }
-
 // One position for each scale.
 inline Extent blocks_of(const core::MutableMatrix& matrix, int64_t batch) {
   if (!matrix.format.scaled) return {};

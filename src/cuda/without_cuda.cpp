@@ -26,5 +26,6 @@ size_t quantize_workspace_bytes(const Format& /*format*/, int64_t /*batch*/, int
 void quantize(const core::QuantizeProblem& /*problem*/, const Context& /*context*/) { refuse(); }
 void dequantize(const core::DequantizeProblem& /*problem*/, const Context& /*context*/) { refuse(); }
 void reorder(const core::ReorderProblem& /*problem*/, const Context& /*context*/) { refuse(); }
+void convert_scale_tiles(const core::ScaleTilesProblem& /*problem*/, const Context& /*context*/) { refuse(); }
 
 }  // namespace lowmm::cuda

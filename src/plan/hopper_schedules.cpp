@@ -20,6 +20,7 @@ bool scaled_along_k(const Format& format) { return format.scaled && format.block
 
 // The kind of sums that the problem needs, if the Hopper kernels can take it at all.
 std::optional<HopperKernel::Sums> sums_for(const GemmTraits& traits) {
+  if (!core::is_16bit_or_fp8(traits.a.format) || !core::is_16bit_or_fp8(traits.w.format)) return {};
   const Format& a = traits.a.format;
   const Format& w = traits.w.format;
   if (!traits.a.tma || !traits.w.tma || std::min({traits.batch, traits.m, traits.n, traits.k}) == 0)

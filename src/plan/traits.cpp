@@ -11,17 +11,17 @@ constexpr int64_t kMaxMapStride = int64_t{1} << 40;
 
 template <class Void>
 bool is_aligned(const core::BasicArray<Void>& array) {
-  const int bytes = core::element_bytes(array.type);
   return array.column_stride == 1 && reinterpret_cast<uintptr_t>(array.data) % 16 == 0 &&
-         array.row_stride * bytes % 16 == 0 && array.batch_stride * bytes % 16 == 0;
+         core::bytes_of(array.type, array.row_stride) % 16 == 0 &&
+         core::bytes_of(array.type, array.batch_stride) % 16 == 0;
 }
 
 template <class Void>
 bool fits_map(const core::BasicArray<Void>& array, int64_t batch, int64_t rows, int64_t columns) {
-  const int bytes = core::element_bytes(array.type);
+  const auto bytes = [&](int64_t count) { return core::bytes_of(array.type, count); };
   return is_aligned(array) && (rows == 1 || array.row_stride >= columns) && batch <= kMaxMapExtent &&
-         rows <= kMaxMapExtent && columns * bytes <= kMaxMapExtent &&
-         array.row_stride * bytes < kMaxMapStride && array.batch_stride * bytes < kMaxMapStride;
+         rows <= kMaxMapExtent && bytes(columns) <= kMaxMapExtent &&
+         bytes(array.row_stride) < kMaxMapStride && bytes(array.batch_stride) < kMaxMapStride;
 }
 
 OperandTraits operand_traits(const core::Matrix& matrix, int64_t batch) {
@@ -53,7 +53,8 @@ GemmTraits traits_of(const core::GemmProblem& problem) {
           .w = operand_traits(problem.w, batch),
           .out_type = out.type,
           .tma_store = tma_store,
-          .fast_accum = problem.fast_accum};
+          .fast_accum = problem.fast_accum,
+          .math = problem.math};
 }
 
 }  // namespace lowmm::planning

@@ -28,6 +28,7 @@ struct GemmTraits {
   DType out_type = DType::none;
   bool tma_store = false;  // a 16-bit output that fits a tensor map and is not accumulated into
   bool fast_accum = false;
+  Math math = Math::full;
 
   friend bool operator==(const GemmTraits&, const GemmTraits&) = default;
 };
