@@ -1,3 +1,4 @@
 lowmm_add_part(lowmm_api
-  argument.cpp call.cpp gemm.cpp gemm_check.cpp operand_check.cpp overlap.cpp pack.cpp quantize.cpp registry.cpp)
+  argument.cpp call.cpp gemm.cpp gemm_check.cpp operand_check.cpp overlap.cpp pack.cpp quantize.cpp
+  registry.cpp scale_layout.cpp)
 set_property(SOURCE registry.cpp PROPERTY COMPILE_DEFINITIONS LOWMM_VERSION="${PROJECT_VERSION}")

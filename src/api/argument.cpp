@@ -8,6 +8,19 @@ namespace lowmm::api {
 
 using core::text;
 
+namespace {
+
+void require_whole_byte_rows(const Argument& argument, const View& view) {
+  const auto [batch_stride, row_stride, column_stride] = argument.strides;
+  if (batch_stride % 2 == 0 && row_stride % 2 == 0 && (column_stride == 1 || argument.columns() == 1)) return;
+  fail(Error::value, argument.name,
+       "has the strides {}, but {} rows start on a byte and are contiguous, so the last stride must be 1 and "
+       "the others even",
+       text(view.strides), name(view.type));
+}
+
+}  // namespace
+
 Argument check_view(const View& view, const Name& name) {
   if (const char* fault = core::shape_fault(view.type, view.shape)) {
     fail(Error::value, name, "has the shape {}, {}", text(view.shape), fault);
@@ -31,19 +44,20 @@ Argument check_view(const View& view, const Name& name) {
       result.strides[side] = view.strides.empty() ? count : view.strides[axis];
       reach = core::capped_sum(reach, core::capped_product(extent - 1, result.strides[side]));
     }
-    count *= extent;
+    count *= side == 2 && core::is_4bit(view.type) ? round_up(extent, 2) : extent;
   }
   if (count == 0) {
     result.strides = {};
     return result;
   }
 
+  if (core::is_4bit(view.type)) require_whole_byte_rows(result, view);
   const int element_bytes = core::element_bytes(view.type);
-  result.bytes = core::capped_product(reach, element_bytes);
-  if (result.bytes == core::kTooLarge) {
+  if (core::capped_product(reach, element_bytes) == core::kTooLarge) {
     fail(Error::value, name, "has the shape {} and the strides {}, whose byte count overflows",
          text(view.shape), text(view.strides));
   }
+  result.bytes = core::bytes_of(view.type, reach);
   if ((result.address() & (element_bytes - 1U)) != 0) {
     fail(Error::value, name, "is at {:#x}, but {} elements must be aligned to {} bytes", result.address(),
          lowmm::name(view.type), element_bytes);
@@ -76,6 +90,11 @@ void require_same_shape(const View& view, const Name& name, const View& other, c
   if (view.shape == other.shape) return;
   fail(Error::value, name, "has the shape {}, but must have that of {}, {}", text(view.shape),
        other_name.text(), text(other.shape));
+}
+
+bool is_one_value(const View& view) {
+  return view.shape.size() <= 3 &&
+         std::ranges::all_of(view.shape, [](int64_t extent) { return extent == 1; });
 }
 
 bool is_given(const View& view, const Name& name) {

@@ -69,6 +69,8 @@ void require_fp32(const View& view, const Name& name);
 void require_matrix_rank(const View& view, const Name& name);
 void require_same_shape(const View& view, const Name& name, const View& other, const Name& other_name);
 
+bool is_one_value(const View& view);
+
 // Whether an optional argument is there. Data with no type is a mistake, not an omission.
 bool is_given(const View& view, const Name& name);
 

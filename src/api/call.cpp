@@ -27,16 +27,16 @@ void require_apart(const Argument& written, const Argument& other) {
 
 }  // namespace
 
-void require_one_device(Arguments arguments) {
+void require_one_device(const Arguments& arguments) {
   const Argument& first = **arguments.begin();
   for (const Argument* argument : arguments) {
-    if (argument->type == DType::none || argument->device == first.device) continue;
+    if (argument->device == first.device) continue;
     fail(Error::device, argument->name, "is on {}, but {} is on {}, and a call runs on one device",
          core::text(argument->device), first.name.text(), core::text(first.device));
   }
 }
 
-void check_memory(Arguments inputs, Arguments outputs, const Context& context) {
+void check_memory(const Arguments& inputs, const Arguments& outputs, const Context& context) {
   const Argument workspace = raw_bytes(context.workspace.data(), context.workspace.size(), {}, {"workspace"});
   require_data(workspace);
   for (const Argument* input : inputs) require_data(*input);

@@ -1,22 +1,48 @@
 // Checks of a call as a whole: its device, its context, and the memory that it reads and writes.
 #pragma once
 
+#include <array>
 #include <cstddef>
-#include <initializer_list>
 
-#include "api/argument.hpp"
+#include "api/operand_check.hpp"
 #include "lowmm/context.hpp"
 #include "plan/device_model.hpp"
 
 namespace lowmm::api {
 
-using Arguments = std::initializer_list<const Argument*>;
+// The given ones among some arguments. An operand stands for all its parts.
+class Arguments {
+ public:
+  template <class... Parts>
+  Arguments(const Parts*... parts) {  // NOLINT(google-explicit-constructor): written as a list in braces
+    static_assert(sizeof...(parts) * kOperandParts <= kCapacity);
+    (add(*parts), ...);
+  }
 
-// Every argument that is given lies on the first one's device.
-void require_one_device(Arguments arguments);
+  const Argument* const* begin() const { return list_.data(); }
+  const Argument* const* end() const { return list_.data() + size_; }
+
+ private:
+  static constexpr size_t kOperandParts = 4;
+  static constexpr size_t kCapacity = 20;
+
+  void add(const Argument& argument) {
+    if (argument.type != DType::none) list_[size_++] = &argument;
+  }
+  void add(const CheckedOperand& operand) {
+    for (const Argument* part : {&operand.elements, &operand.scales, &operand.offsets, &operand.global_scale})
+      add(*part);
+  }
+
+  std::array<const Argument*, kCapacity> list_{};
+  size_t size_ = 0;
+};
+
+// Every argument lies on the first one's device.
+void require_one_device(const Arguments& arguments);
 
 // No pointer is null, and what the call writes, the workspace included, overlaps nothing else.
-void check_memory(Arguments inputs, Arguments outputs, const Context& context);
+void check_memory(const Arguments& inputs, const Arguments& outputs, const Context& context);
 
 void require_available(const Argument& argument);
 

@@ -37,11 +37,14 @@ CheckedGemm::CheckedGemm(const Gemm& gemm)
       w_(check_operand(gemm.w, "w")),
       out_(check_float_matrix(gemm.out, {"out"})),
       accumulate_(gemm.options.accumulate),
-      fast_accum_(gemm.options.fast_accum) {
+      fast_accum_(gemm.options.fast_accum),
+      math_(gemm.options.math) {
+  if (math_ > Math::tf32)
+    fail(Error::value, {"math"}, "is {}, but must be full or tf32", static_cast<int>(math_));
   if (gemm.a.packing != Packing::plain) fail(Error::value, {"a"}, "is packed, but only w may be");
   check_shapes(gemm);
   bias_ = check_bias(gemm.options.bias, out_);
-  require_one_device({&a_.elements, &a_.scales, &w_.elements, &w_.scales, &out_, &bias_});
+  require_one_device({&a_, &w_, &out_, &bias_});
 }
 
 void CheckedGemm::check_shapes(const Gemm& gemm) const {
@@ -65,7 +68,7 @@ void CheckedGemm::check_shapes(const Gemm& gemm) const {
 }
 
 void CheckedGemm::check_memory(const Context& context) const {
-  api::check_memory({&a_.elements, &a_.scales, &w_.elements, &w_.scales, &bias_}, {&out_}, context);
+  api::check_memory({&a_, &w_, &bias_}, {&out_}, context);
 }
 
 core::GemmProblem CheckedGemm::problem() const {
@@ -79,6 +82,7 @@ core::GemmProblem CheckedGemm::problem() const {
                            .fast_accum = fast_accum_,
                            .device = out_.device};
   if (result.k == 0) result.a = result.w = kNoElements;
+  if (result.a.format.element == DType::f32 || result.w.format.element == DType::f32) result.math = math_;
   result.a.rows = result.m;
   result.w.rows = result.n;
   return result;

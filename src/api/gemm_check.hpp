@@ -29,6 +29,7 @@ class CheckedGemm {
   Argument bias_;
   bool accumulate_;
   bool fast_accum_;
+  Math math_;
 };
 
 }  // namespace lowmm::api

@@ -38,6 +38,41 @@ Argument check_packed(const Operand& operand, std::string_view name) {
 
 Dims without_batch(const Dims& shape) { return {shape[shape.size() - 2], shape[shape.size() - 1]}; }
 
+// Whether a part is there, which it must be just where the format has it.
+bool has_part(const View& part, const Name& name, const Format& format, bool needed, std::string_view noun) {
+  if (is_given(part, name) != needed) {
+    fail(Error::value, name, "is {}, but {} {} {}", needed ? "left out" : "given", format.name(),
+         needed ? "needs" : "has no", noun);
+  }
+  return needed;
+}
+
+Argument check_own_scales(const Operand& operand, const Format& format, const Name& name) {
+  if (!has_part(operand.scales, name, format, format.scaled, "scales")) return {};
+  if (format.element == DType::i4) {
+    require_float_type(operand.scales, name);
+  } else if (operand.scales.type != format.scale_type()) {
+    fail(Error::type, name, "has the type {}, but must be {} for {}", lowmm::name(operand.scales.type),
+         lowmm::name(format.scale_type()), format.name());
+  }
+  return check_scales(operand.scales, format, operand.data.shape, name);
+}
+
+Argument check_offsets(const Operand& operand, const Format& format, const Name& name) {
+  if (!has_part(operand.offsets, name, format, format.offset, "offsets")) return {};
+  if (operand.offsets.type != DType::f32 && operand.offsets.type != operand.scales.type) {
+    fail(Error::type, name, "has the type {}, but must be fp32 or the type of the scales, {}",
+         lowmm::name(operand.offsets.type), lowmm::name(operand.scales.type));
+  }
+  return check_scales(operand.offsets, format, operand.data.shape, name);
+}
+
+void require_one_for_each_matrix(const Argument& part, const View& view, int64_t batch, const Dims& needed) {
+  if (part.type == DType::none || part.batch() == batch) return;
+  fail(Error::value, part.name, "has the shape {}, but those written for a batch are {}", text(view.shape),
+       text(needed));
+}
+
 }  // namespace
 
 core::MutableMatrix CheckedOperand::mutable_matrix() const {
@@ -50,7 +85,10 @@ core::MutableMatrix CheckedOperand::mutable_matrix() const {
           matrix.format,
           matrix.rows,
           matrix.k,
-          matrix.packing};
+          matrix.packing,
+          false,
+          writable(matrix.offsets),
+          writable(matrix.global_scale)};
 }
 
 CheckedOperand check_operand(const Operand& operand, std::string_view name) {
@@ -62,27 +100,33 @@ CheckedOperand check_operand(const Operand& operand, std::string_view name) {
   core::Array array = elements.array_along_k();
   if (packed) {
     elements = raw_bytes(elements.data, slab_bytes(format.element, batch, rows, k), elements.device, {name});
-    array.batch_stride = batch > 1 ? elements.bytes / batch / core::element_bytes(format.element) : 0;
+    array.batch_stride = batch > 1 ? elements.bytes / batch / 4 * (32 / bit_width(format.element)) : 0;
   }
 
-  const Name scales_name{name, ".scales"};
-  if (is_given(operand.scales, scales_name) != format.scaled) {
-    fail(Error::value, scales_name, "is {}, but {} {} scales", format.scaled ? "left out" : "given",
-         format.name(), format.scaled ? "needs" : "has no");
-  }
-  const Argument scales =
-      format.scaled ? check_scales(operand.scales, format, operand.data.shape, scales_name) : Argument{};
-  return {
-      elements, scales, batch, {array, scales.array(), format, rows, k, operand.packing, operand.constant}};
+  const Argument scales = check_own_scales(operand, format, {name, ".scales"});
+  const Argument offsets = check_offsets(operand, format, {name, ".offsets"});
+  const Name global_name{name, ".global_scale"};
+  const Argument global = has_part(operand.global_scale, global_name, format, format.global, "global_scale")
+                              ? check_global_scale(operand.global_scale, batch, global_name)
+                              : Argument{};
+  return {elements,
+          scales,
+          offsets,
+          global,
+          batch,
+          {array, scales.array(), format, rows, k, operand.packing, operand.constant, offsets.array(),
+           global.array()}};
 }
 
 CheckedOperand check_output_operand(const MutableOperand& operand, std::string_view name) {
   if (operand.packing != Packing::plain)
     fail(Error::value, {name}, "is packed, but only pack() writes that order");
   const CheckedOperand checked = check_operand(operand, name);
-  if (checked.matrix.format.scaled && checked.batch > 1 && checked.scales.batch() != checked.batch) {
-    fail(Error::value, checked.scales.name, "has the shape {}, but the scales written for a batch are {}",
-         text(operand.scales.shape), text(checked.matrix.format.scale_shape(operand.data.shape)));
+  if (checked.batch > 1) {
+    const Dims blocks = checked.matrix.format.scale_shape(operand.data.shape);
+    require_one_for_each_matrix(checked.scales, operand.scales, checked.batch, blocks);
+    require_one_for_each_matrix(checked.offsets, operand.offsets, checked.batch, blocks);
+    require_one_for_each_matrix(checked.global_scale, operand.global_scale, checked.batch, {checked.batch});
   }
   return checked;
 }
@@ -92,7 +136,6 @@ void require_known(const Format& format, const Name& name) {
 }
 
 Argument check_scales(const View& scales, const Format& format, const Dims& shape, const Name& name) {
-  require_fp32(scales, name);
   const Dims full = format.scale_shape(shape);
   const Dims blocks = without_batch(full);
   const Dims& given = scales.shape;
@@ -111,15 +154,28 @@ Argument check_scales(const View& scales, const Format& format, const Dims& shap
   return column;
 }
 
+Argument check_global_scale(const View& global_scale, int64_t batch, const Name& name) {
+  require_fp32(global_scale, name);
+  if (is_one_value(global_scale)) return check_view(global_scale, name);
+  if (global_scale.shape != Dims{batch}) {
+    fail(Error::value, name, "has the shape {}, but must be one value or [B], with B = {}",
+         text(global_scale.shape), batch);
+  }
+  Argument column = check_view(global_scale, name);
+  std::swap(column.extents[0], column.extents[2]);
+  std::swap(column.strides[0], column.strides[2]);
+  return column;
+}
+
 Dims packed_seal(DType type, const Dims& shape) {
   Dims seal = shape;
-  seal[seal.size() - 1] *= core::element_bytes(type);
+  seal[seal.size() - 1] *= bit_width(type) / 4;
   for (int64_t& side : std::span(&seal[0], seal.size())) side = -1 - side;
   return seal;
 }
 
 int64_t slab_bytes(DType type, int64_t batch, int64_t rows, int64_t k) {
-  const auto layout = core::SlabLayout::of(rows, k * core::element_bytes(type));
+  const auto layout = core::SlabLayout::of(rows, core::bytes_of(type, k));
   const int64_t slab_rows = core::capped_product(layout.slabs, layout.padded_rows);
   return core::capped_product(batch, core::capped_product(slab_rows, core::SlabLayout::kSlabBytes));
 }

@@ -12,6 +12,8 @@ namespace lowmm::api {
 struct CheckedOperand {
   Argument elements;  // when packed, the run of bytes that holds them
   Argument scales;
+  Argument offsets;
+  Argument global_scale;
   int64_t batch = 1;
   core::Matrix matrix;
 
@@ -26,8 +28,12 @@ CheckedOperand check_output_operand(const MutableOperand& operand, std::string_v
 
 void require_known(const Format& format, const Name& name);
 
-// FP32 scales for a tensor of `shape`, in any of the shapes that docs/api.md allows.
+// Scales or offsets for a tensor of `shape`, in any of the shapes that docs/api.md allows. The caller has
+// checked their type.
 Argument check_scales(const View& scales, const Format& format, const Dims& shape, const Name& name);
+
+// One FP32 value, or one for each matrix, as [batch, 1, 1].
+Argument check_global_scale(const View& global_scale, int64_t batch, const Name& name);
 
 // What a packed operand holds in place of strides. It records the sizes, so that a slice is noticed, and is
 // negative, so that the view is refused as a plain one.

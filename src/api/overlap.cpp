@@ -6,6 +6,15 @@
 namespace lowmm::api {
 namespace {
 
+// A 4-bit view owns the whole bytes of its rows, so it counts as a view of those.
+Argument in_whole_bytes(Argument view) {
+  if (!core::is_4bit(view.type)) return view;
+  view.extents[2] = core::bytes_of(view.type, view.extents[2]);
+  view.strides = {view.strides[0] / 2, view.strides[1] / 2, view.strides[2]};
+  view.type = DType::i8;
+  return view;
+}
+
 // Modulo `period`, every byte of the view lies less than this far past its first.
 uint64_t width_modulo(const Argument& view, uint64_t period) {
   const uint64_t element_bytes = core::element_bytes(view.type);
@@ -32,7 +41,10 @@ bool may_overlap(const Argument& x, const Argument& y) {
   if (x.bytes == 0 || y.bytes == 0) return false;
   const bool apart = x.address() < y.address() ? y.address() - x.address() >= static_cast<uint64_t>(x.bytes)
                                                : x.address() - y.address() >= static_cast<uint64_t>(y.bytes);
-  return !apart && !interleaved(x, y) && !interleaved(y, x);
+  if (apart) return false;
+  const Argument x_bytes = in_whole_bytes(x);
+  const Argument y_bytes = in_whole_bytes(y);
+  return !interleaved(x_bytes, y_bytes) && !interleaved(y_bytes, x_bytes);
 }
 
 bool may_overlap_itself(const Argument& view) {

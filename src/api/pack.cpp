@@ -11,10 +11,13 @@ namespace {
 
 using api::CheckedOperand;
 
-// The elements, then the scales. The CPU's kernels read dense rows as fast as any other order.
+// The elements, then the scales, the offsets and the global scales. The CPU's kernels read dense rows as fast
+// as any other order.
 struct Layout {
   Packing packing;
-  int64_t scales_offset;
+  int64_t scales_at;
+  int64_t offsets_at;
+  int64_t global_scale_at;
   int64_t bytes;
 };
 
@@ -25,17 +28,28 @@ Layout layout_for(const CheckedOperand& weights, const Dims& shape, const Format
   const int64_t element_bytes =
       slabs ? api::slab_bytes(matrix.format.element, weights.batch, matrix.rows, matrix.k)
             : static_cast<int64_t>(dense_bytes(matrix.format.element, shape));
-  const int64_t offset = round_up(element_bytes, api::kPackedAlignment);
-  const size_t scale_bytes =
-      matrix.format.scaled ? dense_bytes(DType::f32, matrix.format.scale_shape(shape)) : 0;
-  // A whole number of alignments, so that packed operands can lie end to end.
-  const int64_t bytes =
-      round_up(core::capped_sum(offset, static_cast<int64_t>(scale_bytes)), api::kPackedAlignment);
+  // Each part takes a whole number of alignments, so that packed operands can lie end to end.
+  int64_t bytes = 0;
+  const auto append = [&bytes](size_t part_bytes) {
+    bytes = round_up(core::capped_sum(bytes, static_cast<int64_t>(part_bytes)), api::kPackedAlignment);
+    return bytes;
+  };
+  const Dims blocks = matrix.format.scale_shape(shape);
+  const int64_t scales_at = append(element_bytes);
+  const int64_t offsets_at = append(dense_bytes(matrix.scales.type, blocks));
+  const int64_t global_scale_at = append(dense_bytes(matrix.offsets.type, blocks));
+  append(dense_bytes(matrix.global_scale.type, {weights.batch}));
   if (bytes == core::kTooLarge) {
     api::fail(Error::value, {"weights"}, "has the shape {}, whose packed byte count overflows",
               core::text(shape));
   }
-  return {slabs ? core::kSlabPacking : Packing::plain, offset, bytes};
+  return {slabs ? core::kSlabPacking : Packing::plain, scales_at, offsets_at, global_scale_at, bytes};
+}
+
+void require_same_type(const api::Argument& part, const api::Argument& original) {
+  if (part.type == original.type) return;
+  api::fail(Error::type, part.name, "has the type {}, but must have that of {}, {}", name(part.type),
+            original.name.text(), name(original.type));
 }
 
 void reorder(const CheckedOperand& from, const CheckedOperand& to, const Context& context) {
@@ -66,15 +80,18 @@ Operand pack(const Operand& weights, const Format& activations, std::span<std::b
   }
   const api::Argument target = api::raw_bytes(into.data(), layout.bytes, device, {"into"});
   api::require_packed_alignment(target);
-  api::require_one_device({&from.elements, &from.scales});
-  api::check_memory({&from.elements, &from.scales}, {&target}, context);
+  api::require_one_device({&from});
+  api::check_memory({&from}, {&target}, context);
 
   const Format& format = from.matrix.format;
   Operand packed{{into.data(), format.element, shape, {}, device}, format, {}, layout.packing, true};
   if (layout.packing != Packing::plain) packed.data.strides = api::packed_seal(format.element, shape);
-  if (format.scaled) {
-    packed.scales = {into.data() + layout.scales_offset, DType::f32, format.scale_shape(shape), {}, device};
-  }
+  const auto part = [&](const View& original, int64_t at, const Dims& sides) {
+    return original.type == DType::none ? View{} : View{into.data() + at, original.type, sides, {}, device};
+  };
+  packed.scales = part(weights.scales, layout.scales_at, format.scale_shape(shape));
+  packed.offsets = part(weights.offsets, layout.offsets_at, format.scale_shape(shape));
+  packed.global_scale = part(weights.global_scale, layout.global_scale_at, {from.batch});
   reorder(from, api::check_operand(packed, "into"), context);
   return packed;
 }
@@ -86,9 +103,11 @@ void unpack(const Operand& packed, const MutableOperand& plain, const Context& c
     api::fail(Error::type, {"plain", ".format"}, "is {}, but must be that of packed, {}",
               to.matrix.format.name(), from.matrix.format.name());
   }
+  require_same_type(to.scales, from.scales);
+  require_same_type(to.offsets, from.offsets);
   api::require_same_shape(plain.data, {"plain"}, packed.data, {"packed"});
-  api::require_one_device({&from.elements, &from.scales, &to.elements, &to.scales});
-  api::check_memory({&from.elements, &from.scales}, {&to.elements, &to.scales}, context);
+  api::require_one_device({&from, &to});
+  api::check_memory({&from}, {&to}, context);
   reorder(from, to, context);
 }
 

@@ -1,7 +1,5 @@
 #include "lowmm/quantize.hpp"
 
-#include <algorithm>
-
 #include "api/call.hpp"
 #include "api/operand_check.hpp"
 #include "core/sizes.hpp"
@@ -15,14 +13,11 @@ using api::Argument;
 using api::fail;
 using api::Name;
 
-bool is_one_value(const View& view) {
-  return view.shape.size() <= 3 &&
-         std::ranges::all_of(view.shape, [](int64_t extent) { return extent == 1; });
-}
-
 bool is_given_option(const View& option, const Format& format, const Name& name) {
   if (!api::is_given(option, name)) return false;
   if (!format.scaled) fail(Error::value, name, "is given, but {} has no scales", format.name());
+  if (format.offset)
+    fail(Error::value, name, "is given, but {} takes its scales from each block's range", format.name());
   api::require_fp32(option, name);
   return true;
 }
@@ -30,7 +25,7 @@ bool is_given_option(const View& option, const Format& format, const Name& name)
 Argument check_scale_ub(const View& scale_ub, const Format& format) {
   const Name name{"scale_ub"};
   if (!is_given_option(scale_ub, format, name)) return {};
-  if (!is_one_value(scale_ub)) {
+  if (!api::is_one_value(scale_ub)) {
     fail(Error::value, name, "has the shape {}, but must be one value", core::text(scale_ub.shape));
   }
   return api::check_view(scale_ub, name);
@@ -39,11 +34,40 @@ Argument check_scale_ub(const View& scale_ub, const Format& format) {
 Argument check_given_scale(const QuantizeOptions& options, const Format& format, const Dims& shape) {
   const Name name{"scale"};
   if (!is_given_option(options.scale, format, name)) return {};
+  if (format.narrow_scale != DType::none) {
+    fail(Error::value, name, "is given, but {} always searches for its block scales", format.name());
+  }
   if (options.scale_ub.type != DType::none) {
     fail(Error::value, name, "is given with scale_ub, but it replaces the search that scale_ub limits");
   }
-  return is_one_value(options.scale) ? api::check_view(options.scale, name)
-                                     : api::check_scales(options.scale, format, shape, name);
+  return api::is_one_value(options.scale) ? api::check_view(options.scale, name)
+                                          : api::check_scales(options.scale, format, shape, name);
+}
+
+Argument check_given_global_scale(const View& global_scale, const Format& format, int64_t batch) {
+  const Name name{"global_scale"};
+  if (!api::is_given(global_scale, name)) return {};
+  if (!format.global) fail(Error::value, name, "is given, but {} has none", format.name());
+  return api::check_global_scale(global_scale, batch, name);
+}
+
+core::ScaleRule check_rule(const QuantizeOptions& options, const core::Matrix& out) {
+  const Format& format = out.format;
+  if (options.rounding > ScaleRounding::even) {
+    fail(Error::value, {"rounding"}, "is {}, but must be rceil, floor, ceil or even",
+         static_cast<int>(options.rounding));
+  }
+  if (options.rounding != ScaleRounding::rceil && format.narrow_scale != DType::e8m0) {
+    fail(Error::value, {"rounding"}, "is set, but {} has no e8m0 scales", format.name());
+  }
+  if (options.int4_rule > Int4Rule::amax_over_8) {
+    fail(Error::value, {"int4_rule"}, "is {}, but must be amax_over_7 or amax_over_8",
+         static_cast<int>(options.int4_rule));
+  }
+  if (options.int4_rule != Int4Rule::amax_over_7 && (format.element != DType::i4 || format.offset)) {
+    fail(Error::value, {"int4_rule"}, "is set, but {} is not INT4 without offsets", format.name());
+  }
+  return {format.element, out.scales.type, out.offsets.type, options.rounding, options.int4_rule};
 }
 
 size_t aligned_workspace_bytes(const Argument& source, const Format& format) {
@@ -68,8 +92,10 @@ void quantize(const View& source, const MutableOperand& out, const Context& cont
   const Format& format = to.matrix.format;
   const Argument scale_ub = check_scale_ub(options.scale_ub, format);
   const Argument scale = check_given_scale(options, format, source.shape);
-  api::require_one_device({&from, &to.elements, &to.scales, &scale_ub, &scale});
-  api::check_memory({&from, &scale_ub, &scale}, {&to.elements, &to.scales}, context);
+  const Argument global = check_given_global_scale(options.global_scale, format, to.batch);
+  const core::ScaleRule rule = check_rule(options, to.matrix);
+  api::require_one_device({&from, &to, &scale_ub, &scale, &global});
+  api::check_memory({&from, &scale_ub, &scale, &global}, {&to}, context);
   const planning::DeviceModel device = api::device_model(from, context);
   if (from.bytes == 0) return;
 
@@ -78,7 +104,9 @@ void quantize(const View& source, const MutableOperand& out, const Context& cont
                                       .out = to.mutable_matrix(),
                                       .amax_cap = static_cast<const float*>(scale_ub.data),
                                       .given_scales = scale.array(),
-                                      .device = from.device};
+                                      .device = from.device,
+                                      .rule = rule,
+                                      .given_global_scale = global.array()};
   if (device.kind == Device::cpu) {
     cpu::quantize(problem, device.processors);
   } else {
@@ -91,8 +119,8 @@ void dequantize(const Operand& source, const MutableView& out, const Context& co
   const api::CheckedOperand from = api::check_operand(source, "source");
   const Argument to = api::check_float_matrix(out, {"out"});
   api::require_same_shape(out, {"out"}, source.data, {"source"});
-  api::require_one_device({&from.elements, &from.scales, &to});
-  api::check_memory({&from.elements, &from.scales}, {&to}, context);
+  api::require_one_device({&from, &to});
+  api::check_memory({&from}, {&to}, context);
   const planning::DeviceModel device = api::device_model(from.elements, context);
   if (to.bytes == 0) return;
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <vector>
 
 #include "core/format_table.hpp"
 #include "cuda/cuda.hpp"
@@ -22,37 +23,63 @@ constexpr auto kBackends = std::to_array<Backend>({
 
 constexpr std::array<std::string_view, 2> kHopperBackends{"tiled", "streaming"};
 
+// FP32 storage under Math::tf32, which only a kernel's name can ask for.
+constexpr std::string_view kTf32 = "tf32";
+
+std::vector<TunedKernel> list_tuned_kernels() {
+  std::vector<TunedKernel> kernels;
+  // The first of a family represents it.
+  const auto add = [&kernels](std::string_view family, const std::string& prefix,
+                              std::initializer_list<const char*> names) {
+    for (const char* name : names) {
+      kernels.push_back(
+          {Kernel::parse(prefix + name), family, kernels.empty() || kernels.back().family != family});
+    }
+  };
+  add("plain", "", {"bf16", "fp16", "tf32", "fp32"});
+  add("8-bit", "",
+      {"fp8_row", "fp8_tensor", "fp8_group:fp8_block", "fp8_block", "e5m2_tensor", "e5m2_tensor:fp8_tensor",
+       "fp8_tensor:e5m2_tensor", "e5m2_row", "e5m2_row:fp8_row", "fp8_row:e5m2_row", "int8_tensor",
+       "int8_row"});
+  for (const char* activations : {"bf16:", "fp16:"}) {
+    add("weight-only", activations,
+        {"int4_g128", "int4_g64", "int4_g32", "int4_row", "int4z_g128", "int4z_g64", "int4z_g32", "int4z_row",
+         "mxfp4", "nvfp4", "int8_row", "fp8_tensor", "fp8_row", "fp8_block"});
+  }
+  add("weight-only", "fp32:", {"int4_g128"});
+  add("8-by-4", "fp8_row:", {"int4_g128", "int4z_g128"});
+  add("microscaled", "", {"mxfp8", "mxfp4", "nvfp4"});
+  return kernels;
+}
+
 }  // namespace
 
 std::string_view version() { return LOWMM_VERSION; }
 
 Kernel Kernel::parse(std::string_view name) {
+  Kernel kernel;
+  const auto side = [&kernel](std::string_view word) {
+    if (word != kTf32) return core::parse_format(word, "kernel");
+    kernel.math = Math::tf32;
+    return Format{DType::f32};
+  };
   const size_t colon = name.find(':');
-  const Format a = core::parse_format(name.substr(0, colon), "kernel");
-  return {a, colon == std::string_view::npos ? a : core::parse_format(name.substr(colon + 1), "kernel")};
+  kernel.a = side(name.substr(0, colon));
+  kernel.w = colon == std::string_view::npos ? kernel.a : side(name.substr(colon + 1));
+  return kernel;
 }
 
 std::string Kernel::name() const {
-  std::string text(a.name());
-  if (w != a) text.append(":").append(w.name());
+  const auto side = [this](const Format& format) {
+    return math == Math::tf32 && format.element == DType::f32 ? kTf32 : format.name();
+  };
+  std::string text(side(a));
+  if (w != a) text.append(":").append(side(w));
   return text;
 }
 
 std::span<const TunedKernel> tuned_kernels() {
-  static const auto kKernels = std::to_array<TunedKernel>({
-      {Kernel::parse("bf16"), "plain", true},
-      {Kernel::parse("fp16"), "plain", false},
-      {Kernel::parse("fp8_tensor"), "8-bit", false},
-      {Kernel::parse("fp8_row"), "8-bit", true},
-      {Kernel::parse("fp8_group:fp8_block"), "8-bit", false},
-      {Kernel::parse("fp8_block"), "8-bit", false},
-      {Kernel::parse("e5m2_tensor"), "8-bit", false},
-      {Kernel::parse("e5m2_tensor:fp8_tensor"), "8-bit", false},
-      {Kernel::parse("fp8_tensor:e5m2_tensor"), "8-bit", false},
-      {Kernel::parse("e5m2_row"), "8-bit", false},
-      {Kernel::parse("e5m2_row:fp8_row"), "8-bit", false},
-      {Kernel::parse("fp8_row:e5m2_row"), "8-bit", false},
-  });
+  static const std::vector<TunedKernel> kKernels = list_tuned_kernels();
   return kKernels;
 }
 

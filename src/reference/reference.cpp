@@ -9,11 +9,20 @@
 namespace lowmm::reference {
 namespace {
 
+constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
+
+int code_at(const void* data, int bits, int64_t index) {
+  if (bits == 16) return static_cast<const uint16_t*>(data)[index];
+  if (bits == 8) return static_cast<const uint8_t*>(data)[index];
+  const int pair = static_cast<const uint8_t*>(data)[index / 2];
+  return index % 2 == 0 ? pair % 16 : pair / 16;
+}
+
 // A sign, a biased exponent and a fraction, read as the textbook defines them.
 struct SmallFloat {
   int exponent_bits;
   int fraction_bits;
-  bool has_infinity;  // without it the top exponent holds numbers, and only its last code is NaN
+  enum : uint8_t { infinity_and_nan, one_nan, numbers } top;  // what the top exponent holds
 
   int bias() const { return (1 << (exponent_bits - 1)) - 1; }
   int sign_bit() const { return 1 << (exponent_bits + fraction_bits); }
@@ -22,18 +31,19 @@ struct SmallFloat {
 
 SmallFloat layout_of(DType type) {
   switch (type) {
-    case DType::bf16: return {8, 7, true};
-    case DType::f16: return {5, 10, true};
-    case DType::e5m2: return {5, 2, true};
-    default: return {4, 3, false};
+    case DType::bf16: return {8, 7, SmallFloat::infinity_and_nan};
+    case DType::f16: return {5, 10, SmallFloat::infinity_and_nan};
+    case DType::e5m2: return {5, 2, SmallFloat::infinity_and_nan};
+    case DType::e2m1: return {2, 1, SmallFloat::numbers};
+    default: return {4, 3, SmallFloat::one_nan};
   }
 }
 
 double magnitude_of(int code, const SmallFloat& layout) {
-  if (layout.has_infinity && code == layout.top_exponent_code()) return HUGE_VAL;
-  if (layout.has_infinity ? code > layout.top_exponent_code() : code == layout.sign_bit() - 1) {
-    return std::numeric_limits<double>::quiet_NaN();
+  if (layout.top == SmallFloat::infinity_and_nan && code >= layout.top_exponent_code()) {
+    return code == layout.top_exponent_code() ? HUGE_VAL : kNan;
   }
+  if (layout.top == SmallFloat::one_nan && code == layout.sign_bit() - 1) return kNan;
   const int one = 1 << layout.fraction_bits;
   const int exponent = code / one;
   const int significand = code % one + (exponent == 0 ? 0 : one);
@@ -88,18 +98,25 @@ void multiply_band(const core::GemmProblem& problem, int64_t batch, int64_t firs
 
 double decode(const void* data, DType type, int64_t index) {
   if (type == DType::f32) return static_cast<const float*>(data)[index];
-  const int code = bit_width(type) == 16 ? static_cast<const uint16_t*>(data)[index]
-                                         : static_cast<const uint8_t*>(data)[index];
+  const int code = code_at(data, bit_width(type), index);
+  const int codes = 1 << bit_width(type);
+  if (type == DType::i4 || type == DType::i8) return code < codes / 2 ? code : code - codes;
+  if (type == DType::e8m0) return code == 255 ? kNan : std::ldexp(1.0, code - 127);
   const SmallFloat layout = layout_of(type);
   const double magnitude = magnitude_of(code % layout.sign_bit(), layout);
   return code >= layout.sign_bit() ? -magnitude : magnitude;
 }
 
 double value(const core::Matrix& matrix, int64_t batch, int64_t row, int64_t column) {
-  const double element =
-      decode(matrix.elements.data, matrix.elements.type, matrix.element_index(batch, row, column));
-  if (!matrix.scales.present()) return element;
-  return element * decode(matrix.scales.data, matrix.scales.type, matrix.scale_index(batch, row, column));
+  const auto entry = [](const core::Array& array, int64_t index) {
+    return decode(array.data, array.type, index);
+  };
+  double result = entry(matrix.elements, matrix.element_index(batch, row, column));
+  if (matrix.scales.present()) result *= entry(matrix.scales, matrix.scale_index(batch, row, column));
+  if (matrix.global_scale.present())
+    result *= entry(matrix.global_scale, matrix.global_scale.index(batch, 0, 0));
+  if (matrix.offsets.present()) result += entry(matrix.offsets, matrix.offset_index(batch, row, column));
+  return result;
 }
 
 void gemm(const core::GemmProblem& problem, int threads) {

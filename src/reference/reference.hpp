@@ -10,7 +10,7 @@ namespace lowmm::reference {
 // Element `index` of a host array.
 double decode(const void* data, DType type, int64_t index);
 
-// An element times its scale.
+// An element times its scales, plus its offset.
 double value(const core::Matrix& matrix, int64_t batch, int64_t row, int64_t column);
 
 // The "reference" back end: the FP64 result, rounded once to the output's type.
