@@ -1,12 +1,15 @@
 add_executable(lowmm_tests
   api/bad_conversion_test.cpp
+  api/bad_format_test.cpp
   api/bad_gemm_test.cpp
   api/plan_test.cpp
   api/registry_test.cpp
   convert/codec_test.cpp
   convert/pack_test.cpp
   convert/quantize_cases.cpp
+  convert/quantize_rule.cpp
   convert/quantize_test.cpp
+  convert/scale_layout_test.cpp
   gemm/cases.cpp
   gemm/cases_test.cpp
   gemm/expectation.cpp

@@ -32,8 +32,8 @@ Layout any_layout() {
 }
 
 GemmCase any_case() {
-  const Format a = any_format();
-  return {.kernel = Kernel{a, flag() ? any_format() : a}.name(),
+  const Format a = flag() ? any_format() : Format::parse(one_of({"bf16", "fp16", "fp8_row"}));
+  return {.kernel = Kernel{a, flag() ? a : any_format(), one_of({Math::full, Math::full, Math::tf32})}.name(),
           .m = between(1, one_of({8, 40, 200})),
           .n = between(1, 300),
           .k = between(0, 600),
@@ -49,7 +49,8 @@ GemmCase any_case() {
           .a = any_layout(),
           .w = any_layout(),
           .out = any_layout(),
-          .factors = any_layout()};
+          .factors = any_layout(),
+          .scale_types = kScaleTypes[between(0, kScaleTypes.size() - 1)]};
 }
 
 class Properties : public DeviceTest {
@@ -83,18 +84,26 @@ TEST_P(Properties, QuantizingMovesAValueByHalfAStepAtMost) {
     RC_ASSERT(quantize_guarded(source.view(), out.operand()));
 
     // Half a step, relative for normal values and absolute for subnormal ones.
-    const std::map<DType, std::pair<float, float>> half_steps{{DType::bf16, {0x1p-8F, 0}},
+    const std::map<DType, std::pair<float, float>> half_steps{{DType::f32, {0, 0}},
+                                                              {DType::i8, {0, 0.5F}},
+                                                              {DType::i4, {0, 0.5F}},
+                                                              {DType::e2m1, {0.25F, 0.25F}},
+                                                              {DType::bf16, {0x1p-8F, 0}},
                                                               {DType::f16, {0x1p-11F, 0x1p-25F}},
                                                               {DType::e4m3, {0x1p-4F, 0x1p-10F}},
                                                               {DType::e5m2, {0x1p-3F, 0x1p-17F}}};
     const auto [relative, absolute] = half_steps.at(format.element);
     const std::vector<float> before = source.values();
     const std::vector<float> after = out.values();
-    const std::vector<float> scales = out.scales().values();
+    const std::vector<double> scales = out.whole_scales();
     for (int64_t i = 0; i < std::ssize(before); ++i) {
-      const float scale = format.scaled ? scales[out.block_of(i / shape[2], i % shape[2])] : 1;
+      const auto scale =
+          static_cast<float>(format.scaled ? scales[out.block_of(i / shape[2], i % shape[2])] : 1);
+      // An offset is rounded too, and a small NVFP4 scale so coarsely that its block may clip.
+      if (format.global && scale < *std::ranges::max_element(scales) * 0x1p-14) continue;
+      const float slack = format.offset ? 0x1p-22F * std::abs(before[i]) : 0;
       const bool close = std::abs(after[i] - before[i]) <=
-                         1.001F * std::max(relative * std::abs(before[i]), absolute * scale);
+                         1.001F * std::max(relative * std::abs(before[i]), absolute * scale) + slack;
       if (!close) RC_FAIL("element " + std::to_string(i) + " in " + std::string(format.name()));
     }
   }));
@@ -105,12 +114,18 @@ LOWMM_ON_EVERY_DEVICE(Properties);
 // A small view into `memory`, and each byte of each of its elements.
 struct SmallView {
   explicit SmallView(const Buffer& memory) {
-    const DType type = one_of({DType::e4m3, DType::bf16, DType::f32});
+    const DType type = one_of({DType::e4m3, DType::bf16, DType::f32, DType::i4});
     const int64_t size = core::element_bytes(type);
     const Dims shape{between(1, 3), between(1, 3), between(1, 4)};
-    const Dims strides{one_of({0, 1, 24, 32, 48}), one_of({0, 3, 4, 8, 16}), between(0, 2)};
+    Dims strides{one_of({0, 1, 24, 32, 48}), one_of({0, 3, 4, 8, 16}), between(0, 2)};
     const int64_t start = between(0, 12) * size;
-    argument = api::check_view({memory.data() + start, type, shape, strides}, {"view"});
+    View view{memory.data() + start, type, shape, strides};
+    if (type == DType::i4) {  // the same bytes, the last of each row perhaps half used
+      strides[2] = 1;
+      view.shape[2] = 2 * shape[2] - between(0, 1);
+      view.strides = {2 * strides[0], 2 * strides[1], 1};
+    }
+    argument = api::check_view(view, {"view"});
     for (int64_t i = 0; i < shape[0] * shape[1] * shape[2]; ++i) {
       const int64_t index = i / shape[2] / shape[1] * strides[0] + i / shape[2] % shape[1] * strides[1] +
                             i % shape[2] * strides[2];

@@ -29,6 +29,7 @@ TEST(Formats, CountShortBlocks) {
 TEST(Views, CountBytesOrRefuse) {
   EXPECT_EQ(dense_bytes(DType::bf16, {65537, 32768}), 4295032832U);
   EXPECT_EQ(dense_bytes(DType::f32, {}), 4U);
+  EXPECT_EQ(dense_bytes(DType::i4, {2, 3, 5}), 18U);
   EXPECT_EQ(dense_bytes(DType::e4m3, {7, 0}), 0U);
   EXPECT_TRUE(
       refuses([] { dense_bytes(DType::f32, {int64_t{1} << 31, int64_t{1} << 31}); }, "shape", "overflows"));
@@ -41,6 +42,9 @@ TEST(Kernels, AreNamedByOneFormatOrTwo) {
             (Kernel{Format::parse("fp8_group"), Format::parse("fp8_block")}));
   EXPECT_EQ(Kernel::parse("bf16:bf16").name(), "bf16");
   EXPECT_EQ(Kernel::parse("bf16:e5m2_row").name(), "bf16:e5m2_row");
+  EXPECT_EQ(Kernel::parse("tf32"), (Kernel{{DType::f32}, {DType::f32}, Math::tf32}));
+  for (const char* name : {"tf32", "fp32", "tf32:int4_g128", "bf16:tf32"})
+    EXPECT_EQ(Kernel::parse(name).name(), name);
   for (const char* name : {"", "bf16:", ":bf16", "bf16:fp16:bf16"}) {
     EXPECT_TRUE(refuses([name] { Kernel::parse(name); }, "kernel", "the formats are")) << name;
   }

@@ -11,7 +11,8 @@
 namespace lowmm::test {
 namespace {
 
-constexpr std::array kSmallTypes{DType::bf16, DType::f16, DType::e4m3, DType::e5m2};
+constexpr std::array kSmallTypes{DType::bf16, DType::f16, DType::e4m3, DType::e5m2,
+                                 DType::e2m1, DType::i4,  DType::i8};
 
 TEST(ReferenceDecoder, GivesThePublishedValues) {
   struct Known {
@@ -35,11 +36,23 @@ TEST(ReferenceDecoder, GivesThePublishedValues) {
            {DType::bf16, 0xBFC0, -1.5},
            {DType::bf16, 0x0001, 0x1p-133},
            {DType::bf16, 0x7F80, HUGE_VAL},
+           {DType::e8m0, 0, 0x1p-127},
+           {DType::e8m0, 127, 1},
+           {DType::e8m0, 254, 0x1p127},
+           {DType::i4, 7, 7},
+           {DType::i4, 8, -8},
+           {DType::i4, 15, -1},
+           {DType::i8, 0x7F, 127},
+           {DType::i8, 0x80, -128},
        })) {
     EXPECT_EQ(decoded(type, code), value) << name(type) << ' ' << code;
   }
   EXPECT_TRUE(std::isnan(decoded(DType::e4m3, 0x7F)));
   EXPECT_TRUE(std::isnan(decoded(DType::e5m2, 0x7D)));
+  EXPECT_TRUE(std::isnan(decoded(DType::e8m0, 0xFF)));
+  constexpr std::array kE2m1{0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0};
+  for (uint32_t code = 0; code < 16; ++code)
+    EXPECT_EQ(decoded(DType::e2m1, code), code < 8 ? kE2m1[code] : -kE2m1[code - 8]);
 }
 
 TEST(Codec, DecodesEveryCode) {
@@ -58,9 +71,21 @@ TEST(Codec, EncodesToTheNearestCode) {
   for (const DType type : kSmallTypes) {
     for (const float value : rounding_boundaries(type)) {
       std::array<uint16_t, 2> code{};
-      core::store(code.data(), type, 0, value);
+      if (bit_width(type) == 4) {
+        core::store_pair(code.data(), type, 0, value, 0);
+      } else {
+        core::store(code.data(), type, 0, value);
+      }
       ASSERT_EQ(code[0], nearest_code(type, value)) << name(type) << ' ' << std::hexfloat << value;
     }
+  }
+}
+
+TEST(Codec, KeepsEveryE8m0Code) {
+  for (uint32_t code = 0; code < 256; ++code) {
+    const float value = core::decode_e8m0(static_cast<uint8_t>(code));
+    EXPECT_TRUE(same_values({value}, {static_cast<float>(decoded(DType::e8m0, code))}, 1));
+    EXPECT_EQ(core::encode_e8m0(value), code);
   }
 }
 

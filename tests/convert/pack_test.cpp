@@ -31,9 +31,11 @@ class Weights : public DeviceTest {
       for (const Dims& shape : std::to_array<Dims>(
                {{1, 1}, {15, 17}, {16, 128}, {129, 272}, {3, 4099}, {3, 131, 144}, {2, 5, 33}})) {
         if (failed_enough() || (quick() && !random_.one_in(3))) continue;
-        const OperandLayout layout{any_layout(random_), any_layout(random_), random_.one_in(3)};
-        SCOPED_TRACE(std::string(format.name) + core::text(shape) + text("elements", layout.elements) +
-                     text("scales", layout.scales) + (layout.shared_scales ? " shared scales" : ""));
+        const OperandLayout layout{any_layout(random_), any_layout(random_), random_.one_in(3),
+                                   kScaleTypes[random_.below(kScaleTypes.size())]};
+        SCOPED_TRACE(std::string(format.name) + text(format.format, layout.types) + core::text(shape) +
+                     text("elements", layout.elements) + text("scales", layout.scales) +
+                     (layout.shared_scales ? " shared scales" : ""));
         const OwnedOperand weights(GetParam(), format.format, shape, layout);
         weights.fill(random_contents(format.format, 1));
         check(weights);
@@ -70,7 +72,7 @@ TEST_P(Weights, DequantizeRoundsElementTimesScale) {
 }
 
 TEST_P(Weights, DequantizeReadsEveryCode) {
-  for (const char* name : {"bf16", "fp16", "fp8_tensor", "e5m2_tensor"}) {
+  for (const char* name : {"bf16", "fp16", "fp8_tensor", "e5m2_tensor", "int8_row"}) {
     SCOPED_TRACE(name);
     const Format format = Format::parse(name);
     const int64_t count = int64_t{1} << bit_width(format.element);
@@ -91,6 +93,35 @@ TEST_P(Weights, DequantizeReadsEveryCode) {
   }
 }
 
+TEST_P(Weights, DequantizeReadsEveryCodeUnderEveryScale) {
+  for (const char* name : {"mxfp8", "mxfp4", "nvfp4", "int4_g32"}) {
+    SCOPED_TRACE(name);
+    const Format format = Format::parse(name);
+    const DType scale_type = format.element == DType::i4 ? DType::e4m3 : format.narrow_scale;
+    const OwnedOperand weights(GetParam(), format, {256, 256});
+    // Each 4-bit code comes in both halves of a byte.
+    const auto element = [&](int64_t /*row*/, int64_t column) {
+      return static_cast<float>(
+          decoded(format.element, bit_width(format.element) == 4 ? (column + column / 16) % 16 : column));
+    };
+    weights.fill(
+        {element,
+         [&](int64_t row, int64_t /*column*/) { return static_cast<float>(decoded(scale_type, row)); },
+         {},
+         constant(0.3F)});
+    expect_dequantized(weights.operand(), weights.values());
+  }
+}
+
+TEST_P(Weights, PackingAddsLittleToWholeTiles) {
+  for (const NamedFormat& format : formats()) {
+    const OwnedOperand weights(GetParam(), format.format, {128, 384}, {.types = {DType::bf16}});
+    size_t plain_bytes = 0;
+    for (const Tensor* part : weights.parts()) plain_bytes += part->span().size();
+    EXPECT_LE(packed_bytes(weights.operand(), Format::parse("bf16")) * 100, plain_bytes * 105) << format.name;
+  }
+}
+
 TEST_P(Weights, UnpackUndoesPack) {
   for_each_operand([this](const OwnedOperand& weights) {
     const Operand plain = weights.operand();
@@ -99,12 +130,13 @@ TEST_P(Weights, UnpackUndoesPack) {
     EXPECT_EQ(packed.operand.data.shape, plain.data.shape);
     EXPECT_TRUE(packed.memory.guards_intact());
 
-    const OwnedOperand back(GetParam(), plain.format, plain.data.shape, {draw_layout(), draw_layout()});
+    const OwnedOperand back(
+        GetParam(), plain.format, plain.data.shape,
+        {draw_layout(), draw_layout(), false, {plain.scales.type, plain.offsets.type == DType::f32}});
     unpack(packed.operand, back.operand(), context_for(GetParam()));
     EXPECT_TRUE(same_codes(back.elements().codes(), weights.elements().codes(), back.elements().columns()));
     EXPECT_TRUE(same_values(back.values(), weights.values(), back.elements().columns()));
-    EXPECT_TRUE(back.elements().only_elements_written(back.elements().image()));
-    EXPECT_TRUE(back.scales().only_elements_written(back.scales().image()));
+    for (const Tensor* part : back.parts()) EXPECT_TRUE(part->only_elements_written(part->image()));
   });
 }
 

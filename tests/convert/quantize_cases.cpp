@@ -6,6 +6,7 @@
 #include <cmath>
 #include <limits>
 
+#include "core/element.hpp"
 #include "core/portability.hpp"
 #include "core/sizes.hpp"
 #include "support/nearest_code.hpp"
@@ -17,6 +18,9 @@ namespace {
 using Limits = std::numeric_limits<float>;
 using enum QuantizeCase::Values;
 using enum QuantizeCase::Option;
+
+constexpr std::array kRoundings{ScaleRounding::rceil, ScaleRounding::floor, ScaleRounding::ceil,
+                                ScaleRounding::even};
 
 float ordinary_value(Random& random, int64_t row) {
   constexpr std::array kRowSizes{1.0F, 0.01F, 37.0F, 3.0F, 0.2F};
@@ -37,6 +41,12 @@ float special_value(const QuantizeCase& problem, Random& random, int64_t row, in
       break;
     case tiny: return random.normal() * (half ? 1e-6F : std::array{1e-39F, 1e-13F, 1e-17F}[row % 3]);
     case huge: return random.between(-1, 1) * (half ? 65504 : 3e38F);
+    case scale_edges: {
+      const float edge =
+          std::ldexp(1 + static_cast<float>(column / 96 % 16) / 16, static_cast<int>(row) * 9 - 142);
+      const float amax = std::nextafter(edge, edge * static_cast<float>(column / 32 % 3));
+      return column % 32 == row ? -amax : amax * random.between(-1, 1);
+    }
     default: break;
   }
   return ordinary_value(random, row);
@@ -44,8 +54,14 @@ float special_value(const QuantizeCase& problem, Random& random, int64_t row, in
 
 Pattern source_pattern(const QuantizeCase& problem) {
   if (problem.values == boundaries) {
-    return [values = rounding_boundaries(problem.format.element), next = size_t{0}](
-               int64_t /*row*/, int64_t /*column*/) mutable { return values[next++ % values.size()]; };
+    std::vector<float> values = rounding_boundaries(problem.format.element);
+    // Where no scale can be given, the largest element leads each block, and the search finds 1.
+    const bool searched = problem.format.narrow_scale != DType::none;
+    const float largest = searched ? static_cast<float>(largest_value(problem.format.element)) : 0;
+    if (searched) std::erase_if(values, [=](float value) { return !(std::abs(value) <= largest); });
+    return [=, next = size_t{0}](int64_t /*row*/, int64_t column) mutable {
+      return searched && column % 16 == 0 ? largest : values[next++ % values.size()];
+    };
   }
   return [problem, random = Random(1)](int64_t row, int64_t column) mutable {
     return special_value(problem, random, row, column);
@@ -71,6 +87,7 @@ void add_shapes(std::vector<QuantizeCase>& cases, const Format& format, Random& 
            {1, 131073}, {3000, 32}, {3, 5, 72}, {2, 131, 256}, {4, 1, 33},
        })) {
     for (const DType type : {DType::bf16, random.pick({DType::f16, DType::f32})}) {
+      if (!core::is_16bit_or_fp8(format) && type != DType::bf16 && !random.one_in(3)) continue;
       cases.push_back({.format = format, .shape = shape, .source_type = type, .cap = random.pick({0, 0, 3})});
     }
   }
@@ -93,27 +110,51 @@ void add_layouts(std::vector<QuantizeCase>& cases, const Format& format, Random&
   cases.push_back({.format = format, .shape = {5, 272}, .source = {.same_rows = true}});
 }
 
+bool takes(const Format& format, QuantizeCase::Option option) {
+  if (option == search) return true;
+  return format.scaled && !format.offset && (option == scale_ub || format.narrow_scale != DType::e8m0);
+}
+
+Dims option_shape(const QuantizeCase& problem) {
+  if (problem.option != block_scales) return {};
+  if (problem.format.global) return {problem.shape.size() == 3 ? problem.shape[0] : 1};
+  return problem.format.scale_shape(problem.shape);
+}
+
 void add_values(std::vector<QuantizeCase>& cases, const Format& format, Random& random) {
   for (const QuantizeCase::Values values : {ordinary, zeros, all_zero, non_finite, tiny, huge}) {
     for (const QuantizeCase::Option option : {search, scale_ub, one_scale, block_scales}) {
-      if (option != search && !format.scaled) continue;
+      if (!takes(format, option)) continue;
       cases.push_back(
           {format, random.pick<Dims>({{131, 272}, {2, 6, 4096}}), any_source(random), values, option});
       cases.push_back({format, {7, 301}, any_source(random), values, option});
     }
   }
-  const int64_t rows = ceil_div(std::ssize(rounding_boundaries(format.element)), 512);
-  cases.push_back({format, {rows, 512}, DType::f32, boundaries, format.scaled ? one_scale : search});
+  if (format.narrow_scale == DType::e8m0) {
+    for (const ScaleRounding rounding : kRoundings)
+      cases.push_back({.format = format,
+                       .shape = {30, 1536},
+                       .source_type = DType::f32,
+                       .values = scale_edges,
+                       .rounding = rounding});
+  }
+  if (format.element == DType::f32 || format.offset) return;
+  const int64_t rows = ceil_div(std::ssize(rounding_boundaries(format.element)), 480);
+  cases.push_back(
+      {format, {rows, 512}, DType::f32, boundaries, takes(format, one_scale) ? one_scale : search});
 }
 
 }  // namespace
 
 std::string text(const QuantizeCase& problem) {
-  constexpr std::array kValues{"ordinary", "zeros", "all_zero", "non_finite", "tiny", "huge", "boundaries"};
+  constexpr std::array kValues{"ordinary", "zeros", "all_zero",    "non_finite",
+                               "tiny",     "huge",  "scale_edges", "boundaries"};
   constexpr std::array kOptions{"search", "scale_ub", "one_scale", "block_scales"};
-  return fmt::format("{} from {} {} {} {} cap={}{}{}{}", problem.format.name(), name(problem.source_type),
+  return fmt::format("{}{} from {} {} {} {} rounding={} int4_rule={} cap={}{}{}{}", problem.format.name(),
+                     text(problem.format, problem.out.types), name(problem.source_type),
                      core::text(problem.shape), kValues[problem.values], kOptions[problem.option],
-                     problem.cap, text("source", problem.source), text("out", problem.out.elements),
+                     static_cast<int>(problem.rounding), static_cast<int>(problem.int4_rule), problem.cap,
+                     text("source", problem.source), text("out", problem.out.elements),
                      text("scales", problem.out.scales));
 }
 
@@ -125,18 +166,27 @@ std::vector<QuantizeCase> quantize_cases() {
     add_layouts(cases, format.format, random);
     add_values(cases, format.format, random);
   }
+  for (QuantizeCase& each : cases) {
+    const Format& format = each.format;
+    each.out.types = kScaleTypes[random.below(kScaleTypes.size())];
+    if (format.element == DType::i4 && !format.offset && random.one_in(3))
+      each.int4_rule = Int4Rule::amax_over_8;
+    if (format.narrow_scale == DType::e8m0 && each.values < scale_edges)
+      each.rounding = kRoundings[random.below(4)];
+  }
   return cases;
 }
 
 QuantizeRig::QuantizeRig(const QuantizeCase& problem, Device device)
     : source(device, problem.source_type, problem.shape, problem.source),
       out(device, problem.format, problem.shape, problem.out),
-      option(device, DType::f32,
-             problem.option == block_scales ? problem.format.scale_shape(problem.shape) : Dims{}) {
+      option(device, DType::f32, option_shape(problem)),
+      options{.rounding = problem.rounding, .int4_rule = problem.int4_rule} {
   source.fill(source_pattern(problem));
   if (problem.option == search) return;
   option.fill(option_pattern(problem));
-  (problem.option == scale_ub ? options.scale_ub : options.scale) = option.view();
+  View& given = problem.format.global ? options.global_scale : options.scale;
+  (problem.option == scale_ub ? options.scale_ub : given) = option.view();
 }
 
 }  // namespace lowmm::test

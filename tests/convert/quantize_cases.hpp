@@ -17,9 +17,10 @@ struct QuantizeCase {
     non_finite,  // a few NaNs and infinities among ordinary values
     tiny,        // subnormal, or below the least amax
     huge,
-    boundaries,  // of the element type's rounding, which a given scale of 1 passes on as they are
+    scale_edges,  // each block's amax is on or beside a value at which an MX scale steps
+    boundaries,   // of the element type's rounding, which a scale of 1 passes on as they are
   };
-  enum Option : uint8_t { search, scale_ub, one_scale, block_scales };
+  enum Option : uint8_t { search, scale_ub, one_scale, block_scales };  // NVFP4's given scales are global
 
   Format format;
   Dims shape;
@@ -29,6 +30,8 @@ struct QuantizeCase {
   Layout source{};
   OperandLayout out{};
   int cap = 0;  // on SMs or threads
+  ScaleRounding rounding = ScaleRounding::rceil;
+  Int4Rule int4_rule = Int4Rule::amax_over_7;
 };
 
 std::string text(const QuantizeCase& problem);

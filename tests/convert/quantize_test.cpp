@@ -1,86 +1,44 @@
 // The CPU's quantizer against the rule of docs/formats.md, and the GPU's against the CPU's, bit for bit.
 #include <algorithm>
+#include <array>
 #include <bit>
-#include <cmath>
-#include <limits>
 
-#include "convert/quantize_cases.hpp"
+#include "convert/quantize_rule.hpp"
 #include "support/nearest_code.hpp"
 #include "support/suite.hpp"
 
 namespace lowmm::test {
 namespace {
 
-constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
-
-struct Bits {
-  std::vector<uint32_t> elements;
-  std::vector<uint32_t> scales;
-};
-
-// The largest magnitude in each block; NaN where one is not finite.
-std::vector<float> block_maxima(const QuantizeRig& rig, const std::vector<float>& source) {
-  const int64_t k = rig.source.columns();
-  std::vector<float> maxima(rig.out.scales().rows() * rig.out.scales().columns());
-  for (int64_t i = 0; i < std::ssize(source); ++i) {
-    float& amax = maxima[rig.out.block_of(i / k, i % k)];
-    amax = std::isfinite(source[i]) && !std::isnan(amax) ? std::max(amax, std::abs(source[i])) : kNan;
-  }
-  return maxima;
+// FP32 keeps whichever NaN it is handed.
+std::vector<uint32_t> codes_of(const Tensor& part) {
+  std::vector<uint32_t> codes = part.codes();
+  if (part.view().type != DType::f32) return codes;
+  for (uint32_t& code : codes) code = nearest_code(DType::f32, std::bit_cast<float>(code));
+  return codes;
 }
 
-struct BlockRule {
-  float scale;
-  float multiplier;
-};
-
-std::vector<BlockRule> block_rules(const QuantizeCase& problem, const QuantizeRig& rig,
-                                   const std::vector<float>& source) {
-  const std::vector<float> option = rig.option.values();
-  const float largest = problem.format.element == DType::e4m3 ? 448 : 57344;
-  std::vector<BlockRule> rules;
-  for (float amax : block_maxima(rig, source)) {
-    if (rig.options.scale.data != nullptr) {
-      const float scale = option[rules.size() % option.size()];
-      rules.push_back({scale, 1 / scale});
-    } else if (std::isnan(amax)) {
-      rules.push_back({kNan, kNan});
-    } else {
-      if (problem.option == QuantizeCase::scale_ub) amax = std::min(amax, option.front());
-      const float multiplier = largest / std::max(amax, 1e-12F);
-      rules.push_back({1 / multiplier, multiplier});
-    }
-  }
-  return rules;
-}
-
-Bits by_the_rule(const QuantizeCase& problem) {
-  const QuantizeRig rig(problem, kCpu);
-  std::vector<float> values = rig.source.values();
-  Bits bits;
-  if (problem.format.scaled) {
-    const std::vector<BlockRule> rules = block_rules(problem, rig, values);
-    for (const BlockRule& rule : rules) bits.scales.push_back(std::bit_cast<uint32_t>(rule.scale));
-    const int64_t k = rig.source.columns();
-    for (int64_t i = 0; i < std::ssize(values); ++i) {
-      const float multiplier = rules[rig.out.block_of(i / k, i % k)].multiplier;
-      const float scaled = std::isinf(multiplier) ? 0 : values[i] * multiplier;
-      values[i] = std::isfinite(values[i]) ? scaled : kNan;
-    }
-  }
-  for (const float value : values) bits.elements.push_back(nearest_code(problem.format.element, value));
-  return bits;
-}
-
-Bits quantized(const QuantizeCase& problem, Device device) {
+PartCodes quantized(const QuantizeCase& problem, Device device) {
   const QuantizeRig rig(problem, device);
   EXPECT_TRUE(quantize_guarded(rig.source.view(), rig.out.operand(), rig.options, problem.cap))
       << "a write outside the workspace";
-  for (const Tensor* part : {&rig.out.elements(), &rig.out.scales()}) {
-    EXPECT_TRUE(part->only_elements_written(part->image()))
-        << "a write beside the " << name(part->view().type) << " part";
+  PartCodes codes;
+  for (const Tensor* part : rig.out.parts()) {
+    EXPECT_TRUE(part->only_elements_written(part->image())) << "a write beside part " << codes.size();
+    codes.push_back(codes_of(*part));
   }
-  return {rig.out.elements().codes(), rig.out.scales().codes()};
+  return codes;
+}
+
+// One FP32 row, quantized.
+OwnedOperand quantized_row(Device device, const char* format, const std::vector<float>& row,
+                           const QuantizeOptions& options = {}) {
+  const Dims shape{1, std::ssize(row)};
+  const Tensor source(device, DType::f32, shape);
+  source.fill([&](int64_t /*row*/, int64_t column) { return row[column]; });
+  OwnedOperand out(device, Format::parse(format), shape);
+  EXPECT_TRUE(quantize_guarded(source.view(), out.operand(), options));
+  return out;
 }
 
 using Quantize = DeviceTest;
@@ -90,13 +48,61 @@ TEST_P(Quantize, GivesTheRightBits) {
   for (size_t i = 0; i < cases.size() && !failed_enough(); i += quick() ? 7 : 1) {
     const QuantizeCase& problem = cases[i];
     SCOPED_TRACE(text(problem));
-    const Bits expected = GetParam() == kCpu ? by_the_rule(problem) : quantized(problem, kCpu);
-    const Bits actual = quantized(problem, GetParam());
-    const size_t k_axis = problem.shape.size() - 1;
-    EXPECT_TRUE(
-        same_codes(actual.scales, expected.scales, problem.format.scale_shape(problem.shape)[k_axis]));
-    EXPECT_TRUE(same_codes(actual.elements, expected.elements, problem.shape[k_axis]));
+    const PartCodes expected = GetParam() == kCpu ? by_the_rule(problem) : quantized(problem, kCpu);
+    const PartCodes actual = quantized(problem, GetParam());
+    for (size_t part = 0; part < actual.size(); ++part) {
+      const Dims shape = part == 0 ? problem.shape : problem.format.scale_shape(problem.shape);
+      EXPECT_TRUE(same_codes(actual[part], expected[part], shape[shape.size() - 1])) << "in part " << part;
+    }
   }
+}
+
+TEST_P(Quantize, MxScalesFollowTheRounding) {
+  struct Known {
+    float amax;
+    ScaleRounding rounding;
+    uint32_t byte;
+    float value;
+  };
+  using enum ScaleRounding;
+  for (const auto& [amax, rounding, byte, value] : std::to_array<Known>({
+           {500, floor, 127, 448},
+           {500, rceil, 128, 512},
+           {500, even, 128, 512},
+           {480, even, 127, 448},
+           {448, rceil, 127, 448},
+           {448, ceil, 128, 448},
+           {256, ceil, 127, 256},
+           {511.5, floor, 127, 448},
+           {0, rceil, 0, 0},
+       })) {
+    const OwnedOperand out = quantized_row(GetParam(), "mxfp8", {amax, 0}, {.rounding = rounding});
+    EXPECT_EQ(out.scales().codes().front(), byte) << amax;
+    EXPECT_EQ(out.values().front(), value) << amax;
+  }
+}
+
+TEST_P(Quantize, AZeroBlockDoesNotOverflowNvfp4Scales) {
+  std::vector<float> row(32);
+  std::fill(row.begin() + 16, row.end(), 1.0F);
+  const OwnedOperand out = quantized_row(GetParam(), "nvfp4", row);
+  EXPECT_EQ(out.scales().codes(), (std::vector<uint32_t>{0, 0x7E}));
+  EXPECT_TRUE(same_values(out.values(), row, 32, 1e-6));
+}
+
+TEST_P(Quantize, Int4LiesLowHalfFirstAndEndsOnZeros) {
+  const auto bytes_of = [](const OwnedOperand& out) {
+    const Tensor copy = raw_memory(GetParam(), 2);
+    copy.restore(out.elements().image());
+    return copy.codes();
+  };
+  using Codes = std::vector<uint32_t>;
+  EXPECT_EQ(bytes_of(quantized_row(GetParam(), "int4_row", {-7, 2.5, 3.5})), (Codes{0x29, 0x04}));
+  EXPECT_EQ(bytes_of(quantized_row(GetParam(), "int4_row", {-8, 8, 1}, {.int4_rule = Int4Rule::amax_over_8})),
+            (Codes{0x78, 0x01}));
+  const OwnedOperand shifted = quantized_row(GetParam(), "int4z_row", {10, 40, 28});
+  EXPECT_EQ(bytes_of(shifted), (Codes{0x78, 0x01}));
+  EXPECT_EQ(shifted.offsets(), std::vector{26.0F});
 }
 
 TEST_P(Quantize, ScaleUbCapsAmaxAndNotTheScale) {
@@ -117,7 +123,7 @@ TEST_P(Quantize, AnEmptyTensorWritesNothing) {
       const OwnedOperand out(GetParam(), format.format, shape);
       quantize(plain.view(), out.operand(), context_for(GetParam()));
       dequantize(out.operand(), plain.view(), context_for(GetParam()));
-      EXPECT_TRUE(plain.untouched() && out.elements().untouched() && out.scales().untouched());
+      EXPECT_TRUE(plain.untouched() && std::ranges::all_of(out.parts(), &Tensor::untouched));
     }
   }
 }

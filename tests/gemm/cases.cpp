@@ -4,6 +4,7 @@
 
 #include <array>
 
+#include "core/element.hpp"
 #include "lowmm/registry.hpp"
 #include "support/random.hpp"
 
@@ -41,6 +42,18 @@ GemmCase draw(Random& random, const std::string& kernel, const Shape& shape) {
       .cap = shape.cap};
 }
 
+ScaleTypes any_scale_types(Random& random) { return kScaleTypes[random.below(kScaleTypes.size())]; }
+
+bool is_narrow(const Kernel& kernel) {
+  return !core::is_16bit_or_fp8(kernel.a) || !core::is_16bit_or_fp8(kernel.w);
+}
+
+void add_small_m(std::vector<GemmCase>& cases, const std::string& kernel, Random& random) {
+  for (int64_t m = 1; m <= 17; ++m) {
+    cases.push_back(draw(random, kernel, {m, random.pick({15, 72, 129}), random.pick({17, 48, 144, 272})}));
+  }
+}
+
 }  // namespace
 
 std::string text(const GemmCase& problem) {
@@ -55,6 +68,8 @@ std::string text(const GemmCase& problem) {
   if (problem.packed) result += " packed";
   if (problem.constant) result += " constant";
   if (problem.cap > 0) result += fmt::format(" cap={}", problem.cap);
+  const Kernel kernel = Kernel::parse(problem.kernel);
+  result += text(kernel.a, problem.scale_types) + text(kernel.w, problem.scale_types);
   return result + text("a", problem.a) + text("w", problem.w) + text("out", problem.out) +
          text("factors", problem.factors);
 }
@@ -63,10 +78,7 @@ std::vector<GemmCase> size_cases() {
   Random random(1);
   std::vector<GemmCase> cases;
   for (const NamedFormat& format : formats()) {
-    for (int64_t m = 1; m <= 17; ++m) {
-      cases.push_back(draw(random, std::string(format.name),
-                           {m, random.pick({15, 72, 129}), random.pick({17, 48, 144, 272})}));
-    }
+    if (core::is_16bit_or_fp8(format.format)) add_small_m(cases, std::string(format.name), random);
   }
   constexpr auto kShapes = std::to_array<Shape>({
       {1, 1, 1},       {2, 15, 17},     {1, 300, 7},     {300, 1, 32},    {33, 8, 16},
@@ -91,6 +103,7 @@ std::vector<GemmCase> format_cases() {
   std::vector<GemmCase> cases;
   for (const NamedFormat& a : formats()) {
     for (const NamedFormat& w : formats()) {
+      if (is_narrow({a.format, w.format})) continue;
       const std::string kernel = Kernel{a.format, w.format}.name();
       cases.push_back(draw(random, kernel, {3, 137, 272}));
       cases.push_back(draw(random, kernel, {131, 136, 272}));
@@ -209,6 +222,56 @@ std::vector<GemmCase> every_plan_cases() {
     }
     GemmCase& other = cases.emplace_back(draw(random, other_kernel(random), shape));
     if (shape.m <= 300) other.batch = 2;
+  }
+  return cases;
+}
+
+std::vector<GemmCase> narrow_format_cases() {
+  Random random(8);
+  std::vector<GemmCase> cases;
+  for (const NamedFormat& w : formats()) {
+    if (!core::is_16bit_or_fp8(w.format))
+      add_small_m(cases, random.pick<std::string>({"", "bf16:"}).append(w.name), random);
+    for (const NamedFormat& a : formats()) {
+      const Kernel kernel{a.format, w.format, random.one_in(4) ? Math::tf32 : Math::full};
+      if (is_narrow(kernel))
+        cases.push_back(draw(random, kernel.name(), {random.pick({3, 35}), 37, random.pick({160, 163})}));
+    }
+  }
+  for (const TunedKernel& tuned : tuned_kernels()) {
+    if (!is_narrow(tuned.kernel)) continue;
+    for (const Shape& shape : {Shape{1, 137, 1184}, Shape{16, 128, 512}, Shape{131, 136, 288}}) {
+      GemmCase& each = cases.emplace_back(draw(random, tuned.kernel.name(), shape));
+      if (tuned.kernel.a.element == DType::f32) each.out_type = DType::f32;
+    }
+  }
+  for (GemmCase& each : cases) each.scale_types = any_scale_types(random);
+  return cases;
+}
+
+std::vector<GemmCase> in_narrow_formats(std::vector<GemmCase> cases) {
+  // One for each decoder and kind of sums. Their count shares no factor with the lists' loops.
+  constexpr std::array kKernels{"bf16:int4_g128",
+                                "int8_row",
+                                "bf16:nvfp4",
+                                "fp32",
+                                "fp16:int4z_g32",
+                                "mxfp8",
+                                "fp8_row:int4z_g128",
+                                "fp32:int4_g128",
+                                "bf16:mxfp4",
+                                "nvfp4",
+                                "tf32",
+                                "fp16:int8_row",
+                                "mxfp4",
+                                "fp8_row:int4_g128",
+                                "bf16:int4z_row",
+                                "fp16:int4_g64",
+                                "int8_tensor"};
+  Random random(9);
+  for (size_t i = 0; i < cases.size(); ++i) {
+    cases[i].kernel = kKernels[i % kKernels.size()];
+    cases[i].scale_types = any_scale_types(random);
   }
   return cases;
 }

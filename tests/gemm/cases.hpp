@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "support/tensor.hpp"
+#include "support/owned_operand.hpp"
 
 namespace lowmm::test {
 
@@ -30,6 +30,7 @@ struct GemmCase {
   Layout w{};
   Layout out{};
   Layout factors{};  // the scales and the bias
+  ScaleTypes scale_types{};
 };
 
 std::string text(const GemmCase& problem);
@@ -42,5 +43,9 @@ std::vector<GemmCase> layout_cases();
 std::vector<GemmCase> batch_cases();
 std::vector<GemmCase> many_wave_cases();
 std::vector<GemmCase> every_plan_cases();
+
+// The formats beyond 16-bit and FP8, which the Hopper kernels do not take.
+std::vector<GemmCase> narrow_format_cases();
+std::vector<GemmCase> in_narrow_formats(std::vector<GemmCase> cases);  // the same problems otherwise
 
 }  // namespace lowmm::test

@@ -93,5 +93,16 @@ TEST_P(Cases, ManyWaves) {
 
 LOWMM_ON_BACKENDS(Cases, backends());
 
+class NarrowCases : public Cases {};
+
+TEST_P(NarrowCases, Formats) { check(narrow_format_cases(), 2); }
+TEST_P(NarrowCases, Sizes) { check(in_narrow_formats(size_cases()), kSomePlans); }
+TEST_P(NarrowCases, Epilogues) { check(in_narrow_formats(epilogue_cases()), 2); }
+TEST_P(NarrowCases, Layouts) { check(in_narrow_formats(layout_cases()), 2); }
+TEST_P(NarrowCases, Batches) { check(in_narrow_formats(batch_cases()), 2); }
+TEST_P(NarrowCases, EveryPlan) { check(in_narrow_formats(every_plan_cases()), kAllPlans); }
+
+LOWMM_ON_BACKENDS(NarrowCases, backends_for_every_format());
+
 }  // namespace
 }  // namespace lowmm::test

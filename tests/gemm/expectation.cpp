@@ -18,19 +18,24 @@ float unit_roundoff(DType type) {
   return type == DType::f16 ? 0x1p-11F : 0x1p-8F;
 }
 
+bool is_fp8(DType type) { return type == DType::e4m3 || type == DType::e5m2; }
+
 // The error of a sum, over the product of its operands' norms, which bounds the sum of its terms' magnitudes.
 float sum_error(const GemmCase& problem, Device device) {
   const float fp32_sums = static_cast<float>(problem.k + 16) * 0x1p-23F;
   const Kernel kernel = Kernel::parse(problem.kernel);
   const DType a = kernel.a.element;
+  // Each operand may be cut to 10 fraction bits.
+  if (kernel.math == Math::tf32) return fp32_sums + 0x1p-9F + (bit_width(a) == 16 ? unit_roundoff(a) : 0);
   // FP8 tensor cores align their terms to about 14 bits.
-  if (bit_width(a) == 8 && bit_width(kernel.w.element) == 8)
-    return fp32_sums + (device == kGpu ? 0x1p-10F : 0);
+  if (is_fp8(a) && is_fp8(kernel.w.element)) return fp32_sums + (device == kGpu ? 0x1p-10F : 0);
   // A decoded weight may be rounded to the activations' type.
   return fp32_sums + (bit_width(a) == 16 && a != kernel.w.element ? unit_roundoff(a) : 0);
 }
 
 double most_relative_error(const GemmCase& problem) {
+  if (problem.out_type == DType::f32 && (problem.kernel == "fp32" || problem.kernel == "fp32:int4_g128"))
+    return 1e-5;
   return 4e-3 * (problem.fast_accum ? std::max(1.0, std::sqrt(static_cast<double>(problem.k) / 8192)) : 1.0);
 }
 
@@ -39,9 +44,13 @@ struct HostMatrix {
   HostMatrix(const OwnedOperand& operand, int64_t rows)
       : values(operand.values()), norms(operand.elements().rows()) {
     const int64_t k = operand.elements().columns();
+    // A kernel may sum the offsets apart, so its error follows them even where they cancel the rest.
+    float offsets_norm = 0;
+    for (const float offset : operand.offsets())
+      offsets_norm = std::max(offsets_norm, std::abs(offset) * std::sqrt(static_cast<float>(k)));
     for (int64_t row = 0; row < std::ssize(norms); ++row) {
       const float* first = values.data() + row * k;
-      norms[row] = std::sqrt(std::inner_product(first, first + k, first, 0.0F));
+      norms[row] = std::sqrt(std::inner_product(first, first + k, first, 0.0F)) + 2 * offsets_norm;
     }
     matrix.elements = {values.data(), DType::f32, std::ssize(norms) > rows ? rows * k : 0, k, 1};
   }

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "gemm/rig.hpp"
+#include "support/nearest_code.hpp"
 #include "support/suite.hpp"
 
 namespace lowmm::test {
@@ -167,6 +168,91 @@ TEST_P(KnownAnswer, NanReachesOnlyTheRowsOfItsBlock) {
 }
 
 LOWMM_ON_BACKENDS(KnownAnswer, backends());
+
+class NarrowAnswer : public KnownAnswer {};
+
+Pattern by_column(float first, float others) {
+  return [=](int64_t /*row*/, int64_t column) { return column == 0 ? first : others; };
+}
+
+TEST_P(NarrowAnswer, ShortLastGroup) {
+  const Contents rising{.scales = by_column(1, 2)};
+  for (const char* kernel : {"bf16:int4_g128", "fp32:int4_g128", "fp8_row:int4_g128"})
+    expect({kernel, 2, 16, 160}, {.values = constant(192), .every_plan = true}, {}, rising);
+  // Only the elements that are there get the offset.
+  expect({"bf16:int4z_g128", 2, 16, 161}, {.values = constant(161 + 33 * 2), .every_plan = true}, {},
+         {.offsets = by_column(0, 2)});
+  expect({"int4z_g32", 2, 16, 33}, {constant(33 * 2 * 3)}, {.offsets = constant(1)},
+         {.offsets = constant(2)});
+}
+
+TEST_P(NarrowAnswer, EveryElementCode) {
+  for (const char* kernel :
+       {"bf16:int4_g128", "fp16:int4z_g32", "bf16:mxfp4", "fp16:nvfp4", "bf16:int8_row", "fp16:int8_row",
+        "fp32:int4_g128", "fp8_row:int4_g128", "int8_row", "mxfp8", "mxfp4", "nvfp4"}) {
+    const DType type = Kernel::parse(kernel).w.element;
+    const int64_t codes = int64_t{1} << bit_width(type);
+    const auto value = [=](int64_t code) { return static_cast<float>(decoded(type, code % codes)); };
+    // Each code, at each place of a 32-bit word.
+    expect({kernel, 2, 8 * codes, 32}, {[=](int64_t /*row*/, int64_t column) { return value(column); }}, {},
+           {[=](int64_t row, int64_t column) { return column == row / codes ? value(row) : 0; }});
+  }
+}
+
+TEST_P(NarrowAnswer, EveryScaleCode) {
+  for (const char* kernel : {"bf16:mxfp4", "bf16:nvfp4", "fp16:nvfp4", "mxfp8", "mxfp4", "nvfp4"}) {
+    const DType type = Kernel::parse(kernel).w.narrow_scale;
+    const auto value = [=](int64_t code) { return static_cast<float>(decoded(type, code)); };
+    expect({kernel, 2, 256, 16}, {[=](int64_t /*row*/, int64_t column) { return value(column); }}, {},
+           {by_column(1, 0), [=](int64_t row, int64_t /*column*/) { return value(row); }});
+  }
+}
+
+// No dequantized operand fits FP32 here, but the result does.
+TEST_P(NarrowAnswer, ExtremeScalesCancel) {
+  for (const char* kernel : {"mxfp8", "mxfp4"}) {
+    for (const bool fast_accum : {false, true}) {
+      expect({.kernel = kernel, .m = 2, .n = 16, .k = 64, .fast_accum = fast_accum},
+             {.values = constant(64 * 6 * 1.5F), .every_plan = true},
+             {constant(6), by_column(0x1p127F, 0x1p-127F)}, {constant(1.5F), by_column(0x1p-127F, 0x1p127F)});
+    }
+  }
+  expect({"nvfp4", 2, 16, 32}, {constant(32 * 36 * 448 * 0x1p-9F)},
+         {constant(6), by_column(448, 0x1p-9F), {}, constant(0x1p120F)},
+         {constant(6), by_column(0x1p-9F, 448), {}, constant(0x1p-120F)});
+}
+
+// A block's scale may not be folded into elements that cannot hold it.
+TEST_P(NarrowAnswer, ScalesFarApart) {
+  const Contents second_block{[](int64_t /*row*/, int64_t column) { return column < 32 ? 0.0F : 1.0F; }};
+  for (const char* kernel : {"mxfp8", "mxfp4", "bf16:mxfp4"}) {
+    expect({.kernel = kernel, .m = 2, .n = 16, .k = 64, .fast_accum = true},
+           {.values = constant(0x1p-35F), .every_plan = true}, second_block,
+           {.scales = by_column(0x1p40F, 0x1p-40F)});
+  }
+}
+
+// The sum passes 2^24, where FP32 would drop the ones, and comes back.
+TEST_P(NarrowAnswer, Int8SumsAreExact) {
+  const auto with_ends = [](float last) {
+    return Contents{[last](int64_t /*row*/, int64_t column) {
+      if (column < 4096) return 127.0F;
+      return column < 4096 + 33 ? 1.0F : last;
+    }};
+  };
+  for (const char* kernel : {"int8_tensor", "int8_row"})
+    expect({kernel, 2, 16, 2 * 4096 + 33}, {.values = constant(33), .every_plan = true}, with_ends(127),
+           with_ends(-127));
+}
+
+TEST_P(NarrowAnswer, Fp32KeepsItsLastBit) {
+  const Contents fine{by_column(1 + 0x1p-23F, 0)};
+  expect({"fp32", 2, 16, 32}, {constant(1 + 0x1p-23F)}, fine);
+  expect({"fp32", 2, 16, 32}, {constant(1 + 0x1p-23F)}, {}, fine);
+  expect({"fp32:int4_g128", 2, 16, 32}, {constant(1 + 0x1p-23F)}, fine);
+}
+
+LOWMM_ON_BACKENDS(NarrowAnswer, backends_for_every_format());
 
 using EmptyWork = DeviceTest;
 

@@ -3,8 +3,10 @@
 #include <algorithm>
 
 #include "core/codec.hpp"
+#include "core/element.hpp"
 #include "gemm/rig.hpp"
 #include "support/gpu.hpp"
+#include "support/nearest_code.hpp"
 #include "support/suite.hpp"
 
 namespace lowmm::test {
@@ -12,8 +14,6 @@ namespace {
 
 constexpr int64_t kLong = 65537;
 constexpr int64_t kWide = 32768;
-constexpr std::byte kOne{0x38};  // in E4M3
-constexpr std::byte kTwo{0x40};
 
 const char* why_skipped() {
   if (quick()) return "too large for a quick run";
@@ -28,14 +28,22 @@ std::vector<float> read_row(const Buffer& buffer, DType type, int64_t row, int64
   return values;
 }
 
-// FP8 ones with a scale of 1, but for a last row of twos: a wrapped offset would read ones there.
+// Ones with scales of 1, but for a last row of twos: a wrapped offset would read ones there.
 struct Ones {
-  explicit Ones(const Dims& shape) : elements(kGpu, dense_bytes(DType::e4m3, shape), true) {
-    const Bytes last_row(shape[shape.size() - 1], kTwo);
-    elements.fill(kOne);
+  Ones(const Format& format, const Dims& shape) : elements(kGpu, dense_bytes(format.element, shape), true) {
+    const bool nibbles = core::is_4bit(format.element);
+    const auto byte_of = [&](float value) {
+      return static_cast<std::byte>(nearest_code(format.element, value) * (nibbles ? 0x11 : 1));
+    };
+    const Bytes last_row(dense_bytes(format.element, {shape[shape.size() - 1]}), byte_of(2));
+    elements.fill(byte_of(1));
     elements.write(elements.size() - last_row.size(), last_row);
     scale.fill(constant(1));
-    operand = {{elements.data(), DType::e4m3, shape, {}, kGpu}, Format::parse("fp8_tensor"), scale.view()};
+    const Dims blocks = format.scale_shape(shape);
+    const Dims broadcast = shape.size() == 2 ? Dims{0, 0} : Dims{0, 0, 0};
+    operand = {{elements.data(), format.element, shape, {}, kGpu},
+               format,
+               {scale.view().data, DType::f32, blocks, broadcast, kGpu}};
   }
 
   Buffer elements;
@@ -55,9 +63,11 @@ class Past2To31 : public BackendTest {
   static int64_t few_rows() { return GetParam().name == "tiled" ? 40 : 1; }
 
   // A has one matrix, and W has `batch`.
-  static void check(int64_t batch, int64_t m, int64_t n, int64_t k, bool packed = false) {
-    const Ones a({m, k});
-    const Ones w({batch, n, k});
+  static void check(int64_t batch, int64_t m, int64_t n, int64_t k, bool packed = false,
+                    const char* name = "fp8_tensor") {
+    const Kernel kernel = Kernel::parse(name);
+    const Ones a(kernel.a, {m, k});
+    const Ones w(kernel.w, {batch, n, k});
     const Buffer out(kGpu, dense_bytes(DType::bf16, {batch, m, n}), true);
     const Buffer packed_memory(kGpu, packed ? packed_bytes(w.operand, a.operand.format) : 0, true);
     Context context = context_for(kGpu);
@@ -87,6 +97,22 @@ TEST_P(Past2To31, LastMatrixOfABatch) { check(256, few_rows(), 4096, 6144); }
 
 LOWMM_ON_BACKENDS(Past2To31, gpu_backends());
 
+class NarrowPast2To31 : public Past2To31 {};
+
+TEST_P(NarrowPast2To31, Int8Output) { check(1, kLong, kWide, 32, false, "int8_row"); }
+
+TEST_P(NarrowPast2To31, Int4Weights) {
+  for (const bool packed : {false, true}) check(1, 1, 2 * kLong, kWide, packed, "fp8_row:int4_g128");
+}
+
+std::vector<Backend> narrow_gpu_backends() {
+  std::vector<Backend> result = gpu_backends();
+  std::erase_if(result, std::not_fn(takes_every_format));
+  return result;
+}
+
+LOWMM_ON_BACKENDS(NarrowPast2To31, narrow_gpu_backends());
+
 TEST_P(GpuOnly, Past2To31QuantizeAndDequantize) {
   if (const char* reason = why_skipped()) GTEST_SKIP() << reason;
   constexpr uint16_t kCode = 0x3C3C;  // in BF16; one byte, repeated
@@ -97,7 +123,7 @@ TEST_P(GpuOnly, Past2To31QuantizeAndDequantize) {
   const MutableView plain{source.data(), DType::bf16, shape, {}, kGpu};
   const std::vector<uint16_t> doubled(kWide, core::encode_bf16(2 * value));
 
-  for (const char* name : {"fp8_tensor", "fp8_row", "fp8_group", "fp8_block"}) {
+  for (const char* name : {"fp8_tensor", "fp8_row", "fp8_group", "fp8_block", "int8_row", "int4_g128"}) {
     SCOPED_TRACE(name);
     source.fill(std::byte{kCode & 0xFFU});
     source.write(source.size() - 2 * kWide, std::as_bytes(std::span(doubled)));
@@ -105,12 +131,12 @@ TEST_P(GpuOnly, Past2To31QuantizeAndDequantize) {
     const Format format = Format::parse(name);
     const Dims blocks = format.scale_shape(shape);
     const Buffer scales(kGpu, dense_bytes(DType::f32, blocks), true);
-    const MutableOperand out{{elements.data(), DType::e4m3, shape, {}, kGpu},
+    const MutableOperand out{{elements.data(), format.element, shape, {}, kGpu},
                              format,
                              {scales.data(), DType::f32, blocks, {}, kGpu}};
     ASSERT_TRUE(quantize_guarded(plain, out));
     const float last_scale = read_row(scales, DType::f32, blocks[0] - 1, blocks[1]).back();
-    EXPECT_FLOAT_EQ(last_scale, 2 * value / 448);
+    EXPECT_FLOAT_EQ(last_scale, 2 * value / static_cast<float>(largest_value(format.element)));
     EXPECT_EQ(read_row(scales, DType::f32, 0, blocks[1]).front(),
               blocks[0] == 1 ? last_scale : last_scale / 2);
 

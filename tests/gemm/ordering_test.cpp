@@ -6,6 +6,7 @@
 #include <future>
 #include <iostream>
 
+#include "core/element.hpp"
 #include "gemm/expectation.hpp"
 #include "support/gpu.hpp"
 #include "support/suite.hpp"
@@ -25,7 +26,7 @@ using Repeats = BackendTest;
 TEST_P(Repeats, GiveTheSameBits) {
   const int runs = device() == kGpu && !quick() ? 100 : 3;
   int taken = 0;
-  for (const char* kernel : {"bf16", "fp8_group:fp8_block"}) {
+  for (const char* kernel : {"bf16", "fp8_group:fp8_block", "bf16:int4_g128"}) {
     for (const int64_t m : {1, 40}) {
       const Rig rig({.kernel = kernel,
                      .m = m,
@@ -111,11 +112,12 @@ TEST_P(Chains, OutputIsTheNextOperand) {
 }
 
 TEST_P(Chains, QuantizeAndPackFeedTheNextProduct) {
-  for (const char* name : {"fp8_tensor", "fp8_row", "fp8_group:fp8_block"}) {
+  for (const char* name : {"fp8_tensor", "fp8_row", "fp8_group:fp8_block", "nvfp4", "int8_row:int4z_g128"}) {
     SCOPED_TRACE(name);
     const Kernel kernel = Kernel::parse(name);
     const OwnedOperand a(kGpu, kernel.a, {kSide, kSide});
     const OwnedOperand w(kGpu, kernel.w, {kSide, kSide});
+    if (!core::is_16bit_or_fp8(kernel.w) && !takes_every_format(GetParam())) continue;
     const PackedOperand packed(w.operand(), kernel.a);
     std::vector<Tensor> sources;
     std::vector<Tensor> results;

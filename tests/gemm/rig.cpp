@@ -30,9 +30,9 @@ Rig::Rig(const GemmCase& problem, Device device, const Contents& a, const Conten
       device_(device),
       kernel_(Kernel::parse(problem.kernel)),
       a_(device, kernel_.a, batched(problem, problem.shared == Shared::a, problem.m, problem.k),
-         {problem.a, problem.factors, problem.shared == Shared::scales}),
+         {problem.a, problem.factors, problem.shared == Shared::scales, problem.scale_types}),
       w_(device, kernel_.w, batched(problem, problem.shared == Shared::w, problem.n, problem.k),
-         {problem.w, problem.factors, problem.shared == Shared::scales}),
+         {problem.w, problem.factors, problem.shared == Shared::scales, problem.scale_types}),
       bias_(device, problem.bias_type, bias_shape(problem), problem.factors),
       out_(device, problem.out_type, batched(problem, false, problem.m, problem.n), problem.out) {
   a_.fill(a);
@@ -51,6 +51,7 @@ Gemm Rig::gemm() const {
   if (problem_.bias_type != DType::none) result.options.bias = bias_.view();
   result.options.accumulate = problem_.accumulate;
   result.options.fast_accum = problem_.fast_accum;
+  result.options.math = kernel_.math;
   return result;
 }
 

@@ -1,10 +1,12 @@
 #include "support/nearest_code.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <limits>
 #include <map>
 
+#include "core/element.hpp"
 #include "reference/reference.hpp"
 
 namespace lowmm::test {
@@ -22,9 +24,11 @@ namespace {
 const std::vector<double>& reachable_magnitudes(DType type) {
   static const auto kTables = [] {
     std::map<DType, std::vector<double>> tables;
-    for (const DType each : {DType::bf16, DType::f16, DType::e4m3, DType::e5m2}) {
+    for (const DType each :
+         {DType::bf16, DType::f16, DType::e4m3, DType::e5m2, DType::e2m1, DType::i4, DType::i8}) {
       std::vector<double>& table = tables[each];
-      for (uint32_t code = 0; std::isfinite(decoded(each, code)); ++code)
+      for (uint32_t code = 0; code < 1U << (bit_width(each) - 1) && std::isfinite(decoded(each, code));
+           ++code)
         table.push_back(decoded(each, code));
       if (bit_width(each) == 16) table.push_back(std::exp2(std::ceil(std::log2(table.back()))));
     }
@@ -35,9 +39,18 @@ const std::vector<double>& reachable_magnitudes(DType type) {
 
 }  // namespace
 
+double largest_value(DType type) { return reachable_magnitudes(type).back(); }
+
 uint32_t nearest_code(DType type, double value) {
+  if (type == DType::f32)
+    return std::isnan(value) ? 0x7FFFFFFFU : std::bit_cast<uint32_t>(static_cast<float>(value));
+  if (type == DType::e8m0) return std::isnan(value) ? 255 : std::ilogb(value) + 127;
   const uint32_t sign = 1U << (bit_width(type) - 1);
-  if (std::isnan(value)) return sign - 1;
+  if (std::isnan(value)) return core::is_integer(type) || type == DType::e2m1 ? 0 : sign - 1;
+  if (core::is_integer(type)) {
+    const double nearest = std::clamp(std::nearbyint(value), -1.0 * sign, sign - 1.0);
+    return static_cast<uint32_t>(nearest < 0 ? nearest + 2 * sign : nearest);
+  }
   const std::vector<double>& table = reachable_magnitudes(type);
   const double magnitude = std::min(std::abs(value), table.back());
   auto code = static_cast<uint32_t>(std::ranges::lower_bound(table, magnitude) - table.begin());
@@ -62,6 +75,7 @@ std::vector<float> rounding_boundaries(DType type) {
     add(table[code]);
     add((table[code] + table[code + 1]) / 2);
   }
+  if (core::is_integer(type)) add(table.back() + 0.5);
   for (const double factor : {1.0, 1.0625, 1.125, 2.0, 1e30}) add(table.back() * factor);
   values.insert(values.end(),
                 {Limits::infinity(), -Limits::infinity(), Limits::quiet_NaN(), -Limits::quiet_NaN()});

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <array>
+#include <optional>
+#include <string>
 #include <vector>
 
 #include "lowmm/operand.hpp"
@@ -12,15 +15,29 @@ namespace lowmm::test {
 struct Contents {
   Pattern elements = constant(1);
   Pattern scales = constant(1);
+  Pattern offsets = constant(0);
+  Pattern global_scale = constant(1);
 };
 
 // Values near 1, whose scales all differ: a wrong scale is then a wrong result.
 Contents random_contents(const Format& format, uint64_t seed);
 
+// For INT4, the only format with a choice.
+struct ScaleTypes {
+  DType scales = DType::f32;
+  bool fp32_offsets = false;
+};
+
+inline constexpr std::array<ScaleTypes, 5> kScaleTypes{
+    {{DType::f32}, {DType::bf16}, {DType::f16}, {DType::bf16, true}, {DType::f16, true}}};
+
+std::string text(const Format& format, const ScaleTypes& types);
+
 struct OperandLayout {
   Layout elements{};
   Layout scales{};
   bool shared_scales = false;  // one set for all matrices of a batch
+  ScaleTypes types{};
 };
 
 class OwnedOperand {
@@ -29,12 +46,15 @@ class OwnedOperand {
 
   const Tensor& elements() const { return elements_; }
   const Tensor& scales() const { return scales_; }  // empty for an unscaled format
+  std::vector<const Tensor*> parts() const;         // the elements, and what the format has beside them
   MutableOperand operand() const;
 
   void fill(const Contents& contents) const;
 
-  // Each element times its scale, in row-major order.
+  // The dequantized values, rounded once, in row-major order.
   std::vector<float> values() const;
+  std::vector<double> whole_scales() const;  // each times its global scale
+  std::vector<float> offsets() const;
 
   // The index, among scales().values(), of the scale that covers an element.
   int64_t block_of(int64_t row, int64_t column) const;
@@ -45,6 +65,8 @@ class OwnedOperand {
   Tensor elements_;
   Tensor scales_;
   int64_t row_blocks_;
+  std::optional<Tensor> offsets_;
+  std::optional<Tensor> global_scale_;
 };
 
 struct PackedOperand {

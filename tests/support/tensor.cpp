@@ -18,7 +18,11 @@ int64_t side_from_end(const Dims& shape, size_t side) {
   return side < shape.size() ? shape[shape.size() - 1 - side] : 1;
 }
 
-Dims strides_for(int64_t rows, int64_t columns, const Layout& layout) {
+Dims strides_for(DType type, int64_t rows, int64_t columns, const Layout& layout) {
+  if (core::is_4bit(type)) {
+    const int64_t pitch = 2 * round_up(core::bytes_of(type, columns) + layout.pad, layout.multiple);
+    return {(rows + (layout.pad > 0 ? 1 : 0)) * pitch, layout.same_rows ? 0 : pitch, 1};
+  }
   if (layout.transposed) std::swap(rows, columns);
   const int64_t pitch = round_up(columns * layout.step + layout.pad, layout.multiple);
   Dims strides{(rows + (layout.pad > 0 ? 1 : 0)) * pitch, pitch, layout.step};
@@ -33,7 +37,7 @@ size_t span_bytes(DType type, const Dims& extents, const Dims& strides) {
     if (extents[side] == 0) return 0;
     last += (extents[side] - 1) * strides[side];
   }
-  return (last + 1) * core::element_bytes(type);
+  return core::bytes_of(type, last + 1);
 }
 
 // Guard bytes would hide a stray read from a sanitizer.
@@ -62,7 +66,7 @@ Tensor::Tensor(Device device, DType type, const Dims& shape, const Layout& layou
     : batch_(side_from_end(shape, 2)),
       rows_(side_from_end(shape, 1)),
       columns_(side_from_end(shape, 0)),
-      strides_(strides_for(rows_, columns_, layout)),
+      strides_(strides_for(type, rows_, columns_, layout)),
       guard_(is_exact(device, layout) ? 0 : kGuardBytes),
       start_(guard_ + static_cast<size_t>(layout.offset) * core::element_bytes(type)),
       buffer_(device, start_ + span_bytes(type, {batch_, rows_, columns_}, strides_) + guard_, guard_ == 0),
@@ -85,7 +89,15 @@ std::span<std::byte> Tensor::span() const {
 void Tensor::fill(const Pattern& pattern) const {
   Bytes image(buffer_.size(), kPoison);
   for_each_element([&](int64_t row, int64_t column, int64_t index) {
-    core::store(image.data() + start_, view_.type, index, pattern(row, column));
+    const float value = pattern(row, column);
+    if (!core::is_4bit(view_.type)) {
+      core::store(image.data() + start_, view_.type, index, value);
+      return;
+    }
+    // The spare half of an odd row's last byte stays poison.
+    const std::byte code{view_.type == DType::i4 ? core::encode_i4(value) : core::encode_e2m1(value)};
+    std::byte& pair = image[start_ + index / 2];
+    pair = index % 2 == 0 ? (pair & std::byte{0xF0}) | code : (pair & std::byte{0x0F}) | code << 4;
   });
   restore(image);
 }
@@ -103,7 +115,11 @@ std::vector<uint32_t> Tensor::codes() const {
   const int size = core::element_bytes(view_.type);
   std::vector<uint32_t> result(rows() * columns_);
   for_each_element([&](int64_t row, int64_t column, int64_t index) {
-    std::memcpy(&result[row * columns_ + column], &bytes[start_ + index * size], size);
+    if (core::is_4bit(view_.type)) {
+      result[row * columns_ + column] = core::load_nibble(&bytes[start_], index);
+    } else {
+      std::memcpy(&result[row * columns_ + column], &bytes[start_ + index * size], size);
+    }
   });
   return result;
 }
@@ -111,11 +127,11 @@ std::vector<uint32_t> Tensor::codes() const {
 bool Tensor::only_elements_written(Bytes image) const {
   const int size = core::element_bytes(view_.type);
   const size_t span_size = span().size();
-  if (span_size == static_cast<size_t>(rows() * columns_ * size)) {
+  if (span_size == static_cast<size_t>(rows() * core::bytes_of(view_.type, columns_))) {
     std::fill_n(image.data() + start_, span_size, kPoison);
   } else {
     for_each_element([&](int64_t /*row*/, int64_t /*column*/, int64_t index) {
-      std::fill_n(&image[start_ + index * size], size, kPoison);
+      std::fill_n(&image[start_ + index * core::element_bits(view_.type) / 8], size, kPoison);
     });
   }
   return all_poison(image);

@@ -12,6 +12,7 @@
 namespace lowmm::test {
 
 // How a tensor lies in its buffer, in elements. The default is dense, row-major and aligned.
+// Four-bit rows are always contiguous, and count the rest in bytes.
 struct Layout {
   int offset = 0;    // from an aligned address
   int pad = 0;       // after each row; any pad also leaves a row between the matrices of a batch
@@ -58,8 +59,8 @@ class Tensor {
   std::vector<float> values() const { return values(image()); }
   std::vector<uint32_t> codes() const;
 
-  bool only_elements_written(Bytes image) const;
-  bool guards_intact() const;  // reads only the two ends
+  bool only_elements_written(Bytes image) const;  // or the rest of their bytes
+  bool guards_intact() const;                     // reads only the two ends
   bool untouched() const { return all_poison(image()); }
 
  private:
