@@ -1,2 +1,3 @@
-lowmm_add_part(lowmm_cpu blocked.cpp convert.cpp dot.cpp quantize.cpp rows.cpp threads.cpp simd/kernels.cpp)
+lowmm_add_part(lowmm_cpu blocked.cpp convert.cpp dot.cpp quantize.cpp rows.cpp sums.cpp threads.cpp
+               simd/kernels.cpp)
 target_link_libraries(lowmm_cpu PRIVATE hwy::hwy OpenMP::OpenMP_CXX)

@@ -3,12 +3,13 @@
 //   1. decodes the block's rows of A, scales applied, into a buffer that stays in the L2 cache;
 //   2. decodes and transposes one tile's width of W's rows into a panel that stays in L1;
 //   3. runs the microkernel down that panel, and goes back to 2.
-// Only read_block() sees a format. An output is always the sum, in order, of the same kDepth-long
-// partial sums, however the blocks are cut.
+// Only read_block() and Sums see a format. An output is always the sum, in order, of the same
+// kDepth-long partial sums, however the blocks are cut.
 #include <algorithm>
 
 #include "cpu/cpu.hpp"
 #include "cpu/rows.hpp"
+#include "cpu/sums.hpp"
 #include "cpu/threads.hpp"
 
 namespace lowmm::cpu {
@@ -28,12 +29,13 @@ struct Blocking {
   int64_t rows;
   int64_t columns;
   int64_t step;
+  int64_t floats_per_sum;
 
   int64_t sums_pitch() const { return round_up(columns, kLineFloats) + kLineFloats; }
   int64_t w_rows_offset() const { return rows * kDepthPitch; }
   int64_t panel_offset() const { return w_rows_offset() + step * kDepthPitch; }
   int64_t sums_offset() const { return panel_offset() + step * kDepth; }
-  int64_t scratch_floats() const { return sums_offset() + rows * sums_pitch(); }
+  int64_t scratch_floats() const { return sums_offset() + rows * sums_pitch() * floats_per_sum; }
 };
 
 // The side that cuts `extent` into `parts` nearly equal pieces.
@@ -47,7 +49,8 @@ Blocking choose_blocking(const simd::Kernels& simd, const core::GemmProblem& pro
   const int64_t wanted_tasks = threads == 1 ? 1 : kTasksPerThread * threads;
   while (true) {
     const Blocking blocking{side(problem.m, row_parts, simd.tile_rows),
-                            side(problem.n, column_parts, simd.step), simd.step};
+                            side(problem.n, column_parts, simd.step), simd.step,
+                            Sums::floats_per_sum(problem)};
     const bool enough = problem.batch * row_parts * column_parts >= wanted_tasks &&
                         blocking.scratch_floats() * threads <= kScratchFloats;
     if (enough || std::max(blocking.rows, blocking.columns) <= kMinSide) return blocking;
@@ -60,12 +63,11 @@ void multiply_block(const simd::Kernels& simd, const core::GemmProblem& problem,
   float* a = scratch;
   float* w_rows = scratch + blocking.w_rows_offset();
   float* panel = scratch + blocking.panel_offset();
-  float* sums = scratch + blocking.sums_offset();
   const int64_t pitch = blocking.sums_pitch();
+  const Sums sums(simd, problem, block, scratch + blocking.sums_offset(), pitch);
   // A short last panel leaves rows of w_rows as they were. Their sums are dropped, but must not be
   // made from stray subnormals, which are slow.
   std::fill(w_rows, panel, 0.0F);
-  std::fill_n(sums, block.rows * pitch, 0.0F);
 
   for (int64_t k = 0; k < problem.k; k += kDepth) {
     const auto depth = static_cast<int>(std::min<int64_t>(kDepth, problem.k - k));
@@ -73,15 +75,16 @@ void multiply_block(const simd::Kernels& simd, const core::GemmProblem& problem,
       return Block{block.batch, block.column + column, std::min(blocking.step, block.columns - column), k,
                    depth};
     };
-    read_block(simd, problem.a, {block.batch, block.row, block.rows, k, depth}, a, kDepthPitch);
+    read_block(simd, sums.a(), {block.batch, block.row, block.rows, k, depth}, a, kDepthPitch);
     for (int64_t column = 0; column < block.columns; column += blocking.step) {
-      read_block(simd, problem.w, w_block(column), w_rows, kDepthPitch);
+      read_block(simd, sums.w(), w_block(column), w_rows, kDepthPitch);
       prefetch_block(problem.w.elements, w_block(column + blocking.step));
       simd.transpose_panel(w_rows, depth, panel);
-      simd.multiply_panel(a, block.rows, panel, depth, sums + column, pitch);
+      simd.multiply_panel(a, block.rows, panel, depth, sums.data() + column, pitch);
     }
+    sums.reached(k + depth);
   }
-  write_sums(simd, sums, pitch, problem.out, block);
+  sums.write();
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
-// dequantize(), and reorder(), which on a CPU is a copy between two sets of strides.
+// dequantize(), the scale tiles, and reorder(), which on a CPU is a copy between two sets of strides.
 #include <array>
 
+#include "core/scale_tiles.hpp"
 #include "cpu/cpu.hpp"
 #include "cpu/rows.hpp"
 #include "cpu/threads.hpp"
@@ -23,7 +24,7 @@ void dequantize(const core::DequantizeProblem& problem, int threads) {
   for_each_block(threads, Grid::of_tasks(whole, problem.batch), [&](const Block& block) {
     block.for_each_run([&](const Run& run) {
       std::array<float, kRunFloats> values;
-      read_run(simd, problem.source, run, values.data());
+      read_block(simd, problem.source, {run.batch, run.row, 1, run.column, run.count}, values.data(), 0);
       write_run(simd, values.data(), problem.out, run);
     });
   });
@@ -36,6 +37,29 @@ void reorder(const core::ReorderProblem& problem, int threads) {
   const Block scales{.rows = blocks_along(from.rows, from.format.block_rows),
                      .columns = blocks_along(from.k, from.format.block_k)};
   copy(from.scales, problem.to.scales, scales, problem.batch, threads);
+  if (from.format.offset) copy(from.offsets, problem.to.offsets, scales, problem.batch, threads);
+  if (from.format.global)
+    copy(from.global_scale, problem.to.global_scale, {.rows = 1, .columns = 1}, problem.batch, 1);
+}
+
+void convert_scale_tiles(const core::ScaleTilesProblem& problem, int threads) {
+  const auto tiles = core::ScaleTiles::of(problem.rows, problem.columns);
+  const Block whole = problem.to_tiles ? Block{.rows = tiles.padded_rows, .columns = tiles.padded_columns}
+                                       : Block{.rows = problem.rows, .columns = problem.columns};
+  auto* plain = static_cast<uint8_t*>(problem.plain.data);
+  const auto convert = [&](const Run& run) {
+    for (int64_t column = run.column; column < run.column + run.count; ++column) {
+      uint8_t& tiled = problem.tiled[tiles.offset(run.batch, run.row, column)];
+      const int64_t index = problem.plain.index(run.batch, run.row, column);
+      if (problem.to_tiles) {
+        tiled = run.row < problem.rows && column < problem.columns ? plain[index] : 0;
+      } else {
+        plain[index] = tiled;
+      }
+    }
+  };
+  for_each_block(threads, Grid::of_tasks(whole, problem.batch),
+                 [&](const Block& block) { block.for_each_run(convert); });
 }
 
 }  // namespace lowmm::cpu

@@ -5,6 +5,7 @@
 
 #include "cpu/cpu.hpp"
 #include "cpu/rows.hpp"
+#include "cpu/sums.hpp"
 #include "cpu/threads.hpp"
 
 namespace lowmm::cpu {
@@ -21,8 +22,8 @@ constexpr int64_t kMaxColumns = 256;
 
 class DotTask {
  public:
-  static int64_t scratch_floats(int64_t rows) {
-    return (kDotColumns + rows) * kDotPitch + rows * kMaxColumns;
+  static int64_t scratch_floats(const core::GemmProblem& problem, int64_t rows) {
+    return (kDotColumns + rows) * kDotPitch + rows * kMaxColumns * Sums::floats_per_sum(problem);
   }
 
   DotTask(const simd::Kernels& simd, const core::GemmProblem& problem, const Block& block, float* scratch)
@@ -31,22 +32,25 @@ class DotTask {
         block_(block),
         w_(scratch),
         a_(w_ + kDotColumns * kDotPitch),
-        sums_(a_ + block.rows * kDotPitch) {}
+        sums_(simd, problem, block, a_ + block.rows * kDotPitch, kMaxColumns),
+        stretch_(Sums::is_integer(problem) ? Sums::kExactDepth : kDotStretch) {}
 
   void run() const {
     const core::Matrix& w = problem_.w;
     const bool fused = w.elements.column_stride == 1 && w.format.block_k % simd_.step == 0;
-    std::fill_n(sums_, block_.rows * kMaxColumns, 0.0F);
-    for (int64_t k = 0; k < problem_.k; k += kDotStretch) {
-      const int64_t count = std::min(kDotStretch, problem_.k - k);
+    for (int64_t k = 0; k < problem_.k; k += stretch_) {
+      const int64_t count = std::min(stretch_, problem_.k - k);
       const int64_t in_place = fused ? count - count % simd_.step : 0;
-      read_padded(problem_.a, {block_.batch, block_.row, block_.rows, k, count}, a_);
+      read_padded(sums_.a(), {block_.batch, block_.row, block_.rows, k, count}, a_);
+      ScaleReader scales(simd_, sums_.w(), {block_.batch, block_.column, block_.columns, k, count});
+      simd::Dot job{.layout = scales.layout(), .count = in_place};
       for (int64_t column = 0; column < block_.columns; column += kDotColumns) {
-        if (in_place > 0) add_in_place(column, k, in_place);
+        if (in_place > 0) add_in_place(scales, job, column, k);
         if (in_place < count) add_buffered(column, k + in_place, count - in_place);
       }
+      sums_.reached(k + count);
     }
-    write_sums(simd_, sums_, kMaxColumns, problem_.out, block_);
+    sums_.write();
   }
 
  private:
@@ -59,30 +63,25 @@ class DotTask {
   }
 
   // Both of these repeat the last row of W to fill a short group; those sums are dropped.
-  void add_in_place(int64_t column, int64_t k, int64_t count) const {
-    const core::Matrix& w = problem_.w;
+  void add_in_place(ScaleReader& scales, simd::Dot& job, int64_t column, int64_t k) const {
+    const core::Matrix& w = sums_.w();
     const auto row = [&](int64_t offset) {
       return block_.column + std::min(column + offset, block_.columns - 1);
     };
-    simd::Dot job{.scale_stride = w.scales.column_stride,
-                  .block = w.format.block_k == 0 ? count : w.format.block_k,
-                  .count = count};
     for (int i = 0; i < kDotColumns; ++i) {
       job.columns[i] = {address(w.elements, block_.batch, row(i), k),
-                        address(w.elements, block_.batch, row(i + kDotColumns), k),
-                        scale_address(w, block_.batch, row(i), k)};
+                        address(w.elements, block_.batch, row(i + kDotColumns), k), scales.read(row(i), i)};
     }
     add(w.elements.type, job, column, k);
   }
 
   void add_buffered(int64_t column, int64_t k, int64_t count) const {
     const int64_t rows = std::min<int64_t>(kDotColumns, block_.columns - column);
-    read_padded(problem_.w, {block_.batch, block_.column + column, rows, k, count}, w_);
-    const int64_t padded = round_up(count, simd_.step);
-    simd::Dot job{.block = padded, .count = padded};
+    read_padded(sums_.w(), {block_.batch, block_.column + column, rows, k, count}, w_);
+    simd::Dot job{.count = round_up(count, simd_.step)};
     for (int64_t i = 0; i < kDotColumns; ++i) {
       const auto* data = reinterpret_cast<const std::byte*>(w_ + std::min(i, rows - 1) * kDotPitch);
-      job.columns[i] = {data, data, &kNoScale};
+      job.columns[i] = {data, data, {}};
     }
     add(DType::f32, job, column, k);
   }
@@ -90,9 +89,9 @@ class DotTask {
   void add(DType type, simd::Dot& job, int64_t column, int64_t k) const {
     job.sums_pitch = kMaxColumns;
     for (int64_t row = 0; row < block_.rows; row += kDotRows) {
-      job.a = a_ + row * kDotPitch + k % kDotStretch;
+      job.a = a_ + row * kDotPitch + (k & (stretch_ - 1));
       job.a_rows = static_cast<int>(std::min<int64_t>(kDotRows, block_.rows - row));
-      job.sums = sums_ + row * kMaxColumns + column;
+      job.sums = sums_.data() + row * kMaxColumns + column;
       simd_.codec(type).dot(job);
     }
   }
@@ -102,7 +101,8 @@ class DotTask {
   Block block_;
   float* w_;
   float* a_;
-  float* sums_;
+  Sums sums_;
+  int64_t stretch_;  // a power of two
 };
 
 }  // namespace
@@ -114,7 +114,7 @@ void gemm_dot(const core::GemmProblem& problem, int threads) {
   const int64_t share = ceil_div(problem.batch * problem.n, kTasksPerThread * threads);
   const int64_t columns = std::clamp(round_up(share, kDotColumns), kMinColumns, kMaxColumns);
   const Grid grid({.rows = problem.m, .columns = problem.n}, problem.batch, rows, columns);
-  run_tasks(threads, grid.size(), DotTask::scratch_floats(rows),
+  run_tasks(threads, grid.size(), DotTask::scratch_floats(problem, rows),
             [&](int64_t task, float* scratch) { DotTask(simd, problem, grid[task], scratch).run(); });
 }
 

@@ -1,8 +1,9 @@
 // Runs of rows, to and from FP32. Strides, scales and element types end here, so the operations
-// above serve every format and layout. On a CPU, packed operands are
-// dense copies in the plain layout.
+// above serve every format and layout. On a CPU, packed operands are dense copies in the plain layout.
+// A run of 4-bit elements starts at an even column, and has an odd length only at the end of its row.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <type_traits>
@@ -13,19 +14,45 @@
 
 namespace lowmm::cpu {
 
-inline constexpr float kNoScale = 1;
+using simd::kNoScale;
 
 template <class Void>
 auto* address(const core::BasicArray<Void>& array, int64_t batch, int64_t row, int64_t column) {
   using Byte = std::conditional_t<std::is_const_v<Void>, const std::byte, std::byte>;
-  return static_cast<Byte*>(array.data) + array.index(batch, row, column) * core::element_bytes(array.type);
+  return static_cast<Byte*>(array.data) + core::bytes_of(array.type, array.index(batch, row, column));
 }
 
-// The scale that covers an element.
-inline const float* scale_address(const core::Matrix& matrix, int64_t batch, int64_t row, int64_t column) {
-  if (!matrix.format.scaled) return &kNoScale;
-  return static_cast<const float*>(matrix.scales.data) + matrix.scale_index(batch, row, column);
-}
+// Finds the scales of a block's rows in FP32: where they lie if that is their type, or else in buffers of
+// its own. What the rows share is worked out once. The block has at most simd::kDotStretch columns.
+class ScaleReader {
+ public:
+  ScaleReader(const simd::Kernels& simd, const core::Matrix& matrix, const Block& block);
+
+  const simd::ScaleLayout& layout() const { return layout_; }
+
+  // The result holds until the next call with that slot.
+  simd::RowScales read(int64_t row, int slot = 0) {
+    if (!matrix_.format.scaled) return {};
+    blocks_.row = matrix_.format.block_rows == 1 ? row : matrix_.row_block(row);
+    const core::Array& scales = matrix_.scales;
+    return {scales.type == DType::f32 ? static_cast<const float*>(scales.data) +
+                                            scales.index(blocks_.batch, blocks_.row, blocks_.column)
+                                      : decoded(scales, scales_[slot]),
+            matrix_.format.offset ? decoded(matrix_.offsets, offsets_[slot]) : nullptr};
+  }
+
+ private:
+  using Buffer = std::array<float, simd::kDotStretch / simd::kMinBlock + 1>;
+
+  const float* decoded(const core::Array& array, Buffer& buffer) const;
+
+  const simd::Kernels& simd_;
+  const core::Matrix& matrix_;
+  simd::ScaleLayout layout_;
+  Run blocks_;
+  std::array<Buffer, simd::kDotColumns> scales_;
+  std::array<Buffer, simd::kDotColumns> offsets_;
+};
 
 // Copies elements, bit for bit, between arrays of one type.
 void copy_run(const core::Array& from, const core::MutableArray& to, const Run& run);
@@ -34,10 +61,7 @@ void copy_run(const core::Array& from, const core::MutableArray& to, const Run& 
 void read_run(const simd::Kernels& simd, const core::Array& array, const Run& run, float factor,
               float* values);
 
-// values = elements x their scales.
-void read_run(const simd::Kernels& simd, const core::Matrix& matrix, const Run& run, float* values);
-
-// Decodes the rows of a block, `pitch` floats apart.
+// core::dequantized() of a block of at most simd::kDotStretch columns, in rows `pitch` floats apart.
 void read_block(const simd::Kernels& simd, const core::Matrix& matrix, const Block& block, float* values,
                 int64_t pitch);
 
@@ -47,9 +71,5 @@ void prefetch_block(const core::Array& array, const Block& block);
 // The run is at most kRunFloats long.
 void write_run(const simd::Kernels& simd, const float* values, const core::MutableArray& array,
                const Run& run);
-
-// The epilogue: adds the bias and the old output to a block's sums, and narrows them into the output.
-void write_sums(const simd::Kernels& simd, float* sums, int64_t pitch, const core::Output& out,
-                const Block& block);
 
 }  // namespace lowmm::cpu

@@ -13,7 +13,8 @@
 namespace lowmm::cpu {
 namespace {
 
-constexpr std::array kNarrowTypes{DType::bf16, DType::f16, DType::e4m3, DType::e5m2};
+constexpr std::array kNarrowTypes{DType::bf16, DType::f16, DType::e4m3, DType::e5m2,
+                                  DType::e2m1, DType::i4,  DType::i8};
 
 // Every sign, exponent and seven leading fraction bits, with the low bits on and beside each tie.
 // The count is odd, so that runs have a tail.
@@ -46,21 +47,36 @@ TEST(CpuDispatch, EachInstructionSetGetsItsOwnKernelsAndTheBestComesBack) {
   EXPECT_EQ(simd::kernels().instruction_set, best);
 }
 
-TEST(CpuCodec, DecodesEveryCode) {
-  std::vector<uint16_t> codes(0x10002);
+// Every code, in a run that starts inside its array and has a tail.
+void expect_decoded(DType type, simd::RowScales row, const simd::ScaleLayout& layout = {}) {
+  constexpr int64_t kCount = 0x10003;
+  std::vector<uint16_t> codes(kCount + 2);
   for (size_t i = 0; i < codes.size(); ++i) codes[i] = static_cast<uint16_t>(i);
   for_each_instruction_set([&](const simd::Kernels& simd) {
-    for (const DType type : kNarrowTypes) {
-      for (const float scale : {1.0F, 0.3F, 1e37F, 1e-38F}) {
-        std::vector<float> values(codes.size() - 1);
-        simd.codec(type).decode(codes.data(), 1, std::ssize(values), scale, values.data());
-        for (int64_t i = 0; i < std::ssize(values); ++i) {
-          ASSERT_PRED2(same, values[i], core::load(codes.data(), type, i + 1) * scale)
-              << name(type) << " " << i;
-        }
-      }
+    std::vector<float> values(kCount);
+    simd.codec(type).decode(codes.data(), 2, kCount, row, layout, values.data());
+    for (int64_t i = 0; i < kCount; ++i) {
+      const int64_t block = (layout.skipped + i) / (int64_t{1} << layout.block_bits);
+      const float expected =
+          core::dequantized(core::load(codes.data(), type, i + 2), row.scales[block * layout.stride],
+                            row.offsets == nullptr ? -0.0F : row.offsets[block], layout.global);
+      ASSERT_PRED2(same, values[i], expected) << name(type) << " " << i;
     }
   });
+}
+
+TEST(CpuCodec, DecodesEveryCode) {
+  for (const float scale : {1.0F, 0.3F, 1e37F, 1e-38F}) {
+    for (const DType type : kNarrowTypes) expect_decoded(type, {&scale});
+    expect_decoded(DType::e8m0, {&scale});
+  }
+}
+
+TEST(CpuCodec, DecodesUnderBlockScalesOffsetsAndAGlobalScale) {
+  std::vector<float> numbers(0x4000);
+  for (size_t i = 0; i < numbers.size(); ++i) numbers[i] = std::sin(static_cast<float>(i));
+  expect_decoded(DType::e2m1, {numbers.data()}, {.stride = 3, .global = 0.3F, .block_bits = 4});
+  expect_decoded(DType::i4, {numbers.data(), &numbers[9]}, {.stride = 1, .block_bits = 7, .skipped = 96});
 }
 
 TEST(CpuCodec, EncodesAsTheScalarCodec) {
@@ -68,25 +84,54 @@ TEST(CpuCodec, EncodesAsTheScalarCodec) {
   for (const DType type : kNarrowTypes) {
     std::vector<uint16_t> expected(values.size() + 64, 0xABAB);
     const std::vector<uint16_t> blank = expected;
-    for (int64_t i = 0; i < std::ssize(values); ++i) core::store(expected.data(), type, i + 1, values[i]);
+    for (int64_t i = 0; i < std::ssize(values); ++i) {
+      if (!core::is_4bit(type)) {
+        core::store(expected.data(), type, i + 2, values[i]);
+      } else if (i % 2 == 0) {
+        core::store_pair(expected.data(), type, i + 2, values[i],
+                         i + 1 < std::ssize(values) ? values[i + 1] : 0);
+      }
+    }
     for_each_instruction_set([&](const simd::Kernels& simd) {
       std::vector<uint16_t> codes = blank;
-      simd.codec(type).encode(values.data(), std::ssize(values), codes.data(), 1);
+      simd.codec(type).encode(values.data(), std::ssize(values), codes.data(), 2);
       EXPECT_TRUE(codes == expected) << name(type) << " differs at byte "
                                      << 2 * (std::ranges::mismatch(codes, expected).in1 - codes.begin());
     });
   }
 }
 
-TEST(CpuCodec, AppliesAGivenScaleAsTheScalarRule) {
-  const std::vector<float> values = hard_values();
+void expect_scaled(const std::vector<float>& values, const core::BlockScale& block, DType type, bool given) {
+  const auto rule = given ? core::to_element_under_given : core::to_element;
   for_each_instruction_set([&](const simd::Kernels& simd) {
-    for (const float multiplier : {0.0F, -0.7F, 3e20F, core::quiet_nan()}) {
-      std::vector<float> scaled = values;
-      simd.apply_given_scale(scaled.data(), std::ssize(scaled), multiplier);
-      for (size_t i = 0; i < values.size(); ++i) {
-        ASSERT_PRED2(same, scaled[i], core::under_given_scale(values[i], multiplier)) << values[i];
-      }
+    std::vector<float> scaled = values;
+    simd.to_elements(scaled.data(), std::ssize(scaled), block, type, given);
+    for (size_t i = 0; i < values.size(); ++i) {
+      ASSERT_PRED2(same, scaled[i], rule(values[i], block, type)) << values[i];
+    }
+  });
+}
+
+TEST(CpuCodec, AppliesAScaleAsTheScalarRules) {
+  const std::vector<float> values = hard_values();
+  for (const DType type : {DType::e4m3, DType::i4}) {
+    for (const float scale : {0.0F, -0.7F, 3e-20F, core::quiet_nan()}) {
+      expect_scaled(values, core::given_scale(scale), type, true);
+    }
+    expect_scaled(values, {0.3F, 1 / 0.3F, 0.1F}, type, false);
+  }
+}
+
+TEST(CpuCodec, FindsTheEndsOfARangeInAnyLane) {
+  for_each_instruction_set([](const simd::Kernels& simd) {
+    for (int64_t at = 0; at < 37; ++at) {
+      std::vector<float> values(37, 2);
+      values[at] = 1;
+      values[(at + 5) % 37] = 3;
+      core::BlockRange range{0, 1.5F, 2.5F};
+      simd.widen_range(values.data(), 37, range);
+      ASSERT_EQ(range.min, 1) << at;
+      ASSERT_EQ(range.max, 3) << at;
     }
   });
 }

@@ -5,45 +5,18 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <random>
 #include <vector>
 
-#include "core/scale_rule.hpp"
 #include "cpu/cpu.hpp"
 #include "cpu/grid.hpp"
 #include "each_instruction_set.hpp"
+#include "quantized.hpp"
 #include "reference/reference.hpp"
 
 namespace lowmm::cpu {
 namespace {
 
 constexpr std::array kProducts{gemm_blocked, gemm_dot};
-
-// Seeded normal values, quantized. `column_major` makes K the strided side.
-struct Quantized {
-  Quantized(const Format& format, int64_t rows, int64_t k, bool column_major, int threads = 1)
-      : source(rows * k), codes(rows * k), scales(rows * blocks_along(k, format.block_k)) {
-    std::mt19937 random(rows + k);
-    std::normal_distribution<float> normal;
-    std::ranges::generate(source, [&] { return normal(random); });
-    core::MutableMatrix out{{codes.data(), format.element, 0, column_major ? 1 : k, column_major ? rows : 1},
-                            {},
-                            format,
-                            rows,
-                            k};
-    if (format.scaled) out.scales = {scales.data(), DType::f32, 0, blocks_along(k, format.block_k), 1};
-    quantize({1, {source.data(), DType::f32, 0, k, 1}, out, nullptr, {}, {}}, threads);
-    const auto readable = [](const core::MutableArray& array) {
-      return core::Array{array.data, array.type, 0, array.row_stride, array.column_stride};
-    };
-    matrix = {readable(out.elements), readable(out.scales), format, rows, k};
-  }
-
-  std::vector<float> source;
-  std::vector<uint16_t> codes;
-  std::vector<float> scales;
-  core::Matrix matrix;
-};
 
 std::vector<float> multiply(decltype(gemm_dot)* product, const core::Matrix& a, const core::Matrix& w,
                             int threads) {
@@ -68,6 +41,14 @@ void expect_right_for_any_thread_count(const core::Matrix& a, const core::Matrix
   });
 }
 
+void expect_exactly(const core::Matrix& a, const core::Matrix& w, const std::vector<float>& expected) {
+  for_each_instruction_set([&](const simd::Kernels& /*simd*/) {
+    for (const auto product : kProducts) {
+      EXPECT_EQ(multiply(product, a, w, 1), expected) << (product == gemm_dot ? "dot" : "blocked");
+    }
+  });
+}
+
 TEST(CpuProduct, EveryFormatAcrossStepsOfK) {
   const int64_t k = simd::kDotStretch + simd::kDepth + 37;
   for (const NamedFormat& format : formats()) {
@@ -80,9 +61,12 @@ TEST(CpuProduct, EveryFormatAcrossStepsOfK) {
 
 TEST(CpuProduct, EveryTileHeight) {
   const Quantized w(Format::parse("fp8_block"), 45, 300, false);
+  const Quantized with_offsets(Format::parse("int4z_g64"), 45, 300, false);
   for (int64_t m = 1; m <= 25; ++m) {
     SCOPED_TRACE(m);
-    expect_right_for_any_thread_count(Quantized(Format::parse("bf16"), m, 300, false).matrix, w.matrix);
+    const Quantized a(Format::parse("bf16"), m, 300, false);
+    expect_right_for_any_thread_count(a.matrix, w.matrix);
+    expect_right_for_any_thread_count(a.matrix, with_offsets.matrix);
   }
 }
 
@@ -112,17 +96,40 @@ TEST(CpuProduct, RowsThatLieMoreThanFourGigabytesApart) {
   munmap(memory, kPitch + kK);
 }
 
-TEST(CpuQuantize, ThreadsShareALargeBlock) {
-  for (const int threads : {1, 5}) {
-    const Quantized tensor(Format::parse("fp8_tensor"), 19, kTaskElements + 77, false, threads);
-    const uint32_t amax = core::magnitude_bits(std::ranges::max(tensor.source, {}, core::magnitude_bits));
-    const core::BlockScale scale = core::searched_scale(amax, nullptr, DType::e4m3);
-    std::vector<uint16_t> expected(tensor.codes.size());
-    for (int64_t i = 0; i < std::ssize(expected); ++i) {
-      core::store(expected.data(), DType::e4m3, i, tensor.source[i] * scale.multiplier);
-    }
-    EXPECT_EQ(tensor.scales[0], scale.scale);
-    EXPECT_TRUE(tensor.codes == expected) << threads << " threads";
+// The sum climbs past 2^31 in odd steps, and comes back down to 127 x 3.
+TEST(CpuProduct, Int8SumsAreExact) {
+  constexpr int64_t kHalf = 140001;
+  std::vector<int8_t> a(2 * kHalf + 1, 127);
+  std::vector<int8_t> w(a.size(), 127);
+  std::fill(w.begin() + kHalf, w.end(), -127);
+  w.back() = 3;
+  const auto matrix = [](const std::vector<int8_t>& row, const float& scale) {
+    return core::Matrix{{row.data(), DType::i8, 0, 0, 1},
+                        {&scale, DType::f32},
+                        Format::parse("int8_row"),
+                        1,
+                        std::ssize(row)};
+  };
+  const float a_scale = 0.1F;
+  const float w_scale = 0.7F;
+  expect_exactly(matrix(a, a_scale), matrix(w, w_scale),
+                 {static_cast<float>(127 * 3 * (double{a_scale} * w_scale))});
+}
+
+// Every element is its type's largest, so that under the scale 2^127 it has no FP32 value.
+TEST(CpuProduct, TheLargestScaleCancelsTheSmallest) {
+  constexpr int64_t kK = 96;
+  constexpr std::array<uint8_t, 3> kRising{0, 127, 254};
+  constexpr std::array<uint8_t, 3> kFalling{254, 127, 0};
+  for (const Format& format : {Format::parse("mxfp8"), Format::parse("mxfp4")}) {
+    const std::vector<uint8_t> codes(kK, format.element == DType::e4m3 ? 0x7E : 0x77);
+    const auto matrix = [&](const std::array<uint8_t, 3>& scales) {
+      return core::Matrix{
+          {codes.data(), format.element, 0, 0, 1}, {scales.data(), DType::e8m0, 0, 0, 1}, format, 2, kK};
+    };
+    const float largest = core::element_max(format.element);
+    expect_exactly(matrix(kRising), matrix(kFalling), std::vector<float>(4, kK * largest * largest));
+    expect_exactly(matrix(kRising), matrix(kRising), std::vector<float>(4, INFINITY));
   }
 }
 

@@ -9,7 +9,11 @@
 #define LOWMM_CPU_SIMD_DECODE_INL
 #endif
 
+#include <cstring>
+
 #include "core/codec.hpp"
+#include "core/scale_rule.hpp"
+#include "cpu/simd/kernels.hpp"
 #include "cpu/simd/vector-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -41,6 +45,13 @@ HWY_INLINE HalfShorts load_shorts(const void* data, int64_t index) {
 HWY_INLINE Shorts load_signed_bytes(const void* data, int64_t index) {
   const hn::Rebind<int8_t, hn::ScalableTag<int16_t>> bytes;
   return hn::PromoteTo(kShorts, hn::LoadU(bytes, static_cast<const int8_t*>(data) + index));
+}
+
+// kLanes bytes, each in a lane of its own.
+template <class Byte>
+HWY_INLINE Ints load_bytes(const void* data, int64_t index) {
+  const hn::Rebind<Byte, hn::ScalableTag<int32_t>> bytes;
+  return hn::PromoteTo(kInts, hn::LoadU(bytes, static_cast<const Byte*>(data) + index));
 }
 
 HWY_INLINE Floats from_bf16(HalfShorts codes) {
@@ -114,19 +125,112 @@ struct Decoder<DType::e4m3> {
   }
 };
 
+template <>
+struct Decoder<DType::e2m1> {
+  static constexpr float kUnit = 1;
+
+  // Each code goes to the high byte of a short, and there picks the high byte of its value in FP16.
+  static HWY_INLINE Pair load(const void* data, int64_t index) {
+    alignas(16) static constexpr uint8_t kValues[16] = {0x00, 0x38, 0x3C, 0x3E, 0x40, 0x42, 0x44, 0x46,
+                                                        0x80, 0xB8, 0xBC, 0xBE, 0xC0, 0xC2, 0xC4, 0xC6};
+    const hn::ScalableTag<uint8_t> tag;
+    const Ints bytes = load_bytes<uint8_t>(data, index >> 1);
+    const Ints spread = hn::Or(hn::ShiftLeft<8>(bytes), hn::ShiftLeft<20>(bytes));
+    const auto codes = hn::BitCast(tag, hn::And(spread, hn::Set(kInts, 0x0F000F00)));
+    return pair_from_f16(hn::BitCast(kShorts, hn::TableLookupBytes(hn::LoadDup128(tag, kValues), codes)));
+  }
+};
+
+template <>
+struct Decoder<DType::i4> {
+  static constexpr float kUnit = 1;
+
+  static HWY_INLINE Ints word(const std::byte* start, int index) {
+    int32_t bits = 0;
+    std::memcpy(&bits, start + sizeof(bits) * index, sizeof(bits));
+    return hn::Set(kInts, bits);
+  }
+
+  // Eight lanes share a word, which the load itself copies, and each shifts its own code to the top.
+  template <int kFirst>
+  static HWY_INLINE Floats load_vector(const std::byte* start) {
+    static constexpr int32_t kShifts[16] = {28, 24, 20, 16, 12, 8, 4, 0, 28, 24, 20, 16, 12, 8, 4, 0};
+    Ints words = word(start, kFirst / 8);
+    if constexpr (kLanes > 8)
+      words = hn::IfThenElse(hn::FirstN(kInts, 8), words, word(start, kFirst / 8 + 1));
+    return hn::ConvertTo(kFloats, hn::ShiftRight<28>(hn::Shl(words, hn::LoadU(kInts, kShifts + kFirst % 8))));
+  }
+
+  static HWY_INLINE Pair load(const void* data, int64_t index) {
+    const std::byte* start = static_cast<const std::byte*>(data) + (index >> 1);
+    return {load_vector<0>(start), load_vector<kLanes>(start)};
+  }
+};
+
+template <>
+struct Decoder<DType::i8> {
+  static constexpr float kUnit = 1;
+
+  static HWY_INLINE Pair load(const void* data, int64_t index) {
+    return {hn::ConvertTo(kFloats, load_bytes<int8_t>(data, index)),
+            hn::ConvertTo(kFloats, load_bytes<int8_t>(data, index + kLanes))};
+  }
+};
+
+template <>
+struct Decoder<DType::e8m0> {
+  static constexpr float kUnit = 1;
+
+  // The first fraction bit turns zero into 2^-127, and infinity into NaN.
+  static HWY_INLINE Floats load_vector(const void* data, int64_t index) {
+    const Ints codes = load_bytes<uint8_t>(data, index);
+    const auto at_an_end = hn::Or(hn::Eq(codes, hn::Zero(kInts)), hn::Eq(codes, hn::Set(kInts, 0xFF)));
+    const Ints fraction = hn::IfThenElseZero(at_an_end, hn::Set(kInts, 1 << 22));
+    return hn::BitCast(kFloats, hn::Or(hn::ShiftLeft<23>(codes), fraction));
+  }
+
+  static HWY_INLINE Pair load(const void* data, int64_t index) {
+    return {load_vector(data, index), load_vector(data, index + kLanes)};
+  }
+};
+
 #endif  // LOWMM_REAL_VECTORS
 
+// core::dequantized() of a vector that lies in one block.
 template <DType kType>
-void decode(const void* data, int64_t index, int64_t count, float scale, float* values) {
+HWY_INLINE Floats dequantized(Floats elements, RowScales row, const ScaleLayout& layout, int64_t block) {
+  const Floats scale = hn::Set(kFloats, row.scales[block * layout.stride]);
+  if (kType == DType::i4 && row.offsets != nullptr) {
+    return hn::MulAdd(elements, scale, hn::Set(kFloats, row.offsets[block]));
+  }
+  const Floats values = hn::Mul(elements, scale);
+  return kType == DType::e2m1 ? hn::Mul(values, hn::Set(kFloats, layout.global)) : values;
+}
+
+template <DType kType>
+void decode(const void* data, int64_t index, int64_t count, RowScales row, const ScaleLayout& shared,
+            float* values) {
+  static_assert(kLanes <= kMinBlock);
+  const ScaleLayout layout = shared;  // a copy, which no store can change
   const Floats unit = hn::Set(kFloats, Decoder<kType>::kUnit);
-  const Floats scales = hn::Set(kFloats, scale);
+  const bool same_bits = HWY_NATIVE_FMA || row.offsets == nullptr;  // MulAdd() must round once
   int64_t i = 0;
-  for (; i + kStep <= count; i += kStep) {
+  for (; same_bits && i + kStep <= count; i += kStep) {
     Pair pair = Decoder<kType>::load(data, index + i);
     if constexpr (Decoder<kType>::kUnit != 1) pair = times(pair, unit);  // unit x scale could overflow
-    store_pair(times(pair, scales), values + i);
+    const int64_t low = layout.block_of(i);
+    const int64_t high = kStep <= kMinBlock ? low : layout.block_of(i + kLanes);
+    store_pair(
+        {dequantized<kType>(pair.low, row, layout, low), dequantized<kType>(pair.high, row, layout, high)},
+        values + i);
   }
-  for (; i < count; ++i) values[i] = core::load(data, kType, index + i) * scale;
+  for (; i < count; ++i) {
+    const int64_t block = layout.block_of(i);
+    const float element = core::load(data, kType, index + i);
+    const float scale = row.scales[block * layout.stride];
+    values[i] = row.offsets == nullptr ? element * scale * layout.global
+                                       : core::dequantized(element, scale, row.offsets[block]);
+  }
 }
 
 }  // namespace lowmm::cpu::simd::HWY_NAMESPACE

@@ -17,22 +17,33 @@
 HWY_BEFORE_NAMESPACE();
 namespace lowmm::cpu::simd::HWY_NAMESPACE {
 
-// kRows rows of A by the kColumns rows of W from `first`. A scale multiplies its block's sum.
-template <DType kType, int kRows, int kColumns>
+// Integer weights make few distinct products, whose rounding errors add up instead of cancelling.
+inline constexpr int64_t kMaxLaneTerms = 512;
+
+// kRows rows of A by the kColumns rows of W from `first`. A scale multiplies its block's sum; with
+// kOffsets, it and the offset go into each weight instead.
+template <DType kType, bool kOffsets, int kRows, int kColumns>
 HWY_INLINE void dot_tile(const Dot& job, int first) {
   const DotColumn* columns = job.columns.data() + first;
+  const int64_t chain = std::min(int64_t{1} << job.layout.block_bits, kMaxLaneTerms * kLanes);
   constexpr int kSums = kColumns * kRows;
   Floats totals[kSums];
   for (Floats& total : totals) total = hn::Zero(kFloats);
-  for (int64_t k = 0, block = 0; k < job.count; ++block) {
+  for (int64_t k = 0; k < job.count;) {
+    const int64_t block = k >> job.layout.block_bits;
     Floats tile[kSums];
     LOWMM_UNROLL
     for (Floats& sum : tile) sum = hn::Zero(kFloats);
-    for (const int64_t end = std::min(k + job.block, job.count); k < end; k += kStep) {
+    for (const int64_t end = std::min(k + chain, job.count); k < end; k += kStep) {
       LOWMM_UNROLL
       for (int column = 0; column < kColumns; ++column) {
-        hwy::Prefetch(columns[column].next + k * core::element_bytes(kType));
-        const Pair w = Decoder<kType>::load(columns[column].data, k);
+        hwy::Prefetch(columns[column].next + (core::is_4bit(kType) ? k >> 1 : core::bytes_of(kType, k)));
+        Pair w = Decoder<kType>::load(columns[column].data, k);
+        if constexpr (kOffsets) {
+          const Floats scale = hn::Set(kFloats, columns[column].row.scales[block * job.layout.stride]);
+          const Floats offset = hn::Set(kFloats, columns[column].row.offsets[block]);
+          w = {hn::MulAdd(w.low, scale, offset), hn::MulAdd(w.high, scale, offset)};
+        }
         LOWMM_UNROLL
         for (int row = 0; row < kRows; ++row) {
           const Pair a = load_pair(job.a + row * kDotPitch + k);
@@ -43,24 +54,30 @@ HWY_INLINE void dot_tile(const Dot& job, int first) {
     }
     LOWMM_UNROLL
     for (int i = 0; i < kSums; ++i) {
-      const float scale = columns[i / kRows].scales[block * job.scale_stride];
+      const float scale = kOffsets ? 1 : columns[i / kRows].row.scales[block * job.layout.stride];
       totals[i] = hn::MulAdd(tile[i], hn::Set(kFloats, scale), totals[i]);
     }
   }
   for (int i = 0; i < kSums; ++i) {
     const float sum = hn::GetLane(hn::SumOfLanes(kFloats, totals[i]));
-    job.sums[i % kRows * job.sums_pitch + first + i / kRows] += sum * Decoder<kType>::kUnit;
+    job.sums[i % kRows * job.sums_pitch + first + i / kRows] +=
+        sum * Decoder<kType>::kUnit * job.layout.global;
   }
 }
 
-template <DType kType, int kRows = kDotRows>
+template <DType kType, bool kOffsets = false, int kRows = kDotRows>
 void dot(const Dot& job) {
+  if constexpr (kType == DType::i4 && !kOffsets && kRows == kDotRows) {
+    if (job.columns[0].row.offsets != nullptr) return dot<kType, true>(job);
+  }
   if constexpr (kRows > 1) {
-    if (job.a_rows < kRows) return dot<kType, kRows - 1>(job);
+    if (job.a_rows < kRows) return dot<kType, kOffsets, kRows - 1>(job);
   }
   // The sums may take half of the registers.
   constexpr int kColumns = 2 * kRows * kDotColumns <= kRegisters ? kDotColumns : kDotColumns / 2;
-  for (int first = 0; first < kDotColumns; first += kColumns) dot_tile<kType, kRows, kColumns>(job, first);
+  for (int first = 0; first < kDotColumns; first += kColumns) {
+    dot_tile<kType, kOffsets, kRows, kColumns>(job, first);
+  }
 }
 
 }  // namespace lowmm::cpu::simd::HWY_NAMESPACE

@@ -44,6 +44,20 @@ HWY_INLINE Ints narrow(Floats values) {
   return hn::IfThenElse(hn::Gt(magnitude, finite), hn::Set(kInts, kSign - 1), hn::Or(code, sign));
 }
 
+// For the types without a NaN code.
+template <DType kType>
+HWY_INLINE Ints saturate(Floats values) {
+  values = hn::IfThenElseZero(hn::Eq(values, values), values);
+  if constexpr (kType == DType::e2m1) {
+    return narrow<4, 1, 1, 7>(values);
+  } else {
+    constexpr int32_t kLimit = 1 << (core::element_bits(kType) - 1);
+    const Floats clamped = hn::Clamp(values, hn::Set(kFloats, -kLimit), hn::Set(kFloats, kLimit - 1));
+    const Floats rounded = hn::Add(clamped, hn::Set(kFloats, 0x1.8p23F));
+    return hn::And(hn::BitCast(kInts, rounded), hn::Set(kInts, 2 * kLimit - 1));
+  }
+}
+
 template <class Code>
 HWY_INLINE void store_codes(Ints codes, void* data, int64_t index) {
   const hn::Rebind<Code, hn::ScalableTag<int32_t>> tag;
@@ -60,6 +74,8 @@ HWY_INLINE void encode_vector(Floats values, void* data, int64_t index) {
     store_codes<uint8_t>(narrow<8, 3, 7, 0x7E>(values), data, index);
   } else if constexpr (kType == DType::e5m2) {
     store_codes<uint8_t>(narrow<8, 2, 15, 0x7B>(values), data, index);
+  } else if constexpr (kType == DType::i8) {
+    store_codes<uint8_t>(saturate<kType>(values), data, index);
   } else {
     static_assert(kType == DType::f32);
     hn::StoreU(values, kFloats, static_cast<float*>(data) + index);
@@ -69,9 +85,22 @@ HWY_INLINE void encode_vector(Floats values, void* data, int64_t index) {
 template <DType kType>
 void encode(const float* values, int64_t count, void* data, int64_t index) {
   int64_t i = 0;
-  for (; i + kLanes <= count; i += kLanes)
-    encode_vector<kType>(hn::LoadU(kFloats, values + i), data, index + i);
-  for (; i < count; ++i) core::store(data, kType, index + i, values[i]);
+  if constexpr (core::is_4bit(kType)) {
+    for (; i + kStep <= count; i += kStep) {
+      Floats even;
+      Floats odd;
+      hn::LoadInterleaved2(kFloats, values + i, even, odd);
+      const Ints bytes = hn::Or(saturate<kType>(even), hn::ShiftLeft<4>(saturate<kType>(odd)));
+      store_codes<uint8_t>(bytes, data, (index + i) >> 1);
+    }
+    for (; i < count; i += 2)
+      core::store_pair(data, kType, index + i, values[i], i + 1 < count ? values[i + 1] : 0);
+  } else {
+    for (; i + kLanes <= count; i += kLanes) {
+      encode_vector<kType>(hn::LoadU(kFloats, values + i), data, index + i);
+    }
+    for (; i < count; ++i) core::store(data, kType, index + i, values[i]);
+  }
 }
 
 inline uint32_t amax_bits(const float* values, int64_t count) {
@@ -84,15 +113,42 @@ inline uint32_t amax_bits(const float* values, int64_t count) {
   return largest;
 }
 
-inline void apply_given_scale(float* values, int64_t count, float multiplier) {
+inline void widen_range(const float* values, int64_t count, core::BlockRange& range) {
+  Floats min = hn::Set(kFloats, range.min);
+  Floats max = hn::Set(kFloats, range.max);
   int64_t i = 0;
   for (; i + kLanes <= count; i += kLanes) {
-    const Floats value = hn::LoadU(kFloats, values + i);
-    const Floats scaled = multiplier == 0 ? hn::Zero(kFloats) : hn::Mul(value, hn::Set(kFloats, multiplier));
-    const auto finite = hn::RebindMask(kFloats, hn::Lt(magnitude_bits(value), hn::Set(kInts, kInfinityBits)));
-    hn::StoreU(hn::IfThenElse(finite, scaled, hn::Set(kFloats, core::quiet_nan())), kFloats, values + i);
+    min = hn::Min(min, hn::LoadU(kFloats, values + i));
+    max = hn::Max(max, hn::LoadU(kFloats, values + i));
   }
-  for (; i < count; ++i) values[i] = core::under_given_scale(values[i], multiplier);
+  for (; i < count; ++i) {
+    min = hn::Min(min, hn::Set(kFloats, values[i]));
+    max = hn::Max(max, hn::Set(kFloats, values[i]));
+  }
+  range.min = hn::GetLane(hn::MinOfLanes(kFloats, min));
+  range.max = hn::GetLane(hn::MaxOfLanes(kFloats, max));
+}
+
+inline void to_elements(float* values, int64_t count, core::BlockScale block, DType element, bool given) {
+  const bool integer = core::is_integer(element);
+  const Floats infinity = hn::BitCast(kFloats, hn::Set(kInts, kInfinityBits));
+  int64_t i = 0;
+  for (; block.multiplier != 0 && i + kLanes <= count; i += kLanes) {
+    Floats value = hn::LoadU(kFloats, values + i);
+    if (integer) {
+      if (given) value = hn::IfThenElse(hn::Eq(value, value), value, infinity);
+      value = hn::Div(hn::Sub(value, hn::Set(kFloats, block.offset)), hn::Set(kFloats, block.scale));
+    } else {
+      if (given)
+        value = hn::IfThenElse(hn::Lt(hn::Abs(value), infinity), value, hn::Set(kFloats, core::quiet_nan()));
+      value = hn::Mul(value, hn::Set(kFloats, block.multiplier));
+    }
+    hn::StoreU(value, kFloats, values + i);
+  }
+  for (; i < count; ++i) {
+    values[i] = given ? core::to_element_under_given(values[i], block, element)
+                      : core::to_element(values[i], block, element);
+  }
 }
 
 }  // namespace lowmm::cpu::simd::HWY_NAMESPACE

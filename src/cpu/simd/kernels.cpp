@@ -23,12 +23,18 @@ namespace {
 template <DType kType>
 constexpr Codec kCodec{decode<kType>, encode<kType>, dot<kType>};
 
+constexpr Codec kScaleCodec{decode<DType::e8m0>, nullptr, nullptr};
+
 const Codec& codec(DType type) {
   switch (type) {
     case DType::bf16: return kCodec<DType::bf16>;
     case DType::f16: return kCodec<DType::f16>;
     case DType::e4m3: return kCodec<DType::e4m3>;
     case DType::e5m2: return kCodec<DType::e5m2>;
+    case DType::e2m1: return kCodec<DType::e2m1>;
+    case DType::i4: return kCodec<DType::i4>;
+    case DType::i8: return kCodec<DType::i8>;
+    case DType::e8m0: return kScaleCodec;
     case DType::f32:
     case DType::none: break;
   }
@@ -41,7 +47,8 @@ const Kernels* table() {
                               .tile_rows = kTileRows,
                               .codec = codec,
                               .amax_bits = amax_bits,
-                              .apply_given_scale = apply_given_scale,
+                              .widen_range = widen_range,
+                              .to_elements = to_elements,
                               .transpose_panel = transpose_panel,
                               .multiply_panel = multiply_panel};
   return &kTable;

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "core/scale_rule.hpp"
 #include "lowmm/view.hpp"
 
 namespace lowmm::cpu::simd {
@@ -23,27 +24,46 @@ inline constexpr int64_t kDotPitch = kDotStretch + 16;
 inline constexpr int kDotRows = 4;     // the most rows of A in one call
 inline constexpr int kDotColumns = 4;  // the rows of W in one call
 
+inline constexpr float kNoScale = 1;
+inline constexpr int kMinBlock = 16;  // of any format along K, so that no vector spans two blocks
+
+// The scales of a run of one row, from the block of its first element on.
+struct RowScales {
+  const float* scales = &kNoScale;
+  const float* offsets = nullptr;  // dense; INT4 only
+};
+
+// How they apply, which is the same for every row.
+struct ScaleLayout {
+  int64_t stride = 0;
+  float global = 1;     // E2M1 only
+  int block_bits = 62;  // a block has 2^block_bits elements
+  int64_t skipped = 0;  // the elements of the first block before the run: a multiple of Kernels::step
+
+  int64_t block_of(int64_t element) const { return (skipped + element) >> block_bits; }
+};
+
 // One run of a row of W, as it is stored.
 struct DotColumn {
   const std::byte* data = nullptr;
   const std::byte* next = nullptr;  // a run that a later call takes, and this one prefetches
-  const float* scales = nullptr;    // of its first block
+  RowScales row;
 };
 
 struct Dot {
   const float* a = nullptr;  // decoded, [a_rows, kDotPitch]
   int a_rows = 0;
   std::array<DotColumn, kDotColumns> columns{};
-  int64_t scale_stride = 0;
-  int64_t block = 0;  // elements under one scale. It and `count` are multiples of Kernels::step
-  int64_t count = 0;
+  ScaleLayout layout{};   // the runs start a block
+  int64_t count = 0;      // it and the blocks are multiples of Kernels::step
   float* sums = nullptr;  // [a_rows, kDotColumns], added to
   int64_t sums_pitch = 0;
 };
 
-// The loops for one element type. `index` counts elements from `data`.
+// The loops for one element type. `index` counts elements from `data`, and is even for the 4-bit types.
 struct Codec {
-  void (*decode)(const void* data, int64_t index, int64_t count, float scale, float* values);
+  void (*decode)(const void* data, int64_t index, int64_t count, RowScales row, const ScaleLayout& layout,
+                 float* values);
   void (*encode)(const float* values, int64_t count, void* data, int64_t index);
   void (*dot)(const Dot& dot);
 };
@@ -55,9 +75,14 @@ struct Kernels {
 
   const Codec& (*codec)(DType type);
 
-  // The largest core::magnitude_bits(), and core::under_given_scale() in place.
+  // The largest core::magnitude_bits().
   uint32_t (*amax_bits)(const float* values, int64_t count);
-  void (*apply_given_scale)(float* values, int64_t count, float multiplier);
+
+  // Lowers range.min and raises range.max to take in the values.
+  void (*widen_range)(const float* values, int64_t count, core::BlockRange& range);
+
+  // In place, core::to_element_under_given() if the scale is `given`, or else core::to_element().
+  void (*to_elements)(float* values, int64_t count, core::BlockScale block, DType element, bool given);
 
   // [step, kDepthPitch] to [depth, step], with depth rounded up to 4.
   void (*transpose_panel)(const float* rows, int depth, float* panel);
