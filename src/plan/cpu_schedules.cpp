@@ -8,19 +8,21 @@
 namespace lowmm::planning {
 namespace {
 
-// Cycles of one AVX2 core. The dot product starts cheaper and grows faster; they meet near M = 13.
+// Cycles of one AVX2 core. The dot product starts cheaper and grows faster; they meet near M = 13,
+// or M = 7 where it stops for a scale after each 16 weights.
 struct Cost {
   const char* text;
   CpuLaunch::Kind kind;
   double per_weight;
   double per_product;
+  double per_product_in_short_blocks;
   double per_output;
 };
 
 constexpr std::array kCosts{
-    Cost{"blocked", CpuLaunch::blocked, 0.9, 0.066, 1},
-    Cost{"dot", CpuLaunch::dot, 0.15, 0.125, 8},
-    Cost{"reference", CpuLaunch::reference, 20, 20, 20},
+    Cost{"blocked", CpuLaunch::blocked, 0.9, 0.066, 0.066, 1},
+    Cost{"dot", CpuLaunch::dot, 0.15, 0.125, 0.18, 8},
+    Cost{"reference", CpuLaunch::reference, 20, 20, 20, 20},
 };
 
 constexpr double kCyclesPerMicrosecond = 3000;
@@ -36,7 +38,9 @@ std::vector<Schedule> cpu_schedules(const GemmTraits& traits, const DeviceModel&
   const double columns = at_least_one(traits.batch) * at_least_one(traits.n);
   std::vector<Schedule> schedules;
   for (const Cost& cost : kCosts) {
-    const double cycles = columns * (k * (cost.per_weight + m * cost.per_product) + m * cost.per_output);
+    const double per_product =
+        traits.w.format.block_k == 16 ? cost.per_product_in_short_blocks : cost.per_product;
+    const double cycles = columns * (k * (cost.per_weight + m * per_product) + m * cost.per_output);
     Schedule& schedule = schedules.emplace_back();
     schedule.text = cost.text;
     schedule.launches = {CpuLaunch{cost.kind}};

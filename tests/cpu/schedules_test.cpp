@@ -7,8 +7,9 @@
 namespace lowmm::planning {
 namespace {
 
-std::string order(int64_t m, int64_t n, int64_t k, int threads) {
+std::string order(int64_t m, int64_t n, int64_t k, int threads, const Format& weights = {}) {
   GemmTraits traits;
+  traits.w.format = weights;
   traits.m = m;
   traits.n = n;
   traits.k = k;
@@ -20,6 +21,11 @@ std::string order(int64_t m, int64_t n, int64_t k, int threads) {
 TEST(CpuSchedules, DotForFewRowsAndBlockedForMany) {
   EXPECT_EQ(order(1, 8192, 8192, 2), "dot blocked reference ");
   EXPECT_EQ(order(64, 8192, 8192, 2), "blocked dot reference ");
+}
+
+TEST(CpuSchedules, ShortBlocksLeaveTheDotProductSooner) {
+  EXPECT_EQ(order(10, 8192, 8192, 2, Format::parse("int4_g128")), "dot blocked reference ");
+  EXPECT_EQ(order(10, 8192, 8192, 2, Format::parse("nvfp4")), "blocked dot reference ");
 }
 
 TEST(CpuSchedules, TheReferenceIsLastAndThreadsChangeNoChoice) {
