@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "cases/words.hpp"
+#include "core/element.hpp"
 #include "errors.hpp"
 #include "lowmm/error.hpp"
 
@@ -53,10 +54,6 @@ class Selector {
     const std::string prefix = slash == std::string::npos ? "" : word.substr(0, slash);
     const std::string name = word.substr(slash + 1);
     if (slash != std::string::npos) require_provider(prefix, device_);
-    if (device_ == Device::cpu && prefix == vendor_of(device_) && name == baseline().name) {
-      add(prefix, baseline().kernel);
-      return;
-    }
     for (const Kernel& kernel : name == "all" ? tuned(false) : std::vector{parse_name<Kernel>(name)}) {
       add(prefix, kernel);
     }
@@ -68,7 +65,8 @@ class Selector {
     if (!vendor_only)
       add_once(entry(kernel).our_providers, prefix.empty() ? std::string(kOurProvider) : prefix);
     // On a CPU the vendor's one kernel is the peer of all ours.
-    if (vendor_only || prefix.empty()) (device_ == Device::cpu ? baseline() : entry(kernel)).vendor = true;
+    if (vendor_only || (prefix.empty() && has_cublas_peer(kernel)))
+      (device_ == Device::cpu ? baseline() : entry(kernel)).vendor = true;
     if (prefix.empty()) baseline().vendor = true;
   }
 
@@ -97,6 +95,13 @@ class Selector {
 
 std::string_view vendor_of(Device::Kind device) { return device == Device::cpu ? "onednn" : "cublas"; }
 
+bool has_cublas_peer(const Kernel& kernel) {
+  const auto both = [&kernel](const auto& holds) { return holds(kernel.a) && holds(kernel.w); };
+  return (!kernel.a.scaled && kernel.a == kernel.w) ||
+         both([](const Format& format) { return format.element == DType::i8; }) ||
+         both([](const Format& format) { return format.scaled && core::is_16bit_or_fp8(format); });
+}
+
 Selection select_kernels(const std::vector<std::string>& lists, Device::Kind device) {
   Selector selector(device);
   for (const std::string& word : comma_separated(lists)) selector.add_word(word);
@@ -108,7 +113,8 @@ Selection select_kernels(const std::vector<std::string>& lists, Device::Kind dev
 
 std::vector<Format> select_formats(const std::vector<std::string>& lists) {
   std::vector<Format> selected;
-  const std::vector<std::string> defaults{"fp8_tensor,fp8_row,fp8_group,fp8_block"};
+  const std::vector<std::string> defaults{
+      "fp8_tensor,fp8_row,fp8_group,fp8_block,int8_row,int4_g128,mxfp8,mxfp4,nvfp4"};
   for (const std::string& word : comma_separated(lists.empty() ? defaults : lists)) {
     if (word != "all") {
       add_once(selected, parse_name<Format>(word));

@@ -14,6 +14,9 @@ inline constexpr std::string_view kOurProvider = "lowmm";
 // "cublas" or "onednn".
 std::string_view vendor_of(Device::Kind device);
 
+// Whether the benchmark has a cuBLASLt kernel for this pair.
+bool has_cublas_peer(const Kernel& kernel);
+
 struct SelectedKernel {
   Kernel kernel;
   std::string name;

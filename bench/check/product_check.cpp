@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 
 #include "check/sampled_rows.hpp"
 #include "reference/reference.hpp"
@@ -31,10 +32,12 @@ double rounding_error(DType output, double value) {
 
 }  // namespace
 
-double error_limit(DType output, int64_t k, bool fast_accum) {
-  const double growth = std::max(1.0, std::sqrt(static_cast<double>(k) / 8192));
-  if (output == DType::f32 && !fast_accum) return 1e-5 * growth;
-  return fast_accum ? 4e-3 * growth : 4e-3;
+double error_limit(DType output, int64_t k, const GemmOptions& options) {
+  const auto growth_past = [k](double length) {
+    return std::max(1.0, std::sqrt(static_cast<double>(k) / length));
+  };
+  if (options.fast_accum) return 4e-3 * growth_past(8192);
+  return output == DType::f32 && options.math == Math::full ? 1e-5 * growth_past(65536) : 4e-3;
 }
 
 ProductCheck::ProductCheck(Machine& machine, const Shape& shape, const Operand& a, const Operand& w)
@@ -77,29 +80,58 @@ SampledProduct ProductCheck::multiply(const Operand& a, const Operand& w) const 
   return product;
 }
 
-Verdict ProductCheck::judge(const View& out, const SampledProduct& expected, bool fast_accum) const {
+Verdict ProductCheck::judge(const View& out, const SampledProduct& expected,
+                            const GemmOptions& options) const {
   const int64_t count = shape_.batch * shape_.m * shape_.n;
   if (const int64_t bad = machine_.count_non_finite(out.data, out.type, count)) {
     return {.fault = fmt::format("{} of {} outputs are unwritten or not finite", bad, count)};
   }
   const std::vector<std::byte> fetched = machine_.gather(out.data, dense_bytes(out.type, {1}), elements_);
-  const double limit = error_limit(out.type, shape_.k, fast_accum);
+  std::vector<double> values(elements_.size());
+  for (int64_t i = 0; i < std::ssize(values); ++i) values[i] = reference::decode(fetched.data(), out.type, i);
+  return judge_values(values, out.type, expected, error_limit(out.type, shape_.k, options));
+}
+
+Verdict ProductCheck::judge_integer_sums(const void* sums, const Operand& a, const Operand& w,
+                                         const SampledProduct& expected) const {
+  const auto scales_of = [this](const Operand& operand, bool weights) {
+    std::vector<int64_t> indices;
+    for (const int64_t element : elements_) {
+      const int64_t batch = element / shape_.n / shape_.m;
+      const int64_t row = weights ? batch * shape_.n + element % shape_.n : element / shape_.n;
+      indices.push_back(operand.format.block_rows == 0 ? batch : row);
+    }
+    return machine_.gather(operand.scales.data, sizeof(float), indices);
+  };
+  const std::vector<std::byte> a_scales = scales_of(a, false);
+  const std::vector<std::byte> w_scales = scales_of(w, true);
+  const std::vector<std::byte> fetched = machine_.gather(sums, sizeof(int32_t), elements_);
+  std::vector<double> values(elements_.size());
+  for (int64_t i = 0; i < std::ssize(values); ++i) {
+    int32_t sum = 0;
+    std::memcpy(&sum, &fetched[i * sizeof(sum)], sizeof(sum));
+    values[i] = sum * reference::decode(a_scales.data(), DType::f32, i) *
+                reference::decode(w_scales.data(), DType::f32, i);
+  }
+  return judge_values(values, DType::f32, expected, error_limit(DType::f32, shape_.k, {}));
+}
+
+Verdict ProductCheck::judge_values(const std::vector<double>& values, DType type,
+                                   const SampledProduct& expected, double limit) const {
   // Errors of summation are close to normal, so no right element strays this many times the overall limit.
   constexpr double kElementSlack = 12;
 
   Verdict verdict;
-  std::vector<double> values(elements_.size());
   double error_square = 0;
   double expected_square = 0;
   double allowed_square = 0;
   for (size_t i = 0; i < values.size(); ++i) {
-    values[i] = reference::decode(fetched.data(), out.type, static_cast<int64_t>(i));
     const double right = expected.values[i];
     const double error = std::abs(values[i] - right);
-    const double rounding = rounding_error(out.type, right);
+    const double rounding = rounding_error(type, right);
     error_square += error * error;
     expected_square += right * right;
-    allowed_square += std::pow(std::max(limit * expected.typical[i], rounding_error(out.type, 0)), 2);
+    allowed_square += std::pow(std::max(limit * expected.typical[i], rounding_error(type, 0)), 2);
     if (verdict.fault.empty() && !(error <= rounding + kElementSlack * limit * expected.typical[i])) {
       const int64_t row = elements_[i] / shape_.n;
       verdict.fault = fmt::format("out[{}{}, {}] is {:.6g}, not {:.6g}",

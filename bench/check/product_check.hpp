@@ -6,7 +6,7 @@
 
 #include "cases/shapes.hpp"
 #include "device/machine.hpp"
-#include "lowmm/operand.hpp"
+#include "lowmm/gemm.hpp"
 #include "timing/contest.hpp"
 
 namespace lowmm::bench {
@@ -18,7 +18,7 @@ struct SampledProduct {
 };
 
 // The relative L2 error that a right kernel stays under.
-double error_limit(DType output, int64_t k, bool fast_accum);
+double error_limit(DType output, int64_t k, const GemmOptions& options);
 
 class ProductCheck {
  public:
@@ -29,9 +29,16 @@ class ProductCheck {
   const SampledProduct& unquantized() const { return unquantized_; }
 
   // `out` is dense. All of it must be finite, and the sampled elements close to `expected`.
-  Verdict judge(const View& out, const SampledProduct& expected, bool fast_accum) const;
+  Verdict judge(const View& out, const SampledProduct& expected, const GemmOptions& options) const;
+
+  // The same for dense INT32 sums that still lack the tensor or row scales of `a` and `w`.
+  Verdict judge_integer_sums(const void* sums, const Operand& a, const Operand& w,
+                             const SampledProduct& expected) const;
 
  private:
+  Verdict judge_values(const std::vector<double>& values, DType type, const SampledProduct& expected,
+                       double limit) const;
+
   Machine& machine_;
   Shape shape_;
   std::vector<int64_t> batches_;

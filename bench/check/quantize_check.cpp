@@ -28,18 +28,30 @@ bool band_matches_cpu(Machine& machine, const View& source, const Operand& quant
   const int64_t first = band * band_rows;
   const Dims shape{std::min(band_rows, source.shape[0] - first), source.shape[1]};
   const std::vector<std::byte> values = fetch_rows(machine, source, first, shape[0]);
-  const std::vector<std::byte> codes = fetch_rows(machine, quantized.data, first, shape[0]);
-  const auto scales =
-      format.scaled ? fetch_rows(machine, quantized.scales, band, 1) : std::vector<std::byte>{};
-
-  std::vector<std::byte> cpu_codes(codes.size());
-  std::vector<std::byte> cpu_scales(scales.size());
-  MutableOperand out{{cpu_codes.data(), quantized.data.type, shape}, format};
-  if (format.scaled) out.scales = {cpu_scales.data(), quantized.scales.type, format.scale_shape(shape)};
   const View view{values.data(), source.type, shape};
-  std::vector<std::byte> workspace(format.scaled ? quantize_workspace_bytes(view, format) : 0);
-  quantize(view, out, {.workspace = workspace});
-  return cpu_codes == codes && cpu_scales == scales;
+
+  // The parts of the band, as the device wrote them and as the CPU does.
+  std::vector<std::vector<std::byte>> theirs;
+  std::vector<std::vector<std::byte>> ours;
+  const auto add_part = [&](const View& part, int64_t first_row, const Dims& sides) {
+    theirs.push_back(fetch_rows(machine, part, first_row, sides[0]));
+    return MutableView{ours.emplace_back(theirs.back().size()).data(), part.type, sides};
+  };
+  MutableOperand out{add_part(quantized.data, first, shape), format};
+  if (format.scaled) out.scales = add_part(quantized.scales, band, format.scale_shape(shape));
+  if (format.offset) out.offsets = add_part(quantized.offsets, band, format.scale_shape(shape));
+  // A band alone cannot find the global scale, so it is given the device's.
+  float global = 0;
+  float global_copy = 0;
+  QuantizeOptions options;
+  if (format.global) {
+    machine.copy(&global, quantized.global_scale.data, sizeof(global));
+    machine.synchronize();
+    options.global_scale = {&global, DType::f32};
+    out.global_scale = {&global_copy, DType::f32};
+  }
+  quantize(view, out, {}, options);
+  return ours == theirs;
 }
 
 int64_t non_finite(Machine& machine, const View& matrix) {
@@ -59,8 +71,9 @@ Verdict judge_quantized(Machine& machine, const Operand& source, const Operand& 
   const Noise noise = noise_of(decoded_rows(machine, quantized, batch, sampled),
                                decoded_rows(machine, source, batch, sampled));
   Verdict verdict{Accuracy{std::nullopt, noise.sqnr_db, noise.mean_squared_error}};
-  const double half_step = quantized.data.type == DType::e5m2 ? 0x1p-3 : 0x1p-4;
-  if (noise.sqnr_db < -20 * std::log10(half_step)) {
+  double half_step = quantized.data.type == DType::e5m2 ? 0x1p-3 : 0x1p-4;
+  if (bit_width(quantized.data.type) == 4) half_step = 0x1p-2;
+  if (std::isnan(noise.sqnr_db) || noise.sqnr_db < -20 * std::log10(half_step)) {
     verdict.fault = fmt::format("an SQNR of {:.1f} dB is more noise than rounding makes", noise.sqnr_db);
     return verdict;
   }

@@ -39,25 +39,39 @@ std::vector<double> decoded_rows(Machine& machine, const Operand& operand, std::
     return machine.gather(array.data, dense_bytes(array.type, {array.shape[last]}), runs);
   };
 
+  const int64_t count = std::ssize(rows);
+  const auto array_of = [count](const std::vector<std::byte>& bytes, const View& view) {
+    const int64_t pitch = round_up(view.shape[view.shape.size() - 1], core::is_4bit(view.type) ? 2 : 1);
+    return core::Array{bytes.data(), view.type, count * pitch, pitch, 1};
+  };
+  const Format& format = operand.format;
   const std::vector<std::byte> elements = fetch(operand.data, 1);
   std::vector<std::byte> scales;
+  std::vector<std::byte> offsets;
+  std::vector<std::byte> globals;
   core::Matrix matrix;
-  matrix.elements = {elements.data(), operand.data.type, 0, k, 1};
-  matrix.format = operand.format;
-  matrix.format.element = operand.data.type;
-  matrix.rows = std::ssize(batches) * std::ssize(rows);
-  matrix.k = k;
-  if (operand.format.scaled) {
-    scales = fetch(operand.scales, operand.format.block_rows);
-    matrix.scales = {scales.data(), operand.scales.type, 0, operand.scales.shape[shape.size() - 1], 1};
-    matrix.format.block_rows = 1;  // each fetched row has brought its own scales
+  matrix.elements = array_of(elements, operand.data);
+  matrix.format = format;
+  matrix.format.block_rows = 1;  // each fetched row brings its own scales
+  if (format.scaled) {
+    scales = fetch(operand.scales, format.block_rows);
+    matrix.scales = array_of(scales, operand.scales);
+  }
+  if (format.offset) {
+    offsets = fetch(operand.offsets, format.block_rows);
+    matrix.offsets = array_of(offsets, operand.offsets);
+  }
+  if (format.global) {
+    globals = machine.gather(operand.global_scale.data, sizeof(float), batches);
+    matrix.global_scale = {globals.data(), DType::f32, 1};
   }
 
-  std::vector<double> values(matrix.rows * k);
+  const int64_t lines = std::ssize(batches) * count;
+  std::vector<double> values(lines * k);
 #pragma omp parallel for
-  for (int64_t row = 0; row < matrix.rows; ++row) {
+  for (int64_t line = 0; line < lines; ++line) {
     for (int64_t column = 0; column < k; ++column) {
-      values[row * k + column] = reference::value(matrix, 0, row, column);
+      values[line * k + column] = reference::value(matrix, line / count, line % count, column);
     }
   }
   return values;

@@ -114,7 +114,7 @@ void measure(const Options& options, Cases& cases, Machine& machine, Peer* peer,
     if (options.command == Options::bench_gemm) {
       products.run(shape, cases.weight_of(shape));
     } else {
-      run_quantizers(machine, contest, shape, cases.formats);
+      run_quantizers(machine, contest, shape, cases.formats, options.given_global_scale);
     }
   }
 }

@@ -3,6 +3,7 @@
 #include "cases/selection.hpp"
 #include "cases/shape_sets.hpp"
 #include "cli/commands.hpp"
+#include "core/element.hpp"
 #include "lowmm/registry.hpp"
 #include "peers/peer.hpp"
 
@@ -10,6 +11,11 @@ namespace lowmm::bench {
 namespace {
 
 void print_item(std::string_view name, std::string_view text) { fmt::print("  {:22}  {}\n", name, text); }
+
+bool has_hopper_kernel(const Kernel& kernel) {
+  return core::is_16bit_or_fp8(kernel.a) && core::is_16bit_or_fp8(kernel.w) &&
+         bit_width(kernel.a.element) == bit_width(kernel.w.element);
+}
 
 void print_device(Device device) {
   const auto machine = open_machine(device, 0);
@@ -45,10 +51,13 @@ void list() {
   fmt::print("\nFormats\n");
   for (const NamedFormat& format : formats()) print_item(format.name, format.summary);
 
-  fmt::print("\nTuned kernels (ACTIVATIONS:WEIGHTS; any other pair of formats runs too)\n");
+  fmt::print(
+      "\nTuned kernels (ACTIVATIONS:WEIGHTS; tf32 is fp32 with TF32 arithmetic; any other pair of formats "
+      "runs too)\n");
   for (const TunedKernel& tuned : tuned_kernels()) {
     print_item(tuned.kernel.name(),
-               fmt::format("{}{}", tuned.family, tuned.representative ? ", a default" : ""));
+               fmt::format("{}{}{}", tuned.family, tuned.representative ? ", a default" : "",
+                           has_hopper_kernel(tuned.kernel) ? "" : "; on any GPU, the portable back end"));
   }
 
   fmt::print("\nShape sets\n");

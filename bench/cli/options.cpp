@@ -79,6 +79,8 @@ Options parse_options(const std::vector<std::string>& arguments) {
   add_common_flags(*gemm, options);
   CLI::App* quantize = bench->add_subcommand("quantize", "Time the quantizers beside a plain copy");
   add_list(*quantize, "--kernels", options.kernels, "FORMAT,...", "Formats from `lowmm list`, or all");
+  quantize->add_flag("--given-global-scale", options.given_global_scale,
+                     "Hand nvfp4 its global scale, which saves a pass");
   add_common_flags(*quantize, options);
 
   std::vector<std::string> reversed(arguments.size());

@@ -23,6 +23,7 @@ struct Options {
   std::optional<std::string> model{};
   bool with_quantize = false;
   bool disable_fast_accum = false;
+  bool given_global_scale = false;
   int samples = 0;
   bool dry_run = false;
   std::optional<std::string> json{};

@@ -56,11 +56,11 @@ class CpuMachine final : public Machine {
     context_.threads = threads;
   }
 
-  void fill_normal(void* bf16_values, int64_t count, uint64_t seed) override {
+  void fill_normal(void* values, DType type, int64_t count, uint64_t seed) override {
     const int64_t pairs = ceil_div(count, 2);
 #pragma omp parallel for num_threads(context_.threads)
     for (int64_t pair = 0; pair < pairs; ++pair) {
-      store_normal_pair(static_cast<uint16_t*>(bf16_values), count, pair, seed);
+      store_normal_pair(values, type, count, pair, seed);
     }
   }
 

@@ -154,8 +154,8 @@ class CudaMachine final : public Machine {
     info_.power_limit_watts = nvml_.power_limit_watts();
   }
 
-  void fill_normal(void* bf16_values, int64_t count, uint64_t seed) override {
-    kernels::fill_normal(stream_.get(), bf16_values, count, seed);
+  void fill_normal(void* values, DType type, int64_t count, uint64_t seed) override {
+    kernels::fill_normal(stream_.get(), values, type, count, seed);
     check_launch();
   }
 

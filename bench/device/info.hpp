@@ -13,6 +13,9 @@ namespace lowmm::bench {
 struct Peaks {
   double tflops_16bit = 0;
   double tflops_8bit = 0;
+  double tflops_tf32 = 0;
+  double tflops_fp32 = 0;  // without tensor cores
+  double tops_int8 = 0;
   double gbps = 0;
 };
 
@@ -36,7 +39,7 @@ struct Clocks {
   uint64_t throttle_reasons = 0;  // NVML's bits
 };
 
-// The data sheet's tensor-core rates, for the GPUs that are listed.
+// The data sheet's arithmetic rates, for the GPUs that are listed.
 Peaks tensor_peaks(std::string_view gpu_name);
 
 // "cpu" or "cuda:N".

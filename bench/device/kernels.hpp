@@ -9,7 +9,7 @@
 
 namespace lowmm::bench::kernels {
 
-void fill_normal(CUstream_st* stream, void* bf16_values, int64_t count, uint64_t seed);
+void fill_normal(CUstream_st* stream, void* values, DType type, int64_t count, uint64_t seed);
 void copy(CUstream_st* stream, void* to, const void* from, size_t bytes);
 void gather(CUstream_st* stream, void* to, const void* from, size_t run_bytes, const int64_t* runs,
             size_t run_count);

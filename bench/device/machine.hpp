@@ -47,8 +47,8 @@ class Machine {
   const Context& context() const { return context_; }
   Arena& arena() { return arena_; }
 
-  virtual void fill_normal(void* bf16_values, int64_t count, uint64_t seed) = 0;
-  virtual void poison(void* data, size_t bytes) = 0;  // 0xFF, which is NaN in every type
+  virtual void fill_normal(void* values, DType type, int64_t count, uint64_t seed) = 0;
+  virtual void poison(void* data, size_t bytes) = 0;  // 0xFF, which is NaN in every type that has one
 
   // The system's copy, between any two of host and device. Host memory is free again on return.
   virtual void copy(void* to, const void* from, size_t bytes) = 0;

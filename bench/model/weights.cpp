@@ -100,6 +100,7 @@ void attach_scales(ModelWeight& weight, const Checkpoint& checkpoint) {
   const auto count = static_cast<int64_t>(scales.contents.bytes.size() * 8 / bit_width(type));
   for (const NamedFormat& named : formats()) {
     if (named.format.element != weight.format.element || !named.format.scaled || weight.transposed) continue;
+    if (named.format.narrow_scale != DType::none) continue;
     const Dims wanted = named.format.scale_shape({weight.n, weight.k});
     const bool fits = scales.shape.size() == 2 ? scales.shape[0] == wanted[0] && scales.shape[1] == wanted[1]
                                                : wanted[1] == 1 && count == wanted[0];

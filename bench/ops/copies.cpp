@@ -8,40 +8,59 @@
 namespace lowmm::bench {
 namespace {
 
-size_t scale_bytes(const Format& format, const Dims& shape) {
-  return format.scaled ? dense_bytes(DType::f32, format.scale_shape(shape)) : 0;
+// With no memory yet.
+MutableOperand describe(const Format& format, const Dims& shape, Device device) {
+  MutableOperand operand{{nullptr, format.element, shape, {}, device}};
+  if (!format.scaled) return operand;
+  operand.format = format;
+  operand.scales = {nullptr, format.scale_type(DType::bf16), format.scale_shape(shape), {}, device};
+  if (format.offset) operand.offsets = operand.scales;
+  if (format.global)
+    operand.global_scale = {nullptr, DType::f32, {shape.size() == 3 ? shape[0] : 1}, {}, device};
+  return operand;
 }
 
-void* advanced(void* data, size_t bytes) { return static_cast<std::byte*>(data) + bytes; }
+template <class Visit>
+void for_each_part(MutableOperand& operand, Visit visit) {
+  for (MutableView* part : {&operand.data, &operand.scales, &operand.offsets, &operand.global_scale}) {
+    if (part->type != DType::none) visit(*part);
+  }
+}
+
+size_t aligned_bytes(const MutableView& part) {
+  return round_up(dense_bytes(part.type, part.shape), Arena::kAlignment);
+}
 
 }  // namespace
 
 size_t stored_bytes(const Format& format, const Dims& shape) {
-  return dense_bytes(format.element, shape) + scale_bytes(format, shape);
+  MutableOperand operand = describe(format, shape, {});
+  size_t bytes = 0;
+  for_each_part(operand, [&](const MutableView& part) { bytes += dense_bytes(part.type, part.shape); });
+  return bytes;
 }
 
 Copies::Copies(Machine& machine, const Format& format, const Dims& shape, int count)
-    : machine_(&machine), count_(count) {
-  const size_t element_bytes = round_up(dense_bytes(format.element, shape), Arena::kAlignment);
-  stride_ = element_bytes + round_up(scale_bytes(format, shape), Arena::kAlignment);
-  std::byte* memory = machine.arena().allocate(stride_ * count).data();
-  first_.data = {memory, format.element, shape, {}, machine.device()};
-  if (format.scaled) {
-    first_.format = format;
-    first_.scales = {memory + element_bytes, DType::f32, format.scale_shape(shape), {}, machine.device()};
-  }
+    : machine_(&machine), first_(describe(format, shape, machine.device())), count_(count) {
+  for_each_part(first_, [&](const MutableView& part) { stride_ += aligned_bytes(part); });
+  std::byte* next = machine.arena().allocate(stride_ * count).data();
+  for_each_part(first_, [&](MutableView& part) {
+    part.data = next;
+    next += aligned_bytes(part);
+  });
 }
 
 MutableOperand Copies::operator[](int copy) const {
   MutableOperand operand = first_;
-  operand.data.data = advanced(first_.data.data, stride_ * copy);
-  if (operand.format.scaled) operand.scales.data = advanced(first_.scales.data, stride_ * copy);
+  for_each_part(operand,
+                [&](MutableView& part) { part.data = static_cast<std::byte*>(part.data) + stride_ * copy; });
   return operand;
 }
 
 void Copies::fill_normal(uint64_t seed) {
-  const size_t count = dense_bytes(DType::bf16, first_.data.shape) / sizeof(uint16_t);
-  machine_->fill_normal(first_.data.data, static_cast<int64_t>(count), seed);
+  const MutableView& values = first_.data;
+  machine_->fill_normal(values.data, values.type, static_cast<int64_t>(dense_bytes(DType::i8, values.shape)),
+                        seed);
 }
 
 void Copies::convert(const Operand& source) {

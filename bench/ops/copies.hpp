@@ -8,7 +8,7 @@
 
 namespace lowmm::bench {
 
-// Elements and scales.
+// Every part of an operand. INT4 scales and offsets are BF16, as the inputs are.
 size_t stored_bytes(const Format& format, const Dims& shape);
 
 class Copies {
@@ -18,7 +18,7 @@ class Copies {
   MutableOperand operator[](int copy) const;
   MutableOperand last() const { return (*this)[count_ - 1]; }
 
-  void fill_normal(uint64_t seed);      // the first copy, which is BF16
+  void fill_normal(uint64_t seed);      // the first copy, which is unscaled
   void convert(const Operand& source);  // unscaled values, into the first copy
   void replicate();                     // the first copy into the others
   void poison_last();
@@ -27,7 +27,7 @@ class Copies {
  private:
   Machine* machine_;
   MutableOperand first_;
-  size_t stride_;
+  size_t stride_ = 0;
   int count_;
 };
 

@@ -2,13 +2,11 @@
 
 #include <optional>
 
+#include "core/element.hpp"
 #include "errors.hpp"
 
 namespace lowmm::bench {
 namespace {
-
-constexpr uint64_t kActivationSeed = 1;
-constexpr uint64_t kWeightSeed = 2;
 
 GemmInputs make_inputs(Machine& machine, const Shape& shape, const ModelWeight* weight) {
   Copies a(machine, {DType::bf16}, shape.dims(shape.m, shape.k), 1);
@@ -29,7 +27,7 @@ GemmInputs make_inputs(Machine& machine, const Shape& shape, const ModelWeight* 
       throw Unsupported("the weight holds NaN or infinity");
     }
   }
-  return {shape, a[0], w[0], ProductCheck(machine, shape, a[0], w[0])};
+  return {shape, a[0], w[0], ProductCheck(machine, shape, a[0], w[0]), weight != nullptr};
 }
 
 void enter_peer(GemmBench& bench, const Result& row, const std::shared_ptr<GemmFixture>& fixture) {
@@ -60,6 +58,16 @@ void enter_plans(GemmBench& bench, Result row, const std::shared_ptr<GemmFixture
   }
 }
 
+// The peer and we share their operands, unless the peer's output is of another kind.
+std::vector<GemmSetup> setups_for(GemmSetup setup) {
+  if (!setup.for_peer || setup.kernel.a.element != DType::i8) return {setup};
+  GemmSetup peers = setup;
+  peers.for_us = false;
+  peers.integer_sums = true;
+  setup.for_peer = false;
+  return {peers, setup};
+}
+
 // The peer's row comes first.
 std::vector<Result> rows_for(const SelectedKernel& selected, const GemmSetup& setup, Result row,
                              const DeviceInfo& device) {
@@ -73,6 +81,7 @@ std::vector<Result> rows_for(const SelectedKernel& selected, const GemmSetup& se
     rows.back().provider = vendor_of(device.device.kind);
     rows.back().role = selected.baseline ? Role::baseline : Role::peer;
   }
+  if (!setup.for_us) return rows;
   for (const std::string& provider : selected.our_providers) {
     rows.push_back(row);
     rows.back().provider = provider;
@@ -87,22 +96,24 @@ void GemmBench::run(const Shape& shape, const ModelWeight* weight) {
   std::vector<Contest::Entry> entries;
   for (const SelectedKernel& selected : kernels) {
     const Kernel& kernel = selected.kernel;
-    const GemmSetup setup{
+    const GemmSetup both{
         .kernel = kernel,
-        .fast_accum = fast_accum && bit_width(kernel.a.element) == 8 && bit_width(kernel.w.element) == 8,
+        .fast_accum = fast_accum && core::is_fp8(kernel.a.element) && bit_width(kernel.w.element) <= 8,
         .with_quantize = with_quantize && kernel.a.scaled,
         .for_us = !selected.our_providers.empty(),
         .for_peer = selected.vendor && peer != nullptr};
-    const std::vector<Result> rows = rows_for(
-        selected, setup, {.shape = shape, .tensor = weight != nullptr ? weight->name : ""}, machine.info());
-    if (rows.empty()) continue;
-    entries.push_back({rows, [this, &inputs, setup, rows] {
-                         const auto fixture = std::make_shared<GemmFixture>(machine, inputs.value(), setup);
-                         for (const Result& row : rows) {
-                           row.role == Role::ours ? enter_plans(*this, row, fixture)
-                                                  : enter_peer(*this, row, fixture);
-                         }
-                       }});
+    for (const GemmSetup& setup : setups_for(both)) {
+      const std::vector<Result> rows = rows_for(
+          selected, setup, {.shape = shape, .tensor = weight != nullptr ? weight->name : ""}, machine.info());
+      if (rows.empty()) continue;
+      entries.push_back({rows, [this, &inputs, setup, rows] {
+                           const auto fixture = std::make_shared<GemmFixture>(machine, inputs.value(), setup);
+                           for (const Result& row : rows) {
+                             row.role == Role::ours ? enter_plans(*this, row, fixture)
+                                                    : enter_peer(*this, row, fixture);
+                           }
+                         }});
+    }
   }
   contest.run_shape([&] { inputs.emplace(make_inputs(machine, shape, weight)); }, entries);
 }

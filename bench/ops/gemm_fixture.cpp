@@ -9,7 +9,19 @@
 namespace lowmm::bench {
 namespace {
 
-Format output_format(const Kernel& kernel) { return {kernel.a.scaled ? DType::bf16 : kernel.a.element}; }
+// FP32 stands in for INT32, which has its size.
+Format output_format(const GemmSetup& setup) {
+  if (setup.integer_sums) return {DType::f32};
+  return {setup.kernel.a.scaled ? DType::bf16 : setup.kernel.a.element};
+}
+
+// The rate of the units that take the wider operand.
+double peak_for(const Kernel& kernel, const Peaks& peaks) {
+  const int bits = std::max(bit_width(kernel.a.element), bit_width(kernel.w.element));
+  if (bits == 32) return kernel.math == Math::tf32 ? peaks.tflops_tf32 : peaks.tflops_fp32;
+  if (bits == 16) return peaks.tflops_16bit;
+  return kernel.a.element == DType::i8 && kernel.w.element == DType::i8 ? peaks.tops_int8 : peaks.tflops_8bit;
+}
 
 int copy_count(Machine& machine, const Shape& shape, const GemmSetup& setup) {
   return copies_for(gemm_work(shape, setup, {}).bytes, machine.info(),
@@ -27,11 +39,9 @@ Work gemm_work(const Shape& shape, const GemmSetup& setup, const Peaks& peaks) {
   const Dims a_shape = shape.dims(shape.m, shape.k);
   const size_t bytes = stored_bytes(setup.with_quantize ? Format{DType::bf16} : kernel.a, a_shape) +
                        stored_bytes(kernel.w, shape.dims(shape.n, shape.k)) +
-                       stored_bytes(output_format(kernel), shape.dims(shape.m, shape.n));
-  const int bits = std::max(bit_width(kernel.a.element), bit_width(kernel.w.element));
-  const double peak = bits == 16 ? peaks.tflops_16bit : peaks.tflops_8bit;
+                       stored_bytes(output_format(setup), shape.dims(shape.m, shape.n));
   return {2.0 * static_cast<double>(shape.batch * shape.m * shape.n) * static_cast<double>(shape.k),
-          static_cast<double>(bytes), bits > 16 ? 0 : peak};
+          static_cast<double>(bytes), peak_for(kernel, peaks)};
 }
 
 GemmFixture::GemmFixture(Machine& machine, const GemmInputs& inputs, const GemmSetup& setup)
@@ -41,10 +51,17 @@ GemmFixture::GemmFixture(Machine& machine, const GemmInputs& inputs, const GemmS
       setup_(setup),
       a_(machine, setup.kernel.a, inputs.a.data.shape, rotation.copies),
       w_(machine, setup.kernel.w, inputs.w.data.shape, setup.for_peer ? rotation.copies : 1),
-      out_(machine, output_format(setup.kernel), shape().dims(shape().m, shape().n), rotation.copies) {
-  a_.convert(inputs.a);
+      out_(machine, output_format(setup), shape().dims(shape().m, shape().n), rotation.copies) {
+  // FP32 operands get the same draws with all their bits: in BF16 values, a kernel could drop bits unseen.
+  const bool fine_a = setup.kernel.a.element == DType::f32;
+  const bool fine_w = setup.kernel.w.element == DType::f32 && !inputs.real_weights;
+  fine_a ? a_.fill_normal(kActivationSeed) : a_.convert(inputs.a);
+  fine_w ? w_.fill_normal(kWeightSeed) : w_.convert(inputs.w);
+  if (fine_a || fine_w) {
+    fp32_check_.emplace(machine, shape(), fine_a ? Operand(a_[0]) : inputs.a,
+                        fine_w ? Operand(w_[0]) : inputs.w);
+  }
   a_.replicate();
-  w_.convert(inputs.w);
   w_.replicate();
   out_.poison_all();  // on a CPU this also takes the page faults out of the time
   if (setup.with_quantize) {
@@ -57,11 +74,11 @@ GemmFixture::GemmFixture(Machine& machine, const GemmInputs& inputs, const GemmS
     packed_.push_back(pack(w_[0], setup.kernel.a, memory, machine.context()));
   }
   const bool exact = keeps_values(setup.kernel.a, inputs.a) && keeps_values(setup.kernel.w, inputs.w);
-  expected_ = exact ? inputs.check.unquantized() : inputs.check.multiply(a_[0], w_[0]);
+  expected_ = exact ? checker().unquantized() : checker().multiply(a_[0], w_[0]);
 }
 
 Gemm GemmFixture::packed_problem(int copy) const {
-  return {a_[copy], packed_[copy], output(copy), {.fast_accum = setup_.fast_accum}};
+  return {a_[copy], packed_[copy], output(copy), setup_.options()};
 }
 
 void GemmFixture::quantize_activations(int copy, const MutableOperand& into) const {
@@ -76,6 +93,10 @@ void GemmFixture::poison() {
   }
 }
 
-Verdict GemmFixture::check() { return inputs_.check.judge(out_.last().data, expected_, setup_.fast_accum); }
+Verdict GemmFixture::check() {
+  const View out = out_.last().data;
+  return setup_.integer_sums ? checker().judge_integer_sums(out.data, a_.last(), w_.last(), expected_)
+                             : checker().judge(out, expected_, setup_.options());
+}
 
 }  // namespace lowmm::bench

@@ -13,12 +13,16 @@
 
 namespace lowmm::bench {
 
+inline constexpr uint64_t kActivationSeed = 1;
+inline constexpr uint64_t kWeightSeed = 2;
+
 // The unquantized inputs of one shape.
 struct GemmInputs {
   Shape shape;
   Operand a;
   Operand w;
   ProductCheck check;
+  bool real_weights = false;
 };
 
 struct GemmSetup {
@@ -27,6 +31,9 @@ struct GemmSetup {
   bool with_quantize = false;  // each call quantizes its activations first
   bool for_us = false;
   bool for_peer = false;
+  bool integer_sums = false;  // the output is INT32 and unscaled, as the vendor's INT8 kernels write it
+
+  GemmOptions options() const { return {.fast_accum = fast_accum, .math = kernel.math}; }
 };
 
 Work gemm_work(const Shape& shape, const GemmSetup& setup, const Peaks& peaks);
@@ -50,6 +57,8 @@ class GemmFixture final : public Fixture {
   Verdict check() override;
 
  private:
+  const ProductCheck& checker() const { return fp32_check_ ? *fp32_check_ : inputs_.check; }
+
   Machine& machine_;
   const GemmInputs& inputs_;
   GemmSetup setup_;
@@ -58,6 +67,7 @@ class GemmFixture final : public Fixture {
   Copies out_;
   std::optional<Copies> unquantized_a_;
   std::vector<Operand> packed_;
+  std::optional<ProductCheck> fp32_check_;  // where the inputs are finer than the shape's common ones
   SampledProduct expected_;
 };
 

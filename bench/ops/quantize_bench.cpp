@@ -38,7 +38,19 @@ class Quantization final : public Transfer {
  public:
   using Transfer::Transfer;
 
+  void calibrate_global_scale() {
+    quantize(from[0].data, to[0], machine_.context());
+    const std::span<std::byte> kept = machine_.arena().allocate(sizeof(float));
+    machine_.copy(kept.data(), to[0].global_scale.data, sizeof(float));
+    options_.global_scale = {kept.data(), DType::f32, {}, {}, machine_.device()};
+  }
+
+  void run(int copy) const { quantize(from[copy].data, to[copy], machine_.context(), options_); }
+
   Verdict check() override { return judge_quantized(machine_, from.last(), to.last()); }
+
+ private:
+  QuantizeOptions options_;
 };
 
 class PlainCopy final : public Transfer {
@@ -55,7 +67,8 @@ class PlainCopy final : public Transfer {
   }
 };
 
-void enter_format(Machine& machine, Contest& contest, const Format& format, const std::vector<Result>& rows) {
+void enter_format(Machine& machine, Contest& contest, const Format& format, bool given_global_scale,
+                  const std::vector<Result>& rows) {
   const Result& ours = rows.back();
   const int copies =
       copies_for(ours.work.bytes, machine.info(), machine.arena().capacity() - machine.arena().used());
@@ -63,6 +76,7 @@ void enter_format(Machine& machine, Contest& contest, const Format& format, cons
   const auto plain = std::make_shared<PlainCopy>(machine, values, copies);
   const auto fixture =
       std::make_shared<Quantization>(machine, Dims{ours.shape.m, ours.shape.k}, format, copies);
+  if (given_global_scale) fixture->calibrate_global_scale();
 
   const auto copy_with = [&](void (Machine::*method)(void*, const void*, size_t)) {
     return [&machine, method, values, operands = plain.get()](int copy) {
@@ -72,14 +86,15 @@ void enter_format(Machine& machine, Contest& contest, const Format& format, cons
   };
   contest.enter(rows.front(), plain,
                 {{"memcpy", copy_with(&Machine::copy)}, {"parallel", copy_with(&Machine::parallel_copy)}});
-  contest.enter(ours, fixture, {{"", [&machine, operands = fixture.get()](int copy) {
-                                   quantize(operands->from[copy].data, operands->to[copy], machine.context());
-                                 }}});
+  contest.enter(ours, fixture,
+                {{given_global_scale ? "given global scale" : "",
+                  [operands = fixture.get()](int copy) { operands->run(copy); }}});
 }
 
 }  // namespace
 
-void run_quantizers(Machine& machine, Contest& contest, const Shape& shape, std::span<const Format> formats) {
+void run_quantizers(Machine& machine, Contest& contest, const Shape& shape, std::span<const Format> formats,
+                    bool given_global_scale) {
   const Dims dims{shape.m, shape.k};
   std::vector<Contest::Entry> entries;
   for (const Format& format : formats) {
@@ -92,7 +107,9 @@ void run_quantizers(Machine& machine, Contest& contest, const Shape& shape, std:
     std::vector<Result> rows{ours, ours};
     rows.front().provider = "copy";
     rows.front().role = Role::peer;
-    entries.push_back({rows, [&, rows] { enter_format(machine, contest, format, rows); }});
+    entries.push_back({rows, [&, rows] {
+                         enter_format(machine, contest, format, given_global_scale && format.global, rows);
+                       }});
   }
   contest.run_shape([] {}, entries);
 }

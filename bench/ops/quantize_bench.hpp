@@ -9,6 +9,8 @@
 namespace lowmm::bench {
 
 // Times each format's quantizer on BF16 input, beside a copy that reads and writes as many bytes in all.
-void run_quantizers(Machine& machine, Contest& contest, const Shape& shape, std::span<const Format> formats);
+// With `given_global_scale`, a format that has one is handed it, found outside the time.
+void run_quantizers(Machine& machine, Contest& contest, const Shape& shape, std::span<const Format> formats,
+                    bool given_global_scale);
 
 }  // namespace lowmm::bench

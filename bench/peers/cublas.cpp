@@ -1,6 +1,9 @@
 // cuBLASLt is column-major, so it computes out^T = w x a^T: our weights are its A, and our activations its B.
 #include <fmt/core.h>
 
+#include <bit>
+
+#include "cases/selection.hpp"
 #include "peers/cublas_api.hpp"
 #include "peers/cublas_scales.hpp"
 #include "peers/peer.hpp"
@@ -19,6 +22,7 @@ cudaDataType_t cuda_type(DType type) {
     case DType::bf16: return CUDA_R_16BF;
     case DType::e4m3: return CUDA_R_8F_E4M3;
     case DType::e5m2: return CUDA_R_8F_E5M2;
+    case DType::i8: return CUDA_R_8I;
     default: throw Unsupported(fmt::format("cuBLASLt has no {} operands", name(type)));
   }
 }
@@ -62,11 +66,12 @@ class Product {
 
   Product(const CublasApi& api, cublasLtHandle_t handle, Machine& machine, const GemmFixture& fixture)
       : api_(api), handle_(handle), context_(machine.context()), fixture_(fixture) {
-    const auto [a, w] = fixture.setup().kernel;
+    const Format& a = fixture.setup().kernel.a;
+    const Format& w = fixture.setup().kernel.w;
     const auto [m, n, k, batch] = fixture.shape();
-    if (a.scaled != w.scaled || (!a.scaled && a != w))
-      throw Unsupported("cuBLASLt has no such pair of formats");
-    if (a.scaled) {
+    if (!has_cublas_peer(fixture.setup().kernel))
+      throw Unsupported("the benchmark has no cuBLASLt kernel for this pair");
+    if (a.scaled && !integer()) {
       const ScaleLayout a_layout = ScaleLayout::of(a, w, false, m, k);
       if (a_layout.blocks.block_k != 0 && (m % 4 != 0 || n % 4 != 0)) {
         throw Unsupported("cuBLASLt's block scales need M and N to be multiples of 4");
@@ -79,17 +84,20 @@ class Product {
                            copies);
       scales_.emplace_back(machine, fixture.activations(0), a_layout, batch, copies);
     }
-    w_ = matrix(w.element, n, k);
-    a_ = matrix(a.element, m, k);
-    out_ = matrix(fixture.output(0).type, m, n);
+    w_ = matrix(cuda_type(w.element), n, k);
+    a_ = matrix(cuda_type(a.element), m, k);
+    out_ = matrix(integer() ? CUDA_R_32I : cuda_type(fixture.output(0).type), m, n);
   }
 
   // Its batched call has one set of scales for all matrices.
   int64_t calls() const { return scales_.empty() ? 1 : fixture_.shape().batch; }
 
   Description describe(bool fast_accum) const {
+    const cublasComputeType_t floats =
+        fixture_.setup().kernel.math == Math::tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
     Description description =
-        api_.create(api_.MatmulDescCreate, api_.MatmulDescDestroy, CUBLAS_COMPUTE_32F, CUDA_R_32F);
+        api_.create(api_.MatmulDescCreate, api_.MatmulDescDestroy, integer() ? CUBLAS_COMPUTE_32I : floats,
+                    integer() ? CUDA_R_32I : CUDA_R_32F);
     set(description, CUBLASLT_MATMUL_DESC_TRANSA, CUBLAS_OP_T);
     if (fast_accum) set(description, CUBLASLT_MATMUL_DESC_FAST_ACCUM, int8_t{1});
     if (!scales_.empty() && scales_[0].layout().mode != ScaleMode::scalar) {
@@ -116,8 +124,9 @@ class Product {
 
   void run(const Description& description, const cublasLtMatmulAlgo_t& algorithm, int copy) const {
     const MutableOperand a = fixture_.activations(copy);
-    if (!scales_.empty()) fixture_.quantize_activations(copy, scales_[1].in(a, copy));
-    const float one = 1;
+    fixture_.quantize_activations(copy, scales_.empty() ? a : scales_[1].in(a, copy));
+    // Both are read as INT32 where the sums are.
+    const float one = integer() ? std::bit_cast<float>(int32_t{1}) : 1;
     const float zero = 0;
     for (int64_t batch = 0; batch < calls(); ++batch) {
       point_to_scales(description, copy, batch);
@@ -132,6 +141,8 @@ class Product {
 
  private:
   using Layout = CublasApi::Owned<cublasLtMatrixLayout_t>;
+
+  bool integer() const { return fixture_.setup().integer_sums; }
 
   template <class Void>
   static Void* matrix_of(const BasicView<Void>& view, int64_t batch) {
@@ -153,9 +164,9 @@ class Product {
   }
 
   // The transpose of a row-major [rows, columns].
-  Layout matrix(DType type, int64_t rows, int64_t columns) const {
-    Layout layout = api_.create(api_.MatrixLayoutCreate, api_.MatrixLayoutDestroy, cuda_type(type), columns,
-                                rows, columns);
+  Layout matrix(cudaDataType_t type, int64_t rows, int64_t columns) const {
+    Layout layout =
+        api_.create(api_.MatrixLayoutCreate, api_.MatrixLayoutDestroy, type, columns, rows, columns);
     if (const int64_t batch = fixture_.shape().batch / calls(); batch > 1) {
       const auto setter = api_.MatrixLayoutSetAttribute;
       api_.set(setter, layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, static_cast<int32_t>(batch));

@@ -115,6 +115,9 @@ Json describe(const Environment& environment, std::span<const Result> results) {
   put_known(object, "cuda_runtime", device.cuda_runtime);
   put_known(object, "peak_tflops_16bit", device.peaks.tflops_16bit);
   put_known(object, "peak_tflops_8bit", device.peaks.tflops_8bit);
+  put_known(object, "peak_tflops_tf32", device.peaks.tflops_tf32);
+  put_known(object, "peak_tflops_fp32", device.peaks.tflops_fp32);
+  put_known(object, "peak_tops_int8", device.peaks.tops_int8);
   put_known(object, "peak_gbps", device.peaks.gbps);
   put_known(object, "power_limit_watts", device.power_limit_watts);
   put_known(object, "sm_mhz_limit", device.max_sm_mhz);

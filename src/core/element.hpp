@@ -10,12 +10,12 @@ namespace lowmm::core {
 
 LOWMM_HD constexpr bool is_4bit(DType type) { return type == DType::e2m1 || type == DType::i4; }
 LOWMM_HD constexpr bool is_integer(DType type) { return type == DType::i4 || type == DType::i8; }
+LOWMM_HD constexpr bool is_fp8(DType type) { return type == DType::e4m3 || type == DType::e5m2; }
 
 // BF16, FP16, or FP8 with FP32 scales.
 LOWMM_HD constexpr bool is_16bit_or_fp8(const Format& format) {
   const DType type = format.element;
-  return type == DType::bf16 || type == DType::f16 ||
-         ((type == DType::e4m3 || type == DType::e5m2) && format.narrow_scale == DType::none);
+  return type == DType::bf16 || type == DType::f16 || (is_fp8(type) && format.narrow_scale == DType::none);
 }
 
 // The unit in which a type is loaded and aligned: a whole byte for the 4-bit types.

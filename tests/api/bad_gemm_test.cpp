@@ -111,8 +111,8 @@ TEST_P(BadGemm, TypesAndFormats) {
   EXPECT_TRUE(refused("w.format", "128x64 block; the formats are bf16, fp16, fp8_tensor", Error::type));
   call.w.format = {};
   EXPECT_TRUE(refused("w.format", "no format has e4m3 elements and no scales", Error::type));
-  call.a = {.data = {call.a.data.data, DType::f32, {4, 160}}};
-  EXPECT_TRUE(refused("a.format", "no format has fp32 elements", Error::type));
+  call.a = {.data = {call.a.data.data, DType::i8, {4, 160}}};
+  EXPECT_TRUE(refused("a.format", "no format has int8 elements", Error::type));
   call.a = {};
   EXPECT_TRUE(refused("a", "no element type", Error::type));
   call.a.data.type = DType::e5m2;

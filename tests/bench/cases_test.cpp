@@ -63,6 +63,13 @@ TEST(Selection, APlainNameBringsItsPeerAndTheBaselineOnce) {
   EXPECT_EQ(selected("bf16,fp8_row", Device::cpu), "fp32(baseline), bf16(lowmm), fp8_row(lowmm)");
 }
 
+TEST(Selection, APairThatTheVendorLacksHasOnlyTheBaseline) {
+  EXPECT_EQ(
+      selected("bf16:int4_g128,mxfp8,int8_row,tf32", Device::cuda),
+      "bf16(baseline), bf16:int4_g128(lowmm), mxfp8(lowmm), int8_row(lowmm, vendor), tf32(lowmm, vendor)");
+  EXPECT_EQ(selected("fp32,tf32,nvfp4", Device::cpu), "fp32(lowmm, baseline), tf32(lowmm), nvfp4(lowmm)");
+}
+
 TEST(Selection, APrefixPicksOneProvider) {
   EXPECT_EQ(selected("lowmm/fp8_row,naive/fp8_row", Device::cuda), "fp8_row(lowmm, naive)");
   EXPECT_EQ(selected("cublas/fp8_row,portable/bf16", Device::cuda), "bf16(portable), fp8_row(vendor)");

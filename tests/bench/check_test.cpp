@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "check/quantize_check.hpp"
 #include "check/sampled_rows.hpp"
@@ -96,6 +97,35 @@ TEST_F(Product, AnUnwrittenElementFailsWhereverItLies) {
   EXPECT_TRUE(mentions(fixture_.check().fault, "20 of 78000 outputs"));
 }
 
+TEST_F(Product, Fp32InputsShowLostBits) {
+  for (const auto& [name, passes] : {std::pair{"fp32", false}, {"fp32:int4_g128", false}, {"tf32", true}}) {
+    GemmFixture fixture(*machine_, inputs_, {.kernel = Kernel::parse(name), .for_us = true});
+    const int last = fixture.rotation.copies - 1;
+    gemm(fixture.packed_problem(last), machine_->context());
+    EXPECT_EQ(fixture.check().fault, "") << name;
+    auto* a = static_cast<uint32_t*>(fixture.activations(last).data.data);
+    for (int64_t i = 0; i < kShape.batch * kShape.m * kShape.k; ++i) a[i] &= ~0x1FFFU;
+    gemm(fixture.packed_problem(last), machine_->context());
+    EXPECT_EQ(fixture.check().fault.empty(), passes) << name;
+  }
+}
+
+TEST_F(Product, IntegerSumsAreScaledAndChecked) {
+  GemmFixture fixture(
+      *machine_, inputs_,
+      {.kernel = Kernel::parse("int8_tensor:int8_row"), .for_peer = true, .integer_sums = true});
+  const int last = fixture.rotation.copies - 1;
+  const auto* a = static_cast<const int8_t*>(fixture.activations(last).data.data);
+  const auto* w = static_cast<const int8_t*>(fixture.plain_weights(last).data.data);
+  auto* sums = static_cast<int32_t*>(fixture.output(last).data);
+  const auto [m, n, k, batch] = kShape;
+  for (int64_t i = 0; i < kCount; ++i)
+    sums[i] = std::inner_product(a + i / n * k, a + (i / n + 1) * k, w + (i / n / m * n + i % n) * k, 0);
+  EXPECT_EQ(fixture.check().fault, "");
+  sums[kCount - 1] += 100;
+  EXPECT_TRUE(mentions(fixture.check().fault, "out[1, 129, 299]"));
+}
+
 TEST(QuantizeCheck, OneBitOfACodeOrAScaleFails) {
   const auto machine = open_cpu(1);
   const Operand source = normal_values(*machine, {200, 140}, 1)[0];
@@ -106,11 +136,14 @@ TEST(QuantizeCheck, OneBitOfACodeOrAScaleFails) {
     EXPECT_TRUE(mentions(judge_quantized(*machine, source, out[0]).fault, "unwritten"));
     out.convert(source);
     EXPECT_EQ(judge_quantized(*machine, source, out[0]).fault, "");
-    for (void* part : {out[0].data.data, out[0].scales.data}) {
+    for (void* part : {out[0].data.data, out[0].scales.data, out[0].offsets.data}) {
       if (part == nullptr) continue;
       out.convert(source);
       *static_cast<uint8_t*>(part) ^= 1U;
-      EXPECT_TRUE(mentions(judge_quantized(*machine, source, out[0]).fault, "from row 0 differ"));
+      // One bit of an E8M0 scale is a factor of 2, which the noise shows first.
+      const bool doubled = named.name == "mxfp8" && part == out[0].scales.data;
+      EXPECT_TRUE(
+          mentions(judge_quantized(*machine, source, out[0]).fault, doubled ? "SQNR" : "from row 0 differ"));
     }
   }
 }

@@ -83,16 +83,18 @@ TEST_F(CommandLine, EveryTunedKernelIsRecordedInFull) {
   ASSERT_EQ(rows_of("lowmm").size(), tuned_kernels().size());
   for (const Json& row : rows_of("lowmm")) {
     SCOPED_TRACE(row.dump());
-    const bool eight_bit = !row.at("kernel").get<std::string>().ends_with("16");
+    const Kernel kernel = Kernel::parse(row.at("kernel").get<std::string>());
+    const int bits = bit_width(kernel.w.element);
     EXPECT_EQ(row.at("shape"), "2bx5x33x130");
     EXPECT_EQ(row.at("status"), "ok");
-    EXPECT_EQ(row.at("fast_accum"), eight_bit);
+    EXPECT_EQ(row.at("fast_accum"), kernel.a.element == DType::e4m3 || kernel.a.element == DType::e5m2);
     EXPECT_EQ(row.at("forced_plan"), false);
     EXPECT_LE(row.at("us_p10"), row.at("us"));
     EXPECT_LE(row.at("us"), row.at("us_p90"));
     EXPECT_DOUBLE_EQ(row.at("tflops"), 2e-6 * 2 * 5 * 33 * 130 / row.at("us").get<double>());
     EXPECT_LT(row.at("kernel_error"), 4e-3);
-    EXPECT_EQ(row.at("sqnr_db") < 35, eight_bit);
+    EXPECT_EQ(row.at("sqnr_db") < 48, bits <= 8);
+    EXPECT_GT(row.at("sqnr_db"), 14);
     EXPECT_FALSE(row.contains("pct_peak"));
   }
 }
@@ -147,6 +149,16 @@ TEST_F(CommandLine, QuantizersRunBesideACopy) {
   EXPECT_EQ(rows_of("copy").size(), 3);
 }
 
+TEST_F(CommandLine, EveryQuantizerIsCheckedAndCountsAllItsBytes) {
+  ASSERT_EQ(bench("quantize", "--kernels all --M 5 --K 129"), 0) << out_ << err_;
+  EXPECT_FALSE(mentions(out_, "given"));
+  ASSERT_EQ(bench("quantize", "--kernels nvfp4,int4z_g128 --given-global-scale --M 5 --K 129"), 0)
+      << out_ << err_;
+  EXPECT_EQ(rows_of("lowmm").at(0).at("plan"), "given global scale");
+  EXPECT_EQ(rows_of("lowmm").at(0).at("bytes"), 5 * (129 * 2 + 65 + 9) + 4);
+  EXPECT_EQ(rows_of("lowmm").at(1).at("bytes"), 5 * (129 * 2 + 65 + 2 * 2 * 2));
+}
+
 TEST_F(CommandLine, AModelOfAnyTypeRunsInEveryKindOfKernel) {
   folder_.write("model.safetensors",
                 safetensors({{"a\x1B[2J.weight", {7, 9}},
@@ -155,11 +167,12 @@ TEST_F(CommandLine, AModelOfAnyTypeRunsInEveryKindOfKernel) {
                              {"d.weight", {10, 9}, "F8_E4M3"},
                              {"d.weight_scale", {1}},
                              {"e.weight", {11, 9}, "F32", {std::numeric_limits<float>::infinity()}}}));
-  ASSERT_EQ(bench("gemm", "--model . --M 2 --kernels bf16,fp16,fp8_row"), 0) << out_ << err_;
+  ASSERT_EQ(bench("gemm", "--model . --M 2 --kernels bf16,fp16,fp8_row,fp32,nvfp4,bf16:int4z_g32"), 0)
+      << out_ << err_;
   for (const Json& row : record().at("results").get<std::vector<Json>>()) {
     EXPECT_EQ(row.at("status"), row.at("name") == "e.weight" ? "unsupported" : "ok") << row;
   }
-  EXPECT_EQ(rows_of("lowmm").size(), 15);
+  EXPECT_EQ(rows_of("lowmm").size(), 30);
   EXPECT_TRUE(mentions(out_, "a?[2J.weight"));
 }
 

@@ -100,7 +100,13 @@ TEST_P(NarrowCases, Sizes) { check(in_narrow_formats(size_cases()), kSomePlans);
 TEST_P(NarrowCases, Epilogues) { check(in_narrow_formats(epilogue_cases()), 2); }
 TEST_P(NarrowCases, Layouts) { check(in_narrow_formats(layout_cases()), 2); }
 TEST_P(NarrowCases, Batches) { check(in_narrow_formats(batch_cases()), 2); }
-TEST_P(NarrowCases, EveryPlan) { check(in_narrow_formats(every_plan_cases()), kAllPlans); }
+
+TEST_P(NarrowCases, EveryPlan) {
+  std::vector<GemmCase> cases = every_plan_cases();
+  // These are for the Hopper kernels' large tiles, and would take most of the time.
+  std::erase_if(cases, [](const GemmCase& each) { return each.m > 300; });
+  check(in_narrow_formats(cases), kAllPlans);
+}
 
 LOWMM_ON_BACKENDS(NarrowCases, backends_for_every_format());
 

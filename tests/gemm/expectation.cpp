@@ -18,8 +18,6 @@ float unit_roundoff(DType type) {
   return type == DType::f16 ? 0x1p-11F : 0x1p-8F;
 }
 
-bool is_fp8(DType type) { return type == DType::e4m3 || type == DType::e5m2; }
-
 // The error of a sum, over the product of its operands' norms, which bounds the sum of its terms' magnitudes.
 float sum_error(const GemmCase& problem, Device device) {
   const float fp32_sums = static_cast<float>(problem.k + 16) * 0x1p-23F;
@@ -28,7 +26,7 @@ float sum_error(const GemmCase& problem, Device device) {
   // Each operand may be cut to 10 fraction bits.
   if (kernel.math == Math::tf32) return fp32_sums + 0x1p-9F + (bit_width(a) == 16 ? unit_roundoff(a) : 0);
   // FP8 tensor cores align their terms to about 14 bits.
-  if (is_fp8(a) && is_fp8(kernel.w.element)) return fp32_sums + (device == kGpu ? 0x1p-10F : 0);
+  if (core::is_fp8(a) && core::is_fp8(kernel.w.element)) return fp32_sums + (device == kGpu ? 0x1p-10F : 0);
   // A decoded weight may be rounded to the activations' type.
   return fp32_sums + (bit_width(a) == 16 && a != kernel.w.element ? unit_roundoff(a) : 0);
 }
