@@ -21,7 +21,7 @@ Format format_of(const Operand& operand, std::string_view name) {
 
 // Gives the logical extents.
 Argument check_packed(const Operand& operand, std::string_view name) {
-  if (operand.packing != core::kSlabPacking) {
+  if (operand.packing != core::gpu_packing(operand.data.type)) {
     fail(Error::value, {name, ".packing"}, "is {}, which pack() does not make",
          static_cast<int>(operand.packing));
   }
@@ -47,6 +47,18 @@ bool has_part(const View& part, const Name& name, const Format& format, bool nee
   return needed;
 }
 
+// An operand's scales or offsets. Those in atoms take no bytes beside the elements'.
+Argument check_blocks(const Operand& operand, const View& part, const Format& format, const Name& name) {
+  if (!core::scales_in_atoms(operand.packing, format))
+    return check_scales(part, format, operand.data.shape, name);
+  const View sealed = part_of_atoms(operand, part.type);
+  if (part.data != sealed.data || part.shape != sealed.shape || part.strides != sealed.strides ||
+      part.device != sealed.device) {
+    fail(Error::value, name, "is not as pack() left it; a packed operand cannot be sliced or altered");
+  }
+  return {.name = name, .data = part.data, .type = part.type, .device = part.device};
+}
+
 Argument check_own_scales(const Operand& operand, const Format& format, const Name& name) {
   if (!has_part(operand.scales, name, format, format.scaled, "scales")) return {};
   if (format.element == DType::i4) {
@@ -55,7 +67,7 @@ Argument check_own_scales(const Operand& operand, const Format& format, const Na
     fail(Error::type, name, "has the type {}, but must be {} for {}", lowmm::name(operand.scales.type),
          lowmm::name(format.scale_type()), format.name());
   }
-  return check_scales(operand.scales, format, operand.data.shape, name);
+  return check_blocks(operand, operand.scales, format, name);
 }
 
 Argument check_offsets(const Operand& operand, const Format& format, const Name& name) {
@@ -64,7 +76,7 @@ Argument check_offsets(const Operand& operand, const Format& format, const Name&
     fail(Error::type, name, "has the type {}, but must be fp32 or the type of the scales, {}",
          lowmm::name(operand.offsets.type), lowmm::name(operand.scales.type));
   }
-  return check_scales(operand.offsets, format, operand.data.shape, name);
+  return check_blocks(operand, operand.offsets, format, name);
 }
 
 void require_one_for_each_matrix(const Argument& part, const View& view, int64_t batch, const Dims& needed) {
@@ -99,7 +111,8 @@ CheckedOperand check_operand(const Operand& operand, std::string_view name) {
   const auto [batch, rows, k] = elements.extents;
   core::Array array = elements.array_along_k();
   if (packed) {
-    elements = raw_bytes(elements.data, slab_bytes(format.element, batch, rows, k), elements.device, {name});
+    const int64_t bytes = gpu_packed_bytes(format, batch, rows, k, operand.scales.type, operand.offsets.type);
+    elements = raw_bytes(elements.data, bytes, elements.device, {name});
     array.batch_stride = batch > 1 ? elements.bytes / batch / 4 * (32 / bit_width(format.element)) : 0;
   }
 
@@ -174,8 +187,22 @@ Dims packed_seal(DType type, const Dims& shape) {
   return seal;
 }
 
-int64_t slab_bytes(DType type, int64_t batch, int64_t rows, int64_t k) {
-  const auto layout = core::SlabLayout::of(rows, core::bytes_of(type, k));
+View part_of_atoms(const Operand& packed, DType type) {
+  const Dims blocks = packed.format.scale_shape(packed.data.shape);
+  Dims sealed = blocks;
+  sealed[sealed.size() - 1] =
+      core::AtomLayout::of(packed.format, 1, 1, packed.scales.type, packed.offsets.type).atom_bytes();
+  return {packed.data.data, type, blocks, packed_seal(type, sealed), packed.data.device};
+}
+
+int64_t gpu_packed_bytes(const Format& format, int64_t batch, int64_t rows, int64_t k, DType scales,
+                         DType offsets) {
+  if (core::gpu_packing(format.element) == core::kAtomPacking) {
+    const auto atoms = core::AtomLayout::of(format, rows, k, scales, offsets);
+    return core::capped_product(core::capped_product(batch, atoms.slabs),
+                                core::capped_product(atoms.row_atoms, atoms.atom_bytes()));
+  }
+  const auto layout = core::SlabLayout::of(rows, core::bytes_of(format.element, k));
   const int64_t slab_rows = core::capped_product(layout.slabs, layout.padded_rows);
   return core::capped_product(batch, core::capped_product(slab_rows, core::SlabLayout::kSlabBytes));
 }

@@ -39,8 +39,12 @@ Argument check_global_scale(const View& global_scale, int64_t batch, const Name&
 // negative, so that the view is refused as a plain one.
 Dims packed_seal(DType type, const Dims& shape);
 
-// The bytes of the elements in core::kSlabPacking, or core::kTooLarge.
-int64_t slab_bytes(DType type, int64_t batch, int64_t rows, int64_t k);
+// The view that stands for scales or offsets inside atoms. It is sealed too, and records the atoms' size.
+View part_of_atoms(const Operand& packed, DType type);
+
+// The bytes of the slabs or atoms that hold the elements, or core::kTooLarge.
+int64_t gpu_packed_bytes(const Format& format, int64_t batch, int64_t rows, int64_t k, DType scales,
+                         DType offsets);
 
 inline constexpr int kPackedAlignment = 16;
 void require_packed_alignment(const Argument& argument);

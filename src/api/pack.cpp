@@ -24,17 +24,19 @@ struct Layout {
 Layout layout_for(const CheckedOperand& weights, const Dims& shape, const Format& activations) {
   api::require_known(activations, {"activations"});
   const core::Matrix& matrix = weights.matrix;
-  const bool slabs = weights.elements.device.kind == Device::cuda;
-  const int64_t element_bytes =
-      slabs ? api::slab_bytes(matrix.format.element, weights.batch, matrix.rows, matrix.k)
-            : static_cast<int64_t>(dense_bytes(matrix.format.element, shape));
+  const bool gpu = weights.elements.device.kind == Device::cuda;
+  const Packing packing = gpu ? core::gpu_packing(matrix.format.element) : Packing::plain;
+  const int64_t element_bytes = gpu ? api::gpu_packed_bytes(matrix.format, weights.batch, matrix.rows,
+                                                            matrix.k, matrix.scales.type, matrix.offsets.type)
+                                    : static_cast<int64_t>(dense_bytes(matrix.format.element, shape));
   // Each part takes a whole number of alignments, so that packed operands can lie end to end.
   int64_t bytes = 0;
   const auto append = [&bytes](size_t part_bytes) {
     bytes = round_up(core::capped_sum(bytes, static_cast<int64_t>(part_bytes)), api::kPackedAlignment);
     return bytes;
   };
-  const Dims blocks = matrix.format.scale_shape(shape);
+  const Dims blocks =
+      core::scales_in_atoms(packing, matrix.format) ? Dims{0} : matrix.format.scale_shape(shape);
   const int64_t scales_at = append(element_bytes);
   const int64_t offsets_at = append(dense_bytes(matrix.scales.type, blocks));
   const int64_t global_scale_at = append(dense_bytes(matrix.offsets.type, blocks));
@@ -43,7 +45,7 @@ Layout layout_for(const CheckedOperand& weights, const Dims& shape, const Format
     api::fail(Error::value, {"weights"}, "has the shape {}, whose packed byte count overflows",
               core::text(shape));
   }
-  return {slabs ? core::kSlabPacking : Packing::plain, scales_at, offsets_at, global_scale_at, bytes};
+  return {packing, scales_at, offsets_at, global_scale_at, bytes};
 }
 
 void require_same_type(const api::Argument& part, const api::Argument& original) {
@@ -92,6 +94,10 @@ Operand pack(const Operand& weights, const Format& activations, std::span<std::b
   packed.scales = part(weights.scales, layout.scales_at, format.scale_shape(shape));
   packed.offsets = part(weights.offsets, layout.offsets_at, format.scale_shape(shape));
   packed.global_scale = part(weights.global_scale, layout.global_scale_at, {from.batch});
+  if (core::scales_in_atoms(layout.packing, format)) {
+    packed.scales = api::part_of_atoms(packed, packed.scales.type);
+    if (format.offset) packed.offsets = api::part_of_atoms(packed, packed.offsets.type);
+  }
   reorder(from, api::check_operand(packed, "into"), context);
   return packed;
 }

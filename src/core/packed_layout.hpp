@@ -1,18 +1,26 @@
-// The packed order of weights on a GPU: [batch][slab of 128 bytes of K][row][128 bytes].
-// Rows are padded to 16 and the last slab to 128 bytes, with zeros. A tile of any height is
-// therefore one contiguous run, and the tiles that all SMs read at one time are neighbours.
-// The scales follow the elements, dense and row-major.
+// The packed orders of weights on a GPU. Both put K outside the rows, so that a tile of any height is one
+// contiguous run, and the tiles that all SMs read at one time are neighbours. Both pad with zeros.
+// Scales that they do not hold follow the elements, dense and row-major.
 #pragma once
 
 #include <cstdint>
 
+#include "core/element.hpp"
 #include "core/portability.hpp"
 #include "lowmm/operand.hpp"
 
 namespace lowmm::core {
 
 inline constexpr Packing kSlabPacking{1};
+inline constexpr Packing kAtomPacking{2};
 
+constexpr Packing gpu_packing(DType element) { return is_4bit(element) ? kAtomPacking : kSlabPacking; }
+
+LOWMM_HD constexpr bool scales_in_atoms(Packing packing, const Format& format) {
+  return packing == kAtomPacking && format.block_k != 0;
+}
+
+// Elements of whole bytes: [batch][slab of 128 bytes of K][row][128 bytes], with the rows padded to 16.
 struct SlabLayout {
   static constexpr int kSlabBytes = 128;
   static constexpr int kRowMultiple = 16;
@@ -29,6 +37,60 @@ struct SlabLayout {
   // Where byte `byte` of row `row` lies in its matrix.
   LOWMM_HD int64_t offset(int64_t row, int64_t byte) const {
     return (byte / kSlabBytes * padded_rows + row) * kSlabBytes + byte % kSlabBytes;
+  }
+};
+
+// Four-bit elements: [batch][K / 128][rows / 16][atom]. An atom holds the codes of 16 rows by 128 elements,
+// then their scales, then their offsets. Scales that span a row are not in it.
+//
+// The codes are [half of K][lane][4 words], so that a warp reads each half without a bank conflict. A word is
+// the lane's A fragment for 16 elements of K, as both mma.sync m16n8k16 and wgmma take it: nibbles i and i +
+// 4 are the fragment's register i, so one mask brings out both. Scales are [group][row % 8][row / 8], which
+// makes a lane's two neighbours.
+struct AtomLayout {
+  static constexpr int kRows = 16;
+  static constexpr int kDepth = 128;
+  static constexpr int kStepDepth = 16;
+  static constexpr int kSteps = kDepth / kStepDepth;
+  static constexpr int kCodeBytes = kRows * kDepth / 2;
+  static constexpr int kMaxAtomBytes = kCodeBytes + 4 * kRows * 8;  // groups of 32, FP32 scales and offsets
+
+  int64_t row_atoms;
+  int64_t slabs;
+  int groups;       // scales that an atom has for each row
+  int scale_bytes;  // of one scale, and of one offset
+  int offset_bytes;
+
+  LOWMM_HD static constexpr AtomLayout of(const Format& format, int64_t rows, int64_t k, DType scales,
+                                          DType offsets) {
+    const int groups = format.block_k == 0 ? 0 : kDepth >> trailing_zeros(format.block_k);
+    return {ceil_div(rows, kRows), ceil_div(k, kDepth), groups, element_bytes(scales),
+            format.offset ? element_bytes(offsets) : 0};
+  }
+
+  LOWMM_HD constexpr int offsets_begin() const { return kCodeBytes + groups * kRows * scale_bytes; }
+  LOWMM_HD constexpr int atom_bytes() const { return offsets_begin() + groups * kRows * offset_bytes; }
+  LOWMM_HD constexpr int64_t matrix_bytes() const { return slabs * row_atoms * atom_bytes(); }
+
+  // The byte of its matrix at which an element's atom starts.
+  LOWMM_HD int64_t atom_offset(int64_t row, int64_t column) const {
+    const auto atom = static_cast<uint64_t>(column) / kDepth * row_atoms + static_cast<uint64_t>(row) / kRows;
+    return static_cast<int64_t>(atom) * atom_bytes();
+  }
+
+  // Which of its atom's codes an element is.
+  LOWMM_HD static constexpr int nibble(int64_t row, int64_t column) {
+    const auto r = static_cast<int>(row & (kRows - 1));
+    const auto k = static_cast<int>(column & (kDepth - 1));
+    const int lane = r % 8 * 4 + k % 8 / 2;
+    const int word = (k / 64 * 32 + lane) * 4 + k % 64 / kStepDepth;
+    return word * 8 + k % 2 * 4 + k % kStepDepth / 8 * 2 + r / 8;
+  }
+
+  // Which of its atom's scales, or offsets, covers an element.
+  LOWMM_HD int slot(int64_t row, int64_t column) const {
+    const auto r = static_cast<int>(row & (kRows - 1));
+    return static_cast<int>(column & (kDepth - 1)) * groups / kDepth * kRows + r % 8 * 2 + r / 8;
   }
 };
 

@@ -1,6 +1,7 @@
 // What code shared between host and device needs.
 #pragma once
 
+#include <bit>
 #include <cstdint>
 
 #ifdef __CUDACC__
@@ -19,6 +20,14 @@ LOWMM_HD constexpr T ceil_div(T value, U divisor) {
 template <class T, class U>
 LOWMM_HD constexpr T round_up(T value, U multiple) {
   return ceil_div(value, multiple) * static_cast<T>(multiple);
+}
+
+// Of a positive value below 2^31.
+LOWMM_HD constexpr int trailing_zeros(int64_t value) {
+#ifdef __CUDA_ARCH__
+  if (!__builtin_is_constant_evaluated()) return __ffs(static_cast<int>(value)) - 1;
+#endif
+  return std::countr_zero(static_cast<uint32_t>(value));
 }
 
 // The blocks along an axis, for any length. A side of 0 spans the axis, even an empty one.

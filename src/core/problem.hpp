@@ -49,27 +49,48 @@ struct BasicMatrix {
 
   LOWMM_HD SlabLayout slab_layout() const { return SlabLayout::of(rows, bytes_of(elements.type, k)); }
 
-  // The index of an element from elements.data, in either layout.
+  LOWMM_HD AtomLayout atom_layout() const {
+    return AtomLayout::of(format, rows, k, scales.type, offsets.type);
+  }
+
+  // Then the data of the scales and the offsets is that of the elements, and their strides do not apply.
+  LOWMM_HD bool scales_in_atoms() const { return core::scales_in_atoms(packing, format); }
+
+  // The byte from elements.data at which an element's atom starts.
+  LOWMM_HD int64_t atom_byte(int64_t batch, int64_t row, int64_t column) const {
+    return batch * (elements.batch_stride >> 1) + atom_layout().atom_offset(row, column);
+  }
+
+  // The index of an element from elements.data, in any layout.
   LOWMM_HD int64_t element_index(int64_t batch, int64_t row, int64_t column) const {
     if (packing == Packing::plain) return elements.index(batch, row, column);
-    if (is_4bit(elements.type)) {
-      return batch * elements.batch_stride + slab_layout().offset(row, column / 2) * 2 + column % 2;
-    }
+    if (packing == kAtomPacking) return 2 * atom_byte(batch, row, column) + AtomLayout::nibble(row, column);
     const int bytes = element_bytes(elements.type);
     return batch * elements.batch_stride + slab_layout().offset(row, column * bytes) / bytes;
   }
 
+  // Block sides are powers of two, and a GPU divides slowly.
   LOWMM_HD int64_t row_block(int64_t row) const {
-    return format.block_rows == 0 ? 0 : row / format.block_rows;
+    return format.block_rows == 0 ? 0 : row >> trailing_zeros(format.block_rows);
   }
-  LOWMM_HD int64_t k_block(int64_t column) const { return format.block_k == 0 ? 0 : column / format.block_k; }
+  LOWMM_HD int64_t k_block(int64_t column) const {
+    return format.block_k == 0 ? 0 : column >> trailing_zeros(format.block_k);
+  }
 
   // The indices, from scales.data and offsets.data, of the scale and the offset that cover an element.
   LOWMM_HD int64_t scale_index(int64_t batch, int64_t row, int64_t column) const {
-    return scales.index(batch, row_block(row), k_block(column));
+    return block_index(scales, AtomLayout::kCodeBytes, batch, row, column);
   }
   LOWMM_HD int64_t offset_index(int64_t batch, int64_t row, int64_t column) const {
-    return offsets.index(batch, row_block(row), k_block(column));
+    return block_index(offsets, atom_layout().offsets_begin(), batch, row, column);
+  }
+
+  // For the scales or the offsets, which in an atom start at the byte `in_atom`.
+  LOWMM_HD int64_t block_index(const BasicArray<Void>& part, int in_atom, int64_t batch, int64_t row,
+                               int64_t column) const {
+    if (!scales_in_atoms()) return part.index(batch, row_block(row), k_block(column));
+    return ((atom_byte(batch, row, column) + in_atom) >> element_bytes(part.type) / 2) +
+           atom_layout().slot(row, column);
   }
 
   // 1 for a format that has none.

@@ -6,7 +6,9 @@ endif()
 lowmm_add_part(lowmm_cuda
   gemm.cpp
   naive.cu
-  portable/product.cu
+  portable/atom_kernels.cu
+  portable/panel_kernels.cu
+  portable/product.cpp
   portable/reduce.cu
   quantize/dequantize.cu
   quantize/quantize.cu

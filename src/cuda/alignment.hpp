@@ -9,9 +9,9 @@ namespace lowmm::cuda {
 // The columns are contiguous, and every row starts on a multiple of `bytes`.
 template <class Void>
 bool rows_aligned(const core::BasicArray<Void>& array, int bytes) {
-  const int size = core::element_bytes(array.type);
   return array.column_stride == 1 && reinterpret_cast<uintptr_t>(array.data) % bytes == 0 &&
-         array.row_stride * size % bytes == 0 && array.batch_stride * size % bytes == 0;
+         core::bytes_of(array.type, array.row_stride) % bytes == 0 &&
+         core::bytes_of(array.type, array.batch_stride) % bytes == 0;
 }
 
 // For `bytes` up to 16, to which a packed matrix is always aligned.

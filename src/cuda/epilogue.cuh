@@ -7,13 +7,37 @@
 
 namespace lowmm::cuda {
 
-// Adds the bias and the old value to a scaled sum, narrows it once and stores it.
+// An output or a bias has one of three types. core::load() and core::store() would branch among all.
+__device__ __forceinline__ float load_float(const void* data, DType type, int64_t index) {
+  if (type == DType::f32) return static_cast<const float*>(data)[index];
+  const uint16_t code = static_cast<const uint16_t*>(data)[index];
+  return type == DType::f16 ? core::decode_f16(code) : core::decode_bf16(code);
+}
+
+__device__ __forceinline__ void store_float(void* data, DType type, int64_t index, float value) {
+  if (type == DType::f32) {
+    static_cast<float*>(data)[index] = value;
+  } else {
+    static_cast<uint16_t*>(data)[index] =
+        type == DType::f16 ? core::encode_f16(value) : core::encode_bf16(value);
+  }
+}
+
+// Adding -0 changes no value.
+__device__ __forceinline__ float bias_at(const core::Output& out, int64_t batch, int64_t column) {
+  return out.bias.present() ? load_float(out.bias.data, out.bias.type, out.bias.index(batch, 0, column))
+                            : -0.0F;
+}
+
+// Adds the old value to a scaled sum that has its bias, narrows it once and stores it.
+__device__ __forceinline__ void finish(const core::Output& out, int64_t index, float sum) {
+  if (out.accumulate) sum += load_float(out.values.data, out.values.type, index);
+  store_float(out.values.data, out.values.type, index, sum);
+}
+
 __device__ __forceinline__ void finish(const core::Output& out, int64_t batch, int64_t row, int64_t column,
                                        float sum) {
-  if (out.bias.present()) sum += core::load(out.bias.data, out.bias.type, out.bias.index(batch, 0, column));
-  const int64_t index = out.values.index(batch, row, column);
-  if (out.accumulate) sum += core::load(out.values.data, out.values.type, index);
-  core::store(out.values.data, out.values.type, index, sum);
+  finish(out, out.values.index(batch, row, column), sum + bias_at(out, batch, column));
 }
 
 }  // namespace lowmm::cuda

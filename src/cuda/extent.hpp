@@ -8,6 +8,9 @@
 
 namespace lowmm::cuda {
 
+// Consecutive elements that a thread converts together. No block of scales ends inside them.
+inline constexpr int kVectorElements = 8;
+
 struct Position {
   int64_t batch;
   int64_t row;

@@ -7,9 +7,12 @@
 
 #include <array>
 #include <cstdint>
+#include <type_traits>
 
 #include "core/codec.hpp"
+#include "cuda/extent.hpp"
 #include "cuda/fp8_bits.hpp"
+#include "cuda/nibble_bits.hpp"
 
 namespace lowmm::cuda {
 
@@ -55,13 +58,52 @@ __device__ __forceinline__ uint32_t fp8_pair_to_f16(uint32_t codes, int index) {
 #endif
 }
 
+// Pair `index`, 0 or 1, of four 8-bit codes, as FP16.
+template <DType kElement>
+__device__ __forceinline__ uint32_t byte_pair_to_f16(uint32_t codes, int index) {
+  if constexpr (kElement == DType::i8) {
+    // Under the exponent of 1024, a byte of the fraction counts ones.
+    const uint32_t biased = __byte_perm(codes ^ 0x80808080U, 0x64646464U, index == 0 ? 0x4140 : 0x4342);
+    return bits_of(__hsub2(core::bit_cast<__half2_raw>(biased), __float2half2_rn(1024.0F + 128.0F)));
+  } else {
+    return fp8_pair_to_f16<kElement>(codes, index);
+  }
+}
+
 // Eight 16-bit elements.
 using Pairs = std::array<uint32_t, 4>;
 
 template <DType kElement>
-__device__ __forceinline__ Pairs fp8_to_f16(uint2 codes) {
-  return {fp8_pair_to_f16<kElement>(codes.x, 0), fp8_pair_to_f16<kElement>(codes.x, 1),
-          fp8_pair_to_f16<kElement>(codes.y, 0), fp8_pair_to_f16<kElement>(codes.y, 1)};
+__device__ __forceinline__ Pairs bytes_to_f16(uint2 codes) {
+  return {byte_pair_to_f16<kElement>(codes.x, 0), byte_pair_to_f16<kElement>(codes.x, 1),
+          byte_pair_to_f16<kElement>(codes.y, 0), byte_pair_to_f16<kElement>(codes.y, 1)};
+}
+
+// Nibbles `index` and `index` + 4 of a word, exactly, as a pair of kType: BF16 or FP16.
+template <DType kElement, DType kType>
+__device__ __forceinline__ uint32_t decode_nibble_pair(uint32_t word, int index) {
+  using Raw = std::conditional_t<kType == DType::f16, __half2_raw, __nv_bfloat162_raw>;
+  using Pair = std::conditional_t<kType == DType::f16, __half2, __nv_bfloat162>;
+  const auto pair = [](uint32_t bits) { return Pair(core::bit_cast<Raw>(bits)); };
+  using Bits = NibbleBits<kType>;
+  if constexpr (kElement == DType::i4) {
+    return bits_of(__hsub2(pair(Bits::biased_int4(word >> 4 * index)), pair(Bits::kInt4Bias)));
+  } else {
+    return bits_of(__hmul2(pair(Bits::small_e2m1(word >> 4 * index)), pair(Bits::kE2m1Factor)));
+  }
+}
+
+using Values = std::array<float, kVectorElements>;
+
+// As FP32, BF16 or FP16, at an address that is aligned to 16 bytes.
+__device__ __forceinline__ void store_values(void* target, DType type, const Values& values) {
+  if (type == DType::f32) {
+    static_cast<float4*>(target)[0] = {values[0], values[1], values[2], values[3]};
+    static_cast<float4*>(target)[1] = {values[4], values[5], values[6], values[7]};
+    return;
+  }
+  const auto pair = [&](int first) { return narrow_pair({values[first], values[first + 1]}, type); };
+  *static_cast<uint4*>(target) = {pair(0), pair(2), pair(4), pair(6)};
 }
 
 }  // namespace lowmm::cuda

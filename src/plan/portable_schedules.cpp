@@ -13,12 +13,12 @@
 namespace lowmm::planning {
 namespace {
 
-constexpr int kMaxSplit = 16;
 constexpr double kWorkspaceLimit = kMaxWorkspaceBytes - kWorkspaceAlignment;
 
 // Rough figures, which only have to order the candidates.
 constexpr double kLaunchUs = 2.0;
 constexpr double kMemoryLatencyUs = 0.8;
+constexpr double kStageUs = 0.4;  // a warp's own chain of instructions, which only other CTAs can hide
 constexpr double kReachableBandwidth = 0.85;
 constexpr double kSharedBytesPerClock = 128;
 constexpr double kDecodesPerClock = 64;
@@ -31,23 +31,27 @@ double partial_sum_bytes(const GemmTraits& traits, int64_t split) {
          static_cast<double>(traits.n) * sizeof(float);
 }
 
+// Integer sums are never split, since the parts would be rounded.
 int64_t most_parts(const GemmTraits& traits) {
-  return std::clamp<int64_t>(ceil_div(traits.k, kPortableBlockK), 1, kMaxSplit);
+  if (portable_arithmetic(traits) == PortableArithmetic::integer) return 1;
+  return std::clamp<int64_t>(ceil_div(traits.k, kPortableBlockK), 1, kPortableMaxSplit);
 }
 
 // Multiply-adds that one SM's mma.sync does in a clock.
 double mma_rate(const GemmTraits& traits, const DeviceModel& device) {
   const bool data_centre =
       device.compute_capability == 80 || (device.compute_capability >= 90 && device.compute_capability < 120);
-  const bool tf32 =
-      portable_arithmetic(traits.a.format.element, traits.w.format.element) == PortableArithmetic::tf32;
-  return (data_centre ? 1024.0 : 512.0) / (tf32 ? 2 : 1);
+  const PortableArithmetic arithmetic = portable_arithmetic(traits);
+  return (data_centre ? 2048.0 : 1024.0) / core::element_bytes(operand_type(arithmetic)) /
+         (arithmetic == PortableArithmetic::split ? 3 : 1);
 }
 
+double bytes_each(const Format& format) { return bit_width(format.element) / 8.0; }
+
 // The clocks of one SM to bring `elements` from shared memory to the tensor cores.
-double fragment_clocks(double elements, DType type) {
-  const int bytes = core::element_bytes(type);
-  return elements * (bytes / kSharedBytesPerClock + (bytes == 1 ? 1 / kDecodesPerClock : 0));
+double fragment_clocks(double elements, const Format& format) {
+  const double bytes = bytes_each(format);
+  return elements * (bytes / kSharedBytesPerClock + (bytes <= 1 ? bytes / kDecodesPerClock : 0));
 }
 
 class TileModel {
@@ -61,7 +65,7 @@ class TileModel {
 
   // The CTAs that run at one time.
   int64_t slots() const {
-    const int shared_bytes = PortableLayout::of(tile_, traits_.a.format, traits_.w.format).shared_bytes;
+    const int shared_bytes = PortableLayout::of(tile_, traits_).shared_bytes;
     const int fitting = device_.shared_bytes_per_sm / (shared_bytes + kReservedSharedBytes);
     return int64_t{device_.processors} * (device_.capped ? 1 : std::clamp(fitting, 1, tile_.resident_ctas));
   }
@@ -73,9 +77,10 @@ class TileModel {
     const double item_clocks = depth * clocks_per_k() + rows_of_a() * tile_.weights / kOutputsPerClock;
     const double compute_us =
         static_cast<double>(ceil_div(items, device_.processors)) * item_clocks / (device_.clock_ghz * 1e3);
-    const double round_trips = 1 + depth / tile_.depth * round_trips_per_stage();
-    const double latency_us = static_cast<double>(ceil_div(items, slots())) * round_trips * kMemoryLatencyUs;
-    const double reduce_us = split > 1 ? kLaunchUs + memory_us(2 * partial_sum_bytes(traits_, split)) : 0;
+    const double stages = depth / stage_depth(tile_, operand_type(portable_arithmetic(traits_)));
+    const double item_us = (1 + stages * round_trips_per_stage()) * kMemoryLatencyUs + stages * kStageUs;
+    const double latency_us = static_cast<double>(ceil_div(items, slots())) * item_us;
+    const double reduce_us = split > 1 ? kLaunchUs + memory_us(partial_sum_bytes(traits_, split)) : 0;
     const double bound_us = std::max({compute_us, latency_us, memory_us(operand_bytes())});
     // The three never overlap perfectly, which also settles ties between memory-bound candidates.
     return kLaunchUs + bound_us + 0.1 * (compute_us + latency_us) + reduce_us;
@@ -85,23 +90,26 @@ class TileModel {
   double rows_of_a() const { return static_cast<double>(std::min<int64_t>(traits_.m, tile_.tokens)); }
 
   // However idle the memory is, a CTA gets only what it has in flight in each round trip. Misaligned rows
-  // may pass through registers, which hold half a panel.
+  // may pass through registers, which hold half a panel. So do 4-bit ones, unless they are copied as atoms.
   double round_trips_per_stage() const {
-    const int misaligned = (traits_.a.aligned ? 0 : 1) + (traits_.w.aligned || traits_.w.packed ? 0 : 1);
+    const auto through_registers = [&](const OperandTraits& operand) {
+      return !operand.aligned || (core::is_4bit(operand.format.element) && !tile_.atoms) ? 1 : 0;
+    };
+    const int misaligned = through_registers(traits_.a) + through_registers(traits_.w);
     return misaligned > 0 ? 2.0 * misaligned : 1.0 / (tile_.stages - 1);
   }
 
   // Each warp fetches its own fragments, so those that warps share are fetched several times.
   double clocks_per_k() const {
     return tile_.tokens * tile_.weights / mma_rate(traits_, device_) +
-           fragment_clocks(tile_.tokens * tile_.weight_warps, traits_.a.format.element) +
-           fragment_clocks(tile_.weights * tile_.token_warps, traits_.w.format.element);
+           fragment_clocks(tile_.tokens * tile_.weight_warps, traits_.a.format) +
+           fragment_clocks(tile_.weights * tile_.token_warps, traits_.w.format);
   }
 
   double operand_bytes() const {
     return static_cast<double>(traits_.batch) * static_cast<double>(traits_.k) *
-           (static_cast<double>(traits_.m) * core::element_bytes(traits_.a.format.element) +
-            static_cast<double>(traits_.n) * core::element_bytes(traits_.w.format.element));
+           (static_cast<double>(traits_.m) * bytes_each(traits_.a.format) +
+            static_cast<double>(traits_.n) * bytes_each(traits_.w.format));
   }
 
   double memory_us(double bytes) const { return bytes / (device_.memory_gbps * kReachableBandwidth * 1e3); }
@@ -117,6 +125,9 @@ std::vector<Schedule> portable_schedules(const GemmTraits& traits, const DeviceM
   std::vector<Schedule> schedules;
   for (size_t index = 0; index < kPortableTiles.size(); ++index) {
     const PortableTile& tile = kPortableTiles[index];
+    if (tile.atoms != multiplies_atoms(traits) ||
+        PortableLayout::of(tile, traits).shared_bytes > device.shared_bytes_per_cta)
+      continue;
     const TileModel model(traits, device, tile);
     for (int split = 1; split <= most_parts(traits); split *= 2) {
       // Past a few waves, the last one's idle SMs cost less than the partial sums.

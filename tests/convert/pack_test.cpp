@@ -159,6 +159,25 @@ TEST_P(Weights, EmptyOnesPack) {
 
 LOWMM_ON_EVERY_DEVICE(Weights);
 
+TEST_P(GpuOnly, ScalesInsideAtomsCannotBeReplaced) {
+  const OwnedOperand weights(kGpu, Format::parse("int4z_g64"), {19, 150});
+  const PackedOperand packed(weights.operand(), Format::parse("bf16"));
+  const Operand plain = weights.operand();
+  const auto refused = [&](const Operand& altered, std::string_view argument) {
+    return refuses([&] { unpack(altered, weights.operand(), context_for(kGpu)); }, argument,
+                   "not as pack() left it", Error::value);
+  };
+  Operand altered = packed.operand;
+  altered.scales = plain.scales;
+  EXPECT_TRUE(refused(altered, "packed.scales"));
+  altered = packed.operand;
+  altered.offsets = plain.offsets;
+  EXPECT_TRUE(refused(altered, "packed.offsets"));
+  altered = packed.operand;
+  altered.format.block_k = 32;
+  EXPECT_TRUE(refused(altered, "packed.scales"));
+}
+
 // The Hopper kernels sum the padding, so it must be zeros.
 TEST_P(GpuOnly, SlabsHoldTheElementsAndZeros) {
   constexpr int64_t kRows = 19;

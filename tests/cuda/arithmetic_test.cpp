@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstdint>
 #include <limits>
@@ -10,6 +11,7 @@
 #include "cuda/divisor.hpp"
 #include "cuda/extent.hpp"
 #include "cuda/fp8_bits.hpp"
+#include "cuda/nibble_bits.hpp"
 
 namespace lowmm::cuda {
 namespace {
@@ -52,6 +54,39 @@ TEST(Fp8Bits, EveryPairOfE4m3CodesDecodesExactly) {
       const uint32_t pair = e4m3_pair_over_256(high << 24 | low << 8);
       ASSERT_TRUE(same(pair, low) && same(pair >> 16, high)) << low << ", " << high;
     }
+  }
+}
+
+template <DType kType>
+void expect_nibbles_decode(float (*decode)(uint16_t)) {
+  using Bits = NibbleBits<kType>;
+  for (uint32_t codes = 0; codes < 256; ++codes) {
+    const uint32_t word = 0xFFF0FFF0U | codes >> 4 << 16 | (codes & 15);
+    for (const int half : {0, 16}) {
+      const auto value = [&](uint32_t pair) { return decode(static_cast<uint16_t>(pair >> half)); };
+      const auto code = static_cast<uint8_t>(word >> half);
+      ASSERT_EQ(value(Bits::biased_int4(word)) - value(Bits::kInt4Bias), core::decode_i4(code));
+      ASSERT_EQ(core::bit_cast<uint32_t>(value(Bits::small_e2m1(word)) * value(Bits::kE2m1Factor)),
+                core::bit_cast<uint32_t>(core::decode_e2m1(code)));
+    }
+  }
+}
+
+TEST(NibbleBits, EveryPairOfCodesDecodesExactly) {
+  expect_nibbles_decode<DType::f16>(core::decode_f16);
+  expect_nibbles_decode<DType::bf16>(core::decode_bf16);
+}
+
+TEST(NibbleBits, WordsEncodeAsTheCodecDoesAtAndBesideEveryTie) {
+  constexpr float kInfinity = std::numeric_limits<float>::infinity();
+  for (int eighths = 0; eighths <= 64; ++eighths) {
+    const float x = static_cast<float>(eighths) / 8;
+    const float below = std::nextafter(x, -kInfinity);
+    const float above = std::nextafter(x, kInfinity);
+    const std::array values{x, -x, below, -below, above, -above, x * 1e30F, -kInfinity};
+    const uint32_t word = encode_e2m1_word(values);
+    for (size_t i = 0; i < values.size(); ++i)
+      ASSERT_EQ(word >> 4 * i & 15, core::encode_e2m1(values[i])) << values[i];
   }
 }
 

@@ -23,13 +23,13 @@ constexpr int64_t kUntouched = -1;
 constexpr int64_t kZero = -2;
 
 // Does what the loader does, but records where each byte comes from.
-template <size_t kTile>
+template <size_t kTile, int kDepth>
 std::vector<int64_t> trace_stage(const Side& side, const Rows& rows, int64_t column) {
   constexpr PortableTile kShape = kPortableTiles[kTile];
-  const int size = core::element_bytes(side.type);
+  const int size = core::element_bytes(side.panel.type);
   std::vector<int64_t> stage(side.panel.end, kUntouched);
   for (int thread = 0; thread < kShape.threads(); ++thread) {
-    const Cursor<kShape.depth, kShape.threads()> cursor(side, rows, thread);
+    const Cursor<kDepth, kShape.threads()> cursor(side, rows, thread);
     const auto unit = cursor.unit(column);
     for (int i = 0; i < cursor.units(); ++i) {
       const int64_t source = unit.source - side.data + i * cursor.source_step();
@@ -47,15 +47,15 @@ std::vector<int64_t> trace_stage(const Side& side, const Rows& rows, int64_t col
   return stage;
 }
 
-// What the decoder relies on: [plane][row][32 elements], with zeros past K.
+// What the decoder relies on: [plane][row][elements], with zeros past K.
 std::vector<int64_t> expected_stage(const core::Matrix& matrix, const PanelLayout& panel, const Rows& rows,
                                     int64_t column, int depth) {
-  constexpr int kPlane = PanelLayout::kPlaneDepth;
+  const int plane = panel.pitch() >> panel.element_shift;
   const int size = core::element_bytes(matrix.elements.type);
   std::vector<int64_t> stage(panel.end, kUntouched);
   for (int row = 0; row < rows.count; ++row) {
     for (int k = 0; k < depth; ++k) {
-      const int target = panel.begin + k / kPlane * panel.plane_bytes + (row * kPlane + k % kPlane) * size;
+      const int target = panel.begin + k / plane * panel.plane_bytes + (row * plane + k % plane) * size;
       const int64_t source = matrix.element_index(rows.batch, rows.first + row, column + k) * size;
       for (int byte = 0; byte < size; ++byte)
         stage.at(target + byte) = column + k < matrix.k ? source + byte : kZero;
@@ -64,20 +64,28 @@ std::vector<int64_t> expected_stage(const core::Matrix& matrix, const PanelLayou
   return stage;
 }
 
-template <size_t kTile>
+template <size_t kTile, DType kOperands>
 void expect_right_stages(const core::Matrix& matrix, Access access) {
   constexpr PortableTile kShape = kPortableTiles[kTile];
-  const PanelLayout panel = PortableLayout::of(kShape, matrix.format, matrix.format).weights;
+  constexpr int kDepth = planning::stage_depth(kShape, kOperands);
+  const PanelLayout panel = PanelLayout::of(32, kShape.weights, kShape, matrix.format, kOperands);
   const Side side = Side::of(matrix, panel);
-  EXPECT_EQ(side.access, access);
+  EXPECT_EQ(side.access, matrix.format.element == DType::f32 ? std::min(access, Access::words) : access);
   for (int64_t first = 0; first < matrix.rows; first += kShape.weights) {
     const Rows rows{1, first, cut(kShape.weights, matrix.rows - first)};
-    for (int64_t column = 0; column < matrix.k; column += kShape.depth) {
-      ASSERT_TRUE(trace_stage<kTile>(side, rows, column) ==
-                  expected_stage(matrix, panel, rows, column, kShape.depth))
+    for (int64_t column = 0; column < matrix.k; column += kDepth) {
+      ASSERT_TRUE((trace_stage<kTile, kDepth>(side, rows, column)) ==
+                  expected_stage(matrix, panel, rows, column, kDepth))
           << "tile " << kTile << " at " << first << ", " << column;
     }
   }
+}
+
+template <DType kOperands>
+void expect_right_panels(const core::Matrix& matrix, Access access) {
+  expect_right_stages<0, kOperands>(matrix, access);
+  expect_right_stages<1, kOperands>(matrix, access);
+  expect_right_stages<2, kOperands>(matrix, access);
 }
 
 TEST(PortableCursor, StagesHoldEachByteOfAnyLayoutAndReadNoOther) {
@@ -90,15 +98,16 @@ TEST(PortableCursor, StagesHoldEachByteOfAnyLayoutAndReadNoOther) {
   };
   constexpr int64_t kRows = 131;
   constexpr int64_t kBatchStride = 1 << 16;
-  std::vector<std::byte> buffer(8 * kBatchStride);
-  for (const char* name : {"bf16", "fp8_row"}) {
+  std::vector<std::byte> buffer(16 * kBatchStride);
+  for (const char* name : {"bf16", "fp8_row", "fp32"}) {
     const Format format = Format::parse(name);
-    for (const Layout& layout : {Layout{208, 1, 0, Packing::plain, Access::vectors},
-                                 Layout{0, 1, 0, Packing::plain, Access::vectors},
-                                 Layout{0, 1, 0, core::kSlabPacking, Access::vectors},
-                                 Layout{204, 1, 0, Packing::plain, Access::words},
-                                 Layout{208, 1, 1, Packing::plain, Access::elements},
-                                 Layout{1, kRows, 0, Packing::plain, Access::elements}}) {
+    for (const Layout& layout :
+         {Layout{208, 1, 0, Packing::plain, Access::vectors},
+          Layout{0, 1, 0, Packing::plain, Access::vectors},
+          Layout{0, 1, 0, core::kSlabPacking, Access::vectors},
+          Layout{format.element == DType::f32 ? 203 : 204, 1, 0, Packing::plain, Access::words},
+          Layout{208, 1, 1, Packing::plain, Access::elements},
+          Layout{1, kRows, 0, Packing::plain, Access::elements}}) {
       SCOPED_TRACE(testing::Message()
                    << name << " strides " << layout.row_stride << ", " << layout.column_stride);
       const core::Matrix matrix{
@@ -109,44 +118,57 @@ TEST(PortableCursor, StagesHoldEachByteOfAnyLayoutAndReadNoOther) {
           .rows = kRows,
           .k = 201,
           .packing = layout.packing};
-      static_assert(kPortableTiles.size() == 3);
-      expect_right_stages<0>(matrix, layout.access);
-      expect_right_stages<1>(matrix, layout.access);
-      expect_right_stages<2>(matrix, layout.access);
+      static_assert(kPortableTiles.size() == 5 && kPortableTiles[3].atoms && kPortableTiles[4].atoms);
+      if (format.element == DType::bf16) {
+        expect_right_panels<DType::bf16>(matrix, layout.access);
+        expect_right_stages<4, DType::bf16>(matrix, layout.access);
+      } else {
+        expect_right_panels<DType::f32>(matrix, layout.access);
+      }
     }
   }
 }
 
-TEST(PortableSide, FindsTheScaleOfEveryFormat) {
-  const std::vector<float> scales(10000);
-  for (const NamedFormat& named : formats()) {
-    if (!named.format.scaled) continue;
-    const core::Matrix matrix{.elements = {nullptr, named.format.element, 0, 0, 1},
-                              .scales = {scales.data(), DType::f32, 3000, 7, 2},
-                              .format = named.format};
-    const Side side = Side::of(matrix, {});
-    for (const int64_t row : {0, 127, 128, 300}) {
-      for (const int64_t column : {0, 64, 128, 320}) {
-        EXPECT_EQ(side.scale(1, row, column) - scales.data(), matrix.scale_index(1, row, column))
-            << named.name;
-      }
-    }
+void expect_sound_layouts(const planning::GemmTraits& traits) {
+  const int period = planning::promotion_period(traits);
+  EXPECT_EQ(period % PanelLayout::kPlaneDepth, 0);
+  int fitting = 0;
+  for (const PortableTile& tile : kPortableTiles) {
+    if (tile.atoms != planning::multiplies_atoms(traits)) continue;
+    const PortableLayout layout = PortableLayout::of(tile, traits);
+    if (layout.shared_bytes <= 99 * 1024) ++fitting;
+    EXPECT_EQ(layout.tokens.end % 16, 0);
+    EXPECT_EQ(layout.weights.end % 16, 0);
+    EXPECT_EQ(planning::kPortableBlockK % tile.depth, 0);
   }
+  EXPECT_GE(fitting, 2);
 }
 
 TEST(PortableLayout, FitsTheSmallestGpuAndKeepsStagesAligned) {
-  for (const PortableTile& tile : kPortableTiles) {
-    for (const NamedFormat& a : formats()) {
-      for (const NamedFormat& w : formats()) {
-        const PortableLayout layout = PortableLayout::of(tile, a.format, w.format);
-        EXPECT_LE(layout.shared_bytes, 99 * 1024);
-        EXPECT_EQ(layout.tokens.end % 16, 0);
-        EXPECT_EQ(layout.weights.end % 16, 0);
-        EXPECT_EQ(planning::kPortableBlockK % tile.depth, 0);
-        EXPECT_EQ(w.format.block_k % planning::kPortableBlockK, 0);
+  for (const NamedFormat& a : formats()) {
+    for (const NamedFormat& w : formats()) {
+      for (const bool packed : {false, true}) {
+        SCOPED_TRACE(testing::Message() << a.name << ":" << w.name << (packed ? " packed" : ""));
+        expect_sound_layouts({.a = {.format = a.format}, .w = {.format = w.format, .packed = packed}});
       }
     }
   }
+}
+
+TEST(PortableArithmetic, RoundsNoOperandButWeightsWithOffsetsUnder16BitTokens) {
+  using enum planning::PortableArithmetic;
+  const auto arithmetic = [](const char* a, const char* w, Math math = Math::full) {
+    return planning::portable_arithmetic(
+        {.a = {.format = Format::parse(a)}, .w = {.format = Format::parse(w)}, .math = math});
+  };
+  EXPECT_EQ(arithmetic("int8_row", "int8_tensor"), integer);
+  EXPECT_EQ(arithmetic("mxfp4", "nvfp4"), f16);
+  EXPECT_EQ(arithmetic("bf16", "int4z_g32"), bf16);
+  EXPECT_EQ(arithmetic("fp16", "int4z_g32"), tf32);
+  EXPECT_EQ(arithmetic("int4z_g32", "bf16"), split);
+  EXPECT_EQ(arithmetic("fp8_row", "int4z_g128"), split);
+  EXPECT_EQ(arithmetic("fp32", "int4_g128"), split);
+  EXPECT_EQ(arithmetic("fp32", "fp32", Math::tf32), tf32);
 }
 
 void expect_exact_cover(const PortableTile& tile, int64_t m, int64_t n, int64_t k, int split) {

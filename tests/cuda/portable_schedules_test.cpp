@@ -70,6 +70,15 @@ TEST(PortableSchedules, TheTileFollowsM) {
   }
 }
 
+TEST(PortableSchedules, PackedFourBitWeightsUnder16BitTokensTakeAtoms) {
+  GemmTraits traits = product("bf16", 16, 8192, 8192);
+  traits.w.format = Format::parse("int4_g128");
+  EXPECT_FALSE(kPortableTiles.at(best(traits).tile).atoms);
+  traits.w.packed = true;
+  EXPECT_TRUE(kPortableTiles.at(best(traits).tile).atoms);
+  EXPECT_EQ(kPortableTiles.at(best(traits).tile).tokens, 16);
+}
+
 TEST(PortableSchedules, KIsSplitOnlyToFillIdleSms) {
   const GemmTraits narrow = product("bf16", 1, 512, 8192);
   EXPECT_GT(best(narrow).split, 1);

@@ -1,6 +1,9 @@
-// From a panel to the tensor cores' registers. Of each plane of 32 elements, lane 4g + t takes elements 8t
-// to 8t + 7 of row g. That is not the order of K that the MMA documents, but both operands share it, and so
-// the same products are summed. It makes a fragment one load, whatever the elements' width.
+// From a panel to the tensor cores' registers. Each lane takes consecutive elements of a plane's row. That is
+// not the order of K that the MMA documents, but both operands share it, and so the same products are summed.
+// It makes a fragment one load, whatever the elements' width.
+//
+// An arithmetic reads a plane in kParts fragments, and consumes each in kSteps steps. The loader decodes
+// 4-bit elements to kDecoded.
 #pragma once
 
 #include <array>
@@ -8,7 +11,6 @@
 #include <cstdint>
 
 #include "cuda/pair_codec.cuh"
-#include "cuda/portable/side.hpp"
 #include "cuda/ptx/mma.cuh"
 #include "plan/portable_layout.hpp"
 
@@ -16,79 +18,156 @@ namespace lowmm::cuda::portable {
 
 inline constexpr int kFragmentRows = 8;
 
-// An arithmetic consumes a fragment in kSteps MMAs. FP8 is decoded to kDecoded.
+// Fragments of consecutive rows in one part of a plane, which starts at `run`.
+template <size_t kCount, int kParts>
+struct FragmentRun {
+  const std::byte* run;
+  int part;
+
+  // Each lane's share of a fragment is a `Stored`.
+  template <class Stored, class Decode>
+  __device__ __forceinline__ auto read(const Decode& decode) const {
+    const auto lane = static_cast<int>(threadIdx.x % 32);
+    const Stored* own = reinterpret_cast<const Stored*>(run) + (lane / 4 * kParts + part) * 4 + lane % 4;
+    std::array<decltype(decode(Stored{})), kCount> fragments;
+#pragma unroll
+    for (size_t i = 0; i < kCount; ++i) {
+      const Stored stored = own[i * 32 * kParts];
+      fragments[i] = decode(stored);
+    }
+    return fragments;
+  }
+};
+
 template <DType kType>
 struct HalfArithmetic {
+  using Sums = ptx::MmaSums;
+  static constexpr int kParts = 1;
   static constexpr int kSteps = 2;
   static constexpr DType kDecoded = kType;
+  static constexpr bool kTakesNibbles = true;
 
-  __device__ __forceinline__ static uint2 operand(const Pairs& fragment, int step, DType /*stored*/) {
-    return {fragment[2 * step], fragment[2 * step + 1]};
+  template <class Run>
+  __device__ __forceinline__ static auto read(const Run& run, DType stored) {
+    if (stored == kType) {
+      return run.template read<uint4>([](uint4 words) { return Pairs{words.x, words.y, words.z, words.w}; });
+    }
+    if (stored == DType::e4m3) return read_bytes<DType::e4m3>(run);
+    return stored == DType::e5m2 ? read_bytes<DType::e5m2>(run) : read_bytes<DType::i8>(run);
   }
 
-  __device__ __forceinline__ static void mma(ptx::MmaSums& sums, uint2 upper, uint2 lower, uint2 column) {
+  __device__ __forceinline__ static void mma(Sums& sums, const Pairs& upper, const Pairs& lower,
+                                             const Pairs& column, int step) {
+    const auto half = [step](const Pairs& pairs) { return uint2{pairs[2 * step], pairs[2 * step + 1]}; };
+    mma(sums, half(upper), half(lower), half(column));
+  }
+
+  __device__ __forceinline__ static void mma(Sums& sums, uint2 upper, uint2 lower, uint2 column) {
     if constexpr (kType == DType::f16) {
       ptx::mma_f16(sums, upper, lower, column);
     } else {
       ptx::mma_bf16(sums, upper, lower, column);
     }
   }
+
+ private:
+  template <DType kStored, class Run>
+  __device__ __forceinline__ static auto read_bytes(const Run& run) {
+    return run.template read<uint2>([](uint2 codes) {
+      Pairs pairs = bytes_to_f16<kStored>(codes);
+      if constexpr (kType != DType::f16) {
+#pragma unroll
+        for (uint32_t& pair : pairs) pair = narrow_pair(widen_pair(pair, DType::f16), kType);
+      }
+      return pairs;
+    });
+  }
 };
 
-// For BF16 with FP16: TF32 has the range of the one and the precision of the other.
-struct Tf32Arithmetic {
-  static constexpr int kSteps = 4;
-  static constexpr DType kDecoded = DType::none;
+// TF32 has the range of BF16 and the precision of FP16. With kSplit, each operand is the sum of two TF32
+// values, and three of their four products give FP32's accuracy.
+template <bool kSplit>
+struct FloatArithmetic {
+  using Sums = ptx::MmaSums;
+  using Fragment = std::array<float2, 2>;
+  static constexpr int kParts = 2;
+  static constexpr int kSteps = 2;
+  static constexpr DType kDecoded = DType::f32;
+  static constexpr bool kTakesNibbles = true;
 
-  __device__ __forceinline__ static uint2 operand(const Pairs& fragment, int step, DType stored) {
-    return core::bit_cast<uint2>(widen_pair(fragment[step], stored));
+  template <class Run>
+  __device__ __forceinline__ static auto read(const Run& run, DType stored) {
+    if (stored == DType::f32) {
+      return run.template read<float4>([](float4 values) {
+        return Fragment{float2{rounded(values.x), rounded(values.y)},
+                        float2{rounded(values.z), rounded(values.w)}};
+      });
+    }
+    if (stored == DType::bf16) return read_halves<DType::bf16>(run);
+    if (stored == DType::f16) return read_halves<DType::f16>(run);
+    if (stored == DType::e4m3) return read_bytes<DType::e4m3>(run);
+    return stored == DType::e5m2 ? read_bytes<DType::e5m2>(run) : read_bytes<DType::i8>(run);
   }
 
-  __device__ __forceinline__ static void mma(ptx::MmaSums& sums, uint2 upper, uint2 lower, uint2 column) {
-    ptx::mma_tf32(sums, upper, lower, column);
+  __device__ __forceinline__ static void mma(Sums& sums, const Fragment& upper, const Fragment& lower,
+                                             const Fragment& column, int step) {
+    if constexpr (kSplit) {
+      ptx::mma_tf32(sums, low(upper[step]), low(lower[step]), high(column[step]));
+      ptx::mma_tf32(sums, high(upper[step]), high(lower[step]), low(column[step]));
+    }
+    ptx::mma_tf32(sums, high(upper[step]), high(lower[step]), high(column[step]));
+  }
+
+ private:
+  static constexpr uint32_t kTf32Bits = 0xFFFFE000U;
+
+  __device__ __forceinline__ static float rounded(float value) {
+    return kSplit ? value : __uint_as_float(ptx::round_to_tf32(value));
+  }
+
+  // The tensor cores ignore the bits that TF32 lacks.
+  __device__ __forceinline__ static uint2 high(float2 values) { return core::bit_cast<uint2>(values); }
+
+  // What high() loses, plus half of TF32's last place, so that the same truncation rounds it.
+  __device__ __forceinline__ static uint2 low(float2 values) {
+    const auto rest = [](float value) {
+      return __float_as_uint(value - __uint_as_float(__float_as_uint(value) & kTf32Bits)) +
+             (~kTf32Bits + 1) / 2;
+    };
+    return {rest(values.x), rest(values.y)};
+  }
+
+  template <DType kStored, class Run>
+  __device__ __forceinline__ static auto read_halves(const Run& run) {
+    return run.template read<uint2>(
+        [](uint2 pairs) { return Fragment{widen_pair(pairs.x, kStored), widen_pair(pairs.y, kStored)}; });
+  }
+
+  template <DType kStored, class Run>
+  __device__ __forceinline__ static auto read_bytes(const Run& run) {
+    return run.template read<uint32_t>([](uint32_t codes) {
+      return Fragment{widen_pair(byte_pair_to_f16<kStored>(codes, 0), DType::f16),
+                      widen_pair(byte_pair_to_f16<kStored>(codes, 1), DType::f16)};
+    });
   }
 };
 
-template <DType kStored, DType kDecoded>
-__device__ __forceinline__ Pairs decode_fp8(uint2 codes) {
-  Pairs pairs = fp8_to_f16<kStored>(codes);
-  if constexpr (kDecoded != DType::f16) {
-#pragma unroll
-    for (uint32_t& pair : pairs) pair = narrow_pair(widen_pair(pair, DType::f16), kDecoded);
-  }
-  return pairs;
-}
+struct IntegerArithmetic {
+  using Sums = ptx::IntegerSums;
+  static constexpr int kParts = 1;
+  static constexpr int kSteps = 1;
+  static constexpr DType kDecoded = DType::i8;
+  static constexpr bool kTakesNibbles = false;
 
-// Consecutive fragments from `run` on, each lane's share of one being a `Stored`.
-template <class Stored, size_t kCount, class Decode>
-__device__ __forceinline__ void read_fragments(std::array<Pairs, kCount>& fragments, const std::byte* run,
-                                               const Decode& decode) {
-  const Stored* own = reinterpret_cast<const Stored*>(run) + threadIdx.x % 32;
-#pragma unroll
-  for (size_t i = 0; i < kCount; ++i) {
-    const Stored stored = own[i * 32];
-    fragments[i] = decode(stored);
+  template <class Run>
+  __device__ __forceinline__ static auto read(const Run& run, DType /*stored*/) {
+    return run.template read<uint2>([](uint2 codes) { return codes; });
   }
-}
 
-// The fragments of one plane for kCount x 8 rows from `row` on.
-template <class Arithmetic, size_t kCount>
-__device__ __forceinline__ std::array<Pairs, kCount> decode(const Side& side, const std::byte* stage,
-                                                            int plane, int row) {
-  constexpr DType kDecoded = Arithmetic::kDecoded;
-  const std::byte* run = stage + side.panel.offset(row, 0) + plane * side.panel.plane_bytes;
-  std::array<Pairs, kCount> fragments;
-  if (kDecoded == DType::none || side.panel.element_shift == 1) {
-    read_fragments<uint4>(fragments, run,
-                          [](uint4 words) { return Pairs{words.x, words.y, words.z, words.w}; });
-  } else if (side.type == DType::e4m3) {
-    read_fragments<uint2>(fragments, run,
-                          [](uint2 codes) { return decode_fp8<DType::e4m3, kDecoded>(codes); });
-  } else {
-    read_fragments<uint2>(fragments, run,
-                          [](uint2 codes) { return decode_fp8<DType::e5m2, kDecoded>(codes); });
+  __device__ __forceinline__ static void mma(Sums& sums, uint2 upper, uint2 lower, uint2 column,
+                                             int /*step*/) {
+    ptx::mma_s8(sums, upper, lower, column);
   }
-  return fragments;
-}
+};
 
 }  // namespace lowmm::cuda::portable

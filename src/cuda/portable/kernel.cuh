@@ -6,16 +6,19 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 
 #include "core/problem.hpp"
 #include "cuda/epilogue.cuh"
-#include "cuda/portable/loader.cuh"
+#include "cuda/portable/atom_product.cuh"
+#include "cuda/portable/kernels.hpp"
+#include "cuda/portable/panel_product.cuh"
 #include "cuda/portable/side.hpp"
-#include "cuda/portable/warp_tile.cuh"
 #include "cuda/portable/work.hpp"
 #include "cuda/ptx/async_copy.cuh"
 #include "cuda/ptx/dependent_launch.cuh"
 #include "plan/portable_launch.hpp"
+#include "plan/portable_layout.hpp"
 
 namespace lowmm::cuda::portable {
 
@@ -25,56 +28,30 @@ struct Config {
   static constexpr planning::PortableTile kTile = planning::kPortableTiles[kTileIndex];
   static constexpr int kTokens = kTile.tokens;
   static constexpr int kWeights = kTile.weights;
-  static constexpr int kDepth = kTile.depth;
+  static constexpr int kDepth = planning::stage_depth(kTile, Arithmetic::kDecoded);
   static constexpr int kStages = kTile.stages;
   static constexpr int kTokenWarps = kTile.token_warps;
   static constexpr int kWeightWarps = kTile.weight_warps;
   static constexpr int kThreads = kTile.threads();
   static constexpr int kMinCtas = kTile.resident_ctas;
+  static constexpr bool kAtoms = kTile.atoms;
 };
 
-struct Parameters {
-  Side a;
-  Side w;
-  bool scales_along_k;
-  Work work;
-  core::Output out;
-};
-
-template <class Config>
-__device__ __forceinline__ void main_loop(const Parameters& parameters, const WorkItem& item, std::byte* ring,
-                                          WarpTile<Config>& sums) {
+// A Product loads each stage of K in turn, and adds its products to the warp's totals.
+template <class Config, class Product>
+__device__ __forceinline__ void main_loop(Product& product, const WorkItem& item, std::byte* ring,
+                                          int stage_bytes) {
   constexpr int kLead = (Config::kStages - 1) * Config::kDepth;
-  const Side& a = parameters.a;
-  const Side& w = parameters.w;
-  const auto stage = [&](int slot) { return ring + slot * w.panel.end; };
-  // Scales that do not change along K are applied once, after the last stage.
-  const auto promotes = [&](int64_t column) {
-    const int64_t end = column + Config::kDepth;
-    return end >= item.k_end || (parameters.scales_along_k && end % planning::kPortableBlockK == 0);
-  };
-
-  const Loader<Config> tokens(a, {item.batch, item.token, item.tokens});
-  const Loader<Config> weights(w, {item.batch, item.weight, item.weights});
   int filling = 0;
 #pragma unroll 1
   for (int64_t column = item.k_begin - kLead; column < item.k_end; column += Config::kDepth) {
     ptx::wait_for_copies<Config::kStages - 2>();
     __syncthreads();
-    if (const int64_t ahead = column + kLead; ahead < item.k_end) {
-      weights.load_panel(ahead, stage(filling));
-      tokens.load_panel(ahead, stage(filling));
-      if (promotes(ahead)) {
-        weights.load_scales(ahead, stage(filling));
-        tokens.load_scales(ahead, stage(filling));
-      }
-    }
+    if (column + kLead < item.k_end) product.load(column + kLead, ring + filling * stage_bytes);
     ptx::commit_copies();  // even none, so that the count of groups says which stage has arrived
     filling = filling + 1 == Config::kStages ? 0 : filling + 1;
-    if (column < item.k_begin) continue;
     // The stage to be filled next is the oldest one.
-    sums.multiply(a, w, stage(filling));
-    if (promotes(column)) sums.promote(a, w, stage(filling));
+    if (column >= item.k_begin) product.multiply(column, ring + filling * stage_bytes);
   }
 }
 
@@ -83,26 +60,39 @@ __device__ __forceinline__ void store_tile(const core::Output& out, const WorkIt
                                            const float* staging) {
   const int weight = static_cast<int>(threadIdx.x) % Config::kWeights;
   if (weight >= item.weights) return;
-#pragma unroll 1
-  for (int token = static_cast<int>(threadIdx.x) / Config::kWeights; token < item.tokens;
-       token += Config::kThreads / Config::kWeights) {
-    finish(out, item.out_batch, item.token + token, item.weight + weight,
-           staging[token * planning::staging_pitch(Config::kWeights) + weight]);
+  constexpr int kStep = Config::kThreads / Config::kWeights;
+  const int first = static_cast<int>(threadIdx.x) / Config::kWeights;
+  const float bias = bias_at(out, item.out_batch, item.weight + weight);
+  int64_t index = out.values.index(item.out_batch, item.token + first, item.weight + weight);
+#pragma unroll 4
+  for (int token = first; token < item.tokens; token += kStep, index += kStep * out.values.row_stride) {
+    finish(out, index, staging[token * planning::staging_pitch(Config::kWeights) + weight] + bias);
   }
+}
+
+// The shuffle hides the address from the compiler, which would work it out afresh for every copy.
+__device__ __forceinline__ std::byte* dynamic_shared_memory() {
+  extern __shared__ uint4 shared[];
+  const auto address = static_cast<uint32_t>(__cvta_generic_to_shared(shared));
+  return static_cast<std::byte*>(__cvta_shared_to_generic(__shfl_sync(0xFFFFFFFFU, address, 0)));
 }
 
 template <class Config>
 __global__ void __launch_bounds__(Config::kThreads, Config::kMinCtas)
     portable_kernel(const __grid_constant__ Parameters parameters) {
-  extern __shared__ uint4 shared[];
-  ptx::launch_dependents_and_wait();
+  std::byte* const shared = dynamic_shared_memory();
   for (int64_t index = blockIdx.x; index < parameters.work.count(); index += gridDim.x) {
     const WorkItem item = parameters.work.item(index);
-    WarpTile<Config> sums;
+    std::conditional_t<Config::kAtoms, AtomProduct<Config>, PanelProduct<Config>> product(parameters.operands,
+                                                                                          item);
+    ptx::wait_for_previous_grid();
+    if constexpr (Config::kAtoms) product.read_row_scales(item);
     // Its first barrier also keeps the copies off the previous item's staged sums.
-    main_loop(parameters, item, reinterpret_cast<std::byte*>(shared), sums);
+    main_loop<Config>(product, item, shared, parameters.operands.w.panel.end);
+    // Any sooner, and a later product's CTAs would crowd onto the SMs that this one leaves free.
+    ptx::launch_dependents();
     __syncthreads();
-    sums.write_totals(reinterpret_cast<float*>(shared));
+    product.write_totals(reinterpret_cast<float*>(shared));
     __syncthreads();
     store_tile<Config>(parameters.out, item, reinterpret_cast<const float*>(shared));
   }

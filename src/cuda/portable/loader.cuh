@@ -5,6 +5,9 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "core/packed_layout.hpp"
+#include "cuda/element.cuh"
+#include "cuda/pair_codec.cuh"
 #include "cuda/portable/side.hpp"
 #include "cuda/ptx/async_copy.cuh"
 
@@ -24,7 +27,45 @@ __device__ __forceinline__ uint32_t gather_word(const std::byte* source, int64_t
   return word;
 }
 
-template <class Config>
+// The next two are calls, since a copy for each side of each kernel would take minutes to compile.
+
+// Four-bit elements, as the panel's type, with zeros past K.
+inline __device__ __noinline__ void decode_panel(const Side& side, int64_t batch, int64_t first_row, int rows,
+                                                 int64_t column, std::byte* stage) {
+  const core::Matrix& matrix = side.matrix;
+  const int row_shift = trailing_zeros(side.panel.depth / kVectorElements);
+  const int within = static_cast<int>(threadIdx.x) * kVectorElements & (side.panel.depth - 1);
+  column += within;
+  const int count = cut(kVectorElements, max(matrix.k - column, int64_t{0}));
+#pragma unroll 1
+  for (int row = static_cast<int>(threadIdx.x >> row_shift); row < rows;
+       row += static_cast<int>(blockDim.x >> row_shift)) {
+    Values values{};
+    if (count > 0) {
+      const float scale =
+          planning::folds_scales(matrix.format) ? scale_at(matrix, batch, first_row + row, column) : 1.0F;
+      const float offset = offset_at(matrix, batch, first_row + row, column);
+      values = nibble_values(matrix, batch, first_row + row, column);
+#pragma unroll
+      for (int i = 0; i < kVectorElements; ++i)
+        values[i] = i < count ? core::dequantized(values[i], scale, offset) : 0.0F;
+    }
+    store_values(stage + side.panel.offset(row, within << side.panel.element_shift), side.panel.type, values);
+  }
+}
+
+// One row's factors, as FP32. A plane past K repeats the last one.
+inline __device__ __noinline__ void decode_scales(const Side& side, int64_t batch, int64_t row,
+                                                  int64_t column, float* target) {
+  const core::Matrix& matrix = side.matrix;
+#pragma unroll 1
+  for (int left = side.panel.scale_count; left > 0; --left, target += side.panel.scale_step) {
+    *target = matrix.format.global ? matrix.global(batch) : scale_at(matrix, batch, row, column);
+    column = min(column + planning::PanelLayout::kPlaneDepth, matrix.k - 1);
+  }
+}
+
+template <class Config, int kRows>
 class Loader {
   using PanelCursor = Cursor<Config::kDepth, Config::kThreads>;
   using Unit = typename PanelCursor::Unit;
@@ -34,12 +75,16 @@ class Loader {
       : side_(side), rows_(rows), cursor_(side, rows, thread()) {}
 
   __device__ __forceinline__ void load_panel(int64_t column, std::byte* stage) const {
-    const Unit unit = cursor_.unit(column);
     std::byte* target = stage + cursor_.offset();
     if (side_.access == Access::vectors) {
-      copy<16>(unit, target);
-    } else if (side_.access == Access::words) {
-      copy<4>(unit, target);
+      copy_vectors(cursor_.unit(column), target);
+      return;
+    }
+    const Unit unit = cursor_.unit(column);
+    if (side_.access == Access::words) {
+      copy_words(unit, target);
+    } else if (Config::Arithmetic::kTakesNibbles && side_.access == Access::decoded) {
+      decode_panel(side_, rows_.batch, rows_.first, rows_.count, column, stage);
     } else if (side_.panel.element_shift == 0) {
       gather<uint8_t>(unit, target);
     } else {
@@ -47,22 +92,39 @@ class Loader {
     }
   }
 
-  // For each row, the scale that covers `column`.
+  // For each row, the factors of its sums in the stage that starts at `column`.
   __device__ __forceinline__ void load_scales(int64_t column, std::byte* stage) const {
-    static_assert(Config::kThreads >= Config::kTokens && Config::kThreads >= Config::kWeights);
-    if (!side_.scales.present() || thread() >= rows_.count) return;
-    ptx::copy_async<sizeof(float)>(reinterpret_cast<float*>(stage + side_.panel.scales) + thread(),
-                                   side_.scale(rows_.batch, rows_.first + thread(), column), sizeof(float));
+    static_assert(Config::kThreads >= kRows);
+    if (side_.panel.scale_count == 0 || thread() >= rows_.count) return;
+    const core::Matrix& matrix = side_.matrix;
+    const int64_t row = rows_.first + thread();
+    float* target = reinterpret_cast<float*>(stage + side_.panel.scales) + thread();
+    if (side_.copies_scales) {
+      const int64_t index = matrix.scales.index(rows_.batch, matrix.row_block(row), matrix.k_block(column));
+      ptx::copy_async<sizeof(float)>(target, static_cast<const float*>(matrix.scales.data) + index,
+                                     sizeof(float));
+    } else if constexpr (Config::Arithmetic::kTakesNibbles) {
+      decode_scales(side_, rows_.batch, row, column, target);
+    }
   }
 
  private:
   __device__ __forceinline__ static int thread() { return static_cast<int>(threadIdx.x); }
 
-  template <int kBytes>
-  __device__ __forceinline__ void copy(Unit unit, std::byte* target) const {
+  __device__ __forceinline__ void copy_vectors(Unit unit, std::byte* target) const {
+    constexpr int kMostBytes = kRows * Config::kDepth * core::element_bytes(Config::Arithmetic::kDecoded);
+    constexpr int kMostUnits = ceil_div(kMostBytes, 16 * Config::kThreads);
+#pragma unroll
+    for (int i = 0; i < kMostUnits;
+         ++i, target += cursor_.offset_step(), unit.source += cursor_.source_step()) {
+      if (i < cursor_.units()) ptx::copy_async<16>(target, unit.source, unit.valid_bytes);
+    }
+  }
+
+  __device__ __forceinline__ void copy_words(Unit unit, std::byte* target) const {
 #pragma unroll 1
     for (int left = cursor_.units(); left > 0; --left) {
-      ptx::copy_async<kBytes>(target, unit.source, unit.valid_bytes);
+      ptx::copy_async<4>(target, unit.source, unit.valid_bytes);
       target += cursor_.offset_step();
       unit.source += cursor_.source_step();
     }
@@ -89,6 +151,39 @@ class Loader {
   const Side& side_;
   Rows rows_;
   PanelCursor cursor_;
+};
+
+// The atoms of a tile's rows are one run of bytes, which is copied as it is.
+template <class Config>
+class AtomLoader {
+ public:
+  __device__ __forceinline__ AtomLoader(const Side& side, const core::AtomLayout& layout, const Rows& rows,
+                                        int64_t column)
+      : source_(side.data + side.matrix.atom_byte(rows.batch, rows.first, column) + own_byte()),
+        slab_bytes_(layout.atom_offset(0, core::AtomLayout::kDepth)),
+        target_(side.panel.begin + own_byte()),
+        bytes_(ceil_div(rows.count, core::AtomLayout::kRows) * layout.atom_bytes() - own_byte()) {}
+
+  // Each call takes the next slab.
+  __device__ __forceinline__ void load_next(std::byte* stage) {
+    constexpr int kMostBytes = Config::kWeights / core::AtomLayout::kRows * core::AtomLayout::kMaxAtomBytes;
+    std::byte* const target = stage + target_;
+#pragma unroll
+    for (int byte = 0; byte < kMostBytes; byte += Config::kThreads * kUnitBytes) {
+      if (byte < bytes_) ptx::copy_async<kUnitBytes>(target + byte, source_ + byte, kUnitBytes);
+    }
+    source_ += slab_bytes_;
+  }
+
+ private:
+  static constexpr int kUnitBytes = 16;
+
+  __device__ __forceinline__ static int own_byte() { return static_cast<int>(threadIdx.x) * kUnitBytes; }
+
+  const std::byte* source_;
+  int64_t slab_bytes_;
+  int target_;
+  int bytes_;
 };
 
 }  // namespace lowmm::cuda::portable

@@ -1,4 +1,5 @@
 // Sums the parts of a split product, always in the same order, and finishes the output.
+#include <array>
 #include <cstdint>
 
 #include "cuda/epilogue.cuh"
@@ -17,8 +18,12 @@ __global__ void __launch_bounds__(kStrideThreads, 4)
     const float* first =
         static_cast<const float*>(partials.data) + partials.index(at.batch, at.row, at.column);
     float sum = 0;
-#pragma unroll 4
-    for (int part = 0; part < split; ++part) sum += first[part * outputs.count()];
+    std::array<float, planning::kPortableMaxSplit> parts;  // all in flight at once
+#pragma unroll
+    for (int part = 0; part < planning::kPortableMaxSplit; ++part)
+      parts[part] = part < split ? first[part * outputs.count()] : 0.0F;
+#pragma unroll
+    for (const float part : parts) sum += part;
     finish(out, at.batch, at.row, at.column, sum);
   });
 }

@@ -1,7 +1,6 @@
 // One operand as the portable kernel reads it, and which of its bytes each thread copies.
 #pragma once
 
-#include <bit>
 #include <cstddef>
 #include <cstdint>
 
@@ -14,8 +13,8 @@
 
 namespace lowmm::cuda::portable {
 
-// The widest copy that the rows' alignment allows.
-enum class Access : uint8_t { vectors, words, elements };
+// The widest copy that the rows' alignment allows. Four-bit elements are not copied but decoded.
+enum class Access : uint8_t { vectors, words, elements, decoded };
 
 struct Side {
   static constexpr int kSlabBytes = core::SlabLayout::kSlabBytes;
@@ -27,13 +26,10 @@ struct Side {
   int64_t slab_stride;
   int64_t column_stride;
   int64_t row_bytes;
-  DType type;
   Access access;
+  bool copies_scales;  // a stage needs one for each row, which lies in a plain FP32 array
 
-  core::Array scales;
-  int block_rows_shift;  // block sides are powers of two
-  int block_k_shift;
-
+  core::Matrix matrix;
   planning::PanelLayout panel;
 
   static Side of(const core::Matrix& matrix, const planning::PanelLayout& panel) {
@@ -41,29 +37,32 @@ struct Side {
     const auto bytes_to = [&](int64_t batch, int64_t row, int64_t column) {
       return matrix.element_index(batch, row, column) * size;
     };
-    const Access narrow = rows_aligned(matrix, 4) ? Access::words : Access::elements;
     return {.data = static_cast<const std::byte*>(matrix.elements.data),
             .batch_stride = bytes_to(1, 0, 0),
             .row_stride = bytes_to(0, 1, 0),
             .slab_stride = bytes_to(0, 0, kSlabBytes / size),
             .column_stride = bytes_to(0, 0, 1),
             .row_bytes = matrix.k * size,
-            .type = matrix.elements.type,
-            .access = rows_aligned(matrix, 16) ? Access::vectors : narrow,
-            .scales = matrix.format.scaled ? matrix.scales : core::Array{},
-            .block_rows_shift = shift_of(matrix.format.block_rows),
-            .block_k_shift = shift_of(matrix.format.block_k),
+            .access = access_to(matrix),
+            .copies_scales =
+                matrix.scales.type == DType::f32 && panel.scale_count == 1 && !matrix.scales_in_atoms(),
+            .matrix = matrix,
             .panel = panel};
   }
 
-  LOWMM_HD const float* scale(int64_t batch, int64_t row, int64_t column) const {
-    return static_cast<const float*>(scales.data) +
-           scales.index(batch, row >> block_rows_shift, column >> block_k_shift);
-  }
-
  private:
-  // A side of 0 spans the axis, so every index falls in block 0.
-  static int shift_of(int64_t side) { return side == 0 ? 63 : std::countr_zero(static_cast<uint64_t>(side)); }
+  static Access access_to(const core::Matrix& matrix) {
+    if (bit_width(matrix.elements.type) == 4) return Access::decoded;
+    if (rows_aligned(matrix, 16)) return Access::vectors;
+    return rows_aligned(matrix, 4) || matrix.elements.type == DType::f32 ? Access::words : Access::elements;
+  }
+};
+
+struct Operands {
+  Side a;
+  Side w;
+  int promotion_mask;  // sums are scaled and added to the totals where a column of K has none of these bits
+  core::AtomLayout atoms;  // of w
 };
 
 // The rows of an operand that one tile takes.
@@ -104,11 +103,13 @@ class Cursor {
   LOWMM_HD Unit unit(int64_t column) const {
     const int shift = side_.panel.element_shift;
     const int64_t byte = (column << shift) + byte_;
-    if (byte >= side_.row_bytes) return {row_, 0};  // even an address that is not read lies inside
     const auto slab = static_cast<int64_t>(static_cast<uint64_t>(byte) / Side::kSlabBytes);
-    const int element = static_cast<int>(byte & (Side::kSlabBytes - 1)) >> shift;
-    return {row_ + slab * side_.slab_stride + element * side_.column_stride,
-            cut(unit_bytes(), side_.row_bytes - byte)};
+    const auto in_slab = static_cast<int>(byte & (Side::kSlabBytes - 1));
+    const int64_t offset =
+        slab * side_.slab_stride +
+        (side_.access == Access::vectors ? in_slab : (in_slab >> shift) * side_.column_stride);
+    const bool inside = byte < side_.row_bytes;  // even an address that is not read must be
+    return {row_ + (inside ? offset : 0), inside ? cut(unit_bytes(), side_.row_bytes - byte) : 0};
   }
 
  private:

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <array>
+#include <cstdint>
 
 namespace lowmm::cuda::ptx {
 
@@ -22,5 +23,33 @@ LOWMM_DEFINE_MMA(mma_bf16, "m16n8k16", "bf16")
 LOWMM_DEFINE_MMA(mma_tf32, "m16n8k8", "tf32")
 
 #undef LOWMM_DEFINE_MMA
+
+using IntegerSums = std::array<int, 4>;
+
+__device__ __forceinline__ void mma_s8(IntegerSums& sums, uint2 upper, uint2 lower, uint2 column) {
+  asm volatile(
+      "mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
+      "{%0, %1, %2, %3};"
+      : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
+      : "r"(upper.x), "r"(lower.x), "r"(upper.y), "r"(lower.y), "r"(column.x), "r"(column.y));
+}
+
+// The tensor cores themselves would truncate.
+__device__ __forceinline__ uint32_t round_to_tf32(float value) {
+  uint32_t bits = 0;
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
+  return bits;
+}
+
+// Four 8 x 8 matrices of 16-bit elements. Lane 8i + r names row r of matrix i, and lane 4g + t gets elements
+// 2t and 2t + 1 of each one's row g.
+__device__ __forceinline__ uint4 load_matrices(const void* shared_row) {
+  uint4 pairs;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(pairs.x), "=r"(pairs.y), "=r"(pairs.z), "=r"(pairs.w)
+               : "r"(static_cast<uint32_t>(__cvta_generic_to_shared(shared_row)))
+               : "memory");
+  return pairs;
+}
 
 }  // namespace lowmm::cuda::ptx

@@ -1,4 +1,4 @@
-// Element times scale, narrowed once. It also serves plain casts.
+// Each element under its scale and offset, narrowed once. It also serves plain casts.
 #include <array>
 #include <cstdint>
 
@@ -14,9 +14,6 @@
 namespace lowmm::cuda {
 namespace {
 
-using quantizer::kVectorElements;
-using quantizer::Values;
-
 __device__ __forceinline__ Values load_vector(const core::Array& source, int64_t index) {
   if (source.type == DType::f32) {
     quantizer::FloatVector vector;
@@ -29,46 +26,49 @@ __device__ __forceinline__ Values load_vector(const core::Array& source, int64_t
     return vector.values(source.type);
   }
   const uint2 codes = *reinterpret_cast<const uint2*>(static_cast<const uint8_t*>(source.data) + index);
-  vector.pairs = source.type == DType::e4m3 ? fp8_to_f16<DType::e4m3>(codes) : fp8_to_f16<DType::e5m2>(codes);
-  return vector.values(DType::f16);
-}
-
-__device__ __forceinline__ void store_vector(const core::MutableArray& out, int64_t index,
-                                             const Values& values) {
-  if (out.type == DType::f32) {
-    auto* first = reinterpret_cast<float4*>(static_cast<float*>(out.data) + index);
-    first[0] = {values[0], values[1], values[2], values[3]};
-    first[1] = {values[4], values[5], values[6], values[7]};
-    return;
+  if (source.type == DType::i8) {
+    vector.pairs = bytes_to_f16<DType::i8>(codes);
+  } else {
+    vector.pairs =
+        source.type == DType::e4m3 ? bytes_to_f16<DType::e4m3>(codes) : bytes_to_f16<DType::e5m2>(codes);
   }
-  const auto pair = [&](int first) { return narrow_pair({values[first], values[first + 1]}, out.type); };
-  *reinterpret_cast<uint4*>(static_cast<uint16_t*>(out.data) + index) = {pair(0), pair(2), pair(4), pair(6)};
+  return vector.values(DType::f16);
 }
 
 // The columns of `vectors` count vectors, none of which crosses a block or a slab.
 __global__ void __launch_bounds__(kStrideThreads, 4)
-    dequantize_vectors(const core::DequantizeProblem problem, const Extent vectors) {
+    dequantize_vectors(const __grid_constant__ core::DequantizeProblem problem, const Extent vectors) {
   ptx::launch_dependents_and_wait();
   const core::Matrix& source = problem.source;
   for_each_position(vectors, [&](const Position& at) {
     const int64_t column = at.column * kVectorElements;
     const float scale = scale_at(source, at.batch, at.row, column);
-    Values values = load_vector(source.elements, source.element_index(at.batch, at.row, column));
+    const float offset = offset_at(source, at.batch, at.row, column);
+    const float global = source.global(at.batch);
+    Values values = core::is_4bit(source.elements.type)
+                        ? nibble_values(source, at.batch, at.row, column)
+                        : load_vector(source.elements, source.element_index(at.batch, at.row, column));
     if (source.format.scaled) {
 #pragma unroll
-      for (float& value : values) value *= scale;
+      for (float& value : values) value = core::dequantized(value, scale, offset, global);
     }
-    store_vector(problem.out, problem.out.index(at.batch, at.row, column), values);
+    const core::MutableArray& out = problem.out;
+    store_values(static_cast<std::byte*>(out.data) +
+                     out.index(at.batch, at.row, column) * core::element_bytes(out.type),
+                 out.type, values);
   });
 }
 
 __global__ void __launch_bounds__(kStrideThreads, 4)
-    dequantize_elements(const core::DequantizeProblem problem, const Extent elements) {
+    dequantize_elements(const __grid_constant__ core::DequantizeProblem problem, const Extent elements) {
   ptx::launch_dependents_and_wait();
   const core::Matrix& source = problem.source;
   for_each_position(elements, [&](const Position& at) {
     float value = element_at(source, at.batch, at.row, at.column);
-    if (source.format.scaled) value *= scale_at(source, at.batch, at.row, at.column);
+    if (source.format.scaled) {
+      value = core::dequantized(value, scale_at(source, at.batch, at.row, at.column),
+                                offset_at(source, at.batch, at.row, at.column), source.global(at.batch));
+    }
     core::store(problem.out.data, problem.out.type, problem.out.index(at.batch, at.row, at.column), value);
   });
 }
@@ -76,7 +76,8 @@ __global__ void __launch_bounds__(kStrideThreads, 4)
 bool moves_as_vectors(const core::DequantizeProblem& problem) {
   const core::Matrix& source = problem.source;
   const int load_bytes = core::element_bytes(source.elements.type) == 1 ? sizeof(uint2) : sizeof(uint4);
-  return source.k % kVectorElements == 0 && rows_aligned(source, load_bytes) &&
+  return source.k % kVectorElements == 0 &&
+         (core::is_4bit(source.elements.type) || rows_aligned(source, load_bytes)) &&
          rows_aligned(problem.out, sizeof(uint4));
 }
 

@@ -7,19 +7,42 @@
 #include "core/problem.hpp"
 #include "core/scale_rule.hpp"
 #include "cuda/pair_codec.cuh"
-#include "cuda/quantize/vectors.cuh"
+#include "cuda/quantize/search.cuh"
 
 namespace lowmm::cuda::quantizer {
+
+template <DType kElement>
+__device__ __forceinline__ uint2 encode_fp8(const Values& values) {
+  const auto pair = [&](int first) { return encode_fp8_pair<kElement>({values[first], values[first + 1]}); };
+  return {pair(0) | pair(2) << 16, pair(4) | pair(6) << 16};
+}
+
+template <bool kAligned>
+__device__ __forceinline__ void store_bytes(const core::MutableArray& out, int64_t index, int count,
+                                            uint2 codes) {
+  uint8_t* first = static_cast<uint8_t*>(out.data) + index;
+  if constexpr (kAligned) {
+    *reinterpret_cast<uint2*>(first) = codes;
+  } else {
+#pragma unroll
+    for (int i = 0; i < kVectorElements; ++i) {
+      if (i < count)
+        first[i * out.column_stride] = static_cast<uint8_t>((i < 4 ? codes.x : codes.y) >> i % 4 * 8);
+    }
+  }
+}
 
 // E4M3 or E5M2 under FP32 scales.
 struct Fp8Rule {
   using Scale = core::BlockScale;
+  static constexpr Search kSearch = Search::amax;
 
-  // `block` counts blocks. `amax_bits` is ignored where scales are given.
+  // `block` counts blocks. `found` is ignored where scales are given.
   __device__ __forceinline__ static Scale scale(const core::QuantizeProblem& problem, const Position& block,
-                                                uint32_t amax_bits) {
+                                                const Found& found) {
     const core::Array& given = problem.given_scales;
-    if (!given.present()) return core::searched_scale(amax_bits, problem.amax_cap, problem.out.elements.type);
+    if (!given.present())
+      return core::searched_scale(found.amax_bits, problem.amax_cap, problem.out.elements.type);
     return core::given_scale(
         static_cast<const float*>(given.data)[given.index(block.batch, block.row, block.column)]);
   }
@@ -42,26 +65,9 @@ struct Fp8Rule {
       for (float& value : values) value *= scale.multiplier;
     }
     const core::MutableArray& out = problem.out.elements;
-    const uint2 codes = out.type == DType::e4m3 ? encode<DType::e4m3>(values) : encode<DType::e5m2>(values);
-    uint8_t* first = static_cast<uint8_t*>(out.data) + index;
-    if constexpr (kAligned) {
-      *reinterpret_cast<uint2*>(first) = codes;
-    } else {
-#pragma unroll
-      for (int i = 0; i < kVectorElements; ++i) {
-        if (i < count)
-          first[i * out.column_stride] = static_cast<uint8_t>((i < 4 ? codes.x : codes.y) >> i % 4 * 8);
-      }
-    }
-  }
-
- private:
-  template <DType kElement>
-  __device__ __forceinline__ static uint2 encode(const Values& values) {
-    const auto pair = [&](int first) {
-      return encode_fp8_pair<kElement>({values[first], values[first + 1]});
-    };
-    return {pair(0) | pair(2) << 16, pair(4) | pair(6) << 16};
+    store_bytes<kAligned>(
+        out, index, count,
+        out.type == DType::e4m3 ? encode_fp8<DType::e4m3>(values) : encode_fp8<DType::e5m2>(values));
   }
 };
 

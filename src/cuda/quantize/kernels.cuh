@@ -8,6 +8,7 @@
 #include "core/problem.hpp"
 #include "cuda/divisor.hpp"
 #include "cuda/ptx/dependent_launch.cuh"
+#include "cuda/quantize/search.cuh"
 #include "cuda/quantize/tiling.hpp"
 
 namespace lowmm::cuda::quantizer {
@@ -21,6 +22,11 @@ struct Config {
   static constexpr int kMaxThreads = kLargestCta;
   static constexpr int kMinCtas = kResidentCtas;
 };
+
+template <class Rule>
+__device__ __forceinline__ bool needs_range(const core::QuantizeProblem& problem) {
+  return Rule::kSearch == Search::range && problem.out.format.offset;
+}
 
 // One thread's share of a tile.
 template <class Config>
@@ -40,11 +46,17 @@ class Share {
     });
   }
 
-  __device__ __forceinline__ uint32_t amax_bits() const {
-    uint32_t folded = 0;
+  __device__ __forceinline__ void search(Found& found) const {
+    if constexpr (Rule::kSearch == Search::finite_amax) {
+      for_each_value(
+          [&](float value) { found.amax_bits = max(found.amax_bits, core::finite_magnitude_bits(value)); });
+    } else {
+      uint32_t folded = 0;
 #pragma unroll
-    for (const Vector& vector : vectors_) folded = vector.fold_max(folded);
-    return Vector::amax_bits(folded, problem_.source.type);
+      for (const Vector& vector : vectors_) folded = vector.fold_max(folded);
+      found.amax_bits = max(found.amax_bits, Vector::amax_bits(folded, problem_.source.type));
+      if (needs_range<Rule>(problem_)) for_each_value([&](float value) { found.widen_range(value); });
+    }
   }
 
   __device__ __forceinline__ void store(const typename Rule::Scale& scale) const {
@@ -66,31 +78,22 @@ class Share {
     }
   }
 
+  template <class Visit>
+  __device__ __forceinline__ void for_each_value(const Visit& visit) const {
+    for_each_vector(problem_.source, [&](int slot, int64_t /*index*/, int count) {
+      const Values values = vectors_[slot].values(problem_.source.type);
+#pragma unroll
+      for (int i = 0; i < kVectorElements; ++i) {
+        if (Vector::kAligned || i < count) visit(values[i]);
+      }
+    });
+  }
+
   const core::QuantizeProblem& problem_;
   const Tiling& tiling_;
   Portion portion_;
   std::array<Vector, Config::kVectors> vectors_{};
 };
-
-// Every thread of the CTA must call it.
-__device__ __forceinline__ uint32_t team_max(uint32_t value, int team_threads) {
-  constexpr uint32_t kAllLanes = 0xFFFFFFFFU;
-  if (team_threads <= kWarpThreads) {
-#pragma unroll 1
-    for (int distance = team_threads / 2; distance > 0; distance /= 2) {
-      value = max(value, __shfl_xor_sync(kAllLanes, value, distance));
-    }
-    return value;
-  }
-  __shared__ uint32_t of_warp[kWarpThreads];
-  const int lane = static_cast<int>(threadIdx.x) % kWarpThreads;
-  value = __reduce_max_sync(kAllLanes, value);
-  if (lane == 0) of_warp[threadIdx.x / kWarpThreads] = value;
-  __syncthreads();
-  value = __reduce_max_sync(kAllLanes, lane * kWarpThreads < team_threads ? of_warp[lane] : 0);
-  __syncthreads();  // before a later call writes there again
-  return value;
-}
 
 // 2^team_shift is the team's size, rounded up.
 template <class Config>
@@ -112,9 +115,11 @@ __global__ void __launch_bounds__(Config::kMaxThreads, Config::kMinCtas)
     if (tiling.holds(portion, 0)) ptx::wait_for_previous_grid();
     share.template load<true>();
     ptx::wait_for_previous_grid();
-    const uint32_t amax_bits = team_max(share.amax_bits(), tiling.team_threads());
+    Found found;
+    share.search(found);
+    found.share_in_team(tiling.team_threads(), needs_range<Rule>(problem));
     if (first + team >= blocks.count()) break;
-    const typename Rule::Scale scale = Rule::scale(problem, block, amax_bits);
+    const typename Rule::Scale scale = Rule::scale(problem, block, found);
     if (member == 0) Rule::store_scale(problem, block, scale);
     share.store(scale);
   }
@@ -142,31 +147,33 @@ __global__ void __launch_bounds__(Config::kMaxThreads, Config::kMinCtas)
     const auto [block, part] = passes.parts.divide(item);
     const int64_t begin = block * tiling.tiles_per_block();
     const int64_t end = begin + tiling.tiles_per_block();
-    uint32_t amax_bits = 0;
+    Found found;
     if (passes.search) {
       for (int64_t index = begin + part; index < end; index += parts) {
         Share<Config> share(problem, tiling, tiling.portion(tiling.tiles().position(index), member));
         share.template load<false>();
-        amax_bits = max(amax_bits, share.amax_bits());
+        share.search(found);
       }
     } else if (passes.partials != nullptr) {
       for (int64_t other = member; other < parts; other += tiling.team_threads()) {
-        amax_bits = max(amax_bits, passes.partials[block * parts + other]);
+        found.amax_bits = max(found.amax_bits, passes.partials[block * parts + other]);
       }
     }
-    amax_bits = team_max(amax_bits, tiling.team_threads());
+    found.share_in_team(tiling.team_threads(), needs_range<Rule>(problem));
     if (!passes.cast) {
-      if (member == 0) passes.partials[item] = amax_bits;
+      if (member == 0) passes.partials[item] = found.amax_bits;
       continue;
     }
     const Position position = passes.blocks.position(block);
-    const typename Rule::Scale scale = Rule::scale(problem, position, amax_bits);
+    const typename Rule::Scale scale = Rule::scale(problem, position, found);
     if (member == 0 && part == 0) Rule::store_scale(problem, position, scale);
-    // Backwards, since what the search read last is still in the cache.
-    for (int64_t index = end - 1 - part; index >= begin; index -= parts) {
-      Share<Config> share(problem, tiling, tiling.portion(tiling.tiles().position(index), member));
-      share.template load<true>();
-      share.store(scale);
+    if constexpr (Rule::kSearch != Search::finite_amax) {
+      // Backwards, since what the search read last is still in the cache.
+      for (int64_t index = end - 1 - part; index >= begin; index -= parts) {
+        Share<Config> share(problem, tiling, tiling.portion(tiling.tiles().position(index), member));
+        share.template load<true>();
+        share.store(scale);
+      }
     }
   }
 }

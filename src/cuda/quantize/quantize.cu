@@ -3,11 +3,14 @@
 #include <array>
 #include <bit>
 #include <cstdint>
+#include <span>
 
 #include "cuda/alignment.hpp"
 #include "cuda/cuda.hpp"
 #include "cuda/quantize/fp8_rule.cuh"
+#include "cuda/quantize/general_rule.cuh"
 #include "cuda/quantize/kernels.cuh"
+#include "cuda/quantize/microscaled.cuh"
 #include "cuda/quantize/vectors.cuh"
 #include "cuda/runtime/device.hpp"
 #include "cuda/runtime/launch.hpp"
@@ -79,6 +82,19 @@ bool run_in_passes(const Job& job) {
   return true;
 }
 
+// Declines other formats, and rows that are not whole runs.
+template <DType kElement, DType kScale, int kBlock>
+bool run_microscaled(const Job& job) {
+  const core::MutableMatrix& out = job.problem.out;
+  if (out.format.element != kElement || out.format.narrow_scale != kScale || out.k % kRunElements != 0 ||
+      !rows_aligned(out, sizeof(uint4)))
+    return false;
+  const Extent runs(job.problem.batch, out.rows, out.k / kRunElements);
+  launch_kernel(quantize_microscaled<kElement, kScale, kBlock>,
+                stride_over(runs, job.device, /*dependent=*/true), job.context.stream, job.problem, runs);
+  return true;
+}
+
 enum class Source : uint8_t { half, full, gathered };
 
 Source source_of(const core::QuantizeProblem& problem) {
@@ -95,24 +111,45 @@ struct Entry {
   bool (*run)(const Job&);
 };
 
-// The first entry for the source that takes the job runs it. Every source holds 128 x 128 in registers.
-template <class Rule>
-constexpr std::array kEntries{
-    Entry{Source::half, run_in_registers<Config<Rule, HalfVector, 4, 256, 5>>},
-    Entry{Source::half, run_in_registers<Config<Rule, HalfVector, 8, 512, 2>>},
-    Entry{Source::half, run_in_passes<Config<Rule, HalfVector, 4, 256, 4>>},
-    Entry{Source::full, run_in_registers<Config<Rule, FloatVector, 4, 512, 2>>},
-    Entry{Source::full, run_in_passes<Config<Rule, FloatVector, 2, 256, 4>>},
-    Entry{Source::gathered, run_in_registers<Config<Rule, GatheredVector, 4, 512, 1>>},
-    Entry{Source::gathered, run_in_passes<Config<Rule, GatheredVector, 2, 256, 3>>},
+// The first entry for the source that takes the job runs it, and a gathered one serves any source.
+// Every source holds 128 x 128 in registers.
+constexpr std::array kFp8Entries{
+    Entry{Source::half, run_in_registers<Config<Fp8Rule, HalfVector, 4, 256, 5>>},
+    Entry{Source::half, run_in_registers<Config<Fp8Rule, HalfVector, 8, 512, 2>>},
+    Entry{Source::half, run_in_passes<Config<Fp8Rule, HalfVector, 4, 256, 4>>},
+    Entry{Source::full, run_in_registers<Config<Fp8Rule, FloatVector, 4, 512, 2>>},
+    Entry{Source::full, run_in_passes<Config<Fp8Rule, FloatVector, 2, 256, 4>>},
+    Entry{Source::gathered, run_in_registers<Config<Fp8Rule, GatheredVector, 4, 512, 1>>},
+    Entry{Source::gathered, run_in_passes<Config<Fp8Rule, GatheredVector, 2, 256, 3>>},
 };
 
-template <class Rule>
-void run(const Job& job) {
+constexpr std::array kGeneralEntries{
+    Entry{Source::half, run_microscaled<DType::e4m3, DType::e8m0, 32>},
+    Entry{Source::half, run_microscaled<DType::e2m1, DType::e8m0, 32>},
+    Entry{Source::half, run_microscaled<DType::e2m1, DType::e4m3, 16>},
+    Entry{Source::half, run_in_registers<Config<GeneralRule, HalfVector, 4, 512, 2>>},
+    Entry{Source::half, run_in_passes<Config<GeneralRule, HalfVector, 2, 256, 3>>},
+    Entry{Source::gathered, run_in_registers<Config<GeneralRule, GatheredVector, 2, 512, 1>>},
+    Entry{Source::gathered, run_in_passes<Config<GeneralRule, GatheredVector, 1, 256, 3>>},
+};
+
+constexpr std::array kGlobalScaleEntries{
+    Entry{Source::half, run_in_passes<Config<GlobalScaleRule, HalfVector, 4, 256, 4>>},
+    Entry{Source::gathered, run_in_passes<Config<GlobalScaleRule, GatheredVector, 2, 256, 3>>},
+};
+
+void run(std::span<const Entry> entries, const Job& job) {
   const Source source = source_of(job.problem);
-  for (const Entry& entry : kEntries<Rule>) {
-    if (entry.source == source && entry.run(job)) return;
+  for (const Entry& entry : entries) {
+    if ((entry.source == source || entry.source == Source::gathered) && entry.run(job)) return;
   }
+}
+
+// The global scale takes the place of the scales, under a format whose block spans the matrix.
+core::QuantizeProblem global_scale_search(core::QuantizeProblem problem) {
+  problem.out.format = {.element = problem.out.format.element, .scaled = true};
+  problem.out.scales = problem.out.global_scale;
+  return problem;
 }
 
 // A cast is the dequantization of an unscaled matrix.
@@ -129,7 +166,8 @@ core::DequantizeProblem as_cast(const core::QuantizeProblem& problem) {
 }  // namespace quantizer
 
 size_t quantize_workspace_bytes(const Format& format, int64_t /*batch*/, int64_t /*rows*/, int64_t /*k*/) {
-  return quantizer::may_share_blocks(format) ? quantizer::kMaxPartials * sizeof(uint32_t) : 0;
+  return quantizer::may_share_blocks(format) || format.global ? quantizer::kMaxPartials * sizeof(uint32_t)
+                                                              : 0;
 }
 
 void quantize(const core::QuantizeProblem& problem, const Context& context) {
@@ -140,7 +178,15 @@ void quantize(const core::QuantizeProblem& problem, const Context& context) {
   if (blocks_of(problem.out, problem.batch).count() == 0) return;
   const planning::DeviceModel device = device_model(problem.device.index, context.max_sms);
   const DeviceGuard guard(problem.device.index);
-  quantizer::run<quantizer::Fp8Rule>({problem, device, context});
+  if (problem.out.format.global && !problem.given_global_scale.present()) {
+    quantizer::run(quantizer::kGlobalScaleEntries,
+                   {quantizer::global_scale_search(problem), device, context});
+  }
+  if (core::is_16bit_or_fp8(problem.out.format)) {
+    quantizer::run(quantizer::kFp8Entries, {problem, device, context});
+  } else {
+    quantizer::run(quantizer::kGeneralEntries, {problem, device, context});
+  }
 }
 
 }  // namespace lowmm::cuda

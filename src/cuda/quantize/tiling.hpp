@@ -14,7 +14,6 @@
 
 namespace lowmm::cuda::quantizer {
 
-inline constexpr int kVectorElements = 8;
 inline constexpr int kWarpThreads = 32;
 
 // What one kernel's team can hold.

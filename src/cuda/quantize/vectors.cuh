@@ -13,8 +13,6 @@
 
 namespace lowmm::cuda::quantizer {
 
-using Values = std::array<float, kVectorElements>;
-
 template <bool kLastUse>
 __device__ __forceinline__ uint4 load_16_bytes(const void* address) {
   const auto* words = static_cast<const uint4*>(address);

@@ -1,0 +1,64 @@
+// Four-bit codes to and from floating point, in few instructions.
+#pragma once
+
+#include <array>
+#include <cmath>
+#include <cstdint>
+
+#include "core/codec.hpp"
+#include "core/portability.hpp"
+#include "lowmm/view.hpp"
+
+#ifdef __CUDACC__
+#include "cuda/ptx/logic.cuh"
+#endif
+
+namespace lowmm::cuda {
+
+// Bits 0 to 3 and 16 to 19 of a word become a pair of kType, BF16 or FP16, which one exact subtraction or
+// multiplication turns into the codes' values.
+template <DType kType>
+struct NibbleBits {
+  static constexpr bool kHalf = kType == DType::f16;
+  static constexpr uint32_t kNibbles = 0x000F000FU;
+
+  // 8 more than the power of two whose last fraction bit counts ones.
+  static constexpr uint32_t kInt4Bias = kHalf ? 0x64086408U : 0x43084308U;
+
+  // Too large by kInt4Bias.
+  LOWMM_HD static uint32_t biased_int4(uint32_t word) {
+#ifdef __CUDA_ARCH__
+    return ptx::and_xor(word, kNibbles, kInt4Bias);
+#else
+    return (word & kNibbles) ^ kInt4Bias;
+#endif
+  }
+
+  // 2^14 or 2^126: what lies between the two types' exponent biases.
+  static constexpr uint32_t kE2m1Factor = kHalf ? 0x74007400U : 0x7E807E80U;
+
+  // Too small by kE2m1Factor. The subnormal code lands on a subnormal.
+  LOWMM_HD static uint32_t small_e2m1(uint32_t word) {
+    const uint32_t codes = word & kNibbles;
+    if (kHalf) return (codes << 9 | codes << 12) & 0x8E008E00U;
+    return codes * (1U << 6 | 1U << 12) & 0x81C081C0U;
+  }
+};
+
+// The E2M1 codes of eight values that are not NaN. As a function of the magnitude, the code is the least of
+// three lines and 7. An addition to 2^23 rounds each line once, ties to even, and leaves it in the low bits.
+LOWMM_HD uint32_t encode_e2m1_word(const std::array<float, 8>& values) {
+  constexpr float kOnes = 0x1p23F;
+  uint32_t magnitudes = 0;
+  uint32_t signs = 0;
+  for (int i = 7; i >= 0; --i) {
+    const float magnitude = fabsf(values[i]);
+    const float low = fminf(fmaf(magnitude, 2.0F, kOnes), magnitude + (kOnes + 2));
+    const float code = fminf(low, fminf(fmaf(magnitude, 0.5F, kOnes + 4), kOnes + 7));
+    magnitudes = magnitudes * 16 + (core::bit_cast<uint32_t>(code) - core::bit_cast<uint32_t>(kOnes));
+    signs = signs << 4 | core::bit_cast<uint32_t>(values[i]) >> 28;
+  }
+  return magnitudes | (signs & 0x88888888U);
+}
+
+}  // namespace lowmm::cuda
