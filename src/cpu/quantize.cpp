@@ -158,6 +158,7 @@ void quantize(const core::QuantizeProblem& problem, int threads) {
   const Grid blocks(whole, problem.batch, format.block_rows, format.block_k);
   if (blocks.block_elements() < kSharedBlockElements) {
     for_each_block(threads, blocks, [&](const Block& block) {
+      if (block.rows > 1) prefetch_block(problem.source, block);
       quantizer.quantize(block, [&](const auto& visit) { visit(block); });
     });
     return;
