@@ -37,13 +37,18 @@ class DotTask {
 
   void run() const {
     const core::Matrix& w = problem_.w;
+    const int group = simd::kInterleavedSteps * simd_.step;
+    const bool interleaved =
+        w.elements.type == DType::i4 && !w.format.offset && w.format.block_k % group == 0;
     const bool fused = w.elements.column_stride == 1 && w.format.block_k % simd_.step == 0;
     for (int64_t k = 0; k < problem_.k; k += stretch_) {
       const int64_t count = std::min(stretch_, problem_.k - k);
-      const int64_t in_place = fused ? count - count % simd_.step : 0;
+      const int64_t in_place = fused ? count - count % (interleaved ? group : simd_.step) : 0;
       read_padded(sums_.a(), {block_.batch, block_.row, block_.rows, k, count}, a_);
+      for (int64_t row = 0; interleaved && row < block_.rows; ++row)
+        simd_.interleave(a_ + row * kDotPitch, in_place);
       ScaleReader scales(simd_, sums_.w(), {block_.batch, block_.column, block_.columns, k, count});
-      simd::Dot job{.layout = scales.layout(), .count = in_place};
+      simd::Dot job{.layout = scales.layout(), .count = in_place, .interleaved = interleaved};
       for (int64_t column = 0; column < block_.columns; column += kDotColumns) {
         if (in_place > 0) add_in_place(scales, job, column, k);
         if (in_place < count) add_buffered(column, k + in_place, count - in_place);

@@ -5,7 +5,8 @@
 // sums move on into FP64, so that the scales meet the exact integer sum.
 //
 // Element x scale can overflow FP32 though the other operand's scale would bring the product back, as
-// with E8M0's 2^127 against 2^-127. A non-finite sum of finite operands is therefore done again in FP64.
+// with E8M0's 2^127 against 2^-127; so can a sum that a kernel keeps times a power of two. A non-finite
+// sum of finite operands is therefore done again in FP64.
 #pragma once
 
 #include <cstdint>

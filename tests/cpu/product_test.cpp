@@ -116,6 +116,16 @@ TEST(CpuProduct, Int8SumsAreExact) {
                  {static_cast<float>(127 * 3 * (double{a_scale} * w_scale))});
 }
 
+TEST(CpuProduct, Int4WeightsTakeActivationsNearTheEndsOfFp32) {
+  constexpr int64_t kK = 256;
+  const std::vector<uint8_t> codes(kK / 2, 0x7F);  // -1 and 7
+  const core::Matrix w{
+      {codes.data(), DType::i4, 0, 0, 1}, {&simd::kNoScale, DType::f32}, Format::parse("int4_g128"), 1, kK};
+  for (const float value : {0x1p115F, 0x1p-126F}) {
+    expect_exactly({{&value, DType::f32}, {}, Format::parse("fp32"), 1, kK}, w, {3 * kK * value});
+  }
+}
+
 // Every element is its type's largest, so that under the scale 2^127 it has no FP32 value.
 TEST(CpuProduct, TheLargestScaleCancelsTheSmallest) {
   constexpr int64_t kK = 96;

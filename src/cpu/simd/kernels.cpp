@@ -49,6 +49,7 @@ const Kernels* table() {
                               .amax_bits = amax_bits,
                               .widen_range = widen_range,
                               .to_elements = to_elements,
+                              .interleave = interleave,
                               .transpose_panel = transpose_panel,
                               .multiply_panel = multiply_panel};
   return &kTable;

@@ -21,8 +21,9 @@ inline constexpr int kDepthPitch = kDepth + 16;
 // The dot product takes K in stretches, which are a multiple of every format's block.
 inline constexpr int64_t kDotStretch = 4096;
 inline constexpr int64_t kDotPitch = kDotStretch + 16;
-inline constexpr int kDotRows = 4;     // the most rows of A in one call
-inline constexpr int kDotColumns = 4;  // the rows of W in one call
+inline constexpr int kDotRows = 4;           // the most rows of A in one call
+inline constexpr int kDotColumns = 4;        // the rows of W in one call
+inline constexpr int kInterleavedSteps = 4;  // the steps in one vector of INT4 codes
 
 inline constexpr float kNoScale = 1;
 inline constexpr int kMinBlock = 16;  // of any format along K, so that no vector spans two blocks
@@ -54,9 +55,10 @@ struct Dot {
   const float* a = nullptr;  // decoded, [a_rows, kDotPitch]
   int a_rows = 0;
   std::array<DotColumn, kDotColumns> columns{};
-  ScaleLayout layout{};   // the runs start a block
-  int64_t count = 0;      // it and the blocks are multiples of Kernels::step
-  float* sums = nullptr;  // [a_rows, kDotColumns], added to
+  ScaleLayout layout{};      // the runs start a block
+  int64_t count = 0;         // it and the blocks are multiples of Kernels::step
+  bool interleaved = false;  // `a` is; only for INT4 without offsets, in whole groups
+  float* sums = nullptr;     // [a_rows, kDotColumns], added to
   int64_t sums_pitch = 0;
 };
 
@@ -83,6 +85,9 @@ struct Kernels {
 
   // In place, core::to_element_under_given() if the scale is `given`, or else core::to_element().
   void (*to_elements)(float* values, int64_t count, core::BlockScale block, DType element, bool given);
+
+  // Reorders each group of kInterleavedSteps steps for Dot::interleaved.
+  void (*interleave)(float* values, int64_t count);
 
   // [step, kDepthPitch] to [depth, step], with depth rounded up to 4.
   void (*transpose_panel)(const float* rows, int depth, float* panel);
