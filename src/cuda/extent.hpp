@@ -8,6 +8,9 @@
 
 namespace lowmm::cuda {
 
+// Consecutive elements that a thread converts together. No block of scales ends inside them.
+inline constexpr int kVectorElements = 8;
+
 struct Position {
   int64_t batch;
   int64_t row;
@@ -37,9 +40,6 @@ class Extent {
 
 // A tile's side, where only `left` remains of the axis.
 LOWMM_HD int cut(int side, int64_t left) { return left < side ? static_cast<int>(left) : side; }
-
-// The blocks along an axis. A side of 0 spans the axis, even an empty one.
-constexpr int64_t block_count(int64_t length, int64_t side) { return side == 0 ? 1 : ceil_div(length, side); }
 
 // One position for each scale.
 inline Extent blocks_of(const core::MutableMatrix& matrix, int64_t batch) {
