@@ -12,7 +12,7 @@ namespace lowmm::planning {
 // "blocked", "dot" and "reference".
 std::vector<Schedule> cpu_schedules(const GemmTraits& traits, const DeviceModel& device);
 
-// "tiled ..." and "streaming ...", which need no workspace. `force` replaces the settings it names.
+// "tiled ..." and "streaming ...", which need no workspace. `force` can set stages, band and tma_store.
 std::vector<Schedule> hopper_schedules(const GemmTraits& traits, const DeviceModel& device,
                                        const Force& force);
 

@@ -1,10 +1,36 @@
+// The model that ranks Hopper launches, and the counts that it shares with their enumeration.
 #pragma once
+
+#include <cstdint>
 
 #include "plan/device_model.hpp"
 #include "plan/hopper_launch.hpp"
 #include "plan/traits.hpp"
 
 namespace lowmm::planning {
+
+inline constexpr int kReservedSharedBytes = 1024;  // by the system, for each resident CTA
+
+inline bool scaled_along_k(const Format& format) { return format.scaled && format.block_k != 0; }
+
+// Stages in all of K.
+inline int64_t steps_of(const GemmTraits& traits) {
+  return ceil_div(traits.k * core::element_bytes(traits.a.format.element), kStageBytes);
+}
+
+// Counting a cluster's tiles as one.
+inline int64_t tiles_of(const HopperLaunch& launch, const GemmTraits& traits) {
+  return traits.batch * launch.tiles_along_m(traits.m) * launch.tiles_along_n(traits.n);
+}
+
+inline int reachable_sms(const HopperLaunch& launch, const DeviceModel& device) {
+  return device.processors - (device.capped ? 0 : device.stranded_sms[launch.cluster_ctas()]);
+}
+
+// Each half of the L2 holds a copy, beside the tokens and the output passing through.
+inline bool weights_stay_in_l2(const GemmTraits& traits, const DeviceModel& device) {
+  return traits.n * steps_of(traits) * kStageBytes <= device.l2_bytes / 4;
+}
 
 // The time of one launch in a chain of them, with cold operands.
 double estimate_us(const HopperLaunch& launch, const GemmTraits& traits, const DeviceModel& device);

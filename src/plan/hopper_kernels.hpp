@@ -33,6 +33,20 @@ struct HopperKernel {
   constexpr int threads() const { return (groups + 1) * 128; }
   constexpr int stage_bytes() const { return (rows() + columns) * kStageBytes; }
 
+  // Registers of a thread. The consumers can take those that the producers give up.
+  static constexpr int kOtherRegisters = 36;  // beside the sums
+  constexpr int entry_registers() const { return 65536 / (threads() * residents) / 8 * 8; }
+  constexpr int producer_registers() const { return threads() * residents <= 384 || groups == 1 ? 40 : 32; }
+  constexpr int consumer_registers() const {
+    return (entry_registers() * (groups + 1) - producer_registers()) / groups / 8 * 8;
+  }
+
+  // Whether a tile's narrowed results can wait in registers while the next tile is summed.
+  constexpr bool defers_stores() const {
+    return family == tiled && sums == direct &&
+           slabs * columns * 3 / 4 + kOtherRegisters <= consumer_registers();
+  }
+
   // A plane of block scales: four stages' for each token, and then for the weights.
   constexpr int factor_plane_bytes() const { return (tokens() + 1) * 16; }
 };

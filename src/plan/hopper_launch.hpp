@@ -1,6 +1,9 @@
 // One launch of a Hopper kernel, as plain data.
 #pragma once
 
+#include <cstdint>
+
+#include "core/portability.hpp"
 #include "plan/hopper_kernels.hpp"
 
 namespace lowmm::planning {
@@ -36,17 +39,18 @@ struct HopperLaunch {
   int band = 1;     // clusters' tiles along M that are finished together, for the L2's sake
 
   bool tma_store = false;
-  bool early = true;
+  bool early = true;        // the next kernel may start at once, not only when the previous one has ended
   bool reuse_ring = false;  // for the epilogue, which takes one tile for each CTA
-  
 
   constexpr const HopperKernel& config() const { return kHopperKernels[kernel]; }
   constexpr int cluster_ctas() const { return cluster_m * cluster_n * split; }
+  constexpr int64_t tiles_along_m(int64_t m) const { return ceil_div(m, config().tokens() * cluster_m); }
+  constexpr int64_t tiles_along_n(int64_t n) const { return ceil_div(n, config().weights() * cluster_n); }
 
   constexpr int epilogue_bytes() const {
     if (split == 1) return config().groups * staging * kStagingBufferBytes;
     const int units = config().rows() / 16 * (config().columns / 8);
-    return (units + split - 1) / split * split * kUnitBytes;
+    return round_up(units, split) * kUnitBytes;
   }
 
   constexpr SharedLayout shared_layout() const {

@@ -12,34 +12,45 @@
 namespace lowmm::planning {
 namespace {
 
-constexpr int kReservedSharedBytes = 1024;  // by the system, for each resident CTA
 constexpr int64_t kMaxTiles = int64_t{1} << 30;
+constexpr int kBandTokens = 2048;  // makes a wave's tiles about square
+constexpr int kLeastStages = 3;
+constexpr int kMostResidents = 3;
+// Partial sums that reuse the ring wait for the slowest CTA, so up to this size they get a buffer.
+constexpr int kOwnPartialsBytes = 12 * 1024;
 
 bool is_fp8(const Format& format) { return core::element_bytes(format.element) == 1; }
-bool scaled_along_k(const Format& format) { return format.scaled && format.block_k != 0; }
 
 // The kind of sums that the problem needs, if the Hopper kernels can take it at all.
 std::optional<HopperKernel::Sums> sums_for(const GemmTraits& traits) {
-  if (!core::is_16bit_or_fp8(traits.a.format) || !core::is_16bit_or_fp8(traits.w.format)) return {};
   const Format& a = traits.a.format;
   const Format& w = traits.w.format;
-  if (!traits.a.tma || !traits.w.tma || std::min({traits.batch, traits.m, traits.n, traits.k}) == 0)
-    return {};
-  if (!is_fp8(a) || !is_fp8(w)) {
+  if (!core::is_16bit_or_fp8(a) || !core::is_16bit_or_fp8(w) || !traits.a.tma || !traits.w.tma) return {};
+  if (std::min({traits.batch, traits.m, traits.n, traits.k}) == 0) return {};
+  // No tile is smaller than 8 by 64, so tiles can then be counted in 32 bits.
+  if (ceil_div(traits.m, 8) > kMaxTiles / ceil_div(traits.n, 64) / traits.batch) return {};
+  if (!is_fp8(a) || !is_fp8(w))
     return a.element == w.element ? std::optional(HopperKernel::direct) : std::nullopt;
-  }
   if (scaled_along_k(w) && w.block_rows != 128) return {};
   const bool direct = traits.fast_accum && !scaled_along_k(a) && !scaled_along_k(w);
   return direct ? HopperKernel::direct : HopperKernel::promoted;
 }
 
 bool suits(const HopperKernel& tile, const GemmTraits& traits) {
-  // One wgmma's sums take one weight scale.
-  if (scaled_along_k(traits.w.format) && !tile.weights_on_rows && 128 % tile.columns != 0) return false;
+  // A tile's sums take one block scale of the weights.
+  if (scaled_along_k(traits.w.format) && 128 % tile.weights() != 0) return false;
   if (tile.family == HopperKernel::tiled) return traits.m > 32;
   // More padding than the next smaller tile would need only costs time, and so do many small tiles.
   return (tile.tokens() <= 16 || tile.tokens() < 2 * traits.m) &&
-         (tile.tokens() == 128 || traits.m <= 4 * tile.tokens());
+         (tile.tokens() == 128 || traits.m <= int64_t{4} * tile.tokens());
+}
+
+// Each CTA loads a share of a common tile, in whole swizzle atoms of 8 rows.
+bool can_share(const HopperKernel& tile, int cluster_m, int cluster_n, const GemmTraits& traits) {
+  if (cluster_m * cluster_n == 1) return true;
+  return tile.tokens() >= 64 && tile.weights() % (8 * cluster_m) == 0 &&
+         tile.tokens() % (8 * cluster_n) == 0 && traits.m > int64_t{cluster_m - 1} * tile.tokens() &&
+         traits.n > int64_t{cluster_n - 1} * tile.weights();
 }
 
 class Enumerator {
@@ -47,21 +58,17 @@ class Enumerator {
   Enumerator(const GemmTraits& traits, const DeviceModel& device, const Force& force)
       : traits_(traits),
         device_(device),
-        force_(force),
-        steps_(ceil_div(traits.k * core::element_bytes(traits.a.format.element), kStageBytes)) {}
+        stages_(force.number("stages")),
+        band_(force.number("band")),
+        tma_store_(traits.tma_store && force.number("tma_store") != 0) {}
 
   void add_kernel(int kernel) {
-    constexpr std::array<std::pair<int, int>, 5> kShapes{{{1, 1}, {2, 1}, {1, 2}, {1, 4}, {2, 2}}};
+    constexpr std::array<std::pair<int, int>, 5> kClusters{{{1, 1}, {2, 1}, {1, 2}, {1, 4}, {2, 2}}};
     const HopperKernel& tile = kHopperKernels[kernel];
-    const int max_split = tile.family == HopperKernel::streaming ? kMaxClusterCtas : 1;
-    for (const auto& [cluster_m, cluster_n] : kShapes) {
-      // Each CTA loads a share of a common tile, in whole 8-row swizzle atoms.
-      if (tile.weights() % (8 * cluster_m) != 0 || tile.tokens() % (8 * cluster_n) != 0) continue;
-      if (traits_.m <= tile.tokens() * (cluster_m - 1) || traits_.n <= tile.weights() * (cluster_n - 1))
-        continue;
-      if (cluster_m * cluster_n > 1 && tile.tokens() < 64) continue;
-
-      for (int split = 1; split <= max_split && split <= steps_; ++split) {
+    for (const auto& [cluster_m, cluster_n] : kClusters) {
+      if (!can_share(tile, cluster_m, cluster_n, traits_)) continue;
+      const int most = tile.family == HopperKernel::streaming ? kMaxClusterCtas / (cluster_m * cluster_n) : 1;
+      for (int split = 1; split <= most && split <= steps_of(traits_); ++split) {
         add_cluster({.kernel = kernel, .cluster_m = cluster_m, .cluster_n = cluster_n, .split = split});
       }
     }
@@ -70,91 +77,75 @@ class Enumerator {
   std::vector<Schedule> take() { return std::move(schedules_); }
 
  private:
+  // One launch for each count of CTAs that share an SM's memory.
   void add_cluster(HopperLaunch launch) {
     const HopperKernel& tile = launch.config();
-    if (launch.cluster_ctas() > std::min(kMaxClusterCtas, device_.processors)) return;
-    const int64_t tiles_m = ceil_div(traits_.m, tile.tokens() * launch.cluster_m);
-    const int64_t tiles_n = ceil_div(traits_.n, tile.weights() * launch.cluster_n);
-    if (tiles_m > kMaxTiles / tiles_n / traits_.batch) return;
-    const int64_t tiles = traits_.batch * tiles_m * tiles_n;
-
-    const int band = force_.number("band").value_or(traits_.n * steps_ * kStageBytes <= device_.l2_bytes / 4
-                                                        ? 1
-                                                        : 2048 / (tile.tokens() * launch.cluster_m));
-    launch.band = static_cast<int>(std::clamp<int64_t>(band, 1, tiles_m));
-
-    
-    launch.early = force_.number("early").value_or(1) != 0;
-    launch.tma_store = traits_.tma_store && launch.split == 1 && force_.number("tma_store").value_or(1) != 0;
+    const int64_t tiles = tiles_of(launch, traits_);
+    const int band = band_.value_or(
+        weights_stay_in_l2(traits_, device_) ? 1 : kBandTokens / (tile.tokens() * launch.cluster_m));
+    launch.band = static_cast<int>(std::clamp<int64_t>(band, 1, launch.tiles_along_m(traits_.m)));
+    launch.tma_store = tma_store_ && launch.split == 1;
 
     int last_stages = 0;
-    for (int residents = 1; residents <= std::min(tile.residents, 3); ++residents) {
-      const int slots = device_.capped ? device_.processors / launch.cluster_ctas()
-                                       : (device_.processors - device_.stranded_sms[launch.cluster_ctas()]) /
-                                             launch.cluster_ctas() * residents;
-      if (slots == 0) return;
+    for (int residents = 1; residents <= std::min(tile.residents, kMostResidents); ++residents) {
+      // Under a cap each CTA counts as an SM, since nothing makes CTAs share one.
+      const int slots =
+          reachable_sms(launch, device_) / launch.cluster_ctas() * (device_.capped ? 1 : residents);
       // The partial sums of a split have one buffer, so its clusters take one tile each.
-      if (launch.split > 1 && tiles > slots) continue;
-      if (tile.family == HopperKernel::streaming && tiles > 4 * slots && traits_.m > 128) continue;
+      if (slots == 0 || (launch.split > 1 && tiles > slots)) continue;
       launch.clusters = static_cast<int>(std::min<int64_t>(tiles, slots));
-      if (!size_ring(launch, ceil_div(tiles, launch.clusters), residents) || launch.stages == last_stages)
-        continue;
+      const int64_t rounds = ceil_div(tiles, launch.clusters);
+      if (!size_buffers(launch, rounds, residents) || launch.stages == last_stages) continue;
       last_stages = launch.stages;
       launch.early = true;
-      add(launch, band);
-      if (tile.family == HopperKernel::streaming) {
-        launch.early = false;
-        add(launch, band);
-      }
+      add(launch);
+      launch.early = false;
+      if (tile.family == HopperKernel::streaming && rounds <= 2) add(launch);
     }
   }
 
-  // Gives the ring what the epilogue leaves of one CTA's share of shared memory.
-  bool size_ring(HopperLaunch& launch, int64_t rounds, int residents) const {
+  // Divides one CTA's share of shared memory between the ring and the epilogue.
+  bool size_buffers(HopperLaunch& launch, int64_t rounds, int residents) const {
     const HopperKernel& tile = launch.config();
     const int budget = std::min(device_.shared_bytes_per_cta,
                                 device_.shared_bytes_per_sm / residents - kReservedSharedBytes);
     const auto fits = [&] { return launch.shared_layout().bytes <= budget; };
-    const int64_t steps = ceil_div(steps_, launch.split) * rounds;
-    const int chunks =
+    const int64_t steps = ceil_div(steps_of(traits_), launch.split) * rounds;
+    const int least = static_cast<int>(std::min<int64_t>(steps, kLeastStages));
+    const int boxes =
         launch.tma_store ? std::min(tile.slabs * ceil_div(tile.columns, 64), kMaxStagingBuffers) : 1;
-    // Partial sums in the ring must wait for the slowest CTA, so small ones get a buffer of their own.
-    launch.reuse_ring =
-        rounds == 1 && (launch.split == 1 || launch.epilogue_bytes() > 8 * 1024 + 7 * kUnitBytes);
+    launch.reuse_ring = rounds == 1 && (launch.split == 1 || launch.epilogue_bytes() > kOwnPartialsBytes);
 
-    launch.staging = launch.reuse_ring ? chunks : 1;
-    const int least = static_cast<int>(std::min<int64_t>(steps, 3));
-    if (const std::optional<int> stages = force_.number("stages")) {
-      launch.stages = *stages;
-    } else {
-      launch.stages = static_cast<int>(std::min<int64_t>(steps, kMaxStages));
-      while (launch.stages > least && !fits()) --launch.stages;
-    }
-    if (!force_.number("stages") && !launch.reuse_ring && tile.sums == HopperKernel::promoted &&
-        tile.slabs == 2)
-      launch.stages = least;
+    // Promotion leaves no registers to hold results, so there a buffer for each box is worth more than a
+    // stage.
+    const bool stores_first =
+        launch.reuse_ring || (tile.sums == HopperKernel::promoted && tile.slabs > 1 && !stages_);
+    launch.staging = stores_first ? boxes : 1;
+    launch.stages = stages_.value_or(static_cast<int>(std::min<int64_t>(steps, kMaxStages)));
+    while (!stages_ && launch.stages > least && !fits()) --launch.stages;
     if (launch.stages < least || launch.stages > kMaxStages || !fits()) return false;
-    for (launch.staging = chunks; !fits();) launch.staging = launch.staging > 2 ? 2 : 1;
+    launch.staging = boxes;
+    while (!fits()) launch.staging = launch.staging > 2 ? 2 : 1;
     return true;
   }
 
-  void add(const HopperLaunch& launch, int band) {
+  void add(const HopperLaunch& launch) {
     const HopperKernel& tile = launch.config();
     Schedule& schedule = schedules_.emplace_back();
     schedule.text = fmt::format(
-        "{} tile={}x{} cluster={}x{} split={} stages={} ctas={} band={}  tma_store={:d} "
-        "early={:d} ",
+        "{} tile={}x{} cluster={}x{} split={} stages={} ctas={} band={} tma_store={:d} early={:d}",
         tile.family == HopperKernel::tiled ? "tiled" : "streaming", tile.tokens(), tile.weights(),
         launch.cluster_m, launch.cluster_n, launch.split, launch.stages,
-        launch.clusters * launch.cluster_ctas(), band, launch.tma_store, launch.early);
+        launch.clusters * launch.cluster_ctas(), launch.band, launch.tma_store, launch.early);
     schedule.launches = {launch};
     schedule.estimate_us = estimate_us(launch, traits_, device_);
   }
 
   const GemmTraits& traits_;
   const DeviceModel& device_;
-  const Force& force_;
-  int64_t steps_;  // stages in all of K
+  std::optional<int> stages_;  // forced
+  std::optional<int> band_;
+  bool tma_store_;
   std::vector<Schedule> schedules_;
 };
 

@@ -84,7 +84,7 @@ Params params_of(const core::GemmProblem& problem, const planning::HopperLaunch&
   Params params{};
   params.tokens = feed_of(problem.a, problem.batch, tile.tokens() / plan.cluster_n);
   params.weights = feed_of(problem.w, problem.batch, tile.weights() / plan.cluster_m);
-  
+
   if (plan.tma_store) {
     params.out_map = make_tensor_map(out.data, {2 * problem.n, problem.m, problem.batch}, 2 * out.row_stride,
                                      2 * out.batch_stride, std::min(tile.tokens(), 64));

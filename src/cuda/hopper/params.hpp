@@ -51,7 +51,6 @@ struct Params {
   bool early;
   bool has_factors;
   bool has_vectors;
-  
 
   Scales token_factors;  // vary along K, so the main loop applies them
   Scales weight_factors;

@@ -2,7 +2,7 @@
 // Scales may have any strides. Rows past the edge keep stale values, whose results are never stored.
 #pragma once
 
-#include "core/codec.hpp"
+#include "cuda/epilogue.cuh"
 #include "cuda/hopper/shared.cuh"
 #include "cuda/ptx/dependent_launch.cuh"
 #include "cuda/ptx/tma.cuh"
@@ -65,7 +65,7 @@ __device__ __forceinline__ void load_vectors(const Params& params, const Seat& s
 #pragma unroll 1
       for (int i = lane; i < T::kWeights; i += 32) {
         const int64_t index = params.bias.index(work.batch, 0, min(work.weight + i, params.n - 1));
-        shared_at<float>(vectors.bias + 4 * i) = core::load(params.bias.data, params.bias.type, index);
+        shared_at<float>(vectors.bias + 4 * i) = load_float(params.bias.data, params.bias.type, index);
       }
     }
     ptx::wait_for_words();

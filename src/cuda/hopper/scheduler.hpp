@@ -73,8 +73,8 @@ struct Scheduler {
   static Scheduler of(const planning::HopperLaunch& launch, int64_t batch, int64_t m, int64_t n,
                       int64_t k_bytes) {
     const planning::HopperKernel& tile = launch.config();
-    const int64_t tiles_m = ceil_div(m, tile.tokens() * launch.cluster_m);
-    const int64_t tiles_n = ceil_div(n, tile.weights() * launch.cluster_n);
+    const int64_t tiles_m = launch.tiles_along_m(m);
+    const int64_t tiles_n = launch.tiles_along_n(n);
     const int64_t rest = tiles_m % launch.band;
     return {.cluster_ctas = Divisor(launch.cluster_ctas()),
             .cluster_m = Divisor(launch.cluster_m),

@@ -31,25 +31,19 @@ struct Tile {
   using Slab = float[kColumns / 2];
   using Sums = Slab[kSlabs];
 
-  // The consumers take over the producers' registers only where they need them.
-  static constexpr int kOtherRegisters = 36;
-  static constexpr int kEntryRegisters = std::min(65536 / (kThreads * kResidents) / 8 * 8, 248);
-  static constexpr int kProducerRegisters = kThreads * kResidents <= 384 || kGroups == 1 ? 40 : 32;
-  static constexpr int kConsumerRegisters =
-      std::min((kEntryRegisters * (kGroups + 1) - kProducerRegisters) / kGroups / 8 * 8, 240);
+  static constexpr int kOtherRegisters = planning::HopperKernel::kOtherRegisters;
+  static constexpr int kProducerRegisters = kConfig.producer_registers();
+  static constexpr int kConsumerRegisters = kConfig.consumer_registers();
+  static constexpr bool kDefersStores = kConfig.defers_stores();
 
   // Promoted stages in flight, each with scratch sums of its own.
   static constexpr int kInFlight =
       kSlabs == 1 && 3 * kColumns / 2 + kOtherRegisters <= kConsumerRegisters ? 2 : 1;
   static constexpr int kSumRegisters = (kSlabs + (kPromoted ? kInFlight : 0)) * kColumns / 2;
 
-  // Whether a tile's narrowed results can wait in registers while the next tile is summed.
-  static constexpr int kHeldRegisters = kSlabs * kColumns / 4;
-  static constexpr bool kDefersStores =
-      !kStreaming && !kPromoted && kSumRegisters + kHeldRegisters + kOtherRegisters <= kConsumerRegisters;
-
-  static constexpr bool kTradesRegisters =
-      kSumRegisters + (kDefersStores ? kHeldRegisters : 0) + kOtherRegisters > kEntryRegisters;
+  static constexpr int kHeldRegisters = kDefersStores ? kSlabs * kColumns / 4 : 0;
+  static constexpr bool kTradesRegisters = kSumRegisters + kHeldRegisters + kOtherRegisters >
+                                           kConfig.entry_registers();
 };
 
 template <int kCount>

@@ -68,13 +68,15 @@ template <int kWords>
 __device__ __forceinline__ void copy_words(uint32_t to, const void* from, bool wanted) {
   if constexpr (kWords == 4) {
     asm volatile(
-        "{ .reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.cg.shared.global [%0], [%1], 16; }" ::"r"(to),
+        "{ .reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.cg.shared.global.L2::128B [%0], [%1], 16; }" ::"r"(
+            to),
         "l"(from), "r"(static_cast<int>(wanted))
         : "memory");
   } else {
     static_assert(kWords == 1);
     asm volatile(
-        "{ .reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.ca.shared.global [%0], [%1], 4; }" ::"r"(to),
+        "{ .reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.ca.shared.global.L2::128B [%0], [%1], 4; }" ::"r"(
+            to),
         "l"(from), "r"(static_cast<int>(wanted))
         : "memory");
   }

@@ -1,0 +1,86 @@
+// The Hopper kernels' index arithmetic, on the CPU.
+#include <gtest/gtest.h>
+
+#include <array>
+#include <map>
+#include <set>
+#include <tuple>
+
+#include "cuda/hopper/scheduler.hpp"
+#include "cuda/hopper/staging.hpp"
+
+namespace lowmm::cuda::hopper {
+namespace {
+
+TEST(HopperScheduler, DividesExactlyUpTo2To31) {
+  for (const int divisor : {1, 2, 3, 7, 132, 65537, (1 << 30) - 1, 1 << 30}) {
+    for (const int dividend : {0, 1, divisor - 1, divisor, divisor + 1, 123456789, 2147483646, 2147483647}) {
+      EXPECT_EQ(Divisor(divisor).quotient(dividend), dividend / divisor) << dividend << " / " << divisor;
+    }
+  }
+}
+
+TEST(HopperScheduler, CoversEveryStageOfEveryTileOnce) {
+  // The first kernel's tile is 8 by 64, so these sizes leave a short band and ragged clusters.
+  for (const auto& [cluster_m, cluster_n, split, band] :
+       {std::array{1, 1, 1, 1}, std::array{2, 1, 3, 2}, std::array{2, 2, 2, 3}, std::array{1, 1, 7, 4}}) {
+    const planning::HopperLaunch launch{
+        .cluster_m = cluster_m, .cluster_n = cluster_n, .split = split, .clusters = 5, .band = band};
+    const Scheduler scheduler = Scheduler::of(launch, 2, 81, 300, int64_t{10} * 128 + 16);
+    std::map<std::tuple<int, int, int, int>, int> visits;
+    for (int cta = 0; cta < launch.clusters * launch.cluster_ctas(); ++cta) {
+      const Seat seat = scheduler.seat(cta);
+      EXPECT_EQ(scheduler.rank(seat.m, seat.n, seat.part), cta % launch.cluster_ctas());
+      scheduler.for_each(seat, [&](const Work& work) {
+        for (int step = 0; step < seat.steps.count && work.token < 81 && work.weight < 300; ++step) {
+          ++visits[{work.batch, work.token, work.weight, seat.steps.first + step}];
+        }
+      });
+    }
+    EXPECT_EQ(visits.size(), 2U * 11 * 5 * 11);
+    for (const auto& [place, count] : visits) EXPECT_EQ(count, 1);
+  }
+}
+
+template <class Unit>
+void expect_quads_of_the_fragments(bool weights_on_rows) {
+  std::map<int, std::array<int, 2>> places;  // token and weight, by byte offset
+  for (int lane = 0; lane < 32; ++lane) {
+    for (int i = 0; i < 4; ++i) {
+      const int row = lane / 4 + i / 2 * 8;
+      const int column = lane % 4 * 2 + i % 2;
+      places[Unit::write_offset(lane) + 4 * i] =
+          weights_on_rows ? std::array{column, row} : std::array{row, column};
+    }
+  }
+  ASSERT_EQ(places.size(), 128U);
+  for (int lane = 0; lane < 32; ++lane) {
+    for (int i = 0; i < 4; ++i) {
+      EXPECT_EQ(places.at(Unit::read_offset(lane, i)),
+                (std::array{Unit::token(lane), Unit::weight(lane) + i}));
+    }
+  }
+}
+
+TEST(HopperStaging, UnitsReadBackAsAdjacentOutputs) {
+  expect_quads_of_the_fragments<ColumnUnit>(true);
+  expect_quads_of_the_fragments<RowUnit>(false);
+}
+
+TEST(HopperStaging, MatrixRowsFillASwizzledBox) {
+  std::set<int> rows;
+  std::set<int> columns;
+  for (int thread = 0; thread < 128; ++thread) {
+    for (int unit = 0; unit < 8; unit += 2) {
+      rows.insert(narrow_offset<false>(thread / 32, thread % 32, unit));
+      columns.insert(narrow_offset<true>(thread / 32, thread % 32, unit));
+    }
+  }
+  EXPECT_EQ(rows.size() * 16, planning::kStagingBufferBytes);
+  EXPECT_EQ(*rows.rbegin() + 16, planning::kStagingBufferBytes);
+  EXPECT_EQ(rows, columns);
+  EXPECT_EQ(narrow_offset<false>(1, 3, 2), 19 * 128 + (2 ^ 3) * 16);
+}
+
+}  // namespace
+}  // namespace lowmm::cuda::hopper

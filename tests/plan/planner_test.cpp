@@ -1,0 +1,142 @@
+// The planner against a description of an H100, with no GPU.
+#include "plan/planner.hpp"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <random>
+#include <set>
+#include <string>
+#include <string_view>
+#include <variant>
+
+#include "lowmm/error.hpp"
+#include "lowmm/registry.hpp"
+#include "plan/hopper_cost.hpp"
+
+namespace lowmm::planning {
+namespace {
+
+constexpr DeviceModel kH100{.kind = Device::cuda,
+                            .processors = 132,
+                            .compute_capability = 90,
+                            .hopper_kernels = true,
+                            .shared_bytes_per_sm = 233472,
+                            .shared_bytes_per_cta = 232448,
+                            .l2_bytes = int64_t{50} << 20,
+                            .clock_ghz = 1.98,
+                            .memory_gbps = 3352,
+                            .stranded_sms = {0, 0, 0, 15, 12, 22, 30, 27, 12}};
+
+GemmTraits problem(std::string_view name, int64_t m, int64_t n, int64_t k, bool fast_accum = false) {
+  const Kernel kernel = Kernel::parse(name);
+  return {.m = m,
+          .n = n,
+          .k = k,
+          .a = {.format = kernel.a, .aligned = true, .tma = true},
+          .w = {.format = kernel.w, .packed = true, .aligned = true, .tma = true, .constant = true},
+          .out_type = DType::bf16,
+          .tma_store = true,
+          .fast_accum = fast_accum};
+}
+
+HopperLaunch chosen(const GemmTraits& traits) {
+  return std::get<HopperLaunch>(choose(traits, kH100).launches.front());
+}
+
+void expect_legal(const HopperLaunch& launch, const GemmTraits& traits, const DeviceModel& device) {
+  const HopperKernel& tile = launch.config();
+  const SharedLayout layout = launch.shared_layout();
+  EXPECT_LE(layout.bytes, device.shared_bytes_per_cta);
+  EXPECT_EQ(layout.epilogue % 1024, 0);
+  EXPECT_EQ((layout.factors | layout.vectors | layout.work | layout.barriers) % 16, 0);
+  EXPECT_LE(launch.cluster_ctas(), kMaxClusterCtas);
+  EXPECT_LE(launch.split, steps_of(traits));
+  EXPECT_GE(launch.stages, std::min<int64_t>(2, ceil_div(steps_of(traits), launch.split)));
+  EXPECT_TRUE(std::has_single_bit(static_cast<unsigned>(launch.staging)) ||
+              launch.staging == tile.slabs * ceil_div(tile.columns, 64));
+  EXPECT_LE(launch.clusters, tiles_of(launch, traits));
+  EXPECT_TRUE(launch.clusters == tiles_of(launch, traits) || (launch.split == 1 && !launch.reuse_ring));
+  EXPECT_TRUE(!device.capped || launch.clusters * launch.cluster_ctas() <= device.processors);
+}
+
+TEST(Planner, ListsOnlyLegalLaunchesAndReachesEveryKernel) {
+  std::seed_seq seed{7};
+  std::mt19937 random(seed);
+  const auto size = [&](double most) {
+    return static_cast<int64_t>(std::exp2(std::uniform_real_distribution(0.0, most)(random)));
+  };
+  std::set<int> kernels;
+  for (int i = 0; i < 240; ++i) {
+    const std::string_view name = std::array{"bf16", "fp8_row", "fp8_group:fp8_block"}[i % 3];
+    const int64_t m = size(14);
+    const int64_t n = size(15);
+    const GemmTraits traits = problem(name, m, n, 16 * size(11), i % 2 == 0);
+    DeviceModel device = kH100;
+    device.capped = i % 5 == 0;
+    if (device.capped) device.processors = static_cast<int>(size(7));
+    const std::vector<Schedule> all = candidates(traits, device);
+    ASSERT_TRUE(std::holds_alternative<HopperLaunch>(all.front().launches.front())) << all.front().text;
+    std::set<std::string> texts;
+    for (const Schedule& schedule : all) {
+      SCOPED_TRACE(schedule.text);
+      EXPECT_TRUE(texts.insert(schedule.text).second);
+      if (const auto* launch = std::get_if<HopperLaunch>(&schedule.launches.front())) {
+        expect_legal(*launch, traits, device);
+        EXPECT_TRUE(std::isfinite(schedule.estimate_us));
+        kernels.insert(launch->kernel);
+      }
+    }
+  }
+  EXPECT_EQ(kernels.size(), kHopperKernels.size());
+}
+
+TEST(Planner, StreamsFewTokensAndTilesMany) {
+  EXPECT_EQ(chosen(problem("bf16", 4, 6144, 4096)).config().family, HopperKernel::streaming);
+  EXPECT_EQ(chosen(problem("bf16", 6000, 6144, 4096)).config().family, HopperKernel::tiled);
+}
+
+TEST(Planner, SplitsKWhereTilesAreFew) {
+  EXPECT_GT(chosen(problem("fp8_row", 4, 512, 16384)).split, 3);
+  EXPECT_EQ(chosen(problem("fp8_row", 4, 32768, 512)).split, 1);
+}
+
+TEST(Planner, PromotesFp8SumsUnlessToldOtherwise) {
+  EXPECT_EQ(chosen(problem("fp8_row", 512, 512, 512)).config().sums, HopperKernel::promoted);
+  EXPECT_EQ(chosen(problem("fp8_row", 512, 512, 512, true)).config().sums, HopperKernel::direct);
+  EXPECT_EQ(chosen(problem("fp8_block", 512, 512, 512, true)).config().sums, HopperKernel::promoted);
+}
+
+TEST(Planner, FallsBackToThePortablePath) {
+  GemmTraits misaligned = problem("bf16", 64, 64, 64);
+  misaligned.a.aligned = misaligned.a.tma = false;
+  DeviceModel other = kH100;
+  other.hopper_kernels = false;
+  EXPECT_TRUE(choose(misaligned, kH100).text.starts_with("portable"));
+  EXPECT_TRUE(choose(problem("bf16", 64, 64, 64), other).text.starts_with("portable"));
+  EXPECT_TRUE(choose(problem("bf16:fp16", 64, 64, 64), kH100).text.starts_with("portable"));
+  EXPECT_TRUE(choose(problem("bf16", 64, 64, 0), kH100).text.starts_with("portable"));
+}
+
+TEST(Planner, ForcesEachPlanByItsOwnText) {
+  for (const GemmTraits& traits :
+       {problem("fp8_row", 100, 1000, 1024), problem("fp8_block", 5000, 9000, 4096)}) {
+    for (const Schedule& schedule : candidates(traits, kH100))
+      EXPECT_EQ(choose(traits, kH100, schedule.text).text, schedule.text);
+  }
+}
+
+TEST(Planner, ForcesSettingsAndRefusesIllegalOnes) {
+  const GemmTraits traits = problem("bf16", 16, 4096, 4096);
+  const auto launch = std::get<HopperLaunch>(choose(traits, kH100, "stages=4  split=3").launches.front());
+  EXPECT_EQ(launch.stages, 4);
+  EXPECT_EQ(launch.split, 3);
+  for (const char* force : {"stages=1", "stages=99", "stages=x", "split=9", "band=0", "tiled", "fastest"}) {
+    EXPECT_THROW(choose(traits, kH100, force), Error) << force;
+  }
+}
+
+}  // namespace
+}  // namespace lowmm::planning
