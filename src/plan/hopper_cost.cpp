@@ -17,6 +17,7 @@ constexpr double kOutputsPerUs = 32 * 1800;  // an SM's tensor cores, over 128 b
 constexpr double kColumnOverhead = 5.5;      // of a wgmma, in columns
 constexpr double kPromotion = 0.016;         // slow-downs of the tensor cores
 constexpr double kBlockScaling = 0.16;
+constexpr double kStraddling = 0.04;
 constexpr double kLoneWarpgroup = 0.081;  // nothing runs during its promotion
 constexpr double kFullChip = 0.18;        // the clock falls with the SMs at work
 constexpr double kOwnLoads = 0.0036;      // where no multicast shares them
@@ -44,6 +45,7 @@ constexpr double kLateCrowding = 0.2;
 // Memory.
 constexpr double kMemoryEfficiency = 0.94;
 constexpr double kWriteCost = 1.2;
+constexpr double kCostOfTokenRow = 0.15 / 256;  // tokens are not packed, so a taller tile opens more pages
 constexpr double kIdleSms = 0.11;
 constexpr double kUnevenSms = 0.095;
 constexpr double kIdleAtHandover = 0.59;   // the share of the handover and the epilogue
@@ -91,13 +93,15 @@ double step_us(const HopperLaunch& launch, const Occupancy& occupancy, bool bloc
   const HopperKernel& tile = launch.config();
   const bool promoted = tile.sums == HopperKernel::promoted;
   // Without bands, neighbouring SMs ask for the same tokens at once, and the L2 serves them together.
-  // The timings show this for direct sums only.
-  const bool in_step = tile.family == HopperKernel::tiled && !promoted && launch.band == 1;
+  // Under promotion they drift apart within a few tiles.
+  const bool in_step =
+      tile.family == HopperKernel::tiled && launch.band == 1 && (!promoted || occupancy.rounds <= 2);
   const int token_sharers = std::max(launch.cluster_n, in_step ? 2 : 1);
   const double fetched =
       kStageBytes * (real(tile.tokens()) / token_sharers + real(tile.weights()) / launch.cluster_m);
   const double mma = tile.rows() * (tile.columns + kColumnOverhead) / kOutputsPerUs *
-                     (1 + when(promoted, kPromotion) + when(block_scales, kBlockScaling)) *
+                     (1 + when(promoted, kPromotion) +
+                      when(block_scales, kBlockScaling + when(tile.straddles_blocks(), kStraddling))) *
                      (1 + kFullChip * occupancy.use) * (1 + kOwnLoads * fetched / tile.stage_bytes());
   return soft_max({occupancy.crowd * mma, when(promoted && tile.groups == 1, mma * (1 + kLoneWarpgroup)),
                    kLoopUs + when(block_scales, kScaledLoopUs),
@@ -116,9 +120,10 @@ double memory_bytes(const HopperLaunch& launch, const GemmTraits& traits, const 
   const int band_tokens = launch.config().tokens() * launch.cluster_m * launch.band;
   const double weight_passes = weights_stay_in_l2(traits, device) ? 1 : real(ceil_div(traits.m, band_tokens));
   const double m = real(traits.m);
+  const double token_cost = 1 + kCostOfTokenRow * launch.config().tokens();
   const double n = real(traits.n);
-  return real(traits.batch) *
-         ((m + n * weight_passes) * row_bytes + kWriteCost * m * n * core::element_bytes(traits.out_type));
+  return real(traits.batch) * ((m * token_cost + n * weight_passes) * row_bytes +
+                               kWriteCost * m * n * core::element_bytes(traits.out_type));
 }
 
 }  // namespace

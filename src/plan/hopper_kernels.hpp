@@ -47,8 +47,12 @@ struct HopperKernel {
            slabs * columns * 3 / 4 + kOtherRegisters <= consumer_registers();
   }
 
+  // A tile that can straddle two blocks of the weights gets a block scale for each 16 of them.
+  constexpr bool straddles_blocks() const { return 128 % weights() != 0; }
+  constexpr int weight_factors() const { return straddles_blocks() ? weights() / 16 : 1; }
+
   // A plane of block scales: four stages' for each token, and then for the weights.
-  constexpr int factor_plane_bytes() const { return (tokens() + 1) * 16; }
+  constexpr int factor_plane_bytes() const { return (tokens() + weight_factors()) * 16; }
 };
 
 namespace detail {
@@ -76,9 +80,8 @@ inline constexpr auto kKernels = std::to_array<HopperKernel>({
     {tiled, direct, 2, 2, 160},                  {tiled, direct, 2, 2, 176},
     {tiled, direct, 2, 1, 240, 1, true},         {tiled, direct, 2, 2, 96, 1, true},
 
-    {tiled, promoted, 2, 1, 128},                {tiled, promoted, 2, 1, 192},
-    {tiled, promoted, 3, 1, 112},                {tiled, promoted, 3, 1, 128},
-    {tiled, promoted, 2, 2, 128},
+    {tiled, promoted, 2, 1, 128},                {tiled, promoted, 3, 1, 112},
+    {tiled, promoted, 3, 1, 128},                {tiled, promoted, 2, 2, 128},
 });
 // clang-format on
 }  // namespace detail

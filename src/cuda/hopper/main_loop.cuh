@@ -56,10 +56,10 @@ class MainLoop {
     uint32_t b;
   };
 
-  // One stage's block scales. The tile lies within one block of the weights.
+  // One stage's block scales.
   struct Factors {
     int offset;
-    float weight;
+    float weights[T::kWeightFactors];
     float rows[2 * T::kSlabs];  // of this thread's rows, where those are tokens
   };
 
@@ -218,7 +218,10 @@ class MainLoop {
   template <bool kScaled>
   __device__ __forceinline__ Factors factors_of(int step) const {
     Factors factors{factors_offset<T>(params_, factors_.slot(), step & (planning::kFactorStages - 1))};
-    factors.weight = factor<kScaled>(factors.offset, T::kTokens);
+
+#pragma unroll
+    for (int i = 0; i < T::kWeightFactors; ++i)
+      factors.weights[i] = factor<kScaled>(factors.offset, T::kTokens + i);
 #pragma unroll
     for (int i = 0; i < 2 * T::kSlabs; ++i) {
       factors.rows[i] =
@@ -230,13 +233,15 @@ class MainLoop {
   template <bool kScaled, int kStillInFlight>
   __device__ __forceinline__ void add_stage(Slab& sums, Slab& scratch, const Factors& factors, int slab,
                                             int slot, bool frees_slot) const {
-    const float upper = factors.weight * factors.rows[2 * slab];
-    const float lower = factors.weight * factors.rows[2 * slab + 1];
+    static_assert(T::kWeightFactors == 1 || !T::kWeightsOnRows);
     ptx::wgmma_wait<kStillInFlight>();
     ptx::pin(scratch);
     if (frees_slot) release(slot);
 #pragma unroll
     for (int unit = 0; unit < T::kUnits; ++unit) {
+      const float weight = factors.weights[T::kWeightFactors > 1 ? unit / 2 : 0];
+      const float upper = weight * factors.rows[2 * slab];
+      const float lower = weight * factors.rows[2 * slab + 1];
       const float left = factor < kScaled && T::kWeightsOnRows > (factors.offset, self_.column(unit));
       const float right = factor < kScaled && T::kWeightsOnRows > (factors.offset, self_.column(unit) + 1);
       sums[4 * unit] += upper * left * scratch[4 * unit];
