@@ -112,6 +112,7 @@ class Loader {
   __device__ __forceinline__ static int thread() { return static_cast<int>(threadIdx.x); }
 
   __device__ __forceinline__ void copy_vectors(Unit unit, std::byte* target) const {
+    if (unit.valid_bytes % 16 != 0) return copy_row_ends(unit, target, 16);
     constexpr int kMostBytes = kRows * Config::kDepth * core::element_bytes(Config::Arithmetic::kDecoded);
     constexpr int kMostUnits = ceil_div(kMostBytes, 16 * Config::kThreads);
 #pragma unroll
@@ -122,9 +123,25 @@ class Loader {
   }
 
   __device__ __forceinline__ void copy_words(Unit unit, std::byte* target) const {
+    if (unit.valid_bytes % 4 != 0) return copy_row_ends(unit, target, 4);
 #pragma unroll 1
     for (int left = cursor_.units(); left > 0; --left) {
       ptx::copy_async<4>(target, unit.source, unit.valid_bytes);
+      target += cursor_.offset_step();
+      unit.source += cursor_.source_step();
+    }
+  }
+
+  // An asynchronous copy reads all of its bytes even where it keeps only some, which at the end of the
+  // last row would pass the end of the buffer.
+  __device__ __forceinline__ void copy_row_ends(Unit unit, std::byte* target, int unit_bytes) const {
+#pragma unroll 1
+    for (int left = cursor_.units(); left > 0; --left) {
+#pragma unroll 1
+      for (int at = 0; at < unit_bytes; at += 4) {
+        *reinterpret_cast<uint32_t*>(target + at) =
+            gather_word<uint8_t>(unit.source + at, 1, unit.valid_bytes - at);
+      }
       target += cursor_.offset_step();
       unit.source += cursor_.source_step();
     }

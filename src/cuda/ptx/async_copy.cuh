@@ -5,7 +5,8 @@
 
 namespace lowmm::cuda::ptx {
 
-// Reads the first `valid_bytes` and fills the rest of kBytes with zeros. Both ends are aligned to kBytes.
+// Keeps the first `valid_bytes` and fills the rest of kBytes with zeros. Unless that is none, all kBytes
+// must be readable. Both ends are aligned to kBytes.
 template <int kBytes>
 __device__ __forceinline__ void copy_async(void* shared, const void* global, int valid_bytes) {
   const auto to = static_cast<uint32_t>(__cvta_generic_to_shared(shared));
