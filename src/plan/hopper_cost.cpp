@@ -17,7 +17,7 @@ constexpr double kOutputsPerUs = 32 * 1800;  // an SM's tensor cores, over 128 b
 constexpr double kColumnOverhead = 5.5;      // of a wgmma, in columns
 constexpr double kPromotion = 0.016;         // slow-downs of the tensor cores
 constexpr double kBlockScaling = 0.16;
-constexpr double kStraddling = 0.04;
+
 constexpr double kLoneWarpgroup = 0.081;  // nothing runs during its promotion
 constexpr double kFullChip = 0.18;        // the clock falls with the SMs at work
 constexpr double kOwnLoads = 0.0036;      // where no multicast shares them
@@ -100,8 +100,7 @@ double step_us(const HopperLaunch& launch, const Occupancy& occupancy, bool bloc
   const double fetched =
       kStageBytes * (real(tile.tokens()) / token_sharers + real(tile.weights()) / launch.cluster_m);
   const double mma = tile.rows() * (tile.columns + kColumnOverhead) / kOutputsPerUs *
-                     (1 + when(promoted, kPromotion) +
-                      when(block_scales, kBlockScaling + when(tile.straddles_blocks(), kStraddling))) *
+                     (1 + when(promoted, kPromotion) + when(block_scales, kBlockScaling)) *
                      (1 + kFullChip * occupancy.use) * (1 + kOwnLoads * fetched / tile.stage_bytes());
   return soft_max({occupancy.crowd * mma, when(promoted && tile.groups == 1, mma * (1 + kLoneWarpgroup)),
                    kLoopUs + when(block_scales, kScaledLoopUs),

@@ -47,12 +47,8 @@ struct HopperKernel {
            slabs * columns * 3 / 4 + kOtherRegisters <= consumer_registers();
   }
 
-  // A tile that can straddle two blocks of the weights gets a block scale for each 16 of them.
-  constexpr bool straddles_blocks() const { return 128 % weights() != 0; }
-  constexpr int weight_factors() const { return straddles_blocks() ? weights() / 16 : 1; }
-
   // A plane of block scales: four stages' for each token, and then for the weights.
-  constexpr int factor_plane_bytes() const { return (tokens() + weight_factors()) * 16; }
+  constexpr int factor_plane_bytes() const { return (tokens() + 1) * 16; }
 };
 
 namespace detail {

@@ -37,6 +37,8 @@ std::optional<HopperKernel::Sums> sums_for(const GemmTraits& traits) {
 }
 
 bool suits(const HopperKernel& tile, const GemmTraits& traits) {
+  // A tile's sums take one block scale of the weights.
+  if (scaled_along_k(traits.w.format) && 128 % tile.weights() != 0) return false;
   if (tile.family == HopperKernel::tiled) return traits.m > 32;
   // More padding than the next smaller tile would need only costs time, and so do many small tiles.
   return (tile.tokens() <= 16 || tile.tokens() < 2 * traits.m) &&

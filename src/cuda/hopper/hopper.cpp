@@ -103,7 +103,7 @@ Params params_of(const core::GemmProblem& problem, const planning::HopperLaunch&
   params.early = plan.early;
   params.token_factors = scales_of(problem.a, true);
   params.weight_factors = scales_of(problem.w, true);
-  params.weight_factors.row_shift = 3;  // they are fetched for 16 rows at a time, and blocks have 128
+  params.weight_factors.row_shift = 0;  // they are fetched by block
   params.token_scales = scales_of(problem.a, false);
   params.weight_scales = scales_of(problem.w, false);
   params.bias = problem.out.bias;

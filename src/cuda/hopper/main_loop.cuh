@@ -29,7 +29,7 @@ class MainLoop {
     __builtin_assume(steps.count > 0);
     const ptx::MmaType type = params_.mma_type;
     if constexpr (T::kPromoted) {
-      // Block scales come only with E4M3, and leaving them out makes the promotion cheaper.
+      // Block scales come only with E4M3. Mixed pairs without them multiply by the ones of set_up_shared().
       if (type == e4m3_e4m3 && !params_.has_factors) return sum_promoted<e4m3_e4m3, false>(sums, steps);
       if (type == e4m3_e4m3) return sum_promoted<e4m3_e4m3, true>(sums, steps);
       if (type == e4m3_e5m2) return sum_promoted<e4m3_e5m2, true>(sums, steps);
@@ -56,10 +56,10 @@ class MainLoop {
     uint32_t b;
   };
 
-  // One stage's block scales.
+  // One stage's block scales. The tile lies within one block of the weights.
   struct Factors {
     int offset;
-    float weights[T::kWeightFactors];
+    float weight;
     float rows[2 * T::kSlabs];  // of this thread's rows, where those are tokens
   };
 
@@ -171,10 +171,9 @@ class MainLoop {
       start<kType>(scratch, stage, 0);
       return stage.slot;
     };
-    int step = steps.first;
-    const auto end = [&](Slab& scratch, int slot, auto still_in_flight) {
-      if (kScaled) reach_factors(step, steps);
-      add_stage<kScaled, still_in_flight.value>(sums, scratch, factors_of<kScaled>(step++), 0, slot, true);
+    const auto end = [&](Slab& scratch, int slot, int at, auto still_in_flight) {
+      if (kScaled) reach_factors(at, steps);
+      add_stage<kScaled, still_in_flight.value>(sums, scratch, factors_of<kScaled>(at), 0, slot, true);
     };
     constexpr std::integral_constant<int, 0> kNone;
     constexpr std::integral_constant<int, 1> kOne;
@@ -182,19 +181,20 @@ class MainLoop {
     Slab even;
     Slab odd;
     int even_slot = begin(even);
+    int step = steps.first;
 #pragma unroll 1
-    while (step + 2 <= last) {
+    for (; step + 2 <= last; step += 2) {
       const int odd_slot = begin(odd);
-      end(even, even_slot, kOne);
+      end(even, even_slot, step, kOne);
       even_slot = begin(even);
-      end(odd, odd_slot, kOne);
+      end(odd, odd_slot, step + 1, kOne);
     }
     if (step < last) {
       const int odd_slot = begin(odd);
-      end(even, even_slot, kOne);
-      end(odd, odd_slot, kNone);
+      end(even, even_slot, step, kOne);
+      end(odd, odd_slot, step + 1, kNone);
     } else {
-      end(even, even_slot, kNone);
+      end(even, even_slot, step, kNone);
     }
   }
 
@@ -217,15 +217,12 @@ class MainLoop {
 
   template <bool kScaled>
   __device__ __forceinline__ Factors factors_of(int step) const {
+    constexpr bool kByRow = kScaled && !T::kWeightsOnRows;
     Factors factors{factors_offset<T>(params_, factors_.slot(), step & (planning::kFactorStages - 1))};
-
-#pragma unroll
-    for (int i = 0; i < T::kWeightFactors; ++i)
-      factors.weights[i] = factor<kScaled>(factors.offset, T::kTokens + i);
+    factors.weight = factor<kScaled>(factors.offset, T::kTokens);
 #pragma unroll
     for (int i = 0; i < 2 * T::kSlabs; ++i) {
-      factors.rows[i] =
-          factor < kScaled && !T::kWeightsOnRows > (factors.offset, self_.row<T>(i / 2) + i % 2 * 8);
+      factors.rows[i] = factor<kByRow>(factors.offset, self_.row<T>(i / 2) + i % 2 * 8);
     }
     return factors;
   }
@@ -233,17 +230,16 @@ class MainLoop {
   template <bool kScaled, int kStillInFlight>
   __device__ __forceinline__ void add_stage(Slab& sums, Slab& scratch, const Factors& factors, int slab,
                                             int slot, bool frees_slot) const {
-    static_assert(T::kWeightFactors == 1 || !T::kWeightsOnRows);
+    constexpr bool kByColumn = kScaled && T::kWeightsOnRows;
+    const float upper = factors.weight * factors.rows[2 * slab];
+    const float lower = factors.weight * factors.rows[2 * slab + 1];
     ptx::wgmma_wait<kStillInFlight>();
     ptx::pin(scratch);
     if (frees_slot) release(slot);
 #pragma unroll
     for (int unit = 0; unit < T::kUnits; ++unit) {
-      const float weight = factors.weights[T::kWeightFactors > 1 ? unit / 2 : 0];
-      const float upper = weight * factors.rows[2 * slab];
-      const float lower = weight * factors.rows[2 * slab + 1];
-      const float left = factor < kScaled && T::kWeightsOnRows > (factors.offset, self_.column(unit));
-      const float right = factor < kScaled && T::kWeightsOnRows > (factors.offset, self_.column(unit) + 1);
+      const float left = factor<kByColumn>(factors.offset, self_.column(unit));
+      const float right = factor<kByColumn>(factors.offset, self_.column(unit) + 1);
       sums[4 * unit] += upper * left * scratch[4 * unit];
       sums[4 * unit + 1] += upper * right * scratch[4 * unit + 1];
       sums[4 * unit + 2] += lower * left * scratch[4 * unit + 2];

@@ -94,12 +94,11 @@ template <class T, bool kPrefetch>
 __device__ __forceinline__ void move_chunk(const Params& params, const Work& work, int step, int slot,
                                            int lane) {
   const int tokens = min(T::kTokens, params.m - work.token);
-  const int sixteens = min(T::kWeightFactors, ceil_div(params.n - work.weight, 16));
   move_factors<T, kPrefetch, T::kTokens>(params, params.token_factors,
                                          {work.batch, step, work.token, tokens, 0}, slot, lane);
-  move_factors<T, kPrefetch, T::kWeightFactors>(
-      params, params.weight_factors, {work.batch, step, work.weight / 16, sixteens, 16 * T::kTokens}, slot,
-      lane);
+  move_factors<T, kPrefetch, 1>(
+      params, params.weight_factors,
+      {work.batch, step, work.weight / 128, work.weight < params.n ? 1 : 0, 16 * T::kTokens}, slot, lane);
 }
 
 // Chunks start at multiples of their length, wherever a part of K starts.

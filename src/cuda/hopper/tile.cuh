@@ -24,7 +24,6 @@ struct Tile {
   static constexpr int kThreads = kConfig.threads();
   static constexpr int kResidents = kConfig.residents;
   static constexpr int kStageBytes = kConfig.stage_bytes();
-  static constexpr int kWeightFactors = kConfig.weight_factors();
   static constexpr int kFactorPlaneBytes = kConfig.factor_plane_bytes();
 
   // A thread's sums: for each 8 columns, two adjacent ones in row lane / 4, then two in the row 8 below.
