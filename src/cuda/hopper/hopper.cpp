@@ -104,6 +104,8 @@ Params params_of(const core::GemmProblem& problem, const planning::HopperLaunch&
   params.token_factors = scales_of(problem.a, true);
   params.weight_factors = scales_of(problem.w, true);
   params.weight_factors.row_shift = 0;  // they are fetched by block
+  // Quads go past the L1, which is slow where all the tokens of a block ask for the same one.
+  params.token_factors.quads = params.token_factors.quads && params.token_factors.row_shift == 0;
   params.token_scales = scales_of(problem.a, false);
   params.weight_scales = scales_of(problem.w, false);
   params.bias = problem.out.bias;
