@@ -30,7 +30,7 @@ Arena::Chunk& Arena::chunk_with_room(size_t bytes) {
     chunks_.remove_if([](const Chunk& chunk) { return chunk.used == 0; });
     for (const size_t size : {std::max(bytes, source_.chunk_bytes), bytes}) {
       if (void* memory = source_.take(size)) {
-        return chunks_.emplace_back(Chunk{{memory, source_.give_back}, size, 0});
+        return chunks_.emplace_back(Chunk{{memory, source_.release}, size, 0});
       }
     }
   }

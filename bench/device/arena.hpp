@@ -16,7 +16,7 @@ class Arena {
 
   struct Source {
     void* (*take)(size_t bytes);  // null when there is no room
-    void (*give_back)(void* memory);
+    void (*release)(void* memory);
     size_t chunk_bytes;
     size_t capacity;
   };

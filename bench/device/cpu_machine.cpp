@@ -43,7 +43,7 @@ class CpuReplay final : public Replay {
 
 Arena::Source host_memory() {
   return {.take = [](size_t bytes) { return std::aligned_alloc(Arena::kAlignment, bytes); },
-          .give_back = std::free,
+          .release = std::free,
           .chunk_bytes = size_t{256} << 20,
           .capacity = available_memory_bytes() / 5 * 4};
 }
