@@ -86,7 +86,7 @@ class Enumerator {
     launch.band = static_cast<int>(std::clamp<int64_t>(band, 1, launch.tiles_along_m(traits_.m)));
     launch.tma_store = tma_store_ && launch.split == 1;
 
-    int last_stages = 0;
+    std::pair<int, int> last;  // stages and clusters
     for (int residents = 1; residents <= std::min(tile.residents, kMostResidents); ++residents) {
       // Under a cap each CTA counts as an SM, since nothing makes CTAs share one.
       const int slots =
@@ -95,8 +95,9 @@ class Enumerator {
       if (slots == 0 || (launch.split > 1 && tiles > slots)) continue;
       launch.clusters = static_cast<int>(std::min<int64_t>(tiles, slots));
       const int64_t rounds = ceil_div(tiles, launch.clusters);
-      if (!size_buffers(launch, rounds, residents) || launch.stages == last_stages) continue;
-      last_stages = launch.stages;
+      if (!size_buffers(launch, rounds, residents) || std::pair(launch.stages, launch.clusters) == last)
+        continue;
+      last = {launch.stages, launch.clusters};
       launch.early = true;
       add(launch);
       launch.early = false;
