@@ -6,6 +6,8 @@
 #include "lowmm/error.hpp"         // IWYU pragma: export
 #include "lowmm/format.hpp"        // IWYU pragma: export
 #include "lowmm/gemm.hpp"          // IWYU pragma: export
+#include "lowmm/grouped.hpp"       // IWYU pragma: export
+#include "lowmm/moe.hpp"           // IWYU pragma: export
 #include "lowmm/operand.hpp"       // IWYU pragma: export
 #include "lowmm/pack.hpp"          // IWYU pragma: export
 #include "lowmm/quantize.hpp"      // IWYU pragma: export

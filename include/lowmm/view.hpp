@@ -11,14 +11,16 @@
 
 namespace lowmm {
 
-// e2m1 and i4 lie two to a byte, the even index in the low half. e8m0 serves only as a scale.
-enum class DType : uint8_t { none, f32, f16, bf16, e4m3, e5m2, e2m1, e8m0, i4, i8 };
+// e2m1 and i4 lie two to a byte, the even index in the low half. e8m0 serves only as a scale, and i32 and
+// i64 only as sizes and indices.
+enum class DType : uint8_t { none, f32, f16, bf16, e4m3, e5m2, e2m1, e8m0, i4, i8, i32, i64 };
 
 std::string_view name(DType type);
 
 constexpr int bit_width(DType type) {
   if (type == DType::none) return 0;
-  if (type == DType::f32) return 32;
+  if (type == DType::i64) return 64;
+  if (type == DType::f32 || type == DType::i32) return 32;
   if (type == DType::e2m1 || type == DType::i4) return 4;
   return type == DType::f16 || type == DType::bf16 ? 16 : 8;
 }

@@ -20,6 +20,9 @@ LOWMM_HD constexpr bool is_16bit_or_fp8(const Format& format) {
 
 // The unit in which a type is loaded and aligned: a whole byte for the 4-bit types.
 LOWMM_HD constexpr int element_bytes(DType type) {
+#ifndef __CUDA_ARCH__  // no kernel asks about indices, and some ask in their inner loops
+  if (type == DType::i32 || type == DType::i64) return bit_width(type) / 8;
+#endif
   if (type == DType::f32) return 4;
   return type == DType::f16 || type == DType::bf16 ? 2 : 1;
 }

@@ -23,6 +23,8 @@ std::string_view name(DType type) {
     case DType::e8m0: return "e8m0";
     case DType::i4: return "int4";
     case DType::i8: return "int8";
+    case DType::i32: return "int32";
+    case DType::i64: return "int64";
   }
   return "unknown";
 }

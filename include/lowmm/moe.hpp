@@ -1,0 +1,85 @@
+// A layer of E gated experts, from T tokens of width H and the router's choices to the combined output:
+//   out[t] = sum over j, in order, of topk_weights[t, j] x down[e](swiglu(gate_up[e](x[t]))),
+// with e = topk_ids[t, j].
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "lowmm/context.hpp"
+#include "lowmm/format.hpp"
+#include "lowmm/grouped.hpp"
+#include "lowmm/operand.hpp"
+#include "lowmm/view.hpp"
+
+namespace lowmm {
+
+inline constexpr int64_t kMaxExperts = 8192;
+
+enum class Swiglu : uint8_t {
+  plain,   // gate x sigmoid(gate) x up
+  clamped  // gpt-oss's: g x sigmoid(alpha g) x (u + 1), with g = min(gate, limit), u = up cut to +-limit
+};
+
+struct MoeOptions {
+  // The format that rows take before each product: the A of a kernel "A:W". Left out, it is that of x.
+  // fp8_block acts as fp8_group, since the rows that meet in an expert are unrelated.
+  Format activations{};
+  Swiglu swiglu = Swiglu::plain;
+  bool interleaved = false;  // gate and up rows alternate, as gpt-oss's do; otherwise all gate rows lead
+  float alpha = 1.702F;      // these two serve Swiglu::clamped
+  float limit = 7.0F;
+  View gate_up_bias{};      // [E, 2 I]; FP32, BF16 or FP16
+  View down_bias{};         // [E, H]
+  bool accumulate = false;  // add to what `out` holds, such as a shared expert's result
+  bool fast_accum = false;
+  Math math = Math::full;
+};
+
+struct Moe {
+  Operand x{};          // [T, H]; if it is quantized already, the first product takes it as it is
+  View topk_ids{};      // [T, top k], INT32 or INT64; an id outside [0, E), such as -1, is skipped
+  View topk_weights{};  // [T, top k]; FP32, BF16 or FP16
+  Operand gate_up{};    // [E, 2 I, H], plain or packed
+  Operand down{};       // [E, H, I]
+  MutableView out{};    // [T, H]; FP32, BF16 or FP16
+  MoeOptions options{};
+};
+
+// The plans of the two products. It serves any routing.
+class MoePlan {
+ public:
+  MoePlan(GroupedPlan gate_up, GroupedPlan down, size_t workspace_bytes)
+      : gate_up_(std::move(gate_up)), down_(std::move(down)), workspace_bytes_(workspace_bytes) {}
+
+  size_t workspace_bytes() const { return workspace_bytes_; }
+  std::string describe() const { return gate_up_.describe() + " | " + down_.describe(); }
+  const GroupedPlan& gate_up() const { return gate_up_; }
+  const GroupedPlan& down() const { return down_; }
+
+ private:
+  GroupedPlan gate_up_;
+  GroupedPlan down_;
+  size_t workspace_bytes_;
+};
+
+// As those of gemm.hpp, and templates for the reason that grouped.hpp gives. `force` holds for both products,
+// or is two texts round a "|".
+template <class = void>
+MoePlan plan(const Moe& problem, std::string_view force = {}, const Context& context = {});
+
+// The best plan, and then those that differ from it in one product.
+template <class = void>
+std::vector<MoePlan> plans(const Moe& problem, const Context& context = {});
+
+// It holds the rows between the steps, on a CPU too, and also serves any smaller T.
+template <class = void>
+size_t workspace_bytes(const Moe& largest);
+
+void moe(const Moe& problem, const Context& context = {}, const MoePlan* plan = nullptr);
+
+}  // namespace lowmm
