@@ -3,6 +3,7 @@
 #pragma once
 
 #include "lowmm/context.hpp"       // IWYU pragma: export
+#include "lowmm/conv.hpp"          // IWYU pragma: export
 #include "lowmm/error.hpp"         // IWYU pragma: export
 #include "lowmm/format.hpp"        // IWYU pragma: export
 #include "lowmm/gemm.hpp"          // IWYU pragma: export

@@ -5,6 +5,8 @@
 //   3. runs the microkernel down that panel, and goes back to 2.
 // Only read_block() and Sums see a format. An output is always the sum, in order, of the same
 // kDepth-long partial sums, however the blocks are cut.
+#include "cpu/blocked.hpp"
+
 #include <algorithm>
 
 #include "cpu/cpu.hpp"
@@ -59,7 +61,7 @@ Blocking choose_blocking(const simd::Kernels& simd, const core::GemmProblem& pro
 }
 
 void multiply_block(const simd::Kernels& simd, const core::GemmProblem& problem, const Blocking& blocking,
-                    const Block& block, float* scratch) {
+                    const ReadRows& read_a, const Block& block, float* scratch) {
   float* a = scratch;
   float* w_rows = scratch + blocking.w_rows_offset();
   float* panel = scratch + blocking.panel_offset();
@@ -75,7 +77,12 @@ void multiply_block(const simd::Kernels& simd, const core::GemmProblem& problem,
       return Block{block.batch, block.column + column, std::min(blocking.step, block.columns - column), k,
                    depth};
     };
-    read_block(simd, sums.a(), {block.batch, block.row, block.rows, k, depth}, a, kDepthPitch);
+    const Block a_block{block.batch, block.row, block.rows, k, depth};
+    if (read_a) {
+      read_a(a_block, a);
+    } else {
+      read_block(simd, sums.a(), a_block, a, kDepthPitch);
+    }
     for (int64_t column = 0; column < block.columns; column += blocking.step) {
       read_block(simd, sums.w(), w_block(column), w_rows, kDepthPitch);
       prefetch_block(problem.w.elements, w_block(column + blocking.step));
@@ -89,13 +96,15 @@ void multiply_block(const simd::Kernels& simd, const core::GemmProblem& problem,
 
 }  // namespace
 
-void gemm_blocked(const core::GemmProblem& problem, int threads) {
+void gemm_blocked(const core::GemmProblem& problem, int threads) { gemm_blocked(problem, threads, {}); }
+
+void gemm_blocked(const core::GemmProblem& problem, int threads, const ReadRows& read_a) {
   const simd::Kernels& simd = simd::kernels();
   threads = useful_threads(threads, problem);
   const Blocking blocking = choose_blocking(simd, problem, threads);
   const Grid grid({.rows = problem.m, .columns = problem.n}, problem.batch, blocking.rows, blocking.columns);
   run_tasks(threads, grid.size(), blocking.scratch_floats(), [&](int64_t task, float* scratch) {
-    multiply_block(simd, problem, blocking, grid[task], scratch);
+    multiply_block(simd, problem, blocking, read_a, grid[task], scratch);
   });
 }
 

@@ -115,7 +115,7 @@ void Sums::redo_overflows() const {
 void Sums::write() const {
   if (totals_ != nullptr) {
     scale_totals();
-  } else if ((a_.format.scaled || w_.format.scaled) && !all_finite()) {
+  } else if ((a_.format.scaled || w_.format.scaled) && a_.elements.data != nullptr && !all_finite()) {
     redo_overflows();
   }
   const core::Output& out = problem_.out;

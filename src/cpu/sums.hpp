@@ -6,7 +6,7 @@
 //
 // Element x scale can overflow FP32 though the other operand's scale would bring the product back, as
 // with E8M0's 2^127 against 2^-127; so can a sum that a kernel keeps times a power of two. A non-finite
-// sum of finite operands is therefore done again in FP64.
+// sum of finite operands is therefore done again in FP64, unless A is gathered and so has no data.
 #pragma once
 
 #include <cstdint>

@@ -1,9 +1,10 @@
 if(NOT LOWMM_HAS_CUDA)
-  lowmm_add_part(lowmm_cuda without_cuda.cpp)
+  lowmm_add_part(lowmm_cuda conv/without_cuda.cpp without_cuda.cpp)
   return()
 endif()
 
 lowmm_add_part(lowmm_cuda
+  conv/without_cuda.cpp
   gemm.cpp
   naive.cu
   portable/atom_kernels.cu

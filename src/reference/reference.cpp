@@ -63,17 +63,6 @@ uint16_t nearest_code(double value, const SmallFloat& layout) {
   return static_cast<uint16_t>(code + (std::signbit(value) ? layout.sign_bit() : 0));
 }
 
-void finish(const core::Output& out, int64_t batch, int64_t row, int64_t column, double sum) {
-  const int64_t index = out.values.index(batch, row, column);
-  if (out.bias.present()) sum += decode(out.bias.data, out.bias.type, out.bias.index(batch, 0, column));
-  if (out.accumulate) sum += decode(out.values.data, out.values.type, index);
-  if (out.values.type == DType::f32) {
-    static_cast<float*>(out.values.data)[index] = static_cast<float>(sum);
-  } else {
-    static_cast<uint16_t*>(out.values.data)[index] = nearest_code(sum, layout_of(out.values.type));
-  }
-}
-
 constexpr int64_t kBandRows = 64;  // rows of A that share one decoding of W
 
 void multiply_band(const core::GemmProblem& problem, int64_t batch, int64_t first_row, int threads) {
@@ -117,6 +106,23 @@ double value(const core::Matrix& matrix, int64_t batch, int64_t row, int64_t col
     result *= entry(matrix.global_scale, matrix.global_scale.index(batch, 0, 0));
   if (matrix.offsets.present()) result += entry(matrix.offsets, matrix.offset_index(batch, row, column));
   return result;
+}
+
+double rounded(double value, DType type) {
+  const SmallFloat layout = layout_of(type);
+  const int code = nearest_code(value, layout);
+  return std::copysign(magnitude_of(code % layout.sign_bit(), layout), value);
+}
+
+void finish(const core::Output& out, int64_t batch, int64_t row, int64_t column, double sum) {
+  const int64_t index = out.values.index(batch, row, column);
+  if (out.bias.present()) sum += decode(out.bias.data, out.bias.type, out.bias.index(batch, 0, column));
+  if (out.accumulate) sum += decode(out.values.data, out.values.type, index);
+  if (out.values.type == DType::f32) {
+    static_cast<float*>(out.values.data)[index] = static_cast<float>(sum);
+  } else {
+    static_cast<uint16_t*>(out.values.data)[index] = nearest_code(sum, layout_of(out.values.type));
+  }
 }
 
 void gemm(const core::GemmProblem& problem, int threads) {

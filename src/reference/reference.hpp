@@ -13,6 +13,12 @@ double decode(const void* data, DType type, int64_t index);
 // An element times its scales, plus its offset.
 double value(const core::Matrix& matrix, int64_t batch, int64_t row, int64_t column);
 
+// The nearest value of BF16 or FP16.
+double rounded(double value, DType type);
+
+// Adds the bias and the old value to a sum, and stores it, rounded once.
+void finish(const core::Output& out, int64_t batch, int64_t row, int64_t column, double sum);
+
 // The "reference" back end: the FP64 result, rounded once to the output's type.
 void gemm(const core::GemmProblem& problem, int threads);
 

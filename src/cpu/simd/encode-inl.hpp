@@ -10,6 +10,7 @@
 #include <algorithm>
 
 #include "core/codec.hpp"
+#include "core/fake_fp4.hpp"
 #include "core/scale_rule.hpp"
 #include "cpu/simd/vector-inl.hpp"
 
@@ -149,6 +150,31 @@ inline void to_elements(float* values, int64_t count, core::BlockScale block, DT
     values[i] = given ? core::to_element_under_given(values[i], block, element)
                       : core::to_element(values[i], block, element);
   }
+}
+
+inline void round_to_bf16(float* values, int64_t count) {
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) {
+    const Ints codes = narrow<16, 7, 127, 0x7F80>(hn::LoadU(kFloats, values + i));
+    hn::StoreU(hn::BitCast(kFloats, hn::ShiftLeft<16>(codes)), kFloats, values + i);
+  }
+  for (; i < count; ++i) values[i] = core::decode_bf16(core::encode_bf16(values[i]));
+}
+
+inline void fake_fp4(float* values, int64_t count, float scale) {
+  const Floats scales = hn::Set(kFloats, scale);
+  const Floats exponent = hn::BitCast(kFloats, hn::Set(kInts, kInfinityBits));
+  int64_t i = 0;
+  for (; scale > 0 && i + kLanes <= count; i += kLanes) {
+    const Floats element =
+        hn::Clamp(hn::Div(hn::LoadU(kFloats, values + i), scales), hn::Set(kFloats, -6), hn::Set(kFloats, 6));
+    // The sum's last place is E2M1's step at this size.
+    const Floats magic =
+        hn::Mul(hn::Max(hn::And(element, exponent), hn::Set(kFloats, 1)), hn::Set(kFloats, 0x1.8p22F));
+    hn::StoreU(hn::Mul(hn::Sub(hn::Add(element, magic), magic), scales), kFloats, values + i);
+  }
+  for (; i < count; ++i) values[i] = core::fake_fp4(values[i], scale);
+  round_to_bf16(values, count);
 }
 
 }  // namespace lowmm::cpu::simd::HWY_NAMESPACE

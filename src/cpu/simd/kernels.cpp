@@ -49,6 +49,8 @@ const Kernels* table() {
                               .amax_bits = amax_bits,
                               .widen_range = widen_range,
                               .to_elements = to_elements,
+                              .round_to_bf16 = round_to_bf16,
+                              .fake_fp4 = fake_fp4,
                               .interleave = interleave,
                               .transpose_panel = transpose_panel,
                               .multiply_panel = multiply_panel};

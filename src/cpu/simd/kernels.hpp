@@ -86,6 +86,10 @@ struct Kernels {
   // In place, core::to_element_under_given() if the scale is `given`, or else core::to_element().
   void (*to_elements)(float* values, int64_t count, core::BlockScale block, DType element, bool given);
 
+  // In place, the nearest BF16 values. With a scale, those of core::fake_fp4().
+  void (*round_to_bf16)(float* values, int64_t count);
+  void (*fake_fp4)(float* values, int64_t count, float scale);
+
   // Reorders each group of kInterleavedSteps steps for Dot::interleaved.
   void (*interleave)(float* values, int64_t count);
 

@@ -1,0 +1,46 @@
+// From a caller's Conv3d to a core::ConvProblem.
+#pragma once
+
+#include "api/volume_check.hpp"
+#include "core/conv_problem.hpp"
+#include "lowmm/conv.hpp"
+
+namespace lowmm::api {
+
+// From the shapes of x and the filter, and the window's settings.
+core::ConvShape check_conv_shape(const Conv3d& conv);
+
+inline Dims output_dims(const core::ConvShape& shape) {
+  return {shape.batch, shape.filters, shape.output[0], shape.output[1], shape.output[2]};
+}
+
+// Construction checks all that planning needs, and so allows null pointers.
+class CheckedConv {
+ public:
+  explicit CheckedConv(const Conv3d& conv);
+
+  void check_memory(const Context& context) const;
+
+  bool empty() const { return out_.memory.bytes == 0; }
+  const Argument& first_argument() const { return x_.elements.memory; }
+
+  // An empty problem comes back with its empty sides set to 1, so that it too has plans.
+  core::ConvProblem problem() const;
+
+ private:
+  void check_fp4(const Conv3dOptions& options);
+  DType operand_type() const;
+
+  CheckedVolumeOperand x_;
+  CheckedVolumeOperand filter_;
+  core::ConvShape shape_;
+  CheckedVolume out_;
+  Argument bias_;
+  Argument act_amax_;
+  int fp4_block_ = 0;
+  DType operands_ = DType::none;
+  bool accumulate_;
+  bool fast_accum_;
+};
+
+}  // namespace lowmm::api

@@ -1,0 +1,101 @@
+// A validated convolution, as plain data that kernels take by value. It is a product whose A is implicit: a
+// row is the window of one output pixel, numbered through [batch, depth, height, width] of the output.
+#pragma once
+
+#include <cstdint>
+
+#include "core/filter.hpp"
+#include "core/problem.hpp"
+#include "core/volume.hpp"
+
+namespace lowmm::core {
+
+inline constexpr int kMaxPaddedSide = 1 << 30;  // so that coordinates fit 32 bits
+inline constexpr int kMaxWindow = 1 << 26;      // taps x channels, with the channels rounded up to 16
+
+// Back ends never see a batch or filters of 0. An input with no elements has 0 channels here.
+// A stride is 1 where the output's side is, and a dilation is 1 where the window's side is.
+struct ConvShape {
+  int64_t batch = 1;
+  int64_t filters = 1;  // output channels
+  int channels = 0;
+  Sides input{};
+  Sides window{1, 1, 1};
+  Sides output{};
+  Sides stride{1, 1, 1};
+  Sides dilation{1, 1, 1};
+  Sides pad_before{};
+
+  LOWMM_HD int taps() const { return static_cast<int>(product(window)); }
+  LOWMM_HD int64_t pixels() const { return product(output); }  // of one batch entry
+  LOWMM_HD int64_t rows() const { return batch * pixels(); }
+
+  // From a window's first tap to its last.
+  LOWMM_HD int reach(int axis) const { return (window[axis] - 1) * dilation[axis]; }
+
+  // The padding that the last window covers: negative where it ends before the input does.
+  LOWMM_HD int pad_after(int axis) const {
+    return (output[axis] - 1) * stride[axis] + reach(axis) + 1 - pad_before[axis] - input[axis];
+  }
+
+  // Each window is one pixel of the input, in order.
+  bool pointwise() const {
+    return taps() == 1 && output == input && stride == Sides{1, 1, 1} && pad_before == Sides{};
+  }
+
+  // The windows that are the places of a volume.
+  static ConvShape identity(const Volume& volume) {
+    return {.batch = volume.outer,
+            .channels = static_cast<int>(volume.channels),
+            .input = volume.sides,
+            .output = volume.sides};
+  }
+
+  friend bool operator==(const ConvShape&, const ConvShape&) = default;
+};
+
+struct ConvProblem {
+  ConvShape shape;
+  Volume x;       // its channels exceed the shape's once a copy has padded them with zeros
+  Array x_scale;  // one FP32 value, for FP8
+  Filter filter;
+  Output out;                    // [batch, pixel, filter], or [1, row, filter] where the strides allow that
+  bool folded = true;            // the second form
+  DType operands = DType::bf16;  // what both operands are rounded to: BF16, FP16 or E4M3
+  int fp4_block = 0;             // 0 without fake quantization
+  const float* act_amax = nullptr;
+  bool fast_accum = false;
+  Device device;
+
+  FilterLayout filter_layout(FilterOrder order) const {
+    return filter.layout(order, operands, /*padded=*/device.kind != Device::cpu);
+  }
+
+  // The product of the windows and `weights`. Its A has a format and a scale, but no data.
+  GemmProblem product(const Matrix& weights) const {
+    const int64_t m = folded ? shape.rows() : shape.pixels();
+    const Format format{.element = operands, .scaled = x_scale.present()};
+    return {.batch = folded ? 1 : shape.batch,
+            .m = m,
+            .n = shape.filters,
+            .k = weights.k,
+            .a = {{nullptr, operands, 0, round_up(weights.k, 16), 1}, x_scale, format, m, weights.k},
+            .w = weights,
+            .out = out,
+            .fast_accum = fast_accum,
+            .device = device};
+  }
+
+  // The channels of x once it is copied: a multiple of 16 bytes on a GPU.
+  int copied_channels() const {
+    return device.kind == Device::cpu ? shape.channels
+                                      : round_up(shape.channels, 16 / element_bytes(operands));
+  }
+
+  // x in the operands' type with its channels last.
+  MutableVolume input_copy(void* data) const {
+    return channels_last(data, operands, shape.batch, copied_channels(), shape.input, copied_channels());
+  }
+};
+
+}  // namespace lowmm::core

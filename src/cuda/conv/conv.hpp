@@ -1,0 +1,21 @@
+// Convolutions on the CUDA back end, under the rules of cuda/cuda.hpp.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "core/conv_problem.hpp"
+#include "lowmm/context.hpp"
+#include "plan/conv_schedule.hpp"
+
+namespace lowmm::cuda {
+
+void conv3d(const core::ConvProblem& problem, const planning::ConvSchedule& schedule, const Context& context);
+
+// The very next kernel may read a packed result as a constant.
+void reorder_filter(const core::FilterReorderProblem& problem, const Context& context);
+
+size_t quantize_volume_workspace_bytes(int64_t scales);
+void quantize_volume(const core::VolumeQuantizeProblem& problem, const Context& context);
+
+}  // namespace lowmm::cuda

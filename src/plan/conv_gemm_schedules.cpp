@@ -1,0 +1,174 @@
+// The convolutions that a GEMM computes: from x itself, or from chunks of its windows in the workspace.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <optional>
+#include <set>
+#include <string>
+#include <utility>
+#include <variant>
+
+#include "plan/conv_backends.hpp"
+#include "plan/planner.hpp"
+
+namespace lowmm::planning {
+namespace {
+
+using core::FilterOrder;
+
+constexpr int64_t kChunkUnit = 128;  // rows
+constexpr int64_t kMaxChunkUnits = 65535;
+constexpr int64_t kMaxChunkBytes = kMaxConvScratchBytes - kMaxWorkspaceBytes - 4 * kWorkspaceAlignment;
+
+// Chunks that are tried, as shares of the L2. The first stays there between its two kernels.
+constexpr std::array kChunkShares{0.4, 1.3, 4.4};
+constexpr double kResidentShare = 0.45;
+
+// Rough figures for writing a chunk.
+constexpr double kResidentSpeedUp = 1.5;
+constexpr double kGatheredPerClock = 16;  // elements, on one SM
+constexpr double kQuantizedPerClock = 6;
+constexpr double kStridedGather = 8;  // slow-down where neighbouring pixels lie in different lines
+constexpr int kPixelsInLine = 4;
+
+double real(int64_t value) { return static_cast<double>(value); }
+
+bool is_portable(const Schedule& product) {
+  return std::holds_alternative<PortableLaunch>(product.launches[0]);
+}
+
+// The best plans of a GEMM: of those that `force` admits after `prefix`, and of the portable ones as well
+// where nothing else can take the problem on other GPUs.
+std::vector<Schedule> products_for(const GemmTraits& traits, const DeviceModel& device, const Force& force,
+                                   const std::string& prefix, bool with_portable) {
+  std::vector<Schedule> best;
+  for (Schedule& product : candidates(traits, device)) {
+    if (std::holds_alternative<NaiveLaunch>(product.launches[0]) || (is_portable(product) && !with_portable))
+      continue;
+    const bool new_kind = best.empty() || is_portable(best.back()) != is_portable(product);
+    if (new_kind && force.admits(prefix + product.text)) best.push_back(std::move(product));
+  }
+  return best;
+}
+
+class Chunker {
+ public:
+  Chunker(const ConvTraits& traits, const DeviceModel& device, FilterOrder order)
+      : traits_(traits),
+        device_(device),
+        order_(order),
+        whole_(traits.filter(order).product),
+        pitch_(round_up(whole_.k, kPitchBytes / core::element_bytes(traits.operands))),
+        row_bytes_(core::bytes_of(traits.operands, pitch_)) {}
+
+  // In kChunkUnit rows. Large ones are whole waves of tiles, or a half or a quarter of one.
+  std::set<int64_t> sizes() const {
+    const int64_t all = ceil_div(whole_.batch * whole_.m, kChunkUnit);
+    std::set<int64_t> result;
+    for (const double share : kChunkShares) {
+      const int64_t bytes = std::min(static_cast<int64_t>(share * real(device_.l2_bytes)), kMaxChunkBytes);
+      int64_t units = std::clamp<int64_t>(bytes / (kChunkUnit * row_bytes_), 1, kMaxChunkUnits);
+      for (const int parts : {1, 2, 4}) {
+        const int wave = std::max(device_.processors / parts, 1);
+        if (units >= all || units < wave) continue;
+        units = units / wave * wave;
+        break;
+      }
+      result.insert(std::min(units, all));
+    }
+    return result;
+  }
+
+  void add(int64_t units, const Force& force, std::vector<ConvSchedule>& schedules) const {
+    const int64_t most = std::min(units * kChunkUnit, kMaxChunkBytes / row_bytes_);
+    GemmTraits full = whole_;
+    full.m = std::min(most, whole_.m);
+    full.batch = std::min(most / full.m, whole_.batch);
+    GemmTraits last = full;
+    last.m = (whole_.m - 1) % full.m + 1;
+    last.batch = (whole_.batch - 1) % full.batch + 1;
+    const double chunks = real(ceil_div(whole_.m, full.m)) * real(ceil_div(whole_.batch, full.batch));
+    const double short_chunks = last == full ? 0 : real(last.m < full.m ? whole_.batch : 1);
+
+    const std::string prefix =
+        fmt::format("im2col order={} chunk={} ", order_ == FilterOrder::taps ? "taps" : "channels", units);
+    for (Schedule& product : products_for(full, device_, force, prefix, traits_.fp4_block != 0)) {
+      Schedule last_product =
+          last == full ? product : choose(last, device_, is_portable(product) ? "portable" : "");
+      ConvSchedule& schedule =
+          schedules.emplace_back(with_ready_operands(traits_, device_, order_, order_ == FilterOrder::taps));
+      schedule.text = prefix + product.text;
+      schedule.estimate_us += (chunks - short_chunks) * (write_us(full) + product.estimate_us) +
+                              short_chunks * (write_us(last) + last_product.estimate_us);
+      const size_t offset = schedule.reserve(full.batch * full.m * row_bytes_);
+      const size_t product_offset =
+          schedule.reserve(std::max(product.workspace_bytes, last_product.workspace_bytes));
+      schedule.launches.emplace_back(Im2colLaunch{order_, full.batch, full.m, pitch_, offset,
+                                                  std::move(product), std::move(last_product),
+                                                  product_offset});
+    }
+  }
+
+ private:
+  static constexpr int kPitchBytes = 32;  // a sector
+
+  double write_us(const GemmTraits& chunk) const {
+    const double rows = real(chunk.batch * chunk.m);
+    const double bytes = rows * real(row_bytes_);
+    const bool resident = bytes <= kResidentShare * real(device_.l2_bytes);
+    const double memory_us = copy_us(resident ? bytes / kResidentSpeedUp : bytes, device_);
+    if (order_ == FilterOrder::taps) return memory_us;
+    const bool strided =
+        !traits_.x_planar && core::bytes_of(traits_.x_type, traits_.shape.channels) * kPixelsInLine > 128;
+    const double per_clock = strided ? kGatheredPerClock / kStridedGather
+                                     : (traits_.fp4_block != 0 ? kQuantizedPerClock : kGatheredPerClock);
+    const double clocks = rows * real(pitch_) / (per_clock * device_.processors);
+    return std::max(memory_us, copy_us(0, device_) + clocks / (device_.clock_ghz * 1e3));
+  }
+
+  const ConvTraits& traits_;
+  const DeviceModel& device_;
+  FilterOrder order_;
+  const GemmTraits& whole_;
+  int64_t pitch_;
+  int64_t row_bytes_;
+};
+
+}  // namespace
+
+std::vector<ConvSchedule> pointwise_schedules(const ConvTraits& traits, const DeviceModel& device,
+                                              const Force& force) {
+  std::vector<ConvSchedule> schedules;
+  const bool flat = traits.x_flat || !traits.x_ready;  // a copy is
+  if (!traits.shape.pointwise() || !flat || traits.fp4_block != 0 || traits.shape.channels == 0)
+    return schedules;
+  GemmTraits whole = traits.filter(FilterOrder::taps).product;
+  whole.k = traits.copied_channels;
+  const std::string prefix = "pointwise ";
+  for (Schedule& product : products_for(whole, device, force, prefix, /*with_portable=*/false)) {
+    ConvSchedule& schedule = schedules.emplace_back(with_ready_operands(traits, device, FilterOrder::taps));
+    schedule.text = prefix + product.text;
+    schedule.estimate_us += product.estimate_us;
+    const size_t offset = schedule.reserve(product.workspace_bytes);
+    schedule.launches.emplace_back(PointwiseLaunch{std::move(product), offset});
+  }
+  return schedules;
+}
+
+std::vector<ConvSchedule> im2col_schedules(const ConvTraits& traits, const DeviceModel& device,
+                                           const Force& force) {
+  std::vector<ConvSchedule> schedules;
+  if (traits.shape.channels == 0) return schedules;
+  for (const FilterOrder order : {FilterOrder::taps, FilterOrder::channels}) {
+    if (order == FilterOrder::taps ? traits.fp4_block != 0 : core::is_fp8(traits.operands)) continue;
+    const Chunker chunker(traits, device, order);
+    const std::optional<int> forced = force.number("chunk");
+    for (const int64_t units : forced > 0 ? std::set<int64_t>{*forced} : chunker.sizes()) {
+      chunker.add(units, force, schedules);
+    }
+  }
+  return schedules;
+}
+
+}  // namespace lowmm::planning
