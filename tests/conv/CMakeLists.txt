@@ -1,0 +1,9 @@
+target_sources(lowmm_tests PRIVATE
+  bad_input_test.cpp
+  cases.cpp
+  cases_test.cpp
+  convert_test.cpp
+  expectation.cpp
+  known_answers_test.cpp
+  owned_volume.cpp
+  rig.cpp)

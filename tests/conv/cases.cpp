@@ -1,0 +1,179 @@
+#include "conv/cases.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "lowmm/conv.hpp"
+
+namespace lowmm::test {
+namespace {
+
+constexpr Three kOne{1, 1, 1};
+constexpr Three kNone{};
+
+// Each case under `count` of the kernels, which take turns, as do the layouts and the filter's packing.
+std::vector<ConvCase> in_turn(const std::vector<ConvCase>& cases, size_t count, bool vary_layout = true) {
+  const auto kernels = conv3d_kernels();
+  std::vector<ConvCase> result;
+  for (const ConvCase& each : cases) {
+    for (size_t i = 0; i < count; ++i) {
+      const size_t turn = result.size();
+      ConvCase& problem = result.emplace_back(each);
+      problem.kernel = kernels[turn % kernels.size()].name;
+      if (!vary_layout) continue;
+      if (turn % 5 < 2) problem.x = problem.filter = problem.out = kNcdhw;
+      if (turn % 7 < 4) problem.packed = Packed::for_this;
+    }
+  }
+  return result;
+}
+
+}  // namespace
+
+Dims ConvCase::out_shape() const {
+  Dims shape{batch, filters, 0, 0, 0};
+  for (size_t axis = 0; axis < 3; ++axis) {
+    const int room =
+        input[axis] + pad_before[axis] + pad_after[axis] - dilation[axis] * (window[axis] - 1) - 1;
+    shape[2 + axis] = room / stride[axis] + 1;
+  }
+  return shape;
+}
+
+std::string text(const ConvCase& c) {
+  const auto three = [](const Three& values) { return fmt::format("{}", fmt::join(values, "x")); };
+  return fmt::format(
+      "{} N={} C={} K={} input={} window={} stride={} dilation={} pad={}:{} block={} types={},{},{} bias={} "
+      "accumulate={} fast={} packed={} cap={}{}{}{}",
+      c.kernel, c.batch, c.channels, c.filters, three(c.input), three(c.window), three(c.stride),
+      three(c.dilation), three(c.pad_before), three(c.pad_after), c.fp4_block_size, name(c.x_type),
+      name(c.filter_type), name(c.out_type), name(c.bias_type), c.accumulate, c.fast_accum,
+      static_cast<int>(c.packed), c.cap, text("x", c.x), text("filter", c.filter), text("out", c.out));
+}
+
+std::vector<ConvCase> conv_channel_cases() {
+  std::vector<ConvCase> cases;
+  for (const auto& [channels, filters] : std::initializer_list<std::pair<int, int>>{{1, 1},
+                                                                                    {3, 96},
+                                                                                    {8, 12},
+                                                                                    {17, 15},
+                                                                                    {32, 72},
+                                                                                    {48, 3},
+                                                                                    {64, 130},
+                                                                                    {96, 32},
+                                                                                    {120, 8},
+                                                                                    {128, 24},
+                                                                                    {240, 5}}) {
+    cases.push_back({.channels = channels, .filters = filters, .input = {3, 5, 6}});
+  }
+  return in_turn(cases, 6);
+}
+
+std::vector<ConvCase> conv_window_cases() {
+  return in_turn(
+      {
+          {.channels = 64, .window = kOne, .pad_before = kNone, .pad_after = kNone},
+          {.batch = 3, .channels = 20, .window = kOne, .pad_before = kNone, .pad_after = kNone},
+          {.window = kOne, .stride = {1, 2, 2}, .pad_before = kNone, .pad_after = kNone},
+          {.window = kOne, .pad_before = {0, 0, 2}, .pad_after = {1, 0, 0}},
+          {.channels = 32, .pad_before = {2, 1, 1}, .pad_after = {0, 1, 1}},  // causal
+          {.channels = 64,
+           .window = {1, 3, 3},
+           .stride = {1, 2, 2},
+           .pad_before = kNone,
+           .pad_after = {0, 1, 1}},
+          {.batch = 2, .input = {7, 8, 9}, .stride = {2, 3, 2}},
+          {.input = {7, 8, 9}, .window = {2, 3, 2}, .dilation = {3, 2, 4}, .pad_before = {0, 2, 3}},
+          {.batch = 5, .input = {3, 3, 3}, .pad_before = kNone, .pad_after = kNone},  // one pixel
+          {.input = kOne},
+          {.input = {2, 2, 2}, .pad_before = {4, 0, 5}, .pad_after = {0, 4, 1}},  // windows of padding alone
+          {.channels = 3,
+           .input = {2, 28, 42},
+           .window = {2, 14, 14},
+           .stride = {2, 14, 14},
+           .pad_before = kNone,
+           .pad_after = kNone},
+          {.channels = 5,
+           .input = {1, 1, 90},
+           .window = {1, 1, 41},
+           .pad_before = {0, 0, 20},
+           .pad_after = kNone},
+          {.input = {1, 2, 200}, .window = {1, 1, 3}, .stride = {1, 1, 11}, .dilation = {1, 1, 40}},
+          {.channels = 0, .bias_type = DType::f32},
+          {.input = {0, 3, 3}, .pad_after = {2, 1, 1}, .bias_type = DType::bf16},
+      },
+      6);
+}
+
+std::vector<ConvCase> conv_layout_cases() {
+  const std::vector<VolumeLayout> layouts{kNcdhw,
+                                          {.offset = 1},
+                                          {.pad = 16},
+                                          {.pad = 3, .outer_pad = 5},
+                                          {.outer_pad = 32},
+                                          {.channels_last = false, .offset = 3, .outer_pad = 1},
+                                          {.exact = true},
+                                          {.channels_last = false, .exact = true}};
+  std::vector<ConvCase> cases;
+  for (const VolumeLayout& layout : layouts) {
+    const ConvCase base{.batch = 2, .channels = 32, .filters = 24, .input = {3, 4, 5}};
+    cases.emplace_back(base).x = layout;
+    cases.emplace_back(base).filter = layout;
+    cases.emplace_back(base).out = layout;
+    cases.push_back({.batch = 2,
+                     .channels = 48,
+                     .window = kOne,
+                     .pad_before = kNone,
+                     .pad_after = kNone,
+                     .x = layout,
+                     .filter = layout,
+                     .out = layout});
+    cases.push_back({.channels = 3, .x = layout, .filter = layout});
+  }
+  const VolumeLayout uneven{.channels_last = false, .pad = 2};
+  cases.push_back({.channels = 40, .x = uneven, .filter = uneven});
+  cases.push_back({.channels = 24, .packed = Packed::for_the_other});
+  return in_turn(cases, 3, /*vary_layout=*/false);
+}
+
+std::vector<ConvCase> conv_epilogue_cases() {
+  std::vector<ConvCase> cases;
+  for (const DType out : {DType::bf16, DType::f16, DType::f32}) {
+    cases.push_back({.batch = 2, .filters = 40, .out_type = out, .bias_type = out});
+    cases.push_back(
+        {.filters = 13, .out_type = out, .bias_type = DType::f32, .accumulate = true, .fast_accum = true});
+  }
+  return in_turn(cases, 6);
+}
+
+// Blocks within one channel's taps, across channels and past the end of K, over windows that hold padding.
+std::vector<ConvCase> conv_fp4_cases() {
+  std::vector<ConvCase> cases;
+  for (const int block : {16, 32, 64, 128, 256}) {
+    const ConvCase base{
+        .kernel = "fp32_as_fp4", .fp4_block_size = block, .out_type = DType::f32, .x = kNcdhw};
+    for (const int channels : {1, 3, 19}) cases.emplace_back(base).channels = channels;
+    for (const DType type : {DType::bf16, DType::f16}) {
+      cases.emplace_back(base).x_type = type;
+      cases.back().filter_type = type;
+      cases.back().packed = block == 64 ? Packed::for_the_other : Packed::for_this;
+    }
+    cases.emplace_back(base).window = kOne;
+    cases.back().channels = 300;
+    cases.emplace_back(base).window = {1, 2, 33};
+    cases.back().input = {2, 3, 40};
+  }
+  cases.push_back({.kernel = "fp32_as_bf16", .x_type = DType::bf16});
+  cases.push_back({.kernel = "fp32_as_bf16", .filter_type = DType::bf16});
+  return cases;
+}
+
+std::vector<ConvCase> conv_many_tile_cases() {
+  return in_turn({{.batch = 3, .channels = 64, .filters = 24, .input = {3, 9, 13}, .bias_type = DType::f32},
+                  {.channels = 8, .filters = 264, .input = {5, 14, 19}, .window = {1, 3, 3}, .cap = 3},
+                  {.batch = 7, .channels = 16, .filters = 8, .input = {2, 5, 5}, .accumulate = true},
+                  {.channels = 3, .filters = 16, .input = {4, 40, 70}, .pad_before = {0, 1, 1}}},
+                 6);
+}
+
+}  // namespace lowmm::test
