@@ -42,6 +42,7 @@ struct BasicVolume {
 
   // The one stride that walks depth, height and width, if they are evenly spaced. 0 for a single place.
   std::optional<int64_t> place_stride() const {
+    if (product(sides) == 0) return 0;
     std::optional<int64_t> step;
     int64_t places = 1;
     for (int axis = 2; axis >= 0; places *= sides[axis--]) {

@@ -36,6 +36,8 @@ const Codec& codec(DType type) {
     case DType::i8: return kCodec<DType::i8>;
     case DType::e8m0: return kScaleCodec;
     case DType::f32:
+    case DType::i32:
+    case DType::i64:
     case DType::none: break;
   }
   return kCodec<DType::f32>;
