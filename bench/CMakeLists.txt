@@ -9,14 +9,17 @@ add_custom_target(lowmm_commit
 
 # All but main(), so that the tests can link it.
 add_library(lowmm_bench STATIC
-  cases/plans.cpp cases/selection.cpp cases/shape_sets.cpp cases/shapes.cpp
+  cases/aliases.cpp cases/plans.cpp cases/selection.cpp cases/shape_sets.cpp cases/shapes.cpp
+  cases/size_table.cpp cases/suggestion.cpp cases/torchao.cpp cases/words.cpp
   check/product_check.cpp check/quantize_check.cpp check/sampled_rows.cpp
-  cli/bench.cpp cli/list.cpp cli/options.cpp cli/signal_watch.cpp
+  cli/bench.cpp cli/bench_options.cpp cli/exports.cpp cli/flags.cpp cli/gemm_command.cpp cli/list.cpp
+  cli/parser.cpp cli/progress.cpp cli/quantize_command.cpp cli/signal_watch.cpp
   device/arena.cpp device/cpu_machine.cpp device/host.cpp device/info.cpp
   model/input_file.cpp model/safetensors.cpp model/weights.cpp
   ops/copies.cpp ops/gemm_bench.cpp ops/gemm_fixture.cpp ops/quantize_bench.cpp
   peers/cublas_scales.cpp peers/nvml.cpp peers/onednn.cpp peers/shared_library.cpp
-  report/journal.cpp report/json.cpp report/output_file.cpp report/result.cpp report/table.cpp
+  report/csv.cpp report/journal.cpp report/json.cpp report/output_file.cpp report/result.cpp
+  report/table.cpp report/trace.cpp
   timing/contest.cpp timing/walk.cpp
   ${commit_source})
 add_dependencies(lowmm_bench lowmm_commit)
@@ -27,13 +30,20 @@ target_link_libraries(lowmm_bench
 
 # Nothing here is inside a measurement but a few calls, so a quick build counts for more than quick code.
 target_compile_options(lowmm_bench PRIVATE $<$<AND:$<COMPILE_LANGUAGE:CXX>,$<CONFIG:Release>>:-O1>)
-set_source_files_properties(cli/options.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(cli/parser.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
 if(LOWMM_HAS_CUDA)
-  target_sources(lowmm_bench PRIVATE device/cuda_machine.cpp device/kernels.cu)
+  target_sources(lowmm_bench PRIVATE device/cuda_machine.cpp device/cuda_replay.cpp device/kernels.cu peers/cupti.cpp)
   set_target_properties(lowmm_bench PROPERTIES CUDA_ARCHITECTURES "${LOWMM_PORTABLE_ARCHITECTURES}")
   target_compile_definitions(lowmm_bench PUBLIC LOWMM_BENCH_CUDA)
   target_link_libraries(lowmm_bench PRIVATE CUDA::cudart_static)
+  find_path(LOWMM_CUPTI_INCLUDE_DIR cupti.h
+    HINTS ${CUDAToolkit_INCLUDE_DIRS} ${CUDAToolkit_BIN_DIR}/../extras/CUPTI/include)
+  if(LOWMM_CUPTI_INCLUDE_DIR)
+    target_include_directories(lowmm_bench SYSTEM PRIVATE ${LOWMM_CUPTI_INCLUDE_DIR})
+    set_source_files_properties(peers/cupti.cpp PROPERTIES
+      COMPILE_DEFINITIONS LOWMM_BENCH_CUPTI="${CUDAToolkit_LIBRARY_DIR}")
+  endif()
   find_path(LOWMM_CUBLAS_INCLUDE_DIR cublasLt.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
   if(LOWMM_CUBLAS_INCLUDE_DIR)
     target_sources(lowmm_bench PRIVATE peers/cublas.cpp)

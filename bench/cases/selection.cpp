@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "cases/aliases.hpp"
+#include "cases/suggestion.hpp"
 #include "cases/words.hpp"
 #include "core/element.hpp"
 #include "errors.hpp"
@@ -12,17 +14,27 @@
 namespace lowmm::bench {
 namespace {
 
-template <class T>
-void add_once(std::vector<T>& list, const T& item) {
-  if (std::ranges::find(list, item) == list.end()) list.push_back(item);
+std::string suggestion_for(const std::string& name, bool is_kernel) {
+  std::vector<std::string> known;
+  for (const NamedFormat& format : formats()) known.emplace_back(format.name);
+  if (!is_kernel) return suggestion(name, known);
+  for (const TunedKernel& tuned : tuned_kernels()) known.push_back(tuned.kernel.name());
+  for (const Alias& alias : gemm_aliases()) known.emplace_back(alias.name);
+  return suggestion(name, known);
 }
 
 template <class T>
 T parse_name(const std::string& name) {
   try {
     return T::parse(name);
-  } catch (const Error& error) {
-    throw BadInput(fmt::format("--kernels: {}", error.what()));
+  } catch (const Error&) {
+    constexpr bool kIsKernel = std::is_same_v<T, Kernel>;
+    throw BadInput(fmt::format("--kernels: '{}' is unknown.{} The formats are {}{}", name,
+                               suggestion_for(name, kIsKernel), names_of(formats(), &NamedFormat::name),
+                               kIsKernel
+                                   ? ". A kernel is one of them, tf32, a pair such as bf16:int4_g128, or "
+                                     "an operator's name from `lowmm list`"
+                                   : ""));
   }
 }
 
@@ -54,19 +66,33 @@ class Selector {
     const std::string prefix = slash == std::string::npos ? "" : word.substr(0, slash);
     const std::string name = word.substr(slash + 1);
     if (slash != std::string::npos) require_provider(prefix, device_);
-    for (const Kernel& kernel : name == "all" ? tuned(false) : std::vector{parse_name<Kernel>(name)}) {
-      add(prefix, kernel);
+    selection_.vendor_required |= prefix == vendor_of(device_);
+    const auto aliases = gemm_aliases();
+    if (name == "all") {
+      for (const Kernel& kernel : tuned(false)) add(prefix, kernel);
+    } else if (const auto alias = std::ranges::find(aliases, name, &Alias::name); alias != aliases.end()) {
+      const bool vendors = alias->vendor && prefix.empty();
+      add(vendors ? std::string(vendor_of(device_)) : prefix, Kernel::parse(alias->kernel), word,
+          alias->group_layout);
+    } else {
+      add(prefix, parse_name<Kernel>(name), word);
     }
   }
 
-  void add(const std::string& prefix, const Kernel& kernel) {
+  void add(const std::string& prefix, const Kernel& kernel, const std::string& word = "",
+           std::string_view group_layout = "") {
     const bool vendor_only = prefix == vendor_of(device_);
-    selection_.vendor_required |= vendor_only;
-    if (!vendor_only)
-      add_once(entry(kernel).our_providers, prefix.empty() ? std::string(kOurProvider) : prefix);
+    const std::string provider = prefix.empty() ? std::string(kOurProvider) : prefix;
     // On a CPU the vendor's one kernel is the peer of all ours.
-    if (vendor_only || (prefix.empty() && has_cublas_peer(kernel)))
-      (device_ == Device::cpu ? baseline() : entry(kernel)).vendor = true;
+    const bool on_cpu = device_ == Device::cpu;
+    SelectedKernel& selected = vendor_only && on_cpu ? baseline() : entry(kernel, group_layout);
+    if (!vendor_only) add_once(selected.our_providers, provider);
+    const bool with_peer = prefix.empty() && !on_cpu;
+    selected.vendor |= vendor_only || (with_peer && has_cublas_peer(kernel));
+    selected.vendor_if_native |= with_peer && is_native_from_blackwell(kernel);
+    if (!word.empty() && word != selected.name && word != provider + "/" + selected.name) {
+      add_once(selected.aliases, {provider, word});
+    }
     if (prefix.empty()) baseline().vendor = true;
   }
 
@@ -81,10 +107,12 @@ class Selector {
  private:
   SelectedKernel& baseline() { return selection_.kernels.front(); }
 
-  SelectedKernel& entry(const Kernel& kernel) {
-    auto& kernels = selection_.kernels;
-    const auto found = std::ranges::find(kernels, kernel, &SelectedKernel::kernel);
-    return found != kernels.end() ? *found : kernels.emplace_back(SelectedKernel{kernel, kernel.name()});
+  SelectedKernel& entry(const Kernel& kernel, std::string_view group_layout) {
+    for (SelectedKernel& selected : selection_.kernels) {
+      if (selected.kernel == kernel && selected.group_layout == group_layout) return selected;
+    }
+    return selection_.kernels.emplace_back(
+        SelectedKernel{.kernel = kernel, .name = kernel.name(), .group_layout = std::string(group_layout)});
   }
 
   Device::Kind device_;
@@ -100,6 +128,26 @@ bool has_cublas_peer(const Kernel& kernel) {
   return (!kernel.a.scaled && kernel.a == kernel.w) ||
          both([](const Format& format) { return format.element == DType::i8; }) ||
          both([](const Format& format) { return format.scaled && core::is_16bit_or_fp8(format); });
+}
+
+bool is_native_from_blackwell(const Kernel& kernel) {
+  return kernel.a == kernel.w && (kernel.a.name() == "mxfp8" || kernel.a.name() == "nvfp4");
+}
+
+std::vector<std::string> SelectedKernel::aliases_for(std::string_view provider) const {
+  std::vector<std::string> words;
+  for (const auto& [its_provider, word] : aliases) {
+    if (its_provider == provider) words.push_back(word);
+  }
+  return words;
+}
+
+void require_ungrouped(const Selection& selection) {
+  for (const SelectedKernel& kernel : selection.kernels) {
+    if (kernel.group_layout.empty()) continue;
+    throw BadInput(fmt::format("--kernels: {} is a grouped operator, and needs --grouped or --groups",
+                               kernel.aliases.at(0).second));
+  }
 }
 
 Selection select_kernels(const std::vector<std::string>& lists, Device::Kind device) {

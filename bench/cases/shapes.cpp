@@ -4,11 +4,15 @@
 
 #include <algorithm>
 #include <charconv>
+#include <filesystem>
 #include <set>
 
 #include "cases/shape_sets.hpp"
+#include "cases/size_table.hpp"
+#include "cases/suggestion.hpp"
 #include "cases/words.hpp"
 #include "errors.hpp"
+#include "model/input_file.hpp"
 
 namespace lowmm::bench {
 namespace {
@@ -30,9 +34,11 @@ Shape parse_label(const std::string& label) {
     sides.erase(sides.begin());
   }
   if (sides.size() != 3) {
+    std::vector<std::string> sets;
+    for (const ShapeSet& set : shape_sets()) sets.emplace_back(set.name);
     throw BadInput(
-        fmt::format("--shapes: '{}' is neither a set nor a label such as 16x1280x8192. The sets: {}", label,
-                    names_of(shape_sets(), &ShapeSet::name)));
+        fmt::format("--shapes: '{}' is not a set, a file or a label such as 16x1280x8192.{} The sets: {}",
+                    label, suggestion(label, sets), names_of(sets)));
   }
   shape.m = parse_size(sides[0], "--shapes");
   shape.n = parse_size(sides[1], "--shapes");
@@ -40,14 +46,31 @@ Shape parse_label(const std::string& label) {
   return shape;
 }
 
-std::vector<Shape> named_shapes(const std::vector<std::string>& lists) {
-  std::vector<Shape> shapes;
-  for (const std::string& word : comma_separated(lists)) {
-    const auto set = std::ranges::find(shape_sets(), word, &ShapeSet::name);
-    if (set == shape_sets().end()) {
-      shapes.push_back(parse_label(word));
-    } else {
-      shapes.insert(shapes.end(), set->shapes.begin(), set->shapes.end());
+std::vector<NamedShape> unnamed(const std::vector<Shape>& shapes) {
+  std::vector<NamedShape> result;
+  result.reserve(shapes.size());
+  for (const Shape& shape : shapes) result.push_back({shape});
+  return result;
+}
+
+bool is_file(const std::string& path) {
+  std::error_code ignored;
+  return std::filesystem::exists(path, ignored) && !std::filesystem::is_directory(path, ignored);
+}
+
+std::vector<NamedShape> shapes_for(const std::string& word) {
+  const auto set = std::ranges::find(shape_sets(), word, &ShapeSet::name);
+  if (set != shape_sets().end()) return unnamed(set->shapes);
+  if (!is_file(word) && word.find_first_of("./") == std::string::npos) return {{parse_label(word)}};
+  return read_shape_list(MappedFile::open(word).bytes, word);
+}
+
+std::vector<NamedShape> listed_shapes(const std::vector<std::string>& lists) {
+  std::vector<NamedShape> shapes;
+  for (const std::string& list : lists) {
+    for (const std::string& word : is_file(list) ? std::vector{list} : comma_separated({list})) {
+      std::ranges::move(shapes_for(word), std::back_inserter(shapes));
+      require_few_cases(count_of(shapes));
     }
   }
   return shapes;
@@ -69,25 +92,12 @@ std::vector<Shape> swept_shapes(const ShapeFlags& flags) {
   return multiply_out(m, layers, batch);
 }
 
-// The limit leaves room to count the bytes of several padded FP32 copies in 64 bits.
-void require_countable(const Shape& shape) {
-  for (const auto& [rows, columns] : Layers{{shape.m, shape.k}, {shape.n, shape.k}, {shape.m, shape.n}}) {
-    if (static_cast<double>(shape.batch) * static_cast<double>(rows) * static_cast<double>(columns) >
-        0x1p54) {
-      throw BadInput(fmt::format("shape {}: its byte count overflows", shape.label()));
-    }
-  }
-}
-
-std::vector<Shape> checked(std::vector<Shape> shapes) {
+template <class Item>
+std::vector<Item> checked(std::vector<Item> shapes) {
   std::ranges::for_each(shapes, require_countable);
   std::set<Shape> seen;
   std::erase_if(shapes, [&](const Shape& shape) { return !seen.insert(shape).second; });
   return shapes;
-}
-
-bool sets_layers(const ShapeFlags& flags) {
-  return !flags.batch.empty() || !flags.n.empty() || !flags.k.empty() || flags.pair_nk;
 }
 
 }  // namespace
@@ -97,16 +107,23 @@ std::string Shape::label() const {
   return fmt::format("{}{}x{}x{}", batch == 1 ? "" : fmt::format("{}bx", batch), m, n, k);
 }
 
+double Shape::flops() const {
+  return 2 * static_cast<double>(batch) * static_cast<double>(m) * static_cast<double>(n) *
+         static_cast<double>(k);
+}
+
 Dims Shape::dims(int64_t rows, int64_t columns) const {
   return batch == 1 ? Dims{rows, columns} : Dims{batch, rows, columns};
 }
 
-int64_t parse_size(std::string_view text, std::string_view flag) {
+int64_t parse_size(std::string_view text, std::string_view flag, int64_t least) {
   int64_t size = 0;
   const auto [end, error] = std::from_chars(text.begin(), text.end(), size);
-  if (error == std::errc::result_out_of_range) throw BadInput(fmt::format("{}: {} overflows", flag, text));
-  if (error != std::errc{} || end != text.end() || size < 1) {
-    throw BadInput(fmt::format("{}: '{}' is not a whole number of at least 1", flag, text));
+  if (error == std::errc::result_out_of_range)
+    throw BadInput(fmt::format("{}: {} overflows", flag, text.substr(0, 40)));
+  if (error != std::errc{} || end != text.end() || size < least) {
+    throw BadInput(
+        fmt::format("{}: '{}' is not a whole number of at least {}", flag, text.substr(0, 40), least));
   }
   return size;
 }
@@ -117,11 +134,34 @@ void require_few_cases(double count) {
   }
 }
 
-std::vector<Shape> gemm_shapes(const ShapeFlags& flags, Device::Kind device) {
-  const bool swept = sets_layers(flags) || !flags.m.empty();
-  if (flags.sets.empty()) return checked(swept ? swept_shapes(flags) : short_set(device));
-  if (swept) throw BadInput("--shapes: cannot be combined with --B, --M, --N, --K or --pair-NK");
-  return checked(named_shapes(flags.sets));
+// The limit leaves room to count the bytes of several padded FP32 copies in 64 bits.
+void require_countable(const Shape& shape) {
+  for (const auto& [rows, columns] : Layers{{shape.m, shape.k}, {shape.n, shape.k}, {shape.m, shape.n}}) {
+    if (static_cast<double>(shape.batch) * static_cast<double>(rows) * static_cast<double>(columns) >
+        0x1p54) {
+      throw BadInput(fmt::format("shape {}: its byte count overflows", shape.label()));
+    }
+  }
+}
+
+std::vector<NamedShape> read_shape_list(std::string_view text, const std::string& what) {
+  std::vector<NamedShape> shapes;
+  for (SizeRow& row : read_size_table(text, what, {{"M"}, {"N"}, {"K"}, {"B", 1}})) {
+    shapes.push_back({{row.sizes[0], row.sizes[1], row.sizes[2], row.sizes[3]}, std::move(row.name)});
+  }
+  try {
+    return checked(std::move(shapes));
+  } catch (const BadInput& error) {
+    throw BadInput(what + ": " + error.what());
+  }
+}
+
+std::vector<NamedShape> gemm_shapes(const ShapeFlags& flags, Device::Kind device) {
+  if (flags.sets.empty())
+    return unnamed(checked(flags.gives_sizes() ? swept_shapes(flags) : short_set(device)));
+  if (flags.gives_sizes())
+    throw BadInput("--shapes: cannot be combined with --B, --M, --N, --K or --pair-NK");
+  return checked(listed_shapes(flags.sets));
 }
 
 std::vector<Shape> quantize_shapes(const ShapeFlags& flags, Device::Kind device) {
@@ -132,17 +172,19 @@ std::vector<Shape> quantize_shapes(const ShapeFlags& flags, Device::Kind device)
   return checked(multiply_out(m, every_pair({0}, k)));
 }
 
-std::vector<Shape> model_shapes(const ShapeFlags& flags, const std::vector<Shape>& layers,
-                                Device::Kind device) {
-  if (sets_layers(flags) || !flags.sets.empty()) {
+std::vector<NamedShape> model_shapes(const ShapeFlags& flags, const std::vector<NamedShape>& layers,
+                                     Device::Kind device) {
+  if (!flags.batch.empty() || !flags.n.empty() || !flags.k.empty() || flags.pair_nk || !flags.sets.empty()) {
     throw BadInput(
         "--model: gives N and K, so it cannot be combined with --shapes, --B, --N, --K or --pair-NK");
   }
   const Sizes m = parse_sizes(flags.m, "--M", device == Device::cpu ? Sizes{1, 16} : Sizes{1, 16, 128, 4096});
   require_few_cases(count_of(m) * count_of(layers));
-  Layers sides;
-  for (const Shape& layer : layers) sides.emplace_back(layer.n, layer.k);
-  return checked(multiply_out(m, sides));
+  std::vector<NamedShape> shapes;
+  for (const int64_t tokens : m) {
+    for (const NamedShape& layer : layers) shapes.push_back({{tokens, layer.n, layer.k}, layer.name});
+  }
+  return checked(std::move(shapes));
 }
 
 }  // namespace lowmm::bench

@@ -9,18 +9,39 @@
 
 namespace lowmm::bench {
 
+inline std::string_view trimmed(std::string_view text) {
+  constexpr std::string_view kBlanks = " \t\r\n";
+  text.remove_prefix(std::min(text.find_first_not_of(kBlanks), text.size()));
+  return text.substr(0, text.find_last_not_of(kBlanks) + 1);
+}
+
+inline std::string lower_case(std::string_view text) {
+  std::string lower(text);
+  for (char& letter : lower)
+    letter = letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter + 32) : letter;
+  return lower;
+}
+
+// Text from a file as UTF-8, with '?' for each byte that is not, or that a terminal would obey.
+std::string printable(std::string_view text);
+
+// Throws BadInput for a file's text that is UTF-16. `what` names it.
+void require_utf8(std::string_view text, const std::string& what);
+
 // The parts between separators, without the blanks around them. Empty parts are kept.
 inline std::vector<std::string> split(std::string_view text, char separator) {
-  constexpr std::string_view kBlanks = " \t\r\n";
   std::vector<std::string> parts;
   for (size_t start = 0; start <= text.size();) {
     const size_t end = std::min(text.find(separator, start), text.size());
-    std::string_view part = text.substr(start, end - start);
-    part.remove_prefix(std::min(part.find_first_not_of(kBlanks), part.size()));
-    parts.emplace_back(part.substr(0, part.find_last_not_of(kBlanks) + 1));
+    parts.emplace_back(trimmed(text.substr(start, end - start)));
     start = end + 1;
   }
   return parts;
+}
+
+template <class T>
+void add_once(std::vector<T>& list, const T& item) {
+  if (std::ranges::find(list, item) == list.end()) list.push_back(item);
 }
 
 // The items of a flag that takes a comma list and may be repeated. A last comma is forgiven.

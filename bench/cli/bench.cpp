@@ -1,28 +1,30 @@
-// All input is checked before the device is opened, and the output file before anything is timed.
+// All input is checked before the device is opened, and the output files before anything is timed.
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <array>
 #include <charconv>
 #include <ctime>
+#include <set>
 
-#include "cli/commands.hpp"
+#include "cases/words.hpp"
+#include "cli/exports.hpp"
+#include "cli/progress.hpp"
 #include "cli/signal_watch.hpp"
-#include "ops/gemm_bench.hpp"
-#include "ops/quantize_bench.hpp"
+#include "cli/sweep.hpp"
+#include "lowmm/registry.hpp"
 
 namespace lowmm::bench {
 namespace {
 
-void notice(std::string_view text) { fmt::print(stderr, "lowmm: {}\n", printable(text)); }
-
-Device choose_device(const Options& options) {
-  const std::string_view text = options.device;
+Device choose_device(const BenchOptions& options) {
+  const std::string text = options.device.value_or("auto");
   if (text == "cpu") return {};
   Device gpu{Device::cuda};
   if (text != "auto" && text != "cuda") {
     constexpr std::string_view kPrefix = "cuda:";
-    const std::string_view number = text.starts_with(kPrefix) ? text.substr(kPrefix.size()) : "";
+    const std::string_view number =
+        text.starts_with(kPrefix) ? std::string_view(text).substr(kPrefix.size()) : "";
     const auto [end, error] = std::from_chars(number.begin(), number.end(), gpu.index);
     if (error != std::errc{} || end != number.end() || gpu.index < 0) {
       throw BadInput(fmt::format("--device: '{}' is not auto, cpu, cuda or cuda:N", text));
@@ -35,6 +37,23 @@ Device choose_device(const Options& options) {
   return {};
 }
 
+Clock choose_clock(const BenchOptions& options, Machine& machine) {
+  if (machine.device().kind == Device::cpu) {
+    if (!options.cuda_graph) notice("--no-cuda-graph has no effect: a CPU has no graphs");
+    if (options.kernel_time) notice("--use_gpu_kernel_time has no effect: a CPU is timed by the wall clock");
+    return Clock::wall_clock;
+  }
+  try {
+    if (options.kernel_time || options.timing.trace) machine.open_profiler();
+  } catch (const Unsupported& error) {
+    if (options.kernel_time)
+      throw BadInput(fmt::format("--use_gpu_kernel_time needs CUPTI: {}", error.what()));
+    notice(fmt::format("the trace will lack the kernels, as CUPTI is unavailable: {}", error.what()));
+  }
+  if (options.kernel_time) return Clock::kernel_time;
+  return options.cuda_graph ? Clock::graph : Clock::launches;
+}
+
 std::string utc_now() {
   const std::time_t now = std::time(nullptr);
   std::tm parts{};
@@ -42,89 +61,39 @@ std::string utc_now() {
   return {text.data(), std::strftime(text.data(), text.size(), "%FT%TZ", gmtime_r(&now, &parts))};
 }
 
-// What the command line asks for.
-struct Cases {
-  Cases(const Options& options, Device::Kind device) : plans(options.plans) {
-    if (options.command == Options::bench_quantize) {
-      formats = select_formats(options.kernels);
-      shapes = quantize_shapes(options.shapes, device);
-    } else {
-      selection = select_kernels(options.kernels, device);
-      if (options.model) weights = distinct_weights(open_checkpoint(*options.model));
-      std::vector<Shape> layers;
-      layers.reserve(weights.size());
-      for (const ModelWeight& weight : weights) layers.push_back({.n = weight.n, .k = weight.k});
-      shapes =
-          options.model ? model_shapes(options.shapes, layers, device) : gemm_shapes(options.shapes, device);
-    }
-    const size_t our_kernels = formats.size() + std::ranges::count_if(selection.kernels, is_ours);
-    require_few_cases(static_cast<double>(shapes.size() * our_kernels));
-    if (plans.forces_any() && our_kernels == 0) {
-      throw BadInput("--plan: applies to our kernels, and --kernels names none");
-    }
+std::string distinct_labels(const Agenda& agenda) {
+  std::set<std::string_view> seen;
+  std::string text;
+  for (const Agenda::Case& one : agenda.cases) {
+    if (seen.insert(one.label).second) text += printable(one.label) + "\n";
   }
-
-  static bool is_ours(const SelectedKernel& kernel) { return !kernel.our_providers.empty(); }
-
-  const ModelWeight* weight_of(const Shape& shape) const {
-    const auto found = std::ranges::find_if(
-        weights, [&](const ModelWeight& weight) { return weight.n == shape.n && weight.k == shape.k; });
-    return found == weights.end() ? nullptr : &*found;
-  }
-
-  Table table(const Environment& environment) const {
-    size_t shape_width = 0;
-    size_t kernel_width = 0;
-    for (const Shape& shape : shapes) shape_width = std::max(shape_width, shape.label().size());
-    for (const Format& format : formats) kernel_width = std::max(kernel_width, format.name().size());
-    for (const SelectedKernel& kernel : selection.kernels)
-      kernel_width = std::max(kernel_width, kernel.name.size());
-    return {environment, shape_width, kernel_width};
-  }
-
-  PlanRequests plans;
-  std::vector<Format> formats;
-  Selection selection;
-  std::vector<ModelWeight> weights;
-  std::vector<Shape> shapes;
-};
-
-std::unique_ptr<Peer> peer_if_wanted(Machine& machine, const Selection& selection) {
-  if (std::ranges::none_of(selection.kernels, &SelectedKernel::vendor)) return nullptr;
-  try {
-    return open_peer(machine);
-  } catch (const Unsupported& error) {
-    const std::string_view vendor = vendor_of(machine.device().kind);
-    if (selection.vendor_required) throw BadInput(fmt::format("--kernels {}/: {}", vendor, error.what()));
-    notice(fmt::format("no peer, as {} is unavailable: {}", vendor, error.what()));
-    return nullptr;
-  }
+  return text;
 }
 
-void measure(const Options& options, Cases& cases, Machine& machine, Peer* peer, Journal& journal) {
-  Contest contest(machine, journal, {options.samples, cases.plans.is_sweep()});
-  GemmBench products{machine,
-                     contest,
-                     peer,
-                     cases.selection.kernels,
-                     cases.plans,
-                     !options.disable_fast_accum,
-                     options.with_quantize};
-  for (const Shape& shape : cases.shapes) {
-    if (options.command == Options::bench_gemm) {
-      products.run(shape, cases.weight_of(shape));
-    } else {
-      run_quantizers(machine, contest, shape, cases.formats, options.given_global_scale);
-    }
-  }
+Table table_for(const Agenda& agenda, const Environment& environment) {
+  size_t shape_width = 0;
+  size_t kernel_width = 0;
+  for (const Agenda::Case& one : agenda.cases) shape_width = std::max(shape_width, one.label.size());
+  for (const std::string& kernel : agenda.kernels) kernel_width = std::max(kernel_width, kernel.size());
+  return {environment, shape_width, kernel_width, agenda.columns};
 }
 
-ExitStatus judge(const std::vector<Result>& results, const PlanRequests& plans) {
+// A case costs its set-up, and more once its arithmetic takes longer than that.
+std::vector<double> efforts(const Agenda& agenda, Device::Kind device) {
+  std::vector<double> result;
+  result.reserve(agenda.cases.size());
+  for (const Agenda::Case& one : agenda.cases) {
+    result.push_back(1 + one.flops / (device == Device::cpu ? 1e9 : 5e11));
+  }
+  return result;
+}
+
+ExitStatus judge(const std::vector<Result>& results, const Sweep& sweep) {
   if (const auto wrong = std::ranges::count(results, Status::wrong, &Result::status)) {
     notice(fmt::format("{} of {} results are wrong", wrong, results.size()));
     return kFailed;
   }
-  plans.require_each_legal_somewhere();
+  sweep.require_sensible();
   if (std::ranges::count(results, Status::ok, &Result::status) > 0) return kDone;
   notice("no case could be measured");
   return kFailed;
@@ -132,42 +101,72 @@ ExitStatus judge(const std::vector<Result>& results, const PlanRequests& plans) 
 
 }  // namespace
 
-ExitStatus bench(const Options& options) {
+ExitStatus run_sweep(const BenchOptions& options, const SweepMaker& make) {
   // In this order, so that the watch ends before the journal that it saves and the device that may hang.
   std::unique_ptr<Machine> machine;
-  std::unique_ptr<Peer> peer;
+  std::unique_ptr<Sweep> sweep;
   std::optional<Journal> journal;
   SignalWatch watch;
 
   const Device device = choose_device(options);
-  Cases cases(options, device.kind);
+  sweep = make(options, device.kind);
+  const Agenda agenda = sweep->agenda();
+  require_few_cases(static_cast<double>(agenda.cases.size()));
   if (options.dry_run) {
-    std::string labels;
-    for (const Shape& shape : cases.shapes) labels += shape.label() + "\n";
-    (void)std::fputs(labels.c_str(), stdout);
+    (void)std::fputs(sweep->dry_run().value_or(distinct_labels(agenda)).c_str(), stdout);
     return kDone;
   }
+  std::vector<Export> exports = requested_exports(options, agenda.op);
+  for (Export& own : sweep->exports()) exports.push_back(std::move(own));
   std::optional<OutputFile> json;
   if (options.json) json.emplace(*options.json);
 
   machine = open_machine(device, options.threads);
-  peer = peer_if_wanted(*machine, cases.selection);
-  const Environment environment{.op = options.command == Options::bench_gemm ? Op::gemm : Op::quantize,
-                                .device = machine->info(),
-                                .peer = std::string(peer ? vendor_of(device.kind) : ""),
-                                .peer_version = peer ? peer->version() : "",
-                                .model = options.model.value_or(""),
-                                .command = options.arguments,
-                                .started = utc_now()};
-  watch.guard(journal.emplace(environment, cases.table(environment), json, stdout));
+  machine->set_seed(options.seed);
+  Environment environment{.op = agenda.op,
+                          .device = machine->info(),
+                          .command = options.arguments,
+                          .started = utc_now(),
+                          .timing = options.timing,
+                          .seed = options.seed};
+  environment.timing.clock = choose_clock(options, *machine);
+  environment.timing.brief = agenda.brief;
+  environment.timing.lean = agenda.lean;
+  sweep->open(*machine, environment);
+
+  Table table = table_for(agenda, environment);
+  if (agenda.quiet) table.hide_rows();
+  watch.guard(journal.emplace(environment, table, json, stdout, std::move(exports)));
+  Ending ending;
   try {
-    measure(options, cases, *machine, peer.get(), *journal);
+    Contest contest(*machine, *journal, environment.timing);
+    Progress progress(efforts(agenda, device.kind));
+    for (size_t index = 0; index < agenda.cases.size(); ++index) {
+      journal->show_progress(progress.line(index, now_us() * 1e-6));
+      sweep->measure(index, *machine, contest);
+    }
+    ending = sweep->conclude(journal->results());
   } catch (const std::exception& error) {
     notice(journal->finish({Ending::failed, error.what()}));
     return kFailed;
   }
-  journal->finish({Ending::complete});
-  return judge(journal->results(), cases.plans);
+  journal->finish(ending);
+  return judge(journal->results(), *sweep);
+}
+
+Command bench_command(const std::string& op, const std::string& summary, std::vector<std::string> examples,
+                      Flags flags, SweepMaker make, bool products) {
+  const auto options = std::make_shared<BenchOptions>();
+  add_device_flags(flags, *options);
+  if (products) add_product_flags(flags, *options);
+  add_timing_flags(flags, *options);
+  add_record_flags(flags, *options);
+  add_export_flags(flags, *options);
+  return {"bench " + op, summary, std::move(examples), std::move(flags),
+          [options, make = std::move(make)](const std::vector<std::string>& arguments) {
+            options->arguments = arguments;
+            return run_sweep(*options, make);
+          }};
 }
 
 }  // namespace lowmm::bench

@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include "cases/aliases.hpp"
 #include "cases/selection.hpp"
 #include "cases/shape_sets.hpp"
 #include "cli/commands.hpp"
@@ -58,6 +59,12 @@ void list() {
     print_item(tuned.kernel.name(),
                fmt::format("{}{}{}", tuned.family, tuned.representative ? ", a default" : "",
                            has_hopper_kernel(tuned.kernel) ? "" : "; on any GPU, the portable back end"));
+  }
+
+  fmt::print("\nFBGEMM's operator names, which --kernels takes too\n");
+  for (const Alias& alias : gemm_aliases()) {
+    fmt::print("  {:44}  {}{}{}{}\n", alias.name, alias.vendor ? "the vendor's " : "", alias.kernel,
+               alias.group_layout.empty() ? "" : ", grouped as ", alias.group_layout);
   }
 
   fmt::print("\nShape sets\n");

@@ -1,20 +1,35 @@
-#include <cstdio>
 #include <exception>
 
 #include "cli/commands.hpp"
-#include "report/table.hpp"
+
+namespace lowmm::bench {
+namespace {
+
+// In the order of the help.
+std::vector<Command> commands() {
+  std::vector<Command> all;
+  all.push_back(gemm_command());
+  all.push_back(quantize_command());
+  all.push_back({"list",
+                 "Show the kernels, back ends and shape sets, and what runs here",
+                 {"list"},
+                 {},
+                 [](const std::vector<std::string>&) {
+                   list();
+                   return kDone;
+                 }});
+  return all;
+}
+
+}  // namespace
+}  // namespace lowmm::bench
 
 int main(int argc, char** argv) {
   using namespace lowmm::bench;
   try {
-    const Options options = parse_options({argv + 1, argv + argc});
-    switch (options.command) {
-      case Options::help: (void)std::fputs(options.help_text.c_str(), stdout); return kDone;
-      case Options::list: list(); return kDone;
-      default: return bench(options);
-    }
+    return dispatch(commands(), {argv + 1, argv + argc});
   } catch (const std::exception& error) {
-    (void)std::fprintf(stderr, "lowmm: %s\n", printable(error.what()).c_str());
+    notice(error.what());
     return dynamic_cast<const BadInput*>(&error) != nullptr ? kBadInput : kFailed;
   }
 }

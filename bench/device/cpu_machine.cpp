@@ -18,9 +18,10 @@ class CpuReplay final : public Replay {
  public:
   CpuReplay(Call call, Rotation& rotation) : call_(std::move(call)), rotation_(rotation) {}
 
-  void warm_up() override {
+  int warm_up() override {
     call_(rotation_.copies - 1);
     rotation_.next = 0;
+    return 1;
   }
 
   Sample sample() override {
@@ -34,6 +35,13 @@ class CpuReplay final : public Replay {
       taken.us = std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
     }
     return taken;
+  }
+
+  std::vector<Span> trace() override {
+    const double start = now_us();
+    call_(rotation_.next);
+    rotation_.next = (rotation_.next + 1) % rotation_.copies;
+    return {{"call", start, now_us() - start}};
   }
 
  private:
@@ -60,7 +68,7 @@ class CpuMachine final : public Machine {
     const int64_t pairs = ceil_div(count, 2);
 #pragma omp parallel for num_threads(context_.threads)
     for (int64_t pair = 0; pair < pairs; ++pair) {
-      store_normal_pair(values, type, count, pair, seed);
+      store_normal_pair(values, type, count, pair, seeded(seed));
     }
   }
 
@@ -93,7 +101,8 @@ class CpuMachine final : public Machine {
 
   void synchronize() override {}
 
-  std::unique_ptr<Replay> record(const Call& call, Rotation& rotation, int /*calls*/) override {
+  std::unique_ptr<Replay> record(const Call& call, Rotation& rotation, int /*calls*/,
+                                 Clock /*clock*/) override {
     return std::make_unique<CpuReplay>(call, rotation);
   }
 };

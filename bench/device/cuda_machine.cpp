@@ -2,96 +2,17 @@
 #include <fmt/core.h>
 
 #include <array>
-#include <stdexcept>
-#include <type_traits>
 
+#include "device/cuda_replay.hpp"
 #include "device/kernels.hpp"
 #include "device/machine.hpp"
+#include "peers/cupti.hpp"
 #include "peers/nvml.hpp"
 
 namespace lowmm::bench {
 namespace {
 
-void check(cudaError_t status, const char* step) {
-  if (status == cudaSuccess) return;
-  cudaGetLastError();  // so that an error which the device survives is not met again
-  throw std::runtime_error(fmt::format("CUDA failed to {}: {}", step, cudaGetErrorString(status)));
-}
-
-void check_launch() { check(cudaGetLastError(), "launch a kernel of the benchmark"); }
-
-template <class Handle>
-using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, cudaError_t (*)(Handle)>;
-
-template <class Handle, class Create>
-Owned<Handle> create(const char* step, cudaError_t (*destroy)(Handle), const Create& make) {
-  Handle handle = nullptr;
-  check(make(&handle), step);
-  return {handle, destroy};
-}
-
-// The stream waits at a gate until both events and the graph are queued, so that the time between the
-// events holds none of the host's.
-class Stopwatch {
- public:
-  double time_us(cudaGraphExec_t graph, cudaStream_t stream) {
-    auto* gate = static_cast<volatile uint32_t*>(gate_.get());
-    kernels::wait_at_gate(stream, gate, ++ticket_);
-    check_launch();
-    check(cudaEventRecord(start_.get(), stream), "record an event");
-    check(cudaGraphLaunch(graph, stream), "launch a graph");
-    check(cudaEventRecord(stop_.get(), stream), "record an event");
-    *gate = ticket_;
-    check(cudaEventSynchronize(stop_.get()), "run a graph");
-    float milliseconds = 0;
-    check(cudaEventElapsedTime(&milliseconds, start_.get(), stop_.get()), "read the events");
-    return milliseconds * 1e3;
-  }
-
- private:
-  Owned<cudaEvent_t> start_ = create("create an event", cudaEventDestroy, cudaEventCreate);
-  Owned<cudaEvent_t> stop_ = create("create an event", cudaEventDestroy, cudaEventCreate);
-  Owned<void*> gate_ = create("map host memory", cudaFreeHost, [](void** memory) {
-    return cudaHostAlloc(memory, sizeof(uint32_t), cudaHostAllocMapped);
-  });
-  uint32_t ticket_ = 0;
-};
-
-Owned<cudaGraphExec_t> capture(cudaStream_t stream, const Call& call, int copies, int calls) {
-  const auto end_capture = [stream](cudaGraph_t* graph) { return cudaStreamEndCapture(stream, graph); };
-  check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed), "begin a capture");
-  try {
-    for (int i = 0; i < calls; ++i) call(i % copies);
-  } catch (...) {
-    cudaGraph_t partial = nullptr;
-    if (end_capture(&partial) == cudaSuccess) cudaGraphDestroy(partial);
-    cudaGetLastError();
-    throw;
-  }
-  const auto graph = create("capture a graph", cudaGraphDestroy, end_capture);
-  return create("instantiate a graph", cudaGraphExecDestroy, [&](cudaGraphExec_t* executable) {
-    return cudaGraphInstantiateWithFlags(executable, graph.get(), 0);
-  });
-}
-
-class GraphReplay final : public Replay {
- public:
-  GraphReplay(Owned<cudaGraphExec_t> graph, int calls, cudaStream_t stream, Stopwatch& stopwatch)
-      : graph_(std::move(graph)), calls_(calls), stream_(stream), stopwatch_(stopwatch) {}
-
-  void warm_up() override {
-    check(cudaGraphLaunch(graph_.get(), stream_), "launch a graph");
-    check(cudaStreamSynchronize(stream_), "run a graph");
-  }
-
-  Sample sample() override { return {stopwatch_.time_us(graph_.get(), stream_), calls_}; }
-
- private:
-  Owned<cudaGraphExec_t> graph_;
-  int calls_;
-  cudaStream_t stream_;
-  Stopwatch& stopwatch_;
-};
+using namespace cuda_support;
 
 Arena::Source device_memory() {
   size_t free_bytes = 0;
@@ -155,7 +76,7 @@ class CudaMachine final : public Machine {
   }
 
   void fill_normal(void* values, DType type, int64_t count, uint64_t seed) override {
-    kernels::fill_normal(stream_.get(), values, type, count, seed);
+    kernels::fill_normal(stream_.get(), values, type, count, seeded(seed));
     check_launch();
   }
 
@@ -196,9 +117,13 @@ class CudaMachine final : public Machine {
 
   void synchronize() override { check(cudaStreamSynchronize(stream_.get()), "finish its work"); }
 
-  std::unique_ptr<Replay> record(const Call& call, Rotation& rotation, int calls) override {
-    return std::make_unique<GraphReplay>(capture(stream_.get(), call, rotation.copies, calls), calls,
-                                         stream_.get(), stopwatch_);
+  std::unique_ptr<Replay> record(const Call& call, Rotation& rotation, int calls, Clock clock) override {
+    return gpu_replay(stopwatch_, clock, profiled_, call, rotation.copies, calls);
+  }
+
+  void open_profiler() override {
+    open_cupti();
+    profiled_ = true;
   }
 
   Clocks clocks() override { return nvml_.clocks(); }
@@ -214,7 +139,8 @@ class CudaMachine final : public Machine {
   Owned<cudaStream_t> stream_ = create("create a stream", cudaStreamDestroy, [](cudaStream_t* stream) {
     return cudaStreamCreateWithFlags(stream, cudaStreamNonBlocking);
   });
-  Stopwatch stopwatch_;
+  Stopwatch stopwatch_{stream_.get()};
+  bool profiled_ = false;
   Nvml nvml_;
 };
 

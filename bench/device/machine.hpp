@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "device/arena.hpp"
+#include "device/clock.hpp"
 #include "device/info.hpp"
 #include "lowmm/context.hpp"
 
@@ -34,8 +35,9 @@ class Replay {
  public:
   virtual ~Replay() = default;
 
-  virtual void warm_up() = 0;  // untimed; it writes the last copy's output
+  virtual int warm_up() = 0;  // untimed; it writes the last copy's output, and returns its count of calls
   virtual Sample sample() = 0;
+  virtual std::vector<Span> trace() = 0;  // the kernels of one more sample, or a CPU's calls
 };
 
 class Machine {
@@ -46,6 +48,10 @@ class Machine {
   Device device() const { return info_.device; }
   const Context& context() const { return context_; }
   Arena& arena() { return arena_; }
+
+  // The seed to draw from, for a purpose that has the number `seed`, under --seed. fill_normal() applies it.
+  uint64_t seeded(uint64_t seed) const { return seed + (run_seed_ << 16); }
+  void set_seed(uint64_t run_seed) { run_seed_ = run_seed; }
 
   virtual void fill_normal(void* values, DType type, int64_t count, uint64_t seed) = 0;
   virtual void poison(void* data, size_t bytes) = 0;  // 0xFF, which is NaN in every type that has one
@@ -61,8 +67,9 @@ class Machine {
   virtual int64_t count_non_finite(const void* data, DType type, int64_t count) = 0;
   virtual void synchronize() = 0;
 
-  // A GPU records a graph of `calls` calls. A CPU makes as many calls as its clock needs.
-  virtual std::unique_ptr<Replay> record(const Call& call, Rotation& rotation, int calls) = 0;
+  // A GPU's sample is `calls` calls. A CPU makes as many as its clock needs.
+  virtual std::unique_ptr<Replay> record(const Call& call, Rotation& rotation, int calls, Clock clock) = 0;
+  virtual void open_profiler() {}  // for kernel times and traces; throws Unsupported
   virtual Clocks clocks() { return {}; }
 
  protected:
@@ -74,6 +81,7 @@ class Machine {
   DeviceInfo info_;
   Arena arena_;
   Context context_;
+  uint64_t run_seed_ = 0;
 };
 
 // `threads` of 0 takes all cores.

@@ -10,7 +10,7 @@ namespace lowmm::bench {
 
 // The output function of SplitMix64.
 LOWMM_HD uint64_t random_bits(uint64_t seed, uint64_t index) {
-  uint64_t bits = (seed << 48) + (index + 1) * 0x9E3779B97F4A7C15ULL;
+  uint64_t bits = (seed << 48 | seed >> 16) + (index + 1) * 0x9E3779B97F4A7C15ULL;
   bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9ULL;
   bits = (bits ^ bits >> 27) * 0x94D049BB133111EBULL;
   return bits ^ bits >> 31;

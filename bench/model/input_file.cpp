@@ -10,6 +10,7 @@
 #include <nlohmann/json.hpp>
 #include <system_error>
 
+#include "cases/words.hpp"
 #include "errors.hpp"
 
 namespace lowmm::bench {
@@ -80,9 +81,7 @@ MappedFile MappedFile::open(const std::string& path) {
 
 nlohmann::json parse_json_object(std::string_view text, const std::string& what) {
   if (text.size() > kMaxJsonBytes) throw BadInput(what + ": is past the limit of 100 MB");
-  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
-    throw BadInput(what + ": is UTF-16; save it as UTF-8");
-  }
+  require_utf8(text, what);
   try {
     nlohmann::json value = nlohmann::json::parse(screened(text, what));
     if (!value.is_object()) throw BadInput(what + ": is not a JSON object");

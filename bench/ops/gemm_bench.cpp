@@ -80,18 +80,20 @@ std::vector<Result> rows_for(const SelectedKernel& selected, const GemmSetup& se
     rows.push_back(row);
     rows.back().provider = vendor_of(device.device.kind);
     rows.back().role = selected.baseline ? Role::baseline : Role::peer;
+    rows.back().aliases = selected.aliases_for(rows.back().provider);
   }
   if (!setup.for_us) return rows;
   for (const std::string& provider : selected.our_providers) {
     rows.push_back(row);
     rows.back().provider = provider;
+    rows.back().aliases = selected.aliases_for(provider);
   }
   return rows;
 }
 
 }  // namespace
 
-void GemmBench::run(const Shape& shape, const ModelWeight* weight) {
+void GemmBench::run(const Shape& shape, const ModelWeight* weight, const std::string& name) {
   std::optional<GemmInputs> inputs;
   std::vector<Contest::Entry> entries;
   for (const SelectedKernel& selected : kernels) {
@@ -101,10 +103,12 @@ void GemmBench::run(const Shape& shape, const ModelWeight* weight) {
         .fast_accum = fast_accum && core::is_fp8(kernel.a.element) && bit_width(kernel.w.element) <= 8,
         .with_quantize = with_quantize && kernel.a.scaled,
         .for_us = !selected.our_providers.empty(),
-        .for_peer = selected.vendor && peer != nullptr};
+        .for_peer =
+            peer != nullptr && (selected.vendor || (selected.vendor_if_native && peer->has_microscaling())),
+        .lean = contest.options().lean};
     for (const GemmSetup& setup : setups_for(both)) {
-      const std::vector<Result> rows = rows_for(
-          selected, setup, {.shape = shape, .tensor = weight != nullptr ? weight->name : ""}, machine.info());
+      const std::vector<Result> rows =
+          rows_for(selected, setup, {.shape = shape, .tensor = name}, machine.info());
       if (rows.empty()) continue;
       entries.push_back({rows, [this, &inputs, setup, rows] {
                            const auto fixture = std::make_shared<GemmFixture>(machine, inputs.value(), setup);

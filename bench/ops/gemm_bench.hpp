@@ -21,7 +21,7 @@ struct GemmBench {
   bool with_quantize;
 
   // `weight` is null for seeded normal weights.
-  void run(const Shape& shape, const ModelWeight* weight);
+  void run(const Shape& shape, const ModelWeight* weight, const std::string& name);
 };
 
 }  // namespace lowmm::bench

@@ -15,17 +15,10 @@ Format output_format(const GemmSetup& setup) {
   return {setup.kernel.a.scaled ? DType::bf16 : setup.kernel.a.element};
 }
 
-// The rate of the units that take the wider operand.
-double peak_for(const Kernel& kernel, const Peaks& peaks) {
-  const int bits = std::max(bit_width(kernel.a.element), bit_width(kernel.w.element));
-  if (bits == 32) return kernel.math == Math::tf32 ? peaks.tflops_tf32 : peaks.tflops_fp32;
-  if (bits == 16) return peaks.tflops_16bit;
-  return kernel.a.element == DType::i8 && kernel.w.element == DType::i8 ? peaks.tops_int8 : peaks.tflops_8bit;
-}
-
 int copy_count(Machine& machine, const Shape& shape, const GemmSetup& setup) {
+  const bool lean = setup.lean && machine.device().kind == Device::cpu;
   return copies_for(gemm_work(shape, setup, {}).bytes, machine.info(),
-                    machine.arena().capacity() - machine.arena().used());
+                    lean ? 0 : machine.arena().capacity() - machine.arena().used());
 }
 
 bool keeps_values(const Format& format, const Operand& source) {
@@ -33,6 +26,16 @@ bool keeps_values(const Format& format, const Operand& source) {
 }
 
 }  // namespace
+
+double peak_for(const Kernel& kernel, const Peaks& peaks) {
+  const int bits = std::max(bit_width(kernel.a.element), bit_width(kernel.w.element));
+  if (bits == 32) return kernel.math == Math::tf32 ? peaks.tflops_tf32 : peaks.tflops_fp32;
+  if (bits == 16) return peaks.tflops_16bit;
+  if (kernel.a.element == DType::e2m1 && kernel.w.element == DType::e2m1 && peaks.tflops_4bit > 0) {
+    return peaks.tflops_4bit;
+  }
+  return kernel.a.element == DType::i8 && kernel.w.element == DType::i8 ? peaks.tops_int8 : peaks.tflops_8bit;
+}
 
 Work gemm_work(const Shape& shape, const GemmSetup& setup, const Peaks& peaks) {
   const Kernel& kernel = setup.kernel;

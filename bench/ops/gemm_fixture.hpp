@@ -32,9 +32,13 @@ struct GemmSetup {
   bool for_us = false;
   bool for_peer = false;
   bool integer_sums = false;  // the output is INT32 and unscaled, as the vendor's INT8 kernels write it
+  bool lean = false;          // on a CPU, no more copies than a cold cache needs
 
   GemmOptions options() const { return {.fast_accum = fast_accum, .math = kernel.math}; }
 };
+
+// The rate of the units that take the wider operand.
+double peak_for(const Kernel& kernel, const Peaks& peaks);
 
 Work gemm_work(const Shape& shape, const GemmSetup& setup, const Peaks& peaks);
 

@@ -1,21 +1,34 @@
 #include "report/journal.hpp"
 
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <utility>
 
+#include "cases/words.hpp"
 #include "report/json.hpp"
 
 namespace lowmm::bench {
 
-Journal::Journal(Environment environment, Table table, std::optional<OutputFile> json, std::FILE* out)
-    : environment_(std::move(environment)), table_(std::move(table)), json_(std::move(json)), out_(out) {
+Journal::Journal(Environment environment, Table table, std::optional<OutputFile> json, std::FILE* out,
+                 std::vector<Export> exports)
+    : environment_(std::move(environment)),
+      table_(std::move(table)),
+      json_(std::move(json)),
+      out_(out),
+      exports_(std::move(exports)) {
   print(table_.heading());
+}
+
+void Journal::show_progress(const std::string& line) {
+  static const bool on_terminal = isatty(STDERR_FILENO) != 0;
+  if (on_terminal) (void)std::fprintf(stderr, "\r\x1B[K%s", line.c_str());
 }
 
 // A reader that has gone away, such as `head`, is no reason to lose the record.
 void Journal::print(const std::string& text) {
+  show_progress("");
   (void)std::fputs(text.c_str(), out_);
   (void)std::fflush(out_);
 }
@@ -27,12 +40,14 @@ void Journal::now_running(const Result& row) {
 
 void Journal::add(Result row) {
   const std::scoped_lock lock(mutex_);
+  row.case_index = cases_;
   results_.push_back(std::move(row));
 }
 
 std::string Journal::close_shape() {
   const std::scoped_lock lock(mutex_);
   const auto rows = std::span(results_).subspan(std::exchange(printed_, results_.size()));
+  ++cases_;
   std::ranges::sort(rows, {}, &Result::order);
   compare_with_peers(rows, environment_.device.device.kind == Device::cpu);
   return table_.rows(rows);
@@ -52,18 +67,41 @@ void Journal::checkpoint() {
   if (std::exchange(saved_, rows.size()) != rows.size()) json_->write(to_json(environment_, rows, {}));
 }
 
+// Returns a line for each file. One that cannot be written does not cost the others.
+std::string Journal::save(const std::vector<Result>& rows, const Ending& ending, std::string& failure) const {
+  std::vector<Export> files = exports_;
+  if (json_) {
+    files.insert(files.begin(), {"Record", *json_, [&ending](const Environment& environment, auto results) {
+                                   return to_json(environment, results, ending);
+                                 }});
+  }
+  std::string lines;
+  for (const Export& one : files) {
+    try {
+      one.file.write(one.contents(environment_, rows));
+      if (one.file.replaceable())
+        lines += fmt::format("{} saved to {}\n", one.title, printable(one.file.path()));
+    } catch (const std::runtime_error& error) {
+      failure.append(failure.empty() ? "" : "; ").append(error.what());
+    }
+  }
+  return lines.empty() ? lines : "\n" + lines;
+}
+
 std::string Journal::finish(Ending ending) {
   const std::scoped_lock saving(saving_);
   if (std::exchange(finished_, true)) return "";
   if (const std::scoped_lock lock(mutex_); ending.outcome != Ending::complete && running_) {
-    ending.message += fmt::format(", while running {} {}/{}", running_->shape.label(), running_->provider,
+    ending.message += fmt::format(", while running {} {}/{}", running_->shape_label(), running_->provider,
                                   running_->kernel);
     if (!running_->plan.empty()) ending.message += fmt::format(" under plan '{}'", running_->plan);
   }
   const std::string last_rows = close_shape();
   const std::vector<Result> rows = results();
-  if (json_) json_->write(to_json(environment_, rows, ending));
-  print(last_rows + table_.summary(rows));
+  std::string failure;
+  const std::string paths = save(rows, ending, failure);
+  print(last_rows + table_.summary(rows) + ending.conclusion + paths);
+  if (!failure.empty()) throw std::runtime_error(failure);
   return ending.message;
 }
 

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdio>
+#include <functional>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -15,10 +16,21 @@
 
 namespace lowmm::bench {
 
+// A file that is made from the results when the run ends, however it ends.
+struct Export {
+  std::string title;  // for the line that gives its path
+  OutputFile file;
+  std::function<std::string(const Environment&, std::span<const Result>)> contents;
+};
+
 class Journal {
  public:
   // Prints the table's heading to `out`.
-  Journal(Environment environment, Table table, std::optional<OutputFile> json, std::FILE* out);
+  Journal(Environment environment, Table table, std::optional<OutputFile> json, std::FILE* out,
+          std::vector<Export> exports = {});
+
+  // On standard error, if that is a terminal, until the next rows are printed.
+  void show_progress(const std::string& line);
 
   void now_running(const Result& row);
   void add(Result row);
@@ -34,12 +46,14 @@ class Journal {
 
  private:
   std::string close_shape();
+  std::string save(const std::vector<Result>& rows, const Ending& ending, std::string& failure) const;
   void print(const std::string& text);
 
   const Environment environment_;
   const Table table_;
   const std::optional<OutputFile> json_;
   std::FILE* out_;
+  const std::vector<Export> exports_;
 
   std::mutex saving_;  // taken before mutex_, which is never held during output
   size_t saved_ = 0;
@@ -48,6 +62,7 @@ class Journal {
   mutable std::mutex mutex_;
   std::vector<Result> results_;
   size_t printed_ = 0;
+  size_t cases_ = 0;
   std::optional<Result> running_;
 };
 

@@ -32,12 +32,28 @@ void put_known(Json& object, const char* key, const T& value) {
   if (value != T{}) object[key] = value;
 }
 
+void put_fields(Json& object, const Fields& fields) {
+  for (const Field& field : fields)
+    std::visit([&](const auto& held) { object[field.name] = held; }, field.value);
+}
+
+void put_method(Json& object, const TimingOptions& timing) {
+  constexpr std::array kClocks{"wall_clock", "graph", "launches", "kernel_time"};
+  object["cache"] = timing.warm_cache ? "warm" : "cold";
+  object["timing"] = fmt::format("{}{}", kClocks.at(static_cast<size_t>(timing.clock)),
+                                 timing.sustained_seconds > 0 ? "_sustained" : "");
+  put_known(object, "sustained_seconds", timing.sustained_seconds);
+  if (timing.repeats > 1) object["repeats"] = timing.repeats;
+  put_known(object, "warmup_calls", timing.warmup_calls);
+}
+
 void put_timing(Json& row, const Timing& timing) {
   row["us"] = timing.us;
   row["us_p10"] = timing.us_p10;
   row["us_p90"] = timing.us_p90;
   row["samples"] = timing.samples;
   row["calls_per_sample"] = timing.calls_per_sample;
+  row["calls"] = timing.calls;
   row["copies"] = timing.copies;
   put_known(row, "sm_mhz", timing.clocks.sm_mhz);
   put_known(row, "throttling", throttle_names(timing.clocks.throttle_reasons));
@@ -46,13 +62,14 @@ void put_timing(Json& row, const Timing& timing) {
 Json describe(const Result& result, const Peaks& peaks) {
   Json row;
   row["op"] = name(result.op);
-  row["shape"] = result.shape.label();
+  row["shape"] = result.shape_label();
   row["provider"] = result.provider;
   row["kernel"] = result.kernel;
-  if (result.op == Op::gemm) {
+  if (result.op != Op::quantize) {
     row["fast_accum"] = result.fast_accum;
     row["with_quantize"] = result.with_quantize;
   }
+  put_fields(row, result.details);
   row["status"] = name(result.status);
   put_known(row, "reason", result.reason);
   row["plan"] = result.plan;
@@ -73,7 +90,9 @@ Json describe(const Result& result, const Peaks& peaks) {
   row["m"] = result.shape.m;
   put_known(row, "n", result.shape.n);
   row["k"] = result.shape.k;
+  if (!result.sizes.empty()) put_fields(row["sizes"], result.sizes);
   put_known(row, "name", result.tensor);
+  put_known(row, "aliases", result.aliases);
   put_known(row, "flops", result.work.flops);
   put_known(row, "bytes", result.work.bytes);
   return row;
@@ -105,8 +124,8 @@ Json describe(const Environment& environment, std::span<const Result> results) {
   object["device_id"] = device_label(device.device);
   object["version"] = version();
   object["commit"] = build_commit();
-  object["cache"] = "cold";
-  object["timing"] = on_gpu ? "graph" : "wall_clock";
+  put_method(object, environment.timing);
+  object["seed"] = environment.seed;
   object[on_gpu ? "sms" : "threads"] = device.processors;
   object["cache_bytes"] = device.cache_bytes;
   put_known(object, "compute_capability", device.compute_capability);
@@ -115,6 +134,7 @@ Json describe(const Environment& environment, std::span<const Result> results) {
   put_known(object, "cuda_runtime", device.cuda_runtime);
   put_known(object, "peak_tflops_16bit", device.peaks.tflops_16bit);
   put_known(object, "peak_tflops_8bit", device.peaks.tflops_8bit);
+  put_known(object, "peak_tflops_4bit", device.peaks.tflops_4bit);
   put_known(object, "peak_tflops_tf32", device.peaks.tflops_tf32);
   put_known(object, "peak_tflops_fp32", device.peaks.tflops_fp32);
   put_known(object, "peak_tops_int8", device.peaks.tops_int8);
@@ -132,11 +152,14 @@ Json describe(const Environment& environment, std::span<const Result> results) {
 
 }  // namespace
 
+std::string json_string(const std::string& text) { return dump(text); }
+
 std::string to_json(const Environment& environment, std::span<const Result> results, const Ending& ending) {
   constexpr std::array kOutcomes{"running", "complete", "interrupted", "failed"};
   std::string text =
       fmt::format("{{\"schema\": {},\n\"outcome\": \"{}\",\n", kSchema, kOutcomes.at(ending.outcome));
   if (!ending.message.empty()) text += fmt::format("\"message\": {},\n", dump(ending.message));
+  if (!ending.advice.empty()) text += fmt::format("\"advice\": {},\n", ending.advice);
   text += fmt::format("\"environment\": {},\n\"results\": [", dump(describe(environment, results), 2));
   for (const Result& result : results) {
     text += &result == results.data() ? "\n" : ",\n";

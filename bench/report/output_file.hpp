@@ -11,11 +11,14 @@ class OutputFile {
   // Throws BadInput now if the file could not be written later. What it holds is left alone.
   explicit OutputFile(const std::string& path);
 
+  const std::string& path() const { return given_; }
+
   // A pipe or a device cannot be replaced, and is written only once.
   bool replaceable() const { return !temporary_.empty(); }
   void write(std::string_view text) const;
 
  private:
+  std::string given_;
   std::string path_;
   std::string temporary_;
 };

@@ -1,15 +1,30 @@
 #include "report/result.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <array>
 
 namespace lowmm::bench {
 
-std::string_view name(Op op) { return op == Op::gemm ? "gemm" : "quantize"; }
+std::string_view name(Op op) {
+  constexpr std::array<std::string_view, 4> kNames{"gemm", "quantize", "conv", "moe"};
+  return kNames.at(static_cast<size_t>(op));
+}
 
 std::string_view name(Status status) {
   constexpr std::array<std::string_view, 4> kNames{"ok", "unsupported", "out_of_memory", "wrong"};
   return kNames.at(static_cast<size_t>(status));
+}
+
+std::string Field::text() const {
+  return std::visit([](const auto& held) { return fmt::format("{}", held); }, value);
+}
+
+Fields Result::size_fields() const {
+  if (!sizes.empty()) return sizes;
+  if (op == Op::quantize) return {{"M", shape.m}, {"K", shape.k}};
+  return {{"B", shape.batch}, {"M", shape.m}, {"N", shape.n}, {"K", shape.k}};
 }
 
 std::optional<double> Result::tflops() const {

@@ -6,14 +6,16 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <variant>
 #include <vector>
 
 #include "cases/shapes.hpp"
 #include "device/info.hpp"
+#include "timing/options.hpp"
 
 namespace lowmm::bench {
 
-enum class Op : uint8_t { gemm, quantize };
+enum class Op : uint8_t { gemm, quantize, conv, moe };
 enum class Status : uint8_t { ok, unsupported, out_of_memory, wrong };
 enum class Role : uint8_t { ours, peer, baseline };  // a baseline is a peer too
 
@@ -41,12 +43,22 @@ struct Timing {
   int calls_per_sample = 0;
   int copies = 0;
   Clocks clocks{};
+  int64_t calls = 0;  // in all samples
 };
+
+// Something that only some operations record.
+struct Field {
+  std::string name;
+  std::variant<bool, int64_t, double, std::string> value;
+
+  std::string text() const;
+};
+using Fields = std::vector<Field>;
 
 struct Result {
   Op op = Op::gemm;
-  Shape shape{};
-  std::string tensor{};  // the model's weight, if it is real
+  Shape shape{};         // of any operation that multiplies, the product that it amounts to
+  std::string tensor{};  // the model's weight, or the name that a list gives the shape
   std::string provider{};
   std::string kernel{};
   Role role = Role::ours;
@@ -63,6 +75,19 @@ struct Result {
   std::optional<double> speedup_over_baseline{};
   int64_t order = 0;  // rows finish out of turn, and are sorted by this
 
+  std::string label{};  // of the shape, where shape.label() does not say it
+  Fields sizes{};       // the first columns of the CSV file, where those are not B, M, N and K
+  // More for the record. `report` and `compare` tell rows apart by group_layout, uneven, layout and
+  // fp4_block_size.
+  Fields details{};
+  std::vector<std::string> aliases{};  // other names under which --kernels asked for this row
+  size_t case_index = 0;               // the journal sets it
+  std::vector<Span> traced_samples{};
+  std::vector<Span> traced_kernels{};
+
+  std::string shape_label() const { return label.empty() ? shape.label() : label; }
+  Fields size_fields() const;
+
   // These are empty without a timing, or without the figure that they divide.
   std::optional<double> tflops() const;
   std::optional<double> gbps() const;
@@ -77,11 +102,16 @@ struct Environment {
   std::string model{};
   std::vector<std::string> command{};
   std::string started{};  // UTC, ISO 8601
+  TimingOptions timing{};
+  int seed = 0;
+  std::string baseline{};  // what the table calls it, if not BF16 on a GPU and FP32 on a CPU
 };
 
 struct Ending {
   enum Outcome : uint8_t { running, complete, interrupted, failed } outcome = running;
   std::string message{};
+  std::string conclusion{};  // printed after the table
+  std::string advice{};      // a JSON object for the record
 };
 
 // Fills in the speed-ups of the rows of one shape. Where `baseline_is_peer`, it is the peer of every kernel.

@@ -7,16 +7,10 @@
 #include <cmath>
 #include <map>
 
+#include "cases/words.hpp"
+
 namespace lowmm::bench {
 namespace {
-
-// Six characters at most below a million, and never an exponent.
-std::string figure(std::optional<double> value) {
-  if (!value) return "";
-  const auto decimals = std::ranges::count_if(std::array{0.1, 1.0, 100.0, 1000.0},
-                                              [&](double limit) { return *value < limit; });
-  return fmt::format("{:.{}f}", *value, decimals);
-}
 
 std::string shown(std::optional<double> value, fmt::format_string<double&> format) {
   return value ? fmt::format(format, *value) : "";
@@ -30,6 +24,21 @@ std::string sqnr(const Result& row) {
 std::string without_trailing_blanks(std::string line) {
   line.erase(line.find_last_not_of(' ') + 1);
   return line + "\n";
+}
+
+std::string method_text(const TimingOptions& timing) {
+  constexpr std::array kClocks{"wall clock", "CUDA graphs", "plain launches", "kernel time from CUPTI"};
+  std::string text = fmt::format("{} cache, {}", timing.warm_cache ? "warm" : "cold",
+                                 kClocks.at(static_cast<size_t>(timing.clock)));
+  if (timing.sustained_seconds > 0) text += fmt::format(", sustained for {} s", timing.sustained_seconds);
+  return text;
+}
+
+std::string detail_text(const Result& row, const std::string& name) {
+  const auto field = std::ranges::find(row.details, name, &Field::name);
+  if (field == row.details.end()) return "";
+  const double* number = std::get_if<double>(&field->value);
+  return number != nullptr ? figure(*number) : field->text();
 }
 
 struct GeometricMean {
@@ -48,27 +57,35 @@ struct GeometricMean {
 
 }  // namespace
 
-Table::Table(const Environment& environment, size_t shape_width, size_t kernel_width)
+Table::Table(const Environment& environment, size_t shape_width, size_t kernel_width,
+             const std::vector<DetailColumn>& details)
     : environment_(environment),
       shape_width_(std::max<size_t>(shape_width, 7)),
       kernel_width_(std::max<size_t>(kernel_width, 6)) {
-  const bool gemm = environment.op == Op::gemm;
+  const bool gemm = environment.op != Op::quantize;
   const bool on_gpu = environment.device.device.kind == Device::cuda;
   const Peaks peaks = environment.device.peaks;
   const auto add = [this](bool wanted, Column column) {
+    column.width = std::max(column.width, column.title.size());
     if (wanted) columns_.push_back(std::move(column));
   };
   add(true, {"time us", 9, [](const Result& row) { return row.timing ? figure(row.timing->us) : ""; }});
+  for (const DetailColumn& column : details) {
+    add(true, {column.title, std::max<size_t>(column.title.size(), 7),
+               [name = column.detail](const Result& row) { return detail_text(row, name); }});
+  }
   add(gemm, {"TFLOPS", 6, [](const Result& row) { return figure(row.tflops()); }});
   add(true, {"GB/s", 6, [](const Result& row) { return figure(row.gbps()); }});
   add(peaks.gbps > 0 && (!gemm || peaks.tflops_16bit > 0),
       {"peak", 4, [peaks](const Result& row) { return shown(row.percent_of_peak(peaks), "{:.0f}%"); }});
-  std::string peer_title = on_gpu ? "vs peer" : "vs FP32";
+  std::string baseline_title = on_gpu ? "vs BF16" : "vs FP32";
+  if (!environment.baseline.empty()) baseline_title = "vs " + environment.baseline;
+  std::string peer_title = on_gpu ? "vs peer" : baseline_title;
   if (!gemm) peer_title = "vs copy";
   add(!gemm || !environment.peer.empty(),
       {peer_title, 7, [](const Result& row) { return shown(row.speedup_over_peer, "{:.2f}x"); }});
   add(gemm && on_gpu && !environment.peer.empty(),
-      {"vs BF16", 7, [](const Result& row) { return shown(row.speedup_over_baseline, "{:.2f}x"); }});
+      {baseline_title, 7, [](const Result& row) { return shown(row.speedup_over_baseline, "{:.2f}x"); }});
   add(gemm, {"error", 7, [](const Result& row) {
                return row.accuracy ? shown(row.accuracy->kernel_error, "{:.1e}") : "";
              }});
@@ -81,24 +98,24 @@ std::string Table::lead(std::string_view shape, std::string_view kernel, std::st
 
 std::string Table::heading() const {
   const DeviceInfo& device = environment_.device;
-  std::string text = device.device.kind == Device::cuda
-                         ? fmt::format("{} ({} SMs): cold cache, CUDA graphs", device.name, device.processors)
-                         : fmt::format("{} ({} thread{}): cold cache, wall clock", device.name,
-                                       device.processors, device.processors == 1 ? "" : "s");
+  const bool on_gpu = device.device.kind == Device::cuda;
+  std::string text = fmt::format("{} ({} {}{}): {}", device.name, device.processors, on_gpu ? "SM" : "thread",
+                                 device.processors == 1 ? "" : "s", method_text(environment_.timing));
   if (!environment_.peer.empty()) {
     text += fmt::format(", beside {} {}", environment_.peer, environment_.peer_version);
   }
+  if (hidden_) return text + "\n";
   text += "\n\n" + lead("shape", "kernel", "provider");
   for (const Column& column : columns_) text += fmt::format("  {:>{}}", column.title, column.width);
   return text + "  plan\n";
 }
 
 std::string Table::rows(std::span<const Result> of_one_shape) const {
-  if (of_one_shape.empty()) return "";
+  if (of_one_shape.empty() || hidden_) return "";
   std::string text = "\n";
   if (!of_one_shape[0].tensor.empty()) text += printable(of_one_shape[0].tensor) + "\n";
   for (const Result& row : of_one_shape) {
-    std::string line = lead(row.shape.label(), row.kernel, row.provider);
+    std::string line = lead(row.shape_label(), row.kernel, row.provider);
     if (row.status == Status::ok) {
       for (const Column& column : columns_) line += fmt::format("  {:>{}}", column.cell(row), column.width);
       line += "  " + row.plan;
@@ -127,13 +144,14 @@ std::string Table::summary(std::span<const Result> results) const {
     for (const Column& column : columns_) line += fmt::format("  {:>{}}", column.cell(row), column.width);
     text += without_trailing_blanks(line);
   }
-  return text.empty() ? text : "\n" + text;
+  return text.empty() || hidden_ ? "" : "\n" + text;
 }
 
-std::string printable(std::string_view text) {
-  std::string safe(text);
-  std::ranges::replace_if(safe, [](unsigned char byte) { return byte < ' ' || byte == 0x7F; }, '?');
-  return safe;
+std::string figure(std::optional<double> value) {
+  if (!value) return "";
+  const auto decimals = std::ranges::count_if(std::array{0.1, 1.0, 100.0, 1000.0},
+                                              [&](double limit) { return *value < limit; });
+  return fmt::format("{:.{}f}", *value, decimals);
 }
 
 }  // namespace lowmm::bench

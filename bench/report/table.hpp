@@ -12,9 +12,18 @@
 
 namespace lowmm::bench {
 
+// A column for one of Result::details.
+struct DetailColumn {
+  std::string title;
+  std::string detail;
+};
+
 class Table {
  public:
-  Table(const Environment& environment, size_t shape_width, size_t kernel_width);
+  Table(const Environment& environment, size_t shape_width, size_t kernel_width,
+        const std::vector<DetailColumn>& details = {});
+
+  void hide_rows() { hidden_ = true; }  // which leaves the line that names the device
 
   std::string heading() const;
   std::string rows(std::span<const Result> of_one_shape) const;
@@ -34,9 +43,10 @@ class Table {
   size_t shape_width_;
   size_t kernel_width_;
   std::vector<Column> columns_;
+  bool hidden_ = false;
 };
 
-// Text from a file, without the control characters that a terminal would obey.
-std::string printable(std::string_view text);
+// Six characters at most below a million, and never an exponent.
+std::string figure(std::optional<double> value);
 
 }  // namespace lowmm::bench

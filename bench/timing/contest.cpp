@@ -30,6 +30,13 @@ std::string launch_failure(Machine& machine, const std::function<void()>& step) 
   }
 }
 
+// Keeps the lowest clocks, and every reason for them.
+void note_clocks(Clocks& kept, const Clocks& now) {
+  const uint64_t reasons = kept.throttle_reasons | now.throttle_reasons;
+  if (kept.sm_mhz == 0 || now.sm_mhz < kept.sm_mhz) kept = now;
+  kept.throttle_reasons = reasons;
+}
+
 }  // namespace
 
 bool Contest::succeeds(const std::function<void()>& step, const std::vector<Result>& rows, bool last_try) {
@@ -60,8 +67,10 @@ void Contest::run_shape(const std::function<void()>& prepare, const std::vector<
       run_heat();
       operands.release();
     };
+    const bool lean = options_.lean && machine_.device().kind == Device::cpu;
+    const size_t most_shared = lean ? 3 * machine_.info().cache_bytes : arena.capacity() / 4;
     for (const Entry& entry : entries) {
-      if (arena.used() - base > arena.capacity() / 4) make_room();
+      if (arena.used() - base > most_shared) make_room();
       const bool alone = arena.used() == base;
       if (succeeds(entry.enter, entry.rows, alone) || alone) continue;
       make_room();
@@ -83,8 +92,12 @@ Contest::Contestant Contest::record(Result row, const std::shared_ptr<Fixture>& 
                                     const Variant& variant, bool brief) {
   row.plan = variant.plan;
   journal_.now_running(row);
-  const Walk walk = plan_walk(row.work, fixture->rotation.copies, machine_.info(), brief);
-  return {std::move(row), fixture, machine_.record(variant.call, fixture->rotation, walk.calls), walk};
+  Rotation& rotation = options_.warm_cache ? one_copy_ : fixture->rotation;
+  Call call = variant.call;
+  if (options_.warm_cache) call = [call, last = fixture->rotation.copies - 1](int) { call(last); };
+  Walk walk = plan_walk(row.work, rotation.copies, machine_.info(), brief);
+  if (options_.sustained_seconds > 0 && !brief) walk = {4 * walk.calls, 0};
+  return {std::move(row), fixture, machine_.record(call, rotation, walk.calls, options_.clock), walk};
 }
 
 void Contest::rank(const Result& row, const std::shared_ptr<Fixture>& fixture,
@@ -96,7 +109,7 @@ void Contest::rank(const Result& row, const std::shared_ptr<Fixture>& fixture,
     launch_failure(machine_, [&] {
       Contestant trial = record(row, fixture, variant, true);
       // The least of a few samples, so that the first may be slowed by loading the kernel.
-      while (trial.call_us.size() < (trial.spent_us < kTrialUs ? 3 : 2)) take_sample(trial);
+      while (trial.call_us.size() < (trial.repeat.us < kTrialUs ? 3 : 2)) take_sample(trial);
       us = std::ranges::min(trial.call_us);
     });
     by_time.emplace(us, std::move(variant));
@@ -138,10 +151,18 @@ void Contest::enter(Result row, const std::shared_ptr<Fixture>& fixture, std::ve
 
 void Contest::take_sample(Contestant& contestant) {
   journal_.now_running(contestant.row);
+  if (options_.warm_cache) contestant.replay->warm_up();  // the others have used the cache meanwhile
+  const double start_us = now_us();
   const Sample sample = contestant.replay->sample();
+  if (Result& row = contestant.row; options_.trace) {
+    row.traced_samples.push_back(
+        {row.shape_label() + " " + row.provider + "/" + row.kernel, start_us, now_us() - start_us});
+  }
   contestant.call_us.push_back(sample.us / sample.calls);
   contestant.last = sample;
-  contestant.spent_us += sample.us;
+  contestant.calls += sample.calls;
+  Contestant::Tally& tally = contestant.repeat;
+  tally = {tally.samples + 1, tally.calls + sample.calls, tally.us + sample.us};
   // A sleep would overshoot the short rests several times over.
   const std::chrono::duration<double, std::micro> rest(
       std::min(sample.us * contestant.walk.rest_per_us, kLongestRestUs));
@@ -150,24 +171,46 @@ void Contest::take_sample(Contestant& contestant) {
 }
 
 bool Contest::wants_sample(const Contestant& contestant) const {
-  const size_t taken = contestant.call_us.size();
-  if (options_.samples > 0) return std::cmp_less(taken, options_.samples);
-  return taken < (contestant.spent_us < kBudgetUs ? kDefaultSamples : kLeastSamples);
+  const auto [samples, calls, us] = contestant.repeat;
+  if (calls < options_.least_calls || us < 1e3 * options_.least_ms) return true;
+  if (options_.samples > 0) return std::cmp_less(samples, options_.samples);
+  const bool length_given = options_.least_calls > 0 || options_.least_ms > 0;
+  return samples < (us < kBudgetUs && !length_given ? kDefaultSamples : kLeastSamples);
 }
 
-void Contest::run_heat() {
-  Clocks clocks;
+void Contest::take_turns() {
   for (bool sampled = !heat_.empty(); sampled;) {
     const Clocks now = machine_.clocks();
-    const uint64_t reasons = clocks.throttle_reasons | now.throttle_reasons;
-    if (clocks.sm_mhz == 0 || now.sm_mhz < clocks.sm_mhz) clocks = now;
-    clocks.throttle_reasons = reasons;
     sampled = false;
     for (Contestant& contestant : heat_) {
+      note_clocks(contestant.clocks, now);
       if (!wants_sample(contestant)) continue;
       take_sample(contestant);
       sampled = true;
     }
+  }
+}
+
+// The first half of the time brings the device to its power limit, and only the second half counts.
+void Contest::sustain(Contestant& contestant) {
+  const double half_us = options_.sustained_seconds * 0.5e6;
+  for (const double until = now_us() + half_us; now_us() < until;) contestant.replay->warm_up();
+  for (const double until = now_us() + half_us; now_us() < until || wants_sample(contestant);) {
+    take_sample(contestant);
+    note_clocks(contestant.clocks, machine_.clocks());
+  }
+}
+
+void Contest::run_heat() {
+  const bool sustained = options_.sustained_seconds > 0;
+  for (int repeat = 0; repeat < std::max(options_.repeats, 1); ++repeat) {
+    for (Contestant& contestant : heat_) {
+      journal_.now_running(contestant.row);
+      contestant.repeat = {};
+      for (int64_t calls = 0; calls < options_.warmup_calls;) calls += contestant.replay->warm_up();
+      if (sustained) sustain(contestant);
+    }
+    if (!sustained) take_turns();
   }
   for (Contestant& contestant : heat_) {
     contestant.row.timing = {.us = percentile(contestant.call_us, 0.5),
@@ -175,8 +218,14 @@ void Contest::run_heat() {
                              .us_p90 = percentile(contestant.call_us, 0.9),
                              .samples = static_cast<int>(contestant.call_us.size()),
                              .calls_per_sample = contestant.last.calls,
-                             .copies = contestant.fixture->rotation.copies,
-                             .clocks = clocks};
+                             .copies = options_.warm_cache ? 1 : contestant.fixture->rotation.copies,
+                             .clocks = contestant.clocks,
+                             .calls = contestant.calls};
+    if (options_.trace) {
+      constexpr size_t kMostKernels = 64;
+      std::vector<Span>& kernels = contestant.row.traced_kernels = contestant.replay->trace();
+      kernels.resize(std::min(kernels.size(), kMostKernels));
+    }
     journal_.add(std::move(contestant.row));
   }
   heat_.clear();

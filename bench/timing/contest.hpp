@@ -9,6 +9,7 @@
 
 #include "device/machine.hpp"
 #include "report/journal.hpp"
+#include "timing/options.hpp"
 #include "timing/walk.hpp"
 
 namespace lowmm::bench {
@@ -37,15 +38,12 @@ struct Variant {
   Call call;
 };
 
-struct TimingOptions {
-  int samples = 0;     // 0 takes 11, or as few as 3 of a slow kernel
-  bool brief = false;  // shorter samples, for a sweep of many plans
-};
-
 class Contest {
  public:
   Contest(Machine& machine, Journal& journal, const TimingOptions& options)
       : machine_(machine), journal_(journal), options_(options) {}
+
+  const TimingOptions& options() const { return options_; }
 
   // Measures one shape. Each of `entries` allocates its operands from the machine's arena and enters its
   // contestants. One that throws OutOfMemory or Unsupported must not have entered any yet; its `rows` are
@@ -68,7 +66,13 @@ class Contest {
     Walk walk;
     std::vector<double> call_us{};
     Sample last{};
-    double spent_us = 0;
+    int64_t calls = 0;
+    struct Tally {
+      size_t samples = 0;
+      int64_t calls = 0;
+      double us = 0;
+    } repeat{};  // of the measurement under way
+    Clocks clocks{};
   };
 
   bool succeeds(const std::function<void()>& step, const std::vector<Result>& rows, bool last_try);
@@ -76,12 +80,15 @@ class Contest {
   void rank(const Result& row, const std::shared_ptr<Fixture>& fixture, std::vector<Variant>& variants);
   void take_sample(Contestant& contestant);
   bool wants_sample(const Contestant& contestant) const;
+  void take_turns();
+  void sustain(Contestant& contestant);
   void run_heat();
 
   Machine& machine_;
   Journal& journal_;
   TimingOptions options_;
   std::vector<Contestant> heat_;
+  Rotation one_copy_;  // for a warm cache
   int64_t entered_ = 0;
 };
 

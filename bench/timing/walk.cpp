@@ -29,6 +29,17 @@ Walk plan_walk(const Work& work, int copies, const DeviceInfo& device, bool brie
   return {static_cast<int>(walks) * copies, 0.25 + 1.75 * arithmetic_us / call_us};
 }
 
+double busy_us(const std::vector<Span>& spans) {
+  double busy = 0;
+  double covered_until = 0;
+  for (const Span& span : spans) {
+    const double end = span.start_us + span.us;
+    busy += std::max(0.0, end - std::max(span.start_us, covered_until));
+    covered_until = std::max(covered_until, end);
+  }
+  return busy;
+}
+
 double percentile(std::vector<double> values, double fraction) {
   std::ranges::sort(values);
   const double position = fraction * static_cast<double>(values.size() - 1);

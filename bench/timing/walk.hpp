@@ -20,6 +20,9 @@ struct Walk {
 // A `brief` walk serves to rank many plans.
 Walk plan_walk(const Work& work, int copies, const DeviceInfo& device, bool brief);
 
+// The time in which at least one of the spans runs. They are in the order of their starts.
+double busy_us(const std::vector<Span>& spans);
+
 // Interpolates between neighbours. `values` is not empty.
 double percentile(std::vector<double> values, double fraction);
 

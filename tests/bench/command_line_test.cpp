@@ -180,7 +180,7 @@ TEST_F(CommandLine, BadInputExitsTwoAndLeavesAnOldRecordAlone) {
   folder_.write("run.json", "old");
   const std::vector<std::pair<std::string, std::string>> cases{
       {"", "give a command"},
-      {"bench gemm --frobnicate", "--frobnicate"},
+      {"bench gemm --frobnicate", "no flag '--frobnicate'"},
       {"bench gemm --json run.json --kernels fp9", "fp8_row"},
       {"bench gemm --json run.json --device tpu", "--device: 'tpu'"},
       {"bench gemm --json run.json --device cuda:99", "--device cuda:99"},

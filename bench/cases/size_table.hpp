@@ -1,0 +1,26 @@
+// Tables of sizes, as people and spreadsheets save them: with commas, semicolons or tabs, any letter case
+// and order of columns, and titles, comments and blank rows.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace lowmm::bench {
+
+struct SizeColumn {
+  std::string name;
+  int64_t otherwise = 0;  // where the column or its cell is left out; 0 if it must not be
+};
+
+struct SizeRow {
+  std::vector<int64_t> sizes;  // one for each column that was asked for
+  std::string name;            // from the column "name", if there is one
+};
+
+// `what` names the text in errors. Throws BadInput.
+std::vector<SizeRow> read_size_table(std::string_view text, const std::string& what,
+                                     const std::vector<SizeColumn>& columns);
+
+}  // namespace lowmm::bench
