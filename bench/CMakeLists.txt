@@ -9,17 +9,20 @@ add_custom_target(lowmm_commit
 
 # All but main(), so that the tests can link it.
 add_library(lowmm_bench STATIC
+  advise/advice.cpp advise/advice_output.cpp advise/layer_noise.cpp
   cases/aliases.cpp cases/plans.cpp cases/selection.cpp cases/shape_sets.cpp cases/shapes.cpp
   cases/size_table.cpp cases/suggestion.cpp cases/torchao.cpp cases/words.cpp
+  charts/canvas.cpp charts/charts.cpp charts/page.cpp charts/panel.cpp charts/plots.cpp charts/png.cpp
+  charts/section.cpp charts/speedups.cpp
   check/product_check.cpp check/quantize_check.cpp check/sampled_rows.cpp
   cli/bench.cpp cli/bench_options.cpp cli/exports.cpp cli/flags.cpp cli/gemm_command.cpp cli/list.cpp
-  cli/parser.cpp cli/progress.cpp cli/quantize_command.cpp cli/signal_watch.cpp
+  cli/advise_command.cpp cli/parser.cpp cli/progress.cpp cli/quantize_command.cpp cli/record_commands.cpp cli/signal_watch.cpp
   device/arena.cpp device/cpu_machine.cpp device/host.cpp device/info.cpp
-  model/input_file.cpp model/safetensors.cpp model/weights.cpp
+  model/architecture.cpp model/config.cpp model/input_file.cpp model/safetensors.cpp model/weights.cpp
   ops/copies.cpp ops/gemm_bench.cpp ops/gemm_fixture.cpp ops/quantize_bench.cpp
-  peers/cublas_scales.cpp peers/nvml.cpp peers/onednn.cpp peers/shared_library.cpp
+  peers/cublas_scales.cpp peers/nvml.cpp peers/onednn.cpp peers/shared_library.cpp peers/tiled_scales.cpp
   report/csv.cpp report/journal.cpp report/json.cpp report/output_file.cpp report/result.cpp
-  report/table.cpp report/trace.cpp
+  report/comparison.cpp report/record.cpp report/table.cpp report/trace.cpp
   timing/contest.cpp timing/walk.cpp
   ${commit_source})
 add_dependencies(lowmm_bench lowmm_commit)

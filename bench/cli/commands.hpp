@@ -23,6 +23,9 @@ struct Command {
 
 Command gemm_command();
 Command quantize_command();
+Command advise_command();
+Command report_command();
+Command compare_command();
 
 void list();
 

@@ -7,8 +7,11 @@
 #include <filesystem>
 
 #include "cases/words.hpp"
+#include "charts/charts.hpp"
+#include "charts/png.hpp"
 #include "errors.hpp"
 #include "report/csv.hpp"
+#include "report/json.hpp"
 #include "report/trace.hpp"
 
 namespace lowmm::bench {
@@ -37,6 +40,20 @@ std::string dated_path(const std::string& stem, const char* suffix) {
   }
 }
 
+void add_plots(std::vector<Export>& exports, const std::string& stem) {
+  exports.push_back({"Plot", OutputFile(stem + ".svg"), [](const Environment& environment, auto results) {
+                       return plot(std::array{read_run(to_json(environment, results, {}), "the record")});
+                     }});
+  const std::optional<std::string> converter = find_svg_converter();
+  if (!converter) return;
+  exports.push_back(
+      {"Plot", OutputFile(stem + ".png"), [program = *converter, stem](const Environment&, auto) {
+         std::string png = png_of(program, stem + ".svg");
+         if (png.empty()) notice("no PNG, as " + program + " failed");
+         return png;
+       }});
+}
+
 }  // namespace
 
 std::vector<Export> requested_exports(const BenchOptions& options, Op op) {
@@ -52,6 +69,7 @@ std::vector<Export> requested_exports(const BenchOptions& options, Op op) {
   }
   if (options.timing.trace)
     exports.push_back({"Trace", OutputFile(dated_path(stem, ".trace.json")), to_trace});
+  if (options.plot) add_plots(exports, stem);
   return exports;
 }
 

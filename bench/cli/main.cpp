@@ -10,6 +10,9 @@ std::vector<Command> commands() {
   std::vector<Command> all;
   all.push_back(gemm_command());
   all.push_back(quantize_command());
+  all.push_back(advise_command());
+  all.push_back(report_command());
+  all.push_back(compare_command());
   all.push_back({"list",
                  "Show the kernels, back ends and shape sets, and what runs here",
                  {"list"},

@@ -19,6 +19,7 @@ namespace {
 // Python writes these where JSON has no number, and real configs hold them. Returns the one that starts
 // `text`.
 std::string_view non_number_at(std::string_view text) {
+  if (text[0] != 'N' && text[0] != 'I' && text[0] != '-') return {};
   for (const std::string_view word : {"NaN", "Infinity", "-Infinity"}) {
     if (text.starts_with(word)) return word;
   }
@@ -29,6 +30,7 @@ std::string_view non_number_at(std::string_view text) {
 // reaches the parser.
 std::string screened(std::string_view text, const std::string& what) {
   std::string result;
+  result.reserve(text.size());
   int depth = 0;
   bool in_string = false;
   bool escaped = false;
@@ -79,8 +81,14 @@ MappedFile MappedFile::open(const std::string& path) {
   return file;
 }
 
-nlohmann::json parse_json_object(std::string_view text, const std::string& what) {
-  if (text.size() > kMaxJsonBytes) throw BadInput(what + ": is past the limit of 100 MB");
+void MappedFile::forget() const {
+  const auto start = reinterpret_cast<uintptr_t>(bytes.data());
+  const uintptr_t lead = start % sysconf(_SC_PAGESIZE);
+  madvise(reinterpret_cast<void*>(start - lead), lead + bytes.size(), MADV_DONTNEED);
+}
+
+nlohmann::json parse_json_object(std::string_view text, const std::string& what, bool limited) {
+  if (limited && text.size() > kMaxJsonBytes) throw BadInput(what + ": is past the limit of 100 MB");
   require_utf8(text, what);
   try {
     nlohmann::json value = nlohmann::json::parse(screened(text, what));
@@ -89,6 +97,10 @@ nlohmann::json parse_json_object(std::string_view text, const std::string& what)
   } catch (const nlohmann::json::exception& error) {
     // The parser's message starts with its own code, and may end by quoting a token of any length.
     const std::string_view message = error.what();
+    if (message.find("unexpected end of input") != message.npos ||
+        message.find("missing closing quote") != message.npos) {
+      throw BadInput(what + ": is not valid JSON: it is cut short");
+    }
     throw BadInput(
         fmt::format("{}: is not valid JSON: {}", what, message.substr(message.find(' ') + 1, 200)));
   }

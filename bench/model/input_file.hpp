@@ -1,4 +1,4 @@
-// Reading a model's files. Everything here throws BadInput, with the file's name and the cause.
+// Reading files that users name. Everything here throws BadInput, with the file's name and the cause.
 #pragma once
 
 #include <cstddef>
@@ -18,9 +18,11 @@ struct MappedFile {
   std::string_view bytes;
 
   static MappedFile open(const std::string& path);  // also refuses a Git LFS pointer
+
+  void forget() const;  // lets go of the pages of `bytes` that have been read
 };
 
-// A JSON object. `what` names it in errors.
-nlohmann::json parse_json_object(std::string_view text, const std::string& what);
+// A JSON object. `what` names it in errors. Unless `limited`, it may be longer than kMaxJsonBytes.
+nlohmann::json parse_json_object(std::string_view text, const std::string& what, bool limited = true);
 
 }  // namespace lowmm::bench

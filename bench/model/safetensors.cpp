@@ -9,6 +9,7 @@
 #include <set>
 
 #include "errors.hpp"
+#include "model/config.hpp"
 
 namespace lowmm::bench {
 namespace {
@@ -77,27 +78,7 @@ void require_tiling(std::vector<std::string_view> parts, std::string_view data, 
 }
 
 void read_file(const std::string& path, Checkpoint& checkpoint) {
-  MappedFile file = MappedFile::open(path);
-  uint64_t header_bytes = 0;
-  if (file.bytes.size() < sizeof(header_bytes)) throw BadInput(path + ": is truncated before its header");
-  std::memcpy(&header_bytes, file.bytes.data(), sizeof(header_bytes));
-  file.bytes.remove_prefix(sizeof(header_bytes));
-  if (header_bytes > kMaxJsonBytes) {
-    throw BadInput(path + ": is not a safetensors file, or its header is past the limit of 100 MB");
-  }
-  if (header_bytes > file.bytes.size()) throw BadInput(path + ": is truncated within its header");
-  const Json header = parse_json_object(file.bytes.substr(0, header_bytes), path + ", header");
-  file.bytes.remove_prefix(header_bytes);
-
-  std::vector<std::string_view> parts;
-  for (const auto& [name, entry] : header.items()) {
-    if (name == "__metadata__") continue;
-    const std::string what = fmt::format("{}, tensor {}", path, name);
-    const auto [tensor, is_new] = checkpoint.tensors.emplace(name, read_entry(entry, file, what));
-    if (!is_new) throw BadInput(what + ": is in another file too; give --model the one file to read");
-    parts.push_back(tensor->second.contents.bytes);
-  }
-  require_tiling(std::move(parts), file.bytes, path);
+  read_tensors(MappedFile::open(path), path, checkpoint);
 }
 
 Json read_json(const fs::path& path) { return parse_json_object(MappedFile::open(path).bytes, path); }
@@ -166,21 +147,43 @@ void read_folder(const fs::path& folder, Checkpoint& checkpoint) {
 
 void read_config(const fs::path& path, Checkpoint& checkpoint) {
   if (!fs::exists(path)) return;
-  const Json config = read_json(path);
-  const Json nested = config.value("text_config", Json());
-  for (const Json* level : {&nested, &config}) {
-    if (const auto type = level->find("model_type"); type != level->end() && type->is_string()) {
-      checkpoint.model_type = type->get<std::string>();
-    }
-    const auto tied = level->find("tie_word_embeddings");
-    if (tied == level->end() || tied->is_null()) continue;
-    if (!tied->is_boolean())
-      throw BadInput(path.string() + ": tie_word_embeddings is neither true nor false");
-    checkpoint.tied_embeddings = tied->get<bool>();
-  }
+  const Config config(MappedFile::open(path).bytes, path);
+  checkpoint.model_type = config.text("model_type");
+  checkpoint.tied_embeddings = config.flag("tie_word_embeddings");
 }
 
 }  // namespace
+
+void read_tensors(MappedFile file, const std::string& path, Checkpoint& checkpoint) {
+  uint64_t header_bytes = 0;
+  if (file.bytes.size() < sizeof(header_bytes)) throw BadInput(path + ": is truncated before its header");
+  std::memcpy(&header_bytes, file.bytes.data(), sizeof(header_bytes));
+  file.bytes.remove_prefix(sizeof(header_bytes));
+  if (header_bytes > kMaxJsonBytes) {
+    throw BadInput(path + ": is not a safetensors file, or its header is past the limit of 100 MB");
+  }
+  if (header_bytes > file.bytes.size()) throw BadInput(path + ": is truncated within its header");
+  const Json header = parse_json_object(file.bytes.substr(0, header_bytes), path + ", header");
+  file.bytes.remove_prefix(header_bytes);
+
+  std::vector<std::string_view> parts;
+  for (const auto& [name, entry] : header.items()) {
+    if (name == "__metadata__") continue;
+    const std::string what = fmt::format("{}, tensor {}", path, name);
+    const auto [tensor, is_new] = checkpoint.tensors.emplace(name, read_entry(entry, file, what));
+    if (!is_new) throw BadInput(what + ": is in another file too; give --model the one file to read");
+    parts.push_back(tensor->second.contents.bytes);
+  }
+  require_tiling(std::move(parts), file.bytes, path);
+}
+
+bool holds_checkpoint(const std::string& folder) {
+  std::error_code ignored;
+  return std::ranges::any_of(fs::directory_iterator(folder, ignored), [](const fs::path& path) {
+    const std::string name = path.filename();
+    return !name.starts_with('.') && (name.ends_with(".safetensors") || name.ends_with(kIndexSuffix));
+  });
+}
 
 Checkpoint open_checkpoint(const std::string& path) {
   Checkpoint checkpoint;

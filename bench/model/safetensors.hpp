@@ -26,4 +26,9 @@ struct Checkpoint {
 // `path` is a safetensors file, the index of several, or a folder with either. Throws BadInput.
 Checkpoint open_checkpoint(const std::string& path);
 
+bool holds_checkpoint(const std::string& folder);  // or what is left of one
+
+// Adds the tensors of one file. `path` names it in errors. Throws BadInput.
+void read_tensors(MappedFile file, const std::string& path, Checkpoint& checkpoint);
+
 }  // namespace lowmm::bench

@@ -48,10 +48,11 @@ DType float_type(const std::string& stored) {
                   name, cause));
 }
 
-void refuse_packed_weights(const std::string& name, const std::string& leaf) {
-  if (leaf == "qweight") refuse(name, "is quantized in the layout of GPTQ or AWQ");
-  if (leaf == "weight_packed") refuse(name, "is quantized in a packed layout of compressed-tensors");
-  if (leaf == "blocks" || leaf.ends_with("_blocks")) refuse(name, "is quantized to MXFP4");
+// The layout that a tensor of this name has, or nothing if it is not a packed weight.
+std::string packed_layout(const std::string& leaf) {
+  if (leaf == "qweight") return "in the layout of GPTQ or AWQ";
+  if (leaf == "weight_packed") return "in a packed layout of compressed-tensors";
+  return leaf == "blocks" || leaf.ends_with("_blocks") ? "to MXFP4" : "";
 }
 
 bool is_token_embedding(const std::string& module) {
@@ -118,24 +119,25 @@ std::vector<std::byte> aligned_bytes(const StoredTensor& tensor) {
   return {bytes.begin(), bytes.end()};
 }
 
-std::vector<std::byte> transposed_bytes(const StoredTensor& tensor, size_t element_bytes) {
-  const int64_t rows = tensor.shape[0];
-  const int64_t columns = tensor.shape[1];
-  std::vector<std::byte> bytes(tensor.contents.bytes.size());
-  for (int64_t row = 0; row < rows; ++row) {
-    for (int64_t column = 0; column < columns; ++column) {
-      std::memcpy(&bytes[(column * rows + row) * element_bytes],
-                  &tensor.contents.bytes[(row * columns + column) * element_bytes], element_bytes);
+}  // namespace
+
+std::vector<std::byte> ModelWeight::stored_rows(int64_t first, int64_t count) const {
+  const size_t element_bytes = dense_bytes(format.element, {1});
+  const char* stored = elements.contents.bytes.data();
+  std::vector<std::byte> bytes(count * k * element_bytes);
+  if (!transposed) std::memcpy(bytes.data(), stored + first * k * element_bytes, bytes.size());
+  for (int64_t column = 0; transposed && column < k; ++column) {
+    for (int64_t row = 0; row < count; ++row) {
+      std::memcpy(&bytes[(row * k + column) * element_bytes],
+                  stored + (column * n + first + row) * element_bytes, element_bytes);
     }
   }
+  elements.contents.forget();
   return bytes;
 }
 
-}  // namespace
-
 std::vector<std::byte> ModelWeight::read() const {
-  std::vector<std::byte> stored =
-      transposed ? transposed_bytes(elements, dense_bytes(format.element, {1})) : aligned_bytes(elements);
+  std::vector<std::byte> stored = stored_rows(0, n);
   if (!scales) return stored;
   const Dims shape = format.scale_shape({n, k});
   const std::vector<std::byte> stored_scales = aligned_bytes(*scales);
@@ -150,14 +152,24 @@ std::vector<std::byte> ModelWeight::read() const {
   return values;
 }
 
-std::vector<ModelWeight> distinct_weights(const Checkpoint& checkpoint) {
+std::optional<std::string> first_quantized(const Checkpoint& checkpoint) {
+  for (const auto& [name, tensor] : checkpoint.tensors) {
+    const std::string leaf = module_and_leaf(name).second;
+    const bool narrow = tensor.shape.size() == 2 && bit_width(float_type(tensor.type)) < 16;
+    if (!packed_layout(leaf).empty() || (narrow && (leaf == "weight" || tensor.type.starts_with("F8"))))
+      return name;
+  }
+  return std::nullopt;
+}
+
+std::vector<ModelWeight> all_weights(const Checkpoint& checkpoint) {
   const bool conv1d = uses_conv1d(checkpoint);
   const bool tied = embedding_is_head(checkpoint);
   std::vector<ModelWeight> weights;
-  std::set<std::pair<int64_t, int64_t>> seen;
   for (const auto& [name, tensor] : checkpoint.tensors) {
     const auto [module, leaf] = module_and_leaf(name);
-    refuse_packed_weights(name, leaf);
+    if (const std::string layout = packed_layout(leaf); !layout.empty())
+      refuse(name, "is quantized " + layout);
     if (tensor.shape.size() != 2 || tensor.contents.bytes.empty()) continue;
     if (is_lookup_table(module, leaf) && !(tied && is_token_embedding(module))) continue;
     if (mentions(leaf, {"scale", "zero", "bias", "mask", "A_log"}) || mentions(module, {"norm"})) continue;
@@ -169,8 +181,15 @@ std::vector<ModelWeight> distinct_weights(const Checkpoint& checkpoint) {
     ModelWeight weight{
         name, tensor.shape[transposed ? 1 : 0], tensor.shape[transposed ? 0 : 1], tensor, transposed, {type}};
     if (bit_width(type) == 8) attach_scales(weight, checkpoint);
-    if (seen.emplace(weight.n, weight.k).second) weights.push_back(std::move(weight));
+    weights.push_back(std::move(weight));
   }
+  return weights;
+}
+
+std::vector<ModelWeight> distinct_weights(const Checkpoint& checkpoint) {
+  std::vector<ModelWeight> weights = all_weights(checkpoint);
+  std::set<std::pair<int64_t, int64_t>> seen;
+  std::erase_if(weights, [&](const ModelWeight& weight) { return !seen.emplace(weight.n, weight.k).second; });
   if (weights.empty()) throw BadInput("--model: holds no weight matrix");
   return weights;
 }

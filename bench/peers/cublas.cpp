@@ -7,6 +7,7 @@
 #include "peers/cublas_api.hpp"
 #include "peers/cublas_scales.hpp"
 #include "peers/peer.hpp"
+#include "peers/tiled_scales.hpp"
 
 namespace lowmm::bench {
 namespace {
@@ -22,6 +23,7 @@ cudaDataType_t cuda_type(DType type) {
     case DType::bf16: return CUDA_R_16BF;
     case DType::e4m3: return CUDA_R_8F_E4M3;
     case DType::e5m2: return CUDA_R_8F_E5M2;
+    case DType::e2m1: return CUDA_R_4F_E2M1;
     case DType::i8: return CUDA_R_8I;
     default: throw Unsupported(fmt::format("cuBLASLt has no {} operands", name(type)));
   }
@@ -69,9 +71,13 @@ class Product {
     const Format& a = fixture.setup().kernel.a;
     const Format& w = fixture.setup().kernel.w;
     const auto [m, n, k, batch] = fixture.shape();
-    if (!has_cublas_peer(fixture.setup().kernel))
+    if (is_native_from_blackwell(fixture.setup().kernel)) {
+      if (k % 32 != 0) throw Unsupported("cuBLASLt's MXFP8 and NVFP4 need K to be a multiple of 32");
+      tiled_.emplace_back(machine, fixture.plain_weights(0), fixture.rotation.copies);
+      tiled_.emplace_back(machine, fixture.activations(0), fixture.rotation.copies);
+    } else if (!has_cublas_peer(fixture.setup().kernel)) {
       throw Unsupported("the benchmark has no cuBLASLt kernel for this pair");
-    if (a.scaled && !integer()) {
+    } else if (a.scaled && !integer()) {
       const ScaleLayout a_layout = ScaleLayout::of(a, w, false, m, k);
       if (a_layout.blocks.block_k != 0 && (m % 4 != 0 || n % 4 != 0)) {
         throw Unsupported("cuBLASLt's block scales need M and N to be multiples of 4");
@@ -90,7 +96,7 @@ class Product {
   }
 
   // Its batched call has one set of scales for all matrices.
-  int64_t calls() const { return scales_.empty() ? 1 : fixture_.shape().batch; }
+  int64_t calls() const { return scales_.empty() && tiled_.empty() ? 1 : fixture_.shape().batch; }
 
   Description describe(bool fast_accum) const {
     const cublasComputeType_t floats =
@@ -103,6 +109,11 @@ class Product {
     if (!scales_.empty() && scales_[0].layout().mode != ScaleMode::scalar) {
       set(description, kWeightScaleMode, scales_[0].layout().mode);
       set(description, kActivationScaleMode, scales_[1].layout().mode);
+    }
+    if (!tiled_.empty()) {
+      const ScaleMode mode =
+          fixture_.setup().kernel.a.block_k == 16 ? ScaleMode::tiles_of_16 : ScaleMode::tiles_of_32;
+      for (const int attribute : {kWeightScaleMode, kActivationScaleMode}) set(description, attribute, mode);
     }
     point_to_scales(description, 0, 0);
     return description;
@@ -125,17 +136,19 @@ class Product {
   void run(const Description& description, const cublasLtMatmulAlgo_t& algorithm, int copy) const {
     const MutableOperand a = fixture_.activations(copy);
     fixture_.quantize_activations(copy, scales_.empty() ? a : scales_[1].in(a, copy));
+    if (!tiled_.empty() && fixture_.setup().with_quantize) tiled_[1].write(a.scales, copy);
     // Both are read as INT32 where the sums are.
-    const float one = integer() ? std::bit_cast<float>(int32_t{1}) : 1;
+    float factor = integer() ? std::bit_cast<float>(int32_t{1}) : 1;
     const float zero = 0;
     for (int64_t batch = 0; batch < calls(); ++batch) {
       point_to_scales(description, copy, batch);
+      if (!tiled_.empty()) factor = tiled_[0].global_scale(batch) * tiled_[1].global_scale(batch);
       void* out = matrix_of(fixture_.output(copy), batch);
-      api_.check(
-          api_.Matmul(handle_, description.get(), &one, matrix_of(fixture_.plain_weights(copy).data, batch),
-                      w_.get(), matrix_of(a.data, batch), a_.get(), &zero, out, out_.get(), out, out_.get(),
-                      &algorithm, context_.workspace.data(), context_.workspace.size(), context_.stream),
-          "the call");
+      api_.check(api_.Matmul(
+                     handle_, description.get(), &factor, matrix_of(fixture_.plain_weights(copy).data, batch),
+                     w_.get(), matrix_of(a.data, batch), a_.get(), &zero, out, out_.get(), out, out_.get(),
+                     &algorithm, context_.workspace.data(), context_.workspace.size(), context_.stream),
+                 "the call");
     }
   }
 
@@ -158,9 +171,13 @@ class Product {
   }
 
   void point_to_scales(const Description& description, int copy, int64_t batch) const {
-    if (scales_.empty()) return;
-    set(description, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, scales_[0].at(copy, batch));
-    set(description, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, scales_[1].at(copy, batch));
+    const auto point_to = [&](const auto& scales) {
+      if (scales.empty()) return;
+      set(description, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, scales[0].at(copy, batch));
+      set(description, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, scales[1].at(copy, batch));
+    };
+    point_to(scales_);
+    point_to(tiled_);
   }
 
   // The transpose of a row-major [rows, columns].
@@ -180,6 +197,7 @@ class Product {
   Context context_;
   const GemmFixture& fixture_;
   std::vector<PeerScales> scales_;  // none, or the weights' and the activations'
+  std::vector<TiledScales> tiled_;  // the same, in their place for MXFP8 and NVFP4
   Layout w_;
   Layout a_;
   Layout out_;
@@ -193,6 +211,8 @@ class Cublas final : public Peer {
     const size_t number = api_.GetVersion();
     return fmt::format("{}.{}.{}", number / 10000, number / 100 % 100, number % 100);
   }
+
+  bool has_microscaling() const override { return std::stoi(machine_.info().compute_capability) >= 10; }
 
   std::vector<Variant> variants(const GemmFixture& fixture) override {
     const auto product = std::make_shared<const Product>(api_, handle_.get(), machine_, fixture);

@@ -11,7 +11,14 @@
 namespace lowmm::bench {
 
 // The values of cublasLtMatmulMatrixScale_t, which headers before CUDA 12.9 lack.
-enum class ScaleMode : int32_t { scalar = 0, outer_vector = 3, vector_128 = 4, block_128x128 = 5 };
+enum class ScaleMode : int32_t {
+  scalar = 0,
+  tiles_of_16 = 1,
+  tiles_of_32 = 2,
+  outer_vector = 3,
+  vector_128 = 4,
+  block_128x128 = 5
+};
 
 struct ScaleLayout {
   ScaleMode mode;

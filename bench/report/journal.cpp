@@ -78,7 +78,9 @@ std::string Journal::save(const std::vector<Result>& rows, const Ending& ending,
   std::string lines;
   for (const Export& one : files) {
     try {
-      one.file.write(one.contents(environment_, rows));
+      const std::string contents = one.contents(environment_, rows);
+      if (contents.empty()) continue;
+      one.file.write(contents);
       if (one.file.replaceable())
         lines += fmt::format("{} saved to {}\n", one.title, printable(one.file.path()));
     } catch (const std::runtime_error& error) {

@@ -20,7 +20,7 @@ namespace lowmm::bench {
 struct Export {
   std::string title;  // for the line that gives its path
   OutputFile file;
-  std::function<std::string(const Environment&, std::span<const Result>)> contents;
+  std::function<std::string(const Environment&, std::span<const Result>)> contents;  // empty for no file
 };
 
 class Journal {

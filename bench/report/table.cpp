@@ -8,6 +8,7 @@
 #include <map>
 
 #include "cases/words.hpp"
+#include "report/means.hpp"
 
 namespace lowmm::bench {
 namespace {
@@ -40,20 +41,6 @@ std::string detail_text(const Result& row, const std::string& name) {
   const double* number = std::get_if<double>(&field->value);
   return number != nullptr ? figure(*number) : field->text();
 }
-
-struct GeometricMean {
-  double log_sum = 0;
-  int count = 0;
-
-  void add(std::optional<double> value) {
-    if (!value) return;
-    log_sum += std::log(*value);
-    ++count;
-  }
-  std::optional<double> value() const {
-    return count == 0 ? std::nullopt : std::optional(std::exp(log_sum / count));
-  }
-};
 
 }  // namespace
 
@@ -113,7 +100,9 @@ std::string Table::heading() const {
 std::string Table::rows(std::span<const Result> of_one_shape) const {
   if (of_one_shape.empty() || hidden_) return "";
   std::string text = "\n";
-  if (!of_one_shape[0].tensor.empty()) text += printable(of_one_shape[0].tensor) + "\n";
+  const std::string& title = of_one_shape[0].tensor;
+  if (title.find_first_not_of("0123456789") != std::string::npos)
+    text += printable(title) + "\n";  // not a count
   for (const Result& row : of_one_shape) {
     std::string line = lead(row.shape_label(), row.kernel, row.provider);
     if (row.status == Status::ok) {

@@ -1,0 +1,222 @@
+#include "advise/advice.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "cases/selection.hpp"
+#include "cases/words.hpp"
+#include "ops/copies.hpp"
+#include "report/means.hpp"
+
+namespace lowmm::bench {
+namespace {
+
+// A lead smaller than this is within the noise, and not worth any accuracy.
+constexpr double kTie = 1.03;
+
+using Rows = std::vector<const Result*>;
+
+double weight_bytes(const Architecture& model, const std::string& kernel) {
+  const Format format = Kernel::parse(kernel).w;
+  double bytes = static_cast<double>(model.table_values) * (format.element == DType::f32 ? 4 : 2);
+  for (const Product& product : model.products) {
+    bytes += static_cast<double>(stored_bytes(format, {product.n, product.k})) *
+             static_cast<double>(product.count);
+  }
+  return bytes;
+}
+
+const Result* find_row(const Rows& rows, const std::function<bool(const Result&)>& wanted) {
+  const auto found = std::ranges::find_if(rows, [&](const Result* row) { return wanted(*row); });
+  return found == rows.end() ? nullptr : *found;
+}
+
+// What a user of the vendor's library would run where it lacks the format.
+const Result* fallback_row(const Rows& rows) {
+  const Result* baseline =
+      find_row(rows, [](const Result& row) { return row.timing && row.role == Role::baseline; });
+  if (baseline != nullptr) return baseline;
+  return find_row(rows, [](const Result& row) { return row.timing && row.kernel == "bf16"; });
+}
+
+void add_step(Pass& pass, const Rows& rows, int64_t count, bool is_vendors) {
+  const Result* row = find_row(
+      rows, [&](const Result& one) { return one.provider == pass.provider && one.kernel == pass.kernel; });
+  const bool refused = row == nullptr || row->status == Status::unsupported;
+  if (const Result* fallback = is_vendors && refused ? fallback_row(rows) : nullptr) {
+    ++pass.borrowed_steps;
+    row = fallback;
+  }
+  if (row == nullptr || !row->timing) {
+    pass.why_untimed = row == nullptr
+                           ? "it lacks one of the products"
+                           : fmt::format("{} at {}: {}", name(row->status), row->shape_label(), row->reason);
+    return;
+  }
+  pass.us = pass.us.value_or(0) + row->timing->us * static_cast<double>(count);
+  if (row->plan.find("portable") != std::string::npos) ++pass.portable_steps;
+}
+
+double sqnr_of(const Result& kind, std::span<const Result> results, const std::vector<LayerNoise>& layers) {
+  MeanNoise noise;
+  for (const LayerNoise& layer : layers) noise.add(layer.sqnr_db.at(kind.kernel));
+  for (const Result& row : layers.empty() ? results : results.first(0)) {
+    if (row.op == Op::gemm && row.kernel == kind.kernel && row.timing && row.accuracy)
+      noise.add(row.accuracy->sqnr_db);
+  }
+  return noise.count == 0 ? 0 : noise.sqnr_db();
+}
+
+// A row of each provider's kernel. The first is the reference: the vendor's baseline, or else our BF16.
+Rows distinct_kernels(std::span<const Result> results) {
+  Rows kinds;
+  for (const Result& row : results) {
+    const auto same = [&](const Result& kind) {
+      return kind.provider == row.provider && kind.kernel == row.kernel;
+    };
+    if (find_row(kinds, same) == nullptr) kinds.push_back(&row);
+  }
+  std::ranges::stable_sort(kinds, {}, [](const Result* row) {
+    return std::pair(row->role != Role::baseline, row->kernel != "bf16");
+  });
+  return kinds;
+}
+
+bool is_eligible(const Pass& pass, const Advice& advice) {
+  return pass.us && (!advice.least_sqnr_db || pass.sqnr_db >= *advice.least_sqnr_db);
+}
+
+struct Contender {
+  const Pass* pass;
+  double us;
+};
+
+const Pass* winner(const std::vector<Contender>& contenders) {
+  if (contenders.empty()) return nullptr;
+  const Contender& fastest = *std::ranges::min_element(contenders, {}, &Contender::us);
+  const Pass* best = fastest.pass;
+  for (const auto& [pass, us] : contenders) {
+    if (us <= fastest.us * kTie && pass->sqnr_db > best->sqnr_db + 1) best = pass;
+  }
+  return best;
+}
+
+// By the geometric mean of its times, among those that serve every token count.
+const Pass* best_overall(const Advice& advice, size_t token_counts) {
+  std::map<std::string, std::pair<const Pass*, GeometricMean>> means;
+  for (const Pass& pass : advice.passes) {
+    if (!is_eligible(pass, advice)) continue;
+    means[pass.name()].first = &pass;
+    means[pass.name()].second.add(pass.us);
+  }
+  std::vector<Contender> contenders;
+  for (const auto& [name, entry] : means) {
+    const auto& [pass, mean] = entry;
+    if (std::cmp_equal(mean.count, token_counts)) contenders.push_back({pass, mean.value().value_or(0)});
+  }
+  return winner(contenders);
+}
+
+std::string in_words(const std::vector<std::string>& items) {
+  if (items.size() < 2) return names_of(items);
+  return names_of(std::span(items).first(items.size() - 1)) + " and " + items.back();
+}
+
+// The speed-ups of that kernel at those counts, and its costs.
+std::string merits(const Advice& advice, const Pass& chosen, const std::vector<int64_t>& tokens) {
+  std::vector<double> speedups;
+  const Pass* reference = &chosen;
+  for (const Pass& pass : advice.passes) {
+    if (pass.is_reference) reference = &pass;
+    if (pass.name() == chosen.name() && pass.speedup && std::ranges::count(tokens, pass.tokens) > 0) {
+      speedups.push_back(*pass.speedup);
+    }
+  }
+  const std::string accuracy =
+      std::isinf(chosen.sqnr_db) ? "exact" : fmt::format("SQNR {:.1f} dB", chosen.sqnr_db);
+  if (chosen.is_reference) return "nothing else pays there, " + accuracy;
+  std::string speed;
+  if (!speedups.empty()) {
+    const auto [least, most] = std::ranges::minmax(speedups);
+    speed =
+        most - least < 0.01 ? fmt::format("{:.2f}x", least) : fmt::format("{:.2f}x to {:.2f}x", least, most);
+    speed += " the speed of " + reference->name() + ", ";
+  }
+  return fmt::format("{}{:.0f}% of {} weights' memory, {}", speed,
+                     100 * chosen.weight_bytes / reference->weight_bytes,
+                     speed.empty() ? reference->name() + "'s" : "its", accuracy);
+}
+
+}  // namespace
+
+std::string Pass::name() const { return provider == kOurProvider ? kernel : provider + "/" + kernel; }
+
+void Advice::add_up(std::span<const Result> results, const std::vector<PassStep>& steps) {
+  std::vector<Rows> cases(steps.size());
+  for (const Result& row : results) cases.at(row.case_index).push_back(&row);
+  std::map<int64_t, std::vector<size_t>> cases_by_tokens;
+  for (size_t i = 0; i < steps.size(); ++i) cases_by_tokens[steps[i].tokens].push_back(i);
+
+  const Rows kinds = distinct_kernels(results);
+  for (const auto& [tokens, indices] : cases_by_tokens) {
+    const auto first = std::ssize(passes);
+    for (const Result* kind : kinds) {
+      Pass& pass = passes.emplace_back(Pass{.tokens = tokens,
+                                            .provider = kind->provider,
+                                            .kernel = kind->kernel,
+                                            .is_reference = kind == kinds.front(),
+                                            .weight_bytes = weight_bytes(model, kind->kernel),
+                                            .sqnr_db = sqnr_of(*kind, results, layers)});
+      for (const size_t i : indices) add_step(pass, cases[i], steps[i].count, kind->role != Role::ours);
+      if (std::cmp_equal(pass.borrowed_steps, indices.size())) pass.why_untimed = "unsupported here";
+      if (!pass.why_untimed.empty()) pass.us.reset();
+      const std::optional<double> reference_us = passes[first].us;
+      if (pass.us && reference_us) pass.speedup = *reference_us / *pass.us;
+    }
+    std::ranges::stable_sort(passes.begin() + first, passes.end(), {},
+                             [](const Pass& pass) { return pass.us.value_or(HUGE_VAL); });
+  }
+}
+
+const Pass* Advice::best_at(int64_t tokens) const {
+  std::vector<Contender> contenders;
+  for (const Pass& pass : passes) {
+    if (pass.tokens == tokens && is_eligible(pass, *this)) contenders.push_back({&pass, pass.us.value_or(0)});
+  }
+  return winner(contenders);
+}
+
+std::string Advice::recommendation() const {
+  std::vector<int64_t> all_tokens;
+  for (const Pass& pass : passes) add_once(all_tokens, pass.tokens);
+  std::vector<std::pair<const Pass*, std::vector<int64_t>>> choices;
+  for (const int64_t tokens : all_tokens) {
+    const Pass* best = best_at(tokens);
+    if (best == nullptr) continue;
+    auto choice = std::ranges::find(choices, best->name(), [](const auto& one) { return one.first->name(); });
+    if (choice == choices.end()) choice = choices.insert(choice, {best, {}});
+    choice->second.push_back(tokens);
+  }
+  if (choices.empty()) {
+    return least_sqnr_db ? fmt::format("None: no kernel that was timed reaches {:g} dB.", *least_sqnr_db)
+                         : "None: no kernel could be timed on every product.";
+  }
+  std::vector<std::string> clauses;
+  for (const auto& [pass, tokens] : choices) {
+    std::vector<std::string> counts;
+    for (const int64_t count : tokens) counts.push_back(std::to_string(count));
+    clauses.push_back(fmt::format("{} at {} token{} ({})", pass->name(), in_words(counts),
+                                  tokens.back() == 1 ? "" : "s", merits(*this, *pass, tokens)));
+  }
+  std::string text = "Use " + in_words(clauses) + ".";
+  if (const Pass* overall = choices.size() > 1 ? best_overall(*this, all_tokens.size()) : nullptr) {
+    text += fmt::format(" If one must serve all sizes, take {}", overall->name());
+    text += overall->is_reference ? "." : fmt::format(" ({}).", merits(*this, *overall, all_tokens));
+  }
+  return text;
+}
+
+}  // namespace lowmm::bench

@@ -1,0 +1,58 @@
+// From the times of a model's products to a recommendation.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "advise/layer_noise.hpp"
+#include "model/architecture.hpp"
+#include "report/result.hpp"
+
+namespace lowmm::bench {
+
+// One timed case, and how often a pass through the model meets it.
+struct PassStep {
+  int64_t tokens = 0;
+  int64_t count = 0;
+};
+
+// One provider's kernel at one token count.
+struct Pass {
+  int64_t tokens = 0;
+  std::string provider{};
+  std::string kernel{};
+  bool is_reference = false;
+  std::optional<double> us{};
+  std::optional<double> speedup{};
+  double weight_bytes = 0;
+  double sqnr_db = 0;
+  int portable_steps = 0;
+  int borrowed_steps = 0;  // that the vendor refused, and that count with their time in BF16
+  std::string why_untimed{};
+
+  std::string name() const;
+};
+
+struct Advice {
+  Architecture model;
+  int ranks = 1;
+  std::vector<LayerNoise> layers{};  // empty if the accuracy is that of normal random weights
+  std::vector<std::string> notes{};
+  std::optional<double> least_sqnr_db{};
+  std::vector<Pass> passes{};  // by token count, the fastest first
+
+  // `steps` has an entry for each case of the results.
+  void add_up(std::span<const Result> results, const std::vector<PassStep>& steps);
+
+  // The fastest at that count that is accurate enough, or a more accurate one that is as good as equal.
+  const Pass* best_at(int64_t tokens) const;
+  std::string recommendation() const;
+};
+
+std::string advice_text(const Advice& advice);
+std::string advice_json(const Advice& advice);
+
+}  // namespace lowmm::bench

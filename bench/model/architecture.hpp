@@ -1,0 +1,41 @@
+// The matrix products of a transformer, from its Hugging Face config.json.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace lowmm::bench {
+
+struct Product {
+  std::string name;
+  int64_t n = 0;
+  int64_t k = 0;
+  int64_t count = 0;    // of such matrices in the model
+  bool routed = false;  // an expert's, which only some tokens meet
+};
+
+struct ExpertLayers {
+  int64_t layers = 0;
+  int64_t experts = 0;
+  int64_t top_k = 0;
+  int64_t hidden = 0;
+  int64_t intermediate = 0;
+};
+
+struct Architecture {
+  std::string model_type;
+  std::vector<Product> products;
+  std::optional<ExpertLayers> experts;  // the routed products, as layers
+  int64_t table_values = 0;             // of the token embedding, unless it is the head too
+  std::vector<std::string> unknown;     // parts that the config has and these rules lack
+
+  int64_t parameters() const;  // matrices and token embeddings
+};
+
+// The share of one of `ranks` under tensor parallelism. `what` names the text in errors. Throws BadInput.
+Architecture read_architecture(std::string_view text, const std::string& what, int64_t ranks = 1);
+
+}  // namespace lowmm::bench

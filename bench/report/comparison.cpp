@@ -1,0 +1,185 @@
+#include "report/comparison.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <unordered_map>
+
+#include "cases/words.hpp"
+#include "errors.hpp"
+#include "report/means.hpp"
+#include "report/table.hpp"
+#include "timing/walk.hpp"
+
+namespace lowmm::bench {
+namespace {
+
+// In the order in which they are listed. The first two are regressions.
+enum Outcome : uint8_t { broken, slower, faster, mended, noise, untimed };
+constexpr std::array kOutcomes{"NO LONGER RUNS", "SLOWER",       "faster",
+                               "now runs",       "within noise", "timed in neither"};
+
+struct Pair {
+  const StoredRow* before;
+  const StoredRow* after;
+  Outcome outcome = untimed;
+  double speedup = 0;
+  double margin = 0;
+};
+
+std::string kernel_text(const StoredRow& row) {
+  std::string text = row.provider + "/" + row.kernel;
+  for (const std::string& setting : row.settings) text += " " + setting;
+  return row.forced_plan ? text + " [" + row.plan + "]" : text;
+}
+
+// Rows that are alike in all of this are paired in their order.
+std::vector<Pair> pair_rows(const StoredRun& before, const StoredRun& after) {
+  const auto identity = [](const StoredRow& row) {
+    return row.op + "\n" + row.shape + "\n" + kernel_text(row);
+  };
+  std::unordered_map<std::string, std::vector<const StoredRow*>> waiting;
+  for (auto row = before.rows.rbegin(); row != before.rows.rend(); ++row)
+    waiting[identity(*row)].push_back(&*row);
+  std::vector<Pair> pairs;
+  for (const StoredRow& row : after.rows) {
+    const auto found = waiting.find(identity(row));
+    if (found == waiting.end() || found->second.empty()) continue;
+    pairs.push_back({found->second.back(), &row});
+    found->second.pop_back();
+  }
+  return pairs;
+}
+
+// From the 10th to the 90th percentile, as a share of the median.
+double spread_of(const StoredRow& row) {
+  const double us = row.us.value_or(1);
+  return std::max(0.0, row.us_p90.value_or(us) - row.us_p10.value_or(us)) / us;
+}
+
+double typical_spread(const StoredRun& run) {
+  std::vector<double> spreads;
+  for (const StoredRow& row : run.rows) {
+    if (row.us) spreads.push_back(spread_of(row));
+  }
+  return spreads.empty() ? 0 : percentile(std::move(spreads), 0.5);
+}
+
+// A few samples can agree by chance, so no row is taken to be steadier than is typical of its run.
+void judge(Pair& pair, double threshold, double typical_before, double typical_after) {
+  const std::optional<double> before = pair.before->us;
+  const std::optional<double> after = pair.after->us;
+  if (!before || !after) {
+    const bool newly_wrong = pair.after->status == "wrong" && pair.before->status != "wrong";
+    if (after) pair.outcome = mended;
+    if (before || newly_wrong) pair.outcome = broken;
+    return;
+  }
+  pair.speedup = *before / *after;
+  pair.margin = threshold + std::max(spread_of(*pair.before), typical_before) +
+                std::max(spread_of(*pair.after), typical_after);
+  pair.outcome = noise;
+  if (*after > *before * (1 + pair.margin)) pair.outcome = slower;
+  if (*before > *after * (1 + pair.margin)) pair.outcome = faster;
+}
+
+std::string describe(const StoredRun& run) {
+  std::string text = fmt::format("{}: {}, {} cache, {}, commit {}", run.file, run.fact("device"),
+                                 run.fact("cache"), run.fact("timing"), run.fact("commit"));
+  const std::string outcome = run.fact("outcome");
+  return printable(outcome.empty() || outcome == "complete" ? text : text + " (" + outcome + ")");
+}
+
+std::string heading(const StoredRun& before, const StoredRun& after) {
+  std::string text = fmt::format("old  {}\nnew  {}\n", describe(before), describe(after));
+  std::vector<std::string> differing;
+  for (const char* key : {"device", "threads", "cache", "timing"}) {
+    if (before.fact(key) != after.fact(key)) differing.emplace_back(key);
+  }
+  if (differing.empty()) return text;
+  return text +
+         fmt::format("The runs differ in {}, so a change need not be the code's.\n", names_of(differing));
+}
+
+std::string listing(const std::vector<Pair>& pairs) {
+  if (pairs.empty()) return "";
+  constexpr size_t kWidest = 60;
+  size_t shape_width = 5;
+  size_t kernel_width = 6;
+  for (const Pair& pair : pairs) {
+    shape_width = std::clamp(pair.after->shape.size(), shape_width, kWidest);
+    kernel_width = std::clamp(kernel_text(*pair.after).size(), kernel_width, kWidest);
+  }
+  std::string text = "\n";
+  const auto add = [&](const std::array<std::string, 7>& cells) {
+    text += printable(fmt::format("{:{}}  {:{}}  {:>9}  {:>9}  {:>8}  {:>6}  {}", printable(cells[0]),
+                                  shape_width, printable(cells[1]), kernel_width, cells[2], cells[3],
+                                  cells[4], cells[5], cells[6])) +
+            "\n";
+  };
+  add({"shape", "kernel", "old us", "new us", "speed-up", "noise", "verdict"});
+  for (const Pair& pair : pairs) {
+    const bool timed = pair.speedup > 0;
+    std::string verdict = kOutcomes.at(pair.outcome);
+    if (pair.outcome == broken) verdict += fmt::format(": {} {}", pair.after->status, pair.after->reason);
+    add({pair.after->shape, kernel_text(*pair.after), figure(pair.before->us), figure(pair.after->us),
+         timed ? fmt::format("{:.2f}x", pair.speedup) : "",
+         timed ? fmt::format("{:.0f}%", 100 * pair.margin) : "", verdict});
+  }
+  return text;
+}
+
+// The vendor's code is the same in both runs, so its change is the machine's.
+std::string mean_speedups(const std::vector<Pair>& pairs) {
+  GeometricMean ours;
+  GeometricMean vendors;
+  for (const Pair& pair : pairs) {
+    if (pair.speedup > 0) (pair.after->role == Role::ours ? ours : vendors).add(pair.speedup);
+  }
+  std::string text;
+  for (const auto& [mean, whose] : {std::pair(ours, "lowmm's"), std::pair(vendors, "the peers'")}) {
+    if (const auto value = mean.value()) {
+      text += fmt::format("Geometric mean of {} speed-ups: {:.3f}x\n", whose, *value);
+    }
+  }
+  return text;
+}
+
+}  // namespace
+
+Comparison compare_runs(const StoredRun& before, const StoredRun& after, const ComparisonOptions& options) {
+  std::vector<Pair> pairs = pair_rows(before, after);
+  if (pairs.empty()) {
+    throw BadInput(fmt::format("{} and {} have no shape and kernel in common", before.file, after.file));
+  }
+  // What differs between runs and not within one: clocks, the placement of memory, other programs.
+  const double usual_percent = after.fact("timing").starts_with("wall_clock") ? 25 : 5;
+  const double threshold = options.threshold_percent.value_or(usual_percent) / 100;
+  const double typical_before = typical_spread(before);
+  const double typical_after = typical_spread(after);
+  std::array<size_t, kOutcomes.size()> counts{};
+  for (Pair& pair : pairs) {
+    judge(pair, threshold, typical_before, typical_after);
+    ++counts.at(pair.outcome);
+  }
+
+  std::string summary = fmt::format("\n{} rows: {} slower, {} faster, {} within noise", pairs.size(),
+                                    counts[slower], counts[faster], counts[noise]);
+  const std::array<std::pair<size_t, const char*>, 5> rest{
+      {{counts[broken], ", {} no longer running"},
+       {counts[mended], ", {} now running"},
+       {counts[untimed], ", {} timed in neither"},
+       {before.rows.size() - pairs.size(), "; {} more only in the old run"},
+       {after.rows.size() - pairs.size(), "; {} more only in the new run"}}};
+  for (const auto& [count, format] : rest) {
+    if (count > 0) summary += fmt::format(fmt::runtime(format), count);
+  }
+  summary += "\n" + mean_speedups(pairs);
+
+  if (!options.all_rows) std::erase_if(pairs, [](const Pair& pair) { return pair.outcome >= noise; });
+  std::ranges::stable_sort(pairs, {}, &Pair::outcome);
+  return {heading(before, after) + listing(pairs) + summary, counts[broken] + counts[slower] > 0};
+}
+
+}  // namespace lowmm::bench
