@@ -4,12 +4,14 @@ cmake_minimum_required(VERSION 3.22)
 project(lowmm_examples LANGUAGES CXX)
 
 find_package(lowmm REQUIRED)
-add_executable(fp8_linear fp8_linear.cpp)
-target_link_libraries(fp8_linear PRIVATE lowmm::lowmm)
-
-# Only to allocate GPU memory and to wait: lowmm itself needs no CUDA header.
+# Only to allocate GPU memory, to capture and to wait: lowmm itself needs no CUDA header.
 find_package(CUDAToolkit QUIET)
-if(CUDAToolkit_FOUND)
-  target_compile_definitions(fp8_linear PRIVATE WITH_CUDA)
-  target_link_libraries(fp8_linear PRIVATE CUDA::cudart_static)
-endif()
+
+foreach(example fp8_linear moe_graph)
+  add_executable(${example} ${example}.cpp)
+  target_link_libraries(${example} PRIVATE lowmm::lowmm)
+  if(CUDAToolkit_FOUND)
+    target_compile_definitions(${example} PRIVATE WITH_CUDA)
+    target_link_libraries(${example} PRIVATE CUDA::cudart_static)
+  endif()
+endforeach()

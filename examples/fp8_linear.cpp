@@ -2,18 +2,15 @@
 // It runs on the CPU, and then on the GPU if there is one.
 #include <algorithm>
 #include <cmath>
-#include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <iostream>
-#include <memory>
-#include <new>
 #include <numeric>
 #include <random>
-#include <span>
-#include <vector>
 
 #include <lowmm/lowmm.hpp>
+
+#include "arena.hpp"
 
 #ifdef WITH_CUDA
 #include <cuda_runtime_api.h>
@@ -23,46 +20,6 @@ namespace {
 
 using lowmm::Device;
 using lowmm::DType;
-
-// lowmm works on views and owns nothing. This owns the memory, which the host can reach on either device.
-class Arena {
- public:
-  explicit Arena(Device device) : device_(device) {}
-
-  std::span<std::byte> bytes(size_t count) {
-    void* data = nullptr;
-    if (device_.kind == Device::cpu) {
-      data = blocks_.emplace_back(operator new(count), [](void* block) { operator delete(block); }).get();
-    } else if (count > 0) {
-#ifdef WITH_CUDA
-      if (cudaMallocManaged(&data, count) != cudaSuccess) throw std::bad_alloc();
-      blocks_.emplace_back(data, cudaFree);
-#endif
-    }
-    return {static_cast<std::byte*>(data), count};
-  }
-
-  lowmm::MutableView tensor(DType type, const lowmm::Dims& shape) {
-    return {.data = bytes(lowmm::dense_bytes(type, shape)).data(),
-            .type = type,
-            .shape = shape,
-            .device = device_};
-  }
-
- private:
-  Device device_;
-  std::vector<std::shared_ptr<void>> blocks_;
-};
-
-lowmm::MutableOperand quantized(Arena& arena, const lowmm::View& source, const lowmm::Format& format) {
-  const lowmm::MutableOperand out{.data = arena.tensor(format.element, source.shape),
-                                  .format = format,
-                                  .scales = arena.tensor(DType::f32, format.scale_shape(source.shape))};
-  lowmm::quantize(source, out, {.workspace = arena.bytes(lowmm::quantize_workspace_bytes(source, format))});
-  return out;
-}
-
-float* floats(const lowmm::MutableView& view) { return static_cast<float*>(view.data); }
 
 // The relative L2 distance of y from x w^T.
 double error_of(const lowmm::MutableView& y, const lowmm::MutableView& x, const lowmm::MutableView& w) {

@@ -42,7 +42,7 @@ if(LOWMM_HAS_CUDA)
 endif()
 add_test(NAME lowmm_example COMMAND lowmm_example)
 
-foreach(part plan conv cpu cuda bench)
+foreach(part plan conv cpu cuda bench grouped)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${part}/CMakeLists.txt)
     add_subdirectory(${part})
   endif()

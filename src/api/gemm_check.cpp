@@ -2,23 +2,19 @@
 
 #include <algorithm>
 
-#include "api/call.hpp"
 #include "core/sizes.hpp"
+#include "core/window.hpp"
 
 namespace lowmm::api {
-namespace {
 
 using core::text;
 
-// As [batch, 1, n].
-Argument check_bias(const View& bias, const Argument& out) {
-  const Name name{"bias"};
+Argument check_bias(const View& bias, int64_t batch, int64_t n, const Name& name) {
   if (!is_given(bias, name)) return {};
   require_float_type(bias, name);
-  const int64_t n = out.columns();
-  if (bias.shape != Dims{n} && bias.shape != Dims{out.batch(), n} && bias.shape != Dims{1, n}) {
+  if (bias.shape != Dims{n} && bias.shape != Dims{batch, n} && bias.shape != Dims{1, n}) {
     fail(Error::value, name, "has the shape {}, but must be [N] or [B, N], with B = {} and N = {}",
-         text(bias.shape), out.batch(), n);
+         text(bias.shape), batch, n);
   }
   Argument checked = check_view(bias, name);
   std::swap(checked.extents[0], checked.extents[1]);
@@ -26,11 +22,21 @@ Argument check_bias(const View& bias, const Argument& out) {
   return checked;
 }
 
-// With K = 0 no scale covers an element, so whatever the scales hold must not reach the result.
-constexpr core::Matrix kNoElements{
-    .elements = {.type = DType::bf16, .column_stride = 1}, .scales = {}, .format = {DType::bf16}};
+Math check_math(Math math) {
+  if (math > Math::tf32)
+    fail(Error::value, {"math"}, "is {}, but must be full or tf32", static_cast<int>(math));
+  return math;
+}
 
-}  // namespace
+core::GemmProblem settled(core::GemmProblem problem) {
+  for (int64_t* side : {&problem.batch, &problem.m, &problem.n}) *side = std::max<int64_t>(*side, 1);
+  if (problem.k == 0) problem.a = problem.w = core::no_elements(0);
+  if (problem.a.format.element != DType::f32 && problem.w.format.element != DType::f32)
+    problem.math = Math::full;
+  problem.a.rows = problem.m;
+  problem.w.rows = problem.n;
+  return problem;
+}
 
 CheckedGemm::CheckedGemm(const Gemm& gemm)
     : a_(check_operand(gemm.a, "a")),
@@ -38,12 +44,10 @@ CheckedGemm::CheckedGemm(const Gemm& gemm)
       out_(check_float_matrix(gemm.out, {"out"})),
       accumulate_(gemm.options.accumulate),
       fast_accum_(gemm.options.fast_accum),
-      math_(gemm.options.math) {
-  if (math_ > Math::tf32)
-    fail(Error::value, {"math"}, "is {}, but must be full or tf32", static_cast<int>(math_));
+      math_(check_math(gemm.options.math)) {
   if (gemm.a.packing != Packing::plain) fail(Error::value, {"a"}, "is packed, but only w may be");
   check_shapes(gemm);
-  bias_ = check_bias(gemm.options.bias, out_);
+  bias_ = check_bias(gemm.options.bias, out_.batch(), out_.columns(), {"bias"});
   require_one_device({&a_, &w_, &out_, &bias_});
 }
 
@@ -68,24 +72,20 @@ void CheckedGemm::check_shapes(const Gemm& gemm) const {
 }
 
 void CheckedGemm::check_memory(const Context& context) const {
-  api::check_memory({&a_, &w_, &bias_}, {&out_}, context);
+  api::check_memory(inputs(), {&out_}, context);
 }
 
 core::GemmProblem CheckedGemm::problem() const {
-  core::GemmProblem result{.batch = std::max<int64_t>(out_.batch(), 1),
-                           .m = std::max<int64_t>(out_.rows(), 1),
-                           .n = std::max<int64_t>(out_.columns(), 1),
-                           .k = a_.matrix.k,
-                           .a = a_.matrix,
-                           .w = w_.matrix,
-                           .out = {out_.array<void>(), bias_.array(), accumulate_},
-                           .fast_accum = fast_accum_,
-                           .device = out_.device};
-  if (result.k == 0) result.a = result.w = kNoElements;
-  if (result.a.format.element == DType::f32 || result.w.format.element == DType::f32) result.math = math_;
-  result.a.rows = result.m;
-  result.w.rows = result.n;
-  return result;
+  return settled({.batch = out_.batch(),
+                  .m = out_.rows(),
+                  .n = out_.columns(),
+                  .k = a_.matrix.k,
+                  .a = a_.matrix,
+                  .w = w_.matrix,
+                  .out = {out_.array<void>(), bias_.array(), accumulate_},
+                  .fast_accum = fast_accum_,
+                  .device = out_.device,
+                  .math = math_});
 }
 
 }  // namespace lowmm::api

@@ -1,11 +1,20 @@
 // From a caller's Gemm to a core::GemmProblem.
 #pragma once
 
+#include "api/call.hpp"
 #include "api/operand_check.hpp"
 #include "core/problem.hpp"
 #include "lowmm/gemm.hpp"
 
 namespace lowmm::api {
+
+// As [batch, 1, n], or left out.
+Argument check_bias(const View& bias, int64_t batch, int64_t n, const Name& name);
+
+Math check_math(Math math);
+
+// The problem as back ends take it. Empty sides are set to 1, so that an empty problem too has plans.
+core::GemmProblem settled(core::GemmProblem problem);
 
 // Construction checks all that planning needs, and so allows null pointers.
 class CheckedGemm {
@@ -16,8 +25,9 @@ class CheckedGemm {
 
   bool empty() const { return out_.bytes == 0; }
   const Argument& first_argument() const { return a_.elements; }
+  Arguments inputs() const { return {&a_, &w_, &bias_}; }
+  const Argument& output() const { return out_; }
 
-  // An empty problem comes back with its empty sides set to 1, so that it too has plans.
   core::GemmProblem problem() const;
 
  private:

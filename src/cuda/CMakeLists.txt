@@ -16,6 +16,8 @@ lowmm_add_part(lowmm_cuda
   quantize/reorder.cu
   runtime/device.cpp
   runtime/launch.cpp)
+target_sources(lowmm_cuda PRIVATE
+  grouped/group_table.cu grouped/launcher.cpp moe/combine.cu moe/gather.cu moe/swiglu.cu portable/list.cu)
 set_target_properties(lowmm_cuda PROPERTIES CUDA_ARCHITECTURES "${LOWMM_PORTABLE_ARCHITECTURES}")
 # The static runtime opens the driver only when it is first called, so the library loads without one.
 target_link_libraries(lowmm_cuda PRIVATE CUDA::cudart_static)

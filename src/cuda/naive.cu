@@ -4,6 +4,7 @@
 #include "cuda/element.cuh"
 #include "cuda/epilogue.cuh"
 #include "cuda/grid_stride.cuh"
+#include "cuda/grouped/redirect.cuh"
 
 namespace lowmm::cuda {
 namespace {
@@ -42,21 +43,49 @@ class Run {
   float offset_;
 };
 
+// One output's sum over the columns [begin, last) of K.
+__device__ float sum_at(const core::GemmProblem& problem, const Position& at, int64_t begin, int64_t last) {
+  double total = 0;
+  while (begin < last) {
+    const int64_t end = min(min(end_of_run(problem.a, begin), end_of_run(problem.w, begin)), last);
+    const Run a(problem.a, at.batch, at.row, begin);
+    const Run w(problem.w, at.batch, at.column, begin);
+    float sum = 0;
+#pragma unroll 1
+    for (int64_t k = begin; k < end; ++k) sum += a.value(k) * w.value(k);
+    total += sum * (a.factor() * w.factor());
+    begin = end;
+  }
+  return static_cast<float>(total);
+}
+
 __global__ void __launch_bounds__(kStrideThreads, 3)
     naive_kernel(const __grid_constant__ core::GemmProblem problem, const Extent outputs) {
   for_each_position(outputs, [&](const Position& at) {
-    double total = 0;
-    for (int64_t begin = 0; begin < problem.k;) {
-      const int64_t end = min(end_of_run(problem.a, begin), end_of_run(problem.w, begin));
-      const Run a(problem.a, at.batch, at.row, begin);
-      const Run w(problem.w, at.batch, at.column, begin);
-      float sum = 0;
-#pragma unroll 1
-      for (int64_t k = begin; k < end; ++k) sum += a.value(k) * w.value(k);
-      total += sum * (a.factor() * w.factor());
-      begin = end;
+    finish(problem.out, at.batch, at.row, at.column, sum_at(problem, at, 0, problem.k));
+  });
+}
+
+// The tiles of the table are single rows. `outputs` has no batch side where the groups share their rows.
+__global__ void __launch_bounds__(kStrideThreads, 2)
+    naive_grouped_kernel(const __grid_constant__ core::GroupedProblem problem, const core::GroupTable table,
+                         const Extent outputs) {
+  const core::GemmProblem& product = problem.product;
+  const core::GroupRule& rule = problem.groups;
+  for_each_position(outputs, [&](Position at) {
+    if (rule.kind == Groups::ids) {
+      at.batch = rule.id(at.row);
+    } else if (rule.axis == Groups::m && rule.kind != Groups::masked) {
+      at.batch = at.row < table.tiles() ? table.group_of(at.row) : -1;
     }
-    finish(problem.out, at.batch, at.row, at.column, static_cast<float>(total));
+    if (at.batch < 0) return;
+    const core::GroupSpan span = table.entries[at.batch].span;
+    const bool along_k = rule.axis == Groups::k;
+    if (!along_k && at.row >= span.first + span.count) return;
+    const float sum =
+        sum_at(product, at, along_k ? span.first : 0, along_k ? span.first + span.count : product.k);
+    finish_redirected(product.out, rule, static_cast<int>(at.batch), at.row, at.column,
+                      sum + bias_at(product.out, at.batch, at.column));
   });
 }
 
@@ -67,6 +96,14 @@ void launch_naive(const core::GemmProblem& problem, const planning::DeviceModel&
   const Extent outputs(problem.batch, problem.m, problem.n);
   launch_kernel(naive_kernel, stride_over(outputs, device, /*dependent=*/false), context.stream, problem,
                 outputs);
+}
+
+void launch_naive(const core::GroupedProblem& problem, const core::GroupTable& table,
+                  const planning::DeviceModel& device, const Context& context) {
+  const bool batched = problem.groups.axis == Groups::k || problem.groups.kind == Groups::masked;
+  const Extent outputs(batched ? problem.product.batch : 1, problem.product.m, problem.product.n);
+  launch_kernel(naive_grouped_kernel, stride_over(outputs, device, /*dependent=*/false), context.stream,
+                problem, table, outputs);
 }
 
 }  // namespace lowmm::cuda

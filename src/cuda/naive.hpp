@@ -1,5 +1,7 @@
 #pragma once
 
+#include "core/group_table.hpp"
+#include "core/grouped_problem.hpp"
 #include "core/problem.hpp"
 #include "lowmm/context.hpp"
 #include "plan/device_model.hpp"
@@ -8,5 +10,7 @@ namespace lowmm::cuda {
 
 void launch_naive(const core::GemmProblem& problem, const planning::DeviceModel& device,
                   const Context& context);
+void launch_naive(const core::GroupedProblem& problem, const core::GroupTable& table,
+                  const planning::DeviceModel& device, const Context& context);
 
 }  // namespace lowmm::cuda

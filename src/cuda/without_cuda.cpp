@@ -1,5 +1,6 @@
 // The CUDA back end of a build that has none.
 #include "cuda/cuda.hpp"
+#include "cuda/grouped.hpp"
 #include "lowmm/error.hpp"
 
 namespace lowmm::cuda {
@@ -15,6 +16,26 @@ planning::DeviceModel device_model(int /*device_index*/, int /*max_sms*/) { refu
 
 void gemm(const core::GemmProblem& /*problem*/, const planning::Schedule& /*schedule*/,
           const Context& /*context*/) {
+  refuse();
+}
+
+void grouped_gemm(const core::GroupedProblem& /*problem*/, const planning::GroupedSchedule& /*schedule*/,
+                  const Context& /*context*/) {
+  refuse();
+}
+
+void grouped_gemm(std::span<const core::GemmProblem> /*list*/, const planning::GroupedSchedule& /*schedule*/,
+                  const Context& /*context*/) {
+  refuse();
+}
+
+void gather(const core::GatherProblem& /*problem*/, Device /*device*/, const Context& /*context*/) {
+  refuse();
+}
+void swiglu(const core::SwigluProblem& /*problem*/, Device /*device*/, const Context& /*context*/) {
+  refuse();
+}
+void combine(const core::CombineProblem& /*problem*/, Device /*device*/, const Context& /*context*/) {
   refuse();
 }
 

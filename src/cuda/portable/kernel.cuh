@@ -10,6 +10,7 @@
 
 #include "core/problem.hpp"
 #include "cuda/epilogue.cuh"
+#include "cuda/grouped/redirect.cuh"
 #include "cuda/portable/atom_product.cuh"
 #include "cuda/portable/kernels.hpp"
 #include "cuda/portable/panel_product.cuh"
@@ -55,6 +56,19 @@ __device__ __forceinline__ void main_loop(Product& product, const WorkItem& item
   }
 }
 
+// Leaves a work item's sums in shared memory, for all threads to read.
+template <class Config, class Product>
+__device__ __forceinline__ void stage_sums(Product& product, const WorkItem& item, std::byte* shared,
+                                           int stage_bytes) {
+  // Its first barrier also keeps the copies off the previous item's staged sums.
+  main_loop<Config>(product, item, shared, stage_bytes);
+  // Any sooner, and a later product's CTAs would crowd onto the SMs that this one leaves free.
+  ptx::launch_dependents();
+  __syncthreads();
+  product.write_totals(reinterpret_cast<float*>(shared));
+  __syncthreads();
+}
+
 template <class Config>
 __device__ __forceinline__ void store_tile(const core::Output& out, const WorkItem& item,
                                            const float* staging) {
@@ -70,6 +84,21 @@ __device__ __forceinline__ void store_tile(const core::Output& out, const WorkIt
   }
 }
 
+// The same for rows that their group may skip or scatter.
+template <class Config>
+__device__ __forceinline__ void redirect_tile(const core::Output& out, const core::GroupRule& rule,
+                                              const WorkItem& item, const float* staging) {
+  const int weight = static_cast<int>(threadIdx.x) % Config::kWeights;
+  if (weight >= item.weights) return;
+  const float bias = bias_at(out, item.out_batch, item.weight + weight);
+#pragma unroll 1
+  for (int token = static_cast<int>(threadIdx.x) / Config::kWeights; token < item.tokens;
+       token += Config::kThreads / Config::kWeights) {
+    finish_redirected(out, rule, static_cast<int>(item.out_batch), item.token + token, item.weight + weight,
+                      staging[token * planning::staging_pitch(Config::kWeights) + weight] + bias);
+  }
+}
+
 // The shuffle hides the address from the compiler, which would work it out afresh for every copy.
 __device__ __forceinline__ std::byte* dynamic_shared_memory() {
   extern __shared__ uint4 shared[];
@@ -81,20 +110,21 @@ template <class Config>
 __global__ void __launch_bounds__(Config::kThreads, Config::kMinCtas)
     portable_kernel(const __grid_constant__ Parameters parameters) {
   std::byte* const shared = dynamic_shared_memory();
-  for (int64_t index = blockIdx.x; index < parameters.work.count(); index += gridDim.x) {
-    const WorkItem item = parameters.work.item(index);
+  const RowGroups& groups = parameters.groups;
+  if (groups.present()) ptx::wait_for_previous_grid();
+  for (int64_t index = blockIdx.x; index < (groups.present() ? groups.count() : parameters.work.count());
+       index += gridDim.x) {
+    const WorkItem item = groups.present() ? groups.item(index) : parameters.work.item(index);
     std::conditional_t<Config::kAtoms, AtomProduct<Config>, PanelProduct<Config>> product(parameters.operands,
                                                                                           item);
     ptx::wait_for_previous_grid();
     if constexpr (Config::kAtoms) product.read_row_scales(item);
-    // Its first barrier also keeps the copies off the previous item's staged sums.
-    main_loop<Config>(product, item, shared, parameters.operands.w.panel.end);
-    // Any sooner, and a later product's CTAs would crowd onto the SMs that this one leaves free.
-    ptx::launch_dependents();
-    __syncthreads();
-    product.write_totals(reinterpret_cast<float*>(shared));
-    __syncthreads();
-    store_tile<Config>(parameters.out, item, reinterpret_cast<const float*>(shared));
+    stage_sums<Config>(product, item, shared, parameters.operands.w.panel.end);
+    if (groups.redirects()) {
+      redirect_tile<Config>(parameters.out, groups.rule(), item, reinterpret_cast<const float*>(shared));
+    } else {
+      store_tile<Config>(parameters.out, item, reinterpret_cast<const float*>(shared));
+    }
   }
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/problem.hpp"
+#include "cuda/portable/row_groups.hpp"
 #include "cuda/portable/side.hpp"
 #include "cuda/portable/work.hpp"
 #include "plan/portable_layout.hpp"
@@ -12,7 +13,11 @@ struct Parameters {
   Operands operands;
   Work work;
   core::Output out;
+  RowGroups groups{};  // where present, they take the place of `work`
 };
+
+Operands operands_of(const core::GemmProblem& problem, const planning::GemmTraits& traits,
+                     const planning::PortableTile& tile);
 
 using KernelFunction = void (*)(Parameters);
 

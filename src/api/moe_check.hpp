@@ -1,0 +1,38 @@
+// From a caller's Moe to a core::MoeProblem.
+#pragma once
+
+#include "api/operand_check.hpp"
+#include "core/moe_problem.hpp"
+#include "lowmm/moe.hpp"
+
+namespace lowmm::api {
+
+// Construction checks all that planning needs, and so allows null pointers.
+class CheckedMoe {
+ public:
+  explicit CheckedMoe(const Moe& moe);
+
+  void check_memory(const Context& context) const;
+
+  bool empty() const { return out_.bytes == 0; }
+  const Argument& first_argument() const { return x_.elements; }
+
+  // An empty problem comes back with its empty sides set to 1, so that it too has plans.
+  const core::MoeProblem& problem() const { return problem_; }
+
+ private:
+  void check_routing(const Moe& moe);
+  void check_experts(const Moe& moe);
+
+  CheckedOperand x_;
+  Argument ids_;
+  Argument weights_;
+  CheckedOperand gate_up_;
+  CheckedOperand down_;
+  Argument gate_up_bias_;
+  Argument down_bias_;
+  Argument out_;
+  core::MoeProblem problem_;
+};
+
+}  // namespace lowmm::api

@@ -1,0 +1,48 @@
+// From a call's traits to the schedule that it runs. choose() is the overload for those traits.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <string>
+
+#include "api/argument.hpp"
+#include "plan/device_model.hpp"
+
+namespace lowmm::api {
+
+// Ranking every plan takes longer than a decode-sized product, and a model repeats a few shapes.
+// The result holds until this thread's next call.
+template <class Traits>
+const auto& cached_schedule(const Traits& traits, const planning::DeviceModel& device) {
+  using Schedule = decltype(choose(traits, device));
+  thread_local struct {
+    std::array<Schedule, 64> entries;  // an unused one has m = 0, which no request has
+    size_t oldest = 0;
+  } cache;
+  for (const Schedule& entry : cache.entries) {
+    if (entry.traits == traits && entry.device == device) return entry;
+  }
+  Schedule& entry = cache.entries[cache.oldest];
+  entry = choose(traits, device);
+  cache.oldest = (cache.oldest + 1) % cache.entries.size();
+  return entry;
+}
+
+// The schedule of a caller's plan, if it was made for this call. `sizes_of(traits)` is text for the refusal.
+template <class Schedule, class Traits, class SizesOf>
+const Schedule& fitting_schedule(const Schedule& schedule, const Traits& traits,
+                                 const planning::DeviceModel& device, SizesOf sizes_of) {
+  if (schedule.device != device) {
+    fail(Error::value, {"plan"}, "\"{}\" was made for another device, or another cap on threads or SMs",
+         schedule.text);
+  }
+  if (schedule.traits != traits) {
+    const std::string planned = sizes_of(schedule.traits);
+    const std::string given = sizes_of(traits);
+    fail(Error::value, {"plan"}, "\"{}\" was made for {}, but this problem has {}", schedule.text, planned,
+         planned != given ? given : "other formats, strides, alignment or options");
+  }
+  return schedule;
+}
+
+}  // namespace lowmm::api

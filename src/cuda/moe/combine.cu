@@ -1,0 +1,98 @@
+// Each token's weighted sum of its experts' rows, in FP32 and in the order of its choices.
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "cuda/alignment.hpp"
+#include "cuda/cuda.hpp"
+#include "cuda/epilogue.cuh"
+#include "cuda/grid_stride.cuh"
+#include "cuda/grouped.hpp"
+#include "cuda/ptx/dependent_launch.cuh"
+#include "cuda/quantize/vectors.cuh"
+#include "cuda/runtime/device.hpp"
+
+namespace lowmm::cuda {
+namespace {
+
+using quantizer::GatheredVector;
+using quantizer::HalfVector;
+
+// kAhead choices, from `first` on, share their trips to memory.
+template <class Vector, int kAhead>
+__device__ __forceinline__ void add_choices(const core::CombineProblem& problem, int64_t token, int first,
+                                            int64_t column, int count, Values& sums) {
+  std::array<int, kAhead> rows;
+  std::array<float, kAhead> weights;
+  std::array<Vector, kAhead> vectors{};
+#pragma unroll
+  for (int i = 0; i < kAhead; ++i)
+    rows[i] = first + i < problem.top_k ? problem.rows[token * problem.top_k + first + i] : -1;
+#pragma unroll
+  for (int i = 0; i < kAhead; ++i) {
+    if (rows[i] >= 0)
+      vectors[i].template load<true>(problem.results, rows[i] * problem.results.row_stride + column, count);
+  }
+  const core::Array& given = problem.weights;
+  const auto load_weights = [&](DType type) {
+#pragma unroll
+    for (int i = 0; i < kAhead; ++i)
+      weights[i] = rows[i] >= 0 ? load_float(given.data, type, given.index(0, token, first + i)) : 0.0F;
+  };
+  // With the branch outside, no load waits for another.
+  if (given.type == DType::f32) {
+    load_weights(DType::f32);
+  } else if (given.type == DType::f16) {
+    load_weights(DType::f16);
+  } else {
+    load_weights(DType::bf16);
+  }
+#pragma unroll
+  for (int i = 0; i < kAhead; ++i) {
+    const Values values = vectors[i].values(problem.results.type);
+#pragma unroll
+    for (int j = 0; j < kVectorElements; ++j) sums[j] = fmaf(weights[i], values[j], sums[j]);
+  }
+}
+
+// The columns of `vectors` count vectors.
+template <class Vector, int kAhead>
+__global__ void __launch_bounds__(kStrideThreads, 3)
+    combine_kernel(const __grid_constant__ core::CombineProblem problem, const Extent vectors) {
+  ptx::launch_dependents_and_wait();
+  const core::MutableArray& out = problem.out.values;
+  for_each_position(vectors, [&](const Position& at) {
+    const int64_t column = at.column * kVectorElements;
+    const int count = cut(kVectorElements, problem.columns - column);
+    const int64_t index = out.index(0, at.row, column);
+    GatheredVector sums;
+    if (problem.out.accumulate) sums.load<false>({out.data, out.type, 0, 0, out.column_stride}, index, count);
+#pragma unroll 1
+    for (int first = 0; first < problem.top_k; first += kAhead)
+      add_choices<Vector, kAhead>(problem, at.row, first, column, count, sums.wide);
+    if constexpr (Vector::kAligned) {
+      store_values(static_cast<std::byte*>(out.data) + index * core::element_bytes(out.type), out.type,
+                   sums.wide);
+    } else {
+#pragma unroll
+      for (int i = 0; i < kVectorElements; ++i) {
+        if (i < count) store_float(out.data, out.type, index + i * out.column_stride, sums.wide[i]);
+      }
+    }
+  });
+}
+
+}  // namespace
+
+void combine(const core::CombineProblem& problem, Device device, const Context& context) {
+  const Extent vectors(1, problem.tokens, ceil_div(problem.columns, kVectorElements));
+  const bool halves = core::element_bytes(problem.results.type) == 2 &&
+                      problem.columns % kVectorElements == 0 &&
+                      rows_aligned(problem.out.values, sizeof(uint4));
+  const DeviceGuard guard(device.index);
+  launch_kernel(halves ? combine_kernel<HalfVector, 8> : combine_kernel<GatheredVector, 2>,
+                stride_over(vectors, device_model(device.index, context.max_sms), /*dependent=*/true),
+                context.stream, problem, vectors);
+}
+
+}  // namespace lowmm::cuda

@@ -1,0 +1,95 @@
+// From the first product's rows to the second's, quantized on the way.
+#include <array>
+#include <cstdint>
+
+#include "cuda/cuda.hpp"
+#include "cuda/grouped.hpp"
+#include "cuda/moe/row_writer.cuh"
+#include "cuda/ptx/dependent_launch.cuh"
+#include "cuda/runtime/device.hpp"
+#include "cuda/runtime/launch.hpp"
+
+namespace lowmm::cuda {
+namespace moe {
+namespace {
+
+constexpr int kWarps = 4;
+constexpr int kResidentCtas = 8;
+
+template <class Vector>
+struct SwigluSource {
+  using Loaded = std::array<Vector, 2>;  // gate and up, or 16 of them in turn
+  static constexpr int kAhead = Vector::kAligned ? 2 : 1;
+
+  const core::SwigluProblem& problem;
+  int64_t row;
+  bool used;
+
+  __device__ __forceinline__ Loaded load(int64_t column) const {
+    Loaded loaded{};
+    if (!used) return loaded;
+    const bool interleaved = problem.rule.interleaved;
+    const int count = cut(kVectorElements, problem.out.k - column);
+    const int64_t first = row * problem.gate_up.row_stride + (interleaved ? 2 * column : column);
+    loaded[0].template load<false>(problem.gate_up, first, interleaved ? 2 * count : count);
+    loaded[1].template load<false>(problem.gate_up, first + (interleaved ? kVectorElements : problem.out.k),
+                                   interleaved ? 2 * count - kVectorElements : count);
+    return loaded;
+  }
+
+  __device__ __forceinline__ Values values(const Loaded& loaded) const {
+    const DType type = problem.gate_up.type;
+    const std::array both{loaded[0].values(type), loaded[1].values(type)};
+    Values results;
+    if (problem.rule.interleaved) {
+#pragma unroll
+      for (int i = 0; i < kVectorElements; ++i)
+        results[i] = problem.rule(both[i / 4][i % 4 * 2], both[i / 4][i % 4 * 2 + 1]);
+    } else {
+#pragma unroll
+      for (int i = 0; i < kVectorElements; ++i) results[i] = problem.rule(both[0][i], both[1][i]);
+    }
+    if (problem.out.format.scaled) {
+#pragma unroll
+      for (int i = 0; i < kVectorElements; i += 2) {
+        const float2 pair = widen_pair(narrow_pair({results[i], results[i + 1]}, DType::bf16), DType::bf16);
+        results[i] = pair.x;
+        results[i + 1] = pair.y;
+      }
+    }
+    return results;
+  }
+};
+
+template <class Vector>
+__global__ void __launch_bounds__(32 * kWarps, kResidentCtas)
+    swiglu_kernel(const __grid_constant__ core::SwigluProblem problem,
+                  const __grid_constant__ Segments segments) {
+  ptx::launch_dependents_and_wait();
+  const int used = *problem.used_rows;
+  const int64_t count = (problem.zeroes_rest ? problem.out.rows : used) * segments.in_row();
+  for (int64_t index = int64_t{blockIdx.x} * kWarps + threadIdx.x / 32; index < count;
+       index += int64_t{gridDim.x} * kWarps) {
+    const Segment segment = segments[index];
+    write_segment(problem.out, SwigluSource<Vector>{problem, segment.row, segment.row < used}, segment,
+                  [&](const auto& store) { store(segment.row); });
+  }
+}
+
+}  // namespace
+}  // namespace moe
+
+void swiglu(const core::SwigluProblem& problem, Device device, const Context& context) {
+  const planning::DeviceModel model = device_model(device.index, context.max_sms);
+  const core::MutableMatrix& out = problem.out;
+  const moe::Segments segments(out.rows, out.k, model.processors * moe::kWarps * moe::kResidentCtas);
+  const bool halves = core::element_bytes(problem.gate_up.type) == 2 && out.k % kVectorElements == 0;
+  const LaunchShape shape{.grid = striding_grid(ceil_div(out.rows * segments.in_row(), moe::kWarps), model),
+                          .block = dim3(32 * moe::kWarps),
+                          .dependent = true};
+  const DeviceGuard guard(device.index);
+  launch_kernel(halves ? moe::swiglu_kernel<moe::HalfVector> : moe::swiglu_kernel<moe::GatheredVector>, shape,
+                context.stream, problem, segments);
+}
+
+}  // namespace lowmm::cuda

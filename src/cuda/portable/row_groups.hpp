@@ -1,0 +1,65 @@
+// As Work, for groups of rows whose tiles a table on the device counts.
+#pragma once
+
+#include <cstdint>
+
+#include "core/group_table.hpp"
+#include "core/grouped_problem.hpp"
+#include "cuda/portable/work.hpp"
+
+namespace lowmm::cuda::portable {
+
+class RowGroups {
+ public:
+  RowGroups() = default;
+  RowGroups(const core::GroupedProblem& problem, const core::GroupTable& table,
+            const planning::PortableTile& tile)
+      : rule_(problem.groups),
+        table_(table),
+        n_(problem.product.n),
+        k_(problem.product.k),
+        tile_tokens_(tile.tokens),
+        tile_weights_(tile.weights),
+        across_(ceil_div(n_, tile.weights)) {}
+
+  LOWMM_HD bool present() const { return table_.entries != nullptr; }
+  LOWMM_HD bool redirects() const { return rule_.kind == Groups::ids || rule_.scatter.present(); }
+  LOWMM_HD const core::GroupRule& rule() const { return rule_; }
+
+  LOWMM_HD int64_t count() const { return table_.tiles() * across_.value(); }
+
+  // The groups follow each other, and within each the tiles run down bands of a few rows.
+  LOWMM_HD WorkItem item(int64_t index) const {
+    const auto [line, in_line] = across_.divide(index);
+    const int group = table_.group_of(line);
+    const core::GroupEntry entry = table_.entries[group];
+    const auto own_line = static_cast<int>(line - entry.first_tile);
+    const int band = own_line / kBandHeight * kBandHeight;
+    const auto height = static_cast<uint32_t>(
+        cut(kBandHeight, table_.entries[group + 1].first_tile - entry.first_tile - band));
+    const auto in_band = static_cast<uint32_t>((own_line - band) * across_.value() + in_line);
+    const int row = (band + static_cast<int>(in_band % height)) * tile_tokens_;
+    const int64_t weight = int64_t{in_band / height} * tile_weights_;
+    return {.batch = group,
+            .out_batch = group,
+            .token = entry.span.first + row,
+            .weight = weight,
+            .tokens = cut(tile_tokens_, entry.span.count - row),
+            .weights = cut(tile_weights_, n_ - weight),
+            .k_begin = 0,
+            .k_end = k_};
+  }
+
+ private:
+  static constexpr int kBandHeight = 8;
+
+  core::GroupRule rule_;
+  core::GroupTable table_;
+  int64_t n_ = 0;
+  int64_t k_ = 0;
+  int tile_tokens_ = 0;
+  int tile_weights_ = 0;
+  Divisor across_;
+};
+
+}  // namespace lowmm::cuda::portable

@@ -1,0 +1,126 @@
+#include "plan/grouped_planner.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <iterator>
+#include <utility>
+
+#include "lowmm/error.hpp"
+#include "plan/backends.hpp"
+#include "plan/force.hpp"
+#include "plan/portable_layout.hpp"
+
+namespace lowmm::planning {
+namespace {
+
+using Schedules = std::vector<GroupedSchedule>;
+
+GroupedSchedule schedule_of(std::string text, std::vector<GroupedLaunch> launches, size_t workspace_bytes = 0,
+                            double estimate_us = 0) {
+  return {std::move(text), std::move(launches), workspace_bytes, estimate_us, {}, {}};
+}
+
+// The most rows at which a dense product takes the dot kernel.
+int64_t most_dot_rows(GemmTraits product, const DeviceModel& device) {
+  constexpr int64_t kMost = 32;
+  product.batch = 1;
+  for (product.m = 1; product.m <= kMost; ++product.m) {
+    const std::vector<Schedule> dense = cpu_schedules(product, device);
+    const Schedule& best = *std::ranges::min_element(dense, {}, &Schedule::estimate_us);
+    if (std::get<CpuLaunch>(best.launches.front()).kind != CpuLaunch::dot) break;
+  }
+  return product.m - 1;
+}
+
+// The CPU sees each group's size, and so picks a kernel for each.
+Schedules on_cpu(const GroupedTraits& traits, const DeviceModel& device, const Force& force) {
+  const std::optional<int> forced = force.number("dot_rows");
+  const int64_t dot_rows = forced ? *forced : most_dot_rows(traits.expected_product(), device);
+  return {schedule_of(fmt::format("blocked dot_rows={}", dot_rows), {CpuGroupsLaunch{dot_rows}}),
+          schedule_of("dot", {CpuGroupsLaunch{INT64_MAX}}),
+          schedule_of("reference", {CpuGroupsLaunch{.reference = true}})};
+}
+
+// The CTAs stay and take tiles in turn: a grid for the most tiles could be far larger than the work.
+int resident_ctas(const GroupedTraits& traits, const DeviceModel& device, const PortableTile& tile) {
+  constexpr int kDriverBytes = 1024;  // of shared memory, for each CTA
+  const int fitting =
+      device.shared_bytes_per_sm / (PortableLayout::of(tile, traits.product).shared_bytes + kDriverBytes);
+  const int64_t slots = device.processors * (device.capped ? 1 : std::clamp(fitting, 1, tile.resident_ctas));
+  return static_cast<int>(std::min(slots, std::min(slots, traits.most_tiles(tile.tokens)) *
+                                              std::min(slots, ceil_div(traits.product.n, tile.weights))));
+}
+
+// The dense plans of the expected groups, but for those that split K.
+Schedules portable_rows(const GroupedTraits& traits, const DeviceModel& device) {
+  Schedules schedules;
+  for (const Schedule& dense : portable_schedules(traits.expected_product(), device)) {
+    if (dense.launches.size() > 1) continue;
+    const int index = std::get<PortableLaunch>(dense.launches.front()).tile;
+    const PortableTile& tile = kPortableTiles[index];
+    schedules.push_back(schedule_of(
+        fmt::format("portable tile={}x{}", tile.tokens, tile.weights),
+        {GroupTableLaunch{tile.tokens}, PortableRowsLaunch{index, resident_ctas(traits, device, tile)}},
+        group_table_bytes(traits), dense.estimate_us));
+  }
+  return schedules;
+}
+
+GroupedSchedule portable_list(const GroupedTraits& traits) {
+  const PortableTile& tile = kPortableTiles[PortableListLaunch::kTile];
+  const size_t table_bytes = group_table_bytes(traits);
+  std::vector<GroupedLaunch> launches{PortableListLaunch{table_bytes}};
+  if (!traits.list) launches.insert(launches.begin(), GroupTableLaunch{});
+  return schedule_of(fmt::format("portable tile={}x{}", tile.tokens, tile.weights), std::move(launches),
+                     table_bytes + (traits.list ? traits.groups() : 1) * PortableListLaunch::kEntryBytes);
+}
+
+// Estimates rank the schedules of one back end; the back ends have a fixed order.
+void append_ranked(Schedules& all, Schedules more) {
+  std::ranges::stable_sort(more, {}, &GroupedSchedule::estimate_us);
+  std::ranges::move(more, std::back_inserter(all));
+}
+
+Schedules on_gpu(const GroupedTraits& traits, const DeviceModel& device, const Force& /*force*/) {
+  Schedules all;
+  if (traits.list || traits.axis == Groups::k) {
+    all.push_back(portable_list(traits));
+  } else {
+    append_ranked(all, portable_rows(traits, device));
+  }
+  if (!traits.list)
+    all.push_back(schedule_of("naive", {GroupTableLaunch{}, NaiveLaunch{}}, group_table_bytes(traits)));
+  return all;
+}
+
+Schedules ranked(const GroupedTraits& traits, const DeviceModel& device, const Force& force) {
+  Schedules all = device.kind == Device::cpu ? on_cpu(traits, device, force) : on_gpu(traits, device, force);
+  for (GroupedSchedule& schedule : all) {
+    schedule.traits = traits;
+    schedule.device = device;
+  }
+  return all;
+}
+
+}  // namespace
+
+GroupedSchedule choose(const GroupedTraits& traits, const DeviceModel& device, std::string_view force) {
+  const Force wanted(force);
+  for (GroupedSchedule& schedule : ranked(traits, device, wanted)) {
+    if (wanted.admits(schedule.text)) return std::move(schedule);
+  }
+  throw Error(Error::value, "plan",
+              fmt::format("'{}' matches no plan that is legal for these groups, such as '{}'", force,
+                          candidates(traits, device).front().text));
+}
+
+Schedules candidates(const GroupedTraits& traits, const DeviceModel& device) {
+  return ranked(traits, device, Force());
+}
+
+size_t workspace_bound(const GroupedTraits& traits, const DeviceModel& device) {
+  return device.kind == Device::cpu ? 0 : portable_list(traits).workspace_bytes;
+}
+
+}  // namespace lowmm::planning

@@ -1,0 +1,178 @@
+#include "plan/moe_steps.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/sizes.hpp"
+#include "core/window.hpp"
+#include "plan/schedule.hpp"
+
+namespace lowmm::planning {
+namespace {
+
+// Hands out aligned pieces of the workspace.
+class Pieces {
+ public:
+  explicit Pieces(std::byte* workspace) : start_(reinterpret_cast<uintptr_t>(workspace)) {}
+
+  int64_t used() const { return used_; }
+
+  template <class T = std::byte>
+  T* take(int64_t count, int64_t bytes_each = sizeof(T)) {
+    const uintptr_t address = start_ + used_;
+    used_ = core::capped_sum(used_, round_up(core::capped_product(count, bytes_each), kWorkspaceAlignment));
+    return reinterpret_cast<T*>(address);
+  }
+
+  core::MutableArray array(DType type, int64_t rows, int64_t pitch) {
+    return {take(rows, core::bytes_of(type, pitch)), type, 0, pitch, 1};
+  }
+
+  // Every row starts on 16 bytes, and has room for whole vectors.
+  core::MutableMatrix elements(const Format& format, int64_t rows, int64_t k) {
+    return {.elements = array(format.element, rows, round_up(k, 32)),
+            .scales = {},
+            .format = format,
+            .rows = rows,
+            .k = k};
+  }
+
+  // Scales along K can be read four at a time.
+  core::MutableArray blocks(const core::MutableMatrix& matrix, DType type) {
+    if (type == DType::none) return {};
+    const Format& format = matrix.format;
+    core::MutableArray result =
+        array(type, block_count(matrix.rows, format.block_rows),
+              format.block_k == 0 ? 1 : round_up(ceil_div(matrix.k, format.block_k), 4));
+    if (format.block_rows == 0) result.row_stride = 0;
+    if (format.block_k == 0) result.column_stride = 0;
+    return result;
+  }
+
+  core::MutableMatrix matrix(const Format& format, int64_t rows, int64_t k) {
+    core::MutableMatrix result = elements(format, rows, k);
+    result.scales = blocks(result, format.scale_type());
+    if (format.offset) result.offsets = blocks(result, DType::f32);
+    if (format.global) result.global_scale = {take<float>(1), DType::f32};
+    return result;
+  }
+
+ private:
+  uintptr_t start_;
+  int64_t used_ = 0;
+};
+
+Format by_rows(Format format) {
+  format.block_rows = std::min<int64_t>(format.block_rows, 1);
+  return format;
+}
+
+bool is_fused(const Format& format, Device device) {
+  return device.kind == Device::cuda &&
+         (!format.scaled || (core::is_16bit_or_fp8(format) && format.block_rows == 1));
+}
+
+core::QuantizeProblem quantizer(const core::Array& source, const core::MutableMatrix& out, Device device) {
+  return {.source = source,
+          .out = out,
+          .given_scales = {},
+          .device = device,
+          .rule = {out.format.element, out.scales.type, out.offsets.type}};
+}
+
+// The mean size of the experts that get a row, were the choices independent.
+int64_t expected_size(const core::Choices& choices) {
+  const double missed = std::pow(std::max(0.0, 1 - 1.0 * choices.top_k / choices.experts), choices.tokens);
+  return std::max<int64_t>(std::llround(choices.count() / (choices.experts * (1 - missed))), 1);
+}
+
+core::GroupedProblem product(const core::MoeProblem& problem, const core::Matrix& a, const core::Matrix& w,
+                             const core::Array& bias, const core::MutableArray& out, const int* sizes) {
+  const bool fp32 = a.format.element == DType::f32 || w.format.element == DType::f32;
+  return {
+      .product = {.batch = problem.choices.experts,
+                  .m = a.rows,
+                  .n = w.rows,
+                  .k = a.k,
+                  .a = a,
+                  .w = w,
+                  .out = {out, bias},
+                  .fast_accum = problem.fast_accum,
+                  .device = problem.device,
+                  .math = fp32 ? problem.math : Math::full},
+      .groups = {.count = problem.choices.experts, .extent = problem.choices.count(), .values = {sizes, 1}}};
+}
+
+// Fills in the steps up to the gather's output, and returns that as the first product's A.
+core::Matrix gather_tokens(const core::MoeProblem& problem, const Format& format, Pieces& pieces,
+                           MoeSteps& steps) {
+  core::GatherProblem& gather = steps.gather;
+  const int64_t rows = problem.choices.count();
+  gather.x = problem.x;
+  gather.converts = !problem.x.format.scaled && is_fused(format, problem.device);
+  if (gather.converts) {
+    gather.out = pieces.matrix(format, rows, problem.x.k);
+    return core::read_only(gather.out);
+  }
+  if (!problem.x.format.scaled && problem.x.format != format) {
+    const core::MutableMatrix tokens = pieces.matrix(format, problem.x.rows, problem.x.k);
+    steps.quantize_tokens = quantizer(problem.x.elements, tokens, problem.device);
+    gather.x = core::read_only(tokens);
+  }
+  const core::Matrix& x = gather.x;
+  gather.out = pieces.elements(by_rows(x.format), rows, x.k);
+  const bool shared_scale = x.format.block_rows == 0;
+  if (!shared_scale) {
+    gather.out.scales = pieces.blocks(gather.out, x.scales.type);
+    gather.out.offsets = pieces.blocks(gather.out, x.offsets.type);
+  }
+  core::Matrix a = core::read_only(gather.out);
+  if (shared_scale) a.scales = x.scales;
+  a.global_scale = x.global_scale;
+  return a;
+}
+
+}  // namespace
+
+MoeSteps steps_of(const core::MoeProblem& problem, std::byte* workspace) {
+  const core::Choices& choices = problem.choices;
+  const int64_t rows = choices.count();
+  const int64_t hidden = problem.x.k;
+  const int64_t width = problem.down.k;
+  const Format format = by_rows(problem.activations);
+  const Format between{format.scaled ? DType::bf16 : format.element};
+
+  MoeSteps steps{};
+  Pieces pieces(workspace);
+  int* const sizes = pieces.take<int>(choices.experts + 1);
+  steps.gather.choices = choices;
+  steps.gather.sizes = sizes;
+  steps.gather.rows = pieces.take<int>(rows);
+  const core::MutableMatrix activated = pieces.matrix(format, rows, width);
+
+  // The second product's results take the place of all that comes before its input.
+  Pieces late = pieces;
+  const core::MutableArray results = late.elements(between, rows, hidden).elements;
+
+  const core::Matrix tokens = gather_tokens(problem, format, pieces, steps);
+  const core::MutableArray gate_up = pieces.elements(between, rows, 2 * width).elements;
+  steps.gate_up = product(problem, tokens, problem.gate_up, problem.gate_up_bias, gate_up, sizes);
+
+  steps.swiglu = {core::read_only(gate_up), activated, problem.swiglu, sizes + choices.experts, false};
+  if (format.scaled && !is_fused(format, problem.device)) {
+    steps.swiglu.out = pieces.elements(between, rows, width);
+    steps.swiglu.zeroes_rest = true;
+    steps.quantize_rows = quantizer(core::read_only(steps.swiglu.out.elements), activated, problem.device);
+  }
+
+  steps.down = product(problem, core::read_only(activated), problem.down, problem.down_bias, results, sizes);
+  // The first product lets no kernel start until the gather has ended.
+  steps.down.groups.constant = true;
+  steps.combine = {core::read_only(results), steps.gather.rows, problem.choice_weights, problem.out, hidden,
+                   choices.tokens,           choices.top_k};
+  steps.expected_size = expected_size(choices);
+  steps.bytes = std::max(pieces.used(), late.used());
+  return steps;
+}
+
+}  // namespace lowmm::planning

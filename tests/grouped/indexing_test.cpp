@@ -1,0 +1,171 @@
+// The index arithmetic and the plans of the GPU's grouped kernels, on the CPU.
+#include <algorithm>
+#include <set>
+#include <tuple>
+
+#include "core/group_table.hpp"
+#include "cpu/grouped.hpp"
+#include "cuda/moe/segments.hpp"
+#include "cuda/portable/row_groups.hpp"
+#include "grouped/cases.hpp"
+#include "plan/grouped_planner.hpp"
+#include "plan/moe_steps.hpp"
+#include "support/suite.hpp"
+
+namespace lowmm::test {
+namespace {
+
+core::GroupRule rule_of(Groups::Kind kind, const Integers& values, int64_t extent) {
+  return {.kind = kind,
+          .count = static_cast<int>(values.size()),
+          .extent = static_cast<int>(extent),
+          .values = {values.data(), 1, true}};
+}
+
+Integers any_values(Random& random, int64_t count, int64_t most) {
+  Integers values(count);
+  for (int64_t& value : values)
+    value =
+        random.one_in(20) ? random.pick<int64_t>({INT64_MIN, -1, INT32_MAX, INT64_MAX}) : random.below(most);
+  return values;
+}
+
+TEST(GroupSpans, LieApartInsideTheAxisAndScanInAnyOrder) {
+  Random random(1);
+  for (int draw = 0; draw < 200; ++draw) {
+    const int64_t extent = random.pick<int64_t>({0, 1, 500, INT32_MAX});
+    const Integers values = any_values(random, 1 + random.below(70), extent / 8 + 2);
+    const core::GroupRule rule = rule_of(random.pick({Groups::sizes, Groups::ends}), values, extent);
+    int64_t end = 0;
+    for (const core::GroupSpan& span : cpu::spans_of(rule)) {
+      ASSERT_EQ(span.first, end);
+      ASSERT_GE(span.count, 0);
+      end += span.count;
+    }
+    ASSERT_LE(end, extent);
+    uint32_t from_the_right = 0;
+    for (int group = rule.count; group-- > 0;) from_the_right = rule.join(rule.value(group), from_the_right);
+    ASSERT_EQ(from_the_right, end);
+  }
+}
+
+TEST(GroupSpans, OfIdsAreMixedOnlyWhereARunIsBroken) {
+  const Integers ids{2, 2, -1, 0, 9, 0, 3};
+  core::GroupRule rule = rule_of(Groups::ids, ids, std::ssize(ids));
+  rule.count = 4;
+  EXPECT_EQ(cpu::spans_of(rule), (std::vector<core::GroupSpan>{{3, 3, true}, {}, {0, 2}, {6, 1}}));
+  EXPECT_EQ(rule.destination(0, 4), -1);
+  EXPECT_EQ(rule.destination(0, 5), 5);
+}
+
+TEST(RowGroups, CoverEachTileOnceWithinThePlannersBound) {
+  Random random(2);
+  for (int draw = 0; draw < 100; ++draw) {
+    const planning::PortableTile& tile = planning::kPortableTiles[draw % planning::kPortableTiles.size()];
+    const Integers values = any_values(random, 1 + random.below(40), random.pick({2, 100, 3000}));
+    core::GroupedProblem problem{
+        {}, rule_of(random.pick({Groups::sizes, Groups::masked}), values, 1 + random.below(4000))};
+    problem.product.batch = problem.groups.count;
+    problem.product.m = problem.groups.extent;
+    problem.product.n = 1 + random.below(400);
+
+    using Tile = std::tuple<int64_t, int64_t, int, int64_t, int>;
+    std::multiset<Tile> expected;
+    std::vector<core::GroupEntry> entries(1);
+    for (const core::GroupSpan& span : cpu::spans_of(problem.groups)) {
+      for (int row = 0; row < span.count; row += tile.tokens) {
+        for (int64_t weight = 0; weight < problem.product.n; weight += tile.weights) {
+          expected.emplace(entries.size() - 1, span.first + row, std::min(tile.tokens, span.count - row),
+                           weight, std::min<int64_t>(tile.weights, problem.product.n - weight));
+        }
+      }
+      entries.back().span = span;
+      entries.push_back({{}, entries.back().first_tile + ceil_div(span.count, tile.tokens)});
+    }
+    ASSERT_LE(entries.back().first_tile, planning::traits_of(problem, 0).most_tiles(tile.tokens));
+
+    const cuda::portable::RowGroups groups(problem, {entries.data(), problem.groups.count}, tile);
+    std::multiset<Tile> taken;
+    for (int64_t index = 0; index < groups.count(); ++index) {
+      const cuda::portable::WorkItem item = groups.item(index);
+      taken.emplace(item.batch, item.token, item.tokens, item.weight, item.weights);
+    }
+    ASSERT_EQ(taken, expected);
+  }
+}
+
+TEST(Segments, CoverEachRowOnWholeVectors) {
+  for (const int64_t rows : {1, 8, 5000}) {
+    for (const int64_t columns : {1, 256, 768, 2880, 7168}) {
+      const cuda::moe::Segments segments(rows, columns, 64);
+      int64_t end = 0;
+      for (int64_t index = 0; index < segments.in_row(); ++index) {
+        const cuda::moe::Segment segment = segments[(rows - 1) * segments.in_row() + index];
+        ASSERT_EQ(std::tuple(segment.row, segment.begin, segment.begin % 256), std::tuple(rows - 1, end, 0));
+        end = segment.end;
+      }
+      EXPECT_EQ(end, columns);
+    }
+  }
+}
+
+// An A100, on which only the portable kernels run.
+constexpr planning::DeviceModel kAmpere{.kind = Device::cuda,
+                                        .processors = 108,
+                                        .compute_capability = 80,
+                                        .shared_bytes_per_sm = 164 << 10,
+                                        .shared_bytes_per_cta = 163 << 10,
+                                        .l2_bytes = 40 << 20,
+                                        .clock_ghz = 1.41,
+                                        .memory_gbps = 2039};
+
+planning::GroupedTraits bf16_groups(int64_t groups, int64_t rows, int64_t expected_size = 0) {
+  core::GroupedProblem problem{{}, {.count = static_cast<int>(groups), .extent = static_cast<int>(rows)}};
+  const core::Matrix matrix{{nullptr, DType::bf16, 0, 4096, 1}, {}, {DType::bf16}, rows, 4096};
+  problem.product = {groups, rows, 4096, 4096, matrix, matrix, {}, false, {Device::cuda}};
+  return planning::traits_of(problem, expected_size);
+}
+
+TEST(GroupedPlanner, SizesItsTileByTheExpectedGroup) {
+  EXPECT_EQ(planning::choose(bf16_groups(128, 512), kAmpere).text, "portable tile=16x64");
+  EXPECT_NE(planning::choose(bf16_groups(128, 65536), kAmpere).text, "portable tile=16x64");
+  EXPECT_EQ(planning::choose(bf16_groups(128, 65536, 2), kAmpere).text, "portable tile=16x64");
+}
+
+TEST(GroupedPlanner, TakesFewLaunchesAndLittleWorkspace) {
+  planning::DeviceModel capped = kAmpere;
+  capped.processors = 3;
+  capped.capped = true;
+  const planning::GroupedTraits traits = bf16_groups(1024, 8192);
+  EXPECT_LE(planning::workspace_bound(traits, capped), 1024 * 1024);
+  for (const planning::GroupedSchedule& schedule : planning::candidates(traits, capped)) {
+    EXPECT_LE(schedule.launches.size(), 2);
+    EXPECT_LE(schedule.workspace_bytes, planning::workspace_bound(traits, capped));
+    EXPECT_EQ(planning::choose(traits, capped, schedule.text).text, schedule.text);
+    if (const auto* rows = std::get_if<planning::PortableRowsLaunch>(&schedule.launches.back())) {
+      EXPECT_EQ(rows->ctas, 3);
+    }
+  }
+}
+
+TEST(MoeSteps, FuseTheCommonQuantizersOnAGpuAndKeepRowsAligned) {
+  for (const NamedFormat& named : formats()) {
+    core::MoeProblem problem{};
+    problem.x = {{nullptr, DType::bf16, 0, 100, 1}, {}, {DType::bf16}, 5, 100};
+    problem.choices = {.ids = {}, .tokens = 5, .top_k = 2, .experts = 4};
+    problem.gate_up = {{}, {}, {DType::bf16}, 2 * 37, 100};
+    problem.down = {{}, {}, {DType::bf16}, 100, 37};
+    problem.activations = named.format;
+    problem.device = {Device::cuda};
+    const planning::MoeSteps steps = planning::steps_of(problem, nullptr);
+    const std::set<std::string_view> fused{"fp32",     "bf16",      "fp16",     "fp8_row",
+                                           "e5m2_row", "fp8_group", "fp8_block"};
+    EXPECT_EQ(steps.quantize_tokens.has_value(), !fused.contains(named.name)) << named.name;
+    EXPECT_EQ(steps.quantize_rows.has_value(), !fused.contains(named.name)) << named.name;
+    for (const core::GroupedProblem* product : {&steps.gate_up, &steps.down})
+      EXPECT_TRUE(planning::traits_of(*product, 0).product.a.tma) << named.name;
+  }
+}
+
+}  // namespace
+}  // namespace lowmm::test

@@ -1,0 +1,224 @@
+#include "grouped/moe_rig.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <stdexcept>
+
+#include "core/element.hpp"
+#include "grouped/rig.hpp"
+#include "reference/reference.hpp"
+#include "support/suite.hpp"
+
+namespace lowmm::test {
+namespace {
+
+using Floats = std::vector<float>;
+
+// Not gpt-oss's, so that neither can be taken for a constant.
+constexpr float kAlpha = 1.5F;
+constexpr float kLimit = 2.5F;
+
+Floats fake_quantized(const Floats& values, int64_t columns, Format format) {
+  format.block_rows = std::min<int64_t>(format.block_rows, 1);
+  const Dims shape{std::ssize(values) / columns, columns};
+  const OwnedOperand quantized(kCpu, format, shape);
+  quantize({values.data(), DType::f32, shape}, quantized.operand());
+  return quantized.values();
+}
+
+// Each choice's row against its expert, with the bias, rounded to `type`. A skipped choice gets zeros.
+Floats products(const Floats& rows, int64_t rows_for_each, const Integers& ids, const OwnedOperand& experts,
+                const Floats& bias, DType type) {
+  const Floats w = experts.values();
+  const int64_t n = experts.elements().view().shape[1];
+  const int64_t k = experts.elements().columns();
+  Floats results(ids.size() * n);
+  for (int64_t choice = 0; choice < std::ssize(ids); ++choice) {
+    const float* row = rows.data() + choice / rows_for_each * k;
+    for (int64_t column = 0; ids[choice] >= 0 && column < n; ++column) {
+      const int64_t w_row = ids[choice] * n + column;
+      const double sum = std::inner_product(row, row + k, &w[w_row * k], bias.empty() ? 0.0 : bias[w_row]);
+      results[choice * n + column] =
+          static_cast<float>(type == DType::f32 ? sum : reference::rounded(sum, type));
+    }
+  }
+  return results;
+}
+
+double swiglu(double gate, double up, bool clamped) {
+  if (!clamped) return gate / (1 + std::exp(-gate)) * up;
+  gate = std::min<double>(gate, kLimit);
+  return gate / (1 + std::exp(-kAlpha * gate)) * (std::clamp<double>(up, -kLimit, kLimit) + 1);
+}
+
+// A kernel's last bit can move a value to the next code, so the format's step sets the error.
+double most_error(const Kernel& kernel, DType out_type) {
+  if (core::is_4bit(kernel.a.element) || kernel.a.element == DType::e5m2) return 0.12;
+  if (kernel.a.scaled) return 0.05;
+  return kernel.name() == "fp32" && out_type == DType::f32 ? 1e-4 : 0.02;
+}
+
+}  // namespace
+
+std::string text(const MoeCase& problem) {
+  return fmt::format(
+      "{} of {} to {}: T={} top_k={} E={} H={} I={} routing={} ids={} weights={}{}{}{}{} cap={}{}{}",
+      problem.kernel, problem.x_format, name(problem.out_type), problem.tokens, problem.top_k,
+      problem.experts, problem.hidden, problem.width, static_cast<int>(problem.routing),
+      name(problem.index_type), name(problem.weight_type), problem.clamped ? " clamped" : "",
+      problem.interleaved ? " interleaved" : "", problem.accumulate ? " accumulate" : "",
+      problem.packed ? " packed" : "", problem.cap, text("rows", problem.rows),
+      text("choices", problem.choices));
+}
+
+MoeRig::MoeRig(const MoeCase& problem, Device device)
+    : problem_(problem),
+      device_(device),
+      kernel_(Kernel::parse(problem.kernel)),
+      x_(device, Format::parse(problem.x_format), {problem.tokens, problem.hidden},
+         {problem.rows, problem.choices}),
+      ids_(device, problem.index_type, {problem.tokens, problem.top_k}, problem.choices),
+      weights_(device, problem.weight_type, {problem.tokens, problem.top_k}, problem.choices),
+      gate_up_(device, kernel_.w, {problem.experts, 2 * problem.width, problem.hidden}),
+      down_(device, kernel_.w, {problem.experts, problem.hidden, problem.width}),
+      gate_up_bias_(device, DType::bf16, {problem.clamped ? problem.experts : 0, 2 * problem.width}),
+      down_bias_(device, DType::f32, {problem.clamped ? problem.experts : 0, problem.hidden}),
+      out_(device, problem.out_type, {problem.tokens, problem.hidden}, problem.rows) {
+  const uint64_t seed = (problem.tokens * 1009 + problem.hidden) * 1009 + problem.width;
+  // Gates come out near 2, where SwiGLU bends.
+  const Format x_format = Format::parse(problem.x_format);
+  Contents x = random_contents(x_format, seed);
+  const float shrink = 2 / std::sqrt(static_cast<float>(problem.hidden));
+  Pattern& size = x_format.global ? x.global_scale : x_format.scaled ? x.scales : x.elements;
+  size = [shrink, whole = size](int64_t row, int64_t column) { return shrink * whole(row, column); };
+  x_.fill(x);
+  gate_up_.fill(random_contents(kernel_.w, seed + 1));
+  down_.fill(random_contents(kernel_.w, seed + 2));
+  gate_up_bias_.fill(normal(seed + 3));
+  down_bias_.fill(normal(seed + 4, 8));
+  if (problem.accumulate) out_.fill(normal(seed + 5, 8));
+  initial_out_ = out_.image();
+  if (problem.packed) {
+    packed_gate_up_.emplace(gate_up_.operand(), kernel_.a);
+    packed_down_.emplace(down_.operand(), kernel_.a);
+  }
+  route(problem.routing, seed + 6);
+}
+
+Moe MoeRig::layer() const {
+  Moe result{.x = x_.operand(),
+             .topk_ids = ids_.view(),
+             .topk_weights = weights_.view(),
+             .gate_up = problem_.packed ? packed_gate_up_->operand : Operand(gate_up_.operand()),
+             .down = problem_.packed ? packed_down_->operand : Operand(down_.operand()),
+             .out = out_.view(),
+             .options = {.activations = kernel_.a,
+                         .swiglu = problem_.clamped ? Swiglu::clamped : Swiglu::plain,
+                         .interleaved = problem_.interleaved,
+                         .alpha = kAlpha,
+                         .limit = kLimit,
+                         .accumulate = problem_.accumulate,
+                         .math = kernel_.math}};
+  if (problem_.clamped) {
+    result.options.gate_up_bias = gate_up_bias_.view();
+    result.options.down_bias = down_bias_.view();
+  }
+  return result;
+}
+
+Context MoeRig::context() const { return context_for(device_, problem_.cap); }
+
+void MoeRig::route(Routing routing, uint64_t seed) {
+  Random random(seed);
+  const int64_t experts = problem_.experts;
+  Integers given(problem_.tokens * problem_.top_k);
+  Integers ids;
+  for (int64_t& id : given) {
+    const bool skipped = routing == Routing::none || (routing == Routing::partial && random.one_in(2));
+    id = routing == Routing::one_expert ? experts - 1 : random.below(experts);
+    ids.push_back(skipped ? -1 : id);
+    if (skipped) id = random.pick<int64_t>({-1, -1, -1, experts, INT32_MIN, INT32_MAX});
+  }
+  write_integers(ids_, given);
+  weights_.fill([&](int64_t token, int64_t slot) {
+    return ids[token * problem_.top_k + slot] < 0 ? NAN : random.between(0.2F, 1);
+  });
+  expect(ids);
+}
+
+void MoeRig::expect(const Integers& ids) {
+  const int64_t hidden = problem_.hidden;
+  const int64_t width = problem_.width;
+  const DType between = kernel_.a.scaled ? DType::bf16 : kernel_.a.element;
+  const Floats x = x_.operand().format.scaled ? x_.values() : fake_quantized(x_.values(), hidden, kernel_.a);
+  const Floats both = products(x, problem_.top_k, ids, gate_up_, gate_up_bias_.values(), between);
+  Floats activated(ids.size() * width);
+  for (int64_t i = 0; i < std::ssize(activated); ++i) {
+    const int64_t gate = problem_.interleaved ? 2 * i : i + i / width * width;
+    const double value =
+        swiglu(both[gate], both[gate + (problem_.interleaved ? 1 : width)], problem_.clamped);
+    activated[i] = static_cast<float>(between == DType::f32 ? value : reference::rounded(value, between));
+  }
+  const Floats results =
+      products(fake_quantized(activated, width, kernel_.a), 1, ids, down_, down_bias_.values(), between);
+
+  const Floats weights = weights_.values();
+  const Floats before = problem_.accumulate ? out_.values(initial_out_) : Floats(problem_.tokens * hidden);
+  expected_.assign(before.begin(), before.end());
+  sizes_.assign(problem_.tokens, 0);
+  const auto norm = [hidden](const float* row) {
+    return std::sqrt(std::inner_product(row, row + hidden, row, 0.0));
+  };
+  for (int64_t choice = 0; choice < std::ssize(ids); ++choice) {
+    const int64_t token = choice / problem_.top_k;
+    if (ids[choice] < 0) continue;
+    sizes_[token] += weights[choice] * norm(&results[choice * hidden]);
+    for (int64_t column = 0; column < hidden; ++column)
+      expected_[token * hidden + column] += double{weights[choice]} * results[choice * hidden + column];
+  }
+}
+
+testing::AssertionResult MoeRig::out_is_right() const {
+  const Bytes image = out_.image();
+  const Floats actual = out_.values(image);
+  Mismatches wrong(1);
+  for (int64_t token = 0; token < problem_.tokens; ++token) {
+    double error_squares = 0;
+    double value_squares = 0;
+    for (int64_t i = token * problem_.hidden; i < (token + 1) * problem_.hidden; ++i) {
+      error_squares += std::pow(actual[i] - expected_[i], 2);
+      value_squares += expected_[i] * expected_[i];
+    }
+    const double error = std::sqrt(error_squares);
+    const double narrowing = problem_.out_type == DType::f32 ? 0x1p-22 : 0x1p-8;
+    const double bound =
+        most_error(kernel_, problem_.out_type) * sizes_[token] + narrowing * std::sqrt(value_squares);
+    if (std::isnan(error) || error > bound) wrong.add(token, error, bound);
+  }
+  if (testing::AssertionResult result = wrong.result(problem_.tokens); !result)
+    return result << " (each token's error, and its bound)";
+  if (!out_.only_elements_written(image)) return testing::AssertionFailure() << "a write beside the output";
+  return testing::AssertionSuccess();
+}
+
+testing::AssertionResult MoeRig::right_under(const MoePlan* plan) const {
+  const Moe call = layer();
+  const MoePlan chosen = plan != nullptr ? *plan : lowmm::plan(call, {}, context());
+  const std::string label = text(problem_) + " | " + chosen.describe();
+  try {
+    SCOPED_TRACE(label);  // for a fault or a hang, which ends the process
+    if (chosen.workspace_bytes() > workspace_bytes(call)) throw std::runtime_error("too much workspace");
+    reset_out();
+    with_workspace(device_, context(), chosen.workspace_bytes(),
+                   [&](const Context& context) { moe(call, context, plan); });
+    const testing::AssertionResult result = out_is_right();
+    return result ? result : testing::AssertionFailure() << label << "\n    " << result.message();
+  } catch (const std::exception& error) {
+    return testing::AssertionFailure() << label << "\n    " << error.what();
+  }
+}
+
+}  // namespace lowmm::test

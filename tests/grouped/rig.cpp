@@ -1,0 +1,296 @@
+#include "grouped/rig.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <numeric>
+#include <stdexcept>
+
+#include "support/gpu.hpp"
+#include "support/suite.hpp"
+
+namespace lowmm::test {
+namespace {
+
+// The case with its product's sides and layouts as the sizes and the grouping make them.
+GroupedCase completed(GroupedCase problem) {
+  GemmCase& product = problem.product;
+  product.batch = std::ssize(problem.sizes);
+  (divides_k(problem.grouping) ? product.k : product.m) =
+      problem.spare + (problem.grouping == Grouping::masked
+                           ? std::ranges::max(problem.sizes)
+                           : std::accumulate(problem.sizes.begin(), problem.sizes.end(), int64_t{0}));
+  if (problem.grouping == Grouping::wgrad) product.a.transposed = true;
+  if (problem.grouping == Grouping::wgrad || problem.grouping == Grouping::dgrad) product.w.transposed = true;
+  return problem;
+}
+
+Dims shape_of(const GroupedCase& problem, bool batched, int64_t rows, int64_t columns) {
+  return batched ? Dims{problem.product.batch, rows, columns} : Dims{rows, columns};
+}
+
+// Half as many rows as a scatter has, so that some are hit twice and some never.
+Dims out_shape(const GroupedCase& problem) {
+  const int64_t m = problem.product.m;
+  return shape_of(problem, problem.grouping == Grouping::masked || divides_k(problem.grouping),
+                  problem.grouping == Grouping::scatter_add ? m / 2 + 1 : m, problem.product.n);
+}
+
+Dims bias_shape(const GemmCase& product) {
+  if (product.bias_type == DType::none) return {0};
+  return product.shared == Shared::bias ? Dims{product.n} : Dims{product.batch, product.n};
+}
+
+OperandLayout layout_of(const GemmCase& product, const Layout& elements) {
+  return {elements, product.factors, product.shared == Shared::scales, product.scale_types};
+}
+
+uint64_t seed_of(const GemmCase& product) { return (product.m * 1000003 + product.n) * 1000003 + product.k; }
+
+template <class T>
+void shuffle(std::vector<T>& values, Random& random) {
+  for (int64_t i = std::ssize(values) - 1; i > 0; --i) std::swap(values[i], values[random.below(i + 1)]);
+}
+
+double unit_roundoff(DType type) {
+  return type == DType::f32 ? 0x1p-24 : type == DType::f16 ? 0x1p-11 : 0x1p-8;
+}
+
+// A kernel may sum the offsets apart, so its error follows them even where they cancel the rest.
+double norm_of(const float* values, int64_t count, const Format& format) {
+  return std::sqrt(std::inner_product(values, values + count, values, 0.0)) +
+         (format.offset ? 2 * std::sqrt(static_cast<double>(count)) : 0);
+}
+
+}  // namespace
+
+void write_integers(const Tensor& tensor, const Integers& values) {
+  const MutableView& view = tensor.view();
+  const size_t rank = view.shape.size();
+  const int64_t row_stride = view.strides.empty() ? tensor.columns() : view.strides[0];
+  const int64_t step = view.strides.empty() ? 1 : view.strides[rank - 1];
+  const size_t size = bit_width(view.type) / 8;
+  Bytes bytes(tensor.span().size(), kPoison);
+  for (int64_t i = 0; i < std::ssize(values); ++i) {
+    const auto narrow = static_cast<int32_t>(values[i]);
+    std::memcpy(&bytes[(i / tensor.columns() * row_stride + i % tensor.columns() * step) * size],
+                size == sizeof(narrow) ? static_cast<const void*>(&narrow) : &values[i], size);
+  }
+  if (view.device == kGpu && !bytes.empty()) {
+    gpu::copy(view.data, bytes.data(), bytes.size());
+  } else {
+    std::ranges::copy(bytes, tensor.span().begin());
+  }
+}
+
+Tensor integers(Device device, DType type, const Integers& values, const Layout& layout) {
+  Tensor tensor(device, type, {std::ssize(values)}, layout);
+  write_integers(tensor, values);
+  return tensor;
+}
+
+void with_workspace(Device device, Context context, size_t bytes,
+                    const std::function<void(const Context&)>& run) {
+  std::optional<Tensor> workspace;
+  if (bytes > 0) context.workspace = workspace.emplace(raw_memory(device, bytes, 1)).span();
+  run(context);
+  if (device == kGpu) gpu::wait();
+  if (workspace && !workspace->guards_intact()) throw std::runtime_error("a write outside the workspace");
+}
+
+bool is_of(const std::string& plan_text, std::string_view backend) {
+  return plan_text.substr(0, plan_text.find(' ')) == backend;
+}
+
+GroupedRig::GroupedRig(const GroupedCase& problem, Device device)
+    : problem_(completed(problem)),
+      device_(device),
+      kernel_(Kernel::parse(problem.product.kernel)),
+      a_(device, kernel_.a,
+         shape_of(problem_, problem.grouping == Grouping::masked, problem_.product.m, problem_.product.k),
+         layout_of(problem.product, problem_.product.a)),
+      w_(device, kernel_.w,
+         shape_of(problem_, !divides_k(problem.grouping), problem.product.n, problem_.product.k),
+         layout_of(problem.product, problem_.product.w)),
+      bias_(device, problem.product.bias_type, bias_shape(problem_.product), problem.product.factors),
+      out_(device, problem.product.out_type, out_shape(problem_), problem.product.out),
+      values_(device, problem.index_type,
+              {problem.grouping == Grouping::indexed ? problem_.product.m : problem_.product.batch},
+              problem.product.factors),
+      scatter_(device, problem.index_type,
+               {problem.grouping == Grouping::scatter_add ? problem_.product.m : 0},
+               problem.product.factors) {
+  const GemmCase& product = problem_.product;
+  a_.fill(random_contents(kernel_.a, seed_of(product)));
+  w_.fill(random_contents(kernel_.w, seed_of(product) + 1));
+  if (product.bias_type != DType::none) bias_.fill(normal(seed_of(product) + 2, 8));
+  if (product.accumulate || problem.grouping == Grouping::scatter_add)
+    out_.fill(normal(seed_of(product) + 3, 8));
+  initial_out_ = out_.image();
+  if (product.packed) packed_.emplace(w_.operand(), kernel_.a);
+  regroup(problem.sizes);
+}
+
+GroupedGemm GroupedRig::gemm() const {
+  const GemmCase& product = problem_.product;
+  GroupedGemm result{a_.operand(), packed_ ? packed_->operand : Operand(w_.operand()), out_.view()};
+  Groups& groups = result.groups;
+  groups = {.values = values_.view(), .expected_size = problem_.expected_size, .constant = product.constant};
+  if (problem_.grouping == Grouping::offsets || problem_.grouping == Grouping::wgrad)
+    groups.kind = Groups::ends;
+  if (problem_.grouping == Grouping::masked) groups.kind = Groups::masked;
+  if (problem_.grouping == Grouping::indexed) groups.kind = Groups::ids;
+  if (problem_.grouping == Grouping::scatter_add) groups.scatter = scatter_.view();
+  if (divides_k(problem_.grouping)) groups.axis = Groups::k;
+  if (product.constant) result.a.constant = result.w.constant = true;
+  if (product.bias_type != DType::none) result.options.bias = bias_.view();
+  result.options.accumulate = product.accumulate;
+  result.options.fast_accum = product.fast_accum;
+  result.options.math = kernel_.math;
+  return result;
+}
+
+Context GroupedRig::context() const { return context_for(device_, problem_.product.cap); }
+
+std::vector<GroupedPlan> GroupedRig::plans(std::string_view backend) const {
+  std::vector<GroupedPlan> result = lowmm::plans(gemm(), context());
+  std::erase_if(result, [backend](const GroupedPlan& plan) { return !is_of(plan.describe(), backend); });
+  return result;
+}
+
+void GroupedRig::regroup(const Integers& sizes) {
+  problem_.sizes = sizes;
+  expect(problem_.grouping == Grouping::indexed ? write_ids() : write_groups());
+}
+
+std::vector<GroupedRig::Row> GroupedRig::write_groups() const {
+  const GemmCase& product = problem_.product;
+  Integers ends(product.batch);
+  std::partial_sum(problem_.sizes.begin(), problem_.sizes.end(), ends.begin());
+  write_integers(values_, gemm().groups.kind == Groups::ends ? ends : problem_.sizes);
+
+  // Some lie just outside the output.
+  Random random(seed_of(product));
+  Integers targets(scatter_.columns());
+  for (int64_t& target : targets) target = random.below(out_.rows() + 2) - 1;
+  write_integers(scatter_, targets);
+
+  std::vector<Row> rows;
+  for (int64_t group = 0; group < product.batch; ++group) {
+    const int64_t size = problem_.sizes[group];
+    if (divides_k(problem_.grouping)) {
+      for (int64_t row = 0; row < product.m; ++row)
+        rows.push_back({group, row, group * product.m + row, ends[group] - size, ends[group]});
+      continue;
+    }
+    const int64_t first = problem_.grouping == Grouping::masked ? group * product.m : ends[group] - size;
+    for (int64_t row = first; row < first + size; ++row) {
+      const int64_t target = targets.empty() ? row : targets[row];
+      if (target >= 0 && target < out_.rows()) rows.push_back({group, row, target, 0, product.k});
+    }
+  }
+  return rows;
+}
+
+// The groups come in any order, with the spare rows among them.
+std::vector<GroupedRig::Row> GroupedRig::write_ids() const {
+  const GemmCase& product = problem_.product;
+  Random random(seed_of(product));
+  std::vector<Integers> runs;
+  int64_t spare = product.m;
+  for (int64_t group = 0; group < product.batch; ++group) {
+    runs.emplace_back(problem_.sizes[group], group);
+    spare -= problem_.sizes[group];
+  }
+  runs.resize(runs.size() + spare, {-1});
+  shuffle(runs, random);
+  Integers ids;
+  for (const Integers& run : runs) ids.insert(ids.end(), run.begin(), run.end());
+  if (problem_.shuffled) shuffle(ids, random);
+  write_integers(values_, ids);
+
+  std::vector<Row> rows;
+  for (int64_t row = 0; row < product.m; ++row) {
+    if (ids[row] >= 0) rows.push_back({ids[row], row, row, 0, product.k});
+  }
+  return rows;
+}
+
+void GroupedRig::expect(const std::vector<Row>& rows) {
+  const GemmCase& product = problem_.product;
+  const int64_t n = product.n;
+  const std::vector<float> a = a_.values();
+  const std::vector<float> w = w_.values();
+  const std::vector<float> bias = bias_.values();
+  const std::vector<float> before = out_.values(initial_out_);
+  const bool adds = product.accumulate || problem_.grouping == Grouping::scatter_add;
+  // Either operand may be rounded to 16 bits or TF32 on its way, and FP8 sums keep about 14 bits.
+  const double per_norm = product.kernel == "fp32" ? 0x1p-16 : 0x1p-8 + 0x1p-9;
+  expected_.assign(before.begin(), before.end());
+  bounds_.assign(before.size(), 0);
+  std::vector<int> additions(out_.rows());
+  for (const Row& row : rows) {
+    most_additions_ = std::max(most_additions_, ++additions[row.out]);
+    const int64_t depth = row.k_end - row.k_begin;
+    const float* left = a.data() + row.a * product.k + row.k_begin;
+    const double left_norm = norm_of(left, depth, kernel_.a);
+    for (int64_t column = 0; column < n; ++column) {
+      const float* right =
+          w.data() + (row.group * n + column) % w_.elements().rows() * product.k + row.k_begin;
+      const double sum = std::inner_product(left, left + depth, right, 0.0) +
+                         (bias.empty() ? 0 : bias[(row.group * n + column) % std::ssize(bias)]);
+      double& value = expected_[row.out * n + column];
+      const double old = adds ? value : 0;
+      value = old + sum;
+      // A scatter rounds each term and each sum, in any order.
+      const double rounded =
+          additions[row.out] > 1 ? 4 * (std::abs(old) + std::abs(sum)) : std::abs(value) + std::abs(sum);
+      bounds_[row.out * n + column] += per_norm * left_norm * norm_of(right, depth, kernel_.w) +
+                                       2 * unit_roundoff(product.out_type) * rounded + 0x1p-18;
+    }
+  }
+}
+
+testing::AssertionResult GroupedRig::out_is_right() const {
+  const Bytes image = out_.image();
+  const std::vector<float> actual = out_.values(image);
+  Mismatches wrong(problem_.product.n);
+  double error_squares = 0;
+  double value_squares = 0;
+  int64_t written = 0;
+  for (int64_t i = 0; i < std::ssize(actual); ++i) {
+    const double error = std::abs(actual[i] - expected_[i]);
+    if (std::isnan(expected_[i]) ? !std::isnan(actual[i]) : std::isnan(error) || error > bounds_[i])
+      wrong.add(i, actual[i], expected_[i]);
+    if (bounds_[i] == 0) continue;
+    ++written;
+    error_squares += error * error;
+    value_squares += expected_[i] * expected_[i];
+  }
+  if (testing::AssertionResult result = wrong.result(actual.size()); !result) return result;
+  if (!out_.only_elements_written(image)) return testing::AssertionFailure() << "a write beside the output";
+  // Over a few elements the figure is mostly chance.
+  const double relative_error = std::sqrt(error_squares / value_squares);
+  if (written >= 128 && relative_error > 4e-3 * std::sqrt(most_additions_))
+    return testing::AssertionFailure() << "the relative L2 error is " << relative_error;
+  return testing::AssertionSuccess();
+}
+
+testing::AssertionResult GroupedRig::right_under(const GroupedPlan* plan) const {
+  const GroupedGemm call = gemm();
+  const GroupedPlan chosen = plan != nullptr ? *plan : lowmm::plan(call, {}, context());
+  const std::string label = text(problem_) + " | " + chosen.describe();
+  try {
+    SCOPED_TRACE(label);  // for a fault or a hang, which ends the process
+    if (chosen.workspace_bytes() > workspace_bytes(call)) throw std::runtime_error("too much workspace");
+    reset_out();
+    with_workspace(device_, context(), chosen.workspace_bytes(),
+                   [&](const Context& context) { grouped_gemm(call, context, plan); });
+    const testing::AssertionResult result = out_is_right();
+    return result ? result : testing::AssertionFailure() << label << "\n    " << result.message();
+  } catch (const std::exception& error) {
+    return testing::AssertionFailure() << label << "\n    " << error.what();
+  }
+}
+
+}  // namespace lowmm::test
