@@ -35,7 +35,7 @@ std::string letters_of(std::string_view name) {
 
 std::string suggestion(std::string_view typed, const std::vector<std::string>& known) {
   const std::string wanted = letters_of(typed);
-  size_t least = wanted.size() / 3 + 1;
+  std::pair<size_t, size_t> least{wanted.size() / 3 + 1, 0};
   std::string nearest;
   for (const std::string& name : known) {
     const std::string letters = letters_of(name);
@@ -43,8 +43,10 @@ std::string suggestion(std::string_view typed, const std::vector<std::string>& k
     if (wanted.size() >= 3 && letters.find(wanted) != std::string::npos) {
       distance = std::min(distance, wanted.size() / 3);
     }
-    if (distance >= least) continue;
-    least = distance;
+    // Of two that are as near, the one that agrees for longer.
+    const std::pair<size_t, size_t> rank{distance, wanted.end() - std::ranges::mismatch(wanted, letters).in1};
+    if (rank >= least) continue;
+    least = rank;
     nearest = name;
   }
   return nearest.empty() ? "" : " Did you mean '" + nearest + "'?";

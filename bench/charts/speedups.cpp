@@ -29,7 +29,7 @@ struct Column {
 void draw_cell(Canvas& canvas, Point corner, std::optional<double> value, std::string_view otherwise,
                std::string_view tooltip, bool bold = false) {
   const double strength = value ? std::pow(std::min(std::abs(std::log2(*value)) / 2, 1.0), 0.7) : 0;
-  const std::array full = value > 1.0 ? std::array{24, 100, 171} : std::array{204, 85, 0};
+  const std::array full = value > 1.0 ? std::array{80, 160, 230} : std::array{245, 140, 60};
   std::string color = "#";
   for (const int channel : full)
     color += fmt::format("{:02x}", std::lround(std::lerp(247, channel, strength)));
@@ -38,7 +38,7 @@ void draw_cell(Canvas& canvas, Point corner, std::optional<double> value, std::s
   if (value)
     text = *value >= 0.01 && *value < 100 ? fmt::format("{:.2f}", *value) : fmt::format("{:.3g}", *value);
   canvas.text({corner.x + kCellWidth / 2, corner.y + 13}, shortened(text, 7),
-              {.anchor = Font::middle, .size = 11, .color = strength > 0.8 ? "#fff" : "#222", .bold = bold});
+              {.anchor = Font::middle, .size = 11, .bold = bold});
 }
 
 std::string shape_text(const StoredRow& row) {

@@ -82,6 +82,7 @@ MappedFile MappedFile::open(const std::string& path) {
 }
 
 void MappedFile::forget() const {
+  if (!memory) return;  // the bytes are not a file's, and would be lost
   const auto start = reinterpret_cast<uintptr_t>(bytes.data());
   const uintptr_t lead = start % sysconf(_SC_PAGESIZE);
   madvise(reinterpret_cast<void*>(start - lead), lead + bytes.size(), MADV_DONTNEED);

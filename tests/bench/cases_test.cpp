@@ -37,6 +37,56 @@ TEST(Shapes, ListsMultiplyOutOrPair) {
   EXPECT_EQ(labels({.sets = {"4bx16x64x128,1x2x3"}}), "4bx16x64x128, 1x2x3");
 }
 
+std::string listed(const std::string& text) {
+  std::string shapes;
+  const std::string refusal = refusal_of([&] {
+    shapes = names_of(read_shape_list(text, "list.csv"),
+                      [](const NamedShape& one) { return one.label() + " " + one.name; });
+  });
+  return shapes.empty() ? refusal : shapes;
+}
+
+TEST(ShapeLists, AreReadAsPeopleSaveThem) {
+  for (const char* text :
+       {"M,N,K,name\n1,2,3,up\n4,5,6,down\n", "\xEF\xBB\xBFm;n;k;Name\r\n1;2;3;up\r\n4;5;6;down",
+        "NAME\tK\tN\tM\rup\t3\t2\t1\r\rdown\t6\t5\t4\r",
+        "Shapes, for M and N\n\n M , N , K ,name,,\n,,,,,\n 1 , 2 , 3 , up,,\n# slow\n4,5,6,down\n\n",
+        "sep=;\n\"M\";\"N\";\"K\";\"name\"\n\"1\";2,0;3,00;\"up\"\n4;5;6;down\n",
+        ",B,M,N,K,name,bf16_ms\n0,1,1.0,2,3,up,0.5\n1,,4,5,6,down,\n2,1,1,2,3,again,1\n"}) {
+    EXPECT_EQ(listed(text), "1x2x3 up, 4x5x6 down") << text;
+  }
+  EXPECT_EQ(listed("name,b,m,n,k\n\"a, \"\"b\"\"\nc\",4,1,2,3\n#2,1,4,5,6"),
+            "4bx1x2x3 a, \"b\"\nc, 4x5x6 #2");
+}
+
+TEST(ShapeLists, AreRefusedWithTheLineAndTheCause) {
+  const std::vector<std::pair<std::string, std::string>> cases{
+      {"1,2,3\n", "needs a header row"},
+      {"M;N;depth\n1;2;3\n", "has none named K"},
+      {"M,N,K,m\n1,2,3,4\n", "two columns M"},
+      {"M,N,K\n", "no shapes"},
+      {"M,N,K\n1,2,3\r\n4,5", "line 3: has no K; is the file cut short?"},
+      {"M,N,K,name\n1,2,3,\"up", "line 2: a quotation mark"},
+      {"M,N,K\n1,4,096,3\n", "4 cells under a header of 3"},
+      {"M;N;K\n1;16.000;3\n", "line 2, N: '16.000'"},
+      {"M,N,K\n1,\"4,096\",3\n", "digits alone"},
+      {"M,N,K\n1,2.5,3\n", "'2.5'"},
+      {"M,N,K\n0,2,3\n", "line 2, M: '0'"},
+      {"M,N,K\n1,99999999999,99999999999\n", "byte count overflows"},
+      {std::string("\xFF\xFEM\0,\0", 6), "UTF-16"},
+      {std::string("M\0,\0N\0", 6), "UTF-16"},
+      {"PK\x03\x04", "save it as CSV"}};
+  for (const auto& [text, message] : cases) {
+    EXPECT_TRUE(mentions(listed(text), message));
+    EXPECT_TRUE(listed(text).starts_with("list.csv"));
+  }
+}
+
+TEST(Text, IsMadeSafeWithoutLosingLetters) {
+  EXPECT_EQ(printable("größe 形状 🙂"), "größe 形状 🙂");
+  EXPECT_EQ(printable("a\x1B\xC2\x9B|\xE9|\xED\xA0\x80|\xEF\xBF\xBF|\xF0\x9F"), "a???|?|???|???|??");
+}
+
 TEST(Shapes, BadSizesAreRefusedByName) {
   std::string hundred = "1";
   for (int i = 2; i <= 101; ++i) hundred.append(",").append(std::to_string(i));
@@ -75,6 +125,21 @@ TEST(Selection, APrefixPicksOneProvider) {
   EXPECT_EQ(selected("cublas/fp8_row,portable/bf16", Device::cuda), "bf16(portable), fp8_row(vendor)");
   EXPECT_EQ(selected("onednn/fp32", Device::cpu), "fp32(baseline)");
   EXPECT_EQ(select_kernels({"lowmm/all"}, Device::cuda).kernels.size(), tuned_kernels().size());
+}
+
+TEST(Selection, AnOperatorsNameMeansOursOrTheVendors) {
+  EXPECT_EQ(selected("cutlass_rowwise,triton_rowwise", Device::cuda), selected("fp8_row", Device::cuda));
+  EXPECT_EQ(selected("scaled_mm,tf32_baseline", Device::cuda), "fp8_tensor(vendor), tf32(vendor)");
+  const SelectedKernel both = select_kernels({"cublas_rowwise,cutlass_rowwise"}, Device::cuda).kernels.back();
+  EXPECT_EQ(names_of(both.aliases_for("cublas")), "cublas_rowwise");
+  EXPECT_EQ(names_of(both.aliases_for("lowmm")), "cutlass_rowwise");
+}
+
+TEST(Selection, MicroscaledKernelsHaveAPeerWhereTheGpuHasThem) {
+  const Selection selection = select_kernels({"mxfp8,nvfp4,mxfp4,bf16:nvfp4,lowmm/fp8_row"}, Device::cuda);
+  EXPECT_EQ(
+      names_of(selection.kernels, [](const auto& one) { return one.vendor_if_native ? one.name : "-"; }),
+      "-, mxfp8, nvfp4, -, -, -");
 }
 
 TEST(Selection, UnknownNamesListTheKnownOnes) {

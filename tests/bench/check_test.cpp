@@ -9,6 +9,7 @@
 #include "check/sampled_rows.hpp"
 #include "ops/gemm_fixture.hpp"
 #include "peers/cublas_scales.hpp"
+#include "peers/tiled_scales.hpp"
 #include "support.hpp"
 
 namespace lowmm::bench {
@@ -171,6 +172,19 @@ TEST(CublasScales, FollowItsLayouts) {
   EXPECT_EQ(for_cublas("fp8_block", false, 2, 6), Expected(ScaleMode::vector_128, {1, 1, 2, 2, 3, 3}));
   EXPECT_EQ(for_cublas("fp8_block", true, 132, 8),
             Expected(ScaleMode::block_128x128, {1, 2, 3, 0, 4, 5, 6, 0}));
+}
+
+TEST(CublasScales, MicroscaledOnesAreTiledForEachCopyAndMatrix) {
+  const auto machine = open_cpu(1);
+  const Dims shape{2, 130, 80};
+  Copies weights(*machine, Format::parse("nvfp4"), shape, 1);
+  weights.convert(normal_values(*machine, shape, 1)[0]);
+  const TiledScales tiled(*machine, weights[0], 3);
+  const auto* plain = static_cast<const std::byte*>(weights[0].scales.data);
+  // Row 129 and column 4 of 5 lie in the last of four tiles.
+  EXPECT_EQ(tiled.at(2, 1)[3 * 512 + 16], plain[(130 + 129) * 5 + 4]);
+  EXPECT_EQ(tiled.at(0, 0)[16 + 4 + 2], plain[33 * 5 + 2]);
+  EXPECT_EQ(tiled.global_scale(1), static_cast<const float*>(weights[0].global_scale.data)[1]);
 }
 
 }  // namespace

@@ -1,62 +1,10 @@
-// Runs the program as a user does.
-#include <fmt/core.h>
-#include <sys/wait.h>
-
 #include <limits>
 
-#include "cases/words.hpp"
 #include "lowmm/registry.hpp"
-#include "support.hpp"
+#include "program.hpp"
 
 namespace lowmm::bench {
 namespace {
-
-namespace fs = std::filesystem;
-using Json = nlohmann::json;
-
-// In the nearest folder, from this executable's upwards, that has it.
-std::string program() {
-  fs::path folder = fs::canonical("/proc/self/exe");
-  while (folder.has_relative_path() && !fs::is_regular_file(folder / "lowmm")) folder = folder.parent_path();
-  return folder / "lowmm";
-}
-
-class CommandLine : public testing::Test {
- protected:
-  // `arguments` is shell text, run in the temporary folder.
-  int run(const std::string& arguments) {
-    const std::string line = fmt::format("cd '{}' && export OMP_NUM_THREADS=1 && {{ '{}' {}; }} >out 2>err",
-                                         folder_.path(), program(), arguments);
-    const int status = std::system(line.c_str());  // NOLINT(bugprone-command-processor): as a user runs it
-    out_ = folder_.read("out");
-    err_ = folder_.read("err");
-    return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
-  }
-
-  int bench(const std::string& op, const std::string& arguments) {
-    return run(
-        fmt::format("bench {} --device cpu --threads 1 --samples 2 --json run.json {}", op, arguments));
-  }
-
-  Json record() const { return Json::parse(folder_.read("run.json")); }
-
-  std::vector<Json> rows_of(const std::string& provider) const {
-    std::vector<Json> rows = record().at("results");
-    std::erase_if(rows, [&](const Json& row) { return row.at("provider") != provider; });
-    return rows;
-  }
-
-  // One field of each of our rows.
-  std::string column(const char* field) const {
-    return names_of(rows_of("lowmm"), [&](const Json& row) {
-      return row.at(field).is_string() ? row.at(field).get<std::string>() : row.at(field).dump();
-    });
-  }
-
-  TemporaryFolder folder_;
-  std::string out_;
-  std::string err_;
-};
 
 TEST_F(CommandLine, ListAndHelpDescribeTheProgram) {
   ASSERT_EQ(run("list"), 0) << err_;
@@ -65,6 +13,46 @@ TEST_F(CommandLine, ListAndHelpDescribeTheProgram) {
   }
   ASSERT_EQ(run("bench gemm --help"), 0);
   EXPECT_TRUE(mentions(out_, "--pair-NK"));
+  for (const char* command :
+       {"", "bench", "bench gemm", "bench quantize", "advise", "report", "compare", "list"}) {
+    ASSERT_EQ(run(fmt::format("{} --help", command)), 0) << err_;
+    EXPECT_TRUE(mentions(out_, "Examples:\n  lowmm "));
+  }
+  for (const char* arguments : {"--version", "bench gemm --version"}) {
+    ASSERT_EQ(run(arguments), 0);
+    EXPECT_TRUE(out_.starts_with(fmt::format("lowmm {} (", version()))) << out_;
+  }
+}
+
+TEST_F(CommandLine, AMisspeltWordGetsASuggestion) {
+  const std::vector<std::pair<std::string, std::string>> cases{
+      {"bench gemm --kernal bf16", "--kernels"},
+      {"bench gemm --m=4", "--M"},
+      {"bench gemm --llama-shapes", "--use-llama-shapes"},
+      {"bench gemm --kernels fp8row", "fp8_row"},
+      {"bench gemm --kernels lowmm/bf16:int4_g218", "bf16:int4_g128"},
+      {"bench gemm --kernels cutlas_rowwise", "cutlass_rowwise"},
+      {"bench gemm --shapes decoed", "decode"},
+      {"bench gemm --scaling_granularity=axiswize", "axiswise"},
+      {"bench quantize --kernels nvpf4", "nvfp4"},
+      {"advise --min-snr 3", "--min-sqnr"},
+      {"bench gem", "bench gemm"},
+      {"advice", "advise"}};
+  for (const auto& [arguments, meant] : cases) {
+    EXPECT_EQ(run(arguments), 2) << arguments;
+    EXPECT_TRUE(mentions(err_, "Did you mean '" + meant + "'?"));
+  }
+  EXPECT_EQ(run("bench gemm --frobnicate"), 2);
+  EXPECT_FALSE(mentions(err_, "Did you mean"));
+}
+
+TEST_F(CommandLine, ProgressGoesOnlyToATerminal) {
+  const std::string sweep = "bench gemm --device cpu --kernels lowmm/bf16 --samples 1 --M 1,2,3 --N 8 --K 8";
+  ASSERT_EQ(run(sweep), 0);
+  EXPECT_EQ(err_, "");
+  if (shell("script --version") != 0) GTEST_SKIP() << "util-linux's script is not installed";
+  ASSERT_EQ(shell(fmt::format("script -qec \"'{}' {}\" /dev/null </dev/null", program(), sweep)), 0) << err_;
+  EXPECT_TRUE(mentions(out_, "case 3 of 3, about "));
 }
 
 TEST_F(CommandLine, FlagsTakeUnderscoresAndEqualsSigns) {
@@ -191,6 +179,18 @@ TEST_F(CommandLine, BadInputExitsTwoAndLeavesAnOldRecordAlone) {
       {"bench gemm --json run.json --model nowhere", "nowhere: No such file"},
       {"bench gemm --json nowhere/run.json", "cannot write nowhere/run.json"},
       {"bench gemm --json .", "Is a directory"},
+      {"bench gemm --json run.json --sustained=-1", "--sustained"},
+      {"bench gemm --json run.json --use_gpu_kernel_time maybe", "neither True nor False"},
+      {"bench gemm --json run.json --warmup x", "--warmup: 'x'"},
+      {"bench gemm --json run.json --shapes nowhere.csv", "nowhere.csv: No such file"},
+      {"bench gemm --json run.json --export-csv --output-dir run.json/plots", "cannot create run.json/plots"},
+      {"bench gemm --json run.json --plot --output-dir /proc/self", "cannot write /proc/self/"},
+      {"bench gemm --json run.json --out_filename nowhere/a.csv", "cannot write nowhere/a.csv"},
+      {"bench gemm --json run.json --shape_gen_name custom --M 4", "needs --M, --K and --N"},
+      {"bench gemm --json run.json --shape_gen_name llama --M 4", "takes no sizes"},
+      {"bench gemm --json run.json --kernels bf16_grouped_grad", "needs --grouped"},
+      {"bench gemm --json run.json stray", "takes no argument 'stray'"},
+      {"bench gemm --json", "--json"},
       {"bench quantize --N 4", "--N"}};
   for (const auto& [arguments, message] : cases) {
     EXPECT_EQ(run(arguments), 2) << arguments;
@@ -204,7 +204,8 @@ TEST_F(CommandLine, AnInterruptedRunKeepsItsResults) {
   for (const char* signal : {"INT", "TERM"}) {
     // The second shape would take minutes under this plan.
     const int status =
-        bench("gemm", fmt::format("--kernels lowmm/bf16 --plan reference --shapes 1x2x3,8192x8192x2048 & "
+        bench("gemm", fmt::format("--kernels lowmm/bf16 --plan reference --shapes 1x2x3,8192x8192x2048 "
+                                  "--export-csv --output-dir files & "
                                   "until grep -q 1x2x3 out || ! kill -0 $!; do sleep 0.02; done; "
                                   "kill -{} $!; wait $!",
                                   signal));
@@ -212,7 +213,9 @@ TEST_F(CommandLine, AnInterruptedRunKeepsItsResults) {
     EXPECT_TRUE(mentions(err_, "interrupted, while running"));
     EXPECT_EQ(record().at("outcome"), "interrupted");
     EXPECT_EQ(column("shape"), "1x2x3");
+    EXPECT_EQ(lines_of(saved("CSV")).size(), 2);
     fs::remove(folder_.path("run.json"));
+    EXPECT_EQ(fs::remove_all(folder_.path("files")), 2);
     EXPECT_EQ(std::distance(fs::directory_iterator(folder_.path()), {}), 2);  // only "out" and "err"
   }
 }

@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <thread>
 
+#include "cli/progress.hpp"
 #include "ops/gemm_fixture.hpp"
 #include "support.hpp"
 #include "timing/contest.hpp"
@@ -43,6 +44,41 @@ TEST(Walk, PercentilesInterpolate) {
   EXPECT_DOUBLE_EQ(percentile({7}, 0.9), 7);
   EXPECT_DOUBLE_EQ(percentile({4, 1, 3, 2}, 0.5), 2.5);
   EXPECT_DOUBLE_EQ(percentile({30, 10, 20}, 0.1), 12);
+}
+
+TEST(Walk, KernelsThatOverlapCountOnce) {
+  EXPECT_DOUBLE_EQ(busy_us({{"a", 10, 5}, {"b", 12, 5}, {"c", 13, 1}, {"d", 30, 2}}), 9);
+}
+
+TEST(Progress, TheTimeLeftFollowsTheEffortLeft) {
+  Progress progress({1, 1, 98});
+  EXPECT_EQ(progress.line(0, 50), "case 1 of 3");
+  EXPECT_EQ(progress.line(1, 50.5), "case 2 of 3, about 50 s left");
+  EXPECT_EQ(progress.line(2, 54), "case 3 of 3, about 3 min 16 s left");
+}
+
+TEST(Rates, AreDenseAndKnownOnlyForTheListedDevices) {
+  const std::vector<std::pair<const char*, double>> rates{{"A100-SXM4-80GB", 312},
+                                                          {"A100 80GB PCIe", 312},
+                                                          {"L40S", 362},
+                                                          {"GeForce RTX 4090", 165.2},
+                                                          {"GeForce RTX 5090", 209.5},
+                                                          {"H100 80GB HBM3", 989.4},
+                                                          {"H100 PCIe", 756.5},
+                                                          {"H100 NVL", 835.5},
+                                                          {"H200", 989.4},
+                                                          {"B200", 2250},
+                                                          {"GeForce RTX 4090 D", 0},
+                                                          {"GeForce RTX 5090 Laptop GPU", 0},
+                                                          {"A1000", 0},
+                                                          {"L40", 0},
+                                                          {"A100-SXM4-40GB MIG 1g.5gb", 0}};
+  for (const auto& [device, tflops] : rates) {
+    EXPECT_EQ(tensor_peaks(std::string("NVIDIA ") + device).tflops_16bit, tflops) << device;
+  }
+  EXPECT_EQ(peak_for(Kernel::parse("nvfp4"), tensor_peaks("NVIDIA B200")), 9000);
+  EXPECT_EQ(peak_for(Kernel::parse("bf16:nvfp4"), tensor_peaks("NVIDIA B200")), 2250);
+  EXPECT_EQ(peak_for(Kernel::parse("nvfp4"), h100().peaks), 1978.9);
 }
 
 TEST(Rates, CountScalesAndLeaveOutAnUnknownPeak) {
@@ -91,18 +127,20 @@ class Contests : public testing::Test {
   }
 
   Contest::Entry entry(const std::vector<Variant>& variants, Role role = Role::ours) {
-    return {{Result{}}, [=, this] { contest_.enter({.role = role}, toy_, variants); }};
+    return {{Result{}}, [=, this] { contest_->enter({.role = role}, toy_, variants); }};
   }
 
-  std::vector<Result> run(const std::vector<Contest::Entry>& entries) {
-    contest_.run_shape([] {}, entries);
+  std::vector<Result> run(const std::vector<Contest::Entry>& entries,
+                          const TimingOptions& options = {.samples = 2}) {
+    contest_ = std::make_unique<Contest>(*machine_, journal_, options);
+    contest_->run_shape([] {}, entries);
     return journal_.results();
   }
 
   std::unique_ptr<Machine> machine_ = open_cpu(1);
   std::unique_ptr<std::FILE, int (*)(std::FILE*)> table_{std::tmpfile(), std::fclose};
   Journal journal_{{}, Table({}, 0, 0), std::nullopt, table_.get()};
-  Contest contest_{*machine_, journal_, {.samples = 2}};
+  std::unique_ptr<Contest> contest_;
   std::shared_ptr<Toy> toy_ = std::make_shared<Toy>();
   std::string log_;
 };
@@ -113,6 +151,24 @@ TEST_F(Contests, AllAreCheckedThenTakeTurnsOnFreshCopies) {
   const double peer_us = rows[0].timing.value_or(Timing{}).us;
   EXPECT_GE(peer_us, 3000);
   EXPECT_EQ(rows[1].speedup_over_peer, peer_us / rows[1].timing.value_or(Timing{}).us);
+}
+
+TEST_F(Contests, AWarmCacheIsOneCopyThatIsTouchedBeforeEachSample) {
+  run({entry({variant("a")}), entry({variant("b")})}, {.samples = 1, .warm_cache = true});
+  EXPECT_EQ(log_, "a2 b2 a2 a2 b2 b2 ");
+}
+
+TEST_F(Contests, EachRepeatHasItsWarmUpAndItsCalls) {
+  const auto rows = run({entry({variant("a")})}, {.repeats = 2, .warmup_calls = 1, .least_calls = 4});
+  EXPECT_EQ(log_, "a2 a2 a0 a1 a2 a0 a2 a0 a1 a2 a0 ");
+  EXPECT_EQ(rows[0].timing.value_or(Timing{}).calls, 8);
+}
+
+TEST_F(Contests, ASustainedRowRunsAloneForItsTime) {
+  const double start_us = now_us();
+  run({entry({variant("a")}), entry({variant("b")})}, {.samples = 1, .sustained_seconds = 0.03});
+  EXPECT_GE(now_us() - start_us, 60e3);
+  EXPECT_LT(log_.rfind('a'), log_.find('b', std::size("a2 b2")));
 }
 
 TEST_F(Contests, AWrongKernelGetsNoTimeAndTheRestGoOn) {
