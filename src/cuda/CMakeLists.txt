@@ -4,7 +4,12 @@ if(NOT LOWMM_HAS_CUDA)
 endif()
 
 lowmm_add_part(lowmm_cuda
-  conv/without_cuda.cpp
+  conv/conv.cpp
+  conv/copy_windows.cu
+  conv/filter.cu
+  conv/gather_windows.cu
+  conv/portable_conv.cu
+  conv/quantize_volume.cu
   gemm.cpp
   naive.cu
   portable/atom_kernels.cu

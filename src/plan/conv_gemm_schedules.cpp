@@ -83,6 +83,7 @@ class Chunker {
   void add(int64_t units, const Force& force, std::vector<ConvSchedule>& schedules) const {
     const int64_t most = std::min(units * kChunkUnit, kMaxChunkBytes / row_bytes_);
     GemmTraits full = whole_;
+    full.a.tma = true;  // even where all the rows would be too many
     full.m = std::min(most, whole_.m);
     full.batch = std::min(most / full.m, whole_.batch);
     GemmTraits last = full;

@@ -1,13 +1,12 @@
 // Convolutions on the CUDA back end of a build that has none.
 #include "cuda/conv/conv.hpp"
+#include "cuda/cuda.hpp"
 #include "lowmm/error.hpp"
 
 namespace lowmm::cuda {
 namespace {
 
-[[noreturn]] void refuse() {
-  throw Error(Error::device, "device", "this build of lowmm has no GPU convolution");
-}
+[[noreturn]] void refuse() { throw Error(Error::device, "device", why_unavailable(0)); }
 
 }  // namespace
 

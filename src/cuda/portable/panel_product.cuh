@@ -15,7 +15,7 @@
 
 namespace lowmm::cuda::portable {
 
-template <class Config>
+template <class Config, class TokenLoader = Loader<Config, Config::kTokens>>
 class PanelProduct {
   using Arithmetic = typename Config::Arithmetic;
   using Tile = WarpTile<Config>;
@@ -23,10 +23,13 @@ class PanelProduct {
   static constexpr int kPlanes = Config::kDepth / kPlaneDepth;
 
  public:
-  __device__ __forceinline__ PanelProduct(const Operands& operands, const WorkItem& item)
+  // `extra` is for the loader of the tokens.
+  template <class... Extra>
+  __device__ __forceinline__ PanelProduct(const Operands& operands, const WorkItem& item,
+                                          const Extra&... extra)
       : operands_(operands),
         k_end_(item.k_end),
-        tokens_(operands.a, {item.batch, item.token, item.tokens}),
+        tokens_(operands.a, {item.batch, item.token, item.tokens}, extra...),
         weights_(operands.w, {item.batch, item.weight, item.weights}) {}
 
   __device__ __forceinline__ void load(int64_t column, std::byte* stage) const {
@@ -119,7 +122,7 @@ class PanelProduct {
 
   const Operands& operands_;
   int64_t k_end_;
-  Loader<Config, Config::kTokens> tokens_;
+  TokenLoader tokens_;
   Loader<Config, Config::kWeights> weights_;
   typename Tile::Totals totals_;
   typename Tile::template Sums<typename Arithmetic::Sums> unscaled_;

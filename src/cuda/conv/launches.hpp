@@ -1,0 +1,44 @@
+// The kernels of a convolution's plan. The problem's device is current.
+#pragma once
+
+#include "core/conv_problem.hpp"
+#include "cuda/conv/windows.hpp"
+#include "lowmm/context.hpp"
+#include "plan/device_model.hpp"
+#include "plan/portable_launch.hpp"
+
+namespace lowmm::cuda::conv {
+
+struct Queue {
+  const planning::DeviceModel& device;
+  CUstream_st* stream;
+};
+
+// In the order of taps, each `tap_channels` wide. It is fastest where x's channels are contiguous.
+// The rows have x's type, or are BF16.
+void copy_windows(const WindowMap& map, int tap_channels, const WindowRows& rows, const Queue& queue);
+
+// What gather_windows() does to the values. With neither pointer it only rounds them.
+struct Rounding {
+  int fp4_block = 0;
+  const float* act_amax = nullptr;
+  const float* multiplier = nullptr;  // before a cast to FP8
+  bool given_scale = false;           // which the multiplier is the inverse of
+};
+
+// In the order of channels. It is fastest where x's width is contiguous.
+void gather_windows(const WindowMap& map, const Rounding& rounding, const WindowRows& rows,
+                    const Queue& queue);
+
+// Whether x is better gathered than copied to make its channels last. Only then may FP8 be gathered.
+bool suits_gathering(const core::Volume& x);
+
+// `to` is packed. The next kernel must wait for it.
+void pack_filter(const core::Filter& from, const core::Filter& to, const Queue& queue);
+
+// x is as planning::ConvTraits::x_ready describes it, and the filter is a matrix in the order of taps.
+// The context's workspace is for the partial sums.
+void launch_portable(const core::ConvProblem& problem, const planning::PortableLaunch& plan,
+                     const planning::DeviceModel& device, const Context& context);
+
+}  // namespace lowmm::cuda::conv
