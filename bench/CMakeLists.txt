@@ -25,6 +25,9 @@ add_library(lowmm_bench STATIC
   report/comparison.cpp report/record.cpp report/table.cpp report/trace.cpp
   timing/contest.cpp timing/walk.cpp
   ${commit_source})
+target_sources(lowmm_bench PRIVATE
+  cases/conv_selection.cpp cases/conv_sets.cpp cases/conv_shapes.cpp check/conv_check.cpp cli/conv_command.cpp
+  ops/conv_bench.cpp ops/conv_fixture.cpp peers/onednn_conv.cpp)
 add_dependencies(lowmm_bench lowmm_commit)
 target_include_directories(lowmm_bench PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(lowmm_bench
@@ -53,6 +56,13 @@ if(LOWMM_HAS_CUDA)
     target_include_directories(lowmm_bench SYSTEM PRIVATE ${LOWMM_CUBLAS_INCLUDE_DIR})
     # The value is the folder in which to look for the library when the loader does not find it.
     target_compile_definitions(lowmm_bench PUBLIC LOWMM_BENCH_CUBLAS="${CUDAToolkit_LIBRARY_DIR}")
+  endif()
+  find_path(LOWMM_CUDNN_INCLUDE_DIR cudnn_graph.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
+  if(LOWMM_CUDNN_INCLUDE_DIR)
+    target_sources(lowmm_bench PRIVATE peers/cudnn.cpp)
+    target_include_directories(lowmm_bench SYSTEM PRIVATE ${LOWMM_CUDNN_INCLUDE_DIR})
+    set_source_files_properties(peers/cudnn.cpp cli/conv_command.cpp PROPERTIES
+      COMPILE_DEFINITIONS LOWMM_BENCH_CUDNN="${CUDAToolkit_LIBRARY_DIR}")
   endif()
 endif()
 

@@ -14,14 +14,14 @@
 namespace lowmm::bench {
 namespace {
 
-std::string backend_of(const Plan& plan) {
+std::string backend_of(const auto& plan) {
   const std::string text = plan.describe();
   return text.substr(0, text.find(' '));
 }
 
 // The plans worth a sweep: those of the fastest kind of back end that serves the problem.
-std::vector<Plan> contenders(const Gemm& problem, std::string_view provider, const Context& context) {
-  std::vector<Plan> all = plans(problem, context);
+template <class Plan>
+std::vector<Plan> contenders(std::vector<Plan> all, std::string_view provider) {
   if (provider != kOurProvider) {
     std::erase_if(all, [&](const Plan& plan) { return backend_of(plan) != provider; });
     return all;
@@ -35,7 +35,7 @@ std::vector<Plan> contenders(const Gemm& problem, std::string_view provider, con
   return all;
 }
 
-void require_well_formed(const std::string& text) {
+void require_well_formed(const std::string& text, std::span<const Backend> known) {
   std::vector<std::string> words = split(text, ' ');
   std::erase(words, "");
   if (words.empty()) throw BadInput("--plan: is empty");
@@ -44,7 +44,6 @@ void require_well_formed(const std::string& text) {
       throw BadInput(fmt::format("--plan '{}': '{}' is not of the form key=value", text, word));
     }
   }
-  const auto known = backends();
   if (words[0].find('=') == std::string::npos &&
       std::ranges::find(known, words[0], &Backend::name) == known.end()) {
     throw BadInput(
@@ -55,16 +54,16 @@ void require_well_formed(const std::string& text) {
 
 }  // namespace
 
-PlanRequests::Request PlanRequests::parse(const std::string& text) {
+PlanRequests::Request PlanRequests::parse(const std::string& text, std::span<const Backend> known) {
   if (text == "auto") return {Request::automatic};
   if (text == "all") return {Request::all};
   if (text.starts_with("all:")) return {Request::all, "", parse_size(text.substr(4), "--plan all:N")};
-  require_well_formed(text);
+  require_well_formed(text, known);
   return {Request::forced, text};
 }
 
-PlanRequests::PlanRequests(const std::vector<std::string>& texts) {
-  for (const std::string& text : texts) requests_.push_back(parse(text));
+PlanRequests::PlanRequests(const std::vector<std::string>& texts, std::span<const Backend> known) {
+  for (const std::string& text : texts) requests_.push_back(parse(text, known));
   if (requests_.empty()) requests_.push_back({Request::automatic});
   // The planner's own choice goes first, so that its row says so when a forced plan is the same.
   std::ranges::stable_partition(requests_, [](const Request& one) { return one.kind == Request::automatic; });
@@ -81,16 +80,17 @@ bool PlanRequests::is_sweep() const {
   return count > kFew;
 }
 
-std::vector<ChosenPlan> PlanRequests::resolve(const Gemm& problem, std::string_view provider,
-                                              const Context& context) {
-  std::vector<ChosenPlan> chosen;
+template <class Best, class Every>
+auto PlanRequests::resolve_with(std::string_view provider, const Best& best, const Every& every) {
+  using Plan = decltype(best(""));
+  std::vector<BasicChosenPlan<Plan>> chosen;
   std::set<std::string> seen;
   const auto add = [&](const Plan& plan, bool forced) {
     if (seen.insert(plan.describe()).second) chosen.push_back({plan, plan.describe(), forced});
   };
   for (Request& request : requests_) {
     if (request.kind == Request::all) {
-      const std::vector<Plan> all = contenders(problem, provider, context);
+      const std::vector<Plan> all = contenders(every(), provider);
       for (int64_t i = 0; i < std::min<int64_t>(std::ssize(all), request.most); ++i) add(all[i], true);
       continue;
     }
@@ -100,7 +100,7 @@ std::vector<ChosenPlan> PlanRequests::resolve(const Gemm& problem, std::string_v
       force = fmt::format("{}{}{}", provider, forced ? " " : "", force);
     }
     try {
-      add(plan(problem, force, context), forced);
+      add(best(force), forced);
       request.was_legal = true;
     } catch (const Error& error) {
       if (force.empty()) throw;  // every valid problem has a plan
@@ -109,6 +109,21 @@ std::vector<ChosenPlan> PlanRequests::resolve(const Gemm& problem, std::string_v
     }
   }
   return chosen;
+}
+
+std::vector<ChosenPlan> PlanRequests::resolve(const Gemm& problem, std::string_view provider,
+                                              const Context& context) {
+  return resolve_with(
+      provider, [&](std::string_view force) { return plan(problem, force, context); },
+      [&] { return plans(problem, context); });
+}
+
+std::vector<BasicChosenPlan<Conv3dPlan>> PlanRequests::resolve(const Conv3d& problem,
+                                                               std::string_view provider,
+                                                               const Context& context) {
+  return resolve_with(
+      provider, [&](std::string_view force) { return conv3d_plan(problem, force, context); },
+      [&] { return conv3d_plans(problem, context); });
 }
 
 void PlanRequests::require_each_legal_somewhere() const {

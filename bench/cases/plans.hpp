@@ -7,26 +7,32 @@
 #include <string_view>
 #include <vector>
 
+#include "lowmm/conv.hpp"
 #include "lowmm/gemm.hpp"
 
 namespace lowmm::bench {
 
-struct ChosenPlan {
-  std::optional<Plan> plan;
+template <class AnyPlan>
+struct BasicChosenPlan {
+  std::optional<AnyPlan> plan;
   std::string text;  // the plan's own, or the request if it is illegal
   bool forced = false;
   std::string why_illegal{};
 };
+using ChosenPlan = BasicChosenPlan<Plan>;
 
 class PlanRequests {
  public:
-  explicit PlanRequests(const std::vector<std::string>& texts);  // throws BadInput for a malformed one
+  // Throws BadInput for a malformed text.
+  explicit PlanRequests(const std::vector<std::string>& texts, std::span<const Backend> known = backends());
 
   bool forces_any() const;
   bool is_sweep() const;  // it may give many plans
 
   // Each distinct plan once. A provider other than "lowmm" keeps to the back end of its name.
   std::vector<ChosenPlan> resolve(const Gemm& problem, std::string_view provider, const Context& context);
+  std::vector<BasicChosenPlan<Conv3dPlan>> resolve(const Conv3d& problem, std::string_view provider,
+                                                   const Context& context);
 
   // Throws BadInput for a request that resolve() tried and never found legal.
   void require_each_legal_somewhere() const;
@@ -40,7 +46,11 @@ class PlanRequests {
     std::string why_illegal{};
   };
 
-  static Request parse(const std::string& text);
+  static Request parse(const std::string& text, std::span<const Backend> known);
+
+  // `best(force)` gives one plan of a problem, and `every()` all of them.
+  template <class Best, class Every>
+  auto resolve_with(std::string_view provider, const Best& best, const Every& every);
 
   std::vector<Request> requests_;
 };

@@ -100,15 +100,15 @@ std::optional<size_t> position_of(const std::string& name, const Cells& titles, 
 }
 
 // A spreadsheet may add decimals that are zero. Three of them could be a group of thousands, as in 16.000.
-int64_t parse_cell(std::string_view cell, const std::string& where) {
+int64_t parse_cell(std::string_view cell, const std::string& where, int64_t least) {
   const size_t mark = cell.find_first_of(".,");
-  if (mark == std::string_view::npos) return parse_size(cell, where);
+  if (mark == std::string_view::npos) return parse_size(cell, where, least);
   const std::string_view decimals = cell.substr(mark + 1);
   if (decimals.size() == 3 || decimals.find_first_not_of('0') != std::string_view::npos) {
     throw BadInput(fmt::format("{}: '{}' is not a plain whole number; write it in digits alone, as in 4096",
                                where, cell.substr(0, 40)));
   }
-  return parse_size(cell.substr(0, mark), where);
+  return parse_size(cell.substr(0, mark), where, least);
 }
 
 }  // namespace
@@ -145,7 +145,7 @@ std::vector<SizeRow> read_size_table(std::string_view text, const std::string& w
         throw BadInput(fmt::format("{}: has no {}; is the file cut short?", where, columns[i].name));
       }
       row.sizes.push_back(cell.empty() ? columns[i].otherwise
-                                       : parse_cell(cell, where + ", " + columns[i].name));
+                                       : parse_cell(cell, where + ", " + columns[i].name, columns[i].least));
     }
     if (rows.size() > kMaxCases) throw BadInput(what + ": lists more shapes than the limit of a million");
   }

@@ -12,6 +12,7 @@ namespace lowmm::bench {
 struct SizeColumn {
   std::string name;
   int64_t otherwise = 0;  // where the column or its cell is left out; 0 if it must not be
+  int64_t least = 1;
 };
 
 struct SizeRow {

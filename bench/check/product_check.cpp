@@ -118,6 +118,16 @@ Verdict ProductCheck::judge_integer_sums(const void* sums, const Operand& a, con
 
 Verdict ProductCheck::judge_values(const std::vector<double>& values, DType type,
                                    const SampledProduct& expected, double limit) const {
+  return judge_samples(values, type, expected, unquantized_, limit, [this](size_t i) {
+    const int64_t row = elements_[i] / shape_.n;
+    return fmt::format("{}{}, {}", shape_.batch == 1 ? "" : fmt::format("{}, ", row / shape_.m),
+                       row % shape_.m, elements_[i] % shape_.n);
+  });
+}
+
+Verdict judge_samples(const std::vector<double>& values, DType type, const SampledProduct& expected,
+                      const SampledProduct& unquantized, double limit,
+                      const std::function<std::string(size_t sample)>& indices_of) {
   // Errors of summation are close to normal, so no right element strays this many times the overall limit.
   constexpr double kElementSlack = 12;
 
@@ -133,10 +143,7 @@ Verdict ProductCheck::judge_values(const std::vector<double>& values, DType type
     expected_square += right * right;
     allowed_square += std::pow(std::max(limit * expected.typical[i], rounding_error(type, 0)), 2);
     if (verdict.fault.empty() && !(error <= rounding + kElementSlack * limit * expected.typical[i])) {
-      const int64_t row = elements_[i] / shape_.n;
-      verdict.fault = fmt::format("out[{}{}, {}] is {:.6g}, not {:.6g}",
-                                  shape_.batch == 1 ? "" : fmt::format("{}, ", row / shape_.m),
-                                  row % shape_.m, elements_[i] % shape_.n, values[i], right);
+      verdict.fault = fmt::format("out[{}] is {:.6g}, not {:.6g}", indices_of(i), values[i], right);
     }
   }
   const double kernel_error = error_square == 0 ? 0 : std::sqrt(error_square / expected_square);
@@ -145,7 +152,7 @@ Verdict ProductCheck::judge_values(const std::vector<double>& values, DType type
     verdict.fault =
         fmt::format("the relative error is {:.2e}, over the limit of {:.2e}", kernel_error, limit);
   }
-  const Noise noise = noise_of(values, unquantized_.values);
+  const Noise noise = noise_of(values, unquantized.values);
   verdict.accuracy = {kernel_error, noise.sqnr_db, noise.mean_squared_error};
   return verdict;
 }

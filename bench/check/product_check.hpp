@@ -20,6 +20,11 @@ struct SampledProduct {
 // The relative L2 error that a right kernel stays under.
 double error_limit(DType output, int64_t k, const GemmOptions& options);
 
+// `values` are sampled outputs of the type `type`, and `indices_of` gives a sample's place for a message.
+Verdict judge_samples(const std::vector<double>& values, DType type, const SampledProduct& expected,
+                      const SampledProduct& unquantized, double limit,
+                      const std::function<std::string(size_t sample)>& indices_of);
+
 class ProductCheck {
  public:
   // `a` and `w` are the unquantized inputs.

@@ -1,6 +1,7 @@
 #include <exception>
 
 #include "cli/commands.hpp"
+#include "cli/conv_command.hpp"
 
 namespace lowmm::bench {
 namespace {
@@ -9,6 +10,7 @@ namespace {
 std::vector<Command> commands() {
   std::vector<Command> all;
   all.push_back(gemm_command());
+  all.push_back(conv_command());
   all.push_back(quantize_command());
   all.push_back(advise_command());
   all.push_back(report_command());
@@ -19,6 +21,7 @@ std::vector<Command> commands() {
                  {},
                  [](const std::vector<std::string>&) {
                    list();
+                   list_convolutions();
                    return kDone;
                  }});
   return all;

@@ -5,5 +5,7 @@ target_sources(lowmm_tests PRIVATE
   convert_test.cpp
   expectation.cpp
   known_answers_test.cpp
+  large_test.cpp
   owned_volume.cpp
+  planning_test.cpp
   rig.cpp)

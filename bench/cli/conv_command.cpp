@@ -1,0 +1,137 @@
+// `lowmm bench conv`.
+#include "cli/conv_command.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "cli/sweep.hpp"
+#include "ops/conv_bench.hpp"
+
+namespace lowmm::bench {
+namespace {
+
+struct ConvFlags {
+  ConvShapeFlags shapes;
+  std::string layout;
+  std::string fp4_block_size = "128";
+};
+
+std::unique_ptr<ConvPeer> open_conv_peer(Machine& machine) {
+  if (machine.device().kind == Device::cpu) return open_onednn_conv(machine);
+#ifdef LOWMM_BENCH_CUDNN
+  return open_cudnn(machine);
+#else
+  throw Unsupported("cuDNN 9's headers were not found when this program was built");
+#endif
+}
+
+class ConvSweep final : public Sweep {
+ public:
+  ConvSweep(const ConvFlags& flags, const BenchOptions& options, Device::Kind device)
+      : settings_{flags.layout, std::stoi(flags.fp4_block_size), !options.disable_fast_accum,
+                  options.with_quantize},
+        plans_(options.plans, conv3d_backends()),
+        selection_(select_conv_kernels(options.kernels, device)),
+        shapes_(conv_shapes(flags.shapes, device)) {
+    const size_t ours = std::ranges::count_if(
+        selection_.kernels, [](const SelectedKernel& kernel) { return !kernel.our_providers.empty(); });
+    require_few_cases(static_cast<double>(shapes_.size() * ours));
+    if (plans_.forces_any() && ours == 0)
+      throw BadInput("--plan: applies to our kernels, and --kernels names none");
+    if (!flags.shapes.sets.empty() && flags.shapes.gives_sizes())
+      notice("sizes have no effect beside --shapes");  // as in MSLK's tool
+  }
+
+  Agenda agenda() const override {
+    Agenda agenda{
+        .op = Op::conv,
+        .columns = {{"layout", "layout"}, {"M", "implicit_m"}, {"K", "implicit_k"}, {"N", "implicit_n"}},
+        .brief = plans_.is_sweep()};
+    for (const NamedConv& shape : shapes_) agenda.cases.push_back({shape.label(), shape.product().flops()});
+    for (const SelectedKernel& kernel : selection_.kernels) agenda.kernels.push_back(kernel.name);
+    return agenda;
+  }
+
+  void open(Machine& machine, Environment& environment) override {
+    if (std::ranges::none_of(selection_.kernels, &SelectedKernel::vendor)) return;
+    const std::string_view vendor = conv_vendor_of(machine.device().kind);
+    try {
+      peer_ = open_conv_peer(machine);
+      environment.peer = vendor;
+      environment.peer_version = peer_->version();
+    } catch (const Unsupported& error) {
+      if (selection_.vendor_required) throw BadInput(fmt::format("--kernels {}/: {}", vendor, error.what()));
+      notice(fmt::format("no peer, as {} is unavailable: {}", vendor, error.what()));
+    }
+  }
+
+  void measure(size_t index, Machine& machine, Contest& contest) override {
+    ConvBench{machine, contest, peer_.get(), selection_.kernels, plans_, settings_}.run(shapes_[index]);
+  }
+
+  void require_sensible() const override { plans_.require_each_legal_somewhere(); }
+
+ private:
+  ConvSettings settings_;
+  PlanRequests plans_;
+  Selection selection_;
+  std::vector<NamedConv> shapes_;
+  std::unique_ptr<ConvPeer> peer_;
+};
+
+void add_conv_flags(Flags& flags, ConvFlags& own) {
+  constexpr std::array kSizeHelp{"Batch",          "The input's depth", "Its height",         "Its width",
+                                 "Input channels", "Output channels",   "The filter's depth", "Its height",
+                                 "Its width"};
+  flags.group("Shapes");
+  for (size_t i = 0; i < kSizeHelp.size(); ++i)
+    flags.list(std::string("--") + ConvShapeFlags::kSizeNames[i], own.shapes.sizes[i], "N,...", kSizeHelp[i]);
+  flags.list("--pad", own.shapes.pad, "N,...",
+             "One value or DxHxW, each of them N or front:back, as 2:0x1x1");
+  flags.list("--stride", own.shapes.stride, "N,...", "One value or DxHxW");
+  flags.list("--dilation", own.shapes.dilation, "N,...", "One value or DxHxW");
+  flags.list("--shapes", own.shapes.sets, "SET,...",
+             "Sets from `lowmm list`, their shapes' names, or CSV files");
+  flags.choice("--layout", own.layout, {"ndhwc", "ncdhw"}, "By default ncdhw for FP32 input, or else ndhwc");
+  flags.choice("--fp4-block-size", own.fp4_block_size, {"16", "32", "64", "128", "256"}, "128 by default");
+}
+
+void print_item(std::string_view name, std::string_view text) { fmt::print("  {:22}  {}\n", name, text); }
+
+}  // namespace
+
+Command conv_command() {
+  const auto own = std::make_shared<ConvFlags>();
+  Flags flags;
+  add_conv_flags(flags, *own);
+  const auto make = [own](const BenchOptions& options, Device::Kind device) -> std::unique_ptr<Sweep> {
+    return std::make_unique<ConvSweep>(*own, options, device);
+  };
+  return bench_command("conv", "Time 3D convolutions beside the vendor's",
+                       {"bench conv --shapes wan22 --warmup 20 --iters 100 --fp4-block-size 256",
+                        "bench conv --kernels torch_baseline,f8f8bf16_conv --bench-quantize --shapes default",
+                        "bench conv --kernels bf16 --N 1 --D 4 --H 60 --W 104 --C 96 --K 96 --pad 2:0x1x1"},
+                       flags, make);
+}
+
+void list_convolutions() {
+  fmt::print("\nConvolution back ends\n");
+  for (const Backend& backend : conv3d_backends()) {
+    print_item(backend.name,
+               fmt::format("{} [{}]", backend.summary, backend.device == Device::cpu ? "CPU" : "GPU"));
+  }
+  fmt::print("\nConvolution kernels, and other tools' names for them\n");
+  for (const Conv3dKernel& kernel : conv3d_kernels()) {
+    print_item(kernel.name, fmt::format("{} input, {} filter{}", kernel.x.name(), kernel.filter.name(),
+                                        kernel.fp4 ? "; each window is fake-quantized to FP4" : ""));
+  }
+  for (const ConvAlias& alias : conv_aliases())
+    print_item(alias.name, fmt::format("{}{}", alias.vendor ? "the vendor's peer of " : "", alias.kernel));
+  fmt::print("\nConvolution shape sets\n");
+  for (const ConvSet& set : conv_sets())
+    print_item(set.name, fmt::format("{} shape{}: {}", set.shapes.size(), set.shapes.size() == 1 ? "" : "s",
+                                     set.summary));
+}
+
+}  // namespace lowmm::bench

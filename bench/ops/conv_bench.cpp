@@ -1,0 +1,143 @@
+#include "ops/conv_bench.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "errors.hpp"
+
+namespace lowmm::bench {
+namespace {
+
+Fields size_fields(const ConvSizes& sizes) {
+  Fields fields{{"N", sizes.batch}};
+  const auto add_three = [&](std::string_view names, const ConvSizes::Three& values) {
+    for (size_t axis = 0; axis < values.size(); ++axis)
+      fields.push_back({{names[axis]}, int64_t{values[axis]}});
+  };
+  add_three("DHW", sizes.input);
+  fields.insert(fields.end(), {{"C", sizes.channels}, {"K", sizes.filters}});
+  add_three("TRS", sizes.window);
+  fields.insert(fields.end(), {{"pad", sizes.pad_text()},
+                               {"stride", ConvSizes::text(sizes.stride)},
+                               {"dilation", ConvSizes::text(sizes.dilation)}});
+  return fields;
+}
+
+// The peer and we share their operands, unless the peer computes something else from them.
+std::vector<ConvSetup> setups_for(const ConvBench& bench, const SelectedKernel& selected) {
+  const ConvSettings& settings = bench.settings;
+  const Conv3dKernel kernel = conv_kernel_of(selected);
+  ConvSetup setup{.kernel = kernel,
+                  .channels_last = settings.layout.empty() ? !kernel.name.starts_with("fp32_as_")
+                                                           : settings.layout == "ndhwc",
+                  .fp4_block_size = kernel.fp4 ? settings.fp4_block_size : 0,
+                  .fast_accum = settings.fast_accum && kernel.x.scaled,
+                  .with_quantize = settings.with_quantize && kernel.x.scaled,
+                  .for_us = !selected.our_providers.empty(),
+                  .for_peer = bench.peer != nullptr && selected.vendor};
+  if (!setup.for_peer || kernel.x.element != DType::f32) return {setup};
+  ConvSetup peers = setup;
+  peers.for_us = setup.for_peer = false;
+  peers.fp4_block_size = 0;
+  return {peers, setup};
+}
+
+// The peer's row comes first.
+std::vector<Result> rows_for(const SelectedKernel& selected, const ConvSetup& setup, const NamedConv& shape,
+                             const DeviceInfo& device) {
+  Result row{.op = Op::conv,
+             .shape = shape.product(),
+             .kernel = selected.name,
+             .fast_accum = setup.fast_accum,
+             .with_quantize = setup.with_quantize,
+             .work = conv_work(shape, setup, device.peaks),
+             .label = shape.label(),
+             .sizes = size_fields(shape)};
+  row.details = {{"layout", std::string(setup.channels_last ? "ndhwc" : "ncdhw")},
+                 {"implicit_m", row.shape.m},
+                 {"implicit_k", row.shape.k},
+                 {"implicit_n", row.shape.n}};
+  if (setup.fp4_block_size != 0) row.details.push_back({"fp4_block_size", int64_t{setup.fp4_block_size}});
+  std::vector<Result> rows;
+  const auto add = [&](std::string_view provider, Role role) {
+    row.provider = provider;
+    row.role = role;
+    row.aliases = selected.aliases_for(provider);
+    rows.push_back(row);
+  };
+  if (setup.for_peer)
+    add(conv_vendor_of(device.device.kind), selected.baseline ? Role::baseline : Role::peer);
+  for (const std::string& provider : selected.our_providers) {
+    if (setup.for_us) add(provider, Role::ours);
+  }
+  return rows;
+}
+
+// A row with its ways to run, or with the reason why it has none.
+struct Contender {
+  Result row;
+  std::vector<Variant> variants{};
+  std::string why_unsupported{};
+};
+
+void add_peer(ConvBench& bench, const Result& row, ConvFixture& fixture, std::vector<Contender>& contenders) {
+  try {
+    contenders.push_back({row, bench.peer->variants(fixture)});
+  } catch (const Unsupported& error) {
+    contenders.push_back({row, {}, error.what()});
+  }
+}
+
+void add_plans(ConvBench& bench, Result row, ConvFixture& fixture, std::vector<Contender>& contenders) {
+  Context context = bench.machine.context();
+  const auto plans = bench.plans.resolve(fixture.packed_problem(0), row.provider, context);
+  size_t bytes = 0;
+  for (const auto& chosen : plans) bytes = std::max(bytes, chosen.plan ? chosen.plan->workspace_bytes() : 0);
+  context.workspace = fixture.add_workspace(bytes);
+  for (const auto& chosen : plans) {
+    row.plan = chosen.text;
+    row.forced_plan = chosen.forced;
+    Contender& contender = contenders.emplace_back(Contender{row, {}, chosen.why_illegal});
+    if (!chosen.plan) continue;
+    contender.row.details.push_back(
+        {"workspace_bytes", static_cast<int64_t>(chosen.plan->workspace_bytes())});
+    contender.variants.push_back({chosen.text, [context, &fixture, plan = *chosen.plan](int copy) {
+                                    fixture.quantize_input(copy);
+                                    conv3d(fixture.packed_problem(copy), context, &plan);
+                                  }});
+  }
+}
+
+// All memory is taken before the first row is entered.
+void enter(ConvBench& bench, const ConvSizes& sizes, const ConvSetup& setup,
+           const std::vector<Result>& rows) {
+  const auto fixture = std::make_shared<ConvFixture>(bench.machine, sizes, setup);
+  std::vector<Contender> contenders;
+  for (const Result& row : rows) {
+    row.role == Role::ours ? add_plans(bench, row, *fixture, contenders)
+                           : add_peer(bench, row, *fixture, contenders);
+  }
+  for (Contender& contender : contenders) {
+    if (contender.variants.empty()) {
+      bench.contest.refuse(contender.row, Status::unsupported, contender.why_unsupported);
+    } else {
+      bench.contest.enter(contender.row, fixture, std::move(contender.variants));
+    }
+  }
+}
+
+}  // namespace
+
+void ConvBench::run(const NamedConv& shape) {
+  std::vector<Contest::Entry> entries;
+  for (const SelectedKernel& selected : kernels) {
+    for (const ConvSetup& setup : setups_for(*this, selected)) {
+      const std::vector<Result> rows = rows_for(selected, setup, shape, machine.info());
+      if (!rows.empty())
+        entries.push_back({rows, [this, &shape, setup, rows] { enter(*this, shape, setup, rows); }});
+    }
+  }
+  contest.run_shape([] {}, entries);
+}
+
+}  // namespace lowmm::bench

@@ -1,0 +1,33 @@
+// `lowmm bench conv`, one shape at a time.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "cases/conv_selection.hpp"
+#include "cases/conv_shapes.hpp"
+#include "cases/plans.hpp"
+#include "peers/conv_peer.hpp"
+#include "timing/contest.hpp"
+
+namespace lowmm::bench {
+
+struct ConvSettings {
+  std::string layout{};  // "ndhwc" or "ncdhw"; empty for each kernel's usual one
+  int fp4_block_size = 128;
+  bool fast_accum = true;
+  bool with_quantize = false;
+};
+
+struct ConvBench {
+  Machine& machine;
+  Contest& contest;
+  ConvPeer* peer;  // null if there is none
+  const std::vector<SelectedKernel>& kernels;
+  PlanRequests& plans;
+  const ConvSettings& settings;
+
+  void run(const NamedConv& shape);
+};
+
+}  // namespace lowmm::bench

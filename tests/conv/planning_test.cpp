@@ -1,0 +1,155 @@
+// What GPU convolutions rest on and a CPU can check: their plans, and their index arithmetic.
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <variant>
+
+#include "api/conv_check.hpp"
+#include "conv/cases.hpp"
+#include "cuda/conv/tiles.hpp"
+#include "plan/conv_planner.hpp"
+#include "support/random.hpp"
+
+namespace lowmm::test {
+namespace {
+
+using cuda::conv::Place;
+using cuda::conv::WindowMap;
+using planning::ConvSchedule;
+
+constexpr planning::DeviceModel kH100{Device::cuda, 132,    false,    90,   true,
+                                      233472,       232448, 50 << 20, 1.98, 3352};
+constexpr planning::DeviceModel kAda{Device::cuda, 58, false, 89, false, 102400, 101376, 48 << 20, 2.04, 300};
+
+const ConvCase kLargeVideo{.channels = 64, .filters = 32, .input = {362, 370, 251}};
+
+// With no data.
+core::ConvProblem problem_of(const ConvCase& c) {
+  const Conv3dKernel kernel = Conv3dKernel::parse(c.kernel);
+  const auto operand = [](const Format& format, const Dims& shape, const VolumeLayout& layout) {
+    Operand result{
+        {nullptr, format.element, shape, layout.channels_last ? ndhwc_strides(shape) : Dims{}, kGpu}, format};
+    if (format.scaled)
+      result.scales = {nullptr, DType::f32, {format.block_rows == 1 ? shape[0] : 1}, {}, kGpu};
+    return result;
+  };
+  Conv3d conv{
+      operand(kernel.x, {c.batch, c.channels, c.input[0], c.input[1], c.input[2]}, c.x),
+      operand(kernel.filter, {c.filters, c.channels, c.window[0], c.window[1], c.window[2]}, c.filter),
+      {nullptr, c.out_type, c.out_shape(), c.out.channels_last ? ndhwc_strides(c.out_shape()) : Dims{}, kGpu},
+      c.stride,
+      c.dilation,
+      c.pad_before,
+      c.pad_after};
+  if (kernel.fp4) conv.options = {.fp4_block_size = 128, .act_amax = {nullptr, DType::f32, {}, {}, kGpu}};
+  return api::CheckedConv(conv).problem();
+}
+
+std::vector<ConvSchedule> schedules_of(const ConvCase& c, const planning::DeviceModel& device) {
+  return planning::candidates(planning::traits_of(problem_of(c)), device);
+}
+
+TEST(ConvPlanning, NoPlanTakesMoreThanCopiesOfTheOperandsAnd256MiB) {
+  for (ConvCase c : {kLargeVideo, ConvCase{.channels = 1024, .filters = 1024, .input = {4, 88, 160}},
+                     ConvCase{.batch = 9, .channels = 3, .filters = 96, .input = {6, 480, 832}},
+                     ConvCase{.channels = 1 << 21, .filters = 2}}) {
+    for (const Conv3dKernel& kernel : conv3d_kernels()) {
+      c.kernel = kernel.name;
+      c.x = c.out = kNcdhw;
+      const int64_t copies =
+          2 * round_up(c.channels, 8) *
+          (c.batch * core::product(c.input) + round_up(c.filters, 16) * core::product(c.window));
+      for (const planning::DeviceModel& device : {kH100, kAda}) {
+        const std::vector<ConvSchedule> schedules = schedules_of(c, device);
+        EXPECT_FALSE(schedules.empty()) << text(c);
+        for (const ConvSchedule& schedule : schedules)
+          EXPECT_LE(schedule.workspace_bytes, static_cast<size_t>(copies + (256 << 20)))
+              << text(c) << schedule.text;
+      }
+    }
+  }
+}
+
+TEST(ConvPlanning, EveryPlanIsForcedByItsOwnText) {
+  for (const char* kernel : {"bf16", "fp8_tensor", "fp32_as_fp4"}) {
+    const auto traits =
+        planning::traits_of(problem_of({.kernel = kernel, .channels = 64, .input = {16, 32, 32}}));
+    for (const ConvSchedule& schedule : planning::candidates(traits, kH100))
+      EXPECT_EQ(planning::choose(traits, kH100, schedule.text).text, schedule.text);
+  }
+}
+
+TEST(ConvPlanning, OperandsThatLieRightAreNotCopied) {
+  const auto launches = [](const ConvCase& c) {
+    return planning::choose(planning::traits_of(problem_of(c)), kH100, "portable").launches.size();
+  };
+  EXPECT_EQ(launches({.channels = 96}), 1U);
+  EXPECT_EQ(launches({.channels = 96, .x = kNcdhw}), 2U);
+  EXPECT_EQ(launches({.channels = 96, .filter = kNcdhw}), 2U);
+  EXPECT_EQ(launches({.channels = 3}), 3U);
+}
+
+TEST(ConvPlanning, ATapIsPaddedOnlyWhereThatCostsLittle) {
+  for (const auto& [bytes, padded] :
+       {std::pair{6, 16}, {48, 48}, {96, 96}, {112, 112}, {114, 128}, {192, 192}, {240, 256}, {2000, 2048}})
+    EXPECT_EQ(core::padded_tap_bytes(bytes), padded) << bytes;
+}
+
+TEST(ConvIndexing, PlacesPast32BitsAreThoseOfTheDefinition) {
+  ConvCase c = kLargeVideo;
+  c.batch = 70;  // so that the rows too pass 2^31
+  Random random(1);
+  for (const VolumeLayout& layout : {kNdhwc, kNcdhw}) {
+    c.x = layout;
+    const core::ConvProblem problem = problem_of(c);
+    const WindowMap map(problem.shape, problem.x);
+    ASSERT_TRUE(cuda::conv::BitPlaces::can_hold(map));
+    const int64_t pixels = problem.shape.pixels();
+    for (int trial = 0; trial < 2000; ++trial) {
+      const int64_t row =
+          trial < 54 ? (problem.shape.rows() - 1) * (trial % 2) : random.below(problem.shape.rows());
+      const int64_t channel = random.below(10);
+      core::Sides at = core::place_in(c.input, row % pixels);
+      const core::Sides tap = core::place_in(c.window, trial % 27);
+      bool inside = true;
+      for (size_t axis = 0; axis < 3; ++axis) {
+        at[axis] += tap[axis] - 1;
+        inside = inside && at[axis] >= 0 && at[axis] < c.input[axis];
+      }
+      const Place window = map.row(row);
+      const Place column = map.column(channel, map.tap(trial % 27));
+      const auto bits = cuda::conv::BitPlaces::column(map, channel, tap);
+      ASSERT_EQ(map.inside(window, column), inside);
+      ASSERT_EQ(cuda::conv::BitPlaces::inside(map, cuda::conv::BitPlaces::row(map, window), bits), inside);
+      ASSERT_FALSE(map.inside(window, WindowMap::nowhere()));
+      ASSERT_EQ(window.index + column.index, problem.x.index(row / pixels, channel, at));
+      ASSERT_EQ(bits.index, column.index);
+    }
+  }
+}
+
+TEST(ConvIndexing, ShortPlacesAreRefusedWhereTheyWouldOverflow) {
+  ConvCase c = kLargeVideo;
+  c.x = kNcdhw;
+  c.channels = 256;
+  c.window = {1, 1, 1};
+  for (const ConvCase& each : {c, ConvCase{.input = {1, 1, 40}, .window = {1, 1, 30}}}) {
+    const core::ConvProblem problem = problem_of(each);
+    EXPECT_FALSE(cuda::conv::BitPlaces::can_hold(WindowMap(problem.shape, problem.x)));
+  }
+}
+
+TEST(ConvIndexing, TilesFitTheirTablesAndDivideExactly) {
+  constexpr int kThreads = cuda::conv::kWindowThreads;
+  for (int units = 1; units < 600; ++units) {
+    const cuda::conv::CopyTiles copy(1000, units);
+    ASSERT_LE(std::max(copy.rows, copy.columns), kThreads);
+    for (int unit = 0; unit < 10 * kThreads; ++unit) ASSERT_EQ(copy.row_of(unit), unit / copy.columns);
+    const cuda::conv::GatherTiles gather(int64_t{units} * units, 8 * units, 132);
+    ASSERT_LE(std::max(gather.rows(), gather.columns()), kThreads);
+    ASSERT_GE(gather.columns(), std::min(8 * units, 256));  // no FP4 block spans two tiles
+  }
+}
+
+}  // namespace
+}  // namespace lowmm::test
