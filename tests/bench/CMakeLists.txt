@@ -8,6 +8,7 @@ add_executable(lowmm_bench_tests
   cases_test.cpp
   check_test.cpp
   command_line_test.cpp
+  conv_test.cpp
   fuzz_target.cpp
   model_test.cpp
   other_tools_test.cpp
