@@ -147,6 +147,9 @@ std::vector<SizeRow> read_size_table(std::string_view text, const std::string& w
       row.sizes.push_back(cell.empty() ? columns[i].otherwise
                                        : parse_cell(cell, where + ", " + columns[i].name, columns[i].least));
     }
+    if (const std::string name = lower_case(row.name); name == "total" || name == "totals" || name == "sum") {
+      throw BadInput(where + ": looks like a row of totals; remove it, or give it another name");
+    }
     if (rows.size() > kMaxCases) throw BadInput(what + ": lists more shapes than the limit of a million");
   }
   if (rows.empty()) throw BadInput(what + ": has a header but no shapes");

@@ -107,6 +107,7 @@ ExitStatus run_sweep(const BenchOptions& options, const SweepMaker& make) {
   std::unique_ptr<Sweep> sweep;
   std::optional<Journal> journal;
   SignalWatch watch;
+  now_us();  // starts the clock
 
   const Device device = choose_device(options);
   sweep = make(options, device.kind);

@@ -159,6 +159,7 @@ std::string to_json(const Environment& environment, std::span<const Result> resu
   std::string text =
       fmt::format("{{\"schema\": {},\n\"outcome\": \"{}\",\n", kSchema, kOutcomes.at(ending.outcome));
   if (!ending.message.empty()) text += fmt::format("\"message\": {},\n", dump(ending.message));
+  text += fmt::format("\"seconds\": {:.1f},\n", now_us() * 1e-6);
   if (!ending.advice.empty()) text += fmt::format("\"advice\": {},\n", ending.advice);
   text += fmt::format("\"environment\": {},\n\"results\": [", dump(describe(environment, results), 2));
   for (const Result& result : results) {
