@@ -52,18 +52,19 @@ std::vector<Pair> pair_rows(const StoredRun& before, const StoredRun& after) {
   return pairs;
 }
 
-// From the 10th to the 90th percentile, as a share of the median.
+// By how much the 90th percentile exceeds the 10th.
 double spread_of(const StoredRow& row) {
   const double us = row.us.value_or(1);
-  return std::max(0.0, row.us_p90.value_or(us) - row.us_p10.value_or(us)) / us;
+  return std::max(0.0, row.us_p90.value_or(us) / row.us_p10.value_or(us) - 1);
 }
 
+// The upper quartile. With the median, runs on a busy CPU still showed regressions against each other.
 double typical_spread(const StoredRun& run) {
   std::vector<double> spreads;
   for (const StoredRow& row : run.rows) {
     if (row.us) spreads.push_back(spread_of(row));
   }
-  return spreads.empty() ? 0 : percentile(std::move(spreads), 0.5);
+  return spreads.empty() ? 0 : percentile(std::move(spreads), 0.75);
 }
 
 // A few samples can agree by chance, so no row is taken to be steadier than is typical of its run.
@@ -176,6 +177,11 @@ Comparison compare_runs(const StoredRun& before, const StoredRun& after, const C
     if (count > 0) summary += fmt::format(fmt::runtime(format), count);
   }
   summary += "\n" + mean_speedups(pairs);
+  if (const double spread = typical_before + typical_after; spread > 0.5) {
+    summary += fmt::format(
+        "The runs are noisy, so a change under {:.0f}% cannot show. Repeat them on a quiet machine.\n",
+        100 * (threshold + spread));
+  }
 
   if (!options.all_rows) std::erase_if(pairs, [](const Pair& pair) { return pair.outcome >= noise; });
   std::ranges::stable_sort(pairs, {}, &Pair::outcome);

@@ -95,6 +95,16 @@ TEST(Compare, AChangeMustPassTheRecordedSpread) {
   EXPECT_TRUE(mentions(verdict(50, 0.02).text, "0 slower, 1 faster, 0 within noise"));
 }
 
+TEST(Compare, InANoisyRunNoRowIsTrusted) {
+  const auto rows = [](double first_us, double spread) {
+    return std::vector{row("1x1x1", "lowmm", "bf16", first_us), row("2x1x1", "lowmm", "bf16", 100, spread),
+                       row("3x1x1", "lowmm", "bf16", 100, spread)};
+  };
+  EXPECT_TRUE(compared(rows(100, 0.02), rows(150, 0.02)).regressed);
+  EXPECT_FALSE(compared(rows(100, 0.02), rows(150, 0.8)).regressed);
+  EXPECT_TRUE(mentions(compared(rows(100, 0.02), rows(150, 0.8)).text, "The runs are noisy"));
+}
+
 TEST(Compare, PairsRowsByAllThatTellsThemApart) {
   const std::vector<std::string> settings{"",
                                           R"(, "fast_accum": true)",
