@@ -8,6 +8,7 @@ lowmm_add_part(lowmm_cuda
   conv/copy_windows.cu
   conv/filter.cu
   conv/gather_windows.cu
+  conv/planar_copy.cu
   conv/portable_conv.cu
   conv/quantize_volume.cu
   gemm.cpp

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <array>
-#include <optional>
 #include <set>
 #include <string>
 #include <utility>
@@ -20,6 +19,7 @@ using core::FilterOrder;
 constexpr int64_t kChunkUnit = 128;  // rows
 constexpr int64_t kMaxChunkUnits = 65535;
 constexpr int64_t kMaxChunkBytes = kMaxConvScratchBytes - kMaxWorkspaceBytes - 4 * kWorkspaceAlignment;
+constexpr int64_t kLeastRoom = 16 << 20;
 
 // Chunks that are tried, as shares of the L2. The first stays there between its two kernels.
 constexpr std::array kChunkShares{0.4, 1.3, 4.4};
@@ -60,14 +60,25 @@ class Chunker {
         order_(order),
         whole_(traits.filter(order).product),
         pitch_(round_up(whole_.k, kPitchBytes / core::element_bytes(traits.operands))),
-        row_bytes_(core::bytes_of(traits.operands, pitch_)) {}
+        row_bytes_(core::bytes_of(traits.operands, pitch_)) {
+    const int64_t pixel_bytes = core::bytes_of(traits.x_type, traits.shape.channels);
+    strided_ = !traits.x_planar && pixel_bytes * kPixelsInLine > 128;
+    if (!strided_ || traits.fp4_block == 0) return;
+    // FP4 needs all the bits of FP32. What those take beyond a 16-bit copy comes out of the chunks' room.
+    const int64_t bytes = traits.shape.batch * core::product(traits.shape.input) * pixel_bytes;
+    const int64_t room = kMaxChunkBytes - (traits.x_type == DType::f32 ? bytes / 2 : 0);
+    if (room < std::max(kLeastRoom, row_bytes_)) return;
+    room_ = room;
+    planar_bytes_ = bytes;
+    strided_ = false;
+  }
 
   // In kChunkUnit rows. Large ones are whole waves of tiles, or a half or a quarter of one.
   std::set<int64_t> sizes() const {
     const int64_t all = ceil_div(whole_.batch * whole_.m, kChunkUnit);
     std::set<int64_t> result;
     for (const double share : kChunkShares) {
-      const int64_t bytes = std::min(static_cast<int64_t>(share * real(device_.l2_bytes)), kMaxChunkBytes);
+      const int64_t bytes = std::min(static_cast<int64_t>(share * real(device_.l2_bytes)), room_);
       int64_t units = std::clamp<int64_t>(bytes / (kChunkUnit * row_bytes_), 1, kMaxChunkUnits);
       for (const int parts : {1, 2, 4}) {
         const int wave = std::max(device_.processors / parts, 1);
@@ -81,7 +92,7 @@ class Chunker {
   }
 
   void add(int64_t units, const Force& force, std::vector<ConvSchedule>& schedules) const {
-    const int64_t most = std::min(units * kChunkUnit, kMaxChunkBytes / row_bytes_);
+    const int64_t most = std::min(units * kChunkUnit, room_ / row_bytes_);
     GemmTraits full = whole_;
     full.a.tma = true;  // even where all the rows would be too many
     full.m = std::min(most, whole_.m);
@@ -99,6 +110,10 @@ class Chunker {
           last == full ? product : choose(last, device_, is_portable(product) ? "portable" : "");
       ConvSchedule& schedule =
           schedules.emplace_back(with_ready_operands(traits_, device_, order_, order_ == FilterOrder::taps));
+      if (planar_bytes_ > 0) {
+        schedule.launches.emplace_back(PlanarCopyLaunch{schedule.reserve(planar_bytes_)});
+        schedule.estimate_us += copy_us(2 * real(planar_bytes_), device_);
+      }
       schedule.text = prefix + product.text;
       schedule.estimate_us += (chunks - short_chunks) * (write_us(full) + product.estimate_us) +
                               short_chunks * (write_us(last) + last_product.estimate_us);
@@ -120,10 +135,8 @@ class Chunker {
     const bool resident = bytes <= kResidentShare * real(device_.l2_bytes);
     const double memory_us = copy_us(resident ? bytes / kResidentSpeedUp : bytes, device_);
     if (order_ == FilterOrder::taps) return memory_us;
-    const bool strided =
-        !traits_.x_planar && core::bytes_of(traits_.x_type, traits_.shape.channels) * kPixelsInLine > 128;
-    const double per_clock = strided ? kGatheredPerClock / kStridedGather
-                                     : (traits_.fp4_block != 0 ? kQuantizedPerClock : kGatheredPerClock);
+    const double per_clock = strided_ ? kGatheredPerClock / kStridedGather
+                                      : (traits_.fp4_block != 0 ? kQuantizedPerClock : kGatheredPerClock);
     const double clocks = rows * real(pitch_) / (per_clock * device_.processors);
     return std::max(memory_us, copy_us(0, device_) + clocks / (device_.clock_ghz * 1e3));
   }
@@ -134,6 +147,9 @@ class Chunker {
   const GemmTraits& whole_;
   int64_t pitch_;
   int64_t row_bytes_;
+  int64_t room_ = kMaxChunkBytes;  // for a chunk
+  int64_t planar_bytes_ = 0;       // of a copy of x in NCDHW, if one is made
+  bool strided_;                   // neighbouring pixels of what is gathered lie in different lines
 };
 
 }  // namespace
@@ -164,8 +180,8 @@ std::vector<ConvSchedule> im2col_schedules(const ConvTraits& traits, const Devic
   for (const FilterOrder order : {FilterOrder::taps, FilterOrder::channels}) {
     if (order == FilterOrder::taps ? traits.fp4_block != 0 : core::is_fp8(traits.operands)) continue;
     const Chunker chunker(traits, device, order);
-    const std::optional<int> forced = force.number("chunk");
-    for (const int64_t units : forced > 0 ? std::set<int64_t>{*forced} : chunker.sizes()) {
+    const int forced = force.number("chunk").value_or(0);
+    for (const int64_t units : forced > 0 ? std::set<int64_t>{forced} : chunker.sizes()) {
       chunker.add(units, force, schedules);
     }
   }

@@ -18,6 +18,11 @@ struct InputCopyLaunch {
   size_t offset = 0;
 };
 
+// The same, but in dense NCDHW and in the type that x has.
+struct PlanarCopyLaunch {
+  size_t offset = 0;
+};
+
 // Writes core::Filter::reordered(), which is the filter for the launches after it.
 struct FilterCopyLaunch {
   size_t offset = 0;
@@ -58,8 +63,8 @@ struct Im2colLaunch {
   size_t product_offset = 0;
 };
 
-using ConvLaunch = std::variant<InputCopyLaunch, FilterCopyLaunch, ReferenceConvLaunch, BlockedConvLaunch,
-                                PortableConvLaunch, PointwiseLaunch, Im2colLaunch>;
+using ConvLaunch = std::variant<InputCopyLaunch, PlanarCopyLaunch, FilterCopyLaunch, ReferenceConvLaunch,
+                                BlockedConvLaunch, PortableConvLaunch, PointwiseLaunch, Im2colLaunch>;
 
 // What a plan may take beside the copies of its operands.
 inline constexpr size_t kMaxConvScratchBytes = size_t{256} << 20;

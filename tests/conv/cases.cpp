@@ -158,6 +158,13 @@ std::vector<ConvCase> conv_fp4_cases() {
       cases.back().filter_type = type;
       cases.back().packed = block == 64 ? Packed::for_the_other : Packed::for_this;
     }
+    cases.push_back({.kernel = "fp32_as_fp4",
+                     .batch = 2,
+                     .channels = 70,
+                     .filters = 4,
+                     .fp4_block_size = block,
+                     .x_type = block < 64 ? DType::bf16 : DType::f32,
+                     .x = {.pad = 3}});
     cases.emplace_back(base).window = kOne;
     cases.back().channels = 300;
     cases.emplace_back(base).window = {1, 2, 33};

@@ -41,7 +41,7 @@ struct ConvCase {
   Dims out_shape() const;
 };
 
-std::string text(const ConvCase& problem);
+std::string text(const ConvCase& c);
 
 // The list, by what its parts vary. Each part takes its turn through every kernel.
 std::vector<ConvCase> conv_channel_cases();

@@ -146,6 +146,7 @@ TEST_P(ConvAnswers, RunsRepeatBitForBitFromSeveralThreads) {
   std::array<Bytes, 3> others;
   {
     std::vector<std::jthread> threads;
+    threads.reserve(others.size());
     for (Bytes& other : others)
       threads.emplace_back([&] { other = ConvRig(problem, GetParam()).run(nullptr); });
   }

@@ -50,12 +50,13 @@ std::vector<ConvSchedule> schedules_of(const ConvCase& c, const planning::Device
 }
 
 TEST(ConvPlanning, NoPlanTakesMoreThanCopiesOfTheOperandsAnd256MiB) {
-  for (ConvCase c : {kLargeVideo, ConvCase{.channels = 1024, .filters = 1024, .input = {4, 88, 160}},
-                     ConvCase{.batch = 9, .channels = 3, .filters = 96, .input = {6, 480, 832}},
-                     ConvCase{.channels = 1 << 21, .filters = 2}}) {
+  for (ConvCase c :
+       {kLargeVideo, ConvCase{.channels = 1024, .filters = 1024, .input = {4, 88, 160}},
+        ConvCase{.batch = 9, .channels = 3, .filters = 96, .input = {6, 480, 832}},
+        ConvCase{.channels = 512, .input = {21, 60, 106}}, ConvCase{.channels = 1 << 21, .filters = 2}}) {
     for (const Conv3dKernel& kernel : conv3d_kernels()) {
       c.kernel = kernel.name;
-      c.x = c.out = kNcdhw;
+      c.x = c.out = kernel.fp4 ? kNdhwc : kNcdhw;  // which is copied
       const int64_t copies =
           2 * round_up(c.channels, 8) *
           (c.batch * core::product(c.input) + round_up(c.filters, 16) * core::product(c.window));

@@ -12,7 +12,7 @@ namespace lowmm::test {
 // A case's tensors on a device, made once and run under many plans. They start with random contents.
 class ConvRig {
  public:
-  ConvRig(const ConvCase& problem, Device device);
+  ConvRig(const ConvCase& c, Device device);
 
   // A packed filter keeps its old contents.
   void fill_with_ones() const;

@@ -35,6 +35,13 @@ class Launcher {
     problem_.x = copy.readable();
   }
 
+  void operator()(const planning::PlanarCopyLaunch& plan) {
+    const core::Volume x = problem_.x;
+    conv::copy_to_planes(x, workspace_at(plan.offset), queue_);
+    problem_.x =
+        core::channels_first(workspace_at(plan.offset), x.type, x.outer, x.channels, x.sides).readable();
+  }
+
   void operator()(const planning::FilterCopyLaunch& plan) {
     const core::Filter copy =
         problem_.filter.reordered(workspace_at(plan.offset), plan.order, problem_.operands, Device::cuda);

@@ -33,6 +33,9 @@ void gather_windows(const WindowMap& map, const Rounding& rounding, const Window
 // Whether x is better gathered than copied to make its channels last. Only then may FP8 be gathered.
 bool suits_gathering(const core::Volume& x);
 
+// To dense NCDHW. x is FP32, BF16 or FP16.
+void copy_to_planes(const core::Volume& x, void* planes, const Queue& queue);
+
 // `to` is packed. The next kernel must wait for it.
 void pack_filter(const core::Filter& from, const core::Filter& to, const Queue& queue);
 

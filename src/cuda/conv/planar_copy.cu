@@ -1,0 +1,64 @@
+// Copies x to NCDHW, bit for bit. A CTA transposes a square of places and channels in shared memory.
+#include <array>
+#include <cstdint>
+
+#include "cuda/conv/launches.hpp"
+#include "cuda/ptx/dependent_launch.cuh"
+#include "cuda/runtime/launch.hpp"
+
+namespace lowmm::cuda::conv {
+namespace {
+
+constexpr int kSide = 64;
+constexpr int kThreads = 256;
+constexpr int kStep = kThreads / kSide;
+
+template <class Code>
+__global__ void __launch_bounds__(kThreads)
+    planar_copy_kernel(const __grid_constant__ WindowMap map, const Extent tiles, Code* planes) {
+  __shared__ int64_t starts[kSide];
+  __shared__ Code tile[kSide][kSide + 4 / sizeof(Code)];
+  const core::Volume& x = map.x();
+  const int64_t places = map.shape().pixels();
+  const int across = static_cast<int>(threadIdx.x) % kSide;
+  const int down = static_cast<int>(threadIdx.x) / kSide;
+  ptx::launch_dependents_and_wait();
+  for (int64_t item = blockIdx.x; item < tiles.count(); item += gridDim.x) {
+    const Position at = tiles.position(item);
+    const int64_t place = at.row * kSide + across;
+    const int64_t first_channel = at.column * kSide;
+    // Past an edge the last place or channel is read again, and not written.
+    if (down == 0) starts[across] = map.row(at.batch * places + min(place, places - 1)).index;
+    __syncthreads();
+    const Code* source =
+        static_cast<const Code*>(x.data) + min(first_channel + across, x.channels - 1) * x.channel_stride;
+    std::array<Code, kSide / kStep> codes;
+#pragma unroll
+    for (int i = 0; i < kSide / kStep; ++i) codes[i] = source[starts[down + i * kStep]];
+#pragma unroll
+    for (int i = 0; i < kSide / kStep; ++i) tile[down + i * kStep][across] = codes[i];
+    __syncthreads();
+#pragma unroll 4
+    for (int channel = down; channel < kSide; channel += kStep) {
+      if (place < places && first_channel + channel < x.channels)
+        planes[(at.batch * x.channels + first_channel + channel) * places + place] = tile[across][channel];
+    }
+  }
+}
+
+template <class Code>
+void launch(const core::Volume& x, void* planes, const Queue& queue) {
+  const Extent tiles(x.outer, ceil_div(core::product(x.sides), kSide), ceil_div(x.channels, kSide));
+  launch_kernel(
+      planar_copy_kernel<Code>,
+      {.grid = striding_grid(tiles.count(), queue.device), .block = dim3(kThreads), .dependent = true},
+      queue.stream, WindowMap(core::ConvShape::identity(x), x), tiles, static_cast<Code*>(planes));
+}
+
+}  // namespace
+
+void copy_to_planes(const core::Volume& x, void* planes, const Queue& queue) {
+  x.type == DType::f32 ? launch<uint32_t>(x, planes, queue) : launch<uint16_t>(x, planes, queue);
+}
+
+}  // namespace lowmm::cuda::conv
