@@ -28,6 +28,9 @@ add_library(lowmm_bench STATIC
 target_sources(lowmm_bench PRIVATE
   cases/conv_selection.cpp cases/conv_sets.cpp cases/conv_shapes.cpp check/conv_check.cpp cli/conv_command.cpp
   ops/conv_bench.cpp ops/conv_fixture.cpp peers/onednn_conv.cpp)
+target_sources(lowmm_bench PRIVATE
+  cases/grouped_shapes.cpp cli/grouped_command.cpp ops/grouped_bench.cpp ops/grouped_fixture.cpp
+  ops/grouped_peer.cpp ops/moe_fixture.cpp)
 add_dependencies(lowmm_bench lowmm_commit)
 target_include_directories(lowmm_bench PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(lowmm_bench

@@ -126,6 +126,37 @@ std::vector<BasicChosenPlan<Conv3dPlan>> PlanRequests::resolve(const Conv3d& pro
       [&] { return conv3d_plans(problem, context); });
 }
 
+std::vector<BasicChosenPlan<GroupedPlan>> PlanRequests::resolve(const GroupedGemm& problem,
+                                                                std::string_view provider,
+                                                                const Context& context) {
+  return resolve_with(
+      provider, [&](std::string_view force) { return plan(problem, force, context); },
+      [&] { return plans(problem, context); });
+}
+
+std::vector<BasicChosenPlan<GroupedPlan>> PlanRequests::resolve(std::span<const Gemm> problem,
+                                                                std::string_view provider,
+                                                                const Context& context) {
+  return resolve_with(
+      provider, [&](std::string_view force) { return plan(problem, force, context); },
+      [&] { return plans(problem, context); });
+}
+
+// A layer's plans vary one product at a time, and contenders() sees only the first.
+std::vector<BasicChosenPlan<MoePlan>> PlanRequests::resolve(const Moe& problem, std::string_view provider,
+                                                            const Context& context) {
+  const auto every = [&] {
+    std::vector<MoePlan> all = plans(problem, context);
+    std::vector<GroupedPlan> seconds;
+    for (const MoePlan& one : all) seconds.push_back(one.down());
+    std::set<std::string> worthy;
+    for (const GroupedPlan& second : contenders(seconds, kOurProvider)) worthy.insert(second.describe());
+    std::erase_if(all, [&](const MoePlan& one) { return !worthy.contains(one.down().describe()); });
+    return all;
+  };
+  return resolve_with(provider, [&](std::string_view force) { return plan(problem, force, context); }, every);
+}
+
 void PlanRequests::require_each_legal_somewhere() const {
   for (const Request& request : requests_) {
     if (!request.was_legal && !request.why_illegal.empty()) {

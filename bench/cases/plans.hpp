@@ -9,6 +9,7 @@
 
 #include "lowmm/conv.hpp"
 #include "lowmm/gemm.hpp"
+#include "lowmm/moe.hpp"
 
 namespace lowmm::bench {
 
@@ -33,6 +34,12 @@ class PlanRequests {
   std::vector<ChosenPlan> resolve(const Gemm& problem, std::string_view provider, const Context& context);
   std::vector<BasicChosenPlan<Conv3dPlan>> resolve(const Conv3d& problem, std::string_view provider,
                                                    const Context& context);
+  std::vector<BasicChosenPlan<GroupedPlan>> resolve(const GroupedGemm& problem, std::string_view provider,
+                                                    const Context& context);
+  std::vector<BasicChosenPlan<GroupedPlan>> resolve(std::span<const Gemm> problem, std::string_view provider,
+                                                    const Context& context);
+  std::vector<BasicChosenPlan<MoePlan>> resolve(const Moe& problem, std::string_view provider,
+                                                const Context& context);
 
   // Throws BadInput for a request that resolve() tried and never found legal.
   void require_each_legal_somewhere() const;

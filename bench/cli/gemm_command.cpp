@@ -4,6 +4,7 @@
 #include <map>
 
 #include "cases/torchao.hpp"
+#include "cli/grouped_command.hpp"
 #include "cli/sweep.hpp"
 #include "cli/vendor.hpp"
 #include "ops/gemm_bench.hpp"
@@ -18,6 +19,7 @@ struct GemmFlags {
   bool ldm_shapes = false;
   std::optional<std::string> model;
   TorchaoFlags torchao;
+  GroupFlags groups;
 
   // As in FBGEMM's tool, its two sets override any sizes.
   void apply_fbgemm_sets() {
@@ -141,14 +143,19 @@ Command gemm_command() {
   const auto own = std::make_shared<GemmFlags>();
   Flags flags;
   add_shape_flags(flags, *own);
+  add_group_flags(flags, own->groups);
   add_torchao_flags(flags, own->torchao);
   const auto make = [own](const BenchOptions& options, Device::Kind device) -> std::unique_ptr<Sweep> {
     own->apply_fbgemm_sets();
-    return std::make_unique<GemmSweep>(*own, options, device);
+    if (!own->groups.ask_for_groups(own->shapes)) return std::make_unique<GemmSweep>(*own, options, device);
+    if (own->model || own->torchao.given())
+      throw BadInput("groups cannot be combined with --model or torchao's flags");
+    return grouped_sweep(own->groups, own->shapes, options, device);
   };
   return bench_command(
       "gemm", "Time matrix products beside the vendor's",
       {"bench gemm --shapes decode --kernels bf16,fp8_row --json decode.json",
+       "bench gemm --groups 16,128 --total-M 4096 --M 1 --N 2048 --K 5120",
        "bench gemm --model path/to/model --M 1,16,128",
        "bench gemm --kernels bf16_baseline,cutlass_rowwise --use-llama-shapes --export-csv --plot",
        "bench gemm --shape_gen_name=square --scaling_granularity=axiswise --out_filename=fp8.csv"},

@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include "cases/aliases.hpp"
+#include "cases/grouped_shapes.hpp"
 #include "cases/selection.hpp"
 #include "cases/shape_sets.hpp"
 #include "cli/commands.hpp"
@@ -71,6 +72,7 @@ void list() {
   for (const ShapeSet& set : shape_sets()) {
     print_item(set.name, fmt::format("{} shapes: {}", set.shapes.size(), set.summary));
   }
+  print_item(kGroupedSetName, fmt::format("{} shapes: the experts' grouped products", grouped_set().size()));
 }
 
 }  // namespace lowmm::bench

@@ -2,6 +2,7 @@
 
 #include "cli/commands.hpp"
 #include "cli/conv_command.hpp"
+#include "cli/grouped_command.hpp"
 
 namespace lowmm::bench {
 namespace {
@@ -11,6 +12,7 @@ std::vector<Command> commands() {
   std::vector<Command> all;
   all.push_back(gemm_command());
   all.push_back(conv_command());
+  all.push_back(moe_command());
   all.push_back(quantize_command());
   all.push_back(advise_command());
   all.push_back(report_command());

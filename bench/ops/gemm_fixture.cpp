@@ -16,6 +16,7 @@ Format output_format(const GemmSetup& setup) {
 }
 
 int copy_count(Machine& machine, const Shape& shape, const GemmSetup& setup) {
+  if (setup.copies > 0) return setup.copies;
   const bool lean = setup.lean && machine.device().kind == Device::cpu;
   return copies_for(gemm_work(shape, setup, {}).bytes, machine.info(),
                     lean ? 0 : machine.arena().capacity() - machine.arena().used());

@@ -31,8 +31,10 @@ struct GemmSetup {
   bool with_quantize = false;  // each call quantizes its activations first
   bool for_us = false;
   bool for_peer = false;
-  bool integer_sums = false;  // the output is INT32 and unscaled, as the vendor's INT8 kernels write it
-  bool lean = false;          // on a CPU, no more copies than a cold cache needs
+  bool integer_sums = false;   // the output is INT32 and unscaled, as the vendor's INT8 kernels write it
+  bool lean = false;           // on a CPU, no more copies than a cold cache needs
+  int copies = 0;              // if not 0, as many as the other products of the same call have
+  bool call_for_each = false;  // the peer takes the matrices of a batch one by one, as it must take groups
 
   GemmOptions options() const { return {.fast_accum = fast_accum, .math = kernel.math}; }
 };

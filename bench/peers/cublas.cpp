@@ -96,7 +96,9 @@ class Product {
   }
 
   // Its batched call has one set of scales for all matrices.
-  int64_t calls() const { return scales_.empty() && tiled_.empty() ? 1 : fixture_.shape().batch; }
+  int64_t calls() const {
+    return scales_.empty() && tiled_.empty() && !fixture_.setup().call_for_each ? 1 : fixture_.shape().batch;
+  }
 
   Description describe(bool fast_accum) const {
     const cublasComputeType_t floats =

@@ -10,6 +10,7 @@ add_executable(lowmm_bench_tests
   command_line_test.cpp
   conv_test.cpp
   fuzz_target.cpp
+  grouped_test.cpp
   model_test.cpp
   other_tools_test.cpp
   report_test.cpp

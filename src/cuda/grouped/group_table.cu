@@ -9,7 +9,7 @@
 namespace lowmm::cuda {
 namespace {
 
-constexpr int kIdThreads = 1024;
+constexpr int kIdThreads = 512;
 constexpr int kNoRow = INT32_MAX;
 
 // Leaves in each span its first row, and in place of its count the row after its last. Only the two ends of

@@ -110,7 +110,7 @@ class Sorter {
 template <class Vector>
 struct TokenSource {
   using Loaded = Vector;
-  static constexpr int kAhead = Vector::kAligned ? 4 : 1;
+  static constexpr int kAhead = Vector::kAligned ? 2 : 1;
 
   const core::Matrix& x;
   int64_t token;

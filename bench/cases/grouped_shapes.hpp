@@ -1,0 +1,90 @@
+// Which grouped products and expert layers a run measures.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "cases/shapes.hpp"
+
+namespace lowmm::bench {
+
+enum class GroupLayout : uint8_t {
+  stacked,
+  offsets,
+  masked,
+  indexed,
+  list,
+  scatter_add,
+  dgrad,
+  wgrad,
+  split_k
+};
+
+inline constexpr std::array<std::string_view, 9> kGroupLayoutNames{
+    "stacked", "offsets", "masked", "indexed", "list", "scatter_add", "dgrad", "wgrad", "split_k"};
+
+constexpr std::string_view name(GroupLayout layout) { return kGroupLayoutNames[static_cast<size_t>(layout)]; }
+std::optional<GroupLayout> layout_named(std::string_view text);  // empty for an empty text
+
+constexpr bool divides_k(GroupLayout layout) { return layout >= GroupLayout::wgrad; }
+
+// In every layout M, N and K are those of each group's own product, of which K is the summed side.
+struct GroupedShape {
+  int64_t groups = 1;
+  std::vector<Shape> listed;  // one for each group, or one for all
+  int64_t total_m = 0;        // where not 0, the sum of drawn sizes that replace that side
+  int64_t total_k = 0;
+  std::string name{};
+
+  std::vector<Shape> members(uint64_t seed) const;
+  Shape mean() const;  // as a batch of equal groups
+
+  std::string label() const;  // "16g_4x2048x5120", "16g_sum4096x2048x5120" or "3g_64+0+200x256x512"
+  std::string side_label(int64_t Shape::* side) const;
+
+  bool varies(int64_t Shape::* side) const;
+  bool uneven() const { return varies(&Shape::m) || varies(&Shape::n) || varies(&Shape::k); }
+
+  GroupLayout implied_layout() const;
+  std::string why_unfit(GroupLayout layout) const;  // empty if the layout can hold these groups
+};
+
+// The command line's words.
+struct GroupFlags {
+  bool grouped = false;
+  std::vector<std::string> groups{};
+  std::vector<std::string> total_m{};
+  std::vector<std::string> total_k{};
+  std::string layout{};
+
+  bool ask_for_groups(const ShapeFlags& shapes) const;
+};
+
+inline constexpr std::string_view kGroupedSetName = "moe";
+std::vector<GroupedShape> grouped_set();
+
+// Throws BadInput, and gives each shape once.
+std::vector<GroupedShape> grouped_shapes(const GroupFlags& flags, const ShapeFlags& shapes,
+                                         Device::Kind device);
+
+struct MoeShape {
+  int64_t tokens = 0;
+  int64_t experts = 0;
+  int64_t top_k = 0;
+  int64_t hidden = 0;
+  int64_t intermediate = 0;
+
+  std::string label() const;  // "128e_top8_16x2048x768": the tokens, the hidden and the intermediate size
+  Shape product() const { return {tokens * top_k, 3 * intermediate, hidden}; }  // of as many operations
+
+  void require_sensible() const;  // throws BadInput
+
+  // [tokens, top_k]. A token's experts differ, and all are equally likely.
+  std::vector<int32_t> routing(uint64_t seed) const;
+};
+
+}  // namespace lowmm::bench

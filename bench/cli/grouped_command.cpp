@@ -1,0 +1,200 @@
+#include "cli/grouped_command.hpp"
+
+#include <algorithm>
+#include <limits>
+
+#include "cases/shape_sets.hpp"
+#include "cases/words.hpp"
+#include "cli/vendor.hpp"
+#include "core/portability.hpp"
+#include "ops/grouped_bench.hpp"
+
+namespace lowmm::bench {
+namespace {
+
+// What the two sweeps share: the kernels, the plans and the peer.
+class KernelSweep : public Sweep {
+ public:
+  void open(Machine& machine, Environment& environment) override {
+    peer_ = open_vendor(machine, selection_, environment);
+  }
+  void require_sensible() const override { plans_.require_each_legal_somewhere(); }
+
+ protected:
+  KernelSweep(const BenchOptions& options, Device::Kind device, size_t shapes)
+      : selection_(select_kernels(options.kernels, device)),
+        plans_(options.plans),
+        fast_accum_(!options.disable_fast_accum) {
+    const auto ours = std::ranges::count_if(
+        selection_.kernels, [](const SelectedKernel& kernel) { return !kernel.our_providers.empty(); });
+    require_few_cases(static_cast<double>(shapes) * static_cast<double>(ours));
+    if (plans_.forces_any() && ours == 0)
+      throw BadInput("--plan: applies to our kernels, and --kernels names none");
+  }
+
+  Agenda agenda_for(Op op, std::vector<DetailColumn> columns) const {
+    Agenda agenda{.op = op, .columns = std::move(columns), .brief = plans_.is_sweep(), .lean = true};
+    for (const SelectedKernel& kernel : selection_.kernels) agenda.kernels.push_back(kernel.name);
+    return agenda;
+  }
+
+  GroupedBench bench(Machine& machine, Contest& contest) {
+    return {machine, contest, peer_.get(), selection_.kernels, plans_, fast_accum_};
+  }
+
+ private:
+  Selection selection_;
+  PlanRequests plans_;
+  bool fast_accum_;
+  std::unique_ptr<Peer> peer_;
+};
+
+class GroupedSweep final : public KernelSweep {
+ public:
+  GroupedSweep(std::vector<GroupedShape> shapes, std::optional<GroupLayout> layout,
+               const BenchOptions& options, Device::Kind device)
+      : KernelSweep(options, device, shapes.size()),
+        shapes_(std::move(shapes)),
+        layout_(layout),
+        with_quantize_(options.with_quantize) {}
+
+  Agenda agenda() const override {
+    Agenda agenda = agenda_for(Op::gemm, {{"group layout", "group_layout"}});
+    for (const GroupedShape& shape : shapes_) agenda.cases.push_back({shape.label(), shape.mean().flops()});
+    return agenda;
+  }
+
+  void measure(size_t index, Machine& machine, Contest& contest) override {
+    bench(machine, contest).run(shapes_[index], layout_, with_quantize_);
+  }
+
+ private:
+  std::vector<GroupedShape> shapes_;
+  std::optional<GroupLayout> layout_;
+  bool with_quantize_;
+};
+
+// Where the peak is unknown, as on a CPU: the bytes that the best of a few large copies reads and writes.
+double memory_gbps(Machine& machine) {
+  if (machine.info().peaks.gbps > 0) return machine.info().peaks.gbps;
+  const Arena::Scope scope(machine.arena());
+  const size_t half = round_up(std::clamp<size_t>(2 * machine.info().cache_bytes, 1 << 24, 1 << 28), 1024);
+  std::byte* memory = machine.arena().allocate(2 * half).data();
+  machine.poison(memory, 2 * half);
+  double least_us = std::numeric_limits<double>::infinity();
+  for (int trial = 0; trial < 3; ++trial) {
+    machine.synchronize();
+    const double start = now_us();
+    machine.parallel_copy(memory + half, memory, half);
+    machine.synchronize();
+    least_us = std::min(least_us, now_us() - start);
+  }
+  return 2e-3 * static_cast<double>(half) / least_us;
+}
+
+class MoeSweep final : public KernelSweep {
+ public:
+  MoeSweep(std::vector<MoeShape> shapes, const BenchOptions& options, Device::Kind device)
+      : KernelSweep(options, device, shapes.size()), shapes_(std::move(shapes)) {}
+
+  Agenda agenda() const override {
+    Agenda agenda = agenda_for(Op::moe, {{"read us", "read_us"}});
+    for (const MoeShape& shape : shapes_) agenda.cases.push_back({shape.label(), shape.product().flops()});
+    return agenda;
+  }
+
+  void open(Machine& machine, Environment& environment) override {
+    KernelSweep::open(machine, environment);
+    memory_gbps_ = memory_gbps(machine);
+  }
+
+  void measure(size_t index, Machine& machine, Contest& contest) override {
+    bench(machine, contest).run(shapes_[index], "", memory_gbps_);
+  }
+
+  Ending conclude(std::span<const Result> results) override {
+    const bool with_peer =
+        std::ranges::any_of(results, [](const Result& row) { return row.role != Role::ours; });
+    return {.outcome = Ending::complete,
+            .conclusion =
+                fmt::format("\n'read us' is the chosen experts' bytes at {:.0f} GB/s.{}\n", memory_gbps_,
+                            with_peer ? " The vendor's rows are the experts' products alone, with no "
+                                        "sort, SwiGLU, quantization or sum."
+                                      : "")};
+  }
+
+ private:
+  std::vector<MoeShape> shapes_;
+  double memory_gbps_ = 0;
+};
+
+// One side of a layer, as typed. The defaults are those of Qwen3-30B-A3B.
+struct Side {
+  const char* flag;
+  int64_t MoeShape::* field;
+  const char* otherwise;
+  const char* help;
+  std::vector<std::string> lists{};
+};
+
+std::vector<MoeShape> moe_shapes(const std::vector<Side>& sides) {
+  std::vector<MoeShape> shapes(1);
+  for (const Side& side : sides) {
+    Sizes sizes;
+    for (const std::string& word :
+         comma_separated(side.lists.empty() ? std::vector<std::string>{side.otherwise} : side.lists))
+      add_once(sizes, parse_size(word, side.flag));
+    require_few_cases(static_cast<double>(shapes.size()) * static_cast<double>(sizes.size()));
+    std::vector<MoeShape> more;
+    for (MoeShape shape : shapes) {
+      for (const int64_t size : sizes) {
+        shape.*side.field = size;
+        more.push_back(shape);
+      }
+    }
+    shapes = std::move(more);
+  }
+  std::ranges::for_each(shapes, &MoeShape::require_sensible);
+  return shapes;
+}
+
+}  // namespace
+
+void add_group_flags(Flags& flags, GroupFlags& own) {
+  flags.group("Groups");
+  flags.toggle("--grouped", own.grouped, "--M, --N and --K list the groups of one call");
+  flags.list("--groups", own.groups, "G,...", "Repeat each shape as this many groups");
+  flags.list("--total-M", own.total_m, "N,...", "Draw uneven rows for the groups, with this sum");
+  flags.list("--total-K", own.total_k, "N,...", "The same for K, which implies split_k");
+  flags.choice("--group-layout", own.layout, {kGroupLayoutNames.begin(), kGroupLayoutNames.end()},
+               "How the groups lie in memory; stacked, unless their sizes imply another");
+}
+
+std::unique_ptr<Sweep> grouped_sweep(const GroupFlags& flags, const ShapeFlags& shapes,
+                                     const BenchOptions& options, Device::Kind device) {
+  return std::make_unique<GroupedSweep>(grouped_shapes(flags, shapes, device), layout_named(flags.layout),
+                                        options, device);
+}
+
+Command moe_command() {
+  const auto sides = std::make_shared<std::vector<Side>>(
+      std::vector<Side>{{"--experts", &MoeShape::experts, "128", "Experts in the layer"},
+                        {"--top-k", &MoeShape::top_k, "8", "Experts for each token"},
+                        {"--hidden", &MoeShape::hidden, "2048", "The width of a token"},
+                        {"--intermediate", &MoeShape::intermediate, "768", "The width inside an expert"},
+                        {"--tokens", &MoeShape::tokens, "1,16,128,4096", "Batch sizes"}});
+  Flags flags;
+  flags.group("The layer; by default Qwen3-30B-A3B's");
+  for (Side& side : *sides)
+    flags.list(side.flag, side.lists, "N,...", fmt::format("{}; {}", side.help, side.otherwise));
+  const auto make = [sides](const BenchOptions& options, Device::Kind device) {
+    return std::make_unique<MoeSweep>(moe_shapes(*sides), options, device);
+  };
+  return bench_command(
+      "moe", "Time a whole expert layer under random routing",
+      {"bench moe --kernels fp8_group:fp8_block,bf16:int4_g128",
+       "bench moe --experts 32 --top-k 4 --hidden 2880 --intermediate 2880 --kernels bf16:mxfp4"},
+      flags, make);
+}
+
+}  // namespace lowmm::bench
