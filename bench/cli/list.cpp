@@ -4,6 +4,7 @@
 #include "cases/grouped_shapes.hpp"
 #include "cases/selection.hpp"
 #include "cases/shape_sets.hpp"
+#include "cases/words.hpp"
 #include "cli/commands.hpp"
 #include "core/element.hpp"
 #include "lowmm/registry.hpp"
@@ -67,6 +68,8 @@ void list() {
     fmt::print("  {:44}  {}{}{}{}\n", alias.name, alias.vendor ? "the vendor's " : "", alias.kernel,
                alias.group_layout.empty() ? "" : ", grouped as ", alias.group_layout);
   }
+
+  fmt::print("\nGroup layouts, for any pair of formats\n  {}\n", names_of(kGroupLayoutNames));
 
   fmt::print("\nShape sets\n");
   for (const ShapeSet& set : shape_sets()) {

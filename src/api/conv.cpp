@@ -1,11 +1,11 @@
 #include "lowmm/conv.hpp"
 
 #include <algorithm>
-#include <array>
 #include <variant>
 
 #include "api/call.hpp"
 #include "api/conv_check.hpp"
+#include "api/schedule_cache.hpp"
 #include "cpu/conv.hpp"
 #include "cuda/conv/conv.hpp"
 #include "plan/conv_planner.hpp"
@@ -27,19 +27,8 @@ Request request_for(const Conv3d& problem, const Context& context) {
   return {planning::traits_of(checked.problem()), api::device_model(checked.first_argument(), context)};
 }
 
-// Ranking every plan takes longer than a small convolution, and a model repeats its shapes.
 const ConvSchedule& cached_schedule(const Request& request) {
-  thread_local struct {
-    std::array<ConvSchedule, 64> entries;  // an unused one has no operand type, as no request has
-    size_t oldest = 0;
-  } cache;
-  for (const ConvSchedule& entry : cache.entries) {
-    if (entry.traits == request.traits && entry.device == request.device) return entry;
-  }
-  ConvSchedule& entry = cache.entries[cache.oldest];
-  entry = planning::choose(request.traits, request.device);
-  cache.oldest = (cache.oldest + 1) % cache.entries.size();
-  return entry;
+  return api::cached_schedule(request.traits, request.device);
 }
 
 const ConvSchedule& fitting_schedule(const Conv3dPlan& plan, const Request& request) {

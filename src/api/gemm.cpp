@@ -1,10 +1,10 @@
 #include "lowmm/gemm.hpp"
 
-#include <array>
 #include <variant>
 
 #include "api/call.hpp"
 #include "api/gemm_check.hpp"
+#include "api/schedule_cache.hpp"
 #include "cpu/cpu.hpp"
 #include "cuda/cuda.hpp"
 #include "plan/planner.hpp"
@@ -28,38 +28,8 @@ Request request_for(const Gemm& problem, const Context& context) {
   return {planning::traits_of(checked.problem()), api::device_model(checked.first_argument(), context)};
 }
 
-// Ranking every plan takes longer than a decode-sized product, and a model repeats a few shapes.
-const Schedule& cached_schedule(const Request& request) {
-  thread_local struct {
-    std::array<Schedule, 64> entries;  // an unused one has m = 0, which no request has
-    size_t oldest = 0;
-  } cache;
-  for (const Schedule& entry : cache.entries) {
-    if (entry.traits == request.traits && entry.device == request.device) return entry;
-  }
-  Schedule& entry = cache.entries[cache.oldest];
-  entry = planning::choose(request.traits, request.device);
-  cache.oldest = (cache.oldest + 1) % cache.entries.size();
-  return entry;
-}
-
 std::string sizes_of(const GemmTraits& traits) {
   return fmt::format("B = {}, M = {}, N = {}, K = {}", traits.batch, traits.m, traits.n, traits.k);
-}
-
-const Schedule& fitting_schedule(const Plan& plan, const Request& request) {
-  const Schedule& schedule = plan.schedule();
-  if (schedule.device != request.device) {
-    api::fail(Error::value, {"plan"}, "\"{}\" was made for another device, or another cap on threads or SMs",
-              schedule.text);
-  }
-  if (schedule.traits != request.traits) {
-    const std::string planned = sizes_of(schedule.traits);
-    const std::string given = sizes_of(request.traits);
-    api::fail(Error::value, {"plan"}, "\"{}\" was made for {}, but this problem has {}", schedule.text,
-              planned, planned != given ? given : "other formats, strides, alignment or options");
-  }
-  return schedule;
 }
 
 void run_on_cpu(const core::GemmProblem& problem, const Schedule& schedule) {
@@ -105,7 +75,9 @@ void gemm(const Gemm& problem, const Context& context, const Plan* plan) {
   const Request request{planning::traits_of(valid), api::device_model(checked.first_argument(), context)};
   if (checked.empty()) return;
 
-  const Schedule& schedule = plan != nullptr ? fitting_schedule(*plan, request) : cached_schedule(request);
+  const Schedule& schedule =
+      plan != nullptr ? api::fitting_schedule(plan->schedule(), request.traits, request.device, sizes_of)
+                      : api::cached_schedule(request.traits, request.device);
   const Context aligned = api::with_aligned_workspace(context, schedule.workspace_bytes, "workspace_bytes()");
   if (valid.device.kind == Device::cpu) {
     run_on_cpu(valid, schedule);

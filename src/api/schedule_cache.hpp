@@ -16,7 +16,7 @@ template <class Traits>
 const auto& cached_schedule(const Traits& traits, const planning::DeviceModel& device) {
   using Schedule = decltype(choose(traits, device));
   thread_local struct {
-    std::array<Schedule, 64> entries;  // an unused one has m = 0, which no request has
+    std::array<Schedule, 64> entries;  // an unused one has empty traits, which no request has
     size_t oldest = 0;
   } cache;
   for (const Schedule& entry : cache.entries) {

@@ -13,7 +13,9 @@ namespace {
 // Hands out aligned pieces of the workspace.
 class Pieces {
  public:
-  explicit Pieces(std::byte* workspace) : start_(reinterpret_cast<uintptr_t>(workspace)) {}
+  // With no workspace the addresses are made up, and only their alignment counts.
+  explicit Pieces(std::byte* workspace)
+      : start_(workspace != nullptr ? reinterpret_cast<uintptr_t>(workspace) : kWorkspaceAlignment) {}
 
   int64_t used() const { return used_; }
 

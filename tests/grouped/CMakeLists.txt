@@ -4,6 +4,7 @@ target_sources(lowmm_tests PRIVATE
   cases_test.cpp
   indexing_test.cpp
   known_answers_test.cpp
+  large_test.cpp
   moe_rig.cpp
   moe_test.cpp
   rig.cpp)
