@@ -132,7 +132,7 @@ std::string merits(const Advice& advice, const Pass& chosen, const std::vector<i
   for (const Pass& pass : advice.passes) {
     if (pass.is_reference) reference = &pass;
     if (pass.name() == chosen.name() && pass.speedup && std::ranges::count(tokens, pass.tokens) > 0) {
-      speedups.push_back(*pass.speedup);
+      speedups.push_back(pass.speedup.value_or(0));
     }
   }
   const std::string accuracy =

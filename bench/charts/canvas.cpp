@@ -115,7 +115,8 @@ void Canvas::marker(Point at, Look look, double radius, std::string_view tooltip
 void Canvas::heading(std::string_view title, std::string_view explanation) {
   text({12, height_ + 30}, shortened(title, 120), {.size = 16, .bold = true});
   text({12, height_ + 48}, shortened(explanation, 190), {.color = "#555"});
-  height_ += 60;
+  reach({12 + std::max(text_width(shortened(title, 120), 17), text_width(shortened(explanation, 190), 11)),
+         height_ + 60});
 }
 
 void Canvas::append(const Canvas& other) {

@@ -70,7 +70,7 @@ class Canvas {
 
  private:
   std::string body_;
-  double width_ = kChartWidth;
+  double width_ = 0;
   double height_ = 0;
 };
 

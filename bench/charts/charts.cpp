@@ -24,8 +24,9 @@ std::vector<std::pair<std::string, Canvas>> draw_charts(const Section& section,
 std::string plot(std::span<const StoredRun> runs, const std::vector<std::string>& names) {
   Canvas page;
   for (const Section& section : sections_of(runs)) {
-    page.text({12, page.height() + 26}, shortened(section.title, 140), {.size = 14, .color = "#555"});
-    page.reach({0, page.height() + 30});
+    const std::string title = shortened(section.title, 140);
+    page.text({12, page.height() + 26}, title, {.size = 14, .color = "#555"});
+    page.reach({12 + text_width(title, 14), page.height() + 30});
     for (const auto& [name, chart] : draw_charts(section, names)) page.append(chart);
   }
   if (page.empty()) page.heading("No results", "");

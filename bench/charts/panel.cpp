@@ -41,7 +41,8 @@ double Axis::fraction(double value) const {
 std::vector<double> Axis::ticks(double most_ticks) const {
   const auto [low, high] = ends(*this);
   if (!logarithmic) return even_ticks(low, high, most_ticks);
-  if (high - low < 0.8) return even_ticks(std::pow(10, low), std::pow(10, high), most_ticks * 0.7);
+  if (high - low < 0.8)
+    return even_ticks(std::pow(10, low), std::pow(10, high), std::min(most_ticks * 0.7, 8.0));
   const std::vector<double> leads =
       3 * (high - low) <= most_ticks ? std::vector{1.0, 2.0, 5.0} : std::vector{1.0};
   std::vector<double> values;

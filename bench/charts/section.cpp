@@ -118,7 +118,7 @@ std::vector<Section> sections_of(std::span<const StoredRun> runs) {
     std::string method =
         fmt::format(" on {}: {} cache, {} timing", run.fact("device"), run.fact("cache"), run.fact("timing"));
     if (const std::string threads = run.fact("threads"); !threads.empty()) method += ", threads " + threads;
-    method = shortened(method + ", commit " + run.fact("commit"), 300);
+    method = shortened(fmt::format("{}, commit {}", method, run.fact("commit")), 300);
     for (const StoredRow& row : run.rows) {
       const size_t index = titles.of(row.op + method);
       if (index == sections.size()) {

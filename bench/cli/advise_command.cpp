@@ -8,6 +8,7 @@
 #include "cli/sweep.hpp"
 #include "cli/vendor.hpp"
 #include "ops/gemm_bench.hpp"
+#include "ops/grouped_bench.hpp"
 
 namespace lowmm::bench {
 namespace {
@@ -65,7 +66,7 @@ class AdviseSweep final : public Sweep {
 
   Agenda agenda() const override {
     Agenda agenda{.lean = true, .quiet = true};
-    for (const Case& one : cases_) agenda.cases.push_back({one.shape.label(), one.shape.flops()});
+    for (const Case& one : cases_) agenda.cases.push_back({one.label(), one.shape.flops()});
     return agenda;
   }
 
@@ -85,6 +86,11 @@ class AdviseSweep final : public Sweep {
 
   void measure(size_t index, Machine& machine, Contest& contest) override {
     const Case& one = cases_[index];
+    if (one.experts) {
+      GroupedBench{machine, contest, peer_.get(), selection_.kernels, plans_, /*fast_accum=*/true}.run(
+          *one.experts, one.shape.name);
+      return;
+    }
     GemmBench{machine,
               contest,
               peer_.get(),
@@ -103,6 +109,12 @@ class AdviseSweep final : public Sweep {
       host->set_seed(flags_.common.seed);
       advice_.layers = measure_layer_noise(*host, weights_, kernels);
     }
+    if (advice_.model.experts && peer_) {
+      advice_.notes.emplace_back(
+          "The vendor has no expert layer. Its time is a call for each product of each chosen expert, with "
+          "no sorting or "
+          "summing, so hold a format against our bf16 too.");
+    }
     std::vector<PassStep> steps;
     steps.reserve(cases_.size());
     for (const Case& one : cases_) steps.push_back({one.tokens, one.count});
@@ -113,7 +125,9 @@ class AdviseSweep final : public Sweep {
  private:
   struct Case : PassStep {
     NamedShape shape;
-    bool experts = false;
+    std::optional<MoeShape> experts{};
+
+    std::string label() const { return experts ? experts->label() : shape.label(); }
   };
 
   // Products of one shape are timed once.
@@ -132,8 +146,11 @@ class AdviseSweep final : public Sweep {
         same->shape.name += ", " + product.name;
       }
     }
-    if (advice_.model.experts && !flags_.common.dry_run)
-      throw BadInput(path_ + ": expert layers cannot be timed yet");
+    if (const std::optional<ExpertLayers>& layers = advice_.model.experts) {
+      const MoeShape layer{tokens, layers->experts, layers->top_k, layers->hidden, layers->intermediate};
+      layer.require_sensible();
+      cases_.push_back({{tokens, layers->layers}, {layer.product(), "experts"}, layer});
+    }
   }
 
   void open_weights() {

@@ -76,6 +76,7 @@ class GemmSweep final : public Sweep {
   std::vector<Export> exports() const override {
     if (!flags_.torchao.file) return {};
     std::vector<bool> fast_accum;
+    fast_accum.reserve(cases_.size());
     for (const GemmCase& one : cases_) fast_accum.push_back(one.fast_accum);
     return {{"CSV", OutputFile(*flags_.torchao.file),
              [fast_accum, kernel = low_precision_](const Environment&, std::span<const Result> results) {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <ranges>
 #include <unordered_map>
 
 #include "cases/words.hpp"
@@ -40,8 +41,7 @@ std::vector<Pair> pair_rows(const StoredRun& before, const StoredRun& after) {
     return row.op + "\n" + row.shape + "\n" + kernel_text(row);
   };
   std::unordered_map<std::string, std::vector<const StoredRow*>> waiting;
-  for (auto row = before.rows.rbegin(); row != before.rows.rend(); ++row)
-    waiting[identity(*row)].push_back(&*row);
+  for (const StoredRow& row : std::views::reverse(before.rows)) waiting[identity(row)].push_back(&row);
   std::vector<Pair> pairs;
   for (const StoredRow& row : after.rows) {
     const auto found = waiting.find(identity(row));

@@ -85,15 +85,15 @@ Role role_of(const Entry& entry, const StoredRow& row) {
   return row.kernel == (row.provider == "onednn" ? "fp32" : "bf16") ? Role::baseline : Role::peer;
 }
 
-// In a label, M follows any count of batches or groups.
+// In a label, M follows any batch or prefix, as in 4bx16x64x128, 8g_16x64x128 and 32e_top4_16x64x128.
 void find_tokens(const Entry& entry, StoredRow& row) {
-  constexpr const char* kDigits = "0123456789";
   const std::string& label = row.shape;
-  size_t start = label.find_first_not_of(kDigits);
-  const std::string mark = start == std::string::npos ? "" : label.substr(start, 2);
-  start = mark == "bx" || mark == "g_" ? start + 2 : 0;
-  const size_t end = label.find_first_not_of(kDigits, start);
-  if (row.op != "conv" && end != std::string::npos && end > start && end - start < 19) {
+  const size_t batch = label.find("bx");
+  const size_t end = label.find('x', batch == std::string::npos ? 0 : batch + 2);
+  const size_t start = end == 0 ? 0 : label.find_last_of("x_", end - 1) + 1;
+  const bool is_count = end != std::string::npos && end > start && end - start < 19 &&
+                        label.find_first_not_of("0123456789", start) == end;
+  if (row.op != "conv" && is_count) {
     row.m = std::strtod(label.substr(start, end - start).c_str(), nullptr);
     if (row.m > 0) row.family = label.substr(0, start) + "M" + label.substr(end);
   } else {

@@ -206,6 +206,23 @@ TEST_F(Advise, AConfigAloneGivesTimesAndARecommendation) {
   EXPECT_TRUE(mentions(saved("Report"), "run.json: Use "));
 }
 
+TEST_F(Advise, ExpertsAreTimedAsWholeLayers) {
+  folder_.write("config.json",
+                config(kTiny, R"("num_local_experts": 4, "num_experts_per_tok": 2, "kv_lora_rank": 16,
+      "qk_nope_head_dim": 8, "qk_rope_head_dim": 4, "v_head_dim": 8)"));
+  ASSERT_EQ(advise(". --tokens 3 --tp 2 --kernels bf16:int4_g128"), 0) << out_ << err_;
+  EXPECT_EQ(column("name"), "q, kv_a, kv_b, o, router, head, experts");
+  EXPECT_EQ(rows_of("lowmm").back().at("shape"), "4e_top2_3x64x48");
+  double sum = 0;
+  for (const Json& row : rows_of("lowmm"))
+    sum += row.at("us").get<double>() * (row.at("name") == "head" ? 1 : 2);
+  const auto passes = record().at("advice").at("passes").get<std::vector<Json>>();
+  const auto ours = std::ranges::find(
+      passes, "lowmm", [](const Json& pass) { return pass.at("provider").get<std::string>(); });
+  ASSERT_NE(ours, passes.end());
+  EXPECT_NEAR(ours->at("us"), sum, 1e-6);
+}
+
 TEST_F(Advise, WeightsAddEachKindOfLayerAndTheWorst) {
   folder_.write("config.json", config(kTiny));
   // INT4 holds whole numbers up to 7 exactly, and one large value in a group rounds the others to 0.

@@ -86,6 +86,46 @@ TEST_F(OtherTools, EveryDenseOperatorHasItsColumns) {
   EXPECT_EQ(std::ranges::count(cells, ""), 0) << lines[0] << "\n" << lines[1];
 }
 
+TEST_F(OtherTools, EveryGroupedOperatorHasItsColumns) {
+  std::vector<std::string> names;
+  for (const Alias& alias : gemm_aliases()) {
+    if (!alias.group_layout.empty()) names.emplace_back(alias.name);
+  }
+  ASSERT_EQ(
+      bench("gemm",
+            fmt::format(
+                "--grouped --groups 2 --M 128 --N 128 --K 128 --export-csv --output-dir . --kernels '{}'",
+                names_of(names))),
+      0)
+      << out_ << err_;
+  const std::vector<std::string> lines = lines_of(saved("CSV"));
+  EXPECT_TRUE(lines.at(0).starts_with("M,N,K,groups,bf16_grouped_stacked_sim,"));
+  const std::vector<std::string> cells = split(lines.at(1), ',');
+  EXPECT_EQ(cells.size(), 4 + 4 * names.size());
+  EXPECT_EQ(std::ranges::count(cells, ""), 0) << out_;
+}
+
+TEST_F(OtherTools, EveryOperationHasTheCommonFlagsAndFiles) {
+  for (const char* sweep : {"gemm --M 1,2 --N 8 --K 32", "gemm --groups 2 --M 1,2 --N 8 --K 32",
+                            "quantize --M 1,2 --K 32", "conv --N 1,2 --D 3 --H 3 --W 3 --C 4 --K 4",
+                            "moe --experts 2 --top-k 1 --hidden 32 --intermediate 32 --tokens 1,2"}) {
+    SCOPED_TRACE(sweep);
+    ASSERT_EQ(
+        bench(sweep,
+              "--kernels fp8_tensor --warm-cache --num-iters 2 --seed 1 --export-csv --trace --output-dir ."),
+        0)
+        << err_;
+    EXPECT_EQ(column("samples"), "4, 4");
+    EXPECT_EQ(column("copies"), "1, 1");
+    EXPECT_EQ(lines_of(saved("CSV")).size(), 3);
+    EXPECT_TRUE(mentions(saved("Trace"), "lowmm/fp8_tensor"));
+    ASSERT_EQ(run("report run.json --output charts.svg"), 0) << err_;
+    EXPECT_TRUE(mentions(saved("Report"), "Speed-up over"));
+    EXPECT_EQ(static_cast<bool>(mentions(saved("Report"), "Time against M")), sweep[0] != 'c');
+    EXPECT_EQ(run("compare run.json run.json"), 0) << err_;
+  }
+}
+
 TEST_F(OtherTools, TorchaosLineWritesItsCsv) {
   ASSERT_EQ(run("bench gemm --shape_gen_name=custom --M=256 --K=512 --N=128 --scaling_granularity=blockwise "
                 "--blockwise_dtype=float4 --out_filename=fp4.csv --device cpu --samples 1 --json run.json"),
@@ -142,6 +182,27 @@ TEST_F(OtherTools, TimingFlagsChangeTheMeasurement) {
   EXPECT_EQ(counted.at("warmup_calls"), 20);
   EXPECT_NE(counted.at("sim"), usual.at("sim"));
   EXPECT_EQ(tiny("--rep-ms 1").at("samples"), 3);
+}
+
+TEST_F(OtherTools, EachTimingModeRunsOnAGpu) {
+  if (const std::string why = why_unavailable(Device{Device::cuda}); !why.empty()) GTEST_SKIP() << why;
+  const std::vector<std::pair<std::string, std::string>> modes{{"--trace --output-dir .", "graph"},
+                                                               {"--no-cuda-graph", "launches"},
+                                                               {"--sustained 0.2", "graph_sustained"},
+                                                               {"--use_gpu_kernel_time", "kernel_time"}};
+  for (const auto& [flags, timing] : modes) {
+    const int status =
+        run("bench gemm --shapes 1x4096x4096 --kernels lowmm/fp8_row --json run.json " + flags);
+    if (mentions(err_, "CUPTI is unavailable") || mentions(err_, "needs CUPTI")) continue;
+    ASSERT_EQ(status, 0) << err_;
+    const Json environment = record().at("environment");
+    EXPECT_EQ(environment.value("timing", ""), timing);
+    // With a cold cache, no way of timing may flatter a kernel past the memory's rate.
+    const double share = rows_of("lowmm").at(0).value("gbps", 0.0) / environment.value("peak_gbps", 1.0);
+    EXPECT_LT(share, 1) << flags;
+    EXPECT_GT(share, 0.02) << flags;
+    EXPECT_TRUE(timing != "graph" || mentions(saved("Trace"), R"("cat": "kernel")"));
+  }
 }
 
 TEST_F(OtherTools, ATraceHoldsEachSample) {

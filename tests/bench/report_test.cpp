@@ -35,9 +35,9 @@ TEST(Records, OfTheFirstReleaseOpenWhole) {
   ASSERT_EQ(gemm.rows.size(), stored.size());
   for (size_t i = 0; i < stored.size(); ++i) {
     const StoredRow& read = gemm.rows[i];
-    EXPECT_EQ(read.shape, stored[i].at("shape"));
-    EXPECT_EQ(read.status, stored[i].at("status"));
-    EXPECT_EQ(read.forced_plan, stored[i].at("forced_plan"));
+    EXPECT_EQ(read.shape, stored[i].value("shape", ""));
+    EXPECT_EQ(read.status, stored[i].value("status", ""));
+    EXPECT_EQ(read.forced_plan, stored[i].at("forced_plan").get<bool>());
     EXPECT_EQ(read.us.value_or(0), stored[i].value("us", 0.0));
     EXPECT_EQ(read.over_baseline.value_or(0), stored[i].value("speedup_over_baseline", 0.0));
     EXPECT_EQ(read.sqnr_db.value_or(0), stored[i].value("sqnr_db", 0.0));
@@ -60,6 +60,16 @@ TEST(Records, MayLackTheirSpeedUpsAndHaveMoreFields) {
   EXPECT_EQ(run.rows[2].over_peer, 1.5);
   EXPECT_EQ(run.rows[2].m, 16);
   EXPECT_EQ(run.rows[2].family, "4bxMx8x8");
+}
+
+TEST(Records, GiveTheTokensOfEachKindOfLabel) {
+  std::vector<std::string> rows;
+  for (const char* label : {"16x64", "8g_16x64x32", "32e_top4_16x64x32", "2g_3+5x64x32", "x", ""}) {
+    rows.push_back(row(label, "lowmm", "bf16", 1));
+  }
+  EXPECT_EQ(names_of(read_run(record_of(rows), "").rows,
+                     [](const StoredRow& one) { return fmt::format("{} {}", one.family, one.m); }),
+            "Mx64 16, 8g_Mx64x32 16, 32e_top4_Mx64x32 16,  0,  0,  0");
 }
 
 TEST(Records, ThatAreDamagedAreRefusedByName) {
