@@ -77,6 +77,9 @@ void judge(Pair& pair, double threshold, double typical_before, double typical_a
     if (before || newly_wrong) pair.outcome = broken;
     return;
   }
+  // A peer's algorithm is chosen anew in each run, by a short trial that two close ones win in turn.
+  constexpr double kPeerAllowance = 0.1;
+  if (pair.after->role != Role::ours) threshold += kPeerAllowance;
   pair.speedup = *before / *after;
   pair.margin = threshold + std::max(spread_of(*pair.before), typical_before) +
                 std::max(spread_of(*pair.after), typical_after);

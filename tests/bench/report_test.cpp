@@ -105,6 +105,13 @@ TEST(Compare, AChangeMustPassTheRecordedSpread) {
   EXPECT_TRUE(mentions(verdict(50, 0.02).text, "0 slower, 1 faster, 0 within noise"));
 }
 
+TEST(Compare, APeerMayChooseAnotherAlgorithm) {
+  EXPECT_FALSE(
+      compared({row("1x1x1", "cublas", "bf16", 100)}, {row("1x1x1", "cublas", "bf16", 112)}).regressed);
+  EXPECT_TRUE(
+      compared({row("1x1x1", "cublas", "bf16", 100)}, {row("1x1x1", "cublas", "bf16", 125)}).regressed);
+}
+
 TEST(Compare, InANoisyRunNoRowIsTrusted) {
   const auto rows = [](double first_us, double spread) {
     return std::vector{row("1x1x1", "lowmm", "bf16", first_us), row("2x1x1", "lowmm", "bf16", 100, spread),
