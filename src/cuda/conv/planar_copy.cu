@@ -15,7 +15,8 @@ constexpr int kStep = kThreads / kSide;
 
 template <class Code>
 __global__ void __launch_bounds__(kThreads)
-    planar_copy_kernel(const __grid_constant__ WindowMap map, const Extent tiles, Code* planes) {
+    planar_copy_kernel(const __grid_constant__ WindowMap map, const Extent tiles,
+                       const core::MutableArray planes) {
   __shared__ int64_t starts[kSide];
   __shared__ Code tile[kSide][kSide + 4 / sizeof(Code)];
   const core::Volume& x = map.x();
@@ -41,18 +42,21 @@ __global__ void __launch_bounds__(kThreads)
 #pragma unroll 4
     for (int channel = down; channel < kSide; channel += kStep) {
       if (place < places && first_channel + channel < x.channels)
-        planes[(at.batch * x.channels + first_channel + channel) * places + place] = tile[across][channel];
+        static_cast<Code*>(planes.data)[planes.index(at.batch, first_channel + channel, place)] =
+            tile[across][channel];
     }
   }
 }
 
 template <class Code>
 void launch(const core::Volume& x, void* planes, const Queue& queue) {
-  const Extent tiles(x.outer, ceil_div(core::product(x.sides), kSide), ceil_div(x.channels, kSide));
+  const int64_t places = core::product(x.sides);
+  const Extent tiles(x.outer, ceil_div(places, kSide), ceil_div(x.channels, kSide));
   launch_kernel(
       planar_copy_kernel<Code>,
       {.grid = striding_grid(tiles.count(), queue.device), .block = dim3(kThreads), .dependent = true},
-      queue.stream, WindowMap(core::ConvShape::identity(x), x), tiles, static_cast<Code*>(planes));
+      queue.stream, WindowMap(core::ConvShape::identity(x), x), tiles,
+      core::MutableArray{planes, x.type, x.channels * places, places, 1});
 }
 
 }  // namespace
