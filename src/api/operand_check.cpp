@@ -8,17 +8,6 @@ namespace {
 
 using core::text;
 
-Format format_of(const Operand& operand, std::string_view name) {
-  if (operand.data.type == DType::none) fail(Error::type, {name}, "has no element type");
-  const Format format = operand.format == Format{} ? Format{operand.data.type} : operand.format;
-  require_known(format, {name, ".format"});
-  if (format.element != operand.data.type) {
-    fail(Error::type, {name}, "has the type {}, but {} has {} elements", lowmm::name(operand.data.type),
-         format.name(), lowmm::name(format.element));
-  }
-  return format;
-}
-
 // Gives the logical extents.
 Argument check_packed(const Operand& operand, std::string_view name) {
   if (operand.packing != core::gpu_packing(operand.data.type)) {
@@ -87,6 +76,17 @@ void require_one_for_each_matrix(const Argument& part, const View& view, int64_t
 
 }  // namespace
 
+Format check_format(const Operand& operand, std::string_view name) {
+  if (operand.data.type == DType::none) fail(Error::type, {name}, "has no element type");
+  const Format format = operand.format == Format{} ? Format{operand.data.type} : operand.format;
+  require_known(format, {name, ".format"});
+  if (format.element != operand.data.type) {
+    fail(Error::type, {name}, "has the type {}, but {} has {} elements", lowmm::name(operand.data.type),
+         format.name(), lowmm::name(format.element));
+  }
+  return format;
+}
+
 core::MutableMatrix CheckedOperand::mutable_matrix() const {
   const auto writable = [](const core::Array& array) {
     return core::MutableArray{const_cast<void*>(array.data), array.type, array.batch_stride, array.row_stride,
@@ -104,7 +104,7 @@ core::MutableMatrix CheckedOperand::mutable_matrix() const {
 }
 
 CheckedOperand check_operand(const Operand& operand, std::string_view name) {
-  const Format format = format_of(operand, name);
+  const Format format = check_format(operand, name);
   require_matrix_rank(operand.data, {name});
   const bool packed = operand.packing != Packing::plain;
   Argument elements = packed ? check_packed(operand, name) : check_view(operand.data, {name});

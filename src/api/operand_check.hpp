@@ -21,6 +21,9 @@ struct CheckedOperand {
   core::MutableMatrix mutable_matrix() const;
 };
 
+// Its own, or that of its elements where it is left out.
+Format check_format(const Operand& operand, std::string_view name);
+
 CheckedOperand check_operand(const Operand& operand, std::string_view name);
 
 // An operand that a call fills: it is plain, and each of its matrices has scales of its own.

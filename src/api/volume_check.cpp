@@ -30,13 +30,7 @@ int64_t fill_strides(const View& view, std::array<int64_t, kRank>& strides) {
 }
 
 Format format_of(const Operand& operand, std::string_view name) {
-  if (operand.data.type == DType::none) fail(Error::type, {name}, "has no element type");
-  const Format format = operand.format == Format{} ? Format{operand.data.type} : operand.format;
-  require_known(format, {name, ".format"});
-  if (format.element != operand.data.type) {
-    fail(Error::type, {name}, "has the type {}, but {} has {} elements", lowmm::name(operand.data.type),
-         format.name(), lowmm::name(format.element));
-  }
+  const Format format = check_format(operand, name);
   if (format.scaled && (format.element != DType::e4m3 || format.block_k != 0)) {
     fail(Error::type, {name, ".format"},
          "is {}, but a convolution takes fp32, bf16, fp16, fp8_tensor and, for its filter, fp8_row",

@@ -8,6 +8,9 @@
 
 namespace lowmm::planning {
 
+// The portable GEMM's estimates only rank its own plans. On an H100 it takes this many times as long.
+inline constexpr double kPortableShortfall = 1.8;
+
 // The start of a schedule: whichever copies are needed so that the filter is a matrix in this order and, if
 // `channels_last`, so that x is as ConvTraits::x_ready describes it. Their time is in its estimate.
 ConvSchedule with_ready_operands(const ConvTraits& traits, const DeviceModel& device, core::FilterOrder order,

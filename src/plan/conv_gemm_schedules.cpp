@@ -21,21 +21,24 @@ constexpr int64_t kMaxChunkUnits = 65535;
 constexpr int64_t kMaxChunkBytes = kMaxConvScratchBytes - kMaxWorkspaceBytes - 4 * kWorkspaceAlignment;
 constexpr int64_t kLeastRoom = 16 << 20;
 
-// Chunks that are tried, as shares of the L2. The first stays there between its two kernels.
+// Chunks that are tried, as shares of the L2. One that fits there saves no time that its launches do not
+// cost, so the larger ones usually win.
 constexpr std::array kChunkShares{0.4, 1.3, 4.4};
-constexpr double kResidentShare = 0.45;
 
-// Rough figures for writing a chunk.
-constexpr double kResidentSpeedUp = 1.5;
-constexpr double kGatheredPerClock = 16;  // elements, on one SM
-constexpr double kQuantizedPerClock = 6;
-constexpr double kStridedGather = 8;  // slow-down where neighbouring pixels lie in different lines
+// Elements that one SM of an H100 gathers in a clock.
+constexpr double kGatheredPerClock = 3.8;
+constexpr double kQuantizedPerClock = 2.8;
+constexpr double kStridedPerClock = 0.75;  // where neighbouring pixels lie in different lines
 constexpr int kPixelsInLine = 4;
 
 double real(int64_t value) { return static_cast<double>(value); }
 
 bool is_portable(const Schedule& product) {
   return std::holds_alternative<PortableLaunch>(product.launches[0]);
+}
+
+double product_us(const Schedule& product) {
+  return product.estimate_us * (is_portable(product) ? kPortableShortfall : 1);
 }
 
 // The best plans of a GEMM: of those that `force` admits after `prefix`, and of the portable ones as well
@@ -115,8 +118,8 @@ class Chunker {
         schedule.estimate_us += copy_us(2 * real(planar_bytes_), device_);
       }
       schedule.text = prefix + product.text;
-      schedule.estimate_us += (chunks - short_chunks) * (write_us(full) + product.estimate_us) +
-                              short_chunks * (write_us(last) + last_product.estimate_us);
+      schedule.estimate_us += (chunks - short_chunks) * (write_us(full) + product_us(product)) +
+                              short_chunks * (write_us(last) + product_us(last_product));
       const size_t offset = schedule.reserve(full.batch * full.m * row_bytes_);
       const size_t product_offset =
           schedule.reserve(std::max(product.workspace_bytes, last_product.workspace_bytes));
@@ -131,12 +134,10 @@ class Chunker {
 
   double write_us(const GemmTraits& chunk) const {
     const double rows = real(chunk.batch * chunk.m);
-    const double bytes = rows * real(row_bytes_);
-    const bool resident = bytes <= kResidentShare * real(device_.l2_bytes);
-    const double memory_us = copy_us(resident ? bytes / kResidentSpeedUp : bytes, device_);
+    const double memory_us = copy_us(rows * real(row_bytes_), device_);
     if (order_ == FilterOrder::taps) return memory_us;
-    const double per_clock = strided_ ? kGatheredPerClock / kStridedGather
-                                      : (traits_.fp4_block != 0 ? kQuantizedPerClock : kGatheredPerClock);
+    const double per_clock =
+        strided_ ? kStridedPerClock : (traits_.fp4_block != 0 ? kQuantizedPerClock : kGatheredPerClock);
     const double clocks = rows * real(pitch_) / (per_clock * device_.processors);
     return std::max(memory_us, copy_us(0, device_) + clocks / (device_.clock_ghz * 1e3));
   }

@@ -41,7 +41,7 @@ std::vector<ConvSchedule> portable_conv_schedules(const ConvTraits& traits, cons
     if (!loads_windows(kPortableTiles.at(launch.tile))) continue;
     ConvSchedule& schedule = schedules.emplace_back(with_ready_operands(traits, device, FilterOrder::taps));
     schedule.text = product.text;
-    schedule.estimate_us += product.estimate_us;
+    schedule.estimate_us += kPortableShortfall * product.estimate_us;
     schedule.launches.emplace_back(PortableConvLaunch{launch, schedule.reserve(product.workspace_bytes)});
   }
   return schedules;
