@@ -148,6 +148,7 @@ std::vector<BasicChosenPlan<MoePlan>> PlanRequests::resolve(const Moe& problem, 
   const auto every = [&] {
     std::vector<MoePlan> all = plans(problem, context);
     std::vector<GroupedPlan> seconds;
+    seconds.reserve(all.size());
     for (const MoePlan& one : all) seconds.push_back(one.down());
     std::set<std::string> worthy;
     for (const GroupedPlan& second : contenders(seconds, kOurProvider)) worthy.insert(second.describe());

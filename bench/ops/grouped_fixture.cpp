@@ -93,6 +93,7 @@ void GroupedFixture::add_shared_part(const std::vector<Shape>& members) {
   const bool masked = layout_ == GroupLayout::masked;
   const auto count = std::ssize(members);
   std::vector<int32_t> sizes;
+  sizes.reserve(count);
   for (const Shape& member : members) sizes.push_back(static_cast<int32_t>(along_k ? member.k : member.m));
   std::vector<int32_t> ends(count);
   std::partial_sum(sizes.begin(), sizes.end(), ends.begin());

@@ -75,9 +75,9 @@ void gemm(const Gemm& problem, const Context& context, const Plan* plan) {
   const Request request{planning::traits_of(valid), api::device_model(checked.first_argument(), context)};
   if (checked.empty()) return;
 
-  const Schedule& schedule =
-      plan != nullptr ? api::fitting_schedule(plan->schedule(), request.traits, request.device, sizes_of)
-                      : api::cached_schedule(request.traits, request.device);
+  const Schedule& schedule = plan != nullptr
+                                 ? api::fitting_schedule(*plan, request.traits, request.device, sizes_of)
+                                 : api::cached_schedule(request.traits, request.device);
   const Context aligned = api::with_aligned_workspace(context, schedule.workspace_bytes, "workspace_bytes()");
   if (valid.device.kind == Device::cpu) {
     run_on_cpu(valid, schedule);

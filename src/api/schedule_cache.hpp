@@ -29,9 +29,10 @@ const auto& cached_schedule(const Traits& traits, const planning::DeviceModel& d
 }
 
 // The schedule of a caller's plan, if it was made for this call. `sizes_of(traits)` is text for the refusal.
-template <class Schedule, class Traits, class SizesOf>
-const Schedule& fitting_schedule(const Schedule& schedule, const Traits& traits,
-                                 const planning::DeviceModel& device, SizesOf sizes_of) {
+template <class Plan, class Traits, class SizesOf>
+const auto& fitting_schedule(const Plan& plan, const Traits& traits, const planning::DeviceModel& device,
+                             SizesOf sizes_of) {
+  const auto& schedule = plan.schedule();
   if (schedule.device != device) {
     fail(Error::value, {"plan"}, "\"{}\" was made for another device, or another cap on threads or SMs",
          schedule.text);

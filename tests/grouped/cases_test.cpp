@@ -88,7 +88,7 @@ LOWMM_ON_EVERY_DEVICE(GroupedCases);
 TEST_P(GpuOnly, GroupsChangeBetweenReplays) {
   for (const Grouping grouping : kGroupings) {
     for (const char* kernel : {"bf16", "fp8_group:fp8_block"}) {
-      const int64_t size = quick() || divides_k(grouping) ? 256 : 4096;
+      const int64_t size = quick() || grouping != Grouping::stacked ? 256 : 4096;
       GroupedRig rig({grouping, {size, size}, {.kernel = kernel, .m = 24, .n = 64, .k = 128}}, kGpu);
       const Tensor workspace = raw_memory(kGpu, workspace_bytes(rig.gemm()));
       Context context = rig.context();

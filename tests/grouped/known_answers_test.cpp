@@ -22,7 +22,10 @@ struct Experts {
         out(device, DType::f32, a_shape.size() == 3 ? Dims{count, out_rows, kN} : Dims{out_rows, kN},
             kExact) {
     a.fill(constant(1));
-    w.fill([](int64_t row, int64_t /*column*/) { return static_cast<float>(row / kN + 1); });
+    w.fill([](int64_t row, int64_t /*column*/) {
+      const int64_t expert = row / kN;
+      return static_cast<float>(expert + 1);
+    });
   }
 
   GroupedGemm with(const Groups& groups) const { return {{a.view()}, {w.view()}, out.view(), groups}; }

@@ -18,17 +18,18 @@ class LargeGroups : public DeviceTest {
     DeviceTest::SetUp();
     if (IsSkipped()) return;
     if (quick() || gpu::free_bytes() < (size_t{8} << 30)) GTEST_SKIP() << "needs a full run and 8 GiB";
-    scale_.emplace(kGpu, DType::f32, Dims{}).fill(constant(1));
   }
 
   Operand ones(const Dims& shape) {
+    scales_.emplace_back(kGpu, DType::f32, Dims{}).fill(constant(1));
     buffers_.emplace_back(kGpu, dense_bytes(DType::e4m3, shape), true).fill(kOne);
-    return {
-        {buffers_.back().data(), DType::e4m3, shape, {}, kGpu}, Format::parse("fp8_tensor"), scale_->view()};
+    return {{buffers_.back().data(), DType::e4m3, shape, {}, kGpu},
+            Format::parse("fp8_tensor"),
+            scales_.back().view()};
   }
 
   std::vector<Buffer> buffers_;
-  std::optional<Tensor> scale_;
+  std::vector<Tensor> scales_;
 };
 
 // The last expert holds twos, where a wrapped offset would find ones.

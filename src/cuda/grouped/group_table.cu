@@ -1,6 +1,7 @@
 #include "cuda/grouped/group_table.hpp"
 
 #include <cstdint>
+#include <span>
 
 #include "cuda/grouped/group_scan.cuh"
 #include "cuda/ptx/dependent_launch.cuh"
@@ -14,7 +15,7 @@ constexpr int kNoRow = INT32_MAX;
 
 // Leaves in each span its first row, and in place of its count the row after its last. Only the two ends of
 // a run of equal ids write anything, and a second run makes its group mixed.
-__device__ void find_runs(const core::GroupRule& rule, core::GroupEntry* entries) {
+__device__ void find_runs(const core::GroupRule& rule, std::span<core::GroupEntry> entries) {
   for (int group = static_cast<int>(threadIdx.x); group < rule.count; group += kIdThreads)
     entries[group].span = {kNoRow, 0, false};
   __syncthreads();
@@ -33,7 +34,7 @@ __device__ void find_runs(const core::GroupRule& rule, core::GroupEntry* entries
 
 __global__ void __launch_bounds__(kIdThreads)
     group_table_kernel(const __grid_constant__ core::GroupRule rule, uint32_t tile_rows,
-                       core::GroupEntry* entries) {
+                       std::span<core::GroupEntry> entries) {
   ptx::launch_dependents_and_wait();
   if (rule.kind == Groups::ids) find_runs(rule, entries);
   const auto lane = static_cast<int>(threadIdx.x);
@@ -64,7 +65,7 @@ void launch_group_table(const core::GroupRule& rule, int tile_rows, const Contex
   const LaunchShape shape{
       .grid = dim3(1), .block = dim3(rule.kind == Groups::ids ? kIdThreads : 32), .dependent = true};
   launch_kernel(group_table_kernel, shape, context.stream, rule, tile_rows,
-                reinterpret_cast<core::GroupEntry*>(context.workspace.data()));
+                std::span(reinterpret_cast<core::GroupEntry*>(context.workspace.data()), rule.count + 1));
 }
 
 }  // namespace lowmm::cuda

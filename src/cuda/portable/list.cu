@@ -36,10 +36,9 @@ constexpr size_t kUploadEntries = kMostArgumentBytes / sizeof(Entry);
 using Upload = std::array<uint4, kUploadEntries * sizeof(Entry) / sizeof(uint4)>;
 
 __global__ void __launch_bounds__(kUploadThreads)
-    upload_kernel(const __grid_constant__ Upload upload, int words, uint4* target) {
+    upload_kernel(const __grid_constant__ Upload upload, std::span<uint4> target) {
   ptx::launch_dependents_and_wait();
-  for (auto word = static_cast<int>(threadIdx.x); word < words; word += kUploadThreads)
-    target[word] = upload[word];
+  for (size_t word = threadIdx.x; word < target.size(); word += kUploadThreads) target[word] = upload[word];
 }
 
 // Zeroes what a stage holds outside its columns [begin, end), scales too: they could be another group's NaN.
@@ -130,7 +129,7 @@ void launch(std::span<const core::GemmProblem> list, const core::GroupTable& dep
   int64_t items = 0;
   for (size_t first = 0; first < list.size(); first += kUploadEntries) {
     Upload upload{};
-    int words = 0;
+    size_t words = 0;
     for (const core::GemmProblem& problem :
          list.subspan(first, std::min(kUploadEntries, list.size() - first))) {
       const Entry entry{operands_of(problem, traits, tile),
@@ -140,7 +139,7 @@ void launch(std::span<const core::GemmProblem> list, const core::GroupTable& dep
       items += entry.work.count();
     }
     launch_kernel(upload_kernel, {.grid = dim3(1), .block = dim3(kUploadThreads), .dependent = true},
-                  context.stream, upload, words, reinterpret_cast<uint4*>(entries + first));
+                  context.stream, upload, std::span(reinterpret_cast<uint4*>(entries + first), words));
   }
   const LaunchShape shape{
       .grid = striding_grid(items, schedule.device),
