@@ -11,7 +11,7 @@ if [ "$status" -ne 0 ]; then
   exit "$status"
 fi
 printf '%s\n' "$report" | grep -E 'warning' >&2
-if printf '%s\n' "$report" | grep -E '\(C75[0-9]+\)|[1-9][0-9]* bytes (stack frame|spill)' >&2; then
+if printf '%s\n' "$report" | grep -B1 -E '\(C75[0-9]+\)|[1-9][0-9]* bytes (stack frame|spill)' >&2; then
   echo "lowmm: ptxas serialized a Hopper kernel or gave it local memory, which makes it slower." >&2
   [ "$verdict" = warn ]
 fi

@@ -6,7 +6,7 @@
 #include "cases/shape_sets.hpp"
 #include "cases/words.hpp"
 #include "cli/commands.hpp"
-#include "core/element.hpp"
+
 #include "lowmm/registry.hpp"
 #include "peers/peer.hpp"
 
@@ -14,11 +14,6 @@ namespace lowmm::bench {
 namespace {
 
 void print_item(std::string_view name, std::string_view text) { fmt::print("  {:22}  {}\n", name, text); }
-
-bool has_hopper_kernel(const Kernel& kernel) {
-  return core::is_16bit_or_fp8(kernel.a) && core::is_16bit_or_fp8(kernel.w) &&
-         bit_width(kernel.a.element) == bit_width(kernel.w.element);
-}
 
 void print_device(Device device) {
   const auto machine = open_machine(device, 0);
@@ -59,8 +54,7 @@ void list() {
       "runs too)\n");
   for (const TunedKernel& tuned : tuned_kernels()) {
     print_item(tuned.kernel.name(),
-               fmt::format("{}{}{}", tuned.family, tuned.representative ? ", a default" : "",
-                           has_hopper_kernel(tuned.kernel) ? "" : "; on any GPU, the portable back end"));
+               fmt::format("{}{}", tuned.family, tuned.representative ? ", a default" : ""));
   }
 
   fmt::print("\nFBGEMM's operator names, which --kernels takes too\n");

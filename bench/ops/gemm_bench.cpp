@@ -42,7 +42,7 @@ void enter_peer(GemmBench& bench, const Result& row, const std::shared_ptr<GemmF
 }
 
 void enter_plans(GemmBench& bench, Result row, const std::shared_ptr<GemmFixture>& fixture) {
-  const Context& context = bench.machine.context();
+  const Context& context = fixture->context();
   for (const ChosenPlan& chosen : bench.plans.resolve(fixture->packed_problem(0), row.provider, context)) {
     row.plan = chosen.text;
     row.forced_plan = chosen.forced;
@@ -100,7 +100,9 @@ void GemmBench::run(const Shape& shape, const ModelWeight* weight, const std::st
     const Kernel& kernel = selected.kernel;
     const GemmSetup both{
         .kernel = kernel,
-        .fast_accum = fast_accum && core::is_fp8(kernel.a.element) && bit_width(kernel.w.element) <= 8,
+        .fast_accum = fast_accum &&
+                      (core::is_fp8(kernel.a.element) || kernel.a.narrow_scale == DType::e8m0) &&
+                      bit_width(kernel.w.element) <= 8,
         .with_quantize = with_quantize && kernel.a.scaled,
         .for_us = !selected.our_providers.empty(),
         .for_peer =

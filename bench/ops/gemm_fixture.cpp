@@ -77,6 +77,10 @@ GemmFixture::GemmFixture(Machine& machine, const GemmInputs& inputs, const GemmS
     const std::span<std::byte> memory = machine.arena().allocate(packed_bytes(w_[0], setup.kernel.a));
     packed_.push_back(pack(w_[0], setup.kernel.a, memory, machine.context()));
   }
+  context_ = machine.context();
+  const size_t needed = setup.for_us ? workspace_bytes(packed_problem(0)) : 0;
+  if (needed > context_.workspace.size()) context_.workspace = machine.arena().allocate(needed);
+  poisoned_bytes_ = std::max(needed, planning::kMaxWorkspaceBytes);
   const bool exact = keeps_values(setup.kernel.a, inputs.a) && keeps_values(setup.kernel.w, inputs.w);
   expected_ = exact ? checker().unquantized() : checker().multiply(a_[0], w_[0]);
 }
@@ -93,7 +97,7 @@ void GemmFixture::poison() {
   out_.poison_last();
   if (setup_.with_quantize) a_.poison_last();
   if (machine_.device().kind == Device::cuda) {
-    machine_.poison(machine_.context().workspace.data(), planning::kMaxWorkspaceBytes);
+    machine_.poison(context_.workspace.data(), poisoned_bytes_);
   }
 }
 

@@ -62,12 +62,16 @@ class GemmFixture final : public Fixture {
   void poison() override;
   Verdict check() override;
 
+  const Context& context() const { return context_; }  // with room for any of our plans
+
  private:
   const ProductCheck& checker() const { return fp32_check_ ? *fp32_check_ : inputs_.check; }
 
   Machine& machine_;
   const GemmInputs& inputs_;
   GemmSetup setup_;
+  Context context_;
+  size_t poisoned_bytes_ = 0;
   Copies a_;
   Copies w_;
   Copies out_;

@@ -1,5 +1,6 @@
 #include "lowmm/gemm.hpp"
 
+#include <algorithm>
 #include <variant>
 
 #include "api/call.hpp"
@@ -30,6 +31,26 @@ Request request_for(const Gemm& problem, const Context& context) {
 
 std::string sizes_of(const GemmTraits& traits) {
   return fmt::format("B = {}, M = {}, N = {}, K = {}", traits.batch, traits.m, traits.n, traits.k);
+}
+
+// A conversion is never a must: a workspace that is too small for it gets the best schedule that fits.
+const Schedule& default_schedule(Request request, const Context& context) {
+  const Schedule& best = api::cached_schedule(request.traits, request.device);
+  const size_t size = context.workspace.size();
+  if (api::with_alignment_slack(best.workspace_bytes) <= size) return best;
+  request.traits.room = size - std::min(size, planning::kWorkspaceAlignment - 1);
+  return api::cached_schedule(request.traits, request.device);
+}
+
+// A plan also serves operands that differ in the type of their scales, or in being shared through the batch.
+const Schedule& schedule_of(const Plan& plan, const Request& request, const Context& context) {
+  const GemmTraits& planned = plan.schedule().traits;
+  GemmTraits promised = request.traits;
+  promised.a.shared = planned.a.shared;
+  promised.w.shared = planned.w.shared;
+  promised.w.atom_bytes = planned.w.atom_bytes;
+  const Schedule& schedule = api::fitting_schedule(plan, promised, request.device, sizes_of);
+  return promised == request.traits ? schedule : default_schedule(request, context);
 }
 
 void run_on_cpu(const core::GemmProblem& problem, const Schedule& schedule) {
@@ -75,9 +96,8 @@ void gemm(const Gemm& problem, const Context& context, const Plan* plan) {
   const Request request{planning::traits_of(valid), api::device_model(checked.first_argument(), context)};
   if (checked.empty()) return;
 
-  const Schedule& schedule = plan != nullptr
-                                 ? api::fitting_schedule(*plan, request.traits, request.device, sizes_of)
-                                 : api::cached_schedule(request.traits, request.device);
+  const Schedule& schedule =
+      plan != nullptr ? schedule_of(*plan, request, context) : default_schedule(request, context);
   const Context aligned = api::with_aligned_workspace(context, schedule.workspace_bytes, "workspace_bytes()");
   if (valid.device.kind == Device::cpu) {
     run_on_cpu(valid, schedule);

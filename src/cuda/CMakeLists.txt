@@ -11,6 +11,7 @@ lowmm_add_part(lowmm_cuda
   conv/planar_copy.cu
   conv/portable_conv.cu
   conv/quantize_volume.cu
+  convert/convert.cu
   gemm.cpp
   naive.cu
   portable/atom_kernels.cu

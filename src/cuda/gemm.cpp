@@ -1,6 +1,7 @@
 // Runs a schedule's launches in order.
 #include <variant>
 
+#include "cuda/convert/convert.hpp"
 #include "cuda/cuda.hpp"
 #include "cuda/hopper/hopper.hpp"
 #include "cuda/naive.hpp"
@@ -15,6 +16,7 @@ struct Launcher {
   const core::GemmProblem& problem;
   const planning::DeviceModel& device;
   const Context& context;
+  core::GemmProblem converted = problem;  // by the latest conversion
 
   void operator()(const planning::CpuLaunch& /*plan*/) const {
     throw Error(Error::value, "plan", "it was made for the CPU, and the operands are on a GPU");
@@ -26,14 +28,19 @@ struct Launcher {
   void operator()(const planning::ReduceLaunch& plan) const {
     portable::launch(problem, plan, device, context);
   }
-  void operator()(const planning::HopperLaunch& plan) const { hopper::launch(problem, plan, context); }
+  void operator()(const planning::HopperLaunch& plan) const {
+    hopper::launch(plan.converted ? converted : problem, plan, context);
+  }
+  void operator()(const planning::ConvertLaunch& plan) {
+    converted = convert(problem, plan, device, context);
+  }
 };
 
 }  // namespace
 
 void gemm(const core::GemmProblem& problem, const planning::Schedule& schedule, const Context& context) {
   const DeviceGuard guard(problem.device.index);
-  const Launcher launcher{problem, schedule.device, context};
+  Launcher launcher{problem, schedule.device, context};
   for (const planning::Launch& launch : schedule.launches) std::visit(launcher, launch);
 }
 

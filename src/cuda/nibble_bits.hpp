@@ -37,13 +37,25 @@ struct NibbleBits {
   // 2^14 or 2^126: what lies between the two types' exponent biases.
   static constexpr uint32_t kE2m1Factor = kHalf ? 0x74007400U : 0x7E807E80U;
 
-  // Too small by kE2m1Factor. The subnormal code lands on a subnormal.
-  LOWMM_HD static uint32_t small_e2m1(uint32_t word) {
-    const uint32_t codes = word & kNibbles;
-    if (kHalf) return (codes << 9 | codes << 12) & 0x8E008E00U;
-    return codes * (1U << 6 | 1U << 12) & 0x81C081C0U;
+  // Nibbles `index` and `index` + 4, too small by kE2m1Factor. The subnormal code lands on a subnormal.
+  LOWMM_HD static uint32_t small_e2m1(uint32_t word, int index = 0) {
+    const int rest = index % 2 * 4;
+    const uint32_t codes = word >> index / 2 * 8 & kNibbles << rest;
+    if (kHalf) return (codes << (9 - rest) | codes << (12 - rest)) & 0x8E008E00U;
+    return codes * ((1U << 6 | 1U << 12) >> rest) & 0x81C081C0U;
   }
 };
+
+// 2^9: what int4_to_small_e4m3() leaves out.
+inline constexpr float kSmallE4m3Factor = 512.0F;
+
+// The low or the high nibbles of four bytes. E4M3's codes 0 to 15 are evenly spaced, so a sign and a
+// magnitude are that format already.
+LOWMM_HD uint32_t int4_to_small_e4m3(uint32_t bytes, int high) {
+  const uint32_t codes = high == 0 ? bytes : bytes >> 4;
+  const uint32_t negative = codes >> 3 & 0x01010101U;
+  return ((codes & 0x07070707U) ^ negative * 7) + negative * 0x81;
+}
 
 // The E2M1 codes of eight values that are not NaN. As a function of the magnitude, the code is the least of
 // three lines and 7. An addition to 2^23 rounds each line once, ties to even, and leaves it in the low bits.

@@ -89,7 +89,7 @@ __device__ __forceinline__ uint32_t decode_nibble_pair(uint32_t word, int index)
   if constexpr (kElement == DType::i4) {
     return bits_of(__hsub2(pair(Bits::biased_int4(word >> 4 * index)), pair(Bits::kInt4Bias)));
   } else {
-    return bits_of(__hmul2(pair(Bits::small_e2m1(word >> 4 * index)), pair(Bits::kE2m1Factor)));
+    return bits_of(__hmul2(pair(Bits::small_e2m1(word, index)), pair(Bits::kE2m1Factor)));
   }
 }
 

@@ -12,10 +12,6 @@ namespace lowmm::planning {
 // "blocked", "dot" and "reference".
 std::vector<Schedule> cpu_schedules(const GemmTraits& traits, const DeviceModel& device);
 
-// "tiled ..." and "streaming ...", which need no workspace. `force` can set stages, band and tma_store.
-std::vector<Schedule> hopper_schedules(const GemmTraits& traits, const DeviceModel& device,
-                                       const Force& force);
-
 // "portable ...". Never empty.
 std::vector<Schedule> portable_schedules(const GemmTraits& traits, const DeviceModel& device);
 size_t portable_workspace_bound(const GemmTraits& traits, const DeviceModel& device);

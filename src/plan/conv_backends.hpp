@@ -19,6 +19,10 @@ ConvSchedule with_ready_operands(const ConvTraits& traits, const DeviceModel& de
 // A launch that moves this many bytes to and from a GPU's memory.
 double copy_us(double bytes, const DeviceModel& device);
 
+// "implicit ...", with the text of a Hopper plan.
+std::vector<ConvSchedule> implicit_schedules(const ConvTraits& traits, const DeviceModel& device,
+                                             const Force& force);
+
 // "pointwise ..." and "im2col ...", which end in the text of a GEMM's plan. `force` can set the chunk.
 std::vector<ConvSchedule> pointwise_schedules(const ConvTraits& traits, const DeviceModel& device,
                                               const Force& force);

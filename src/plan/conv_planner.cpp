@@ -56,6 +56,7 @@ std::vector<ConvSchedule> ranked(const ConvTraits& traits, const DeviceModel& de
   if (device.kind == Device::cpu) {
     all = cpu_conv_schedules(traits, device);
   } else {
+    append(all, implicit_schedules(traits, device, force));
     append(all, pointwise_schedules(traits, device, force));
     append(all, im2col_schedules(traits, device, force));
     append(all, portable_conv_schedules(traits, device));

@@ -44,6 +44,11 @@ struct PortableConvLaunch {
   size_t offset = 0;  // of the partial sums
 };
 
+// A Hopper kernel whose loader gathers the windows.
+struct ImplicitLaunch {
+  HopperLaunch product;
+};
+
 // A window of one pixel makes x itself the matrix of a GEMM.
 struct PointwiseLaunch {
   Schedule product;
@@ -63,8 +68,9 @@ struct Im2colLaunch {
   size_t product_offset = 0;
 };
 
-using ConvLaunch = std::variant<InputCopyLaunch, PlanarCopyLaunch, FilterCopyLaunch, ReferenceConvLaunch,
-                                BlockedConvLaunch, PortableConvLaunch, PointwiseLaunch, Im2colLaunch>;
+using ConvLaunch =
+    std::variant<InputCopyLaunch, PlanarCopyLaunch, FilterCopyLaunch, ReferenceConvLaunch, BlockedConvLaunch,
+                 PortableConvLaunch, ImplicitLaunch, PointwiseLaunch, Im2colLaunch>;
 
 // What a plan may take beside the copies of its operands.
 inline constexpr size_t kMaxConvScratchBytes = size_t{256} << 20;

@@ -4,11 +4,14 @@
 
 #include <algorithm>
 #include <iterator>
+#include <optional>
 #include <utility>
 
 #include "lowmm/error.hpp"
 #include "plan/backends.hpp"
 #include "plan/force.hpp"
+#include "plan/hopper_routes.hpp"
+#include "plan/hopper_schedules.hpp"
 #include "plan/portable_layout.hpp"
 
 namespace lowmm::planning {
@@ -76,14 +79,47 @@ GroupedSchedule portable_list(const GroupedTraits& traits) {
                      table_bytes + (traits.list ? traits.groups() : 1) * PortableListLaunch::kEntryBytes);
 }
 
+std::optional<HopperKernel::Source> hopper_source(const GroupedTraits& traits) {
+  const GemmTraits& product = traits.product;
+  if (traits.list || traits.groups() > kMaxHopperGroups) return {};
+  if (traits.axis == Groups::m && !traits.w_transposed) return HopperKernel::matrices;
+  const DType type = product.a.format.element;
+  if (core::element_bits(type) != 16 || product.w.format.element != type || !traits.w_transposed) return {};
+  if (traits.axis == Groups::m) return HopperKernel::transposed_weights;
+  return traits.a_transposed ? std::optional(HopperKernel::transposed) : std::nullopt;
+}
+
+// The kernel scans the values itself, unless they are ids.
+Schedules on_hopper(const GroupedTraits& traits, const DeviceModel& device, const Force& force) {
+  const std::optional<HopperKernel::Source> source = hopper_source(traits);
+  if (!source) return {};
+  const bool ids = traits.kind == Groups::ids;
+  GemmTraits product = traits.product;
+  product.a.tma = product.a.tma || source == HopperKernel::transposed;
+  product.w.tma = product.w.tma || source != HopperKernel::matrices;
+  product.tma_store = product.tma_store && !ids;
+  Schedules schedules;
+  for (Schedule& dense : hopper_schedules(product, device, force, {.source = *source, .groups = &traits})) {
+    std::vector<GroupedLaunch> launches;
+    if (ids) launches.emplace_back(GroupTableLaunch{});
+    if (const auto* conversion = std::get_if<ConvertLaunch>(&dense.launches.front()))
+      launches.emplace_back(*conversion);
+    launches.emplace_back(std::get<HopperLaunch>(dense.launches.back()));
+    const size_t bytes = launches.size() == 1 ? 0 : group_table_bytes(traits) + dense.workspace_bytes;
+    schedules.push_back(schedule_of(std::move(dense.text), std::move(launches), bytes, dense.estimate_us));
+  }
+  return schedules;
+}
+
 // Estimates rank the schedules of one back end; the back ends have a fixed order.
 void append_ranked(Schedules& all, Schedules more) {
   std::ranges::stable_sort(more, {}, &GroupedSchedule::estimate_us);
   std::ranges::move(more, std::back_inserter(all));
 }
 
-Schedules on_gpu(const GroupedTraits& traits, const DeviceModel& device, const Force& /*force*/) {
+Schedules on_gpu(const GroupedTraits& traits, const DeviceModel& device, const Force& force) {
   Schedules all;
+  append_ranked(all, on_hopper(traits, device, force));
   if (traits.list || traits.axis == Groups::k) {
     all.push_back(portable_list(traits));
   } else {
@@ -120,7 +156,10 @@ Schedules candidates(const GroupedTraits& traits, const DeviceModel& device) {
 }
 
 size_t workspace_bound(const GroupedTraits& traits, const DeviceModel& device) {
-  return device.kind == Device::cpu ? 0 : portable_list(traits).workspace_bytes;
+  if (device.kind == Device::cpu) return 0;
+  const bool converts = device.hopper_kernels && !traits.list;
+  return portable_list(traits).workspace_bytes +
+         (converts ? conversion_bound(traits.product, /*converts_weights=*/false) : 0);
 }
 
 }  // namespace lowmm::planning

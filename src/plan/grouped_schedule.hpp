@@ -38,8 +38,9 @@ struct PortableListLaunch {
   size_t offset = 0;  // of the entries in the workspace
 };
 
-using GroupedLaunch =
-    std::variant<CpuGroupsLaunch, GroupTableLaunch, NaiveLaunch, PortableRowsLaunch, PortableListLaunch>;
+// A conversion has the workspace behind the table.
+using GroupedLaunch = std::variant<CpuGroupsLaunch, GroupTableLaunch, NaiveLaunch, PortableRowsLaunch,
+                                   PortableListLaunch, ConvertLaunch, HopperLaunch>;
 
 // As Schedule.
 struct GroupedSchedule {

@@ -3,19 +3,22 @@
 
 #include <cstdint>
 
+#include "plan/convert_launch.hpp"
 #include "plan/device_model.hpp"
+#include "plan/hopper_costs.hpp"
 #include "plan/hopper_launch.hpp"
 #include "plan/traits.hpp"
 
 namespace lowmm::planning {
 
 inline constexpr int kReservedSharedBytes = 1024;  // by the system, for each resident CTA
+inline constexpr double kClosedGateUs = 1.5;
 
 inline bool scaled_along_k(const Format& format) { return format.scaled && format.block_k != 0; }
 
 // Stages in all of K.
 inline int64_t steps_of(const GemmTraits& traits) {
-  return ceil_div(traits.k * core::element_bytes(traits.a.format.element), kStageBytes);
+  return ceil_div(traits.k * core::element_bytes(traits.w.format.element), kStageBytes);
 }
 
 // Counting a cluster's tiles as one.
@@ -29,10 +32,19 @@ inline int reachable_sms(const HopperLaunch& launch, const DeviceModel& device) 
 
 // Each half of the L2 holds a copy, beside the tokens and the output passing through.
 inline bool weights_stay_in_l2(const GemmTraits& traits, const DeviceModel& device) {
-  return traits.n * steps_of(traits) * kStageBytes <= device.l2_bytes / 4;
+  return traits.n * core::bytes_of(traits.w.format.element, traits.k) <= device.l2_bytes / 4;
 }
 
-// The time of one launch in a chain of them, with cold operands.
-double estimate_us(const HopperLaunch& launch, const GemmTraits& traits, const DeviceModel& device);
+inline const HopperCosts& costs_for(const HopperKernel& tile) {
+  return tile.loop > HopperKernel::promoted ? kNarrowCosts : kPlainCosts;
+}
+
+// The time of one launch in a chain of them, with cold operands. `taps` is 1, or those of a convolution.
+double estimate_us(const HopperLaunch& launch, const GemmTraits& traits, const DeviceModel& device, int taps,
+                   const HopperCosts& costs);
+
+// What a conversion adds to that.
+double estimate_us(const ConvertLaunch& launch, const HopperLaunch& product, const GemmTraits& traits,
+                   const DeviceModel& device, const HopperCosts& costs);
 
 }  // namespace lowmm::planning

@@ -10,31 +10,59 @@ namespace lowmm::planning {
 inline constexpr int kStageBytes = 128;  // of K, in each stage of the ring
 inline constexpr int kFactorStages = 8;  // whose block scales travel together, as two planes
 inline constexpr int kSlabRows = 64;     // one wgmma's rows
+inline constexpr int kFp32Parts = 3;     // BF16 values that add up to an FP32 one
 
 // A tile is described by the MMA's sides: `rows` on its A side and `columns` on its B side.
 struct HopperKernel {
   enum Family : uint8_t { tiled, streaming };
-  enum Sums : uint8_t {
-    direct,   // stay in the tensor core
-    promoted  // FP8 only: added to FP32 totals after each stage, times the block scales
+  enum Loop : uint8_t {
+    direct,       // the sums stay in the tensor core
+    promoted,     // FP8: they are added to FP32 totals after each stage, times the block scales
+    microscaled,  // MXFP8: the same after each 32 elements
+    fp32,         // three TF32 products make one of FP32 accuracy, which is promoted
+    // In the rest a stage is 128 elements, and the weights are decoded in registers.
+    decoded,       // to the type of 16-bit tokens, scaled
+    decoded_fp8,   // INT4 to FP8, exactly; the scales wait for the promotion
+    decoded_split  // INT4 to BF16, likewise, against FP32 tokens that come as three BF16 parts
+  };
+
+  enum Source : uint8_t {
+    matrices,            // whose K is contiguous
+    windows,             // the tokens are a convolution's, gathered by TMA
+    transposed_weights,  // their N is contiguous
+    transposed           // so is the tokens' M, and groups divide K
   };
 
   Family family;
-  Sums sums;
+  Loop loop;
   int groups;  // consumer warpgroups
   int slabs;   // for each of them
   int columns;
   int residents = 1;  // CTAs that an SM has registers for
-  bool weights_on_rows = family == streaming;
+  bool weights_on_rows = family == streaming || loop >= decoded;
+  Source source = matrices;
 
   constexpr int rows() const { return groups * slabs * kSlabRows; }
   constexpr int tokens() const { return weights_on_rows ? columns : rows(); }
   constexpr int weights() const { return weights_on_rows ? rows() : columns; }
   constexpr int threads() const { return (groups + 1) * 128; }
-  constexpr int stage_bytes() const { return (rows() + columns) * kStageBytes; }
+  constexpr bool decodes() const { return loop >= decoded; }
+
+  // A stage's tokens come as this many boxes, each with 128 bytes of K.
+  constexpr int token_boxes() const {
+    return loop == decoded ? 2 : loop == decoded_split ? 2 * kFp32Parts : 1;
+  }
+  constexpr int token_bytes() const { return token_boxes() * tokens() * kStageBytes; }
+
+  // Each warpgroup's copy of what TF32 leaves of its rows and of the columns.
+  constexpr int remainder_bytes() const {
+    return loop == fp32 ? groups * (kSlabRows + columns) * kStageBytes : 0;
+  }
 
   // Registers of a thread. The consumers can take those that the producers give up.
-  static constexpr int kOtherRegisters = 36;  // beside the sums
+  constexpr int other_registers() const {
+    return decodes() ? 56 + 12 * slabs : 36 + (loop == microscaled ? columns / 4 : 0);
+  }  // beside the sums
   constexpr int entry_registers() const { return 65536 / (threads() * residents) / 8 * 8; }
   constexpr int producer_registers() const { return threads() * residents <= 384 || groups == 1 ? 40 : 32; }
   constexpr int consumer_registers() const {
@@ -43,21 +71,33 @@ struct HopperKernel {
 
   // Whether a tile's narrowed results can wait in registers while the next tile is summed.
   constexpr bool defers_stores() const {
-    return family == tiled && sums == direct &&
-           slabs * columns * 3 / 4 + kOtherRegisters <= consumer_registers();
+    return family == tiled && (loop == direct || loop == decoded) &&
+           slabs * columns * 3 / 4 + other_registers() <= consumer_registers();
   }
 
-  // A plane of block scales: four stages' for each token, and then for the weights.
-  constexpr int factor_plane_bytes() const { return (tokens() + 1) * 16; }
+  // Block scales that do not come with the elements. A plane has four stages' words for each token that has
+  // some, and then for the weights: for each row, or for the one block that the tile lies in.
+  constexpr int token_factors() const { return loop == promoted || loop == microscaled ? tokens() : 0; }
+  constexpr int weight_factors() const {
+    if (loop == promoted) return 1;
+    return loop == microscaled || (loop == decoded && family == streaming) ? weights() : 0;
+  }
+  // Behind those, many tokens' E8M0 bytes come again as two words of BF16, which saves each warp converting
+  // them.
+  constexpr int widened_factors() const { return loop == microscaled && tokens() >= 32 ? 2 * tokens() : 0; }
+  constexpr int factor_plane_bytes() const {
+    return (token_factors() + weight_factors() + widened_factors()) * 16;
+  }
 };
 
 namespace detail {
 using enum HopperKernel::Family;
-using enum HopperKernel::Sums;
+using enum HopperKernel::Loop;
+using enum HopperKernel::Source;
 
 // clang-format off
 inline constexpr auto kKernels = std::to_array<HopperKernel>({
-    // family, sums, groups, slabs, columns, residents, weights on the rows
+    // family, loop, groups, slabs, columns, residents, weights on the rows, source
     {streaming, direct, 1, 1, 8, 4},             {streaming, direct, 2, 1, 8, 2},
     {streaming, direct, 1, 1, 16, 4},            {streaming, direct, 2, 1, 16, 2},
     {streaming, direct, 1, 1, 32, 4},            {streaming, direct, 2, 1, 32, 2},
@@ -78,6 +118,45 @@ inline constexpr auto kKernels = std::to_array<HopperKernel>({
 
     {tiled, promoted, 2, 1, 128},                {tiled, promoted, 3, 1, 112},
     {tiled, promoted, 3, 1, 128},                {tiled, promoted, 2, 2, 128},
+
+    {streaming, microscaled, 1, 1, 16, 3},       {streaming, microscaled, 2, 1, 16, 2},
+    {streaming, microscaled, 1, 1, 32, 3},       {streaming, microscaled, 2, 1, 64},
+    {streaming, microscaled, 1, 1, 64, 2},       
+    {streaming, microscaled, 2, 1, 32},
+
+    {streaming, decoded, 1, 1, 8, 3},            {streaming, decoded, 2, 1, 8, 2},
+    {streaming, decoded, 1, 1, 16, 3},           {streaming, decoded, 2, 1, 16, 2},
+    {streaming, decoded, 4, 1, 16},
+    {streaming, decoded, 1, 1, 32, 3},           {streaming, decoded, 2, 1, 32, 2},
+    {streaming, decoded, 1, 1, 64, 2},           {streaming, decoded, 2, 1, 64, 2},
+    {streaming, decoded, 4, 1, 64},
+    {streaming, decoded, 1, 1, 128, 2},          {streaming, decoded, 2, 1, 128},
+    {tiled, decoded, 2, 2, 128},                 {tiled, decoded, 2, 1, 192},
+    {tiled, decoded, 3, 1, 160},
+
+    {streaming, decoded_fp8, 1, 1, 16, 3},       {streaming, decoded_fp8, 2, 1, 16, 2},
+    {streaming, decoded_fp8, 1, 1, 32, 3},       {streaming, decoded_fp8, 2, 1, 32, 2},
+    {streaming, decoded_fp8, 1, 1, 64, 2},       {streaming, decoded_fp8, 2, 1, 64},
+              {streaming, decoded_fp8, 2, 1, 128},
+    {tiled, decoded_fp8, 2, 1, 176},             {tiled, decoded_fp8, 2, 1, 192},
+    {tiled, decoded_fp8, 2, 1, 160},             {tiled, decoded_fp8, 2, 1, 256},
+
+    {streaming, decoded_split, 1, 1, 16, 2},     {streaming, decoded_split, 2, 1, 64},
+
+    {streaming, fp32, 1, 1, 16, 3},              {streaming, fp32, 1, 1, 64, 2},
+    {tiled, fp32, 2, 1, 128},
+
+    {streaming, direct, 1, 1, 32, 3, false, windows},   {streaming, promoted, 1, 1, 32, 3, false, windows},
+    {streaming, direct, 1, 1, 64, 3, false, windows},   {streaming, promoted, 1, 1, 64, 2, false, windows},
+    {streaming, direct, 1, 1, 128, 2, false, windows},  {streaming, promoted, 1, 1, 128, 2, false, windows},
+    {streaming, direct, 2, 1, 128, 1, false, windows},  {streaming, promoted, 2, 1, 128, 1, false, windows},
+    {tiled, direct, 2, 2, 16, 1, false, windows},       {tiled, promoted, 2, 2, 16, 1, false, windows},
+    {tiled, direct, 2, 2, 96, 1, false, windows},       {tiled, promoted, 2, 2, 96, 1, false, windows},
+    {tiled, direct, 2, 1, 256, 1, true, windows},       {tiled, promoted, 2, 2, 128, 1, false, windows},
+    {tiled, direct, 2, 1, 256, 1, false, windows},      {tiled, promoted, 3, 1, 128, 1, false, windows},
+
+    {tiled, direct, 2, 1, 256, 1, false, transposed_weights},
+    {tiled, direct, 2, 1, 256, 1, false, transposed},
 });
 // clang-format on
 }  // namespace detail

@@ -15,15 +15,24 @@ inline constexpr int kStagingBufferBytes = 64 * 64 * 2;
 inline constexpr int kUnitBytes = 16 * 8 * 4;  // one warp's FP32 sums for 8 columns
 inline constexpr int kBarrierBytes = (kMaxStages + 4) * 16;
 
+inline constexpr int kMaxHopperGroups = 2048;
+inline constexpr int kGroupBytes = 12;
+
 // Offsets into a CTA's shared memory. The ring of stages starts at 0.
 struct SharedLayout {
+  int decoded_weights = 0;  // their slots follow the tokens'; other weights share a slot with them
+  int remainders = 0;
   int epilogue = 0;  // staging buffers or partial sums; 0 where they reuse the ring
   int factors = 0;
   int vectors = 0;
   int work = 0;
+  int groups = 0;
   int barriers = 0;
   int bytes = 0;
 };
+
+// After a fold, the device decides which of a schedule's launches do any work.
+enum class Gate : uint8_t { always, if_folded, unless_folded };
 
 struct HopperLaunch {
   int kernel = 0;  // an index into kHopperKernels
@@ -34,16 +43,23 @@ struct HopperLaunch {
   int split = 1;
   int clusters = 1;  // in the grid; each takes tiles until none is left
 
+  int groups = 0;  // of a grouped call, whose table is in shared memory
   int stages = 2;
-  int staging = 1;  // buffers for each consumer warpgroup
-  int band = 1;     // clusters' tiles along M that are finished together, for the L2's sake
+  int atom_bytes = 16 * kStageBytes;  // what 16 rows of weights have in a stage
+  int staging = 1;                    // buffers for each consumer warpgroup
+  int band = 1;                       // clusters' tiles along M that are finished together, for the L2's sake
 
+  bool factors = false;  // there is room for block scales
   bool tma_store = false;
   bool early = true;        // the next kernel may start at once, not only when the previous one has ended
   bool reuse_ring = false;  // for the epilogue, which takes one tile for each CTA
+  bool converted = false;   // it reads what the launch before it wrote
+  Gate gate = Gate::always;
 
   constexpr const HopperKernel& config() const { return kHopperKernels[kernel]; }
   constexpr int cluster_ctas() const { return cluster_m * cluster_n * split; }
+  constexpr int weight_bytes() const { return config().weights() / 16 * atom_bytes; }
+  constexpr int stage_bytes() const { return config().token_bytes() + weight_bytes(); }
   constexpr int64_t tiles_along_m(int64_t m) const { return ceil_div(m, config().tokens() * cluster_m); }
   constexpr int64_t tiles_along_n(int64_t n) const { return ceil_div(n, config().weights() * cluster_n); }
 
@@ -55,16 +71,18 @@ struct HopperLaunch {
 
   constexpr SharedLayout shared_layout() const {
     const HopperKernel& tile = config();
-    const int ring = stages * tile.stage_bytes();
     SharedLayout layout;
+    layout.remainders = round_up(stages * stage_bytes(), 1024);
+    const int ring = layout.remainders + tile.remainder_bytes();
+    layout.decoded_weights = stages * tile.token_bytes();
     layout.epilogue = reuse_ring ? 0 : ring;
     const int epilogue_end = layout.epilogue + epilogue_bytes();
     layout.factors = epilogue_end > ring ? epilogue_end : ring;
-    layout.vectors =
-        layout.factors + (tile.sums == HopperKernel::promoted ? 4 * tile.factor_plane_bytes() : 0);
+    layout.vectors = layout.factors + (factors ? 4 * tile.factor_plane_bytes() : 0);
     layout.work = layout.vectors + 4 * (tile.tokens() + 2 * tile.weights());
     layout.barriers = layout.work + 16;
-    layout.bytes = layout.barriers + kBarrierBytes;
+    layout.groups = layout.barriers + kBarrierBytes;
+    layout.bytes = layout.groups + (groups > 0 ? (groups + 1) * kGroupBytes : 0);
     return layout;
   }
 };

@@ -1,4 +1,6 @@
 // The legal launches of the Hopper kernels for a problem.
+#include "plan/hopper_schedules.hpp"
+
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -6,48 +8,40 @@
 #include <optional>
 #include <utility>
 
-#include "plan/backends.hpp"
 #include "plan/hopper_cost.hpp"
+#include "plan/hopper_routes.hpp"
 
 namespace lowmm::planning {
 namespace {
 
-constexpr int64_t kMaxTiles = int64_t{1} << 30;
 constexpr int kBandTokens = 2048;  // makes a wave's tiles about square
 constexpr int kLeastStages = 3;
 constexpr int kMostResidents = 3;
 // Partial sums that reuse the ring wait for the slowest CTA, so up to this size they get a buffer.
 constexpr int kOwnPartialsBytes = 12 * 1024;
 
-bool is_fp8(const Format& format) { return core::element_bytes(format.element) == 1; }
-
-// The kind of sums that the problem needs, if the Hopper kernels can take it at all.
-std::optional<HopperKernel::Sums> sums_for(const GemmTraits& traits) {
-  const Format& a = traits.a.format;
-  const Format& w = traits.w.format;
-  if (!core::is_16bit_or_fp8(a) || !core::is_16bit_or_fp8(w) || !traits.a.tma || !traits.w.tma) return {};
-  if (std::min({traits.batch, traits.m, traits.n, traits.k}) == 0) return {};
-  // No tile is smaller than 8 by 64, so tiles can then be counted in 32 bits.
-  if (ceil_div(traits.m, 8) > kMaxTiles / ceil_div(traits.n, 64) / traits.batch) return {};
-  if (!is_fp8(a) || !is_fp8(w))
-    return a.element == w.element ? std::optional(HopperKernel::direct) : std::nullopt;
-  if (scaled_along_k(w) && w.block_rows != 128) return {};
-  const bool direct = traits.fast_accum && !scaled_along_k(a) && !scaled_along_k(w);
-  return direct ? HopperKernel::direct : HopperKernel::promoted;
-}
-
 bool suits(const HopperKernel& tile, const GemmTraits& traits) {
   // A tile's sums take one block scale of the weights.
-  if (scaled_along_k(traits.w.format) && 128 % tile.weights() != 0) return false;
-  if (tile.family == HopperKernel::tiled) return traits.m > 32;
+  if (tile.loop == HopperKernel::promoted && scaled_along_k(traits.w.format) && 128 % tile.weights() != 0)
+    return false;
+  if (tile.source >= HopperKernel::transposed_weights) return true;
+  if (tile.family == HopperKernel::tiled)
+    return traits.m > 32 && (!tile.decodes() || traits.w.atom_bytes > 0);
+  if (tile.source == HopperKernel::windows) return tile.tokens() == 64 || traits.m > 64;
+  if (tile.loop == HopperKernel::fp32 || tile.loop == HopperKernel::decoded_split)
+    return tile.tokens() == 16 ? traits.m <= 128 : traits.m > 16;
   // More padding than the next smaller tile would need only costs time, and so do many small tiles.
   return (tile.tokens() <= 16 || tile.tokens() < 2 * traits.m) &&
-         (tile.tokens() == 128 || traits.m <= int64_t{4} * tile.tokens());
+         (tile.tokens() == (tile.loop == HopperKernel::microscaled ? 64 : 128) ||
+          traits.m <= int64_t{4} * tile.tokens());
 }
 
 // Each CTA loads a share of a common tile, in whole swizzle atoms of 8 rows.
 bool can_share(const HopperKernel& tile, int cluster_m, int cluster_n, const GemmTraits& traits) {
   if (cluster_m * cluster_n == 1) return true;
+  if (tile.source == HopperKernel::transposed && tile.tokens() % (64 * cluster_n) != 0) return false;
+  // Decoded weights are the smaller part, and only some shares of them would be aligned.
+  if (tile.decodes() && (cluster_m > 1 && (cluster_n > 1 || tile.weights() % 128 != 0))) return false;
   return tile.tokens() >= 64 && tile.weights() % (8 * cluster_m) == 0 &&
          tile.tokens() % (8 * cluster_n) == 0 && traits.m > int64_t{cluster_m - 1} * tile.tokens() &&
          traits.n > int64_t{cluster_n - 1} * tile.weights();
@@ -55,8 +49,10 @@ bool can_share(const HopperKernel& tile, int cluster_m, int cluster_n, const Gem
 
 class Enumerator {
  public:
-  Enumerator(const GemmTraits& traits, const DeviceModel& device, const Force& force)
+  Enumerator(const GemmTraits& traits, const DeviceModel& device, const Force& force,
+             const Variation& variation)
       : traits_(traits),
+        variation_(variation),
         device_(device),
         stages_(force.number("stages")),
         band_(force.number("band")),
@@ -69,7 +65,12 @@ class Enumerator {
       if (!can_share(tile, cluster_m, cluster_n, traits_)) continue;
       const int most = tile.family == HopperKernel::streaming ? kMaxClusterCtas / (cluster_m * cluster_n) : 1;
       for (int split = 1; split <= most && split <= steps_of(traits_); ++split) {
-        add_cluster({.kernel = kernel, .cluster_m = cluster_m, .cluster_n = cluster_n, .split = split});
+        HopperLaunch launch{.kernel = kernel, .cluster_m = cluster_m, .cluster_n = cluster_n, .split = split};
+        if (traits_.w.atom_bytes > 0) launch.atom_bytes = traits_.w.atom_bytes;
+        launch.factors = tile.weight_factors() > 0 &&
+                         (!tile.decodes() || (traits_.w.atom_bytes == 0 && scaled_along_k(traits_.w.format)));
+        if (variation_.groups != nullptr) launch.groups = static_cast<int>(variation_.groups->groups());
+        add_cluster(launch);
       }
     }
   }
@@ -77,14 +78,28 @@ class Enumerator {
   std::vector<Schedule> take() { return std::move(schedules_); }
 
  private:
+  // The most that there can be.
+  int64_t most_tiles(const HopperLaunch& launch) const {
+    const GroupedTraits* groups = variation_.groups;
+    if (groups == nullptr || groups->axis == Groups::k) return tiles_of(launch, traits_);
+    // The spans of ids that are not adjacent overlap.
+    const int side = launch.config().tokens() * launch.cluster_m;
+    return (groups->kind == Groups::ids ? groups->groups() * ceil_div(groups->extent(), side)
+                                        : groups->most_tiles(side)) *
+           launch.tiles_along_n(traits_.n);
+  }
+
   // One launch for each count of CTAs that share an SM's memory.
   void add_cluster(HopperLaunch launch) {
     const HopperKernel& tile = launch.config();
-    const int64_t tiles = tiles_of(launch, traits_);
+    const int64_t tiles = most_tiles(launch);
     const int band = band_.value_or(
         weights_stay_in_l2(traits_, device_) ? 1 : kBandTokens / (tile.tokens() * launch.cluster_m));
-    launch.band = static_cast<int>(std::clamp<int64_t>(band, 1, launch.tiles_along_m(traits_.m)));
-    launch.tma_store = tma_store_ && launch.split == 1;
+    // A group may be taller than expected.
+    const int64_t most_m = variation_.groups != nullptr ? variation_.groups->product.m : traits_.m;
+    launch.band = static_cast<int>(std::clamp<int64_t>(band, 1, launch.tiles_along_m(most_m)));
+    // A box of the output is 64 weights wide.
+    launch.tma_store = tma_store_ && launch.split == 1 && tile.weights() >= 64;
 
     std::pair<int, int> last;  // stages and clusters
     for (int residents = 1; residents <= std::min(tile.residents, kMostResidents); ++residents) {
@@ -98,10 +113,12 @@ class Enumerator {
       if (!size_buffers(launch, rounds, residents) || std::pair(launch.stages, launch.clusters) == last)
         continue;
       last = {launch.stages, launch.clusters};
+      // Once a grouped call lets the next kernel start, that one may take the same values as constant.
+      const bool may_be_early = variation_.groups == nullptr || variation_.groups->constant;
       launch.early = true;
-      add(launch);
+      if (may_be_early) add(launch);
       launch.early = false;
-      if (tile.family == HopperKernel::streaming && rounds <= 2) add(launch);
+      if (!may_be_early || (tile.family == HopperKernel::streaming && rounds <= 2)) add(launch);
     }
   }
 
@@ -120,7 +137,7 @@ class Enumerator {
     // Promotion leaves no registers to hold results, so there a buffer for each box is worth more than a
     // stage.
     const bool stores_first =
-        launch.reuse_ring || (tile.sums == HopperKernel::promoted && tile.slabs > 1 && !stages_);
+        launch.reuse_ring || (tile.loop == HopperKernel::promoted && tile.slabs > 1 && !stages_);
     launch.staging = stores_first ? boxes : 1;
     launch.stages = stages_.value_or(static_cast<int>(std::min<int64_t>(steps, kMaxStages)));
     while (!stages_ && launch.stages > least && !fits()) --launch.stages;
@@ -139,10 +156,11 @@ class Enumerator {
         launch.cluster_m, launch.cluster_n, launch.split, launch.stages,
         launch.clusters * launch.cluster_ctas(), launch.band, launch.tma_store, launch.early);
     schedule.launches = {launch};
-    schedule.estimate_us = estimate_us(launch, traits_, device_);
+    schedule.estimate_us = estimate_us(launch, traits_, device_, variation_.taps, costs_for(tile));
   }
 
-  const GemmTraits& traits_;
+  const GemmTraits& traits_;  // of groups, what is expected
+  const Variation& variation_;
   const DeviceModel& device_;
   std::optional<int> stages_;  // forced
   std::optional<int> band_;
@@ -150,18 +168,66 @@ class Enumerator {
   std::vector<Schedule> schedules_;
 };
 
+std::vector<Schedule> schedules_of(const Route& route, const DeviceModel& device, const Force& force,
+                                   const Variation& variation) {
+  GemmTraits traits = route.traits;
+  if (variation.groups != nullptr && variation.groups->axis == Groups::m) {
+    const GemmTraits expected = variation.groups->expected_product();
+    traits.batch = expected.batch;
+    traits.m = expected.m;
+  }
+  Enumerator enumerator(traits, device, force, variation);
+  for (size_t kernel = 0; kernel < kHopperKernels.size(); ++kernel) {
+    const HopperKernel& tile = kHopperKernels[kernel];
+    if (tile.loop == route.loop && tile.source == variation.source && suits(tile, traits))
+      enumerator.add_kernel(static_cast<int>(kernel));
+  }
+  return enumerator.take();
+}
+
+void prepend_conversion(Schedule& schedule, const Route& route, const GemmTraits& traits,
+                        const DeviceModel& device) {
+  const ConvertLaunch& conversion = *route.conversion;
+  std::get<HopperLaunch>(schedule.launches.front()).converted = true;
+  schedule.launches.insert(schedule.launches.begin(), conversion);
+  schedule.workspace_bytes = conversion.bytes;
+  schedule.estimate_us +=
+      estimate_us(conversion, std::get<HopperLaunch>(schedule.launches.back()), traits, device, kNarrowCosts);
+}
+
+// Only one of the two products runs, so they share the workspace.
+void append_fallback(Schedule& schedule, Schedule fallback) {
+  std::get<HopperLaunch>(schedule.launches.back()).gate = Gate::if_folded;
+  for (Launch& launch : fallback.launches) {
+    if (auto* conversion = std::get_if<ConvertLaunch>(&launch)) conversion->gate = Gate::unless_folded;
+    if (auto* product = std::get_if<HopperLaunch>(&launch)) product->gate = Gate::unless_folded;
+    schedule.launches.push_back(launch);
+    schedule.estimate_us += kClosedGateUs;
+  }
+  schedule.workspace_bytes = std::max(schedule.workspace_bytes, fallback.workspace_bytes);
+}
+
 }  // namespace
 
 std::vector<Schedule> hopper_schedules(const GemmTraits& traits, const DeviceModel& device,
-                                       const Force& force) {
-  const std::optional<HopperKernel::Sums> sums = sums_for(traits);
-  if (!device.hopper_kernels || !sums) return {};
-  Enumerator enumerator(traits, device, force);
-  for (size_t kernel = 0; kernel < kHopperKernels.size(); ++kernel) {
-    const HopperKernel& tile = kHopperKernels[kernel];
-    if (tile.sums == *sums && suits(tile, traits)) enumerator.add_kernel(static_cast<int>(kernel));
+                                       const Force& force, const Variation& variation) {
+  if (!device.hopper_kernels) return {};
+  const std::vector<Route> routes = hopper_routes(traits, /*converts_weights=*/variation.groups == nullptr);
+  std::vector<Schedule> all;
+  for (const Route& route : routes) {
+    std::optional<Schedule> fallback;
+    if (route.folds()) {
+      if (all.empty()) break;
+      fallback = *std::ranges::min_element(all, {}, &Schedule::estimate_us);
+    }
+    for (Schedule& schedule : schedules_of(route, device, force, variation)) {
+      if (route.conversion) prepend_conversion(schedule, route, traits, device);
+      if (fallback) append_fallback(schedule, *fallback);
+      if (route.conversion || routes.size() > 1) schedule.text += fmt::format(" convert={}", route.name);
+      all.push_back(std::move(schedule));
+    }
   }
-  return enumerator.take();
+  return all;
 }
 
 }  // namespace lowmm::planning

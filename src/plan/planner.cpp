@@ -9,6 +9,8 @@
 #include "lowmm/error.hpp"
 #include "plan/backends.hpp"
 #include "plan/force.hpp"
+#include "plan/hopper_routes.hpp"
+#include "plan/hopper_schedules.hpp"
 
 namespace lowmm::planning {
 namespace {
@@ -30,6 +32,8 @@ std::vector<Schedule> ranked(const GemmTraits& traits, const DeviceModel& device
     naive.text = "naive";
     naive.launches = {NaiveLaunch{}};
   }
+  if (device.kind == Device::cuda && traits.room >= portable_workspace_bound(traits, device))
+    std::erase_if(all, [&](const Schedule& schedule) { return schedule.workspace_bytes > traits.room; });
   for (Schedule& schedule : all) {
     schedule.traits = traits;
     schedule.device = device;
@@ -54,7 +58,9 @@ std::vector<Schedule> candidates(const GemmTraits& traits, const DeviceModel& de
 }
 
 size_t workspace_bound(const GemmTraits& traits, const DeviceModel& device) {
-  return device.kind == Device::cpu ? 0 : portable_workspace_bound(traits, device);
+  if (device.kind == Device::cpu) return 0;
+  return std::max<size_t>(portable_workspace_bound(traits, device),
+                          device.hopper_kernels ? conversion_bound(traits) : 0);
 }
 
 }  // namespace lowmm::planning

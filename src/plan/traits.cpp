@@ -27,6 +27,9 @@ bool fits_map(const core::BasicArray<Void>& array, int64_t batch, int64_t rows, 
 OperandTraits operand_traits(const core::Matrix& matrix, int64_t batch) {
   OperandTraits traits{
       .format = matrix.format, .packed = matrix.packing != Packing::plain, .constant = matrix.constant};
+  traits.shared = batch > 1 && matrix.elements.batch_stride == 0 && matrix.offsets.batch_stride == 0 &&
+                  matrix.scales.batch_stride == 0 && matrix.global_scale.batch_stride == 0;
+  if (matrix.packing == core::kAtomPacking) traits.atom_bytes = matrix.atom_layout().atom_bytes();
   if (traits.packed) {
     traits.aligned = true;
     traits.tma = matrix.rows <= kMaxMapExtent && matrix.slab_layout().slabs <= kMaxMapExtent / batch;

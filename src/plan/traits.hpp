@@ -1,6 +1,7 @@
 // A problem as the planner sees it: sizes, formats and alignment, and no addresses.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 #include "core/problem.hpp"
@@ -14,6 +15,8 @@ struct OperandTraits {
   bool aligned = false;  // K is contiguous, and the base and outer strides are multiples of 16 bytes
   bool tma = false;      // aligned, rows are not broadcast, and sizes and strides fit a tensor map
   bool constant = false;
+  bool shared = false;  // one matrix, with one set of scales, serves a batch of several
+  int atom_bytes = 0;   // where it is packed in atoms
 
   friend bool operator==(const OperandTraits&, const OperandTraits&) = default;
 };
@@ -29,6 +32,7 @@ struct GemmTraits {
   bool tma_store = false;  // a 16-bit output that fits a tensor map and is not accumulated into
   bool fast_accum = false;
   Math math = Math::full;
+  size_t room = SIZE_MAX;  // in the workspace; it counts only if it would serve the portable back end
 
   friend bool operator==(const GemmTraits&, const GemmTraits&) = default;
 };

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "conv/expectation.hpp"
+#include "support/random.hpp"
 #include "support/suite.hpp"
 
 namespace lowmm::test {
@@ -16,10 +17,12 @@ constexpr size_t kQuickStride = 5;  // shares no factor with the number of kerne
 
 class ConvCases : public BackendTest {
  protected:
+  // The best plan, and others from all over the list.
   static void check(const std::vector<ConvCase>& cases) {
+    Random random(1);
     for (size_t i = 0; i < cases.size() && !failed_enough(); i += quick() ? kQuickStride : 1) {
       const ConvRig rig(cases[i], device());
-      const std::vector<Conv3dPlan> plans = rig.plans(GetParam().name);
+      std::vector<Conv3dPlan> plans = rig.plans(GetParam().name);
       if (device() == kCpu) {
         ASSERT_EQ(plans.size(), 1U) << text(rig.problem);
       }
@@ -27,6 +30,8 @@ class ConvCases : public BackendTest {
       const ConvExpectation expectation(rig);
       const std::string preferred = conv3d_plan(rig.conv(), {}, rig.context()).describe();
       for (size_t each = 0; each < std::min(plans.size(), kMostPlans); ++each) {
+        if (each > 0)
+          std::swap(plans[each], plans[each + random.below(static_cast<int64_t>(plans.size() - each))]);
         // The library's own choice also goes the way that users take, with no plan given.
         EXPECT_TRUE(expectation.met_under(plans[each].describe() == preferred ? nullptr : &plans[each]));
       }

@@ -249,6 +249,27 @@ std::vector<GemmCase> narrow_format_cases() {
   return cases;
 }
 
+std::vector<GemmCase> narrow_loop_cases() {
+  Random random(10);
+  std::vector<GemmCase> cases;
+  for (const TunedKernel& tuned : tuned_kernels()) {
+    if (!is_narrow(tuned.kernel) && tuned.kernel.a.scaled == tuned.kernel.w.scaled) continue;
+    for (const int64_t m : {random.pick({1, 7, 13}), random.pick({29, 60, 100}), random.pick({150, 210})}) {
+      GemmCase& each = cases.emplace_back(
+          draw(random, tuned.kernel.name(),
+               {m, random.pick({136, 277}), random.pick({208, 1280, 2048}), random.pick({0, 0, 2})}));
+      each.a = each.w = kAlignedRows;
+      each.packed = m <= 128 || !random.one_in(4);
+      each.batch = random.pick({0, 0, 0, 2});
+
+      each.scale_types = any_scale_types(random);
+      if (tuned.kernel.a.element == DType::f32) each.out_type = DType::f32;
+      if (tuned.family == "microscaled") cases.emplace_back(GemmCase(each)).fast_accum ^= true;
+    }
+  }
+  return cases;
+}
+
 std::vector<GemmCase> in_narrow_formats(std::vector<GemmCase> cases) {
   // One for each decoder and kind of sums. Their count shares no factor with the lists' loops.
   constexpr std::array kKernels{"bf16:int4_g128",
@@ -272,6 +293,7 @@ std::vector<GemmCase> in_narrow_formats(std::vector<GemmCase> cases) {
   for (size_t i = 0; i < cases.size(); ++i) {
     cases[i].kernel = kKernels[i % kKernels.size()];
     cases[i].scale_types = any_scale_types(random);
+    cases[i].packed = cases[i].packed || random.one_in(2);
   }
   return cases;
 }

@@ -48,4 +48,7 @@ std::vector<GemmCase> every_plan_cases();
 std::vector<GemmCase> narrow_format_cases();
 std::vector<GemmCase> in_narrow_formats(std::vector<GemmCase> cases);  // the same problems otherwise
 
+// Each tuned narrow pair, aligned as the Hopper kernels want it, from one token to enough for a conversion.
+std::vector<GemmCase> narrow_loop_cases();
+
 }  // namespace lowmm::test

@@ -18,7 +18,7 @@ constexpr size_t kQuickStride = 13;  // shares no factor with the lists' loops
 
 class Cases : public BackendTest {
  protected:
-  void check(const std::vector<GemmCase>& cases, size_t most_plans) {
+  void check(const std::vector<GemmCase>& cases, size_t most_plans, size_t least_one_in = 12) {
     const size_t stride = quick() && most_plans != kAllPlans ? kQuickStride : 1;
     size_t tried = 0;
     size_t taken = 0;
@@ -30,7 +30,8 @@ class Cases : public BackendTest {
       check_plans(rig, plans);
     }
     // The Hopper kernels and the CPU's dot are each for some shapes only.
-    EXPECT_GE(taken * 12, tried) << GetParam().name << " took " << taken << " of " << tried << " cases";
+    EXPECT_GE(taken * least_one_in, tried)
+        << GetParam().name << " took " << taken << " of " << tried << " cases";
   }
 
  private:
@@ -95,20 +96,23 @@ LOWMM_ON_BACKENDS(Cases, backends());
 
 class NarrowCases : public Cases {};
 
-TEST_P(NarrowCases, Formats) { check(narrow_format_cases(), 2); }
+// Most of these pairs of formats have no Hopper kernel.
+TEST_P(NarrowCases, Formats) { check(narrow_format_cases(), 2, 30); }
 TEST_P(NarrowCases, Sizes) { check(in_narrow_formats(size_cases()), kSomePlans); }
 TEST_P(NarrowCases, Epilogues) { check(in_narrow_formats(epilogue_cases()), 2); }
 TEST_P(NarrowCases, Layouts) { check(in_narrow_formats(layout_cases()), 2); }
 TEST_P(NarrowCases, Batches) { check(in_narrow_formats(batch_cases()), 2); }
 
 TEST_P(NarrowCases, EveryPlan) {
-  std::vector<GemmCase> cases = every_plan_cases();
+  std::vector<GemmCase> cases = in_narrow_formats(every_plan_cases());
   // These are for the Hopper kernels' large tiles, and would take most of the time.
-  std::erase_if(cases, [](const GemmCase& each) { return each.m > 300; });
-  check(in_narrow_formats(cases), kAllPlans);
+  if (device() == kCpu) std::erase_if(cases, [](const GemmCase& each) { return each.m > 300; });
+  check(cases, kAllPlans);
 }
 
-LOWMM_ON_BACKENDS(NarrowCases, backends_for_every_format());
+TEST_P(NarrowCases, EveryLoop) { check(narrow_loop_cases(), device() == kCpu ? 1 : 12); }
+
+LOWMM_ON_BACKENDS(NarrowCases, backends());
 
 }  // namespace
 }  // namespace lowmm::test

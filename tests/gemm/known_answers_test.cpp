@@ -46,6 +46,11 @@ class KnownAnswer : public BackendTest {
     if (!quick()) expect(Rig(problem, device(), a, w), answer);
     problem.m += kMoreRows;
     expect(Rig(problem, device(), a, w), answer);
+    // Operands are converted only for many tokens.
+    if (device() != kGpu || !Kernel::parse(problem.kernel).w.scaled || problem.n * problem.k > 1 << 16)
+      return;
+    problem.m += 128;
+    expect(Rig(problem, device(), a, w), answer);
   }
 
   void expect(const Rig& rig, const Answer& answer) {
@@ -252,7 +257,7 @@ TEST_P(NarrowAnswer, Fp32KeepsItsLastBit) {
   expect({"fp32:int4_g128", 2, 16, 32}, {constant(1 + 0x1p-23F)}, fine);
 }
 
-LOWMM_ON_BACKENDS(NarrowAnswer, backends_for_every_format());
+LOWMM_ON_BACKENDS(NarrowAnswer, backends());
 
 using EmptyWork = DeviceTest;
 

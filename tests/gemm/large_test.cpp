@@ -102,16 +102,13 @@ class NarrowPast2To31 : public Past2To31 {};
 TEST_P(NarrowPast2To31, Int8Output) { check(1, kLong, kWide, 32, false, "int8_row"); }
 
 TEST_P(NarrowPast2To31, Int4Weights) {
-  for (const bool packed : {false, true}) check(1, 1, 2 * kLong, kWide, packed, "fp8_row:int4_g128");
+  check(1, few_rows(), 2 * kLong, kWide, true, "fp8_row:int4_g128");
+  // The Hopper kernels decode only packed ones.
+  if (GetParam().name != "tiled" && GetParam().name != "streaming")
+    check(1, 1, 2 * kLong, kWide, false, "fp8_row:int4_g128");
 }
 
-std::vector<Backend> narrow_gpu_backends() {
-  std::vector<Backend> result = gpu_backends();
-  std::erase_if(result, std::not_fn(takes_every_format));
-  return result;
-}
-
-LOWMM_ON_BACKENDS(NarrowPast2To31, narrow_gpu_backends());
+LOWMM_ON_BACKENDS(NarrowPast2To31, gpu_backends());
 
 TEST_P(GpuOnly, Past2To31QuantizeAndDequantize) {
   if (const char* reason = why_skipped()) GTEST_SKIP() << reason;

@@ -112,12 +112,12 @@ TEST_P(Chains, OutputIsTheNextOperand) {
 }
 
 TEST_P(Chains, QuantizeAndPackFeedTheNextProduct) {
-  for (const char* name : {"fp8_tensor", "fp8_row", "fp8_group:fp8_block", "nvfp4", "int8_row:int4z_g128"}) {
+  for (const char* name : {"fp8_tensor", "fp8_row", "fp8_group:fp8_block", "nvfp4", "mxfp4", "int8_row"}) {
     SCOPED_TRACE(name);
     const Kernel kernel = Kernel::parse(name);
     const OwnedOperand a(kGpu, kernel.a, {kSide, kSide});
     const OwnedOperand w(kGpu, kernel.w, {kSide, kSide});
-    if (!core::is_16bit_or_fp8(kernel.w) && !takes_every_format(GetParam())) continue;
+
     const PackedOperand packed(w.operand(), kernel.a);
     std::vector<Tensor> sources;
     std::vector<Tensor> results;

@@ -15,7 +15,7 @@ namespace {
 TEST(HopperScheduler, DividesExactlyUpTo2To31) {
   for (const int divisor : {1, 2, 3, 7, 132, 65537, (1 << 30) - 1, 1 << 30}) {
     for (const int dividend : {0, 1, divisor - 1, divisor, divisor + 1, 123456789, 2147483646, 2147483647}) {
-      EXPECT_EQ(Divisor(divisor).quotient(dividend), dividend / divisor) << dividend << " / " << divisor;
+      EXPECT_EQ(SmallDivisor(divisor).quotient(dividend), dividend / divisor) << dividend << " / " << divisor;
     }
   }
 }
@@ -31,15 +31,35 @@ TEST(HopperScheduler, CoversEveryStageOfEveryTileOnce) {
     for (int cta = 0; cta < launch.clusters * launch.cluster_ctas(); ++cta) {
       const Seat seat = scheduler.seat(cta);
       EXPECT_EQ(scheduler.rank(seat.m, seat.n, seat.part), cta % launch.cluster_ctas());
-      scheduler.for_each(seat, [&](const Work& work) {
+      for (int tile = seat.cluster; tile < scheduler.tiles; tile += scheduler.clusters) {
+        const Work work = scheduler.work(seat, tile);
         for (int step = 0; step < seat.steps.count && work.token < 81 && work.weight < 300; ++step) {
           ++visits[{work.batch, work.token, work.weight, seat.steps.first + step}];
         }
-      });
+      }
     }
     EXPECT_EQ(visits.size(), 2U * 11 * 5 * 11);
     for (const auto& [place, count] : visits) EXPECT_EQ(count, 1);
   }
+}
+
+TEST(HopperScheduler, CoversEveryRowOfEveryGroupOnce) {
+  // Tiles are 16 rows by 64 here, in bands of two.
+  const planning::HopperLaunch launch{.cluster_m = 2, .band = 2};
+  const Scheduler scheduler = Scheduler::of(launch, 5, 100, 130, 128);
+  const std::array<GroupRows, 6> groups{
+      {{0, 0, 0}, {0, 70, 0}, {70, 0, 5}, {70, 1, 5}, {71, 0, 6}, {0, 0, 6}}};
+  std::map<std::tuple<int, int, int>, int> visits;
+  for (int tile = 0; tile < 6 * scheduler.tiles_n; ++tile) {
+    for (const int cta : {0, 1}) {
+      const Work work = scheduler.work(scheduler.seat(cta), tile, groups.data(), 5);
+      for (int row = work.token; row < std::min(work.token + 8, work.end); ++row) {
+        EXPECT_EQ(work.batch, row < 70 ? 1 : 3);
+        EXPECT_EQ((++visits[{work.batch, row, work.weight}]), 1);
+      }
+    }
+  }
+  EXPECT_EQ(visits.size(), 71U * 3);
 }
 
 template <class Unit>

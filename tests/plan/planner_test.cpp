@@ -36,7 +36,15 @@ GemmTraits problem(std::string_view name, int64_t m, int64_t n, int64_t k, bool 
           .n = n,
           .k = k,
           .a = {.format = kernel.a, .aligned = true, .tma = true},
-          .w = {.format = kernel.w, .packed = true, .aligned = true, .tma = true, .constant = true},
+          .w = {.format = kernel.w,
+                .packed = true,
+                .aligned = true,
+                .tma = true,
+                .constant = true,
+                .atom_bytes =
+                    core::is_4bit(kernel.w.element)
+                        ? core::AtomLayout::of(kernel.w, n, k, kernel.w.scale_type(), DType::f32).atom_bytes()
+                        : 0},
           .out_type = DType::bf16,
           .tma_store = true,
           .fast_accum = fast_accum};
@@ -69,8 +77,12 @@ TEST(Planner, ListsOnlyLegalLaunchesAndReachesEveryKernel) {
     return static_cast<int64_t>(std::exp2(std::uniform_real_distribution(0.0, most)(random)));
   };
   std::set<int> kernels;
-  for (int i = 0; i < 240; ++i) {
-    const std::string_view name = std::array{"bf16", "fp8_row", "fp8_group:fp8_block"}[i % 3];
+  constexpr std::array kNames{"bf16",           "fp8_row",        "fp8_group:fp8_block",
+                              "bf16:int4z_g32", "fp16:fp8_block", "fp8_row:int4_g128",
+                              "fp32:int4_g128", "mxfp8",          "mxfp4",
+                              "fp32",           "bf16:mxfp4"};
+  for (int i = 0; i < 550; ++i) {
+    const std::string_view name = kNames[i % kNames.size()];
     const int64_t m = size(14);
     const int64_t n = size(15);
     const GemmTraits traits = problem(name, m, n, 16 * size(11), i % 2 == 0);
@@ -78,19 +90,30 @@ TEST(Planner, ListsOnlyLegalLaunchesAndReachesEveryKernel) {
     device.capped = i % 5 == 0;
     if (device.capped) device.processors = static_cast<int>(size(7));
     const std::vector<Schedule> all = candidates(traits, device);
-    ASSERT_TRUE(std::holds_alternative<HopperLaunch>(all.front().launches.front())) << all.front().text;
+    // Three parts of many tokens may not fit the workspace.
+    if (name != "fp32:int4_g128") {
+      ASSERT_TRUE(std::holds_alternative<HopperLaunch>(all.front().launches.back())) << all.front().text;
+    }
+    const size_t bound = workspace_bound(traits, device);
+    EXPECT_LE(bound, kMaxWorkspaceBytes + (m <= 128 ? 0 : 2 * (m + n) * traits.k));
     std::set<std::string> texts;
     for (const Schedule& schedule : all) {
       SCOPED_TRACE(schedule.text);
       EXPECT_TRUE(texts.insert(schedule.text).second);
-      if (const auto* launch = std::get_if<HopperLaunch>(&schedule.launches.front())) {
-        expect_legal(*launch, traits, device);
+      EXPECT_LE(schedule.workspace_bytes, bound);
+      if (const auto* launch = std::get_if<HopperLaunch>(&schedule.launches.back())) {
+        expect_legal(*launch,
+                     launch->converted
+                         ? problem(launch->config().decodes() ? "fp8_row" : "bf16", m, n, traits.k)
+                         : traits,
+                     device);
         EXPECT_TRUE(std::isfinite(schedule.estimate_us));
         kernels.insert(launch->kernel);
       }
     }
   }
-  EXPECT_EQ(kernels.size(), kHopperKernels.size());
+  EXPECT_EQ(kernels.size(),
+            std::ranges::count(kHopperKernels, HopperKernel::matrices, &HopperKernel::source));
 }
 
 TEST(Planner, StreamsFewTokensAndTilesMany) {
@@ -104,9 +127,27 @@ TEST(Planner, SplitsKWhereTilesAreFew) {
 }
 
 TEST(Planner, PromotesFp8SumsUnlessToldOtherwise) {
-  EXPECT_EQ(chosen(problem("fp8_row", 512, 512, 512)).config().sums, HopperKernel::promoted);
-  EXPECT_EQ(chosen(problem("fp8_row", 512, 512, 512, true)).config().sums, HopperKernel::direct);
-  EXPECT_EQ(chosen(problem("fp8_block", 512, 512, 512, true)).config().sums, HopperKernel::promoted);
+  EXPECT_EQ(chosen(problem("fp8_row", 512, 512, 512)).config().loop, HopperKernel::promoted);
+  EXPECT_EQ(chosen(problem("fp8_row", 512, 512, 512, true)).config().loop, HopperKernel::direct);
+  EXPECT_EQ(chosen(problem("fp8_block", 512, 512, 512, true)).config().loop, HopperKernel::promoted);
+}
+
+TEST(Planner, FoldsOnlyWithAFallbackBehindTheOtherGate) {
+  for (const char* name : {"mxfp8", "mxfp4"}) {
+    const Schedule schedule = choose(problem(name, 4096, 4096, 4096, true), kH100);
+    ASSERT_GE(schedule.launches.size(), 3U) << schedule.text;
+    EXPECT_EQ(std::get<ConvertLaunch>(schedule.launches[0]).kind, ConvertLaunch::fold);
+    EXPECT_EQ(std::get<HopperLaunch>(schedule.launches[1]).gate, Gate::if_folded);
+    EXPECT_EQ(std::get<HopperLaunch>(schedule.launches.back()).gate, Gate::unless_folded);
+  }
+  EXPECT_THROW(choose(problem("mxfp8", 4096, 4096, 4096), kH100, "convert=fold"), Error);
+}
+
+TEST(Planner, DoesWithoutAConversionThatHasNoRoom) {
+  GemmTraits traits = problem("mxfp8", 8192, 8192, 8192, true);
+  EXPECT_GT(choose(traits, kH100).workspace_bytes, kMaxWorkspaceBytes);
+  traits.room = kMaxWorkspaceBytes;
+  EXPECT_TRUE(choose(traits, kH100).text.ends_with("convert=none"));
 }
 
 TEST(Planner, FallsBackToThePortablePath) {

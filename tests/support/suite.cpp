@@ -76,16 +76,6 @@ std::vector<Backend> gpu_backends() {
   return result;
 }
 
-bool takes_every_format(const Backend& backend) {
-  return backend.name != "tiled" && backend.name != "streaming";
-}
-
-std::vector<Backend> backends_for_every_format() {
-  std::vector<Backend> result(backends().begin(), backends().end());
-  std::erase_if(result, [](const Backend& backend) { return !takes_every_format(backend); });
-  return result;
-}
-
 bool failed_enough() {
   return testing::UnitTest::GetInstance()->current_test_info()->result()->total_part_count() >= kMostFailures;
 }

@@ -44,10 +44,6 @@ class GpuOnly : public testing::TestWithParam<Device> {
 
 std::vector<Backend> gpu_backends();
 
-// The Hopper kernels take only 16-bit and FP8 operands.
-bool takes_every_format(const Backend& backend);
-std::vector<Backend> backends_for_every_format();
-
 #define LOWMM_ON_EVERY_DEVICE(suite)                                                 \
   INSTANTIATE_TEST_SUITE_P(, suite, testing::Values(Device{}, Device{Device::cuda}), \
                            testing::PrintToStringParamName())

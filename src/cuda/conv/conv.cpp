@@ -6,6 +6,7 @@
 
 #include "cuda/conv/launches.hpp"
 #include "cuda/cuda.hpp"
+#include "cuda/hopper/hopper.hpp"
 #include "cuda/runtime/device.hpp"
 #include "lowmm/error.hpp"
 
@@ -51,6 +52,10 @@ class Launcher {
 
   void operator()(const planning::PortableConvLaunch& plan) const {
     conv::launch_portable(problem_, plan.product, queue_.device, context_from(plan.offset));
+  }
+
+  void operator()(const planning::ImplicitLaunch& plan) const {
+    hopper::launch(problem_, plan.product, context_);
   }
 
   void operator()(const planning::PointwiseLaunch& plan) const {

@@ -1,8 +1,10 @@
 // Runs a grouped schedule's launches in order.
 #include <variant>
 
+#include "cuda/convert/convert.hpp"
 #include "cuda/grouped.hpp"
 #include "cuda/grouped/group_table.hpp"
+#include "cuda/hopper/hopper.hpp"
 #include "cuda/naive.hpp"
 #include "cuda/portable/grouped.hpp"
 #include "cuda/runtime/device.hpp"
@@ -12,7 +14,7 @@ namespace lowmm::cuda {
 namespace {
 
 struct Launcher {
-  const core::GroupedProblem& problem;
+  core::GroupedProblem problem;  // whose tokens a conversion replaces
   const planning::GroupedSchedule& schedule;
   const Context& context;
 
@@ -24,6 +26,15 @@ struct Launcher {
   }
   void operator()(const planning::NaiveLaunch& /*plan*/) const {
     launch_naive(problem, group_table(problem.groups, context), schedule.device, context);
+  }
+  void operator()(const planning::ConvertLaunch& plan) {
+    Context rest = context;
+    rest.workspace = context.workspace.subspan(planning::group_table_bytes(schedule.traits));
+    problem.product = convert(problem.product, plan, schedule.device, rest);
+  }
+  void operator()(const planning::HopperLaunch& plan) const {
+    const bool ids = problem.groups.kind == Groups::ids;
+    hopper::launch(problem, ids ? group_table(problem.groups, context).entries : nullptr, plan, context);
   }
   void operator()(const planning::PortableRowsLaunch& plan) const {
     portable::launch(problem, plan, context);
@@ -38,7 +49,7 @@ struct Launcher {
 void grouped_gemm(const core::GroupedProblem& problem, const planning::GroupedSchedule& schedule,
                   const Context& context) {
   const DeviceGuard guard(problem.product.device.index);
-  const Launcher launcher{problem, schedule, context};
+  Launcher launcher{problem, schedule, context};
   for (const planning::GroupedLaunch& launch : schedule.launches) std::visit(launcher, launch);
 }
 

@@ -1,6 +1,6 @@
-set(parts 6)
+set(parts 10)
 
-lowmm_add_part(lowmm_hopper hopper.cpp tensor_map.cpp)
+lowmm_add_part(lowmm_hopper hopper.cpp params.cpp tensor_map.cpp)
 target_compile_definitions(lowmm_hopper PRIVATE LOWMM_HOPPER_PARTS=${parts})
 target_link_libraries(lowmm_hopper PRIVATE CUDA::cudart_static)
 

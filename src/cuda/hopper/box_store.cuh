@@ -25,7 +25,7 @@ class BoxStore {
   __device__ __forceinline__ void store(const typename T::Sums& sums, const Work& work) {
     const int row = self_.slab_row<T>(0);
     origin_ = {2 * (work.weight + (T::kWeightsOnRows ? row : 0)), work.token + (T::kWeightsOnRows ? 0 : row),
-               work.batch};
+               work.batch * params_.out_batch};
     next_ = 0;
     if (params_.out.values.type == DType::bf16) {
       store_as<true>(sums);

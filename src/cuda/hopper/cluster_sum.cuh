@@ -44,20 +44,40 @@ class ClusterSum {
     for (int slot = self_.index(); slot < owned; slot += T::kWarps) {
       const int first = params_.shared.epilogue + slot * parts * planning::kUnitBytes;
       float4 quad =
-          add(read_unit<T>(first, self_.lane), read_unit<T>(first + planning::kUnitBytes, self_.lane));
+          add_parts(read_unit<T>(first, self_.lane), read_unit<T>(first + planning::kUnitBytes, self_.lane));
 #pragma unroll
       for (int part = 2; part < planning::kMaxClusterCtas; ++part) {
         if (part % 2 == 0 && part >= parts) break;
-        if (part < parts) quad = add(quad, read_unit<T>(first + part * planning::kUnitBytes, self_.lane));
+        if (part < parts)
+          quad = add_parts(quad, read_unit<T>(first + part * planning::kUnitBytes, self_.lane));
       }
       const auto unit = static_cast<uint32_t>(slot * parts + part_);
-      store_unit<T>(params_, work, static_cast<int>(unit % T::kWarps * 16),
-                    static_cast<int>(unit / T::kWarps), self_.lane, quad);
+      const Place place = place_of<T>(static_cast<int>(unit % T::kWarps * 16),
+                                      static_cast<int>(unit / T::kWarps), self_.lane);
+      store_quad(params_, work, work.token + place.token, work.weight + place.weight, scaled(quad, place));
     }
   }
 
  private:
   static constexpr int kHere = planning::kMaxClusterCtas;  // no CTA has this rank
+
+  __device__ __forceinline__ float4 add_parts(float4 a, float4 b) const {
+    if (!sums_are_integers<T>(params_)) return add(a, b);
+    const auto exact = [](float x, float y) { return __int_as_float(__float_as_int(x) + __float_as_int(y)); };
+    return {exact(a.x, b.x), exact(a.y, b.y), exact(a.z, b.z), exact(a.w, b.w)};
+  }
+
+  __device__ __forceinline__ float4 scaled(float4 quad, Place place) const {
+    const Vectors<T> vectors(params_);
+    const float token = shared_at<float>(vectors.token_scales + 4 * place.token);
+    const float4 weight = shared_at<float4>(vectors.weight_scales + 4 * place.weight);
+    const float4 bias = shared_at<float4>(vectors.bias + 4 * place.weight);
+    const auto value = [&](float sum) {
+      return token * (sums_are_integers<T>(params_) ? static_cast<float>(__float_as_int(sum)) : sum);
+    };
+    return {fmaf(value(quad.x), weight.x, bias.x), fmaf(value(quad.y), weight.y, bias.y),
+            fmaf(value(quad.z), weight.z, bias.z), fmaf(value(quad.w), weight.w, bias.w)};
+  }
 
   const Params& params_;
   Consumer self_;

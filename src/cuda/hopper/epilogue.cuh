@@ -1,10 +1,12 @@
-// From a tile's sums to the output. Scales and bias are applied in registers; the sums then leave
-// by TMA stores, by masked stores, or through the cluster to the CTA that adds up the parts of K.
+// From a tile's sums to the output. Parts of K go through the cluster to the CTA that adds them up. Whole
+// sums get their scales and bias in registers, and then leave by TMA stores or by masked stores.
 #pragma once
 
 #include "cuda/hopper/box_store.cuh"
 #include "cuda/hopper/cluster_sum.cuh"
 #include "cuda/hopper/masked_store.cuh"
+#include "cuda/hopper/planar_store.cuh"
+#include "cuda/ptx/wgmma.cuh"
 
 namespace lowmm::cuda::hopper {
 
@@ -32,21 +34,35 @@ class Epilogue {
     if (params_.reuse_ring) announce_ring_is_read();
     vectors_.wait_full();
     const Work work = announced_work();
+    if constexpr (T::kStreaming) {
+      if (params_.scheduler.split.value() > 1) {
+        wait_until_ring_is_read();
+        return cluster_sum_.run(sums[0], work);
+      }
+    }
+    if (sums_are_integers<T>(params_)) convert_integers(sums);
     if (params_.has_vectors) {
 #pragma unroll
-      for (int slab = 0; slab < T::kSlabs; ++slab) apply_vectors(sums[slab], slab);
+      for (int slab = 0; slab < T::kSlabs; ++slab) {
+        if (slab > 0) __syncwarp();  // keeps ptxas from mixing the slabs, which spills
+        apply_vectors(sums[slab], slab);
+      }
     }
     arrive_as_warp(vectors_.empty());
     vectors_.advance();
     wait_until_ring_is_read();
     if (params_.tma_store) {
-      boxes_.store(sums, work);
-      return;
+      // TMA clips at the matrix's edge, but not at a group's.
+      if (work.end == params_.scheduler.tokens || work.token + T::kTokens <= work.end)
+        return boxes_.store(sums, work);
+      boxes_.drain();
+      ptx::sync_warpgroup(1 + self_.group);
     }
-    if constexpr (T::kStreaming) {
-      if (params_.scheduler.split.value() > 1) return cluster_sum_.run(sums[0], work);
+    if (T::kWindows && params_.planar_store) {
+      store_planes<T>(params_, self_, sums, work);
+    } else {
+      MaskedStore<T>(params_, self_).run(sums, work);
     }
-    MaskedStore<T>(params_, self_).run(sums, work);
     boxes_.hold_nothing();
   }
 
@@ -62,7 +78,7 @@ class Epilogue {
   __device__ __forceinline__ Work announced_work() const {
     const Work work = shared_at<Work>(params_.shared.work);
     if constexpr (!T::kDefersStores) return work;
-    return {uniform(work.batch), uniform(work.token), uniform(work.weight)};
+    return {uniform(work.batch), uniform(work.token), uniform(work.weight), uniform(work.end)};
   }
 
   __device__ __forceinline__ void announce_ring_is_read() const {
@@ -76,6 +92,15 @@ class Epilogue {
 
   __device__ __forceinline__ void wait_until_ring_is_read() const {
     if (params_.reuse_ring) ptx::barrier_wait(Ring(params_, kEpiloguePair, 1).empty(), 0);
+  }
+
+  __device__ __forceinline__ static void convert_integers(typename T::Sums& sums) {
+#pragma unroll
+    for (Slab& slab : sums) {
+#pragma unroll
+      for (float& sum : slab) sum = static_cast<float>(__float_as_int(sum));
+      ptx::pin(slab);  // or the other types would pay for this too
+    }
   }
 
   __device__ __forceinline__ void apply_vectors(Slab& sums, int slab) const {
@@ -97,6 +122,7 @@ class Epilogue {
       const float4 weight = kSwap ? by_row(vectors.weight_scales) : by_column(vectors.weight_scales, unit);
       const float4 bias = kSwap ? by_row(vectors.bias) : by_column(vectors.bias, unit);
       float* four = &sums[4 * unit];
+
       four[0] = fmaf(four[0] * token.x, weight.x, bias.x);
       four[1] = fmaf(four[1] * token.y, weight.y, bias.y);
       four[2] = fmaf(four[2] * token.z, weight.z, bias.z);

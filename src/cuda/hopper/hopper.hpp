@@ -1,7 +1,9 @@
 // The Hopper kernels, as the rest of the CUDA back end sees them. The problem's device is current.
 #pragma once
 
-#include "core/problem.hpp"
+#include "core/conv_problem.hpp"
+#include "core/group_table.hpp"
+#include "core/grouped_problem.hpp"
 #include "lowmm/context.hpp"
 #include "plan/hopper_launch.hpp"
 
@@ -15,5 +17,12 @@ bool kernels_load();
 int clustered_sms(int cluster_ctas, int shared_bytes_per_cta);
 
 void launch(const core::GemmProblem& problem, const planning::HopperLaunch& plan, const Context& context);
+
+// `table` holds the spans of groups that are given by ids, and is null for the other kinds.
+void launch(const core::GroupedProblem& problem, const core::GroupEntry* table,
+            const planning::HopperLaunch& plan, const Context& context);
+
+// x is channels-last, and the filter a matrix by taps.
+void launch(const core::ConvProblem& problem, const planning::HopperLaunch& plan, const Context& context);
 
 }  // namespace lowmm::cuda::hopper

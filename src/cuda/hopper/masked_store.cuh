@@ -20,13 +20,17 @@ __device__ __forceinline__ float4 read_unit(int offset, int lane) {
   return {sum(0), sum(1), sum(2), sum(3)};
 }
 
-// Stores what read_unit() gave for the unit at this row of the tile and at column 8 * `unit`.
+// In a tile.
+struct Place {
+  int token;
+  int weight;
+};
+
+// Of what read_unit() gives for the unit at this row of the tile and at column 8 * `unit`.
 template <class T>
-__device__ __forceinline__ void store_unit(const Params& params, const Work& work, int row, int unit,
-                                           int lane, float4 quad) {
-  const int token = (T::kWeightsOnRows ? 8 * unit : row) + Unit<T>::token(lane);
-  const int weight = (T::kWeightsOnRows ? row : 8 * unit) + Unit<T>::weight(lane);
-  store_quad(params, work.batch, work.token + token, work.weight + weight, quad);
+__device__ __forceinline__ Place place_of(int row, int unit, int lane) {
+  return {(T::kWeightsOnRows ? 8 * unit : row) + Unit<T>::token(lane),
+          (T::kWeightsOnRows ? row : 8 * unit) + Unit<T>::weight(lane)};
 }
 
 // Each warp passes four units at a time through a buffer of its own.
@@ -49,11 +53,12 @@ class MaskedStore {
       for (int i = 0; i < 4; ++i) {
         if constexpr (T::kWeightsOnRows) {
           if (first_unit + i >= T::kUnits) break;
-          store_unit<T>(params_, work, row, first_unit + i, self_.lane,
-                        read_unit<T>(buffer_ + i * planning::kUnitBytes, self_.lane));
+          const Place place = place_of<T>(row, first_unit + i, self_.lane);
+          store_quad(params_, work, work.token + place.token, work.weight + place.weight,
+                     read_unit<T>(buffer_ + i * planning::kUnitBytes, self_.lane));
         } else if (const int column = self_.lane % 8 * 4; 8 * first_unit + column < T::kColumns) {
           const int token = 4 * i + self_.lane / 8;
-          store_quad(params_, work.batch, work.token + row + token, work.weight + 8 * first_unit + column,
+          store_quad(params_, work, work.token + row + token, work.weight + 8 * first_unit + column,
                      shared_at<float4>(buffer_ + RowUnits::offset(token, column)));
         }
       }

@@ -2,7 +2,7 @@
 // They are apart so that constant weights can load while the previous kernel is still running.
 #pragma once
 
-#include "cuda/hopper/shared.cuh"
+#include "cuda/hopper/cursors.cuh"
 #include "cuda/ptx/dependent_launch.cuh"
 #include "cuda/ptx/tma.cuh"
 
@@ -16,10 +16,11 @@ class OperandLoader {
       : params_(params),
         feed_(kWeights ? params.weights : params.tokens),
         seat_(seat),
+        list_(params, seat),
         sharers_(kWeights ? params.scheduler.cluster_m : params.scheduler.cluster_n),
         first_row_(sharers_.quotient(kTileRows) * (kWeights ? seat.m : seat.n)),
-        first_(params.scheduler.work(seat, seat.cluster)),
         ring_(params, kStagePairs, params.stages) {
+    if (list_.known_at_once()) first_ = params.scheduler.work(seat, seat.cluster);
 #pragma unroll 1
     for (int i = 0; i < sharers_.value(); ++i) {
       receivers_ |= 1U << params.scheduler.rank(kWeights ? i : seat.m, kWeights ? seat.n : i, seat.part);
@@ -28,37 +29,49 @@ class OperandLoader {
 
   // Starts the way from memory to L2 before the barriers exist and before tokens may be read.
   __device__ __forceinline__ void prefetch() const {
+    if (!list_.known_at_once()) return;
     const Scheduler& scheduler = params_.scheduler;
     // The CTAs along N read the same tokens, so they divide this among them.
     const int begin = kWeights ? 0 : scheduler.cluster_n.quotient(first_.weight / T::kWeights);
     const int stride = kWeights ? 1 : scheduler.tiles_n;
-    const int end = min(begin + kPrefetchedStages * stride, T::kStreaming ? seat_.steps.count : burst());
+    const int end =
+        min(begin + kPrefetchedStages * stride, T::kStreaming ? seat_.steps.count : burst(seat_.steps));
 #pragma unroll 1
-    for (int step = begin; step < end; step += stride) ptx::prefetch_box(feed_.map, box_at(first_, step));
+    for (int step = begin; step < end; step += stride) {
+      cursor_at(first_, step).boxes(params_, share(), [&](const auto& box, int /*offset*/) {
+        ptx::prefetch_box(feed_.map, box);
+      });
+    }
   }
 
   __device__ __forceinline__ void run() {
+    if (!list_.known_at_once()) {
+      if (seat_.cluster >= list_.count()) return;
+      first_ = list_.work(seat_.cluster);
+    }
     // The first lap of the ring is prepared while the previous kernel runs, and leaves in a burst.
-    ptx::Box box = box_at(first_, 0);
+    Cursor cursor = cursor_at(first_, 0);
+    const int lap = burst(list_.steps(seat_.cluster));
 #pragma unroll 1
-    for (int step = 0; !kWeights && step < burst(); ++step)
-      ptx::barrier_arrive_expecting(ring_.full() + 16 * step, kBytes);
+    for (int step = 0; !kWeights && step < lap; ++step)
+      ptx::barrier_arrive_expecting(ring_.full() + 16 * step, bytes());
     if (!kWeights || !feed_.constant) ptx::wait_for_previous_grid();
     int step = 0;
 #pragma unroll 1
-    for (; step < burst(); ++step) {
-      if (kWeights) ptx::barrier_arrive_expecting(ring_.full(), kBytes);
-      load(box);
+    for (; step < lap; ++step) {
+      if (kWeights) ptx::barrier_arrive_expecting(ring_.full(), bytes());
+      load(cursor);
     }
     if (!kWeights && !params_.early) ptx::launch_dependents();
 
-    params_.scheduler.for_each(seat_, [&](const Work& work) {
-      box = box_at(work, step);
+    list_.for_each([&](int tile) {
+      if (step == 0) cursor = cursor_at(list_.work(tile), 0);
+      const int end = list_.steps(tile).count;
 #pragma unroll 1
-      for (; step < seat_.steps.count; ++step) {
+      for (; step < end; ++step) {
         ring_.wait_empty();
-        ptx::barrier_arrive_expecting(ring_.full(), kBytes);
-        load(box);
+        ptx::barrier_arrive_expecting(ring_.full(), bytes());
+        load(cursor);
       }
       step = 0;
     });
@@ -71,39 +84,53 @@ class OperandLoader {
   }
 
  private:
+  using Cursor = CursorOf<T, kWeights>;
+
   static constexpr int kPrefetchedStages = kWeights ? 2 : 4;  // more would hold up the real loads
   static constexpr int kTileRows = kWeights ? T::kWeights : T::kTokens;
-  static constexpr int kBytes = kTileRows * planning::kStageBytes;
-  static constexpr int kTileOffset = kWeights == T::kWeightsOnRows ? 0 : T::kRows * planning::kStageBytes;
+  static constexpr bool kDecoded = kWeights && T::kDecodes;
 
-  __device__ int burst() const { return min(params_.stages, seat_.steps.count); }
+  __device__ int bytes() const {
+    return kDecoded ? params_.weight_bytes
+                    : (kWeights ? 1 : T::kTokenBoxes) * kTileRows * planning::kStageBytes;
+  }
 
-  __device__ ptx::Box box_at(const Work& work, int step) const {
-    const int stage = seat_.steps.first + step;
-    return {stage * feed_.x_step, (kWeights ? work.weight : work.token) + first_row_,
-            stage * feed_.z_step + work.batch * feed_.z_batch};
+  __device__ int share() const { return sharers_.quotient(kTileRows); }
+
+  // Of this CTA's share.
+  __device__ int slot_offset() const {
+    if (kDecoded)
+      return params_.shared.decoded_weights + ring_.slot() * bytes() + first_row_ / 16 * params_.atoms.bytes;
+    return ring_.slot() * T::kSlotBytes + (kWeights == T::kWeightsOnRows ? 0 : T::kColumnsAt) +
+           first_row_ * Cursor::row_bytes(params_);
+  }
+
+  __device__ int burst(Steps steps) const { return min(params_.stages, steps.count); }
+
+  __device__ Cursor cursor_at(const Work& work, int step) const {
+    return {params_, work, (kWeights ? work.weight : work.token) + first_row_, seat_.steps.first + step};
   }
 
   // Loads a stage, and steps on to the next.
-  __device__ __forceinline__ void load(ptx::Box& box) {
-    const uint32_t to =
-        shared_address(ring_.slot() * T::kStageBytes + kTileOffset + first_row_ * planning::kStageBytes);
-    if (sharers_.value() == 1) {
-      ptx::load_box(to, feed_.map, box, ring_.full());
-    } else {
-      ptx::multicast_box(to, feed_.map, box, ring_.full(), static_cast<uint16_t>(receivers_));
-    }
-    box.x += feed_.x_step;
-    box.z += feed_.z_step;
+  __device__ __forceinline__ void load(Cursor& cursor) {
+    cursor.boxes(params_, share(), [&](const auto& box, int offset) {
+      const uint32_t to = shared_address(slot_offset() + offset);
+      if (sharers_.value() == 1) {
+        ptx::load_box(to, feed_.map, box, ring_.full());
+      } else {
+        ptx::multicast_box(to, feed_.map, box, ring_.full(), static_cast<uint16_t>(receivers_));
+      }
+    });
     ring_.advance();
   }
 
   const Params& params_;
   const Feed& feed_;
-  Seat seat_;
-  const Divisor& sharers_;
+  const Seat& seat_;
+  WorkList<T> list_;
+  const SmallDivisor& sharers_;
   int first_row_;
-  Work first_;
+  Work first_{};
   Ring ring_;
   uint32_t receivers_ = 0;
 };

@@ -5,7 +5,10 @@
 
 #include <cstdint>
 
+#include "core/conv_problem.hpp"
+#include "core/group_table.hpp"
 #include "core/problem.hpp"
+#include "cuda/gate.hpp"
 #include "cuda/hopper/scheduler.hpp"
 #include "cuda/ptx/wgmma_type.hpp"
 #include "plan/hopper_launch.hpp"
@@ -19,11 +22,34 @@ struct Feed {
   int x_step;
   int z_step;
   int z_batch;
+  int row_shift;  // y counts atoms where the rows lie in them
 
   bool constant;
 };
 
-// FP32 scales [batch, row >> row_shift, stage]. Null where the operand has none of this kind.
+// Which loop of a kernel that decodes to 16 bits runs.
+enum class Decoder : uint8_t {
+  int4_g128,    // scales, and any offsets, have the tokens' type
+  int4_groups,  // the same, with smaller groups
+  int4_mixed,   // all other INT4
+  mxfp4,
+  nvfp4,
+  e4m3,
+  e4m3_blocks,
+  int8
+};
+
+// What decoders need to know about packed 4-bit weights.
+struct Atoms {
+  int bytes;
+  int offsets_begin;
+  int groups;
+  core::Array scales;  // the data and strides apply where `groups` is 0
+  core::Array offsets;
+};
+
+// Words of scales [batch, row >> row_shift, stage], each an FP32 value or the stage's four E8M0 bytes.
+// Null where the operand has none of this kind.
 struct Scales {
   const float* data;
   int64_t batch_stride;
@@ -31,8 +57,25 @@ struct Scales {
   int64_t step_stride;
   int row_shift;
   bool quads;  // any four stages from a multiple of four are one aligned access
+  int bytes;   // if not 0, a row is this many E8M0 bytes that do not make words, and the strides count bytes
 };
 
+// A convolution's windows. K is cut into slices of one tap's channels, of which a stage has one or several.
+struct Windows {
+  SmallDivisor output[3];  // depth, height and width
+  SmallDivisor window_h, window_w, tap_slices;
+  core::Sides stride, dilation, pad_before;
+  int batch_pixels;  // from one matrix of the output to the next
+  int slices;
+  int slice_bytes;
+  int stage_slices;
+
+  // The tokens' descriptors: the high word, and what each 32 bytes of a stage add to the low one.
+  uint32_t layout;
+  uint32_t steps[4];
+};
+
+// The order keeps what a role needs first within few lines of the constant cache.
 struct Params {
   Feed tokens;
   Feed weights;
@@ -40,24 +83,39 @@ struct Params {
 
   Scheduler scheduler;
   planning::SharedLayout shared;
-  int m;
+  Gate gate;
   int n;
   int stages;
   int staging;
+  int out_batch;     // what a step of the batch adds to the z of out_map
+  int weight_bytes;  // in a stage
   ptx::MmaType mma_type;
+  Decoder decoder;
   bool tma_store;
-  bool quad_store;  // any four outputs from a multiple of four are one aligned access
+  bool quad_store;    // any four outputs from a multiple of four are one aligned access
+  bool planar_store;  // FP32, with contiguous tokens and nothing to add to
+  bool redirects;     // each row of a group goes to its own place, or nowhere
   bool reuse_ring;
   bool early;
   bool has_factors;
   bool has_vectors;
+  bool has_groups;
 
+  core::Output out;  // without the bias
+  Atoms atoms;
   Scales token_factors;  // vary along K, so the main loop applies them
   Scales weight_factors;
   Scales token_scales;  // the epilogue applies these and the bias
   Scales weight_scales;
   core::Array bias;
-  core::Output out;  // without the bias
+
+  core::GroupRule groups;
+  const core::GroupEntry* group_table;  // where a pre-pass has found the spans
+  Windows windows;
 };
+
+// For a convolution the tokens' feed is left to feed_windows().
+Params params_of(const core::GemmProblem& problem, const planning::HopperLaunch& plan);
+void feed_windows(Params& params, const core::ConvProblem& problem, const planning::HopperLaunch& plan);
 
 }  // namespace lowmm::cuda::hopper

@@ -6,16 +6,31 @@
 //           which each consumer warp arrives: those of every CTA that a multicast writes to. The
 //           consumers create them while the producers work out their first loads.
 // Launch    The next kernel may start before this one ends. Until wait_for_previous_grid() this one
-//           only prefetches into L2 and loads weights that are marked constant.
+//           only prefetches into L2 and loads weights that are marked constant. With groups it loads nothing
+//           until their sizes may be read.
 #pragma once
 
+#include <cstddef>
+#include <tuple>
+
 #include "cuda/hopper/epilogue.cuh"
-#include "cuda/hopper/main_loop.cuh"
+#include "cuda/hopper/loops/decoded.cuh"
+#include "cuda/hopper/loops/direct.cuh"
+#include "cuda/hopper/loops/exact_int4.cuh"
+#include "cuda/hopper/loops/fp32.cuh"
+#include "cuda/hopper/loops/microscaled.cuh"
+#include "cuda/hopper/loops/promoted.cuh"
 #include "cuda/hopper/operand_loader.cuh"
 #include "cuda/hopper/scale_loader.cuh"
 #include "cuda/hopper/tile.cuh"
 
 namespace lowmm::cuda::hopper {
+
+// In the order of HopperKernel::Loop. Each walks along K for one tile, in terms of the MMA's sides.
+template <class T>
+using LoopOf =
+    std::tuple_element_t<T::kLoop, std::tuple<DirectLoop<T>, PromotedLoop<T>, MicroscaledLoop<T>, Fp32Loop<T>,
+                                              DecodedLoop<T>, ExactInt4Loop<T>, ExactInt4Loop<T>>>;
 
 // Every warp calls this once, before it touches shared memory that it has not set up itself.
 template <class T>
@@ -34,16 +49,28 @@ __device__ __forceinline__ void load_operand(const Params& params, const Seat& s
   if (ptx::elect_one()) loader.run();
 }
 
+// The constant cache is cold at each launch, and a miss in the epilogue would count in full.
+__device__ __forceinline__ void touch_argument(const Params& params) {
+  const auto* words = reinterpret_cast<const uint32_t*>(&params);
+  uint32_t all = 0;
+#pragma unroll
+  for (size_t byte = offsetof(Params, scheduler); byte < offsetof(Params, windows); byte += 64)
+    all ^= words[byte / 4];
+  if (all == 0x9E3779B9U) __nanosleep(0);
+}
+
 template <class T>
 __device__ __forceinline__ void produce(const Params& params, int warp, int lane) {
   const Seat seat = params.scheduler.seat(static_cast<int>(blockIdx.x));
   if (warp == 0) return load_operand<T, true>(params, seat);
   if (warp == 1) return load_operand<T, false>(params, seat);
+  if (const WorkList<T> list(params, seat); warp == 2 && !list.known_at_once()) list.write_table(lane);
   await_set_up<T>(params);
+  if (warp == 3) touch_argument(params);
   if (warp == 2) {
     if (params.tma_store && ptx::elect_one()) ptx::prefetch_map(params.out_map);
     load_vectors<T>(params, seat, lane);
-  } else if constexpr (T::kPromoted) {
+  } else if constexpr (T::kWeightFactors > 0 && !T::kWindows) {
     if (params.has_factors) load_factors<T>(params, seat, lane);
   }
 }
@@ -53,12 +80,17 @@ __device__ __forceinline__ void consume(const Params& params, const Consumer& se
   set_up_shared<T>(params, self.index());
   await_set_up<T>(params);
   const Seat seat = params.scheduler.seat(static_cast<int>(blockIdx.x));
-  MainLoop<T> main_loop(params, seat, self);
+  const WorkList<T> list(params, seat);
+  LoopOf<T> main_loop(params, seat, self);
   Epilogue<T> epilogue(params, seat, self);
   ptx::wait_for_previous_grid();
-  for (int tile = seat.cluster; tile < params.scheduler.tiles; tile += params.scheduler.clusters) {
+  const int tiles = uniform(list.count());
+  for (int tile = seat.cluster; tile < tiles; tile += params.scheduler.clusters) {
     typename T::Sums sums;
-    main_loop.run(sums, seat.steps, [&] { epilogue.between_stages(); });
+    const Steps steps = T::kGroupsDivideK ? Steps{0, uniform(list.steps(tile).count)} : seat.steps;
+    // Without this ptxas finds a way round the loops, and serializes the wgmmas.
+    __builtin_assume(steps.count > 0);
+    main_loop.run(sums, steps, [&] { epilogue.between_stages(); });
     epilogue.run(sums);
   }
   epilogue.finish_stores();
@@ -69,6 +101,7 @@ __global__ void __launch_bounds__(Tile<kIndex>::kThreads, Tile<kIndex>::kResiden
     gemm_kernel(const __grid_constant__ Params params) {
   using T = Tile<kIndex>;
   if (params.early) ptx::launch_dependents();
+  if (params.gate.is_closed()) return;
   const int warp = uniform(static_cast<int>(threadIdx.x / 32));
   const int lane = static_cast<int>(threadIdx.x % 32);
   if (warp >= T::kWarps) {

@@ -3,8 +3,10 @@
 #pragma once
 
 #include "cuda/epilogue.cuh"
-#include "cuda/hopper/shared.cuh"
+#include "cuda/hopper/work_list.cuh"
+#include "cuda/pair_math.cuh"
 #include "cuda/ptx/dependent_launch.cuh"
+#include "cuda/ptx/global_load.cuh"
 #include "cuda/ptx/tma.cuh"
 
 namespace lowmm::cuda::hopper {
@@ -41,7 +43,7 @@ __device__ __forceinline__ void move_scales(const Scales& scales, const ScaleRun
 template <class T, Move kMove>
 __device__ __forceinline__ void move_vectors(const Params& params, const Work& work, int lane) {
   const Vectors<T> vectors(params);
-  const int tokens = min(T::kTokens, params.m - work.token);
+  const int tokens = min(T::kTokens, work.end - work.token);
   const int weights = min(T::kWeights, params.n - work.weight);
   move_scales<kMove, T::kTokens, 32, 4>(params.token_scales,
                                         {work.batch, 0, work.token, tokens, vectors.token_scales}, lane);
@@ -53,15 +55,18 @@ __device__ __forceinline__ void move_vectors(const Params& params, const Work& w
 template <class T>
 __device__ __forceinline__ void load_vectors(const Params& params, const Seat& seat, int lane) {
   const Vectors<T> vectors(params);
-  move_vectors<T, Move::prefetch>(params, params.scheduler.work(seat, seat.cluster), lane);
+  const WorkList<T> list(params, seat);
+  if (list.known_at_once())
+    move_vectors<T, Move::prefetch>(params, params.scheduler.work(seat, seat.cluster), lane);
 
   Ring ring(params, kVectorPair, 1);
-  params.scheduler.for_each(seat, [&](const Work& work) {
+  list.for_each([&](int tile) {
+    const Work work = list.work(tile);
     ring.wait_empty();
     if (lane == 0) shared_at<Work>(params.shared.work) = work;
     ptx::wait_for_previous_grid();
     move_vectors<T, Move::word>(params, work, lane);
-    if (params.bias.present() && seat.part == 0) {
+    if (params.bias.present()) {
 #pragma unroll 1
       for (int i = lane; i < T::kWeights; i += 32) {
         const int64_t index = params.bias.index(work.batch, 0, min(work.weight + i, params.n - 1));
@@ -74,6 +79,21 @@ __device__ __forceinline__ void load_vectors(const Params& params, const Seat& s
   });
 }
 
+// Gathers each word from its bytes. Those past K stand for ones.
+template <int kStride>
+__device__ __forceinline__ void gather_scales(const Scales& scales, const ScaleRun& run, int first) {
+  const auto* base = reinterpret_cast<const uint8_t*>(scales.data) + run.batch * scales.batch_stride;
+#pragma unroll 1
+  for (int i = first; i < run.count; i += kStride) {
+    const uint8_t* row = base + (run.origin + i) * scales.row_stride;
+    uint32_t word = 0;
+#pragma unroll 1
+    for (int block = 4 * run.step + 3; block >= 4 * run.step; --block)
+      word = word << 8 | (block < scales.bytes ? row[block * scales.step_stride] : 127);
+    shared_at<uint32_t>(run.offset + 16 * i) = word;
+  }
+}
+
 // One operand's block scales for the chunk of stages from `step`. Adjacent lanes take adjacent
 // stages, which share a sector. Single words cost a fifth of a large product's speed, quads little.
 template <class T, bool kPrefetch, int kMost>
@@ -83,7 +103,10 @@ __device__ __forceinline__ void move_factors(const Params& params, const Scales&
   run.step += stage;
   run.offset += factors_offset<T>(params, slot, stage);
   if (run.step >= params.scheduler.steps) return;
-  if (kPrefetch || scales.quads) {
+  if (T::kLoop == planning::HopperKernel::microscaled && scales.bytes != 0) {
+    if (!kPrefetch) gather_scales<4>(scales, run, lane / 8);
+    __threadfence_block();  // the barrier's arrival follows only asynchronous copies
+  } else if (kPrefetch || scales.quads) {
     move_scales<kPrefetch ? Move::prefetch : Move::quad, kMost, 16, 16>(scales, run, lane / 2);
   } else {
     move_scales<Move::word, kMost, 4, 16>(scales, run, lane / 8);
@@ -93,30 +116,55 @@ __device__ __forceinline__ void move_factors(const Params& params, const Scales&
 template <class T, bool kPrefetch>
 __device__ __forceinline__ void move_chunk(const Params& params, const Work& work, int step, int slot,
                                            int lane) {
-  const int tokens = min(T::kTokens, params.m - work.token);
-  move_factors<T, kPrefetch, T::kTokens>(params, params.token_factors,
-                                         {work.batch, step, work.token, tokens, 0}, slot, lane);
-  move_factors<T, kPrefetch, 1>(
-      params, params.weight_factors,
-      {work.batch, step, work.weight / 128, work.weight < params.n ? 1 : 0, 16 * T::kTokens}, slot, lane);
+  if constexpr (T::kTokenFactors > 0) {
+    const int tokens = min(T::kTokens, work.end - work.token);
+    move_factors<T, kPrefetch, T::kTokens>(params, params.token_factors,
+                                           {work.batch, step, work.token, tokens, 0}, slot, lane);
+  }
+  const int weights = min(T::kWeightFactors, params.n - work.weight);
+  move_factors<T, kPrefetch, T::kWeightFactors>(
+      params, params.weight_factors, {work.batch, step, work.weight, weights, 16 * T::kTokenFactors}, slot,
+      lane);
+}
+
+template <class T>
+__device__ __forceinline__ void widen_factors(const Params& params, int slot, int lane) {
+  ptx::wait_for_words();
+  __syncwarp();
+#pragma unroll 1
+  for (int i = lane; i < 2 * T::kTokens; i += 32) {
+    const int plane = factors_offset<T>(params, slot, i / T::kTokens * 4);
+    const uint4 words = shared_at<uint4>(plane + 16 * (i % T::kTokens));
+#pragma unroll
+    for (int odd = 0; odd < 2; ++odd) {
+      shared_at<uint4>(plane + 16 * widened_entry<T>(i % T::kTokens, odd)) = {
+          e8m0_pair_to_bf16(words.x, odd), e8m0_pair_to_bf16(words.y, odd), e8m0_pair_to_bf16(words.z, odd),
+          e8m0_pair_to_bf16(words.w, odd)};
+    }
+  }
+  __threadfence_block();
 }
 
 // Chunks start at multiples of their length, wherever a part of K starts.
 template <class T>
 __device__ __forceinline__ void load_factors(const Params& params, const Seat& seat, int lane) {
   constexpr int kChunk = planning::kFactorStages;
-  const Work first = params.scheduler.work(seat, seat.cluster);
+  const WorkList<T> list(params, seat);
   const int start = seat.steps.first / kChunk * kChunk;
 #pragma unroll 1
-  for (int chunk = 0; chunk < 2; ++chunk) move_chunk<T, true>(params, first, start + chunk * kChunk, 0, lane);
+  for (int chunk = 0; chunk < 2 && list.known_at_once(); ++chunk)
+    move_chunk<T, true>(params, params.scheduler.work(seat, seat.cluster), start + chunk * kChunk, 0, lane);
 
   Ring ring(params, kFactorPairs, 2);
-  params.scheduler.for_each(seat, [&](const Work& work) {
+  list.for_each([&](int tile) {
+    const Work work = list.work(tile);
     ptx::wait_for_previous_grid();
 #pragma unroll 1
     for (int step = start; step < seat.steps.first + seat.steps.count; step += kChunk, ring.advance()) {
       ring.wait_empty();
-      move_chunk<T, false>(params, work, step, ring.slot(), lane);
+      // The shuffle keeps all that depends on the lane inside the loop, where it needs few registers.
+      move_chunk<T, false>(params, work, step, ring.slot(), __shfl_sync(~0U, lane, lane));
+      if constexpr (T::kWidensFactors) widen_factors<T>(params, ring.slot(), lane);
       __syncwarp();
       ptx::barrier_arrive_after_copies(ring.full());
     }

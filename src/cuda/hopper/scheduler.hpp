@@ -1,40 +1,14 @@
 // Which tiles a CTA computes. Every role of the pipeline walks the same list on its own.
 #pragma once
 
-#include <bit>
 #include <cstdint>
 
+#include "core/group_table.hpp"
 #include "core/portability.hpp"
+#include "cuda/small_divisor.hpp"
 #include "plan/hopper_launch.hpp"
 
 namespace lowmm::cuda::hopper {
-
-// Division of a value below 2^31 by a multiplication.
-class Divisor {
- public:
-  Divisor() = default;
-  explicit Divisor(int64_t value)
-      : value_(static_cast<int>(value)),
-        shift_(std::bit_width(static_cast<uint64_t>(value - 1))),
-        magic_(static_cast<uint32_t>((((uint64_t{1} << shift_) - value) << 32) / value + 1)) {}
-
-  LOWMM_HD int value() const { return value_; }
-  LOWMM_HD int quotient(int dividend) const {
-    const auto n = static_cast<uint32_t>(dividend);
-    return static_cast<int>((static_cast<uint32_t>(uint64_t{n} * magic_ >> 32) + n) >> shift_);
-  }
-  // Returns the quotient, and leaves the remainder.
-  LOWMM_HD int divide(int& dividend) const {
-    const int result = quotient(dividend);
-    dividend -= result * value_;
-    return result;
-  }
-
- private:
-  int value_ = 1;
-  uint32_t shift_ = 0;
-  uint32_t magic_ = 1;
-};
 
 // Stages of K.
 struct Steps {
@@ -55,13 +29,22 @@ struct alignas(16) Work {
   int batch;  // which weights, scales and output
   int token;  // the first of the tile
   int weight;
+  int end;  // of the tokens, or of those of its group
 };
+
+// A group's entry in a table that ends with one more, whose first_tile counts all.
+struct GroupRows {
+  int first;
+  int count;
+  int first_tile;  // along M, of clusters
+};
+static_assert(sizeof(GroupRows) == planning::kGroupBytes);
 
 // Clusters take tiles in turn. The order runs down a band of M, then along N and back again in the
 // next band, so that the tiles in flight share their operands in L2.
 struct Scheduler {
-  Divisor cluster_ctas, cluster_m, cluster_n, split;
-  Divisor batch_tiles, band_tiles, band, last_band;
+  SmallDivisor cluster_ctas, cluster_m, cluster_n, split;
+  SmallDivisor batch_tiles, band_tiles, band, last_band, columns;
   int full_bands = 0;
   int tiles_n = 0;
   int tiles = 0;
@@ -69,6 +52,7 @@ struct Scheduler {
   int tile_tokens = 0;
   int tile_weights = 0;
   int steps = 0;
+  int tokens = 0;
 
   static Scheduler of(const planning::HopperLaunch& launch, int64_t batch, int64_t m, int64_t n,
                       int64_t k_bytes) {
@@ -76,21 +60,23 @@ struct Scheduler {
     const int64_t tiles_m = launch.tiles_along_m(m);
     const int64_t tiles_n = launch.tiles_along_n(n);
     const int64_t rest = tiles_m % launch.band;
-    return {.cluster_ctas = Divisor(launch.cluster_ctas()),
-            .cluster_m = Divisor(launch.cluster_m),
-            .cluster_n = Divisor(launch.cluster_n),
-            .split = Divisor(launch.split),
-            .batch_tiles = Divisor(tiles_m * tiles_n),
-            .band_tiles = Divisor(launch.band * tiles_n),
-            .band = Divisor(launch.band),
-            .last_band = Divisor(rest == 0 ? 1 : rest),
+    return {.cluster_ctas = SmallDivisor(launch.cluster_ctas()),
+            .cluster_m = SmallDivisor(launch.cluster_m),
+            .cluster_n = SmallDivisor(launch.cluster_n),
+            .split = SmallDivisor(launch.split),
+            .batch_tiles = SmallDivisor(tiles_m * tiles_n),
+            .band_tiles = SmallDivisor(launch.band * tiles_n),
+            .band = SmallDivisor(launch.band),
+            .last_band = SmallDivisor(rest == 0 ? 1 : rest),
+            .columns = SmallDivisor(tiles_n),
             .full_bands = static_cast<int>(tiles_m / launch.band),
             .tiles_n = static_cast<int>(tiles_n),
             .tiles = static_cast<int>(batch * tiles_m * tiles_n),
             .clusters = launch.clusters,
             .tile_tokens = tile.tokens(),
             .tile_weights = tile.weights(),
-            .steps = static_cast<int>(ceil_div(k_bytes, planning::kStageBytes))};
+            .steps = static_cast<int>(ceil_div(k_bytes, planning::kStageBytes)),
+            .tokens = static_cast<int>(m)};
   }
 
   // The CTAs that share loads, which have adjacent ranks.
@@ -115,12 +101,22 @@ struct Scheduler {
     const int tile_n = band_index % 2 == 0 ? along : tiles_n - 1 - along;
 
     return {batch, (tile_m * cluster_m.value() + seat.m) * tile_tokens,
-            (tile_n * cluster_n.value() + seat.n) * tile_weights};
+            (tile_n * cluster_n.value() + seat.n) * tile_weights, tokens};
   }
 
-  template <class Visit>
-  LOWMM_HD void for_each(const Seat& seat, Visit visit) const {
-    for (int tile = seat.cluster; tile < tiles; tile += clusters) visit(work(seat, tile));
+  // The same order within each of the groups that divide M.
+  LOWMM_HD Work work(const Seat& seat, int tile, const GroupRows* groups, int count) const {
+    const int group =
+        core::last_not_after(count, columns.quotient(tile), [&](int i) { return groups[i].first_tile; });
+    const GroupRows rows = groups[group];
+    tile -= rows.first_tile * tiles_n;
+    const int band_start = band_tiles.divide(tile) * band.value();
+    const int left = groups[group + 1].first_tile - rows.first_tile - band_start;
+    const auto height = static_cast<uint32_t>(left < band.value() ? left : band.value());
+    const auto tile_n = static_cast<int>(static_cast<uint32_t>(tile) / height);
+    const int tile_m = band_start + tile - tile_n * static_cast<int>(height);
+    return {group, rows.first + (tile_m * cluster_m.value() + seat.m) * tile_tokens,
+            (tile_n * cluster_n.value() + seat.n) * tile_weights, rows.first + rows.count};
   }
 };
 

@@ -89,6 +89,13 @@ __device__ __forceinline__ int staging_offset(const Params& params, const Consum
   return params.shared.epilogue + (self.group * params.staging + buffer) * planning::kStagingBufferBytes;
 }
 
+// In the bits of floats. The epilogue converts them once all parts of K are added.
+template <class T>
+__device__ __forceinline__ bool sums_are_integers(const Params& params) {
+  return T::kLoop == planning::HopperKernel::direct && T::kSource == planning::HopperKernel::matrices &&
+         params.mma_type == ptx::MmaType::i8;
+}
+
 // Byte offsets of the three vectors that the epilogue applies.
 template <class T>
 struct Vectors {
@@ -106,6 +113,11 @@ struct Vectors {
 template <class T>
 __device__ __forceinline__ int factors_offset(const Params& params, int slot, int stage) {
   return params.shared.factors + (2 * slot + (stage >> 2)) * T::kFactorPlaneBytes + 4 * (stage & 3);
+}
+
+template <class T>
+__device__ constexpr int widened_entry(int token, int odd) {
+  return (1 + odd) * T::kTokens + T::kWeightFactors + token;
 }
 
 // For the consumer warps. Scales and a bias that the problem lacks keep these values.

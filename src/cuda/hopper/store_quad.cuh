@@ -3,6 +3,7 @@
 
 #include "core/codec.hpp"
 #include "cuda/epilogue.cuh"
+#include "cuda/grouped/redirect.cuh"
 #include "cuda/hopper/params.hpp"
 
 namespace lowmm::cuda::hopper {
@@ -35,10 +36,12 @@ __device__ __forceinline__ void store_narrow_quad(uint2& place, float4 sums, boo
 }
 
 // Four outputs of one token, from a `weight` that is a multiple of four.
-__device__ __forceinline__ void store_quad(const Params& params, int batch, int token, int weight,
+__device__ __forceinline__ void store_quad(const Params& params, const Work& work, int token, int weight,
                                            float4 sums) {
-  if (token >= params.m) return;
+  if (token >= work.end) return;
   const core::Output& out = params.out;
+  const int batch = work.batch;
+  if (params.redirects && params.groups.destination(batch, token) < 0) return;
   if (params.quad_store && weight + 4 <= params.n) {
     const int64_t quad = (batch * out.values.batch_stride + token * out.values.row_stride + weight) >> 2;
     if (out.values.type == DType::bf16) {
@@ -53,7 +56,11 @@ __device__ __forceinline__ void store_quad(const Params& params, int batch, int 
   }
 #pragma unroll 1
   for (const int end = min(weight + 4, params.n); weight < end; ++weight) {
-    finish(out, batch, token, weight, sums.x);
+    if (params.redirects) {
+      finish_redirected(out, params.groups, batch, token, weight, sums.x);
+    } else {
+      finish(out, out.values.index(batch, token, weight), sums.x);
+    }
     sums = {sums.y, sums.z, sums.w, 0.0F};
   }
 }

@@ -12,40 +12,93 @@ namespace lowmm::cuda::hopper {
 namespace {
 
 // Looked up at run time, so that the library does not link to the driver.
-PFN_cuTensorMapEncodeTiled_v12000 encoder() {
-  static const auto function = [] {
-    void* found = nullptr;
-    check(
-        cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &found, 12000, cudaEnableDefault, nullptr),
+template <class Function>
+Function driver_function(const char* name) {
+  void* found = nullptr;
+  check(cudaGetDriverEntryPointByVersion(name, &found, 12000, cudaEnableDefault, nullptr),
         "looking for the driver's tensor maps");
-    if (found == nullptr) throw Error(Error::device, "device", "the NVIDIA driver has no tensor maps");
-    return reinterpret_cast<PFN_cuTensorMapEncodeTiled_v12000>(found);
-  }();
-  return function;
+  if (found == nullptr) throw Error(Error::device, "device", "the NVIDIA driver has no tensor maps");
+  return reinterpret_cast<Function>(found);
+}
+
+void check_map(CUresult status) {
+  if (status == CUDA_SUCCESS) return;
+  throw Error(Error::device, "device",
+              "the driver refused a tensor map, with error " + std::to_string(status));
+}
+
+cuuint64_t wide(int64_t value) { return static_cast<cuuint64_t>(value); }
+
+struct Boxes {
+  CUtensorMapDataType type;
+  int64_t width;  // in elements of that type
+  int rows;
+  CUtensorMapSwizzle swizzle;
+  CUtensorMapL2promotion promotion;
+};
+
+CUtensorMap encode(const void* data, std::array<int64_t, 3> extents, int64_t row_stride, int64_t plane_stride,
+                   const Boxes& boxes) {
+  static const auto kEncode = driver_function<PFN_cuTensorMapEncodeTiled_v12000>("cuTensorMapEncodeTiled");
+  const std::array sides{wide(extents[0]), wide(extents[1]), wide(extents[2])};
+  const std::array strides{wide(extents[1] > 1 ? row_stride : 16), wide(extents[2] > 1 ? plane_stride : 16)};
+  const std::array<cuuint32_t, 3> box{static_cast<cuuint32_t>(boxes.width),
+                                      static_cast<cuuint32_t>(boxes.rows), 1};
+  const std::array<cuuint32_t, 3> steps{1, 1, 1};
+  CUtensorMap map;
+  check_map(kEncode(&map, boxes.type, 3, const_cast<void*>(data), sides.data(), strides.data(), box.data(),
+                    steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, boxes.swizzle, boxes.promotion,
+                    CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
+  return map;
 }
 
 }  // namespace
 
 CUtensorMap make_tensor_map(const void* data, std::array<int64_t, 3> extents, int64_t row_stride,
                             int64_t plane_stride, int box_rows) {
-  const auto wide = [](int64_t value) { return static_cast<cuuint64_t>(value); };
-  const std::array sides{wide(extents[0]), wide(extents[1]), wide(extents[2])};
-  const std::array strides{wide(extents[1] > 1 ? row_stride : 16), wide(extents[2] > 1 ? plane_stride : 16)};
-  const std::array<cuuint32_t, 3> box{planning::kStageBytes, static_cast<cuuint32_t>(box_rows), 1};
-  const std::array<cuuint32_t, 3> steps{1, 1, 1};
   // Where rows lie far apart, memory is faster if a miss also brings the next stage's bytes.
   const CUtensorMapL2promotion promotion = extents[0] > planning::kStageBytes
                                                ? CU_TENSOR_MAP_L2_PROMOTION_L2_256B
                                                : CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
-  CUtensorMap map;
-  const CUresult status =
-      encoder()(&map, CU_TENSOR_MAP_DATA_TYPE_UINT8, 3, const_cast<void*>(data), sides.data(), strides.data(),
-                box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-                promotion, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-  if (status != CUDA_SUCCESS) {
-    throw Error(Error::device, "device",
-                "the driver refused a tensor map, with error " + std::to_string(status));
+  return encode(data, extents, row_stride, plane_stride,
+                {CU_TENSOR_MAP_DATA_TYPE_UINT8, planning::kStageBytes, box_rows, CU_TENSOR_MAP_SWIZZLE_128B,
+                 promotion});
+}
+
+CUtensorMap make_atom_map(const void* data, std::array<int64_t, 3> extents, int box_rows) {
+  // A box is at most 256 elements wide, so they are the widest there are.
+  const int64_t words = extents[0] / 8;
+  return encode(data, {words, extents[1], extents[2]}, extents[0], extents[0] * extents[1],
+                {CU_TENSOR_MAP_DATA_TYPE_UINT64, words, box_rows, CU_TENSOR_MAP_SWIZZLE_NONE,
+                 CU_TENSOR_MAP_L2_PROMOTION_L2_128B});
+}
+
+CUtensorMap make_window_map(const core::Volume& x, const core::ConvShape& shape, int slice_bytes,
+                            int box_rows) {
+  static const auto kEncode = driver_function<PFN_cuTensorMapEncodeIm2col_v12000>("cuTensorMapEncodeIm2col");
+  const auto bytes = [&](int64_t extent, int64_t stride) {
+    return wide(extent > 1 ? core::bytes_of(x.type, stride) : 16);
+  };
+  // The map's sides run from the channels to the batch.
+  std::array<cuuint64_t, 5> sides{wide(core::bytes_of(x.type, x.channels)), 0, 0, 0, wide(x.outer)};
+  std::array<cuuint64_t, 4> strides{0, 0, 0, bytes(x.outer, x.outer_stride)};
+  std::array<cuuint32_t, 5> steps{1, 1, 1, 1, 1};
+  std::array<int, 3> lower{};
+  std::array<int, 3> upper{};
+  for (int axis = 0; axis < 3; ++axis) {
+    sides[3 - axis] = wide(x.sides[axis]);
+    strides[2 - axis] = bytes(x.sides[axis], x.strides[axis]);
+    steps[3 - axis] = shape.stride[axis];
+    lower[2 - axis] = -shape.pad_before[axis];
+    upper[2 - axis] = shape.pad_after(axis) - shape.reach(axis);
   }
+  constexpr std::array kSwizzles{CU_TENSOR_MAP_SWIZZLE_NONE, CU_TENSOR_MAP_SWIZZLE_32B,
+                                 CU_TENSOR_MAP_SWIZZLE_64B, CU_TENSOR_MAP_SWIZZLE_128B};
+  CUtensorMap map;
+  check_map(kEncode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT8, 5, const_cast<void*>(x.data), sides.data(),
+                    strides.data(), lower.data(), upper.data(), slice_bytes, box_rows, steps.data(),
+                    CU_TENSOR_MAP_INTERLEAVE_NONE, kSwizzles.at(trailing_zeros(slice_bytes / 16)),
+                    CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
   return map;
 }
 

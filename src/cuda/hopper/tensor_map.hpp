@@ -5,11 +5,20 @@
 #include <array>
 #include <cstdint>
 
+#include "core/conv_problem.hpp"
+
 namespace lowmm::cuda::hopper {
 
 // A rank-3 tensor of bytes, moved in boxes of 128 bytes by `box_rows` under the 128-byte swizzle.
 // The stride of a side with one entry is not used.
 CUtensorMap make_tensor_map(const void* data, std::array<int64_t, 3> extents, int64_t row_stride,
                             int64_t plane_stride, int box_rows);
+
+// The same for rows that are packed atoms: a box has whole ones, and no swizzle. The strides are dense.
+CUtensorMap make_atom_map(const void* data, std::array<int64_t, 3> extents, int box_rows);
+
+// The windows of a channels-last x, moved as `slice_bytes` of one tap for each of `box_rows` windows.
+CUtensorMap make_window_map(const core::Volume& x, const core::ConvShape& shape, int slice_bytes,
+                            int box_rows);
 
 }  // namespace lowmm::cuda::hopper

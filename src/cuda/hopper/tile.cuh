@@ -12,7 +12,14 @@ struct Tile {
   static constexpr planning::HopperKernel kConfig = planning::kHopperKernels[kIndex];
 
   static constexpr bool kStreaming = kConfig.family == planning::HopperKernel::streaming;
-  static constexpr bool kPromoted = kConfig.sums == planning::HopperKernel::promoted;
+  static constexpr planning::HopperKernel::Loop kLoop = kConfig.loop;
+  static constexpr bool kPromoted = kLoop == planning::HopperKernel::promoted;
+  static constexpr bool kDecodes = kConfig.decodes();
+  static constexpr planning::HopperKernel::Source kSource = kConfig.source;
+  static constexpr bool kWindows = kSource == planning::HopperKernel::windows;
+  static constexpr bool kGroupsDivideK = kSource == planning::HopperKernel::transposed;
+  static constexpr bool kTransposedTokens = kGroupsDivideK;
+  static constexpr bool kTransposedWeights = kSource >= planning::HopperKernel::transposed_weights;
   static constexpr bool kWeightsOnRows = kConfig.weights_on_rows;
   static constexpr int kGroups = kConfig.groups;
   static constexpr int kWarps = 4 * kGroups;  // consumers
@@ -23,15 +30,23 @@ struct Tile {
   static constexpr int kWeights = kConfig.weights();
   static constexpr int kThreads = kConfig.threads();
   static constexpr int kResidents = kConfig.residents;
-  static constexpr int kStageBytes = kConfig.stage_bytes();
+  static constexpr int kTokenBoxes = kConfig.token_boxes();
+  static constexpr int kTokenFactors = kConfig.token_factors();
+  static constexpr int kWeightFactors = kConfig.weight_factors();
+  static constexpr bool kWidensFactors = kConfig.widened_factors() > 0;
   static constexpr int kFactorPlaneBytes = kConfig.factor_plane_bytes();
+
+  // A slot of the ring holds the MMA's rows and then its columns, or only the columns if the rows are
+  // decoded.
+  static constexpr int kColumnsAt = kDecodes ? 0 : kRows * planning::kStageBytes;
+  static constexpr int kSlotBytes = kColumnsAt + kTokenBoxes * kColumns * planning::kStageBytes;
 
   // A thread's sums: for each 8 columns, two adjacent ones in row lane / 4, then two in the row 8 below.
   static constexpr int kUnits = kColumns / 8;
   using Slab = float[kColumns / 2];
   using Sums = Slab[kSlabs];
 
-  static constexpr int kOtherRegisters = planning::HopperKernel::kOtherRegisters;
+  static constexpr int kOtherRegisters = kConfig.other_registers();
   static constexpr int kProducerRegisters = kConfig.producer_registers();
   static constexpr int kConsumerRegisters = kConfig.consumer_registers();
   static constexpr bool kDefersStores = kConfig.defers_stores();
@@ -39,10 +54,31 @@ struct Tile {
   // Promoted stages in flight, each with scratch sums of its own.
   static constexpr int kInFlight =
       kSlabs == 1 && 3 * kColumns / 2 + kOtherRegisters <= kConsumerRegisters ? 2 : 1;
-  static constexpr int kSumRegisters = (kSlabs + (kPromoted ? kInFlight : 0)) * kColumns / 2;
+  // The same for the four blocks of a microscaled stage.
+  static constexpr int kBlocksInFlight = kColumns <= 16 ? 4 : 2;
+
+  // Decoded fragments that are multiplied together. A thread holds two such batches.
+  static constexpr int kFragmentBatch =
+      kConsumerRegisters - kSlabs * kColumns * (kDefersStores ? 3 : 2) / 4 >= kOtherRegisters + 16 ? 4 : 2;
+
+  static constexpr bool kDecodesAhead = kColumns >= 64 && kColumns + 56 <= kConsumerRegisters;
+  // Or else wide sums are promoted in two halves, which share the decoding.
+  static constexpr int kHalves = kColumns >= 192 ? 2 : 1;
+
+  static constexpr int scratch_slabs() {
+    using enum planning::HopperKernel::Loop;
+    if (kLoop == direct || kLoop == decoded) return 0;
+    if (kLoop == microscaled) return kBlocksInFlight;
+    return kPromoted ? kInFlight : 1;
+  }
+  static constexpr int kSumRegisters = (kSlabs + scratch_slabs()) * kColumns / 2;
 
   static constexpr int kHeldRegisters = kDefersStores ? kSlabs * kColumns / 4 : 0;
-  static constexpr bool kTradesRegisters = kSumRegisters + kHeldRegisters + kOtherRegisters >
+  static constexpr int kWelcomeRegisters = kDecodes                      ? 16
+                                           : kWindows && kColumns >= 128 ? 72
+                                                                         : 0;  // beyond the need
+  static constexpr bool kTradesRegisters = kSumRegisters + kHeldRegisters + kOtherRegisters +
+                                               kWelcomeRegisters >
                                            kConfig.entry_registers();
 };
 

@@ -12,7 +12,7 @@
 #include "cuda/grouped.hpp"
 #include "cuda/moe/row_writer.cuh"
 #include "cuda/ptx/dependent_launch.cuh"
-#include "cuda/ptx/tma.cuh"
+#include "cuda/ptx/global_load.cuh"
 #include "cuda/runtime/device.hpp"
 #include "cuda/runtime/launch.hpp"
 

@@ -1,4 +1,4 @@
-// Asynchronous copies: boxes of a rank-3 tensor map, and words. None carries an L2 policy: with truly
+// Asynchronous copies: boxes of a tensor map, and words. None carries an L2 policy: with truly
 // cold operands evict-first gains nothing, and it flatters a benchmark by keeping part of its data in L2.
 #pragma once
 
@@ -40,7 +40,46 @@ __device__ __forceinline__ void multicast_box(uint32_t to, const CUtensorMap& ma
       : "memory");
 }
 
-// Each writer calls this between its stores to shared memory and the barrier ahead of store_box().
+// A run of a convolution's windows from the one whose first tap is at (w, h, d) of batch entry n. Of each,
+// the bytes from `channel` on at one tap, given as its distance from the first.
+struct Column {
+  int channel, w, h, d, n;
+  uint16_t tap_w, tap_h, tap_d;
+};
+
+#define LOWMM_COLUMN(at)                                                                                   \
+  "r"((at).channel), "r"((at).w), "r"((at).h), "r"((at).d), "r"((at).n), "h"((at).tap_w), "h"((at).tap_h), \
+      "h"((at).tap_d)
+
+__device__ __forceinline__ void prefetch_box(const CUtensorMap& map, const Column& at) {
+  asm volatile(
+      "cp.async.bulk.prefetch.tensor.5d.L2.global.im2col [%8, {%0, %1, %2, %3, %4}], {%5, %6, %7};" ::
+          LOWMM_COLUMN(at),
+      "l"(&map)
+      : "memory");
+}
+
+__device__ __forceinline__ void load_box(uint32_t to, const CUtensorMap& map, const Column& at,
+                                         uint32_t barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+      " [%9], [%8, {%0, %1, %2, %3, %4}], [%10], {%5, %6, %7};" ::LOWMM_COLUMN(at),
+      "l"(&map), "r"(to), "r"(barrier)
+      : "memory");
+}
+
+__device__ __forceinline__ void multicast_box(uint32_t to, const CUtensorMap& map, const Column& at,
+                                              uint32_t barrier, uint16_t ctas) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes.multicast::cluster"
+      " [%9], [%8, {%0, %1, %2, %3, %4}], [%10], {%5, %6, %7}, %11;" ::LOWMM_COLUMN(at),
+      "l"(&map), "r"(to), "r"(barrier), "h"(ctas)
+      : "memory");
+}
+
+#undef LOWMM_COLUMN
+
+// Each writer calls this between its stores to shared memory and the barrier ahead of store_box() or a wgmma.
 __device__ __forceinline__ void publish_to_copy_engine() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
@@ -58,12 +97,7 @@ __device__ __forceinline__ void wait_for_store_reads() {
   asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
 }
 
-// These take their condition as a predicate, which keeps a run of them free of branches.
-__device__ __forceinline__ void prefetch_word(const void* from, bool wanted) {
-  asm volatile("{ .reg .pred p; setp.ne.b32 p, %1, 0; @p prefetch.global.L2 [%0]; }" ::"l"(from),
-               "r"(static_cast<int>(wanted)));
-}
-
+// The condition is a predicate, which keeps a run of these free of branches.
 template <int kWords>
 __device__ __forceinline__ void copy_words(uint32_t to, const void* from, bool wanted) {
   if constexpr (kWords == 4) {

@@ -1,6 +1,9 @@
-// Warpgroup MMA: sums[64 x N] (+)= A[64 x 32 bytes] B[N x 32 bytes]^T, both from shared memory.
+// Warpgroup MMA: sums[64 x N] (+)= A[64 x 32 bytes] B[N x 32 bytes]^T. B is in shared memory, and A is
+// there too or in registers. Sums that are given as integers hold the bits of floats, unless the type is
+// INT8.
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 #include "cuda/ptx/wgmma_operands.cuh"
@@ -9,36 +12,83 @@
 namespace lowmm::cuda::ptx {
 
 // The low word of the descriptor of a K-major tile with the 128-byte swizzle. It counts 16 bytes, so
-// that offsets can be added to it. The high word, below, gives that swizzle and 1024 bytes for 8 rows.
+// that offsets can be added to it.
 __device__ __forceinline__ uint32_t tile_descriptor(uint32_t address) {
   return (address & 0x3FFFFU) >> 4 | 1U << 16;
 }
 
-#define LOWMM_WGMMA(N, A, B, ADD, TYPES, LAYOUTS)                                    \
-  asm volatile("{ .reg .pred add; .reg .b64 a, b; setp.ne.b32 add, " ADD             \
-               ", 0;\n"                                                              \
-               "mov.b64 a, {" A ", 0x40000040}; mov.b64 b, {" B                      \
-               ", 0x40000040};\n"                                                    \
-               "wgmma.mma_async.sync.aligned.m64n" #N TYPES " {" LOWMM_SUM_NAMES_##N \
-               "}, a, b, add, 1, 1" LAYOUTS "; }"                                    \
-               : LOWMM_SUMS_##N(sums)                                                \
-               : "r"(a), "r"(b), "r"(static_cast<int>(add)))
+struct Descriptor {
+  uint32_t low;
+  uint32_t high = 0x40000040;  // that swizzle, and 1024 bytes for 8 rows
+};
 
-#define LOWMM_DEFINE_WGMMA(N, A, B, ADD)                                                            \
-  template <MmaType kType>                                                                          \
-  __device__ __forceinline__ void wgmma(float (&sums)[(N) / 2], uint32_t a, uint32_t b, bool add) { \
-    if constexpr (kType == MmaType::bf16) LOWMM_WGMMA(N, A, B, ADD, "k16.f32.bf16.bf16", ", 0, 0"); \
-    if constexpr (kType == MmaType::f16) LOWMM_WGMMA(N, A, B, ADD, "k16.f32.f16.f16", ", 0, 0");    \
-    if constexpr (kType == MmaType::e4m3_e4m3) LOWMM_WGMMA(N, A, B, ADD, "k32.f32.e4m3.e4m3", "");  \
-    if constexpr (kType == MmaType::e4m3_e5m2) LOWMM_WGMMA(N, A, B, ADD, "k32.f32.e4m3.e5m2", "");  \
-    if constexpr (kType == MmaType::e5m2_e4m3) LOWMM_WGMMA(N, A, B, ADD, "k32.f32.e5m2.e4m3", "");  \
-    if constexpr (kType == MmaType::e5m2_e5m2) LOWMM_WGMMA(N, A, B, ADD, "k32.f32.e5m2.e5m2", "");  \
+// A lane's share of 64 rows by 32 bytes: row lane / 4 of its warp's 16, the row 8 below, and then both again
+// 16 bytes further along K.
+using Fragment = std::array<uint32_t, 4>;
+
+// In kTransposed, which only 16-bit types take, bit 0 says that A's rows are contiguous and its K is not,
+// and bit 1 the same of B.
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are pieces of an asm statement
+// clang-format off
+#define LOWMM_FLOAT_SUM(i) "+f"(sums[i])
+#define LOWMM_WORD_SUM(i) "+r"(sums[i])
+
+#define LOWMM_WGMMA(N, S, TYPES, OPTIONS, B, ADD, A, A_HIGH, B_HIGH)                                    \
+  asm volatile("{ .reg .pred add; .reg .b64 a, b; setp.ne.b32 add, " ADD ", 0;\n"                       \
+               "mov.b64 a, {" A ", " A_HIGH "}; mov.b64 b, {" B ", " B_HIGH "};\n"                      \
+               "wgmma.mma_async.sync.aligned.m64n" #N TYPES " {" LOWMM_SUM_NAMES_##N "}, a, b, add"     \
+               OPTIONS "; }"                                                                            \
+               : LOWMM_SUMS_##N(S)                                                                      \
+               : "r"(b.low), "r"(static_cast<int>(add)), "r"(a.low), "r"(a.high), "r"(b.high), "n"(kTransposed))
+
+#define LOWMM_FLOAT_WGMMA(N, S, T, ...)                                                                 \
+  using enum MmaType;                                                                                   \
+  if constexpr (kType == bf16) LOWMM_WGMMA(N, S, "k16.f32.bf16.bf16", ", 1, 1, " T " & 1, " T " >> 1", __VA_ARGS__); \
+  if constexpr (kType == f16) LOWMM_WGMMA(N, S, "k16.f32.f16.f16", ", 1, 1, " T " & 1, " T " >> 1", __VA_ARGS__); \
+  if constexpr (kType == e4m3_e4m3) LOWMM_WGMMA(N, S, "k32.f32.e4m3.e4m3", ", 1, 1", __VA_ARGS__);      \
+  if constexpr (kType == e4m3_e5m2) LOWMM_WGMMA(N, S, "k32.f32.e4m3.e5m2", ", 1, 1", __VA_ARGS__);      \
+  if constexpr (kType == e5m2_e4m3) LOWMM_WGMMA(N, S, "k32.f32.e5m2.e4m3", ", 1, 1", __VA_ARGS__);      \
+  if constexpr (kType == e5m2_e5m2) LOWMM_WGMMA(N, S, "k32.f32.e5m2.e5m2", ", 1, 1", __VA_ARGS__);      \
+  if constexpr (kType == tf32) LOWMM_WGMMA(N, S, "k8.f32.tf32.tf32", ", 1, 1", __VA_ARGS__)
+
+#define LOWMM_FRAGMENT_WGMMA(N, TYPES, OPTIONS, B, ADD, A0, A1, A2, A3)                                 \
+  asm volatile("{ .reg .pred add; .reg .b64 b; setp.ne.b32 add, " ADD ", 0;\n"                          \
+               "mov.b64 b, {" B ", 0x40000040};\n"                                                      \
+               "wgmma.mma_async.sync.aligned.m64n" #N TYPES " {" LOWMM_SUM_NAMES_##N "}, "              \
+               "{" A0 ", " A1 ", " A2 ", " A3 "}, b, add, 1, 1" OPTIONS "; }"                           \
+               : LOWMM_SUMS_##N(LOWMM_FLOAT_SUM)                                                        \
+               : "r"(b), "r"(static_cast<int>(add)), "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))
+
+#define LOWMM_DEFINE_WGMMA(N, I0, I1, I2, I3, I4, I5)                                                   \
+  template <MmaType kType, int kTransposed = 0>                                                         \
+  __device__ __forceinline__ void wgmma(float (&sums)[(N) / 2], Descriptor a, Descriptor b, bool add) { \
+    static_assert(kType != MmaType::i8);                                                                \
+    LOWMM_FLOAT_WGMMA(N, LOWMM_FLOAT_SUM, I5, I0, I1, I2, I3, I4);                                      \
+  }                                                                                                     \
+  template <MmaType kType, int kTransposed = 0>                                                         \
+  __device__ __forceinline__ void wgmma(int (&sums)[(N) / 2], Descriptor a, Descriptor b, bool add) {   \
+    LOWMM_FLOAT_WGMMA(N, LOWMM_WORD_SUM, I5, I0, I1, I2, I3, I4);                                       \
+    if constexpr (kType == i8) LOWMM_WGMMA(N, LOWMM_WORD_SUM, "k32.s32.s8.s8", "", I0, I1, I2, I3, I4); \
+  }                                                                                                     \
+  template <MmaType kType>                                                                              \
+  __device__ __forceinline__ void wgmma(float (&sums)[(N) / 2], const Fragment& a, uint32_t b, bool add) { \
+    using enum MmaType;                                                                                 \
+    static_assert(kType == bf16 || kType == f16 || kType == e4m3_e4m3);                                 \
+    if constexpr (kType == bf16) LOWMM_FRAGMENT_WGMMA(N, "k16.f32.bf16.bf16", ", 0", I0, I1, I2, I3, I4, I5); \
+    if constexpr (kType == f16) LOWMM_FRAGMENT_WGMMA(N, "k16.f32.f16.f16", ", 0", I0, I1, I2, I3, I4, I5); \
+    if constexpr (kType == e4m3_e4m3) LOWMM_FRAGMENT_WGMMA(N, "k32.f32.e4m3.e4m3", "", I0, I1, I2, I3, I4, I5); \
   }
+// clang-format on
+// NOLINTEND(bugprone-macro-parentheses)
 
 LOWMM_FOR_EACH_WGMMA_WIDTH(LOWMM_DEFINE_WGMMA)
 
 #undef LOWMM_DEFINE_WGMMA
+#undef LOWMM_FRAGMENT_WGMMA
+#undef LOWMM_FLOAT_WGMMA
 #undef LOWMM_WGMMA
+#undef LOWMM_WORD_SUM
+#undef LOWMM_FLOAT_SUM
 
 __device__ __forceinline__ void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 __device__ __forceinline__ void wgmma_commit() {
@@ -55,6 +105,18 @@ template <int kCount>
 __device__ __forceinline__ void pin(float (&sums)[kCount]) {
 #pragma unroll
   for (int i = 0; i < kCount; ++i) asm volatile("" : "+f"(sums[i])::"memory");
+}
+
+template <int kCount>
+__device__ __forceinline__ void pin(int (&sums)[kCount]) {
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) asm volatile("" : "+r"(sums[i])::"memory");
+}
+
+// Finishes the decoding ahead of the fence. Left to sink between the wgmmas, it would serialize them.
+__device__ __forceinline__ void pin(Fragment& fragment) {
+#pragma unroll
+  for (uint32_t& word : fragment) asm volatile("" : "+r"(word)::"memory");
 }
 
 // A whole warpgroup gives up registers, or takes those given up.

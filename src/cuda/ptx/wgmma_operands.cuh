@@ -1,28 +1,28 @@
 // The operand lists of wgmma for each width N. An asm statement takes only literal text, so each
-// list is spelled out, as the one before it plus eight more sums.
+// list is spelled out, as the one before it plus eight more sums. S(i) is the operand of sum i.
 #pragma once
 
 // clang-format off
-#define LOWMM_FOUR_SUMS(d, i) "+f"((d)[i]), "+f"((d)[(i) + 1]), "+f"((d)[(i) + 2]), "+f"((d)[(i) + 3])
-#define LOWMM_EIGHT_SUMS(d, i) LOWMM_FOUR_SUMS(d, i), LOWMM_FOUR_SUMS(d, (i) + 4)
+#define LOWMM_FOUR_SUMS(S, i) S(i), S((i) + 1), S((i) + 2), S((i) + 3)
+#define LOWMM_EIGHT_SUMS(S, i) LOWMM_FOUR_SUMS(S, i), LOWMM_FOUR_SUMS(S, (i) + 4)
 
-#define LOWMM_SUMS_8(d) LOWMM_FOUR_SUMS(d, 0)
-#define LOWMM_SUMS_16(d) LOWMM_EIGHT_SUMS(d, 0)
-#define LOWMM_SUMS_32(d) LOWMM_SUMS_16(d), LOWMM_EIGHT_SUMS(d, 8)
-#define LOWMM_SUMS_48(d) LOWMM_SUMS_32(d), LOWMM_EIGHT_SUMS(d, 16)
-#define LOWMM_SUMS_64(d) LOWMM_SUMS_48(d), LOWMM_EIGHT_SUMS(d, 24)
-#define LOWMM_SUMS_80(d) LOWMM_SUMS_64(d), LOWMM_EIGHT_SUMS(d, 32)
-#define LOWMM_SUMS_96(d) LOWMM_SUMS_80(d), LOWMM_EIGHT_SUMS(d, 40)
-#define LOWMM_SUMS_112(d) LOWMM_SUMS_96(d), LOWMM_EIGHT_SUMS(d, 48)
-#define LOWMM_SUMS_128(d) LOWMM_SUMS_112(d), LOWMM_EIGHT_SUMS(d, 56)
-#define LOWMM_SUMS_144(d) LOWMM_SUMS_128(d), LOWMM_EIGHT_SUMS(d, 64)
-#define LOWMM_SUMS_160(d) LOWMM_SUMS_144(d), LOWMM_EIGHT_SUMS(d, 72)
-#define LOWMM_SUMS_176(d) LOWMM_SUMS_160(d), LOWMM_EIGHT_SUMS(d, 80)
-#define LOWMM_SUMS_192(d) LOWMM_SUMS_176(d), LOWMM_EIGHT_SUMS(d, 88)
-#define LOWMM_SUMS_208(d) LOWMM_SUMS_192(d), LOWMM_EIGHT_SUMS(d, 96)
-#define LOWMM_SUMS_224(d) LOWMM_SUMS_208(d), LOWMM_EIGHT_SUMS(d, 104)
-#define LOWMM_SUMS_240(d) LOWMM_SUMS_224(d), LOWMM_EIGHT_SUMS(d, 112)
-#define LOWMM_SUMS_256(d) LOWMM_SUMS_240(d), LOWMM_EIGHT_SUMS(d, 120)
+#define LOWMM_SUMS_8(S) LOWMM_FOUR_SUMS(S, 0)
+#define LOWMM_SUMS_16(S) LOWMM_EIGHT_SUMS(S, 0)
+#define LOWMM_SUMS_32(S) LOWMM_SUMS_16(S), LOWMM_EIGHT_SUMS(S, 8)
+#define LOWMM_SUMS_48(S) LOWMM_SUMS_32(S), LOWMM_EIGHT_SUMS(S, 16)
+#define LOWMM_SUMS_64(S) LOWMM_SUMS_48(S), LOWMM_EIGHT_SUMS(S, 24)
+#define LOWMM_SUMS_80(S) LOWMM_SUMS_64(S), LOWMM_EIGHT_SUMS(S, 32)
+#define LOWMM_SUMS_96(S) LOWMM_SUMS_80(S), LOWMM_EIGHT_SUMS(S, 40)
+#define LOWMM_SUMS_112(S) LOWMM_SUMS_96(S), LOWMM_EIGHT_SUMS(S, 48)
+#define LOWMM_SUMS_128(S) LOWMM_SUMS_112(S), LOWMM_EIGHT_SUMS(S, 56)
+#define LOWMM_SUMS_144(S) LOWMM_SUMS_128(S), LOWMM_EIGHT_SUMS(S, 64)
+#define LOWMM_SUMS_160(S) LOWMM_SUMS_144(S), LOWMM_EIGHT_SUMS(S, 72)
+#define LOWMM_SUMS_176(S) LOWMM_SUMS_160(S), LOWMM_EIGHT_SUMS(S, 80)
+#define LOWMM_SUMS_192(S) LOWMM_SUMS_176(S), LOWMM_EIGHT_SUMS(S, 88)
+#define LOWMM_SUMS_208(S) LOWMM_SUMS_192(S), LOWMM_EIGHT_SUMS(S, 96)
+#define LOWMM_SUMS_224(S) LOWMM_SUMS_208(S), LOWMM_EIGHT_SUMS(S, 104)
+#define LOWMM_SUMS_240(S) LOWMM_SUMS_224(S), LOWMM_EIGHT_SUMS(S, 112)
+#define LOWMM_SUMS_256(S) LOWMM_SUMS_240(S), LOWMM_EIGHT_SUMS(S, 120)
 
 #define LOWMM_SUM_NAMES_8 "%0, %1, %2, %3"
 #define LOWMM_SUM_NAMES_16 LOWMM_SUM_NAMES_8 ", %4, %5, %6, %7"
@@ -42,23 +42,23 @@
 #define LOWMM_SUM_NAMES_240 LOWMM_SUM_NAMES_224 ", %112, %113, %114, %115, %116, %117, %118, %119"
 #define LOWMM_SUM_NAMES_256 LOWMM_SUM_NAMES_240 ", %120, %121, %122, %123, %124, %125, %126, %127"
 
-// X(N, the names of the three inputs that follow the sums)
+// X(N, the names of the six inputs that follow the sums)
 #define LOWMM_FOR_EACH_WGMMA_WIDTH(X) \
-  X(8, "%4", "%5", "%6") \
-  X(16, "%8", "%9", "%10") \
-  X(32, "%16", "%17", "%18") \
-  X(48, "%24", "%25", "%26") \
-  X(64, "%32", "%33", "%34") \
-  X(80, "%40", "%41", "%42") \
-  X(96, "%48", "%49", "%50") \
-  X(112, "%56", "%57", "%58") \
-  X(128, "%64", "%65", "%66") \
-  X(144, "%72", "%73", "%74") \
-  X(160, "%80", "%81", "%82") \
-  X(176, "%88", "%89", "%90") \
-  X(192, "%96", "%97", "%98") \
-  X(208, "%104", "%105", "%106") \
-  X(224, "%112", "%113", "%114") \
-  X(240, "%120", "%121", "%122") \
-  X(256, "%128", "%129", "%130")
+  X(8, "%4", "%5", "%6", "%7", "%8", "%9") \
+  X(16, "%8", "%9", "%10", "%11", "%12", "%13") \
+  X(32, "%16", "%17", "%18", "%19", "%20", "%21") \
+  X(48, "%24", "%25", "%26", "%27", "%28", "%29") \
+  X(64, "%32", "%33", "%34", "%35", "%36", "%37") \
+  X(80, "%40", "%41", "%42", "%43", "%44", "%45") \
+  X(96, "%48", "%49", "%50", "%51", "%52", "%53") \
+  X(112, "%56", "%57", "%58", "%59", "%60", "%61") \
+  X(128, "%64", "%65", "%66", "%67", "%68", "%69") \
+  X(144, "%72", "%73", "%74", "%75", "%76", "%77") \
+  X(160, "%80", "%81", "%82", "%83", "%84", "%85") \
+  X(176, "%88", "%89", "%90", "%91", "%92", "%93") \
+  X(192, "%96", "%97", "%98", "%99", "%100", "%101") \
+  X(208, "%104", "%105", "%106", "%107", "%108", "%109") \
+  X(224, "%112", "%113", "%114", "%115", "%116", "%117") \
+  X(240, "%120", "%121", "%122", "%123", "%124", "%125") \
+  X(256, "%128", "%129", "%130", "%131", "%132", "%133")
 // clang-format on

@@ -23,6 +23,7 @@ LoadedKernel load(const void* kernel, int device_index) {
                             static_cast<int>(attributes.sharedSizeBytes);
   check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, dynamic_bytes),
         "raising a kernel's shared memory limit");
+
   return {.can_wait = attributes.ptxVersion >= 90};
 }
 
@@ -38,7 +39,7 @@ const LoadedKernel& loaded(const void* kernel) {
 
 void launch_kernel(const void* kernel, const LaunchShape& shape, void** arguments, CUstream_st* stream) {
   const bool can_wait = loaded(kernel).can_wait;
-  std::array<cudaLaunchAttribute, 2> attributes{};
+  std::array<cudaLaunchAttribute, 3> attributes{};
   unsigned count = 0;
   if (shape.cluster.x * shape.cluster.y * shape.cluster.z > 1) {
     attributes[count].id = cudaLaunchAttributeClusterDimension;
@@ -47,6 +48,10 @@ void launch_kernel(const void* kernel, const LaunchShape& shape, void** argument
   if (shape.dependent && can_wait) {
     attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
     attributes[count++].val.programmaticStreamSerializationAllowed = 1;
+  }
+  if (shape.beside_products) {
+    attributes[count].id = cudaLaunchAttributePreferredSharedMemoryCarveout;
+    attributes[count++].val.sharedMemCarveout = cudaSharedmemCarveoutMaxShared;
   }
   const cudaLaunchConfig_t config{.gridDim = shape.grid,
                                   .blockDim = shape.block,

@@ -1,0 +1,147 @@
+// One row of a microscaled matrix, plain or packed, in vectors of 16 elements. Loading and decoding are
+// apart, so that a thread can have several loads in flight.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "core/problem.hpp"
+#include "cuda/pair_codec.cuh"
+#include "cuda/ptx/global_load.cuh"
+
+namespace lowmm::cuda {
+
+inline constexpr int kRowVector = 16;
+
+// Where the rows of a microscaled matrix start. Strides count bytes.
+struct Rows {
+  const uint8_t* codes;
+  const uint8_t* scales;
+  int64_t batch_stride;
+  int64_t row_stride;  // in atoms, that of 16 rows
+  int64_t slab_stride;
+  int64_t scale_batch_stride;
+  int64_t scale_row_stride;
+  int64_t scale_stride;
+  int block_shift;
+  uint32_t k;
+  bool packed;
+  bool e8m0;
+
+  static Rows of(const core::Matrix& matrix) {
+    const auto byte = [&](int64_t batch, int64_t row, int64_t column) {
+      return core::bytes_of(matrix.elements.type, matrix.element_index(batch, row, column));
+    };
+    const int64_t rows = matrix.scales_in_atoms() ? core::AtomLayout::kRows : 1;
+    const int64_t first_scale = matrix.scale_index(0, 0, 0);
+    return {.codes = static_cast<const uint8_t*>(matrix.elements.data),
+            .scales = static_cast<const uint8_t*>(matrix.scales.data) + first_scale,
+            .batch_stride = byte(1, 0, 0),
+            .row_stride = byte(0, rows, 0),
+            .slab_stride = byte(0, 0, core::AtomLayout::kDepth),
+            .scale_batch_stride = matrix.scale_index(1, 0, 0) - first_scale,
+            .scale_row_stride = matrix.scale_index(0, rows, 0) - first_scale,
+            .scale_stride = matrix.scales.column_stride,
+            .block_shift = trailing_zeros(matrix.format.block_k),
+            .k = static_cast<uint32_t>(matrix.k),
+            .packed = matrix.packing != Packing::plain,
+            .e8m0 = matrix.format.narrow_scale == DType::e8m0};
+  }
+};
+
+// `kPacked` means atoms for 4-bit elements, and slabs for 8-bit ones.
+template <DType kElement, bool kPacked>
+class RowReader {
+  static constexpr bool kNibbles = core::is_4bit(kElement);
+  static constexpr bool kAtoms = kNibbles && kPacked;
+  using Atom = core::AtomLayout;
+
+ public:
+  struct Vector {
+    uint4 codes;
+    uint32_t scale;
+  };
+
+  __device__ RowReader(const Rows& rows, uint32_t batch, uint32_t row)
+      : rows_(rows), lower_(static_cast<int>(row / 8 % 2)) {
+    const uint32_t index = kAtoms ? row / Atom::kRows : row;
+    codes_ = rows.codes + batch * rows.batch_stride + index * rows.row_stride +
+             (kAtoms ? Atom::nibble(row, 0) / 2 : 0);
+    scales_ = rows.scales + batch * rows.scale_batch_stride + index * rows.scale_row_stride +
+              (kAtoms ? row % 8 * 2 + lower_ : 0);
+  }
+
+  __device__ __forceinline__ uint32_t k() const { return rows_.k; }
+
+  // Of a plain 4-bit row.
+  __device__ __forceinline__ void prefetch(uint32_t column) const {
+    ptx::prefetch_word(codes_ + column / 2, column < k());
+    ptx::prefetch_word(scales_ + (column >> rows_.block_shift) * rows_.scale_stride, column < k());
+  }
+
+  __device__ __forceinline__ uint32_t scale(uint32_t column) const {
+    if (!kAtoms) return scales_[(column >> rows_.block_shift) * rows_.scale_stride];
+    return scales_[column / Atom::kDepth * rows_.slab_stride +
+                   (column % Atom::kDepth >> rows_.block_shift) * Atom::kRows];
+  }
+
+  __device__ __forceinline__ Vector load(uint32_t column) const {
+    const uint8_t* slab = codes_ + column / Atom::kDepth * rows_.slab_stride;
+    if constexpr (kAtoms) {
+      // One word from each of the four lanes that share this row of the fragment.
+      const auto* words =
+          reinterpret_cast<const uint32_t*>(slab) + column % Atom::kDepth / 64 * 128 + column % 64 / 16;
+      return {{words[0], words[4], words[8], words[12]}, scale(column)};
+    } else if constexpr (kNibbles) {
+      const uint2 codes = *reinterpret_cast<const uint2*>(codes_ + column / 2);
+      return {{codes.x, codes.y, 0, 0}, scale(column)};
+    } else {
+      return {*reinterpret_cast<const uint4*>(kPacked ? slab + column % Atom::kDepth : codes_ + column),
+              scale(column)};
+    }
+  }
+
+  // One half's elements in order, as FP16. E2M1 values are too small by NibbleBits::kE2m1Factor.
+  __device__ __forceinline__ Pairs decode(const Vector& vector, int half) const {
+    using Bits = NibbleBits<DType::f16>;
+    const uint4& codes = vector.codes;
+    if constexpr (kAtoms) {
+      const auto pair = [&](uint32_t word) { return Bits::small_e2m1(word >> (4 * lower_ + 8 * half)); };
+      return {pair(codes.x), pair(codes.y), pair(codes.z), pair(codes.w)};
+    } else if constexpr (kNibbles) {
+      const uint32_t word = half == 0 ? codes.x : codes.y;
+      const auto pair = [&](uint32_t i) {
+        return Bits::small_e2m1(__byte_perm(word, word >> 4, 0x0400 + 0x0101 * i));
+      };
+      return {pair(0), pair(1), pair(2), pair(3)};
+    } else {
+      return bytes_to_f16<kElement>(half == 0 ? uint2{codes.x, codes.y} : uint2{codes.z, codes.w});
+    }
+  }
+
+ private:
+  const Rows& rows_;
+  int lower_;
+  const uint8_t* codes_;
+  const uint8_t* scales_;
+};
+
+inline constexpr int kWarpColumns = 32 * kRowVector;
+
+// Each lane of a warp visits kVectorsInFlight vectors from the column `first` on, as far as the row reaches.
+template <int kVectorsInFlight, class Reader, class Visit>
+__device__ __forceinline__ void for_each_vector(const Reader& reader, uint32_t first, Visit visit) {
+  const uint32_t k = reader.k();
+  const auto column = [&](int i) { return first + (32 * i + threadIdx.x % 32) * kRowVector; };
+  typename Reader::Vector vectors[kVectorsInFlight];
+#pragma unroll
+  for (int i = 0; i < kVectorsInFlight; ++i) vectors[i] = reader.load(min(column(i), k - kRowVector));
+#pragma unroll
+  for (int i = 0; i < kVectorsInFlight; ++i) {
+    if (column(i) < k)
+      visit(column(i), std::array{reader.decode(vectors[i], 0), reader.decode(vectors[i], 1)},
+            vectors[i].scale);
+  }
+}
+
+}  // namespace lowmm::cuda

@@ -1,0 +1,121 @@
+// Where a loader's next stage lies in global memory. A cursor starts at a row of a tile and a stage of K, and
+// boxes() calls load(box, offset) for each box of that stage, with its byte offset in the share of a slot.
+#pragma once
+
+#include "cuda/hopper/work_list.cuh"
+#include "cuda/ptx/tma.cuh"
+
+namespace lowmm::cuda::hopper {
+
+// Rows whose K is contiguous, plain or packed.
+template <class T, bool kWeights>
+class MatrixCursor {
+ public:
+  __device__ MatrixCursor(const Params& params, const Work& work, int row, int stage) {
+    const Feed& feed = feed_of(params);
+    box_ = {stage * feed.x_step, kWeights && T::kDecodes ? row >> feed.row_shift : row,
+            stage * feed.z_step + work.batch * feed.z_batch};
+  }
+
+  __device__ static int row_bytes(const Params& /*params*/) { return planning::kStageBytes; }
+
+  template <class Load>
+  __device__ __forceinline__ void boxes(const Params& params, int /*rows*/, Load load) {
+#pragma unroll
+    for (int i = 0; i < (kWeights ? 1 : T::kTokenBoxes); ++i)
+      load(ptx::Box{box_.x + i * planning::kStageBytes, box_.y, box_.z},
+           i * T::kTokens * planning::kStageBytes);
+    box_.x += feed_of(params).x_step;
+    box_.z += feed_of(params).z_step;
+  }
+
+ private:
+  __device__ static const Feed& feed_of(const Params& params) {
+    return kWeights ? params.weights : params.tokens;
+  }
+
+  ptx::Box box_;
+};
+
+// 16-bit rows that lie side by side, in boxes of 64 by 64. Where groups divide K, y counts within a stage and
+// z is the K at which it starts. The short stage comes first, with a negative y, so that TMA fills it up with
+// zeros.
+template <class T, bool kWeights>
+class TransposedCursor {
+ public:
+  __device__ TransposedCursor(const Params& params, const Work& work, int row, int stage) {
+    if constexpr (T::kGroupsDivideK) {
+      const GroupRows group = shared_at<GroupRows>(params.shared.groups + work.batch * planning::kGroupBytes);
+      const int missing = group.count == 0 ? kSide : -group.count & (kSide - 1);
+      box_ = {2 * row, stage == 0 ? -missing : 0, group.first + (stage == 0 ? 0 : stage * kSide - missing)};
+    } else {
+      box_ = {2 * row, stage * kSide, work.batch * params.weights.z_batch};
+    }
+  }
+
+  __device__ static int row_bytes(const Params& /*params*/) { return planning::kStageBytes; }
+
+  template <class Load>
+  __device__ __forceinline__ void boxes(const Params& /*params*/, int rows, Load load) {
+#pragma unroll 1
+    for (int row = 0; row < rows; row += kSide)
+      load(ptx::Box{box_.x + 2 * row, box_.y, box_.z}, row * planning::kStageBytes);
+    box_ = T::kGroupsDivideK ? ptx::Box{box_.x, 0, box_.z + box_.y + kSide}
+                             : ptx::Box{box_.x, box_.y + kSide, box_.z};
+  }
+
+ private:
+  static constexpr int kSide = planning::kStageBytes / 2;
+
+  ptx::Box box_;
+};
+
+// A slot holds a stage's slices one after the other, each for all the tile's windows.
+template <class T>
+class WindowCursor {
+ public:
+  __device__ WindowCursor(const Params& params, const Work& work, int row, int stage)
+      : slice_(stage * params.windows.stage_slices), n_(work.batch * params.windows.batch_pixels + row) {
+    const Windows& windows = params.windows;
+#pragma unroll
+    for (int axis = 2; axis >= 0; --axis) {
+      int place = n_;
+      n_ = windows.output[axis].divide(place);
+      first_[axis] = place * windows.stride[axis] - windows.pad_before[axis];
+    }
+  }
+
+  __device__ static int row_bytes(const Params& params) { return params.windows.slice_bytes; }
+
+  template <class Load>
+  __device__ __forceinline__ void boxes(const Params& params, int /*rows*/, Load load) {
+    const Windows& windows = params.windows;
+#pragma unroll 1
+    for (int i = 0; i < windows.stage_slices; ++i, ++slice_) {
+      // Past the end of K come the channels past the first tap's last, which are zeros.
+      int part = slice_ < windows.slices ? slice_ : 0;
+      int w = windows.tap_slices.divide(part);
+      int h = windows.window_w.divide(w);
+      const int d = windows.window_h.divide(h);
+      if (slice_ >= windows.slices) part = windows.tap_slices.value();
+      const auto distance = [&](int tap, int axis) {
+        return static_cast<uint16_t>(tap * windows.dilation[axis]);
+      };
+      load(ptx::Column{part * windows.slice_bytes, first_[2], first_[1], first_[0], n_, distance(w, 2),
+                       distance(h, 1), distance(d, 0)},
+           i * T::kTokens * windows.slice_bytes);
+    }
+  }
+
+ private:
+  int slice_;
+  int n_;
+  int first_[3]{};
+};
+
+template <class T, bool kWeights>
+using CursorOf = std::conditional_t<
+    kWeights ? T::kTransposedWeights : T::kTransposedTokens, TransposedCursor<T, kWeights>,
+    std::conditional_t<T::kWindows && !kWeights, WindowCursor<T>, MatrixCursor<T, kWeights>>>;
+
+}  // namespace lowmm::cuda::hopper

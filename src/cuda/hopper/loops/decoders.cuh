@@ -1,0 +1,199 @@
+// From a warp's 16 rows of a stage to 16-bit A fragments, one for each 16 of K.
+//
+// A decoder is made for each tile. open() starts on a stage, and fragment() is then called for each of its
+// steps in order. The sums are too small by kGain, which lets scaled weights stay within the type's range.
+#pragma once
+
+#include "core/packed_layout.hpp"
+#include "cuda/hopper/loops/atom_reader.cuh"
+#include "cuda/pair_math.cuh"
+#include "cuda/ptx/wgmma.cuh"
+
+namespace lowmm::cuda::hopper {
+
+// Registers 0 and 2 of a fragment belong to the lane's upper row, and 1 and 3 to its lower one.
+template <class Register>
+__device__ __forceinline__ ptx::Fragment fragment_of(Register at) {
+  return {at(0), at(1), at(2), at(3)};
+}
+
+template <DType kPairs>
+class NibbleDecoder : protected AtomReader {
+ public:
+  static constexpr DType kType = kPairs;
+  static constexpr bool kReadsFactors = false;
+  static constexpr float kGain = 1;
+
+  __device__ __forceinline__ void open(int atom, int /*factors*/) { AtomReader::open(atom); }
+
+ protected:
+  using AtomReader::AtomReader;
+  using Math = PairMath<kType>;
+
+  __device__ __forceinline__ uint32_t int4_pair(int step, int i) const {
+    return decode_nibble_pair<DType::i4, kType>(word(step), i);
+  }
+  __device__ __forceinline__ uint32_t small_e2m1_pair(int step, int i) const {
+    return NibbleBits<kType>::small_e2m1(word(step), i);
+  }
+};
+
+// Each weight is rounded once, by the multiply-add that scales it.
+template <DType kType, bool kOneGroup>
+class Int4Decoder : public NibbleDecoder<kType> {
+  using Math = PairMath<kType>;
+
+ public:
+  __device__ Int4Decoder(const Params& params, const Consumer& self, const Work& /*work*/, int /*row*/)
+      : NibbleDecoder<kType>(params, self) {}
+
+  __device__ __forceinline__ ptx::Fragment fragment(int step) {
+    if (step % (kOneGroup ? 8 : 2) == 0) {
+      const Atoms& atoms = this->atoms();
+      const int group = kOneGroup ? 0 : this->group_of(step);
+      constexpr int kScales = core::AtomLayout::kCodeBytes;
+      scales_ = this->template pair_at<uint32_t>(kScales, group);
+      offsets_ = atoms.offsets.present()
+                     ? this->template pair_at<uint32_t>(kOneGroup ? kScales + 32 : atoms.offsets_begin, group)
+                     : Math::kMinusZeros;
+    }
+    return fragment_of([&](int i) {
+      return Math::fma(this->int4_pair(step, i), Math::both(scales_, i % 2), Math::both(offsets_, i % 2));
+    });
+  }
+
+ private:
+  uint32_t scales_ = 0;
+  uint32_t offsets_ = 0;
+};
+
+// A scale of another type is applied as two values of this one, so that it is not rounded first.
+template <DType kType, bool kOneGroup>
+class MixedInt4Decoder : public NibbleDecoder<kType> {
+  using Math = PairMath<kType>;
+
+ public:
+  __device__ MixedInt4Decoder(const Params& params, const Consumer& self, const Work& work, int row)
+      : NibbleDecoder<kType>(params, self) {
+    if (kOneGroup && params.atoms.groups == 0) take(row_factors(params, work, row));
+  }
+
+  __device__ __forceinline__ ptx::Fragment fragment(int step) {
+    if (kOneGroup && step == 0 && this->atoms().groups > 0) take(this->factors_of(0));
+    if (!kOneGroup && step % 2 == 0) take(this->factors_of(this->group_of(step)));
+    return fragment_of([&](int i) {
+      const uint32_t codes = this->int4_pair(step, i);
+      return Math::fma(codes, Math::both(high_, i % 2),
+                       Math::fma(codes, Math::both(low_, i % 2), Math::both(offsets_, i % 2)));
+    });
+  }
+
+ private:
+  __device__ __forceinline__ void take(const Int4Factors& factors) {
+    high_ = narrow_pair(factors.scales, kType);
+    const float2 taken = widen_pair(high_, kType);
+    low_ = narrow_pair({factors.scales.x - taken.x, factors.scales.y - taken.y}, kType);
+    offsets_ = narrow_pair(factors.offsets, kType);
+  }
+
+  uint32_t high_ = 0;
+  uint32_t low_ = 0;
+  uint32_t offsets_ = 0;
+};
+
+// In BF16 an eighth of every MXFP4 value is exact, at the largest scale and at the smallest. No one factor
+// covers them all, and a second multiplication is cheaper than a branch.
+template <DType kType>
+class Mxfp4Decoder : public NibbleDecoder<kType> {
+  using Math = PairMath<kType>;
+
+ public:
+  static constexpr float kGain = Math::kHalf ? 1 : 8;
+
+  __device__ Mxfp4Decoder(const Params& params, const Consumer& self, const Work& /*work*/, int /*row*/)
+      : NibbleDecoder<kType>(params, self) {}
+
+  __device__ __forceinline__ ptx::Fragment fragment(int step) {
+    if (step % 2 == 0)
+      take(__byte_perm(this->template pair_at<uint16_t>(core::AtomLayout::kCodeBytes, step / 2), 0, 0x4140));
+    return fragment_of([&](int i) {
+      return Math::mul(Math::mul(this->small_e2m1_pair(step, i), Math::both(first_, i % 2)),
+                       Math::both(second_, i % 2));
+    });
+  }
+
+ private:
+  __device__ __forceinline__ void take(uint32_t bytes) {
+    if constexpr (Math::kHalf) {
+      // FP16 holds few powers of two, so the two factors share 2^14 times the scale between them.
+      const uint32_t fields = __vminu2(__vmaxu2(bytes, 0x00570057U), 0x008F008FU) - 0x00530053U;
+      const uint32_t half = fields >> 1 & 0x001F001FU;
+      const uint32_t nan = (bytes + 0x00010001U & 0x01000100U) * 0x7E;
+      first_ = half << 10;
+      second_ = (fields - half) << 10 | nan;
+    } else {
+      second_ = __vmaxu2(bytes << 7, kLeastE8m0Pair);
+    }
+  }
+
+  uint32_t first_ = Math::kHalf ? 0 : Math::power_of_two(126 - 3);
+  uint32_t second_ = 0;
+};
+
+// An element times its scale is exact in either type. The epilogue applies the global scale.
+template <DType kType>
+class Nvfp4Decoder : public NibbleDecoder<kType> {
+  using Math = PairMath<kType>;
+
+ public:
+  static constexpr float kGain = Math::kHalf ? 128 : 256;
+
+  __device__ Nvfp4Decoder(const Params& params, const Consumer& self, const Work& /*work*/, int /*row*/)
+      : NibbleDecoder<kType>(params, self) {}
+
+  __device__ __forceinline__ ptx::Fragment fragment(int step) const {
+    const uint32_t codes = this->template pair_at<uint16_t>(core::AtomLayout::kCodeBytes, step);
+    const uint32_t scales = Math::mul(Math::from_f16(fp8_pair_to_f16<DType::e4m3>(codes, 0)),
+                                      Math::power_of_two(Math::kHalf ? 14 - 7 : 126 - 8));
+    return fragment_of(
+        [&](int i) { return Math::mul(this->small_e2m1_pair(step, i), Math::both(scales, i % 2)); });
+  }
+};
+
+// E4M3 or INT8 rows under the 128-byte swizzle, with one FP32 scale for each stage if kScaled.
+template <DType kPairs, DType kElement, bool kScaled>
+class ByteDecoder {
+ public:
+  static constexpr DType kType = kPairs;
+  static constexpr bool kReadsFactors = kScaled;
+  static constexpr float kGain = 1;
+
+  __device__ ByteDecoder(const Params& /*params*/, const Consumer& self, const Work& /*work*/, int row)
+      : own_(self.lane / 4 * (planning::kStageBytes + 16) + self.lane % 4 * 2), row_(row) {}
+
+  __device__ __forceinline__ void open(int rows, int factors) {
+    first_ = rows + own_;
+    if (kScaled)
+      scales_ = {shared_at<float>(factors + 16 * row_), shared_at<float>(factors + 16 * (row_ + 8))};
+  }
+
+  __device__ __forceinline__ ptx::Fragment fragment(int step) const {
+    return fragment_of([&](int i) {
+      const uint32_t codes =
+          shared_at<uint16_t>((first_ ^ 16 * step) + i % 2 * 8 * planning::kStageBytes + i / 2 * 8);
+      const uint32_t exact = byte_pair_to_f16<kElement>(codes, 0);
+      if (!kScaled) return PairMath<kType>::from_f16(exact);
+      const float2 wide = widen_pair(exact, DType::f16);
+      const float scale = i % 2 == 0 ? scales_.x : scales_.y;
+      return narrow_pair({wide.x * scale, wide.y * scale}, kType);
+    });
+  }
+
+ private:
+  int own_;  // its upper row's first piece, which the swizzle has moved
+  int row_;
+  int first_ = 0;
+  float2 scales_{};
+};
+
+}  // namespace lowmm::cuda::hopper

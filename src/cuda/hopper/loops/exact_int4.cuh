@@ -1,0 +1,171 @@
+// INT4 weights with one scale for each stage, against FP8 tokens or the BF16 parts of FP32 ones. The codes
+// are multiplied as they are and the scale waits for the promotion, so no weight is rounded. Offsets multiply
+// the sums of the tokens, which take a second pass with weights of one.
+#pragma once
+
+#include "cuda/hopper/loops/atom_reader.cuh"
+#include "cuda/hopper/loops/stages.cuh"
+
+namespace lowmm::cuda::hopper {
+
+template <class T>
+class ExactInt4Loop {
+ public:
+  __device__ ExactInt4Loop(const Params& params, const Seat& seat, const Consumer& self)
+      : params_(params), self_(self), stages_(params, seat, self), tiles_(params) {}
+
+  template <class Idle>
+  __device__ __forceinline__ void run(typename T::Sums& sums, Steps steps, Idle /*between_stages*/) {
+    static_assert(T::kSlabs == 1);
+    clear<T>(sums);
+    const Atoms& atoms = params_.atoms;
+    if (atoms.groups == 1 && !atoms.offsets.present()) return sum_usual(sums[0], steps);
+    const Work work = tiles_.next(atoms.groups == 0);
+    sum_any(sums[0], steps, atoms.groups == 0 ? row_factors(params_, work, self_.row<T>(0)) : Int4Factors{});
+  }
+
+ private:
+  using Slab = typename T::Slab;
+  static constexpr int kHalfSums = T::kColumns / 2 / T::kHalves;
+  using Scratch = float[kHalfSums];
+
+  static constexpr bool kFp8 = T::kLoop == planning::HopperKernel::decoded_fp8;
+  static constexpr ptx::MmaType kMma = kFp8 ? ptx::MmaType::e4m3_e4m3 : ptx::MmaType::bf16;
+  static constexpr int kSteps = kFp8 ? 4 : 8;
+  static constexpr float kGain = kFp8 ? kSmallE4m3Factor : 1;
+  static constexpr uint32_t kOnes = kFp8 ? 0x38383838U : 0x3F803F80U;
+
+  using Fragments = std::array<ptx::Fragment, kSteps>;
+
+  // A stage whose weights are in registers.
+  struct Decoded {
+    Stage stage;
+    Fragments fragments;
+    Int4Factors factors;
+  };
+
+  __device__ __forceinline__ void take(Decoded& next, bool has_factors) {
+    next.stage = stages_.take();
+    next.stage.b = uniform(static_cast<int>(next.stage.b));
+    AtomReader atom(params_, self_);
+    atom.open(decoded_weights_at(params_, next.stage.slot, self_.slab_row<T>(0) + 16 * self_.warp));
+    if (has_factors) next.factors = atom.factors_of(0);
+    next.fragments = decode(atom);
+  }
+
+  // Groups of 128 without offsets. Where there are registers, a stage is decoded during the one before it.
+  __device__ __forceinline__ void sum_usual(Slab& sums, Steps steps) {
+    Decoded even;
+    if constexpr (kFp8 && T::kDecodesAhead) {
+      Scratch scratch;
+      Decoded odd;
+      int left = steps.count;
+      // The condition also keeps ptxas from moving the decoding behind the wait.
+      const auto turn = [&](Decoded& now, Decoded& next) {
+        start(scratch, now);
+        if (--left > 0) take(next, true);
+        add(sums, scratch, now.factors.scales, kGain, now.stage.slot);
+      };
+      take(even, true);
+#pragma unroll 1
+      do {
+        turn(even, odd);
+        if (uniform(left) == 0) break;
+        turn(odd, even);
+      } while (uniform(left) > 0);
+    } else {
+#pragma unroll 1
+      for (int step = 0; step < steps.count; ++step) {
+        take(even, true);
+        add_pass(sums, even, even.factors.scales, kGain, true);
+      }
+    }
+  }
+
+  __device__ __forceinline__ void sum_any(Slab& sums, Steps steps, const Int4Factors& of_rows) {
+    Decoded now;
+    now.factors = of_rows;
+    const int passes = params_.atoms.offsets.present() ? 2 : 1;
+#pragma unroll 1
+    for (int step = 0; step < steps.count; ++step) {
+      take(now, params_.atoms.groups > 0);
+#pragma unroll 1
+      for (int pass = 0; pass < passes; ++pass) {
+        add_pass(sums, now, pass == 0 ? now.factors.scales : now.factors.offsets, pass == 0 ? kGain : 1,
+                 pass + 1 == passes);
+#pragma unroll
+        for (ptx::Fragment& fragment : now.fragments) fragment = {kOnes, kOnes, kOnes, kOnes};
+      }
+    }
+  }
+
+  __device__ __forceinline__ Fragments decode(const AtomReader& atom) const {
+    Fragments fragments;
+    if constexpr (kFp8) {
+      // An 8-bit fragment has four adjacent elements in a register. The atom gives two to each of two lanes.
+      const int giver = self_.lane / 4 * 4 + self_.lane % 2 * 2;
+      const uint32_t selector = self_.lane % 4 < 2 ? 0x6420 : 0x7531;
+      const std::array<uint32_t, 8> left = atom.words_of(giver);
+      const std::array<uint32_t, 8> right = atom.words_of(giver + 1);
+#pragma unroll
+      for (int i = 0; i < 16; ++i)
+        fragments[i / 4][i % 4] = int4_to_small_e4m3(__byte_perm(left[i / 2], right[i / 2], selector), i % 2);
+    } else {
+#pragma unroll
+      for (int i = 0; i < 32; ++i)
+        fragments[i / 4][i % 4] = decode_nibble_pair<DType::i4, DType::bf16>(atom.word(i / 4), i % 4);
+    }
+    return fragments;
+  }
+
+  __device__ __forceinline__ void add_pass(Slab& sums, Decoded& now, float2 factors, float gain,
+                                           bool frees) const {
+    Scratch scratch;
+    start(scratch, now);
+    add(sums, scratch, factors, gain, frees && T::kHalves == 1 ? now.stage.slot : -1);
+    if constexpr (T::kHalves == 2) {
+      start<1>(scratch, now);
+      add<1>(sums, scratch, factors, gain, frees ? now.stage.slot : -1);
+    }
+  }
+
+  template <int kHalf = 0>
+  __device__ __forceinline__ static void start(Scratch& scratch, Decoded& now) {
+#pragma unroll
+    for (ptx::Fragment& fragment : now.fragments) ptx::pin(fragment);
+    // Unrolled, each part of FP32 tokens would get its own copy of the fragments.
+#pragma unroll 1
+    for (int part = 0; part < (kFp8 ? 1 : planning::kFp32Parts); ++part) {
+      ptx::wgmma_fence();
+#pragma unroll
+      for (int k = 0; k < kSteps; ++k) {
+        const uint32_t columns = columns_at<T>(now.stage, k) + part * columns_at<T>({}, kSteps) +
+                                 kHalf * 2 * kHalfSums * kRowUnits;
+        ptx::wgmma<kMma>(scratch, now.fragments[k], columns, part > 0 || k > 0);
+      }
+      ptx::wgmma_commit();
+      if (!kFp8) ptx::wgmma_wait<0>();
+    }
+  }
+
+  // Frees the slot, unless that is negative.
+  template <int kHalf = 0>
+  __device__ __forceinline__ void add(Slab& sums, Scratch& scratch, float2 factors, float gain,
+                                      int slot) const {
+    factors = {factors.x * gain, factors.y * gain};
+    ptx::wgmma_wait<0>();
+    ptx::pin(scratch);
+    if (slot >= 0) stages_.release(slot);
+#pragma unroll
+    for (int i = 0; i < kHalfSums; ++i)
+      sums[kHalf * kHalfSums + i] += scratch[i] * (i % 4 < 2 ? factors.x : factors.y);
+    ptx::pin(sums);
+  }
+
+  const Params& params_;
+  Consumer self_;
+  StageReader<T> stages_;
+  TilePeeker tiles_;
+};
+
+}  // namespace lowmm::cuda::hopper

@@ -1,0 +1,147 @@
+// The consumers' ends of the rings: stages of elements, and chunks of block scales.
+#pragma once
+
+#include "cuda/hopper/shared.cuh"
+#include "cuda/ptx/wgmma.cuh"
+
+namespace lowmm::cuda::hopper {
+
+inline constexpr int kRowUnits = planning::kStageBytes / 16;  // descriptors count 16 bytes
+
+struct Stage {
+  int slot;
+  uint32_t a;  // descriptors, of this warpgroup's first slab and of the columns
+  uint32_t b;
+};
+
+template <class T>
+class StageReader {
+ public:
+  __device__ StageReader(const Params& params, const Seat& seat, const Consumer& self)
+      : params_(params),
+        first_row_(self.slab_row<T>(0)),
+        ring_(params, kStagePairs, params.stages),
+        // Lane i frees a stage in the i-th of the CTAs that load for this one.
+        releases_(self.lane < params.scheduler.sharers()),
+        release_barriers_(ptx::in_cta(
+            ring_.empty(), params.scheduler.rank(0, 0, seat.part) + (releases_ ? self.lane : 0))) {}
+
+  __device__ __forceinline__ bool next_is_full() const { return ring_.is_full(); }
+
+  // The descriptors are worked out a stage ahead, so that nothing stands between the wait and the wgmmas.
+  __device__ __forceinline__ Stage take(bool known_full = false) {
+    if (!known_full) ring_.wait_full();
+    const Stage stage = next_;
+    ring_.advance();
+    next_ = stage_at(ring_.slot());
+    return stage;
+  }
+
+  __device__ __forceinline__ void release(int slot) const {
+    if (releases_) ptx::barrier_arrive(release_barriers_ + 16 * slot);
+  }
+
+  // One slab of a stage whose operands are both in shared memory.
+  template <ptx::MmaType kType, class Slab>
+  __device__ __forceinline__ void multiply(Slab& sums, const Stage& stage, int slab, bool add) const {
+    constexpr int kTransposed = (is_transposed(true) ? 1 : 0) | (is_transposed(false) ? 2 : 0);
+    const uint32_t a = stage.a + slab * planning::kSlabRows * row_units();
+#pragma unroll
+    for (int k = 0; k < 4; ++k)
+      ptx::wgmma<kType, kTransposed>(sums, descriptor<true>(a, k), descriptor<false>(stage.b, k),
+                                     add || k > 0);
+  }
+
+ private:
+  __device__ static constexpr bool are_windows(bool rows) { return T::kWindows && rows != T::kWeightsOnRows; }
+  __device__ static constexpr bool is_transposed(bool rows) {
+    return rows == T::kWeightsOnRows ? T::kTransposedWeights : T::kTransposedTokens;
+  }
+
+  __device__ int row_units() const {
+    return are_windows(true) ? params_.windows.slice_bytes >> 4 : kRowUnits;
+  }
+
+  // Of the k-th 32 bytes, on one side.
+  template <bool kRows>
+  __device__ __forceinline__ ptx::Descriptor descriptor(uint32_t first, int k) const {
+    if constexpr (are_windows(kRows)) return {first + params_.windows.steps[k], params_.windows.layout};
+    // The next 16 of K are as many lines further, and the field from bit 16 leads to the next box.
+    if constexpr (is_transposed(kRows)) return {first + 16 * k * kRowUnits + ((64 * kRowUnits - 1) << 16)};
+    return {first + 2 * k};
+  }
+
+  __device__ __forceinline__ Stage stage_at(int slot) const {
+    const uint32_t tile = ptx::tile_descriptor(shared_address(0)) + slot * (T::kSlotBytes / 16);
+    return {slot, tile + first_row_ * row_units(), tile + T::kColumnsAt / 16};
+  }
+
+  const Params& params_;
+  int first_row_;
+  Ring ring_;
+  bool releases_;
+  uint32_t release_barriers_;
+  Stage next_ = stage_at(0);
+};
+
+// Block scales come in the chunks that load_factors() brings.
+template <class T>
+class FactorReader {
+ public:
+  __device__ explicit FactorReader(const Params& params) : params_(params), ring_(params, kFactorPairs, 2) {}
+
+  __device__ __forceinline__ void reach(int step, Steps steps) {
+    if (!params_.has_factors || (step % planning::kFactorStages != 0 && step != steps.first)) return;
+    if (step != steps.first) free();
+    ring_.wait_full();
+  }
+
+  __device__ __forceinline__ void finish() {
+    if (params_.has_factors) free();
+  }
+
+  __device__ __forceinline__ int offset(int step) const {
+    return factors_offset<T>(params_, ring_.slot(), step & (planning::kFactorStages - 1));
+  }
+
+ private:
+  __device__ __forceinline__ void free() {
+    arrive_as_warp(ring_.empty());
+    ring_.advance();
+  }
+
+  const Params& params_;
+  Ring ring_;
+};
+
+// For a loop that must know where its tile lies, which is otherwise first needed by the epilogue.
+class TilePeeker {
+ public:
+  __device__ explicit TilePeeker(const Params& params) : params_(params), ring_(params, kVectorPair, 1) {}
+
+  __device__ __forceinline__ Work next(bool wanted) {
+    if (!wanted) return {};
+    ring_.wait_full();
+    ring_.advance();
+    return shared_at<Work>(params_.shared.work);
+  }
+
+ private:
+  const Params& params_;
+  Ring ring_;
+};
+
+// The descriptor of the columns' 32 bytes number `step`, which counts through a stage's boxes.
+template <class T>
+__device__ __forceinline__ uint32_t columns_at(const Stage& stage, int step) {
+  return stage.b + step / 4 * T::kColumns * kRowUnits + step % 4 * 2;
+}
+
+template <class T>
+__device__ __forceinline__ void clear(typename T::Sums& sums) {
+#pragma unroll
+  for (int i = 0; i < T::kSlabs * T::kColumns / 2; ++i)
+    sums[i / (T::kColumns / 2)][i % (T::kColumns / 2)] = 0.0F;
+}
+
+}  // namespace lowmm::cuda::hopper

@@ -1,0 +1,212 @@
+// Turns a problem and its plan into a kernel's argument.
+#include "cuda/hopper/params.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "cuda/hopper/tensor_map.hpp"
+
+namespace lowmm::cuda::hopper {
+namespace {
+
+using ptx::MmaType;
+
+Feed feed_of(const core::Matrix& matrix, int64_t batch, int box_rows, int boxes = 1) {
+  const core::Array& elements = matrix.elements;
+  const int64_t bytes = core::element_bytes(elements.type);
+  const bool batched = elements.batch_stride != 0;
+  const int64_t matrices = batched ? batch : 1;
+  Feed feed{};
+  feed.constant = matrix.constant;
+  if (matrix.packing == Packing::plain) {
+    feed.map = make_tensor_map(elements.data, {matrix.k * bytes, matrix.rows, matrices},
+                               elements.row_stride * bytes, elements.batch_stride * bytes, box_rows);
+    feed.x_step = boxes * planning::kStageBytes;
+    feed.z_batch = batched ? 1 : 0;
+  } else if (matrix.packing == core::kAtomPacking) {
+    const core::AtomLayout layout = matrix.atom_layout();
+    feed.map = make_atom_map(elements.data, {layout.atom_bytes(), layout.row_atoms, layout.slabs * matrices},
+                             box_rows / core::AtomLayout::kRows);
+    feed.z_step = 1;
+    feed.z_batch = batched ? static_cast<int>(layout.slabs) : 0;
+    feed.row_shift = trailing_zeros(core::AtomLayout::kRows);
+  } else {
+    static_assert(core::SlabLayout::kSlabBytes == planning::kStageBytes);
+    const core::SlabLayout layout = matrix.slab_layout();
+    feed.map =
+        make_tensor_map(elements.data, {planning::kStageBytes, layout.padded_rows, layout.slabs * matrices},
+                        layout.offset(1, 0), layout.offset(0, planning::kStageBytes), box_rows);
+    feed.z_step = 1;
+    feed.z_batch = batched ? static_cast<int>(layout.slabs) : 0;
+  }
+  return feed;
+}
+
+// As TransposedCursor describes it.
+Feed transposed_feed_of(const core::Matrix& matrix, int64_t batch, bool groups_divide_k) {
+  constexpr int kSide = planning::kStageBytes / 2;
+  const core::Array& elements = matrix.elements;
+  const int64_t pitch = 2 * elements.column_stride;
+  Feed feed{};
+  feed.constant = matrix.constant;
+  feed.z_batch = elements.batch_stride != 0 ? 1 : 0;
+  feed.map = groups_divide_k
+                 ? make_tensor_map(elements.data, {2 * matrix.rows, kSide, matrix.k}, pitch, pitch, kSide)
+                 : make_tensor_map(elements.data, {2 * matrix.rows, matrix.k, feed.z_batch != 0 ? batch : 1},
+                                   pitch, 2 * elements.batch_stride, kSide);
+  return feed;
+}
+
+template <class Void>
+bool takes_quads(const core::BasicArray<Void>& array) {
+  const size_t quad_bytes = size_t{4} * core::element_bytes(array.type);
+  return array.column_stride == 1 && array.row_stride % 4 == 0 && array.batch_stride % 4 == 0 &&
+         reinterpret_cast<uintptr_t>(array.data) % quad_bytes == 0;
+}
+
+Scales scales_from(const core::Array& array) {
+  return {.data = static_cast<const float*>(array.data),
+          .batch_stride = array.batch_stride,
+          .row_stride = array.row_stride,
+          .step_stride = array.column_stride,
+          .row_shift = 0,
+          .quads = false,
+          .bytes = 0};
+}
+
+// Four bytes make a stage's word, if they lie so.
+Scales e8m0_scales_of(const core::Matrix& matrix) {
+  const auto blocks = static_cast<int>(ceil_div(matrix.k, matrix.format.block_k));
+  const core::Array& bytes = matrix.scales;
+  if (blocks % 4 != 0 || !takes_quads(bytes)) {
+    Scales gathered = scales_from(bytes);
+    gathered.bytes = blocks;
+    return gathered;
+  }
+  const core::Array words{bytes.data, DType::f32, bytes.batch_stride / 4, bytes.row_stride / 4, 1};
+  Scales scales = scales_from(words);
+  scales.quads = blocks % 16 == 0 && takes_quads(words);
+  return scales;
+}
+
+// The operand's scales, if they are of this kind. Decoders find those of 4-bit weights themselves.
+Scales scales_of(const core::Matrix& matrix, bool along_k) {
+  if (core::is_4bit(matrix.format.element)) return along_k ? Scales{} : scales_from(matrix.global_scale);
+  if (!matrix.format.scaled || (matrix.format.block_k != 0) != along_k) return {};
+  if (matrix.format.narrow_scale == DType::e8m0) return e8m0_scales_of(matrix);
+  const int64_t block_rows = matrix.format.block_rows;
+  Scales scales = scales_from(matrix.scales);
+  if (block_rows == 0) scales.row_stride = 0;
+  scales.row_shift = block_rows == 0 ? 0 : trailing_zeros(block_rows);
+  // Quads go past the L1, which is slow where all the rows of a block ask for the same one.
+  scales.quads = along_k && block_rows == 1 && ceil_div(matrix.k, matrix.format.block_k) % 4 == 0 &&
+                 takes_quads(matrix.scales);
+  return scales;
+}
+
+Decoder decoder_of(const core::Matrix& w, DType tokens) {
+  const Format& format = w.format;
+  if (format.element == DType::i8) return Decoder::int8;
+  if (format.element == DType::e4m3) return format.block_k == 0 ? Decoder::e4m3 : Decoder::e4m3_blocks;
+  if (format.element == DType::e2m1)
+    return format.narrow_scale == DType::e8m0 ? Decoder::mxfp4 : Decoder::nvfp4;
+  if (format.block_k == 0 || w.scales.type != tokens || (format.offset && w.offsets.type != tokens))
+    return Decoder::int4_mixed;
+  return format.block_k == core::AtomLayout::kDepth ? Decoder::int4_g128 : Decoder::int4_groups;
+}
+
+MmaType mma_type(DType rows, DType columns) {
+  if (columns == DType::bf16) return MmaType::bf16;
+  if (columns == DType::f16) return MmaType::f16;
+  if (columns == DType::f32) return MmaType::tf32;
+  if (columns == DType::i8) return MmaType::i8;
+  if (rows == DType::e4m3) return columns == DType::e4m3 ? MmaType::e4m3_e4m3 : MmaType::e4m3_e5m2;
+  return columns == DType::e4m3 ? MmaType::e5m2_e4m3 : MmaType::e5m2_e5m2;
+}
+
+}  // namespace
+
+Params params_of(const core::GemmProblem& problem, const planning::HopperLaunch& plan) {
+  const planning::HopperKernel& tile = plan.config();
+  const core::MutableArray& out = problem.out.values;
+  const DType a = problem.a.elements.type;
+  const DType w = problem.w.elements.type;
+
+  Params params{};
+  using enum planning::HopperKernel::Source;
+  if (tile.source == transposed) {
+    params.tokens = transposed_feed_of(problem.a, problem.batch, true);
+  } else if (tile.source != windows) {
+    params.tokens = feed_of(problem.a, problem.batch, tile.tokens() / plan.cluster_n, tile.token_boxes());
+  }
+  params.weights = tile.source >= transposed_weights
+                       ? transposed_feed_of(problem.w, problem.batch, tile.source == transposed)
+                       : feed_of(problem.w, problem.batch, tile.weights() / plan.cluster_m);
+  if (plan.tma_store) {
+    params.out_map =
+        make_tensor_map(out.data, {2 * problem.n, problem.m, out.batch_stride != 0 ? problem.batch : 1},
+                        2 * out.row_stride, 2 * out.batch_stride, std::min(tile.tokens(), 64));
+    params.out_batch = out.batch_stride != 0 ? 1 : 0;
+  }
+  params.scheduler = Scheduler::of(plan, problem.batch, problem.m, problem.n,
+                                   tile.decodes() ? problem.k : problem.k * core::element_bytes(a));
+  params.shared = plan.shared_layout();
+
+  params.n = static_cast<int>(problem.n);
+  params.stages = plan.stages;
+  params.staging = plan.staging;
+  params.mma_type = tile.weights_on_rows ? mma_type(w, a) : mma_type(a, w);
+  if (tile.decodes()) {
+    const core::AtomLayout layout = problem.w.atom_layout();
+    params.weight_bytes = plan.weight_bytes();
+    params.decoder = decoder_of(problem.w, a);
+    params.atoms = {plan.atom_bytes, layout.offsets_begin(), layout.groups, problem.w.scales,
+                    problem.w.offsets};
+  }
+  params.tma_store = plan.tma_store;
+  params.quad_store = takes_quads(out);
+  params.planar_store = out.type == DType::f32 && out.row_stride == 1 && !problem.out.accumulate;
+  params.reuse_ring = plan.reuse_ring;
+  params.early = plan.early;
+  params.token_factors = scales_of(problem.a, true);
+  params.weight_factors = scales_of(problem.w, true);
+  params.token_scales = scales_of(problem.a, false);
+  params.weight_scales = scales_of(problem.w, false);
+  params.bias = problem.out.bias;
+  params.has_vectors =
+      params.token_scales.data != nullptr || params.weight_scales.data != nullptr || params.bias.present();
+  params.has_factors = params.token_factors.data != nullptr || params.weight_factors.data != nullptr;
+  params.out = {.values = out, .bias = {}, .accumulate = problem.out.accumulate};
+  return params;
+}
+
+void feed_windows(Params& params, const core::ConvProblem& problem, const planning::HopperLaunch& plan) {
+  const core::ConvShape& shape = problem.shape;
+  const int tokens = plan.config().tokens();
+  const int tap_bytes = problem.filter_layout(core::FilterOrder::taps).tap_bytes();
+  const int slice_bytes = std::gcd(tap_bytes, planning::kStageBytes);
+  params.tokens.map = make_window_map(problem.x, shape, slice_bytes, tokens / plan.cluster_n);
+
+  Windows& windows = params.windows;
+  for (int axis = 0; axis < 3; ++axis) windows.output[axis] = SmallDivisor(shape.output[axis]);
+  windows.window_h = SmallDivisor(shape.window[1]);
+  windows.window_w = SmallDivisor(shape.window[2]);
+  windows.tap_slices = SmallDivisor(tap_bytes / slice_bytes);
+  windows.stride = shape.stride;
+  windows.dilation = shape.dilation;
+  windows.pad_before = shape.pad_before;
+  windows.batch_pixels = static_cast<int>(shape.pixels());
+  windows.slices = shape.taps() * windows.tap_slices.value();
+  windows.slice_bytes = slice_bytes;
+  windows.stage_slices = planning::kStageBytes / slice_bytes;
+
+  // A slice's swizzle is as wide as it is. With none, the field from bit 16 leads to the next 16 bytes of K.
+  const uint32_t swizzle = slice_bytes == 16 ? 0 : 8 - trailing_zeros(slice_bytes);
+  windows.layout = swizzle << 30 | 8 * slice_bytes / 16;
+  for (int k = 0; k < 4; ++k) {
+    const int offset = 32 * k / slice_bytes * tokens * slice_bytes + 32 * k % slice_bytes;
+    windows.steps[k] = offset / 16 + (slice_bytes == 16 ? (tokens - 1) << 16 : 0);
+  }
+}
+
+}  // namespace lowmm::cuda::hopper

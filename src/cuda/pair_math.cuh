@@ -1,0 +1,53 @@
+// Arithmetic on two 16-bit values in a word.
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+
+#include "cuda/pair_codec.cuh"
+
+namespace lowmm::cuda {
+
+// kType is BF16 or FP16.
+template <DType kType>
+struct PairMath {
+  static constexpr bool kHalf = kType == DType::f16;
+  static constexpr uint32_t kMinusZeros = 0x80008000U;  // adding them changes no value
+
+  // For an exponent that is normal in the type.
+  __device__ static constexpr uint32_t power_of_two(int exponent) {
+    return 0x10001U * (kHalf ? (exponent + 15) << 10 : (exponent + 127) << 7);
+  }
+
+  __device__ __forceinline__ static uint32_t mul(uint32_t a, uint32_t b) {
+    return bits_of(__hmul2_rn(pair(a), pair(b)));
+  }
+  __device__ __forceinline__ static uint32_t fma(uint32_t a, uint32_t b, uint32_t c) {
+    return bits_of(__hfma2(pair(a), pair(b), pair(c)));
+  }
+
+  // One of the two values, twice. As an operand of the above it costs no instruction.
+  __device__ __forceinline__ static uint32_t both(uint32_t a, int half) {
+    return bits_of(half == 0 ? Pair(pair(a).x, pair(a).x) : Pair(pair(a).y, pair(a).y));
+  }
+
+  // Exact for FP8 and INT8 values.
+  __device__ __forceinline__ static uint32_t from_f16(uint32_t a) {
+    return kHalf ? a : narrow_pair(widen_pair(a, DType::f16), kType);
+  }
+
+ private:
+  using Raw = std::conditional_t<kHalf, __half2_raw, __nv_bfloat162_raw>;
+  using Pair = std::conditional_t<kHalf, __half2, __nv_bfloat162>;
+
+  __device__ __forceinline__ static Pair pair(uint32_t bits) { return Pair(core::bit_cast<Raw>(bits)); }
+};
+
+inline constexpr uint32_t kLeastE8m0Pair = 0x00400040U;  // in BF16
+
+// Bytes 0 and 2 of a word, or 1 and 3. The least scale is a subnormal, and NaN becomes infinity.
+__device__ __forceinline__ uint32_t e8m0_pair_to_bf16(uint32_t word, int odd) {
+  return __vmaxu2((odd == 0 ? word << 7 : word >> 1) & 0x7F807F80U, kLeastE8m0Pair);
+}
+
+}  // namespace lowmm::cuda

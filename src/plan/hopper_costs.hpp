@@ -1,0 +1,98 @@
+// The constants of the cost model, fitted to timings of forced plans on an H100 SXM for the choices that they
+// lead to. They rank plans; they predict no time well. Times are in microseconds.
+#pragma once
+
+namespace lowmm::planning {
+
+// The defaults are for loops that leave both operands in shared memory.
+struct HopperCosts {
+  // One stage.
+  double outputs_per_us = 57600;  // an SM's tensor cores, over 128 bytes of K
+  double column_overhead = 5.5;   // of a wgmma, in columns
+  double promotion = 0.016;       // slow-downs of the tensor cores
+  double block_scaling = 0.16;
+
+  double lone_warpgroup = 0.081;  // nothing runs during its promotion
+  double full_chip = 0.18;        // the clock falls with the SMs at work
+  double own_loads = 0.0036;      // where no multicast shares them
+  double loop_us = 0.076;         // a warp's instructions, however small the tile
+  double scaled_loop_us = 0.036;
+  double sm_bytes_per_us = 2.1e5;
+  double l2_bytes_per_us = 1e7;
+  double refill_us = 0.5;  // one lap of the ring
+
+  // Around the main loop.
+  double handover_us = 1.2;  // from the previous kernel's end to the first tokens
+  double first_scales_us = 0.34;
+  double multicast_us = 0.19;
+  double cold_start_us = 0.64;  // of a CTA that could not start beside the previous kernel
+  double wave_us = 0.029;       // to start and end a CTA on every SM
+  double late_launch_us = 1.8;  // the least that a kernel takes unless the next starts early
+  double store_us_per_output = 1.7e-5;
+  double deferred_stores = 0.13;  // the share that the next tile does not hide
+  double split_us = 0.16;
+  double split_us_per_sum = 1.8e-4;
+  // Where an SM has room to spare, waiting CTAs of later kernels push this one's together.
+  double early_crowding = 0.66;
+  double late_crowding = 0.2;
+
+  // Memory.
+  double memory_efficiency = 0.94;
+  double write_cost = 1.2;
+  double cost_of_token_row = 0.000586;  // tokens are not packed, so a taller tile opens more pages
+  double idle_sms = 0.11;
+  double uneven_sms = 0.095;
+  double idle_at_handover = 0.59;   // the share of the handover and the epilogue
+  double halving_ring_bytes = 3e7;  // weights in flight that halve that share
+
+  // A warp's arithmetic on one slab of a stage, where a loop has much of it.
+  double int4_us = 0;
+  double e2m1_us = 0;
+  double bytes_us = 0;
+  double exact_us = 0;
+  double exact_us_per_column = 0;
+  double microscaled_us = 0;
+  double microscaled_us_per_column = 0;
+  double fp32_us = 0;
+  double lone_warp = 0;     // its slow-down with no other warp to issue between its instructions
+  double exposed_work = 0;  // the share of it that holds up the tensor cores
+
+  // Shares that are added to the whole.
+  double early_cost = 0;
+  double cold_cost = 0;   // where no CTA starts beside the previous kernel
+  double split_cost = 0;  // for each further part
+  double one_group_cost = 0;
+  double four_groups_cost = 0;
+  double lone_cta_cost = 0;   // where an SM has one
+  double imbalance_cost = 0;  // of the SMs' turns that have no tile
+  double rounds_cost = 0;     // where a CTA has several tiles
+
+  // A conversion ahead of the product.
+  double convert_us = 2;
+  double early_convert_us = 0;  // more, where the product's successor starts at once
+  double convert_efficiency = 0.8;
+  double dequantize_efficiency = 0.6;
+};
+
+// clang-format off
+inline constexpr HopperCosts kPlainCosts{};
+
+// For the loops with such arithmetic, and for conversions.
+inline constexpr HopperCosts kNarrowCosts{
+    .outputs_per_us = 7.06e+04, .column_overhead = 26.7, .promotion = 0.0122, .block_scaling = 0.00646,
+    .lone_warpgroup = 0.0846, .full_chip = 0.0422, .own_loads = 0.00021, .loop_us = 0.0948,
+    .scaled_loop_us = 3.61e-05, .sm_bytes_per_us = 1.26e+05, .l2_bytes_per_us = 1.16e+08, .refill_us = 0.23,
+    .handover_us = 1.11, .first_scales_us = 0.391, .multicast_us = 0.786, .cold_start_us = 1.64,
+    .wave_us = 0.0418, .late_launch_us = 0.144, .store_us_per_output = 9.6e-06, .deferred_stores = 0.227,
+    .split_us = 0.25, .split_us_per_sum = 0.00023, .early_crowding = 0.881, .late_crowding = 0.394,
+    .memory_efficiency = 1.29, .write_cost = 4.28, .cost_of_token_row = 0.000242, .idle_sms = 0.861,
+    .uneven_sms = 0.166, .idle_at_handover = 0.0084, .halving_ring_bytes = 9.3e+07, .int4_us = 0.0899,
+    .e2m1_us = 0.15, .bytes_us = 0.182, .exact_us = 0.0867, .exact_us_per_column = 1.08e-05,
+    .microscaled_us = 0.0457, .microscaled_us_per_column = 0.00683, .fp32_us = 0.187, .lone_warp = 0.828,
+    .exposed_work = 0.15, .early_cost = 0.0708, .cold_cost = 0.0414, .split_cost = 7.33e-06,
+    .one_group_cost = 3.1e-05, .four_groups_cost = 0.0337, .lone_cta_cost = 0.0559,
+    .imbalance_cost = 0.000158, .rounds_cost = 0.0215, .convert_us = 1.35, .early_convert_us = 0.000989,
+    .convert_efficiency = 0.48, .dequantize_efficiency = 0.329};
+// clang-format on
+
+}  // namespace lowmm::planning
