@@ -76,7 +76,8 @@ std::optional<std::set<int64_t>> Config::indices(const char* key) const {
 }
 
 std::optional<bool> Config::flag(const char* key) const {
-  const Json* value = find(key, true);
+  const auto outer = root_->find(key);
+  const Json* value = outer != root_->end() && !outer->is_null() ? &*outer : find(key, false);
   if (value == nullptr) return std::nullopt;
   if (!value->is_boolean()) refuse(fmt::format("{} is neither true nor false", key));
   return value->get<bool>();

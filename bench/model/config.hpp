@@ -27,7 +27,7 @@ class Config {
   std::optional<std::set<int64_t>> indices(const char* key) const;
 
   // These also look outside "text_config".
-  std::optional<bool> flag(const char* key) const;
+  std::optional<bool> flag(const char* key) const;  // and for this one, outside counts first
   std::string text(const char* key) const;
   bool has(const char* key) const;                           // and it is not false or 0
   bool lists(const char* key, std::string_view part) const;  // a list of names, one of which has this part

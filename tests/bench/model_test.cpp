@@ -69,6 +69,7 @@ TEST_F(Model, AnEmbeddingCountsOnlyAsTheTiedHead) {
       {R"({"tie_word_embeddings": false})", false},
       {R"({"text_config": {"tie_word_embeddings": false}})", false},
       {R"({"a": "\"\\", "limit": [NaN, Infinity, -Infinity], "tie_word_embeddings": false})", false},
+      {R"({"text_config": {"tie_word_embeddings": false}, "tie_word_embeddings": true})", true},
       {R"({"model_type": "bert"})", false}};
   for (const auto& [config, tied] : configs) {
     folder_.write("config.json", config);

@@ -105,7 +105,7 @@ TEST(Compare, AChangeMustPassTheRecordedSpread) {
   EXPECT_TRUE(mentions(verdict(50, 0.02).text, "0 slower, 1 faster, 0 within noise"));
 }
 
-TEST(Compare, APeerMayChooseAnotherAlgorithm) {
+TEST(Compare, APeerIsAllowedMoreNoise) {
   EXPECT_FALSE(
       compared({row("1x1x1", "cublas", "bf16", 100)}, {row("1x1x1", "cublas", "bf16", 112)}).regressed);
   EXPECT_TRUE(
