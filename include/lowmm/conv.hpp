@@ -87,6 +87,10 @@ size_t packed_filter_bytes(const Operand& filter, const FilterPackOptions& optio
 Operand pack_filter(const Operand& filter, std::span<std::byte> into, const Context& context = {},
                     const FilterPackOptions& options = {});
 
+// As as_packed(), for a filter.
+Operand as_packed_filter(const Operand& filter, std::span<const std::byte> bytes,
+                         const FilterPackOptions& options = {});
+
 // `plain` has the format of `packed`, or is FP32 where that is unscaled.
 void unpack_filter(const Operand& packed, const MutableOperand& plain, const Context& context = {});
 

@@ -18,6 +18,10 @@ size_t packed_bytes(const Operand& weights, const Format& activations);
 Operand pack(const Operand& weights, const Format& activations, std::span<std::byte> into,
              const Context& context = {});
 
+// What pack() returns for such weights, over bytes that it has filled, or a copy of them on the same kind
+// of device. Only the shape, format, types and device of `weights` count, so null data is allowed.
+Operand as_packed(const Operand& weights, const Format& activations, std::span<const std::byte> bytes);
+
 void unpack(const Operand& packed, const MutableOperand& plain, const Context& context = {});
 
 }  // namespace lowmm

@@ -33,6 +33,37 @@ Layout layout_for(const CheckedVolumeOperand& filter, const FilterPackOptions& o
   return {order, type, scales, scales_at, scales_at + round_up(4 * scales, api::kPackedAlignment)};
 }
 
+struct Packed {
+  Operand operand;
+  api::Argument bytes;
+};
+
+// The packed form of `filter`, as it lies in `bytes`. No data is touched.
+Packed lay_over(const CheckedVolumeOperand& from, const Operand& filter, const FilterPackOptions& options,
+                std::span<const std::byte> bytes, const api::Name& name) {
+  const Layout layout = layout_for(from, options);
+  if (bytes.size() < static_cast<size_t>(layout.bytes)) {
+    api::fail(Error::value, name, "has {} bytes, but packed_filter_bytes() is {}", bytes.size(),
+              layout.bytes);
+  }
+  const Dims& shape = filter.data.shape;
+  const Device device = filter.data.device;
+  const api::Argument target = api::raw_bytes(bytes.data(), layout.bytes, device, name);
+  api::require_packed_alignment(target);
+
+  Operand packed{{bytes.data(), layout.type, shape, {}, device}, from.format, {}, Packing::plain, true};
+  packed.format.element = layout.type;
+  if (device.kind == Device::cuda) {
+    packed.packing = core::packing_of(layout.order);
+    packed.data.strides = api::packed_seal(layout.type, shape);
+  } else if (layout.order == core::FilterOrder::taps) {
+    packed.data.strides = ndhwc_strides(shape);
+  }
+  if (from.format.scaled)
+    packed.scales = {bytes.data() + layout.scales_at, DType::f32, {layout.scales}, {}, device};
+  return {packed, target};
+}
+
 void reorder(const CheckedVolumeOperand& from, const CheckedVolumeOperand& to, const Context& context) {
   const planning::DeviceModel model = api::device_model(from.elements.memory, context);
   const Device device = from.elements.memory.device;
@@ -59,31 +90,17 @@ size_t packed_filter_bytes(const Operand& filter, const FilterPackOptions& optio
   return layout_for(api::check_filter(filter, "filter"), options).bytes;
 }
 
+Operand as_packed_filter(const Operand& filter, std::span<const std::byte> bytes,
+                         const FilterPackOptions& options) {
+  return lay_over(api::check_filter(filter, "filter"), filter, options, bytes, {"bytes"}).operand;
+}
+
 Operand pack_filter(const Operand& filter, std::span<std::byte> into, const Context& context,
                     const FilterPackOptions& options) {
   const CheckedVolumeOperand from = api::check_filter(filter, "filter");
-  const Layout layout = layout_for(from, options);
-  if (into.size() < static_cast<size_t>(layout.bytes)) {
-    api::fail(Error::value, {"into"}, "has {} bytes, but packed_filter_bytes() is {}", into.size(),
-              layout.bytes);
-  }
-  const Dims& shape = filter.data.shape;
-  const Device device = filter.data.device;
-  const api::Argument target = api::raw_bytes(into.data(), layout.bytes, device, {"into"});
-  api::require_packed_alignment(target);
+  const auto [packed, target] = lay_over(from, filter, options, into, {"into"});
   api::require_one_device({&from.elements.memory, &from.scales});
   api::check_memory({&from.elements.memory, &from.scales}, {&target}, context);
-
-  Operand packed{{into.data(), layout.type, shape, {}, device}, from.format, {}, Packing::plain, true};
-  packed.format.element = layout.type;
-  if (device.kind == Device::cuda) {
-    packed.packing = core::packing_of(layout.order);
-    packed.data.strides = api::packed_seal(layout.type, shape);
-  } else if (layout.order == core::FilterOrder::taps) {
-    packed.data.strides = ndhwc_strides(shape);
-  }
-  if (from.format.scaled)
-    packed.scales = {into.data() + layout.scales_at, DType::f32, {layout.scales}, {}, device};
   reorder(from, api::check_filter(packed, "into"), context);
   return packed;
 }

@@ -48,6 +48,39 @@ Layout layout_for(const CheckedOperand& weights, const Dims& shape, const Format
   return {packing, scales_at, offsets_at, global_scale_at, bytes};
 }
 
+struct Packed {
+  Operand operand;
+  api::Argument bytes;
+};
+
+// The packed form of `weights`, as it lies in `bytes`. No data is touched.
+Packed lay_over(const CheckedOperand& from, const Operand& weights, const Format& activations,
+                std::span<const std::byte> bytes, const api::Name& name) {
+  const Dims& shape = weights.data.shape;
+  const Device device = weights.data.device;
+  const Layout layout = layout_for(from, shape, activations);
+  if (bytes.size() < static_cast<size_t>(layout.bytes)) {
+    api::fail(Error::value, name, "has {} bytes, but packed_bytes() is {}", bytes.size(), layout.bytes);
+  }
+  const api::Argument target = api::raw_bytes(bytes.data(), layout.bytes, device, name);
+  api::require_packed_alignment(target);
+
+  const Format& format = from.matrix.format;
+  Operand packed{{bytes.data(), format.element, shape, {}, device}, format, {}, layout.packing, true};
+  if (layout.packing != Packing::plain) packed.data.strides = api::packed_seal(format.element, shape);
+  const auto part = [&](const View& original, int64_t at, const Dims& sides) {
+    return original.type == DType::none ? View{} : View{bytes.data() + at, original.type, sides, {}, device};
+  };
+  packed.scales = part(weights.scales, layout.scales_at, format.scale_shape(shape));
+  packed.offsets = part(weights.offsets, layout.offsets_at, format.scale_shape(shape));
+  packed.global_scale = part(weights.global_scale, layout.global_scale_at, {from.batch});
+  if (core::scales_in_atoms(layout.packing, format)) {
+    packed.scales = api::part_of_atoms(packed, packed.scales.type);
+    if (format.offset) packed.offsets = api::part_of_atoms(packed, packed.offsets.type);
+  }
+  return {packed, target};
+}
+
 void require_same_type(const api::Argument& part, const api::Argument& original) {
   if (part.type == original.type) return;
   api::fail(Error::type, part.name, "has the type {}, but must have that of {}, {}", name(part.type),
@@ -71,33 +104,16 @@ size_t packed_bytes(const Operand& weights, const Format& activations) {
   return layout_for(api::check_operand(weights, "weights"), weights.data.shape, activations).bytes;
 }
 
+Operand as_packed(const Operand& weights, const Format& activations, std::span<const std::byte> bytes) {
+  return lay_over(api::check_operand(weights, "weights"), weights, activations, bytes, {"bytes"}).operand;
+}
+
 Operand pack(const Operand& weights, const Format& activations, std::span<std::byte> into,
              const Context& context) {
   const CheckedOperand from = api::check_operand(weights, "weights");
-  const Dims& shape = weights.data.shape;
-  const Device device = weights.data.device;
-  const Layout layout = layout_for(from, shape, activations);
-  if (into.size() < static_cast<size_t>(layout.bytes)) {
-    api::fail(Error::value, {"into"}, "has {} bytes, but packed_bytes() is {}", into.size(), layout.bytes);
-  }
-  const api::Argument target = api::raw_bytes(into.data(), layout.bytes, device, {"into"});
-  api::require_packed_alignment(target);
+  const auto [packed, target] = lay_over(from, weights, activations, into, {"into"});
   api::require_one_device({&from});
   api::check_memory({&from}, {&target}, context);
-
-  const Format& format = from.matrix.format;
-  Operand packed{{into.data(), format.element, shape, {}, device}, format, {}, layout.packing, true};
-  if (layout.packing != Packing::plain) packed.data.strides = api::packed_seal(format.element, shape);
-  const auto part = [&](const View& original, int64_t at, const Dims& sides) {
-    return original.type == DType::none ? View{} : View{into.data() + at, original.type, sides, {}, device};
-  };
-  packed.scales = part(weights.scales, layout.scales_at, format.scale_shape(shape));
-  packed.offsets = part(weights.offsets, layout.offsets_at, format.scale_shape(shape));
-  packed.global_scale = part(weights.global_scale, layout.global_scale_at, {from.batch});
-  if (core::scales_in_atoms(layout.packing, format)) {
-    packed.scales = api::part_of_atoms(packed, packed.scales.type);
-    if (format.offset) packed.offsets = api::part_of_atoms(packed, packed.offsets.type);
-  }
   reorder(from, api::check_operand(packed, "into"), context);
   return packed;
 }

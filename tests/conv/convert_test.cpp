@@ -87,6 +87,9 @@ TEST_P(ConvConversions, UnpackingGivesBackWhatAConvolutionMultiplies) {
         const Operand plain{filter.view(), format, format.scaled ? View(scales.view()) : View{}};
         const Tensor memory = raw_memory(GetParam(), packed_filter_bytes(plain, {for_fp4}));
         const Operand packed = pack_filter(plain, memory.span(), context_for(GetParam()), {for_fp4});
+        const Operand again = as_packed_filter(plain, memory.span(), {for_fp4});
+        EXPECT_TRUE(again.data.data == packed.data.data && again.data.strides == packed.data.strides &&
+                    again.scales.data == packed.scales.data && again.packing == packed.packing);
         EXPECT_TRUE(packed.constant && memory.guards_intact());
 
         const Format wide = format.scaled || turn % 2 == 0 ? packed.format : Format{DType::f32};

@@ -140,6 +140,19 @@ TEST_P(Weights, UnpackUndoesPack) {
   });
 }
 
+TEST_P(Weights, PackedBytesServeAgainWithoutTheirOperand) {
+  for_each_operand([this](const OwnedOperand& weights) {
+    Operand described = weights.operand();
+    const PackedOperand packed(described, described.format);
+    for (View* part : {&described.data, &described.scales, &described.offsets, &described.global_scale})
+      part->data = nullptr;
+    const std::span<const std::byte> bytes = packed.memory.span();
+    expect_dequantized(as_packed(described, described.format, bytes), weights.values());
+    EXPECT_TRUE(refuses([&] { as_packed(described, described.format, bytes.first(bytes.size() - 1)); },
+                        "bytes", "packed_bytes()", Error::value));
+  });
+}
+
 TEST_P(Weights, PackingPackedWeightsCopiesThem) {
   const OwnedOperand weights(GetParam(), Format::parse("fp8_block"), {2, 131, 144});
   weights.fill(random_contents(weights.operand().format, 1));
