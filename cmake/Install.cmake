@@ -17,3 +17,11 @@ if(LOWMM_BENCH)
   set_target_properties(lowmm_program PROPERTIES INSTALL_RPATH "$ORIGIN/${to_library}" INSTALL_RPATH_USE_LINK_PATH ON)
   install(TARGETS lowmm_program)
 endif()
+
+# In a wheel, the libraries that lowmm needs lie beside it.
+if(SKBUILD)
+  set_target_properties(lowmm PROPERTIES INSTALL_RPATH "$ORIGIN" INSTALL_RPATH_USE_LINK_PATH OFF)
+  if(LOWMM_BENCH)
+    set_target_properties(lowmm_program PROPERTIES INSTALL_RPATH "$ORIGIN/../lib" INSTALL_RPATH_USE_LINK_PATH OFF)
+  endif()
+endif()

@@ -19,6 +19,11 @@ have() { command -v "$1" >/dev/null; }
 
 # shellcheck source=scripts/lib/packages.sh
 source "$root/scripts/lib/packages.sh"
+# shellcheck source=scripts/lib/python.sh
+source "$root/scripts/lib/python.sh"
+
+# The tests' build keeps its objects for the builds that check how the Python package installs.
+export CCACHE_DIR=${CCACHE_DIR:-$build/ccache} CCACHE_BASEDIR=$root
 
 # Installs the compiler, CMake and the libraries, and any further packages that are named. Only the
 # tools are a must: CMake downloads a library that is missing, and oneDNN is just a peer to time.
@@ -56,6 +61,17 @@ configure() {
     fail "CMake could not configure $folder"
   fi
   grep '^-- No suitable' "$folder/configure.log" >&2 || true
+}
+
+# Installs all that the tests need, and configures build/ for them.
+prepare_test_build() {
+  local reason
+  prepare_toolchain "${test_packages[@]}" ccache git python3-venv python3-dev
+  prepare_python
+  configure "$build" -DLOWMM_CUDA="${LOWMM_CUDA:-AUTO}" -DLOWMM_BENCH=ON -DLOWMM_TESTS=ON -DLOWMM_PYTHON=ON \
+    -DPython_EXECUTABLE="$venv/bin/python" -DCMAKE_CXX_COMPILER_LAUNCHER="$(command -v ccache)"
+  reason=$(cached "$build" LOWMM_NO_CUDA_REASON)
+  [[ ! $reason ]] || say "building for the CPU only: $reason"
 }
 
 # compile FOLDER [cmake --build arguments]

@@ -1,0 +1,38 @@
+// Questions that involve no tensor, as C functions for ctypes. They also answer while torch traces.
+#include "call.hpp"
+
+using lowmm::bindings::Layout;
+using lowmm::bindings::text;
+
+extern "C" {
+
+// The version, then a line for each format: its name, element, block rows, block K, scale type, and
+// whether it has offsets and a global scale.
+[[gnu::visibility("default")]] const char* lowmm_describe() {
+  static const std::string description = [] {
+    std::string lines(lowmm::version());
+    for (const auto& [name, format, summary] : lowmm::formats()) {
+      const auto scale = lowmm::name(format.scale_type());
+      lines += text('\n', name, ' ', lowmm::name(format.element), ' ', format.block_rows, ' ', format.block_k,
+                    ' ', scale, ' ', format.offset, ' ', format.global);
+    }
+    return lines;
+  }();
+  return description.c_str();
+}
+
+[[gnu::visibility("default")]] const char* lowmm_why_no_gpu(int index) {
+  thread_local std::string reason;
+  reason = lowmm::bindings::unavailable({lowmm::Device::cuda, index});
+  return reason.c_str();
+}
+
+// -1 for a layout that cannot be packed.
+[[gnu::visibility("default")]] int64_t lowmm_packed_bytes(const char* layout_text) {
+  try {
+    return static_cast<int64_t>(Layout::parse(layout_text).packed_size());
+  } catch (const lowmm::Error&) {
+    return -1;
+  }
+}
+}

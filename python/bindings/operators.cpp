@@ -1,0 +1,192 @@
+// torch.ops.lowmm. All but pack write into tensors that the Python side has made, so the rules for shapes
+// stand in one place and tracing needs no kernel for each.
+#include "call.hpp"
+
+namespace lowmm::bindings {
+namespace {
+
+using Text = std::string;
+
+void quantize_op(const Tensor& source, const Parts& out, const Text& layout, const OptionalTensor& scale_ub,
+                 const OptionalTensor& scale, const OptionalTensor& global_scale, int64_t rounding,
+                 int64_t int4_rule) {
+  const View from = view_of(source, "source");
+  const MutableOperand to = plain_operand_of(out, layout, "out");
+  const QuantizeOptions options{view_of(scale_ub, "scale_ub"), view_of(scale, "scale"),
+                                static_cast<ScaleRounding>(rounding), static_cast<Int4Rule>(int4_rule),
+                                view_of(global_scale, "global_scale")};
+  Call call(from.device, "source");
+  if (is_volume(from)) {
+    conv3d_quantize(from, to, call.context(conv3d_quantize_workspace_bytes(from, to.format)), options);
+  } else {
+    quantize(from, to, call.context(quantize_workspace_bytes(from, to.format)), options);
+  }
+}
+
+void dequantize_op(const Parts& source, const Text& layout, const Tensor& out) {
+  const Operand from = operand_of(source, layout, "source");
+  dequantize(from, view_of(out, "out"), Call(from.data.device, "source").context());
+}
+
+Tensor pack_op(const Parts& weights, const Text& layout, const Text& out_layout) {
+  const Operand from = operand_of(weights, layout, "weights");
+  const Layout& to = Layout::parse(out_layout);
+  Call call(from.data.device, "weights");
+  Tensor out = allocate(to.packed_size(), from.data.device, "weights");
+  if (is_volume(from.data)) {
+    pack_filter(from, bytes_of(out, "out"), call.context(), to.filter);
+  } else {
+    pack(from, to.activations, bytes_of(out, "out"), call.context());
+  }
+  return out;
+}
+
+void unpack_op(const Parts& packed, const Text& layout, const Parts& out, const Text& out_layout) {
+  const Operand from = operand_of(packed, layout, "packed");
+  const auto undo = is_volume(from.data) ? unpack_filter : unpack;
+  undo(from, plain_operand_of(out, out_layout, "out"), Call(from.data.device, "packed").context());
+}
+
+// The bits of `flags` are those of lowmm/_gemm.py.
+GemmOptions options_of(const OptionalTensor& bias, int64_t flags) {
+  return {.bias = view_of(bias, "bias"),
+          .accumulate = (flags & 1) != 0,
+          .fast_accum = (flags & 2) != 0,
+          .math = (flags & 4) != 0 ? Math::tf32 : Math::full};
+}
+
+void gemm_op(const Parts& a, const Text& a_layout, const Parts& w, const Text& w_layout, const Tensor& out,
+             const OptionalTensor& bias, int64_t flags, int64_t max_sms) {
+  const Gemm problem{operand_of(a, a_layout, "a"), operand_of(w, w_layout, "w"), view_of(out, "out"),
+                     options_of(bias, flags)};
+  Call call(problem.a.data.device, "a", max_sms);
+  gemm(problem, call.context(workspace_bytes(problem)));
+}
+
+void grouped_gemm_op(const Parts& a, const Text& a_layout, const Parts& w, const Text& w_layout,
+                     const Tensor& out, const OptionalTensor& bias, const Tensor& groups,
+                     const OptionalTensor& scatter, int64_t kind, bool along_k, int64_t expected_size,
+                     int64_t flags, int64_t max_sms) {
+  const GroupedGemm problem{operand_of(a, a_layout, "a"),
+                            operand_of(w, w_layout, "w"),
+                            view_of(out, "out"),
+                            {static_cast<Groups::Kind>(kind), view_of(groups, "groups.values"),
+                             along_k ? Groups::k : Groups::m, view_of(scatter, "scatter"), expected_size},
+                            options_of(bias, flags)};
+  Call call(problem.a.data.device, "a", max_sms);
+  grouped_gemm(problem, call.context(workspace_bytes(problem)));
+}
+
+// The operands lie end to end, a and w in turn, each with its count of parts and a layout, between commas.
+void gemm_list_op(const Parts& parts, const std::vector<int64_t>& counts, const Text& layouts,
+                  const Parts& out, const Parts& bias, int64_t flags, int64_t max_sms) {
+  std::istringstream layout_list(layouts);
+  size_t operands = 0;
+  size_t used = 0;
+  const auto next_operand = [&](std::string_view name) {
+    Text layout;
+    std::getline(layout_list, layout, ',');
+    Parts own;
+    for (int64_t left = counts.at(operands++); left > 0; --left) own.push_back(parts.at(used++));
+    return operand_of(own, layout, name);
+  };
+  std::vector<Gemm> problems;
+  problems.reserve(out.size());
+  for (size_t i = 0; i < out.size(); ++i) {
+    problems.push_back({next_operand("a"), next_operand("w"), view_of(out[i], "out"),
+                        options_of(bias.empty() ? OptionalTensor() : bias.at(i), flags)});
+  }
+  const std::span<const Gemm> list(problems);
+  Call call(problems.at(0).a.data.device, "a", max_sms);
+  grouped_gemm(list, call.context(workspace_bytes(list)));
+}
+
+void moe_op(const Parts& x, const Text& x_layout, const Tensor& topk_ids, const Tensor& topk_weights,
+            const Parts& gate_up, const Text& gate_up_layout, const Parts& down, const Text& down_layout,
+            const Tensor& out, const OptionalTensor& gate_up_bias, const OptionalTensor& down_bias,
+            const Text& activations, bool clamped, bool interleaved, double alpha, double limit,
+            int64_t flags, int64_t max_sms) {
+  const GemmOptions sums = options_of({}, flags);
+  const Moe problem{operand_of(x, x_layout, "x"),
+                    view_of(topk_ids, "topk_ids"),
+                    view_of(topk_weights, "topk_weights"),
+                    operand_of(gate_up, gate_up_layout, "gate_up"),
+                    operand_of(down, down_layout, "down"),
+                    view_of(out, "out"),
+                    {.activations = activations.empty() ? Format{} : Layout::parse(activations).format,
+                     .swiglu = clamped ? Swiglu::clamped : Swiglu::plain,
+                     .interleaved = interleaved,
+                     .alpha = static_cast<float>(alpha),
+                     .limit = static_cast<float>(limit),
+                     .gate_up_bias = view_of(gate_up_bias, "gate_up_bias"),
+                     .down_bias = view_of(down_bias, "down_bias"),
+                     .accumulate = sums.accumulate,
+                     .fast_accum = sums.fast_accum,
+                     .math = sums.math}};
+  Call call(problem.x.data.device, "x", max_sms);
+  moe(problem, call.context(workspace_bytes(problem)));
+}
+
+// `window` is the stride, the dilation, and the padding before and after, each along D, H and W.
+void conv3d_op(const Parts& x, const Text& x_layout, const Parts& filter, const Text& filter_layout,
+               const Tensor& out, const OptionalTensor& bias, const std::vector<int64_t>& window,
+               const OptionalTensor& act_amax, int64_t fp4_block_size, int64_t flags, int64_t max_sms) {
+  const auto three = [&window](size_t at) {
+    return std::array{saturated(window.at(at)), saturated(window.at(at + 1)), saturated(window.at(at + 2))};
+  };
+  const GemmOptions sums = options_of(bias, flags);
+  const Conv3d problem{operand_of(x, x_layout, "x"),
+                       operand_of(filter, filter_layout, "filter"),
+                       view_of(out, "out"),
+                       three(0),
+                       three(3),
+                       three(6),
+                       three(9),
+                       {sums.bias, sums.accumulate, sums.fast_accum, saturated(fp4_block_size),
+                        view_of(act_amax, "act_amax")}};
+  Call call(problem.x.data.device, "x", max_sms);
+  conv3d(problem, call.context(conv3d_workspace_bytes(problem, call.context())));
+}
+
+}  // namespace
+
+STABLE_TORCH_LIBRARY(lowmm, library) {
+  library.def(
+      "quantize(Tensor source, Tensor(a!)[] out, str layout, Tensor? scale_ub, Tensor? scale, "
+      "Tensor? global_scale, int rounding, int int4_rule) -> ()");
+  library.def("dequantize(Tensor[] source, str layout, Tensor(a!) out) -> ()");
+  library.def("pack(Tensor[] weights, str layout, str out_layout) -> Tensor");
+  library.def("unpack(Tensor[] packed, str layout, Tensor(a!)[] out, str out_layout) -> ()");
+  library.def(
+      "gemm(Tensor[] a, str a_layout, Tensor[] w, str w_layout, Tensor(a!) out, Tensor? bias, int flags, "
+      "int max_sms) -> ()");
+  library.def(
+      "grouped_gemm(Tensor[] a, str a_layout, Tensor[] w, str w_layout, Tensor(a!) out, Tensor? bias, Tensor "
+      "groups, Tensor? scatter, int kind, bool along_k, int expected_size, int flags, int max_sms) -> ()");
+  library.def(
+      "gemm_list(Tensor[] parts, int[] counts, str layouts, Tensor(a!)[] out, Tensor[] bias, int flags, int "
+      "max_sms) -> ()");
+  library.def(
+      "moe(Tensor[] x, str x_layout, Tensor topk_ids, Tensor topk_weights, Tensor[] gate_up, str "
+      "gate_up_layout, Tensor[] down, str down_layout, Tensor(a!) out, Tensor? gate_up_bias, Tensor? "
+      "down_bias, str activations, bool clamped, bool interleaved, float alpha, float limit, int flags, int "
+      "max_sms) -> ()");
+  library.def(
+      "conv3d(Tensor[] x, str x_layout, Tensor[] filter, str filter_layout, Tensor(a!) out, Tensor? bias, "
+      "int[] window, Tensor? act_amax, int fp4_block_size, int flags, int max_sms) -> ()");
+}
+
+// One kernel serves every device, so that a device which this build lacks gets our message.
+STABLE_TORCH_LIBRARY_IMPL(lowmm, CompositeExplicitAutograd, library) {
+  library.impl("quantize", with_named_errors<TORCH_BOX(&quantize_op)>);
+  library.impl("dequantize", with_named_errors<TORCH_BOX(&dequantize_op)>);
+  library.impl("pack", with_named_errors<TORCH_BOX(&pack_op)>);
+  library.impl("unpack", with_named_errors<TORCH_BOX(&unpack_op)>);
+  library.impl("gemm", with_named_errors<TORCH_BOX(&gemm_op)>);
+  library.impl("grouped_gemm", with_named_errors<TORCH_BOX(&grouped_gemm_op)>);
+  library.impl("gemm_list", with_named_errors<TORCH_BOX(&gemm_list_op)>);
+  library.impl("moe", with_named_errors<TORCH_BOX(&moe_op)>);
+  library.impl("conv3d", with_named_errors<TORCH_BOX(&conv3d_op)>);
+}
+
+}  // namespace lowmm::bindings

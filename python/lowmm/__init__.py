@@ -1,0 +1,43 @@
+"""Low-precision matrix products and convolutions for PyTorch. docs/python.md is the manual."""
+
+from lowmm import _native, nn
+from lowmm._conv import conv3d
+from lowmm._convert import dequantize, quantize
+from lowmm._files import load, save
+from lowmm._formats import formats
+from lowmm._gemm import gemm
+from lowmm._grouped import grouped_gemm, moe
+from lowmm._join import cat, stack
+from lowmm._model import Report, quantize_model
+from lowmm._native import why_unavailable
+from lowmm._packed import PackedTensor, pack
+from lowmm._tensor import QuantizedTensor
+from lowmm._weight import QuantizedWeight
+from lowmm.checkpoints import Checkpoint, CheckpointError, from_pretrained
+
+__version__ = _native.version
+
+__all__ = [
+    "Checkpoint",
+    "CheckpointError",
+    "PackedTensor",
+    "QuantizedTensor",
+    "QuantizedWeight",
+    "Report",
+    "cat",
+    "conv3d",
+    "dequantize",
+    "formats",
+    "from_pretrained",
+    "gemm",
+    "grouped_gemm",
+    "load",
+    "moe",
+    "nn",
+    "pack",
+    "quantize",
+    "quantize_model",
+    "save",
+    "stack",
+    "why_unavailable",
+]

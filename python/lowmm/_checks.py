@@ -1,0 +1,67 @@
+"""Checks of arguments. As the library's own do, each message starts with the argument's name."""
+
+from collections.abc import Sequence
+
+import torch
+
+from lowmm._formats import FLOATS
+
+
+def tensor(value: object, name: str, dtypes: Sequence[torch.dtype] = FLOATS) -> torch.Tensor:
+    if not isinstance(value, torch.Tensor):
+        raise TypeError(f"{name}: is a {type(value).__name__}, but must be a tensor")
+    if value.dtype not in dtypes:
+        raise TypeError(f"{name}: has the dtype {value.dtype}, but must be {_one_of(dtypes)}")
+    return value
+
+
+def float_dtype(value: torch.dtype, name: str) -> torch.dtype:
+    if value not in FLOATS:
+        raise TypeError(f"{name}: is {value}, but must be {_one_of(FLOATS)}")
+    return value
+
+
+def scale(value: torch.Tensor | float | None, name: str, like: torch.Tensor) -> torch.Tensor | None:
+    """A number or a tensor as the library takes scales: in FP32, on the device."""
+    if value is None:
+        return None
+    if isinstance(value, int | float):
+        if not 0 <= value < float("inf"):
+            raise ValueError(f"{name}: is {value}, but must be finite and not negative")
+        return like.new_full((), value, dtype=torch.float32)
+    return tensor(value, name).detach().float()
+
+
+def rank(shape: Sequence[int], name: str, ranks: Sequence[int], wanted: str) -> None:
+    if len(shape) not in ranks:
+        raise ValueError(f"{name}: has the shape {list(shape)}, but must be {wanted}")
+
+
+def output(
+    out: torch.Tensor | None,
+    out_dtype: torch.dtype | None,
+    accumulate: bool,
+    shape: Sequence[int],
+    like: torch.Tensor,
+) -> torch.Tensor:
+    """The caller's `out`, checked, or a new one on the device of `like` and, if it can be, of its dtype."""
+    if out is None:
+        if accumulate:
+            raise ValueError("accumulate: is set, but there is no out to add to")
+        if out_dtype is not None:
+            return like.new_empty(shape, dtype=float_dtype(out_dtype, "out_dtype"))
+        return like.new_empty(shape) if like.dtype in FLOATS else like.new_empty(shape, dtype=torch.bfloat16)
+    tensor(out, "out")
+    if out_dtype is not None and out_dtype != out.dtype:
+        raise TypeError(f"out_dtype: is {out_dtype}, but out has {out.dtype}")
+    if tuple(out.shape) != tuple(shape):
+        raise ValueError(f"out: has the shape {list(out.shape)}, but the result has {list(shape)}")
+    if out.requires_grad and torch.is_grad_enabled():
+        raise ValueError("out: requires a gradient, but lowmm is for inference; use torch.no_grad()")
+    if not torch.compiler.is_compiling():
+        torch.autograd.graph.increment_version(out)
+    return out
+
+
+def _one_of(dtypes: Sequence[torch.dtype]) -> str:
+    return " or ".join([str(dtype) for dtype in dtypes])

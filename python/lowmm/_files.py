@@ -1,0 +1,125 @@
+"""A quantized model as one safetensors file."""
+
+import os
+import uuid
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import nn
+
+from lowmm import _saved
+from lowmm._weight import QuantizedWeight
+from lowmm.checkpoints._folder import CheckpointError, open_safetensors
+from lowmm.nn import QuantizedLayer, StoredWeight
+from lowmm.nn._kinds import expected_shapes, kind_for, kind_of
+
+
+def save(model: nn.Module, path: str | os.PathLike[str]) -> None:
+    """Writes the model's state_dict as safetensors. An earlier file stays whole until the new one is."""
+
+    def to_host(_: nn.Module, state: dict[str, Any], prefix: str, __: object) -> None:
+        for key in [prefix + name for name in _saved.NAMES if prefix + name in state]:
+            state[key] = state[key].cpu()  # layer by layer, so that the GPU never holds a second copy
+
+    stored = [module for module in model.modules() if isinstance(module, StoredWeight)]
+    hooks = [module.register_state_dict_post_hook(to_host) for module in stored]  # type: ignore[no-untyped-call]
+    target = Path(path)
+    partial = target.with_name(f".{target.name}.{uuid.uuid4().hex}")
+    try:
+        partial.touch()
+        mode = partial.stat().st_mode  # safetensors would leave the file to its owner alone
+        safetensors.torch.save_model(model, str(partial), {"format": "pt"})
+        partial.chmod(mode)
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
+        for hook in hooks:
+            hook.remove()
+
+
+def load(model: nn.Module, path: str | os.PathLike[str]) -> None:
+    """Fills the model from a file of save(), converting the layers that are quantized there.
+
+    The model may be quantized already, or not, or be on the meta device, from which it comes to the CPU.
+    A file that does not fit is refused before anything changes.
+    """
+    with open_safetensors(Path(path)) as file:
+        state = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    modules = dict(model.named_modules(remove_duplicate=False))
+    layers = _quantized_layers(state, modules)
+
+    wanted = _plain_tensors(modules, layers)
+    by_identity = {id(tensor): state[name] for name, tensor in wanted.items() if name in state}
+    for name, tensor in wanted.items():
+        if id(tensor) not in by_identity:  # of tied tensors, the file holds one
+            raise CheckpointError(f"{name}: is missing from {path}")
+        saved = state.setdefault(name, by_identity[id(tensor)])
+        if saved.shape != tensor.shape:
+            raise CheckpointError(f"{name}: is {list(saved.shape)}, but the model's is {list(tensor.shape)}")
+    if extra := sorted(state.keys() - wanted.keys()):
+        raise CheckpointError(f"{extra[0]}: is in {path}, but has no place in the model")
+
+    for name, weights in layers.items():
+        _install(modules[name], weights)
+    with torch.no_grad():
+        for tensor in {id(tensor): tensor for tensor in wanted.values()}.values():
+            saved = by_identity[id(tensor)]
+            if not tensor.is_meta:
+                tensor.copy_(saved)
+                continue
+            filled = saved.to(tensor.dtype, copy=True)
+            is_parameter = isinstance(tensor, nn.Parameter)
+            torch.utils.swap_tensors(
+                tensor, nn.Parameter(filled, tensor.requires_grad) if is_parameter else filled
+            )
+
+
+def _quantized_layers(
+    state: dict[str, torch.Tensor], modules: dict[str, nn.Module]
+) -> dict[str, dict[str, QuantizedWeight]]:
+    """Takes the quantized weights out of `state`, by layer and child."""
+    layers: dict[str, dict[str, QuantizedWeight]] = {}
+    for prefix in [key.removesuffix(_saved.HEADER) for key in state if key.endswith("." + _saved.HEADER)]:
+        try:
+            weight = _saved.decode(state, prefix)
+        except ValueError as error:
+            raise CheckpointError(str(error)) from None
+        name, _, child = prefix[:-1].rpartition(".")
+        shape = expected_shapes(modules[name]).get(child) if name in modules else None
+        if shape != weight.tensor.shape:
+            found = f"the model's is {list(shape)}" if shape else "the model has no such layer"
+            raise CheckpointError(f"{prefix}data: is {list(weight.tensor.shape)}, but {found}")
+        layers.setdefault(name, {})[child] = weight
+        for part in _saved.NAMES:
+            state.pop(prefix + part, None)
+    for name, layer in modules.items():
+        if name in layers or isinstance(layer, QuantizedLayer):
+            for child in expected_shapes(layer).keys() - layers.get(name, {}).keys():
+                raise CheckpointError(f"{name}.{child}.{_saved.HEADER}: is missing")
+    return layers
+
+
+def _plain_tensors(modules: dict[str, nn.Module], quantized: dict[str, Any]) -> dict[str, torch.Tensor]:
+    tensors = {}
+    for name, module in modules.items():
+        kind = kind_of(module) if name in quantized else None
+        left_out = module._non_persistent_buffers_set | set(kind.parameters_of(module) if kind else ())
+        for own, tensor in (module._parameters | module._buffers).items():
+            if tensor is not None and own not in left_out:
+                tensors[f"{name}.{own}" if name else own] = tensor
+    return tensors
+
+
+def _install(layer: nn.Module, weights: dict[str, QuantizedWeight]) -> None:
+    kind = kind_for(layer)
+    if isinstance(layer, QuantizedLayer):
+        for child, weight in weights.items():
+            layer.get_submodule(child).load_state_dict(_saved.encode(weight))
+        return
+    old = layer.get_parameter(next(iter(kind.parameters_of(layer))))
+    device = "cpu" if old.is_meta else old.device
+    kind.install(
+        layer, {child: StoredWeight(weight.to(device), old.dtype) for child, weight in weights.items()}
+    )

@@ -1,0 +1,111 @@
+"""The dense product."""
+
+import math
+
+import torch
+
+from lowmm import _checks, _native
+from lowmm._formats import CONV_RANK
+from lowmm._gradient import for_inference
+from lowmm._packed import Operand, PackedTensor, input_operand, operand
+from lowmm._tensor import QuantizedTensor
+
+
+def flags(accumulate: bool, fast_accum: bool, tf32: bool) -> int:
+    """The options of a product, as the operators take them."""
+    return (1 if accumulate else 0) + (2 if fast_accum else 0) + (4 if tf32 else 0)
+
+
+def gemm(
+    a: torch.Tensor | QuantizedTensor,
+    w: Operand,
+    bias: torch.Tensor | None = None,
+    *,
+    out: torch.Tensor | None = None,
+    out_dtype: torch.dtype | None = None,
+    accumulate: bool = False,
+    fast_accum: bool = False,
+    tf32: bool = False,
+    max_sms: int = 0,
+) -> torch.Tensor:
+    """a @ w.T (+ bias), for `a` [..., M, K] and `w` [N, K] or [..., N, K] in any two formats.
+
+    Args:
+        bias: [N], or [B, N] for a batch.
+        out: where to write the result.
+        out_dtype: float32, bfloat16 or float16. By default that of `a`, or bfloat16 if `a` is quantized.
+        accumulate: add to what `out` holds.
+        fast_accum: let FP8 sums stay in the tensor core, which keeps fewer bits.
+        tf32: let FP32 operands be rounded to TF32.
+        max_sms: a cap on the SMs used, which leaves room for communication.
+    """
+    a_parts, a_layout = input_operand(a, "a")
+    w_parts, w_layout = operand(w, "w")
+    a_shape, w_shape = a.shape, w.shape
+    if len(w_shape) < 2 or not a_shape or a_shape[-1] != w_shape[-1]:
+        raise ValueError(
+            f"w: has the shape {list(w_shape)}, but a has {list(a_shape)}, and they must be [..., N, K] "
+            "and [..., K]"
+        )
+    if bias is not None:
+        _checks.tensor(bias, "bias")
+    shape = (*a_shape[:-1], w_shape[0]) if len(w_shape) == 2 else _batched_shape(a, w)
+    result = target = _checks.output(out, out_dtype, accumulate, shape, a_parts[0])
+
+    staged = False
+    if len(shape) != 2 or len(w_shape) != 2:
+        left, right = _as_matrices(a, w, shape, bias is None or bias.dim() == 1)
+        a_parts, w_parts = operand(left, "a")[0], operand(right, "w")[0]
+        sides = (left.shape[-2], shape[-1])
+        if left.ndim == 3 or right.ndim == 3:
+            sides = (math.prod(shape[: len(shape) - min(len(a_shape), 2)]), *sides)  # type: ignore[assignment]
+        staged = out is not None and sides != shape and not out.is_contiguous()
+        target = (result.contiguous() if staged else result).view(sides)
+
+    options = flags(accumulate, fast_accum, tf32)
+    _native.call(_native.gemm, a_parts, a_layout, w_parts, w_layout, target, bias, options, max_sms)
+    if staged:
+        result.copy_(target.view(shape))
+    return for_inference(result, a, w, bias) if out is None else result
+
+
+def _batched_shape(a: Operand, w: Operand) -> tuple[int, ...]:
+    rank = max(a.ndim, w.ndim) - 2
+    a_batch, w_batch = (((1,) * rank + tuple(value.shape[:-2]))[-rank:] for value in (a, w))
+    if any(i != j and 1 not in (i, j) for i, j in zip(a_batch, w_batch, strict=True)):
+        raise ValueError(
+            f"w: has the shape {list(w.shape)}, but a has {list(a.shape)}, and their batch sides must be "
+            "equal or 1"
+        )
+    batch = [j if i == 1 else i for i, j in zip(a_batch, w_batch, strict=True)]
+    return (*batch, *a.shape[-2:-1], w.shape[-2])
+
+
+def _as_matrices(a: Operand, w: Operand, shape: tuple[int, ...], one_bias: bool) -> tuple[Operand, Operand]:
+    """The operands with at most one batch side, and with none if all rows can meet the weights at once."""
+    if w.ndim == 2 and (one_bias or a.ndim == 1) and not isinstance(a, PackedTensor):
+        rows = (
+            a.reshape(math.prod(a.shape[:-1]), a.shape[-1]) if isinstance(a, torch.Tensor) else a._as_rows()
+        )
+        if rows is not None:
+            return rows, w
+    if isinstance(a, torch.Tensor) and a.ndim == 1:
+        return a[None], _as_batch(w, "w", shape[:-1])
+    return _as_batch(a, "a", shape[:-2]), _as_batch(w, "w", shape[:-2])
+
+
+def _as_batch(value: Operand, name: str, batch: tuple[int, ...]) -> Operand:
+    if isinstance(value, QuantizedTensor) and value.ndim == CONV_RANK:
+        raise ValueError(f"{name}: has the shape {list(value.shape)}, which is quantized for conv3d")
+    if value.ndim == 2 or len(batch) < 2:
+        return value
+    if isinstance(value, PackedTensor):
+        raise ValueError(f"{name}: is a packed batch, which cannot be repeated for the sides {list(batch)}")
+
+    def spread(part: torch.Tensor) -> torch.Tensor:
+        return part.expand(*batch, *part.shape[value.ndim - 2 :]).flatten(0, len(batch) - 1)
+
+    if isinstance(value, torch.Tensor):
+        return spread(value)
+    shape = (math.prod(batch), *value.shape[-2:])
+    return QuantizedTensor._of(value.format, shape, [spread(part) for part in value._parts()])

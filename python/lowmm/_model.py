@@ -1,0 +1,220 @@
+"""quantize_model: converts a model's layers in place, one at a time."""
+
+import warnings
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+
+import torch
+from torch import nn
+
+from lowmm._convert import quantize
+from lowmm._formats import CONV_RANK, DTYPES, FLOATS, FORMATS, parse_kernel
+from lowmm._native import why_unavailable
+from lowmm._tensor import QuantizedTensor
+from lowmm._weight import QuantizedWeight
+from lowmm.nn import QuantizedConv, QuantizedLayer, StoredWeight
+from lowmm.nn._kinds import kind_of
+
+Skip = str | Iterable[str] | Callable[[str, nn.Module], bool]
+
+_CONV_KERNELS = {
+    "bf16": ("bf16", "bf16"),
+    "fp32_as_bf16": ("bf16", "bf16"),
+    "fp16": ("fp16", "fp16"),
+    "fp8_tensor": ("fp8_tensor", "fp8_tensor"),
+    "fp8_tensor:fp8_row": ("fp8_tensor", "fp8_row"),
+}
+_HEADS = ("lm_head", "embed_out")
+_TOP_LEVEL_HEADS = ("head", "output", "output_layer", "score", "classifier")
+_GATES = ("gate", "gating", "shared_expert_gate")
+
+
+@dataclass
+class Report:
+    """What quantize_model() did, by layer name. Printing it gives a summary."""
+
+    converted: dict[str, str] = field(default_factory=dict)  # the kernel
+    skipped: dict[str, str] = field(default_factory=dict)  # the reason
+    bytes_before: int = 0  # of the converted weights
+    bytes_after: int = 0
+
+    def __str__(self) -> str:
+        sizes = f"{self.bytes_before / 1e6:.1f} MB to {self.bytes_after / 1e6:.1f} MB"
+        lines = [f"converted {len(self.converted)} layers, from {sizes}", *_tally(self.converted)]
+        if self.skipped:
+            lines += [f"skipped {len(self.skipped)}", *_tally(self.skipped)]
+        return "\n".join(lines)
+
+
+def _tally(layers: dict[str, str]) -> list[str]:
+    groups: dict[str, list[str]] = {}
+    for name, label in layers.items():
+        groups.setdefault(label, []).append(name)
+    return [
+        f"  {label}: {names[0]}" + (f" and {len(names) - 1} more" if len(names) > 1 else "")
+        for label, names in groups.items()
+    ]
+
+
+def quantize_model(
+    model: nn.Module,
+    kernel: str,
+    *,
+    skip: Skip = (),
+    conv_kernel: str | None = None,
+    include_head: bool = False,
+    include_routers: bool = False,
+) -> Report:
+    """Quantizes the model's linear layers, experts and convolutions in place, for inference.
+
+    If it fails, each layer is either converted or as it was, and a second call goes on from there.
+
+    Args:
+        kernel: "A:W", the formats of the activations and of the weights, or one name for both.
+        skip: layers to leave alone, with all below them: names or runs of their dotted parts, with shell
+            wildcards ("down_proj", "layers.0.*_proj"), or a function of the name and the layer.
+        conv_kernel: "bf16", "fp16", "fp8_tensor" or "fp8_tensor:fp8_row". By default a kernel of one of
+            these names serves, any other with FP8 on both sides gives the last, and the rest skip them.
+        include_head: also convert the output head.
+        include_routers: also convert those routers of experts that are linear layers.
+    """
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"model: is a {type(model).__name__}, but must be a torch.nn.Module")
+    formats = ("bf16", "bf16") if kernel == "fp32_as_bf16" else parse_kernel(kernel)
+    conv_formats = _conv_formats(formats, conv_kernel)
+    if kernel == "tf32":
+        formats = ("tf32", "fp32")
+    modules = dict(model.named_modules())
+    skipped_by_caller = _skip_rule(skip, modules)
+    head = model.get_output_embeddings() if hasattr(model, "get_output_embeddings") else None  # type: ignore[operator]
+
+    report = Report()
+    chosen: list[tuple[str, type[QuantizedLayer], tuple[str, str]]] = []
+    for name, layer in modules.items():
+        kind = kind_of(layer)
+        own_formats = conv_formats if kind is QuantizedConv else formats
+        if kind is None:
+            if reason := _unknown_layer(name, layer):
+                report.skipped[name] = reason
+        elif skipped_by_caller(name, layer):
+            report.skipped[name] = "named in skip"
+        elif not include_head and (layer is head or name in _TOP_LEVEL_HEADS or name.endswith(_HEADS)):
+            report.skipped[name] = "the output head"
+        elif not include_routers and _is_router(name, modules):
+            report.skipped[name] = "a router"
+        elif reason := _why_not(kind, layer):
+            report.skipped[name] = reason
+        elif own_formats is None:
+            report.skipped[name] = f"convolutions have no {kernel} kernel; see conv_kernel"
+        else:
+            _require_device(name, kind, layer)
+            chosen.append((name, kind, own_formats))
+
+    # Layers that share a parameter share its quantized form. The old one is freed with its last layer.
+    ids = {name: _parameter_ids(kind, modules[name]) for name, kind, _ in chosen}
+    done: dict[tuple[int, type | None], StoredWeight] = {}
+    for name, kind, own_formats in chosen:
+        layer = modules[name]
+        weights = {}
+        for parameter, child in kind.parameters_of(layer).items():
+            key = (ids[name][parameter], kind.base_class(layer))
+            if key not in done:
+                done[key] = _store(
+                    kind.oriented(layer, layer.get_parameter(parameter).detach()), *own_formats
+                )
+                report.bytes_before += layer.get_parameter(parameter).nbytes
+                report.bytes_after += done[key].nbytes
+            weights[child] = done[key]
+        kind.install(layer, weights)
+        report.converted[name] = next(iter(weights.values())).kernel
+    return report
+
+
+def _parameter_ids(kind: type[QuantizedLayer], layer: nn.Module) -> dict[str, int]:
+    return {name: id(layer.get_parameter(name)) for name in kind.parameters_of(layer)}
+
+
+def _store(weight: torch.Tensor, activations: str, format: str) -> StoredWeight:
+    if not FORMATS[format].scaled:
+        tensor = QuantizedTensor(format, weight.shape, weight.to(DTYPES[format]))
+    else:
+        # 16-bit scales serve 16-bit activations as well as FP32 ones would, at half the bytes.
+        narrow = FORMATS[format].element == "int4" and weight.dtype == torch.float32 and activations != "fp32"
+        source = weight if weight.dim() == CONV_RANK else weight.contiguous()
+        scale_dtype = torch.float16 if activations == "fp16" else torch.bfloat16
+        tensor = quantize(source, format, scale_dtype=scale_dtype if narrow else None)
+    return StoredWeight(QuantizedWeight(tensor, activations), weight.dtype)
+
+
+def _conv_formats(formats: tuple[str, str], conv_kernel: str | None) -> tuple[str, str] | None:
+    if conv_kernel is not None:
+        if conv_kernel not in _CONV_KERNELS:
+            raise ValueError(
+                f"conv_kernel: is {conv_kernel!r}, but must be one of {', '.join(_CONV_KERNELS)}"
+            )
+        return _CONV_KERNELS[conv_kernel]
+    if formats in _CONV_KERNELS.values():
+        return formats
+    return _CONV_KERNELS["fp8_tensor:fp8_row"] if all(name.startswith("fp8_") for name in formats) else None
+
+
+def _skip_rule(skip: Skip, modules: dict[str, nn.Module]) -> Callable[[str, nn.Module], bool]:
+    if callable(skip):
+        return skip
+    patterns = [skip] if isinstance(skip, str) else list(skip) if isinstance(skip, Iterable) else [skip]
+    if not all(isinstance(pattern, str) for pattern in patterns):
+        raise TypeError(f"skip: is {skip!r}, but must be names or a function")
+
+    def matches(name: str, pattern: str) -> bool:
+        return fnmatchcase(f".{name}.", f"*.{pattern}.*")
+
+    for pattern in patterns:
+        if not any(matches(name, pattern) for name in modules):
+            warnings.warn(f'skip: "{pattern}" matches no layer', stacklevel=3)
+    return lambda name, _: any(matches(name, pattern) for pattern in patterns)
+
+
+def _is_router(name: str, modules: dict[str, nn.Module]) -> bool:
+    while name:
+        parent, _, last = name.rpartition(".")
+        beside_experts = any("expert" in sibling for sibling in modules[parent]._modules)
+        if last == "router" or (last in _GATES and beside_experts):
+            return True
+        if type(modules[name]).__name__.endswith(("Router", "Gating")):
+            return True
+        name = parent
+    return False
+
+
+def _unknown_layer(name: str, layer: nn.Module) -> str:
+    """Why a module stays as it is, if a user might expect otherwise."""
+    ranks = [weight.dim() for weight in layer.parameters(recurse=False)]
+    kind = type(layer).__name__
+    if kind.endswith("Router") and 2 in ranks:
+        return "a router"
+    if isinstance(layer, nn.modules.conv._ConvNd | nn.MultiheadAttention) or ("Expert" in kind and ranks):
+        return f"{kind} is not supported"
+    return ""
+
+
+def _why_not(kind: type[QuantizedLayer], layer: nn.Module) -> str:
+    if isinstance(layer, QuantizedLayer):
+        return "already quantized"
+    weights = [layer._parameters[name] for name in kind.parameters_of(layer)]
+    if not weights or any(type(weight) is not nn.Parameter for weight in weights):
+        return "its weight is not an ordinary parameter"
+    for weight in weights:
+        assert weight is not None
+        if weight.dtype not in FLOATS:
+            return f"its weight is {weight.dtype}"
+        if weight.is_meta and hasattr(layer, "_hf_hook"):
+            return "its weight is offloaded"
+    return kind.why_unsupported(layer)
+
+
+def _require_device(name: str, kind: type[QuantizedLayer], layer: nn.Module) -> None:
+    for parameter in kind.parameters_of(layer):
+        device = layer.get_parameter(parameter).device
+        if device.type != "meta" and (reason := why_unavailable(device)):
+            raise ValueError(f"model: has {name} on {device}, but {reason}")

@@ -1,0 +1,83 @@
+"""Loads the compiled library, which registers torch.ops.lowmm, and raises its errors as Python's."""
+
+import ctypes
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+import torch
+
+
+def _load() -> ctypes.CDLL:
+    # An editable install keeps the sources and the compiled files in different folders.
+    for folder in sys.modules["lowmm"].__path__:
+        path = Path(folder, "lib/liblowmm_torch.so")
+        if path.exists():
+            torch.ops.load_library(str(path))
+            return ctypes.CDLL(str(path))
+    raise ImportError(f"lowmm in {Path(__file__).parent} is not compiled; install it with `pip install .`")
+
+
+_library = _load()
+_library.lowmm_describe.restype = ctypes.c_char_p
+_library.lowmm_why_no_gpu.restype = ctypes.c_char_p
+_library.lowmm_packed_bytes.restype = ctypes.c_int64
+
+version: str
+version, *format_lines = _library.lowmm_describe().decode().splitlines()
+
+_ERROR = re.compile(r"lowmm (TypeError|ValueError|RuntimeError): (.*)")
+_ERROR_TYPES = {error.__name__: error for error in (TypeError, ValueError, RuntimeError)}
+
+
+def call(operator: Any, *arguments: object) -> Any:
+    try:
+        return operator(*arguments)
+    except RuntimeError as error:
+        match = _ERROR.search(str(error))
+        if match is None:
+            raise
+        raise _ERROR_TYPES[match[1]](match[2]) from None
+
+
+def why_unavailable(device: torch.device | str) -> str:
+    """Why lowmm cannot compute on the device, or "" if it can."""
+    device = torch.device(device)
+    if device.type == "cuda":
+        return str(_library.lowmm_why_no_gpu(device.index or 0).decode())
+    return "" if device.type == "cpu" else "lowmm runs on the CPU and on CUDA devices"
+
+
+def _trace_writer(*arguments: object) -> None:
+    """Stands in for an operator that only writes to its arguments, when they are fake or meta tensors."""
+    values = [value for entry in arguments for value in (entry if isinstance(entry, list) else [entry])]
+    devices = {str(value.device) for value in values if isinstance(value, torch.Tensor)}
+    if len(devices) > 1:
+        raise ValueError(
+            f"the arguments are on {' and '.join(sorted(devices))}, but a call runs on one device"
+        )
+
+
+def _trace_pack(weights: list[torch.Tensor], layout: str, out_layout: str) -> torch.Tensor:
+    return weights[0].new_empty(_library.lowmm_packed_bytes(out_layout.encode()), dtype=torch.uint8)
+
+
+_registrations = torch.library.Library("lowmm", "FRAGMENT")
+
+
+def _operator(name: str, trace: Any = _trace_writer) -> Any:
+    torch.library.register_fake(f"lowmm::{name}", trace, lib=_registrations)
+    _registrations.impl(name, torch.library.fallthrough_kernel, "Autograd")  # _gradient.py sees to that
+    return getattr(torch.ops.lowmm, name).default
+
+
+quantize = _operator("quantize")
+dequantize = _operator("dequantize")
+pack = _operator("pack", _trace_pack)
+unpack = _operator("unpack")
+gemm = _operator("gemm")
+grouped_gemm = _operator("grouped_gemm")
+gemm_list = _operator("gemm_list")
+moe = _operator("moe")
+conv3d = _operator("conv3d")

@@ -1,0 +1,303 @@
+"""QuantizedTensor: elements and scales in the plain layouts of docs/formats.md."""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+
+import torch
+
+from lowmm import _checks
+from lowmm._formats import CONV_RANK, DTYPES, FLOATS, FORMATS, Format, block_count, find_format
+
+PART_NAMES = ("data", "scales", "offsets", "global_scale")
+
+# Other dtypes under which the same bytes come, by the library's name for them.
+_ALIASES = {
+    "e2m1": (torch.float4_e2m1fn_x2,),
+    "e8m0": (torch.float8_e8m0fnu,),
+    "e4m3": (torch.uint8,),
+    "e5m2": (torch.uint8,),
+}
+
+
+class QuantizedTensor:
+    """A matrix [rows, K] in a low-precision format, with any batch sides in front.
+
+    value = element x the scale of its block (x the global scale) (+ the offset of its block)
+
+    Each matrix of a batch has scales of its own. Five sides are a convolution's input or filter instead,
+    whose rows are its first side.
+
+    Attributes:
+        data: the elements. Four-bit ones lie two to a byte, [..., rows, ceil(K / 2)].
+        scales: [..., row blocks, K blocks]; None for fp32, bf16 and fp16.
+        offsets: shaped as the scales; only for int4z_*.
+        global_scale: one value for each matrix; only for nvfp4.
+    """
+
+    format: str
+    shape: tuple[int, ...]
+    data: torch.Tensor
+    scales: torch.Tensor | None
+    offsets: torch.Tensor | None
+    global_scale: torch.Tensor | None
+
+    def __init__(
+        self,
+        format: str,
+        shape: Sequence[int],
+        data: torch.Tensor,
+        scales: torch.Tensor | None = None,
+        *,
+        offsets: torch.Tensor | None = None,
+        global_scale: torch.Tensor | None = None,
+    ) -> None:
+        """Takes existing parts, and shares their memory wherever the kernels can read it as it lies."""
+        spec = find_format(format)
+        self.format = format
+        self.shape = check_shape(spec, shape, "shape")
+        self.data = _as_type(data, "data", spec.element)
+        if tuple(data.shape) != spec.data_shape(self.shape):
+            raise ValueError(
+                f"data: has the shape {list(data.shape)}, but {format} of the shape {list(shape)} needs "
+                f"{list(spec.data_shape(self.shape))}"
+            )
+        if spec.four_bit and data.stride(-1) != 1:
+            self.data = self.data.contiguous()
+
+        given = {"scales": scales, "offsets": offsets, "global_scale": global_scale}
+        for (name, part), needed in zip(
+            given.items(), (spec.scaled, spec.offset, spec.global_scale), strict=True
+        ):
+            if (part is not None) != needed:
+                state = f"left out, but {format} needs it" if needed else f"given, but {format} has none"
+                raise ValueError(f"{name}: is {state}")
+            if isinstance(part, torch.Tensor) and part.device != data.device:
+                raise ValueError(f"{name}: is on {part.device}, but data is on {data.device}")
+
+        self.scales = self.offsets = self.global_scale = None
+        if scales is not None:
+            if spec.scale == "fp32":
+                scales = _checks.tensor(scales, "scales")
+                scales = scales if spec.element == "int4" else scales.float()
+            else:
+                scales = _as_type(scales, "scales", spec.scale)
+            self.scales = _as_blocks(scales, "scales", spec, self.shape)
+            if offsets is not None:
+                offsets = _checks.tensor(offsets, "offsets", (scales.dtype, torch.float32))
+                self.offsets = _as_blocks(offsets, "offsets", spec, self.shape)
+        if global_scale is not None:
+            self.global_scale = _for_each_matrix(
+                _checks.tensor(global_scale, "global_scale").float(), self.shape
+            )
+
+    @staticmethod
+    def _of(format: str, shape: Sequence[int], parts: Sequence[torch.Tensor]) -> "QuantizedTensor":
+        """From parts that are known to be right, in the order of `_parts`."""
+        spec = FORMATS[format]
+        self = object.__new__(QuantizedTensor)
+        self.format = format
+        self.shape = tuple(shape)
+        self.data = parts[0]
+        self.scales = parts[1] if spec.scaled else None
+        self.offsets = parts[2] if spec.offset else None
+        self.global_scale = parts[-1] if spec.global_scale else None
+        return self
+
+    def _parts(self) -> list[torch.Tensor]:
+        return [
+            part for part in (self.data, self.scales, self.offsets, self.global_scale) if part is not None
+        ]
+
+    def _map(self, change: Callable[[torch.Tensor], torch.Tensor]) -> "QuantizedTensor":
+        return QuantizedTensor._of(self.format, self.shape, [change(part) for part in self._parts()])
+
+    @property
+    def device(self) -> torch.device:
+        return self.data.device
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(part.numel() * part.element_size() for part in self._parts())
+
+    def __repr__(self) -> str:
+        return f"QuantizedTensor({self.format}, {list(self.shape)}, {self.device})"
+
+    def to(self, device: torch.device | str | int) -> "QuantizedTensor":
+        """The same bits on another device."""
+        target = as_device(device)
+        return self._map(lambda part: part.to(target))
+
+    def clone(self) -> "QuantizedTensor":
+        """A dense copy, which holds on to no more memory than it needs."""
+        return self._map(lambda part: part.clone(memory_format=torch.contiguous_format))
+
+    def __getitem__(self, index: int | slice) -> "QuantizedTensor":
+        """One matrix of a batch, or a range along the first side."""
+        if isinstance(index, slice):
+            start, stop, step = index.indices(self.shape[0])
+            if step != 1:
+                raise ValueError(f"index: has the step {step}, but only 1 is allowed")
+            return self.narrow(0, start, max(stop - start, 0))
+        if self.ndim in (2, CONV_RANK):
+            raise TypeError("index: picks a matrix of a batch, but this is no batch; use a slice")
+        position = operator.index(index)
+        return QuantizedTensor._of(self.format, self.shape[1:], [part[position] for part in self._parts()])
+
+    def narrow(self, dim: int, start: int, length: int) -> "QuantizedTensor":
+        """A range of one side, as a view. Along K it must start where a block does.
+
+        A range of fp8_block rows that starts inside a block comes back as fp8_group, with the same values.
+        """
+        dim = self._side(dim)
+        if start < 0 or length < 0 or start + length > self.shape[dim]:
+            raise ValueError(f"start: {start} and the length {length} do not lie within {self.shape[dim]}")
+        spec = FORMATS[self.format]
+        shape = (*self.shape[:dim], length, *self.shape[dim + 1 :])
+        if self.ndim == CONV_RANK:
+            block = spec.block_rows if dim == 0 else 0
+        elif dim < self.ndim - 2:
+            return QuantizedTensor._of(
+                self.format, shape, [p.narrow(dim, start, length) for p in self._parts()]
+            )
+        else:
+            block = spec.block_rows if dim == self.ndim - 2 else spec.block_k
+
+        in_nibbles = spec.four_bit and dim == self.ndim - 1
+        step = block or (2 if in_nibbles else 1)
+        if start % step and dim == self.ndim - 2:
+            return self._with_row_scales().narrow(dim, start, length)
+        if start % step:
+            raise ValueError(
+                f"start: is {start}, but {self.format} splits along K only at multiples of {step}"
+            )
+        parts = self._parts()
+        parts[0] = (
+            self.data.narrow(dim, start // 2, (length + 1) // 2)
+            if in_nibbles
+            else self.data.narrow(dim, start, length)
+        )
+        if block:
+            for i in range(1, 3 if spec.offset else 2):
+                parts[i] = parts[i].narrow(dim, start // block, block_count(length, block))
+        return QuantizedTensor._of(self.format, shape, parts)
+
+    def split(self, sizes: int | Sequence[int], dim: int = 0) -> list["QuantizedTensor"]:
+        """As torch.split: pieces of one size, the last maybe shorter, or of the sizes listed."""
+        extent = self.shape[self._side(dim)]
+        if isinstance(sizes, int):
+            if sizes < 1:
+                raise ValueError(f"sizes: is {sizes}, but must be positive")
+            sizes = [min(sizes, extent - start) for start in range(0, extent, sizes)]
+        if sum(sizes) != extent:
+            raise ValueError(f"sizes: sum to {sum(sizes)}, but the side has {extent}")
+        return [self.narrow(dim, sum(sizes[:i]), size) for i, size in enumerate(sizes)]
+
+    def chunk(self, chunks: int, dim: int = 0) -> list["QuantizedTensor"]:
+        """That many pieces of equal size, as for the ranks of a tensor-parallel layer."""
+        extent = self.shape[self._side(dim)]
+        if chunks < 1 or extent % chunks:
+            raise ValueError(f"chunks: is {chunks}, but must divide {extent}; split() takes uneven sizes")
+        return self.split([extent // chunks] * chunks, dim)
+
+    def _side(self, dim: int) -> int:
+        if not -self.ndim <= dim < self.ndim:
+            raise ValueError(f"dim: is {dim}, but the shape is {list(self.shape)}")
+        return dim % self.ndim
+
+    def _with_row_scales(self) -> "QuantizedTensor":
+        """The same values, in the format that gives each row scales of its own."""
+        spec = FORMATS[self.format]
+        if self.scales is None or spec.block_rows == 1:
+            return self
+        name = "fp8_group" if spec.block_rows else self.format.replace("_tensor", "_row")
+        blocks = FORMATS[name].scale_shape(self.shape)
+        scales = self.scales
+        if spec.block_rows:
+            scales = scales.repeat_interleave(spec.block_rows, -2)[..., : blocks[-2], :]
+        return QuantizedTensor._of(name, self.shape, [self.data, scales.expand(blocks).contiguous()])
+
+    def _as_rows(self) -> "QuantizedTensor | None":
+        """As one matrix, unless rows share scales that differ between the matrices."""
+        spec = FORMATS[self.format]
+        if spec.scaled and (spec.block_rows != 1 or spec.global_scale or self.ndim == CONV_RANK):
+            return None
+        shape = (math.prod(self.shape[:-1]), self.shape[-1])
+        return QuantizedTensor._of(self.format, shape, [part.flatten(0, -2) for part in self._parts()])
+
+    def _as_batch(self) -> "QuantizedTensor":
+        """With its batch sides made one, since the library takes no more."""
+        if self.ndim != 4:
+            return self
+        shape = (self.shape[0] * self.shape[1], *self.shape[2:])
+        return QuantizedTensor._of(self.format, shape, [part.flatten(0, 1) for part in self._parts()])
+
+
+def empty_parts(
+    spec: Format,
+    shape: Sequence[int],
+    like: torch.Tensor,
+    scale_dtype: torch.dtype | None,
+    offset_dtype: torch.dtype | None,
+) -> list[torch.Tensor]:
+    parts = [like.new_empty(spec.data_shape(shape), dtype=DTYPES[spec.element])]
+    if spec.scaled:
+        parts.append(like.new_empty(spec.scale_shape(shape), dtype=scale_dtype))
+    if spec.offset:
+        parts.append(like.new_empty(spec.scale_shape(shape), dtype=offset_dtype))
+    if spec.global_scale:
+        parts.append(like.new_empty(shape[:-2], dtype=torch.float32))
+    return parts
+
+
+def as_device(device: torch.device | str | int) -> torch.device:
+    if not isinstance(device, torch.device | str | int):
+        raise TypeError(f"device: is {device}, but must be a device; dequantize() changes the type")
+    return torch.device(device)
+
+
+def check_shape(spec: Format, shape: Sequence[int], name: str) -> tuple[int, ...]:
+    _checks.rank(shape, name, (2, 3, 4, CONV_RANK), "[rows, K] with up to two batch sides, or five-sided")
+    if min(shape) < 0:
+        raise ValueError(f"{name}: has the shape {list(shape)}, but no side may be negative")
+    if len(shape) == CONV_RANK and spec.scaled and spec.name not in ("fp8_tensor", "fp8_row"):
+        raise ValueError(
+            f"{name}: has the five sides of a convolution's tensor, which take fp8_tensor or fp8_row, "
+            f"not {spec.name}"
+        )
+    return tuple(shape)
+
+
+def _as_type(part: torch.Tensor, name: str, type_name: str) -> torch.Tensor:
+    dtype = DTYPES[type_name]
+    part = _checks.tensor(part, name, (dtype, *_ALIASES.get(type_name, ())))
+    return (part.detach() if dtype in FLOATS else part) if part.dtype == dtype else part.view(dtype)
+
+
+def _as_blocks(part: torch.Tensor, name: str, spec: Format, shape: Sequence[int]) -> torch.Tensor:
+    """Scales or offsets in their full shape. Sides of 1 at the end, and the batch, may be left out."""
+    full = spec.scale_shape(shape)
+    given = tuple(part.shape)
+    for sides in (full, (1,) * (len(full) - 2) + full[-2:]) if len(shape) < CONV_RANK else (full,):
+        for first in range(len(sides) + 1):
+            for last in range(len(sides), first - 1, -1):
+                if given == sides[first:last] and math.prod(given) == math.prod(sides):
+                    return part.detach().reshape(sides).expand(full)
+    raise ValueError(
+        f"{name}: has the shape {list(given)}, but {spec.name} of the shape {list(shape)} needs {list(full)}"
+    )
+
+
+def _for_each_matrix(global_scale: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
+    batch = tuple(shape[:-2])
+    if global_scale.numel() == 1:
+        return global_scale.detach().reshape(()).expand(batch)
+    if tuple(global_scale.shape) != batch:
+        raise ValueError(
+            f"global_scale: has the shape {list(global_scale.shape)}, but must be one value or {list(batch)}"
+        )
+    return global_scale.detach()

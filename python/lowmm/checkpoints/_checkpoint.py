@@ -1,0 +1,127 @@
+"""Checkpoint: finds a folder's method and its quantized layers, and reads them one at a time."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from lowmm._weight import QuantizedWeight
+from lowmm.checkpoints._compressed_tensors import CompressedTensors
+from lowmm.checkpoints._floats import Fp8, GptOss, Lowmm, ModelOptimizer
+from lowmm.checkpoints._folder import CheckpointError, Tensors, read_json
+from lowmm.checkpoints._gptq import Awq, Gptq
+from lowmm.checkpoints._layer import Layer, Reader, setting
+
+_READERS: dict[str, type[Reader]] = {
+    "gptq": Gptq,
+    "awq": Awq,
+    "compressed-tensors": CompressedTensors,
+    "fp8": Fp8,
+    "mxfp4": GptOss,
+    "modelopt": ModelOptimizer,
+    "lowmm": Lowmm,
+}
+_WIDE_TYPES = ("F64", "F32", "F16", "BF16")
+
+# Scales for a quantized cache of keys and values, or for quantized outputs. Both stay unquantized here.
+_UNUSED = (".k_scale", ".v_scale", ".q_scale", ".kv_scale", ".output_scale", ".output_zero_point")
+
+
+class Checkpoint(Mapping[str, QuantizedWeight]):
+    """A folder's quantized weights by layer name, such as "model.layers.0.mlp.down_proj".
+
+    Each is read from its file when it is asked for, with no value changed.
+
+    Attributes:
+        method: "gptq", "awq", "compressed-tensors", "fp8", "mxfp4", "modelopt" or "lowmm".
+        config: the content of config.json.
+    """
+
+    def __init__(self, folder: str | os.PathLike[str], *, device: torch.device | str = "cpu") -> None:
+        self.folder = Path(folder)
+        self.device = torch.device(device)
+        if not self.folder.is_dir():
+            raise CheckpointError(
+                f"{folder}: is not a folder; `hf download` fetches a model from the Hub into one"
+            )
+        self.config = read_json(self.folder / "config.json")
+        self._tensors = Tensors(self.folder)
+        settings = self._settings()
+        self.method: str = setting(settings, "quant_method method", list(_READERS))
+        self._reader = _READERS[self.method](settings)
+
+        self._layers: dict[str, list[str]] = {}
+        for name in self._tensors:
+            marks = [mark for mark in self._reader.MARKS if name.endswith(mark)]
+            if name.endswith(".weight") and self._tensors.type_name(name) not in _WIDE_TYPES:
+                marks.append(".weight")  # even if its scales are missing, it must not pass for plain numbers
+            if marks:
+                self._layers.setdefault(name.removesuffix(marks[0]), []).append(name)
+        if not self._layers:
+            raise CheckpointError(f"{folder}: has no tensor of a {self.method} layer, as its config promises")
+        self._below = defaultdict(list)
+        for name in self._tensors:
+            if not name.endswith((".bias", *_UNUSED)):
+                self._below[name.rpartition(".")[0]].append(name)
+
+    def _settings(self) -> Mapping[str, Any]:
+        """The quantization's settings, from wherever its producer puts them."""
+        if any(name.endswith(Lowmm.MARKS) for name in self._tensors):
+            return {"quant_method": "lowmm"}
+        text = setting(self.config, "text_config", dict, {})
+        inline: dict[str, Any] = setting(
+            self.config, "quantization_config compression_config", dict, text.get("quantization_config") or {}
+        )
+        by_another = not str(inline.get("quant_method", "modelopt")).startswith("modelopt")
+        if (path := self.folder / "hf_quant_config.json").exists() and not by_another:
+            return {
+                **inline,
+                **setting(read_json(path), "quantization", dict),
+                "quant_method": "modelopt",
+            }
+        if (path := self.folder / "quantize_config.json").exists():
+            own = read_json(path)
+            return {"quant_method": own.get("method", "gptq"), **own, **inline}
+        if (path := self.folder / "quant_config.json").exists():
+            return {"quant_method": "awq", **read_json(path), **inline}
+        if inline:
+            return inline
+        if any(name.endswith(".blocks") for name in self._tensors):
+            return {"quant_method": "mxfp4"}
+        raise CheckpointError(
+            f"{self.folder}: has no quantization_config; load it with transformers and call quantize_model()"
+        )
+
+    def __getitem__(self, name: str) -> QuantizedWeight:
+        if name not in self._layers:
+            raise KeyError(name)
+        layer = Layer(self._tensors, name, self.device)
+        weight = self._reader.read(layer)
+        for unknown in sorted({*self._below[name], *self._layers[name]} - layer.taken):
+            raise CheckpointError(
+                f"{unknown}: is not part of the {self.method} layout, and may change the values"
+            )
+        return weight
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._layers
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._layers)
+
+    def __len__(self) -> int:
+        return len(self._layers)
+
+    def other_tensors(self) -> dict[str, torch.Tensor]:
+        """All that is not quantized, biases included, by tensor name. They are mapped from the files."""
+        quantized = {
+            name for layer, marked in self._layers.items() for name in (*marked, *self._below[layer])
+        }
+        others = {name: self._tensors[name] for name in self._tensors if name not in quantized}
+        for name, tensor in others.items():
+            if tensor.is_floating_point() and tensor.element_size() == 1 and not name.endswith(_UNUSED):
+                raise CheckpointError(f"{name}: is {tensor.dtype}, but is not part of a {self.method} layer")
+        return {name: tensor for name, tensor in others.items() if not name.endswith(_UNUSED)}

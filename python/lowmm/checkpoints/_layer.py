@@ -1,0 +1,176 @@
+"""What the readers share: a layer's tensors, checked as they are taken, and the steps from them to ours."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+import torch
+
+from lowmm._formats import DTYPES, FLOATS, FORMATS, block_count
+from lowmm._tensor import QuantizedTensor
+from lowmm._weight import QuantizedWeight
+from lowmm.checkpoints._folder import CheckpointError, Tensors
+
+E4M3 = (torch.float8_e4m3fn,)
+Shape = Sequence[int | None]  # None allows any extent
+
+
+class Layer:
+    """The tensors whose names start with `prefix`, on the device where they are to be decoded."""
+
+    def __init__(self, tensors: Tensors, name: str, device: torch.device) -> None:
+        self.name = name
+        self.tensors = tensors
+        self.device = device
+        self.prefix = name + "."
+        self.taken: set[str] = set()
+
+    def has(self, part: str) -> bool:
+        return self.prefix + part in self.tensors
+
+    def error(self, part: str, rule: str) -> CheckpointError:
+        return CheckpointError(f"{self.prefix}{part}: {rule}")
+
+    def take(self, part: str, dtypes: Sequence[torch.dtype], *shapes: Shape) -> torch.Tensor:
+        """The tensor, which must have one of the types and one of the shapes."""
+        if not self.has(part):
+            raise self.error(part, "is missing")
+        tensor = self.tensors[self.prefix + part]
+        if tensor.dtype not in dtypes:
+            raise self.error(
+                part, f"has the dtype {tensor.dtype}, but must be {' or '.join(map(str, dtypes))}"
+            )
+        if not any(_fits(tensor.shape, shape) for shape in shapes):
+            wanted = ", ".join("*" if side is None else str(side) for side in shapes[0])
+            rule = f"has the shape {list(tensor.shape)}, but the config and the other parts give [{wanted}]"
+            raise self.error(part, rule)
+        self.taken.add(self.prefix + part)
+        return tensor.to(self.device)
+
+    def scales(self, part: str, dtypes: Sequence[torch.dtype], *shapes: Shape) -> torch.Tensor:
+        """As take(), and refuses a scale that is not finite. The result has the first of the shapes."""
+        tensor = self.take(part, dtypes, *shapes)
+        e8m0 = tensor.dtype == torch.uint8
+        if (tensor == 255).any() if e8m0 else not tensor.float().isfinite().all():
+            raise self.error(part, "holds a scale that is not finite")
+        return tensor.reshape([-1 if side is None else side for side in shapes[0]])
+
+    def one_scale(self, part: str) -> torch.Tensor:
+        return self.scales(part, FLOATS, (), (1,), (1, 1)).float()
+
+    def block_scales(self, part: str, format: str, n: int, k: int) -> torch.Tensor:
+        spec = FORMATS[format]
+        blocks = spec.scale_shape((n, k))
+        if spec.scale == "e8m0":
+            return self.scales(part, (torch.uint8, torch.float8_e8m0fnu), blocks)
+        if spec.scale == "e4m3":
+            return self.scales(part, E4M3, blocks)
+        shorter = [] if spec.block_k else [blocks[:1]] if spec.block_rows else [(1,), ()]
+        scales = self.scales(part, (*FLOATS, torch.float8_e8m0fnu), blocks, *shorter)
+        return scales if scales.dtype in FLOATS else scales.float()
+
+    def plain(
+        self, format: str, data: str, scales: str, global_scale: torch.Tensor | None = None
+    ) -> QuantizedTensor:
+        """Weights that already lie as lowmm's do."""
+        spec = FORMATS[format]
+        elements = self.take(data, (DTYPES[spec.element],), (None, None))
+        n, k = elements.shape[0], elements.shape[1] * (2 if spec.four_bit else 1)
+        blocks = self.block_scales(scales, format, n, k)
+        return QuantizedTensor(format, (n, k), elements, blocks, global_scale=global_scale)
+
+
+def _fits(actual: Sequence[int], wanted: Shape) -> bool:
+    return len(actual) == len(wanted) and all(
+        side in (None, have) for have, side in zip(actual, wanted, strict=True)
+    )
+
+
+class Reader:
+    """One producer's layout. Its constructor refuses a config that it cannot follow."""
+
+    # A tensor with one of these endings belongs to a quantized layer, which has the name without it.
+    MARKS: ClassVar[tuple[str, ...]]
+
+    def __init__(self, config: Mapping[str, Any]) -> None:
+        self.config = config
+
+    def read(self, layer: Layer) -> QuantizedWeight:
+        raise NotImplementedError
+
+
+def setting(config: Mapping[str, Any], keys: str, allowed: Sequence[Any] | type, default: Any = None) -> Any:
+    """The value under the first of the keys, given with spaces between, that is there and is not null."""
+    key = next((key for key in keys.split() if config.get(key) is not None), keys.split()[0])
+    value = default if config.get(key) is None else config[key]
+    if isinstance(allowed, type):
+        if not isinstance(value, allowed):
+            raise CheckpointError(f"{key}: is {value!r}, but must be of the type {allowed.__name__}")
+        return value
+    for choice in allowed:
+        if choice == value or (isinstance(value, str) and str(choice).lower() == value.lower()):
+            return choice
+    raise CheckpointError(f"{key}: is {value!r}, but lowmm reads only {', '.join(map(repr, allowed))}")
+
+
+def fields(words: torch.Tensor, bits: int) -> torch.Tensor:
+    """The unsigned fields of int32 words along the last side, lowest first, one to a byte."""
+    data = words.contiguous().flatten().view(torch.uint8).view(*words.shape[:-1], words.shape[-1] * 4)
+    return data if bits == 8 else torch.stack([data & 15, data >> 4], -1).flatten(-2)
+
+
+def group_count(k: int, group: int) -> int:
+    return block_count(k, max(group, 0))
+
+
+def integer_weights(
+    layer: Layer,
+    codes: torch.Tensor,
+    bits: int,
+    group: int,
+    scales: torch.Tensor,
+    zeros: torch.Tensor | None,
+    groups_of_columns: str,
+) -> QuantizedWeight:
+    """(codes - zeros) x scales, from unsigned codes [N, K], and scales and zeros [N, groups].
+
+    With no zeros, they lie at half the range. The part `groups_of_columns`, if the layer has it, gives each
+    column's group.
+    """
+    n, k = codes.shape
+    whole_rows = group_count(k, group) == 1
+    order = None
+    if layer.has(groups_of_columns):
+        groups = layer.take(groups_of_columns, (torch.int32, torch.int64), (k,))
+        in_order, columns = groups.sort(stable=True)
+        if not torch.equal(
+            in_order.long(), torch.arange(k, device=codes.device) // (k if whole_rows else group)
+        ):
+            raise layer.error(
+                groups_of_columns, f"does not put {k if whole_rows else group} columns in each group"
+            )
+        if not torch.equal(in_order, groups):
+            order, codes = columns.int(), codes[:, columns]
+
+    if bits == 8:
+        if not whole_rows or (zeros is not None and (zeros != 128).any()):
+            raise CheckpointError(
+                f"{layer.name}: is INT8 with groups or zero points, for which lowmm has no format"
+            )
+        return QuantizedWeight(QuantizedTensor("int8_row", (n, k), (codes ^ 128).view(torch.int8), scales))
+
+    suffix = "row"
+    if not whole_rows or group in (32, 64, 128):
+        size = next((size for size in (128, 64, 32) if group % size == 0), None)
+        if size is None:
+            raise CheckpointError(f"group_size: is {group}, but lowmm reads only multiples of 32")
+        suffix = f"g{size}"
+        blocks = torch.arange(block_count(k, size), device=codes.device) // (group // size)
+        scales, zeros = scales[:, blocks], None if zeros is None else zeros[:, blocks]
+    codes = torch.nn.functional.pad(codes ^ 8, (0, k % 2))  # two's complement
+    data = codes[:, 0::2] | (codes[:, 1::2] << 4)
+    # FP32 holds the product of a 16-bit scale and a 4-bit number exactly, as a 16-bit offset would not.
+    offsets = None if zeros is None else ((8 - zeros.float()) * scales.float()).contiguous()
+    format = f"int4_{suffix}" if zeros is None else f"int4z_{suffix}"
+    return QuantizedWeight(
+        QuantizedTensor(format, (n, k), data, scales.contiguous(), offsets=offsets), order=order
+    )

@@ -1,0 +1,136 @@
+"""What all quantized layers share: how a layer becomes one in place, and its stand-in for `weight`."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
+
+import torch
+from torch import nn
+from torch.utils._pytree import tree_map_only
+
+from lowmm.nn._stored import StoredWeight
+
+
+class QuantizedLayer(nn.Module):
+    """Mixed into a layer's class, just before the class whose arithmetic it replaces.
+
+    So the layer keeps its identity, attributes and hooks, and a subclass keeps its own `forward`.
+    """
+
+    # Each weight's old parameter, and the child that now holds it.
+    CHILDREN: ClassVar[Mapping[str, str]] = {"weight": "quantized"}
+    _original_class: ClassVar[type[nn.Module]]
+
+    @classmethod
+    def base_class(cls, layer: nn.Module) -> type[nn.Module] | None:
+        """The class in the layer's ancestry that this one replaces, if it has one."""
+        raise NotImplementedError
+
+    @classmethod
+    def why_unsupported(cls, layer: nn.Module) -> str:
+        return ""
+
+    @classmethod
+    def oriented(cls, layer: nn.Module, weight: torch.Tensor) -> torch.Tensor:
+        """One of the layer's parameters, with its sides as the kernels take them."""
+        return weight
+
+    @classmethod
+    def parameters_of(cls, layer: nn.Module) -> dict[str, str]:
+        """Those entries of CHILDREN that the layer has."""
+        return {name: child for name, child in cls.CHILDREN.items() if name in layer._parameters}
+
+    @classmethod
+    def install(cls, layer: nn.Module, weights: Mapping[str, StoredWeight]) -> None:
+        """Turns the layer into one of these, with its weights by the names of their children."""
+        base = cls.base_class(layer)
+        assert base is not None
+        ancestry: tuple[Any, ...] = (cls, base, type(layer))
+        new_class = _mixed_class(*ancestry)
+        for name in cls.CHILDREN:
+            if hasattr(layer, name):
+                delattr(layer, name)
+        layer.__class__ = new_class
+        for name, weight in weights.items():
+            layer.add_module(name, weight)
+        vars(layer)["_is_hf_initialized"] = True  # or transformers would draw random weights for it
+        if "_old_forward" in vars(layer):  # accelerate's hook has kept the former class's method
+            vars(layer)["_old_forward"] = new_class.forward.__get__(layer)
+        layer._installed()  # type: ignore[operator]
+
+    def _installed(self) -> None:
+        pass
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        mixin = next(kind for kind in type(self).__mro__ if QuantizedLayer in kind.__bases__)
+        return (
+            _empty_layer,
+            (mixin, vars(type(self))["_base_class"], self._original_class),
+            self.__getstate__(),  # type: ignore[no-untyped-call]
+        )
+
+
+@functools.cache
+def _mixed_class(mixin: type, base: type, original: type) -> type[nn.Module]:
+    parents = (mixin, base) if original is base else (original, _mixed_class(mixin, base, base))
+    members = {"_original_class": original, "_base_class": base, "__module__": "lowmm.nn"}
+    return type(f"Quantized{original.__name__}", parents, members)
+
+
+def _empty_layer(mixin: type, base: type, original: type) -> nn.Module:
+    return object.__new__(_mixed_class(mixin, base, original))
+
+
+def autocast_input(x: torch.Tensor) -> torch.Tensor:
+    device = "cuda" if x.is_cuda else "cpu"
+    return x.to(torch.get_autocast_dtype(device)) if torch.is_autocast_enabled(device) else x
+
+
+class LazyWeight(torch.Tensor):
+    """Stands in for `layer.weight`. Its shape, dtype and device cost nothing; any use dequantizes it anew."""
+
+    layer: Any
+
+    @staticmethod
+    def of(layer: Any, shape: tuple[int, ...]) -> torch.Tensor:
+        if torch.compiler.is_compiling():  # the compiler drops the work if only the dtype is read
+            return torch.as_tensor(layer.dequantized_weight())
+        stored = layer.quantized
+        weight: LazyWeight = torch.Tensor._make_wrapper_subclass(
+            LazyWeight, shape, dtype=stored.dtype, device=stored.packed.device
+        )
+        weight.layer = layer
+        return weight
+
+    def __repr__(self) -> str:  # type: ignore[override]
+        return f"LazyWeight({self.layer.dequantized_weight()!r})"
+
+    @classmethod
+    def __torch_function__(
+        cls, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if func is nn.functional.linear and len(args) > 1 and isinstance(args[1], LazyWeight):
+            layer = args[1].layer
+            if isinstance(layer, nn.Linear):
+                return args[1].layer.product(args[0], *args[2:], **kwargs)
+        if func in (torch.Tensor.tolist, torch.Tensor.numpy):
+            args = (args[0].layer.dequantized_weight(), *args[1:])
+        with torch._C.DisableTorchFunctionSubclass():
+            return func(*args, **kwargs)
+
+    @classmethod
+    def __torch_dispatch__(  # type: ignore[override]
+        cls, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if func is torch.ops.aten.detach.default:  # as `weight.data` does
+            return LazyWeight.of(args[0].layer, tuple(args[0].shape))
+        given = dict(zip((argument.name for argument in func._schema.arguments), args, strict=False)) | kwargs
+        for argument in func._schema.arguments:
+            if argument.is_write and isinstance(given.get(argument.name), LazyWeight):
+                raise RuntimeError(
+                    "a quantized layer's weight cannot be changed; change it before quantizing"
+                )
+        args, kwargs = tree_map_only(LazyWeight, lambda lazy: lazy.layer.dequantized_weight(), (args, kwargs))
+        return func(*args, **kwargs)

@@ -1,0 +1,34 @@
+from collections import Counter
+
+import pytest
+import torch
+
+import lowmm
+
+
+def pytest_terminal_summary(terminalreporter):
+    reasons = Counter(report.longrepr[2] for report in terminalreporter.stats.get("skipped", ()))
+    for reason, count in reasons.items():
+        terminalreporter.write_line(f"{count} tests skipped: {reason.removeprefix('Skipped: ')}")
+
+
+def why_no_gpu():
+    return lowmm.why_unavailable("cuda") or ("" if torch.cuda.is_available() else "torch sees no GPU")
+
+
+@pytest.fixture
+def gpu():
+    if reason := why_no_gpu():
+        pytest.skip(reason)
+    return torch.device("cuda", 0)
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    return torch.device("cpu") if request.param == "cpu" else request.getfixturevalue("gpu")
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+    torch.backends.cudnn.allow_tf32 = False

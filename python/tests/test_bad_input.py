@@ -1,0 +1,99 @@
+"""Each call is refused by a message that starts with the argument's name, and the next one works."""
+
+import re
+
+import pytest
+import torch
+
+import lowmm
+from lowmm import QuantizedTensor, cat, conv3d, gemm, grouped_gemm, moe, pack, quantize, stack
+
+# Each takes a [4, 64], a five-sided v, and int64 sizes [2].
+CASES = [
+    (TypeError, "source", lambda a, v, n: quantize(a.double(), "fp8_row")),
+    (TypeError, "source", lambda a, v, n: quantize([[1.0]], "fp8_row")),
+    (ValueError, "source", lambda a, v, n: quantize(a[0], "fp8_row")),
+    (ValueError, "source", lambda a, v, n: quantize(v, "mxfp4")),
+    (ValueError, "format", lambda a, v, n: quantize(a, "int5")),
+    (ValueError, "rounding", lambda a, v, n: quantize(a, "mxfp4", rounding="up")),
+    (ValueError, "rounding", lambda a, v, n: quantize(a, "fp8_row", rounding="floor")),
+    (ValueError, "scale", lambda a, v, n: quantize(a, "fp8_row", scale=a[0])),
+    (ValueError, "scale_ub", lambda a, v, n: quantize(a, "fp8_row", scale_ub=-1)),
+    (TypeError, "scale_dtype", lambda a, v, n: quantize(a, "fp8_row", scale_dtype=torch.half)),
+    (TypeError, "dtype", lambda a, v, n: lowmm.dequantize(quantize(a, "fp8_row"), torch.int8)),
+    (TypeError, "source", lambda a, v, n: lowmm.dequantize(None)),
+    (TypeError, "data", lambda a, v, n: QuantizedTensor("fp8_row", a.shape, a, a[:, 0])),
+    (ValueError, "data", lambda a, v, n: QuantizedTensor("int4_row", a.shape, a.byte(), a[:, 0])),
+    (ValueError, "scales", lambda a, v, n: QuantizedTensor("int8_row", a.shape, a.char())),
+    (ValueError, "scales", lambda a, v, n: QuantizedTensor("int8_row", a.shape, a.char(), a[0])),
+    (
+        ValueError,
+        "scales",
+        lambda a, v, n: QuantizedTensor("int8_row", a.shape, a.char(), a[:, 0].to("meta")),
+    ),
+    (ValueError, "offsets", lambda a, v, n: QuantizedTensor("int4z_row", (4, 128), a.byte(), a[:, 0])),
+    (TypeError, "device", lambda a, v, n: quantize(a, "fp8_row").to(torch.half)),
+    (ValueError, "start", lambda a, v, n: quantize(a, "int4_g64").chunk(2, dim=1)),
+    (ValueError, "chunks", lambda a, v, n: quantize(a, "fp8_row").chunk(3)),
+    (TypeError, "tensors[1]", lambda a, v, n: cat([quantize(a, "fp8_row"), quantize(a, "int8_row")])),
+    (ValueError, "tensors[1]", lambda a, v, n: stack([quantize(a, "fp8_row"), quantize(a[:2], "fp8_row")])),
+    (ValueError, "tensors", lambda a, v, n: cat([quantize(a, "nvfp4"), quantize(2 * a, "nvfp4")])),
+    (ValueError, "activations", lambda a, v, n: pack(a, "fp9")),
+    (TypeError, "a", lambda a, v, n: gemm(a.to(torch.float8_e4m3fn), a)),
+    (TypeError, "a", lambda a, v, n: gemm(a.to_sparse(), a, out=a.new_empty(4, 4))),
+    (ValueError, "a", lambda a, v, n: gemm(pack(a, "bf16"), a)),
+    (ValueError, "w", lambda a, v, n: gemm(a, a.T)),
+    (ValueError, "w", lambda a, v, n: gemm(a.view(2, 2, 64), a.view(4, 1, 64))),
+    (TypeError, "bias", lambda a, v, n: gemm(a, a, n)),
+    (ValueError, "bias", lambda a, v, n: gemm(a, a, a[0])),
+    (ValueError, "out", lambda a, v, n: gemm(a, a, out=a)),
+    (ValueError, "out", lambda a, v, n: gemm(a, a, out=a[:, :4])),
+    (TypeError, "out_dtype", lambda a, v, n: gemm(a, a, out_dtype=torch.double)),
+    (ValueError, "accumulate", lambda a, v, n: gemm(a, a, accumulate=True)),
+    (ValueError, "max_sms", lambda a, v, n: gemm(a, a, max_sms=-1)),
+    (ValueError, "m_sizes, offsets, masked_m, group_ids, k_sizes", lambda a, v, n: grouped_gemm(a, a[None])),
+    (TypeError, "m_sizes", lambda a, v, n: grouped_gemm(a, a.view(2, 2, 64), m_sizes=n.float())),
+    (ValueError, "group_ids", lambda a, v, n: grouped_gemm(a, a.view(2, 2, 64), group_ids=n)),
+    (ValueError, "w", lambda a, v, n: grouped_gemm(a, a, m_sizes=n)),
+    (ValueError, "topk_ids", lambda a, v, n: moe(a, n[None], a[:1, :2], a[None], a.T[None, :, :2])),
+    (ValueError, "down", lambda a, v, n: moe(a[:1], n[None], a[:1, :2], a[None], a.T[None])),
+    (ValueError, "filter", lambda a, v, n: conv3d(v, v[:, :1])),
+    (ValueError, "filter", lambda a, v, n: conv3d(v, v, dilation=2)),
+    (ValueError, "stride", lambda a, v, n: conv3d(v, v, stride=0)),
+    (ValueError, "padding", lambda a, v, n: conv3d(v, v, padding=(1, 1))),
+    (ValueError, "groups", lambda a, v, n: conv3d(v, v, groups=2)),
+    (ValueError, "act_amax", lambda a, v, n: conv3d(v, v, fp4_block_size=16)),
+    (ValueError, "fp4_block_size", lambda a, v, n: conv3d(v, v, fp4_block_size=2**32 + 16, act_amax=1.0)),
+]
+
+
+@pytest.mark.parametrize(("kind", "argument", "call"), CASES, ids=[case[1][:12] for case in CASES])
+def test_refused_by_name(device, kind, argument, call):
+    a = torch.ones(4, 64, device=device)
+    with pytest.raises(kind, match=f"^{re.escape(argument)}: "):
+        call(a, torch.ones(2, 2, 2, 2, 2, device=device), torch.ones(2, dtype=torch.int64, device=device))
+    assert gemm(a, a).eq(64).all()
+
+
+def test_two_devices(gpu):
+    a = torch.ones(4, 64)
+    with pytest.raises(ValueError, match=r"^w: is on cpu"):
+        gemm(a.to(gpu), a)
+    packed = pack(a, "fp32")
+    packed.data = packed.data.to(gpu)
+    with pytest.raises(ValueError, match=r"^w: was packed for another kind of device"):
+        gemm(a.to(gpu), packed)
+
+
+def test_meta_beside_real_tensors():
+    with pytest.raises(ValueError, match="on cpu and meta"):
+        gemm(torch.ones(4, 64), torch.ones(4, 64, device="meta"))
+
+
+def test_a_build_for_the_cpu_says_how_to_get_the_other():
+    if "this build" not in lowmm.why_unavailable("cuda"):
+        pytest.skip("this build has CUDA")
+    assert "LOWMM_CUDA=ON pip install" in lowmm.why_unavailable("cuda")
+    if torch.cuda.is_available():
+        with pytest.raises(ValueError, match=r"^source: is on cuda:0.*LOWMM_CUDA=ON pip install"):
+            quantize(torch.ones(4, 64, device="cuda"), "fp8_row")

@@ -1,0 +1,208 @@
+"""quantize_model, and the layers that it makes."""
+
+import copy
+import gc
+
+import pytest
+import tiny
+import torch
+from oracle import error, same_bits
+from torch import nn
+
+import lowmm
+
+
+def quantized_copy(model, kernel, **options):
+    result = copy.deepcopy(model)
+    return result, lowmm.quantize_model(result, kernel, **options)
+
+
+@pytest.mark.parametrize("name", tiny.SETTINGS)
+def test_language_models_compute_what_their_weights_say(device, name):
+    original = tiny.language_model(name).to(device)
+    model, report = quantized_copy(original, "fp32:int4z_g32")
+    assert set(report.skipped.values()) <= {"the output head", "a router"}
+    left = [key for key, p in model.named_parameters() if p.dim() > 1 and not key.endswith("bias")]
+    assert all(
+        any(word in key for word in ("embed", "wte", "wpe", "lm_head", ".gate.", "router")) for key in left
+    )
+    expected = tiny.logits(tiny.with_weights_of(model, original))
+    assert tiny.token_error(tiny.logits(model), expected) < 1e-4
+    assert tiny.token_error(tiny.logits(original), expected) > 1e-2
+
+
+@pytest.mark.parametrize(
+    ("kernel", "most"),
+    [
+        ("bf16", 0.02),
+        ("bf16:int4_g128", 0.02),
+        ("bf16:mxfp4", 0.02),
+        ("fp8_row", 0.1),
+        ("fp8_group:fp8_block", 0.1),
+        ("int8_row", 0.05),
+        ("nvfp4", 0.45),
+    ],
+)
+def test_qwen3_moe_in_16_bits(device, kernel, most):
+    original = tiny.language_model("qwen3_moe", torch.bfloat16).to(device)
+    model, report = quantized_copy(original, kernel)
+    assert report.converted["model.layers.1.mlp.experts"] == kernel
+    assert tiny.token_error(tiny.logits(model), tiny.logits(tiny.with_weights_of(model, original))) < most
+    assert model.generate(tiny.TOKENS[:1].to(device), min_new_tokens=3, max_new_tokens=3).shape == (1, 33)
+
+
+def test_qwen3_moe_compiles_whole(device):
+    model, _ = quantized_copy(tiny.language_model("qwen3_moe").to(device), "fp8_row")
+    assert torch.equal(tiny.logits(torch.compile(model, fullgraph=True, backend="eager")), tiny.logits(model))
+
+
+@pytest.mark.parametrize(("kernel", "most"), [("bf16", 0.02), ("fp8_row", 0.2)])
+def test_wan_vae_keeps_its_causal_cache(device, kernel, most):
+    from diffusers import AutoencoderKLWan
+
+    original = AutoencoderKLWan(
+        base_dim=8, z_dim=4, dim_mult=[1, 2, 2], num_res_blocks=1, temperal_downsample=[False, True]
+    )
+    original = original.to(device).eval()
+    model, report = quantized_copy(original, kernel)
+    assert len(report.converted) == sum(
+        isinstance(layer, nn.Conv2d | nn.Conv3d) for layer in original.modules()
+    )
+    reference = tiny.with_weights_of(model, original)
+    latent, video = torch.randn(1, 4, 3, 4, 5, device=device), torch.randn(1, 3, 5, 8, 8, device=device)
+    with torch.no_grad():
+        assert error(model.decode(latent).sample, reference.decode(latent).sample) < most
+        assert error(model.encode(video).latent_dist.mean, reference.encode(video).latent_dist.mean) < most
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: nn.Conv2d(4, 6, (3, 2), stride=2, padding=(1, 0), bias=False),
+        lambda: nn.Conv2d(4, 6, 3, padding="same", dilation=2),
+        lambda: nn.Conv2d(4, 6, 3, padding=1, padding_mode="reflect"),
+        lambda: nn.Conv3d(4, 6, 3, padding=(0, 1, 2), padding_mode="replicate"),
+    ],
+)
+def test_convolutions(device, make):
+    original = make().to(device)
+    layer, _ = quantized_copy(original, "bf16")
+    x = torch.randn(2, 4, *[7] * len(original.stride), device=device)
+    assert layer.weight.shape == original.weight.shape
+    assert error(layer(x), original(x)) < 6e-3 and error(layer(x[0]), original(x[0])) < 6e-3
+    assert layer(x).is_contiguous()
+
+
+class Doubled(nn.Linear):
+    def forward(self, x):
+        return 2 * super().forward(x)
+
+
+class ReadsItsWeight(nn.Linear):
+    def forward(self, x):
+        return nn.functional.linear(x.to(self.weight.dtype), self.weight, self.bias) + x @ self.weight.T
+
+
+@pytest.mark.parametrize("kind", [Doubled, ReadsItsWeight])
+def test_a_subclass_keeps_its_forward_and_its_hooks(kind):
+    original = kind(32, 8)
+    original.register_forward_hook(lambda layer, inputs, out: out + 1)
+    layer, _ = quantized_copy(original, "fp32:int4_g32")
+    x = torch.randn(3, 32)
+    assert isinstance(layer, kind) and isinstance(layer, lowmm.nn.QuantizedLinear)
+    expected = tiny.with_weights_of(layer, original)(x)
+    assert error(layer(x), expected) < 1e-5
+    assert error(torch.compile(layer, fullgraph=True, backend="eager")(x), expected) < 1e-5
+    with pytest.raises(RuntimeError, match="cannot be changed"):
+        layer.weight.data.zero_()
+
+
+def test_torchs_own_transformer_layer():
+    original = nn.TransformerEncoderLayer(32, 4, 64, batch_first=True).eval()
+    layer, report = quantized_copy(original, "fp32:int4_g32")
+    assert list(report.converted) == ["linear1", "linear2"] and "self_attn.out_proj" in report.skipped
+    x = torch.randn(2, 5, 32)
+    with torch.no_grad():
+        assert error(layer(x), tiny.with_weights_of(layer, original)(x)) < 1e-5
+
+
+def test_what_is_skipped_and_why():
+    block = {"gate": nn.Linear(8, 2), "experts": nn.ModuleList([nn.Linear(8, 8)])}
+    layers = {"moe": nn.ModuleDict(block), "gate": nn.Linear(8, 8), "kept": nn.Sequential(nn.Linear(8, 8))}
+    layers |= {
+        "depthwise": nn.Conv2d(4, 4, 1, groups=4),
+        "conv": nn.Conv2d(4, 4, 1),
+        "audio": nn.Conv1d(4, 4, 1),
+    }
+    layers |= {"normed": nn.utils.parametrizations.weight_norm(nn.Linear(8, 8)), "lm_head": nn.Linear(8, 8)}
+    model = nn.ModuleDict(layers)
+    with pytest.warns(UserWarning, match='"typo" matches no layer'):
+        report = lowmm.quantize_model(model, "bf16:int8_row", skip=["ke*", "typo"])
+    assert list(report.converted) == ["moe.experts.0", "gate"]
+    assert list(report.skipped) == ["moe.gate", "kept.0", "depthwise", "conv", "audio", "normed", "lm_head"]
+    assert "converted 2 layers" in str(report) and "a router: moe.gate" in str(report)
+    options = {"include_head": True, "include_routers": True, "conv_kernel": "fp8_tensor"}
+    report = lowmm.quantize_model(model, "tf32", skip=lambda name, _: name == "kept.0", **options)
+    assert report.converted == {"moe.gate": "tf32", "conv": "fp8_tensor", "lm_head": "tf32"}
+    assert report.skipped["gate"] == "already quantized"
+
+
+def test_a_failure_leaves_every_layer_working(monkeypatch):
+    model = nn.Sequential(*[nn.Linear(32, 32) for _ in range(3)])
+    x = torch.randn(2, 32)
+    expected = model(x)
+    with pytest.raises(ValueError, match=r"^kernel: "):
+        lowmm.quantize_model(model, "bf16:int3")
+    assert torch.equal(model(x), expected)
+
+    allowed = [lowmm.pack]
+
+    def pack_once(*arguments):
+        if not allowed:
+            raise torch.OutOfMemoryError
+        return allowed.pop()(*arguments)
+
+    with monkeypatch.context() as patch, pytest.raises(torch.OutOfMemoryError):
+        patch.setattr("lowmm.nn._stored.pack", pack_once)
+        lowmm.quantize_model(model, "int8_row")
+    assert error(model(x), expected) < 0.02
+    assert list(lowmm.quantize_model(model, "int8_row").converted) == ["1", "2"]
+
+
+def test_one_copy_of_the_weights_remains(device):
+    def tensor_bytes():
+        gc.collect()
+        tensors = [entry for entry in gc.get_objects() if type(entry) in (torch.Tensor, nn.Parameter)]
+        storages = [tensor.untyped_storage() for tensor in tensors if tensor.layout == torch.strided]
+        return sum({storage._cdata: storage.nbytes() for storage in storages}.values())
+
+    before = tensor_bytes()
+    model = nn.Sequential(*[nn.Linear(512, 512, bias=False, dtype=torch.bfloat16) for _ in range(5)])
+    model[4].weight = model[0].weight
+    report = lowmm.quantize_model(model, "bf16:int4_g128")
+    model.to(device)
+    quantized_bytes = 4 * (512 * 512 // 2 + 512 * 4 * 2)
+    assert report.bytes_after == quantized_bytes <= tensor_bytes() - before <= 1.1 * quantized_bytes
+
+
+@pytest.mark.parametrize("kernel", ["bf16:int4z_g64", "fp8_row", "nvfp4"])
+def test_moves_and_casts_change_no_bit(device, kernel):
+    model = nn.ModuleList([nn.Linear(161, 19, bias=False), nn.Conv3d(3, 5, 2, bias=False)])
+    lowmm.quantize_model(model, kernel, conv_kernel="fp8_tensor:fp8_row")
+    state = model.state_dict()
+    model.to(device).half().type(torch.bfloat16).to(device)
+    assert model[0].weight.dtype == torch.bfloat16 and model[0].weight.device == device
+    assert same_bits(model.state_dict(), state) and same_bits(copy.deepcopy(model).cpu().state_dict(), state)
+
+
+def test_autocast_gradients_and_wrong_inputs():
+    layer, _ = quantized_copy(nn.Linear(32, 8, bias=False), "fp8_row")
+    x = torch.randn(2, 32, requires_grad=True)
+    with torch.autocast("cpu", torch.bfloat16):
+        assert layer(x).dtype == torch.bfloat16
+    with pytest.raises(RuntimeError, match="for inference"):
+        layer(x).sum().backward()
+    with pytest.raises(ValueError, match=r"^input: "):
+        layer(x.T)
+    with pytest.raises(TypeError, match=r"^input: "):
+        layer(x.long())

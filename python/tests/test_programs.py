@@ -1,0 +1,45 @@
+"""The examples and the measuring scripts. scripts/test runs generate.py, from each kind of install."""
+
+import runpy
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+ROOT = Path(__file__).parents[2]
+TEXT = Path("/usr/share/common-licenses/CC0-1.0")  # in the public domain, and on every Debian system
+
+
+def tensor_parallel(ranks):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    options = [f"--nproc-per-node={ranks}", "--master-addr=127.0.0.1", f"--master-port={port}"]
+    command = [sys.executable, "-m", "torch.distributed.run", *options, ROOT / "examples/tensor_parallel.py"]
+    return subprocess.run(command, stdout=subprocess.PIPE, text=True, timeout=300, check=True).stdout
+
+
+def test_tensor_parallel_over_gloo(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    assert "2 ranks over gloo" in tensor_parallel(2)
+
+
+def test_tensor_parallel_over_nccl(gpu, monkeypatch):
+    monkeypatch.setenv("NCCL_SOCKET_IFNAME", "lo")
+    ranks = min(torch.cuda.device_count(), 2)
+    assert f"{ranks} ranks over nccl" in tensor_parallel(ranks)
+
+
+@pytest.mark.download
+@pytest.mark.skipif(not TEXT.exists(), reason=f"{TEXT} is missing")
+def test_perplexity_of_a_real_model():
+    script = runpy.run_path(str(ROOT / "python/measure/perplexity.py"))
+    model, tokens = script["load"](script["MODEL"], TEXT, 512)
+    ours, by_torch = script["compare"](model, "fp8_row", tokens)
+    # One window is too short to hold FP8 to its usual distance from BF16, but it shows a broken layer.
+    assert ours == pytest.approx(script["perplexity"](model, tokens), rel=0.05)
+    assert ours == pytest.approx(by_torch, rel=0.01)
