@@ -30,17 +30,22 @@ int saturated(int64_t value) {
   return static_cast<int>(std::clamp<int64_t>(value, Limits::min(), Limits::max()));
 }
 
+OptionalTensor try_allocate(std::span<const int64_t> shape, int32_t dtype, Device device) {
+  std::vector<int64_t> strides(shape.size(), 1);
+  for (size_t axis = shape.size(); axis-- > 1;)
+    strides[axis - 1] = strides[axis] * std::max<int64_t>(shape[axis], 1);
+  const int32_t kind =
+      device.kind == Device::cuda ? aoti_torch_device_type_cuda() : aoti_torch_device_type_cpu();
+  AtenTensorHandle handle = nullptr;
+  const AOTITorchError status = aoti_torch_empty_strided(std::ssize(shape), shape.data(), strides.data(),
+                                                         dtype, kind, device.index, &handle);
+  return status == AOTI_TORCH_SUCCESS ? OptionalTensor(Tensor(handle)) : std::nullopt;
+}
+
 Tensor allocate(size_t bytes, Device device, std::string_view name) {
   const auto size = static_cast<int64_t>(bytes);
-  const int64_t stride = 1;
-  const bool gpu = device.kind == Device::cuda;
-  AtenTensorHandle handle = nullptr;
-  if (aoti_torch_empty_strided(1, &size, &stride, aoti_torch_dtype_uint8(),
-                               gpu ? aoti_torch_device_type_cuda() : aoti_torch_device_type_cpu(),
-                               device.index, &handle) != AOTI_TORCH_SUCCESS) {
-    throw Error(Error::workspace, std::string(name), text("out of memory for ", bytes, " bytes"));
-  }
-  return Tensor(handle);
+  if (OptionalTensor tensor = try_allocate({&size, 1}, aoti_torch_dtype_uint8(), device)) return *tensor;
+  throw Error(Error::workspace, std::string(name), text("out of memory for ", bytes, " bytes"));
 }
 
 std::string unavailable(Device device) {

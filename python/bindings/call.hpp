@@ -13,6 +13,8 @@ std::string unavailable(Device device);
 // As an int, such that a value which is out of range stays so.
 int saturated(int64_t value);
 
+// A contiguous tensor, or nothing if memory has run out. `dtype` is one of the stable ABI's.
+OptionalTensor try_allocate(std::span<const int64_t> shape, int32_t dtype, Device device);
 Tensor allocate(size_t bytes, Device device, std::string_view name);
 
 // torch's current stream and thread count, and a workspace from torch's allocator. The allocator gives the

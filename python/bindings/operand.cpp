@@ -1,5 +1,7 @@
 #include "operand.hpp"
 
+#include <functional>
+#include <numeric>
 #include <unordered_map>
 
 namespace lowmm::bindings {
@@ -129,6 +131,15 @@ MutableView view_of(const Tensor& tensor, std::string_view name, DType in_bytes)
 
 View view_of(const OptionalTensor& tensor, std::string_view name) {
   return tensor ? View(view_of(*tensor, name)) : View{};
+}
+
+MutableView rows_of(const Tensor& tensor, std::string_view name) {
+  const auto sizes = tensor.sizes();
+  if (sizes.empty() || !tensor.is_contiguous()) fail(Error::value, name, "must be contiguous rows");
+  const int64_t rows = std::accumulate(sizes.begin(), sizes.end() - 1, int64_t{1}, std::multiplies());
+  const DType type = type_of(tensor, name, DType::none);
+  const Device device = device_of(tensor, name);
+  return {tensor.data_ptr(), type, {rows, sizes.back()}, {}, device};
 }
 
 MutableOperand plain_operand_of(const Parts& parts, const std::string& layout_text, std::string_view name) {

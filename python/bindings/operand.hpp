@@ -54,6 +54,9 @@ std::span<std::byte> bytes_of(const Tensor& tensor, std::string_view name);
 MutableView view_of(const Tensor& tensor, std::string_view name, DType in_bytes = DType::none);
 View view_of(const OptionalTensor& tensor, std::string_view name);
 
+// A contiguous tensor [..., K] as one matrix.
+MutableView rows_of(const Tensor& tensor, std::string_view name);
+
 MutableOperand plain_operand_of(const Parts& parts, const std::string& layout, std::string_view name);
 Operand operand_of(const Parts& parts, const std::string& layout, std::string_view name);
 

@@ -1,5 +1,7 @@
-// torch.ops.lowmm. All but pack write into tensors that the Python side has made, so the rules for shapes
-// stand in one place and tracing needs no kernel for each.
+// torch.ops.lowmm. All but pack and linear write into tensors that the Python side has made, so the rules for
+// shapes stand in one place and tracing needs no kernel for each.
+#include <utility>
+
 #include "call.hpp"
 
 namespace lowmm::bindings {
@@ -48,6 +50,9 @@ void unpack_op(const Parts& packed, const Text& layout, const Parts& out, const 
 }
 
 // The bits of `flags` are those of lowmm/_gemm.py.
+constexpr int64_t kAsRows = 8;
+constexpr int64_t kFp32Result = 16;
+
 GemmOptions options_of(const OptionalTensor& bias, int64_t flags) {
   return {.bias = view_of(bias, "bias"),
           .accumulate = (flags & 1) != 0,
@@ -57,10 +62,68 @@ GemmOptions options_of(const OptionalTensor& bias, int64_t flags) {
 
 void gemm_op(const Parts& a, const Text& a_layout, const Parts& w, const Text& w_layout, const Tensor& out,
              const OptionalTensor& bias, int64_t flags, int64_t max_sms) {
-  const Gemm problem{operand_of(a, a_layout, "a"), operand_of(w, w_layout, "w"), view_of(out, "out"),
+  const bool as_rows = (flags & kAsRows) != 0;
+  const Gemm problem{as_rows ? Operand{rows_of(a.at(0), "a")} : operand_of(a, a_layout, "a"),
+                     operand_of(w, w_layout, "w"), as_rows ? rows_of(out, "out") : view_of(out, "out"),
                      options_of(bias, flags)};
   Call call(problem.a.data.device, "a", max_sms);
   gemm(problem, call.context(workspace_bytes(problem)));
+}
+
+// Room for `source` in the format, in one new tensor, which `storage` keeps.
+MutableOperand room_for(const View& source, const Format& format, OptionalTensor& storage) {
+  constexpr size_t kAlignment = 256;
+  const auto part = [&](bool present, DType type, const Dims& shape) {
+    return present ? MutableView{nullptr, type, shape, {}, source.device} : MutableView{};
+  };
+  const auto size = [](const MutableView* view) {
+    return view->type == DType::none ? 0
+                                     : (dense_bytes(view->type, view->shape) / kAlignment + 1) * kAlignment;
+  };
+  const Dims blocks = format.scale_shape(source.shape);
+  MutableOperand operand{.data = part(true, format.element, source.shape),
+                         .format = format,
+                         .scales = part(true, format.scale_type(source.type), blocks),
+                         .offsets = part(format.offset, format.scale_type(source.type), blocks),
+                         .global_scale = part(format.global, DType::f32, {1})};
+  const std::array views{&operand.data, &operand.scales, &operand.offsets, &operand.global_scale};
+  size_t bytes = 0;
+  for (const MutableView* view : views) bytes += size(view);
+  auto* next = static_cast<std::byte*>(storage.emplace(allocate(bytes, source.device, "input")).data_ptr());
+  for (MutableView* view : views) {
+    if (view->type != DType::none) view->data = std::exchange(next, next + size(view));
+  }
+  return operand;
+}
+
+// A layer's whole pass in one call, since the host's time bounds an eager model. The input is quantized to
+// the format that the weights are packed for.
+Tensor linear_op(const Tensor& input, const Tensor& packed, const Text& layout, const OptionalTensor& bias,
+                 const OptionalTensor& input_scale, int64_t flags) {
+  const View rows = rows_of(input, "input");
+  Gemm problem{{rows}, operand_of({packed}, layout, "weight"), {}, options_of(bias, flags)};
+  if (problem.w.data.device != rows.device)
+    throw Error(Error::device, "input", "is not on the layer's device");
+  Call call(rows.device, "input");
+
+  std::vector<int64_t> shape = input.sizes().vec();
+  shape.back() = problem.w.data.shape[0];
+  int32_t dtype = aoti_torch_dtype_float32();
+  if ((flags & kFp32Result) == 0) TORCH_ERROR_CODE_CHECK(aoti_torch_get_dtype(input.get(), &dtype));
+  const OptionalTensor out = try_allocate(shape, dtype, rows.device);
+  if (!out) throw Error(Error::workspace, "input", "out of memory for its result");
+  problem.out = rows_of(*out, "out");
+
+  OptionalTensor storage;
+  if (const Format& format = Layout::parse(layout).activations; format.scaled) {
+    const MutableOperand quantized = room_for(rows, format, storage);
+    QuantizeOptions options;
+    (format.global ? options.global_scale : options.scale) = view_of(input_scale, "input_scale");
+    quantize(rows, quantized, call.context(quantize_workspace_bytes(rows, format)), options);
+    problem.a = quantized;
+  }
+  gemm(problem, call.context(workspace_bytes(problem)));
+  return *out;
 }
 
 void grouped_gemm_op(const Parts& a, const Text& a_layout, const Parts& w, const Text& w_layout,
@@ -154,6 +217,9 @@ STABLE_TORCH_LIBRARY(lowmm, library) {
   library.def(
       "quantize(Tensor source, Tensor(a!)[] out, str layout, Tensor? scale_ub, Tensor? scale, "
       "Tensor? global_scale, int rounding, int int4_rule) -> ()");
+  library.def(
+      "linear(Tensor input, Tensor packed, str layout, Tensor? bias, Tensor? input_scale, int flags) -> "
+      "Tensor");
   library.def("dequantize(Tensor[] source, str layout, Tensor(a!) out) -> ()");
   library.def("pack(Tensor[] weights, str layout, str out_layout) -> Tensor");
   library.def("unpack(Tensor[] packed, str layout, Tensor(a!)[] out, str out_layout) -> ()");
@@ -183,6 +249,7 @@ STABLE_TORCH_LIBRARY_IMPL(lowmm, CompositeExplicitAutograd, library) {
   library.impl("pack", with_named_errors<TORCH_BOX(&pack_op)>);
   library.impl("unpack", with_named_errors<TORCH_BOX(&unpack_op)>);
   library.impl("gemm", with_named_errors<TORCH_BOX(&gemm_op)>);
+  library.impl("linear", with_named_errors<TORCH_BOX(&linear_op)>);
   library.impl("grouped_gemm", with_named_errors<TORCH_BOX(&grouped_gemm_op)>);
   library.impl("gemm_list", with_named_errors<TORCH_BOX(&gemm_list_op)>);
   library.impl("moe", with_named_errors<TORCH_BOX(&moe_op)>);

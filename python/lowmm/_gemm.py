@@ -53,8 +53,12 @@ def gemm(
     result = target = _checks.output(out, out_dtype, accumulate, shape, a_parts[0])
 
     staged = False
-    if len(shape) != 2 or len(w_shape) != 2:
-        left, right = _as_matrices(a, w, shape, bias is None or bias.dim() == 1)
+    options = flags(accumulate, fast_accum, tf32)
+    one_bias = bias is None or bias.dim() == 1
+    if len(w_shape) == 2 and one_bias and out is None and isinstance(a, torch.Tensor) and a.is_contiguous():
+        options += _native.AS_ROWS  # which saves the host two views
+    elif len(shape) != 2 or len(w_shape) != 2:
+        left, right = _as_matrices(a, w, shape, one_bias)
         a_parts, w_parts = operand(left, "a")[0], operand(right, "w")[0]
         sides = (left.shape[-2], shape[-1])
         if left.ndim == 3 or right.ndim == 3:
@@ -62,7 +66,6 @@ def gemm(
         staged = out is not None and sides != shape and not out.is_contiguous()
         target = (result.contiguous() if staged else result).view(sides)
 
-    options = flags(accumulate, fast_accum, tf32)
     _native.call(_native.gemm, a_parts, a_layout, w_parts, w_layout, target, bias, options, max_sms)
     if staged:
         result.copy_(target.view(shape))

@@ -27,6 +27,10 @@ _library.lowmm_packed_bytes.restype = ctypes.c_int64
 version: str
 version, *format_lines = _library.lowmm_describe().decode().splitlines()
 
+# Bits of an operator's flags, beside those of _gemm.flags().
+AS_ROWS = 8  # gemm's `a` and `out` are contiguous, and each is taken as one matrix
+FP32_RESULT = 16  # for linear, whose result otherwise has its input's dtype
+
 _ERROR = re.compile(r"lowmm (TypeError|ValueError|RuntimeError): (.*)")
 _ERROR_TYPES = {error.__name__: error for error in (TypeError, ValueError, RuntimeError)}
 
@@ -63,6 +67,14 @@ def _trace_pack(weights: list[torch.Tensor], layout: str, out_layout: str) -> to
     return weights[0].new_empty(_library.lowmm_packed_bytes(out_layout.encode()), dtype=torch.uint8)
 
 
+def _trace_linear(
+    input: torch.Tensor, packed: torch.Tensor, layout: str, bias: object, input_scale: object, flags: int
+) -> torch.Tensor:
+    _trace_writer(input, packed, bias, input_scale)
+    shape = (*input.shape[:-1], int(layout.split()[-2]))
+    return input.new_empty(shape, dtype=torch.float32 if flags & FP32_RESULT else input.dtype)
+
+
 _registrations = torch.library.Library("lowmm", "FRAGMENT")
 
 
@@ -77,6 +89,7 @@ dequantize = _operator("dequantize")
 pack = _operator("pack", _trace_pack)
 unpack = _operator("unpack")
 gemm = _operator("gemm")
+linear = _operator("linear", _trace_linear)
 grouped_gemm = _operator("grouped_gemm")
 gemm_list = _operator("gemm_list")
 moe = _operator("moe")

@@ -6,7 +6,7 @@ import gc
 import pytest
 import tiny
 import torch
-from oracle import error, same_bits
+from oracle import error, operand, same_bits
 from torch import nn
 
 import lowmm
@@ -91,6 +91,15 @@ def test_convolutions(device, make):
     assert layer.weight.shape == original.weight.shape
     assert error(layer(x), original(x)) < 6e-3 and error(layer(x[0]), original(x[0])) < 6e-3
     assert layer(x).is_contiguous()
+
+
+@pytest.mark.parametrize("format", lowmm.formats())
+def test_a_layer_is_quantize_and_then_gemm(device, format):
+    layer, _ = quantized_copy(nn.Linear(161, 24).to(device), f"{format}:int8_row")
+    x = torch.randn(3, 2, 161, device=device).transpose(0, 1)
+    a, w = operand(x.flatten(0, 1), format), layer.quantized.operand()
+    assert torch.equal(layer(x), lowmm.gemm(a, w, layer.bias, out_dtype=torch.float32).view(2, 3, 24))
+    assert layer(x[0, 0].half()).dtype == torch.float16 and layer(x[:0]).shape == (0, 3, 24)
 
 
 class Doubled(nn.Linear):

@@ -56,10 +56,13 @@ def test_opcheck(device):
     def as_bytes(tensor):
         return tensor.view(torch.uint8) if tensor.dtype == torch.float8_e4m3fn else tensor
 
+    layer = torch.nn.Linear(64, 16, bias=False, device=device)
+    lowmm.quantize_model(layer, "fp8_row")
     with Recorder():
         every_operator(*inputs(device))
+        layer(torch.randn(2, 3, 64, device=device))
     names = {"quantize", "dequantize", "pack", "unpack", "gemm", "grouped_gemm", "gemm_list", "moe", "conv3d"}
-    assert {operator._opname for operator in calls} == names
+    assert {operator._opname for operator in calls} == names | {"linear"}
     for operator, args in calls.items():
         # Its check of the schema calls allclose, which torch lacks for FP8. Operators also take FP8 as bytes.
         torch.library.opcheck(operator, tree_map_only(torch.Tensor, as_bytes, args))

@@ -1,12 +1,10 @@
 """nn.Linear, and transformers' Conv1D, which is a Linear with its weight transposed."""
 
-import math
-
 import torch
 from torch import nn
 
-from lowmm import _checks
-from lowmm._gemm import gemm
+from lowmm import _checks, _native
+from lowmm._gemm import flags
 from lowmm._gradient import for_inference
 from lowmm.nn._layer import LazyWeight, QuantizedLayer, autocast_input
 from lowmm.nn._stored import StoredWeight
@@ -46,16 +44,16 @@ class QuantizedLinear(QuantizedLayer):
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         return self.product(input, self.bias)
 
-    def product(self, x: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
+    def product(self, input: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
         stored = self.quantized
-        x = autocast_input(_checks.tensor(x, "input"))
-        n, k = stored.shape
-        if x.dim() == 0 or x.shape[-1] != k:
-            raise ValueError(f"input: has the shape {list(x.shape)}, but the layer takes [..., {k}]")
-        rows = x.reshape(math.prod(x.shape[:-1]), k)
-        if stored.order is not None:
-            rows = rows.index_select(1, stored.order)
-        # Rows that are not contiguous would take the slower, portable kernel.
-        a = stored.as_activations(rows.contiguous())
-        out = gemm(a, stored.operand(), bias, out_dtype=x.dtype, tf32=stored.tf32).view(*x.shape[:-1], n)
-        return out if isinstance(a, torch.Tensor) else for_inference(out, x)
+        packing, buffers = stored._packing, stored._buffers  # Module.__getattr__ is slow
+        x = autocast_input(_checks.tensor(input, "input"))
+        if x.dim() == 0 or x.shape[-1] != packing.shape[1]:
+            raise ValueError(f"input: has the shape {list(x.shape)}, but must be [..., {packing.shape[1]}]")
+        rows = stored.narrowed(x)
+        if buffers["order"] is not None:
+            rows = rows.index_select(-1, buffers["order"])
+        options = flags(False, False, stored.tf32) + (0 if rows.dtype == x.dtype else _native.FP32_RESULT)
+        weights = (buffers["packed"], packing.layout, bias, buffers["input_scale"])
+        out = _native.call(_native.linear, rows.contiguous(), *weights, options)
+        return for_inference(out if out.dtype == x.dtype else out.to(x.dtype), x, bias)
