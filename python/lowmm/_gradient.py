@@ -26,9 +26,10 @@ class _NoGradient(torch.autograd.Function):
         return result.clone()  # autograd forbids changes in place to an input that is handed back
 
     @staticmethod
-    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[None, torch.Tensor]:
+    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         like = gradient.new_empty((), dtype=ctx.source_dtype).expand(ctx.source_shape)
-        return None, torch.ops.lowmm.refuse_gradient(gradient, like)
+        # Handing the gradient on keeps earlier refusals from being moved into a compiled forward pass.
+        return gradient, torch.ops.lowmm.refuse_gradient(gradient, like)
 
 
 def for_inference(result: torch.Tensor, *inputs: object) -> torch.Tensor:
