@@ -125,26 +125,34 @@ std::string in_words(const std::vector<std::string>& items) {
   return names_of(std::span(items).first(items.size() - 1)) + " and " + items.back();
 }
 
+// Of one kernel over another at those counts, as "1.50x to 2.00x". Empty if they were not both timed.
+std::string speedup_range(const Advice& advice, const std::string& kernel, const std::string& over,
+                          const std::vector<int64_t>& tokens) {
+  std::map<std::pair<std::string, int64_t>, double> times;
+  for (const Pass& pass : advice.passes) times[{pass.name(), pass.tokens}] = pass.us.value_or(0);
+  std::vector<double> speedups;
+  for (const int64_t count : tokens) {
+    const double us = times[{kernel, count}];
+    if (const double other_us = times[{over, count}]; us > 0 && other_us > 0)
+      speedups.push_back(other_us / us);
+  }
+  if (speedups.empty()) return "";
+  const auto [least, most] = std::ranges::minmax(speedups);
+  return most - least < 0.01 ? fmt::format("{:.2f}x", least) : fmt::format("{:.2f}x to {:.2f}x", least, most);
+}
+
 // The speed-ups of that kernel at those counts, and its costs.
 std::string merits(const Advice& advice, const Pass& chosen, const std::vector<int64_t>& tokens) {
-  std::vector<double> speedups;
-  const Pass* reference = &chosen;
-  for (const Pass& pass : advice.passes) {
-    if (pass.is_reference) reference = &pass;
-    if (pass.name() == chosen.name() && pass.speedup && std::ranges::count(tokens, pass.tokens) > 0) {
-      speedups.push_back(pass.speedup.value_or(0));
-    }
-  }
+  const Pass* reference = &*std::ranges::find_if(advice.passes, &Pass::is_reference);
   const std::string accuracy =
       std::isinf(chosen.sqnr_db) ? "exact" : fmt::format("SQNR {:.1f} dB", chosen.sqnr_db);
   if (chosen.is_reference) return "nothing else pays there, " + accuracy;
-  std::string speed;
-  if (!speedups.empty()) {
-    const auto [least, most] = std::ranges::minmax(speedups);
-    speed =
-        most - least < 0.01 ? fmt::format("{:.2f}x", least) : fmt::format("{:.2f}x to {:.2f}x", least, most);
-    speed += " the speed of " + reference->name() + ", ";
-  }
+  // The vendor's loop over the experts would credit the format with what one grouped call gains.
+  const auto our_bf16 = std::ranges::find(advice.passes, "bf16", &Pass::name);
+  if (advice.model.experts && our_bf16 != advice.passes.end() && chosen.name() != "bf16")
+    reference = &*our_bf16;
+  std::string speed = speedup_range(advice, chosen.name(), reference->name(), tokens);
+  if (!speed.empty()) speed += " the speed of " + reference->name() + ", ";
   return fmt::format("{}{:.0f}% of {} weights' memory, {}", speed,
                      100 * chosen.weight_bytes / reference->weight_bytes,
                      speed.empty() ? reference->name() + "'s" : "its", accuracy);

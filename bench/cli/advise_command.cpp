@@ -113,7 +113,7 @@ class AdviseSweep final : public Sweep {
       advice_.notes.emplace_back(
           "The vendor has no expert layer. Its time is a call for each product of each chosen expert, with "
           "no sorting or "
-          "summing, so hold a format against our bf16 too.");
+          "summing, so our bf16 is the fairer measure of a format.");
     }
     std::vector<PassStep> steps;
     steps.reserve(cases_.size());

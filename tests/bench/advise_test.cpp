@@ -171,6 +171,14 @@ TEST(Advice, RecommendsTheFastestThatIsAccurateEnough) {
   EXPECT_EQ(advice_for(70).recommendation(), "None: no kernel that was timed reaches 70 dB.");
 }
 
+TEST(Advice, WithExpertsAFormatIsHeldAgainstOurBf16) {
+  Advice advice{.model = read_architecture(config(kLatent), "")};
+  advice.passes = {{.tokens = 1, .provider = "lowmm", .kernel = "fp8_row", .us = 10, .weight_bytes = 1},
+                   {.tokens = 1, .provider = "lowmm", .kernel = "bf16", .us = 20, .weight_bytes = 2},
+                   {.tokens = 1, .provider = "cublas", .kernel = "bf16", .is_reference = true, .us = 90}};
+  EXPECT_TRUE(mentions(advice.recommendation(), "(2.00x the speed of bf16, 50% of its"));
+}
+
 class Advise : public CommandLine {
  protected:
   int advise(const std::string& arguments) {

@@ -215,7 +215,7 @@ TEST_F(Reports, ThePageWorksInABrowser) {
   // Its sandbox cannot start in a container, and no name may be looked up.
   ASSERT_EQ(shell(fmt::format(
                 "{{ cat '{}/check_page.js'; echo '</script>'; }} >>page.html && timeout 120 {} --headless "
-                "--no-sandbox --disable-gpu --disable-background-networking --user-data-dir=profile "
+                "--no-sandbox --disable-gpu --disable-background-networking "
                 "--host-resolver-rules='MAP * ~NOTFOUND' --dump-dom \"file://$PWD/page.html\" | "
                 "grep -m 1 -o '<title>[^<]*'",
                 LOWMM_TEST_DATA, browser)),
