@@ -75,7 +75,8 @@ TEST_F(CommandLine, EveryTunedKernelIsRecordedInFull) {
     const int bits = bit_width(kernel.w.element);
     EXPECT_EQ(row.at("shape"), "2bx5x33x130");
     EXPECT_EQ(row.at("status"), "ok");
-    EXPECT_EQ(row.at("fast_accum"), kernel.a.element == DType::e4m3 || kernel.a.element == DType::e5m2);
+    EXPECT_EQ(row.at("fast_accum"),
+              kernel.a.element == DType::e4m3 || kernel.a.element == DType::e5m2 || kernel.name() == "mxfp4");
     EXPECT_EQ(row.at("forced_plan"), false);
     EXPECT_LE(row.at("us_p10"), row.at("us"));
     EXPECT_LE(row.at("us"), row.at("us_p90"));
