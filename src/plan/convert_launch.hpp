@@ -26,6 +26,7 @@ struct ConvertLaunch {
   enum Kind : uint8_t {
     widen,       // MXFP4 or NVFP4 to BF16, exactly; the tokens get one scale for all that is left out
     fold,        // MXFP8 or MXFP4 to FP8 with a scale for each row; it flags scales that are too far apart
+    recode,      // packed int4_g128 weights to fp8_group, exactly
     split,       // FP32 tokens to [stage][part][128] of BF16, the least part first
     dequantize,  // weights to the type of 16-bit tokens
   };

@@ -76,7 +76,9 @@ double step_us(const HopperLaunch& launch, const Occupancy& occupancy, bool bloc
                      (1 + when(promoted, costs.promotion) + when(block_scales, costs.block_scaling)) *
                      (1 + costs.full_chip * occupancy.use) *
                      (1 + costs.own_loads * fetched / launch.stage_bytes());
-  return soft_max({occupancy.crowd * (mma + costs.exposed_work * tile.groups * arithmetic),
+  return soft_max({occupancy.crowd * (mma + (tile.loop == HopperKernel::decoded ? costs.exposed_work
+                                                                                : costs.exposed_promotion) *
+                                                tile.groups * arithmetic),
                    when(promoted && tile.groups == 1, mma * (1 + costs.lone_warpgroup)),
                    costs.loop_us + when(block_scales, costs.scaled_loop_us) +
                        when(arithmetic > 0, arithmetic * costs.lone_warp + mma / tile.groups),

@@ -54,8 +54,9 @@ struct HopperCosts {
   double microscaled_us = 0;
   double microscaled_us_per_column = 0;
   double fp32_us = 0;
-  double lone_warp = 0;     // its slow-down with no other warp to issue between its instructions
-  double exposed_work = 0;  // the share of it that holds up the tensor cores
+  double lone_warp = 0;          // its slow-down with no other warp to issue between its instructions
+  double exposed_work = 0;       // the share of it that holds up the tensor cores
+  double exposed_promotion = 0;  // the same, where the loop promotes its sums
 
   // Shares that are added to the whole.
   double early_cost = 0;
@@ -79,20 +80,20 @@ inline constexpr HopperCosts kPlainCosts{};
 
 // For the loops with such arithmetic, and for conversions.
 inline constexpr HopperCosts kNarrowCosts{
-    .outputs_per_us = 7.06e+04, .column_overhead = 26.7, .promotion = 0.0122, .block_scaling = 0.00646,
-    .lone_warpgroup = 0.0846, .full_chip = 0.0422, .own_loads = 0.00021, .loop_us = 0.0948,
-    .scaled_loop_us = 3.61e-05, .sm_bytes_per_us = 1.26e+05, .l2_bytes_per_us = 1.16e+08, .refill_us = 0.23,
-    .handover_us = 1.11, .first_scales_us = 0.391, .multicast_us = 0.786, .cold_start_us = 1.64,
-    .wave_us = 0.0418, .late_launch_us = 0.144, .store_us_per_output = 9.6e-06, .deferred_stores = 0.227,
-    .split_us = 0.25, .split_us_per_sum = 0.00023, .early_crowding = 0.881, .late_crowding = 0.394,
-    .memory_efficiency = 1.29, .write_cost = 4.28, .cost_of_token_row = 0.000242, .idle_sms = 0.861,
-    .uneven_sms = 0.166, .idle_at_handover = 0.0084, .halving_ring_bytes = 9.3e+07, .int4_us = 0.0899,
-    .e2m1_us = 0.15, .bytes_us = 0.182, .exact_us = 0.0867, .exact_us_per_column = 1.08e-05,
-    .microscaled_us = 0.0457, .microscaled_us_per_column = 0.00683, .fp32_us = 0.187, .lone_warp = 0.828,
-    .exposed_work = 0.15, .early_cost = 0.0708, .cold_cost = 0.0414, .split_cost = 7.33e-06,
-    .one_group_cost = 3.1e-05, .four_groups_cost = 0.0337, .lone_cta_cost = 0.0559,
-    .imbalance_cost = 0.000158, .rounds_cost = 0.0215, .convert_us = 1.35, .early_convert_us = 0.000989,
-    .convert_efficiency = 0.48, .dequantize_efficiency = 0.329};
+    .outputs_per_us = 7.92e+04, .column_overhead = 42.5, .promotion = 0.0128, .block_scaling = 0.00371,
+    .lone_warpgroup = 0.106, .full_chip = 0.112, .own_loads = 0.000224, .loop_us = 0.0911,
+    .scaled_loop_us = 4.85e-05, .sm_bytes_per_us = 1.24e+05, .l2_bytes_per_us = 1.38e+08, .refill_us = 0.139,
+    .handover_us = 0.923, .first_scales_us = 0.0777, .multicast_us = 0.738, .cold_start_us = 1.7,
+    .wave_us = 0.357, .late_launch_us = 0.126, .store_us_per_output = 3.77e-05, .deferred_stores = 0.226,
+    .split_us = 0.462, .split_us_per_sum = 0.000156, .early_crowding = 0.853, .late_crowding = 0.322,
+    .memory_efficiency = 1.31, .write_cost = 4.86, .cost_of_token_row = 0.000432, .idle_sms = 0.918,
+    .uneven_sms = 0.277, .idle_at_handover = 0.0204, .halving_ring_bytes = 4.66e+07, .int4_us = 0.000533,
+    .e2m1_us = 0.146, .bytes_us = 0.171, .exact_us = 0.0591, .exact_us_per_column = 0.000665,
+    .microscaled_us = 0.0291, .microscaled_us_per_column = 0.0065, .fp32_us = 0.124, .lone_warp = 0.838,
+    .exposed_work = 0.107, .exposed_promotion = 0.474, .early_cost = 0.0739, .cold_cost = 0.0134,
+    .split_cost = 7.13e-06, .one_group_cost = 2.29e-05, .four_groups_cost = 0.0323, .lone_cta_cost = 0.062,
+    .imbalance_cost = 9.05e-05, .rounds_cost = 0.0251, .convert_us = 1.27, .early_convert_us = 0.00108,
+    .convert_efficiency = 0.473, .dequantize_efficiency = 0.341};
 // clang-format on
 
 }  // namespace lowmm::planning

@@ -46,6 +46,8 @@ struct HopperKernel {
   constexpr int tokens() const { return weights_on_rows ? columns : rows(); }
   constexpr int weights() const { return weights_on_rows ? rows() : columns; }
   constexpr int threads() const { return (groups + 1) * 128; }
+  // For fp8_group weights, under tokens with no block scales.
+  constexpr bool scales_weight_rows() const { return loop == promoted && family == tiled && weights_on_rows; }
   constexpr bool decodes() const { return loop >= decoded; }
 
   // A stage's tokens come as this many boxes, each with 128 bytes of K.
@@ -77,14 +79,16 @@ struct HopperKernel {
 
   // Block scales that do not come with the elements. A plane has four stages' words for each token that has
   // some, and then for the weights: for each row, or for the one block that the tile lies in.
-  constexpr int token_factors() const { return loop == promoted || loop == microscaled ? tokens() : 0; }
+  constexpr int token_factors() const {
+    return (loop == promoted && !scales_weight_rows()) || loop == microscaled ? tokens() : 0;
+  }
   constexpr int weight_factors() const {
-    if (loop == promoted) return 1;
+    if (loop == promoted) return scales_weight_rows() ? weights() : 1;
     return loop == microscaled || (loop == decoded && family == streaming) ? weights() : 0;
   }
-  // Behind those, many tokens' E8M0 bytes come again as two words of BF16, which saves each warp converting
+  // Behind those, many tokens' E8M0 bytes come again as FP32, which saves each warp converting
   // them.
-  constexpr int widened_factors() const { return loop == microscaled && tokens() >= 32 ? 2 * tokens() : 0; }
+  constexpr int widened_factors() const { return loop == microscaled && tokens() >= 32 ? 4 * tokens() : 0; }
   constexpr int factor_plane_bytes() const {
     return (token_factors() + weight_factors() + widened_factors()) * 16;
   }
@@ -118,6 +122,7 @@ inline constexpr auto kKernels = std::to_array<HopperKernel>({
 
     {tiled, promoted, 2, 1, 128},                {tiled, promoted, 3, 1, 112},
     {tiled, promoted, 3, 1, 128},                {tiled, promoted, 2, 2, 128},
+    {tiled, promoted, 2, 2, 128, 1, true},       {tiled, promoted, 3, 1, 128, 1, true},
 
     {streaming, microscaled, 1, 1, 16, 3},       {streaming, microscaled, 2, 1, 16, 2},
     {streaming, microscaled, 1, 1, 32, 3},       {streaming, microscaled, 2, 1, 64},
@@ -138,8 +143,7 @@ inline constexpr auto kKernels = std::to_array<HopperKernel>({
     {streaming, decoded_fp8, 1, 1, 32, 3},       {streaming, decoded_fp8, 2, 1, 32, 2},
     {streaming, decoded_fp8, 1, 1, 64, 2},       {streaming, decoded_fp8, 2, 1, 64},
               {streaming, decoded_fp8, 2, 1, 128},
-    {tiled, decoded_fp8, 2, 1, 176},             {tiled, decoded_fp8, 2, 1, 192},
-    {tiled, decoded_fp8, 2, 1, 160},             {tiled, decoded_fp8, 2, 1, 256},
+    {tiled, decoded_fp8, 2, 1, 192},             {tiled, decoded_fp8, 2, 1, 256},
 
     {streaming, decoded_split, 1, 1, 16, 2},     {streaming, decoded_split, 2, 1, 64},
 

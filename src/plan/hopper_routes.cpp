@@ -43,7 +43,8 @@ std::optional<HopperKernel::Loop> loop_for(const GemmTraits& traits) {
   if (!core::is_fp8(a.element) || !has_fp32_scales(a)) return {};
   if (a.element == DType::e4m3 && !scaled_along_k(a) && has_int4_scale_per_stage(traits.w))
     return HopperKernel::decoded_fp8;
-  if (!core::is_fp8(w.element) || !has_fp32_scales(w) || (scaled_along_k(w) && w.block_rows != 128))
+  if (!core::is_fp8(w.element) || !has_fp32_scales(w) ||
+      (scaled_along_k(w) && w.block_rows == 1 && scaled_along_k(a)))
     return {};
   const bool direct = traits.fast_accum && !scaled_along_k(a) && !scaled_along_k(w);
   return direct ? HopperKernel::direct : HopperKernel::promoted;
@@ -99,7 +100,8 @@ class Conversion {
     to.elements_at = take(dense_size(to.matrices, rows, to.pitch * bytes));
     if (format.scaled)
       to.scales_at =
-          take(format.block_rows == 0 ? dense_size(traits_.batch, 1, 4) : dense_size(to.matrices, rows, 4));
+          take(format.block_rows == 0 ? dense_size(traits_.batch, 1, 4)
+                                      : dense_size(to.matrices, rows, 4 * block_count(k, format.block_k)));
     operand = {.format = format, .aligned = true, .tma = true, .shared = operand.shared};
     return to;
   }
@@ -135,6 +137,11 @@ std::vector<Route> all_routes(const GemmTraits& traits, bool converts_weights) {
   const bool readable = traits.a.aligned && !traits.a.packed && traits.w.aligned && traits.k % 16 == 0;
   if (is_16bit(a) && w.scaled && many)
     Conversion("dequantize", ConvertLaunch::dequantize, traits).weights({a.element}).add_to(routes);
+  if (a.element == DType::e4m3 && has_int4_scale_per_stage(traits.w) && scaled_along_k(w) && !w.offset &&
+      many) {
+    const Format groups{.element = DType::e4m3, .block_rows = 1, .block_k = w.block_k, .scaled = true};
+    Conversion("recode", ConvertLaunch::recode, traits).weights(groups).add_to(routes);
+  }
   if (a.element == DType::f32 && !traits.a.packed && has_int4_scale_per_stage(traits.w)) {
     const int64_t k = kFp32Parts * round_up(traits.k, core::AtomLayout::kDepth);
     Conversion("split", ConvertLaunch::split, traits).tokens(bf16, k).add_to(routes);

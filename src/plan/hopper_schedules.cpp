@@ -15,15 +15,20 @@ namespace lowmm::planning {
 namespace {
 
 constexpr int kBandTokens = 2048;  // makes a wave's tiles about square
+constexpr double kNoRoomUs = 3;
+constexpr double kSmallCtaCost = 1.25;  // among a layer's waiting kernels, they crowd onto few SMs
 constexpr int kLeastStages = 3;
 constexpr int kMostResidents = 3;
 // Partial sums that reuse the ring wait for the slowest CTA, so up to this size they get a buffer.
 constexpr int kOwnPartialsBytes = 12 * 1024;
 
 bool suits(const HopperKernel& tile, const GemmTraits& traits) {
-  // A tile's sums take one block scale of the weights.
-  if (tile.loop == HopperKernel::promoted && scaled_along_k(traits.w.format) && 128 % tile.weights() != 0)
-    return false;
+  if (tile.loop == HopperKernel::promoted) {
+    const bool by_rows = scaled_along_k(traits.w.format) && traits.w.format.block_rows == 1;
+    if (by_rows || tile.scales_weight_rows()) return by_rows && tile.scales_weight_rows();
+    // A tile's sums take one block scale of the weights.
+    if (scaled_along_k(traits.w.format) && 128 % tile.weights() != 0) return false;
+  }
   if (tile.source >= HopperKernel::transposed_weights) return true;
   if (tile.family == HopperKernel::tiled)
     return traits.m > 32 && (!tile.decodes() || traits.w.atom_bytes > 0);
@@ -156,7 +161,28 @@ class Enumerator {
         launch.cluster_m, launch.cluster_n, launch.split, launch.stages,
         launch.clusters * launch.cluster_ctas(), launch.band, launch.tma_store, launch.early);
     schedule.launches = {launch};
-    schedule.estimate_us = estimate_us(launch, traits_, device_, variation_.taps, costs_for(tile));
+    schedule.estimate_us =
+        variation_.groups == nullptr ? estimate(launch, traits_.m) : estimate_for_groups(launch);
+  }
+
+  double estimate(const HopperLaunch& launch, int64_t m) const {
+    GemmTraits traits = traits_;
+    traits.m = m;
+    return estimate_us(launch, traits, device_, variation_.taps, costs_for(launch.config()));
+  }
+
+  // Sizes scatter round the expected one, so a tile that it just fills is no bargain. Other kernels of a
+  // layer come before and after, and can start early only where this one leaves them room.
+  double estimate_for_groups(const HopperLaunch& launch) const {
+    if (variation_.groups->axis == Groups::k) return estimate(launch, traits_.m);
+    const int64_t most = variation_.groups->product.m;
+    const double mean = (estimate(launch, traits_.m - traits_.m / 3) + estimate(launch, traits_.m) +
+                         estimate(launch, std::min(traits_.m + traits_.m / 3, most))) /
+                        3;
+    return mean * (launch.config().groups == 1 ? kSmallCtaCost : 1) +
+           (2 * (launch.shared_layout().bytes + kReservedSharedBytes) > device_.shared_bytes_per_sm
+                ? kNoRoomUs
+                : 0);
   }
 
   const GemmTraits& traits_;  // of groups, what is expected

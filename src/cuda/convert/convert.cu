@@ -5,6 +5,7 @@
 #include "cuda/convert/convert.hpp"
 #include "cuda/convert/row_reader.cuh"
 #include "cuda/cuda.hpp"
+#include "cuda/element.cuh"
 #include "cuda/gate.hpp"
 #include "cuda/grid_stride.cuh"
 #include "cuda/pair_math.cuh"
@@ -71,8 +72,9 @@ __device__ __forceinline__ void widen_piece(const Job& job, const Piece& at) {
   auto* row = reinterpret_cast<uint16_t*>(job.to + at.number * job.row_bytes);
   const RowReader<DType::e2m1, kPacked> reader(job.from, at.batch, at.row);
   for_each_vector<kVectors>(
-      reader, at.index * kVectors * kWarpColumns,
-      [&](uint32_t column, std::array<Pairs, 2> halves, uint32_t code) {
+      reader, at.index * kVectors * kWarpColumns, [&](uint32_t column, const auto& vector) {
+        std::array halves{reader.decode(vector, 0), reader.decode(vector, 1)};
+        const uint32_t code = vector.scale;
         const float scale = job.from.e8m0 ? core::decode_e8m0(code) * (1 / kMxfp4Gain)
                                           : widen_pair(fp8_pair_to_f16<DType::e4m3>(code, 0), DType::f16).x;
 #pragma unroll
@@ -182,16 +184,17 @@ __device__ __forceinline__ bool fold_row(const Job& job, const Piece& at) {
   uint32_t lost = 0;
 #pragma unroll 1
   for (uint32_t first = 0; first < k; first += kManyVectors * kWarpColumns) {
-    for_each_vector<kManyVectors>(
-        reader, first, [&](uint32_t column, std::array<Pairs, 2> halves, uint32_t code) {
-          const int shift = static_cast<int>(top - code);
-          const auto any = [](const Pairs& pairs) { return pairs[0] | pairs[1] | pairs[2] | pairs[3]; };
-          if (extreme || shift > kMostShift) lost |= any(halves[0]) | any(halves[1]);
-          const int exponent = kLift - min(shift, kMostShift);
-          const uint2 low = shifted_to_fp8<kElement>(halves[0], exponent);
-          const uint2 high = shifted_to_fp8<kElement>(halves[1], exponent);
-          *reinterpret_cast<uint4*>(row + column) = {low.x, low.y, high.x, high.y};
-        });
+    for_each_vector<kManyVectors>(reader, first, [&](uint32_t column, const auto& vector) {
+      std::array halves{reader.decode(vector, 0), reader.decode(vector, 1)};
+      const uint32_t code = vector.scale;
+      const int shift = static_cast<int>(top - code);
+      const auto any = [](const Pairs& pairs) { return pairs[0] | pairs[1] | pairs[2] | pairs[3]; };
+      if (extreme || shift > kMostShift) lost |= any(halves[0]) | any(halves[1]);
+      const int exponent = kLift - min(shift, kMostShift);
+      const uint2 low = shifted_to_fp8<kElement>(halves[0], exponent);
+      const uint2 high = shifted_to_fp8<kElement>(halves[1], exponent);
+      *reinterpret_cast<uint4*>(row + column) = {low.x, low.y, high.x, high.y};
+    });
   }
   // Zeros fit at any scale, and under a NaN scale the whole row is NaN anyway.
   return (lost & ~Math::kMinusZeros) != 0 && top != 255;
@@ -212,6 +215,26 @@ __global__ void __launch_bounds__(kFoldThreads, kFoldResidents)
   flagged = __syncthreads_or(static_cast<int>(flagged)) != 0;
   static_assert(planning::kFoldFlags == kFoldThreads);
   if (threadIdx.x % gridDim.x == blockIdx.x) flags[threadIdx.x] = flagged ? 1 : 0;
+}
+
+// INT4 codes are FP8 values as they are. A piece's scales follow, one for each of its first lanes.
+__global__ void __launch_bounds__(kWidenThreads, 8)
+    recode(const __grid_constant__ Job job, const __grid_constant__ core::Matrix from) {
+  ptx::launch_dependents_and_wait();
+  constexpr int kColumns = kManyVectors * kWarpColumns;
+  constexpr int kGroup = core::AtomLayout::kDepth;
+  int piece = first_piece<kWidenThreads>();
+  for_each_piece<kWidenThreads>(job, piece, [&](const Piece& at) {
+    const RowReader<DType::i4, true> reader(job.from, at.batch, at.row);
+    const int group = at.index * (kColumns / kGroup) + static_cast<int>(threadIdx.x % 32);
+    const int groups = ceil_div(static_cast<int>(reader.k()), kGroup);
+    const bool has_scale = threadIdx.x % 32 < kColumns / kGroup && group < groups;
+    const float scale = has_scale ? scale_at(from, at.batch, at.row, int64_t{group} * kGroup) : 0;
+    for_each_vector<kManyVectors>(reader, at.index * kColumns, [&](uint32_t column, const auto& vector) {
+      *reinterpret_cast<uint4*>(job.to + at.number * job.row_bytes + column) = reader.small_e4m3(vector);
+    });
+    if (has_scale) job.scales[int64_t{at.number} * groups + group] = scale * kSmallE4m3Factor;
+  });
 }
 
 // Each part is cut off and not rounded, so the three add up exactly and none overflows. A piece is two
@@ -261,8 +284,9 @@ struct Converter {
     // A scale for a whole matrix differs through the batch even where the matrix is shared.
     if (to.format.scaled && to.format.block_rows == 0)
       matrix.scales = {at(to.scales_at), DType::f32, 1, 0, 0};
+    const int64_t blocks = block_count(to.k, to.format.block_k);
     if (to.format.block_rows == 1)
-      matrix.scales = {at(to.scales_at), DType::f32, to.matrices > 1 ? from.rows : 0, 1, 0};
+      matrix.scales = {at(to.scales_at), DType::f32, to.matrices > 1 ? from.rows * blocks : 0, blocks, 1};
     return matrix;
   }
 
@@ -311,6 +335,12 @@ struct Converter {
         context.stream, all, reinterpret_cast<uint8_t*>(at(0)));
   }
 
+  void launch_recode() const {
+    const Jobs all = jobs(int64_t{kManyVectors} * kWarpColumns);
+    launch_kernel(recode, warps_over(all, 0, kWidenThreads, 8 * device.processors), context.stream, all.w,
+                  problem.w);
+  }
+
   void launch_split() const {
     const Extent pieces(plan.a.matrices, problem.m, round_up(problem.k, core::AtomLayout::kDepth) / 2);
     launch_kernel(split, stride_over(pieces, device, /*dependent=*/true), context.stream, problem.a.elements,
@@ -332,6 +362,7 @@ core::GemmProblem convert(const core::GemmProblem& problem, const ConvertLaunch&
       result.w.global_scale = {};
       break;
     case ConvertLaunch::fold: converter.launch_fold(); break;
+    case ConvertLaunch::recode: converter.launch_recode(); break;
     case ConvertLaunch::split: converter.launch_split(); break;
     case ConvertLaunch::dequantize:
       dequantize({plan.w.matrices, problem.w, converter.elements_of(plan.w, problem.n), problem.device},

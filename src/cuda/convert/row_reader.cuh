@@ -1,8 +1,7 @@
-// One row of a microscaled matrix, plain or packed, in vectors of 16 elements. Loading and decoding are
-// apart, so that a thread can have several loads in flight.
+// One row of a microscaled matrix, plain or packed, or of a packed INT4 one, in vectors of 16 elements.
+// Loading and decoding are apart, so that a thread can have several loads in flight.
 #pragma once
 
-#include <array>
 #include <cstdint>
 
 #include "core/problem.hpp"
@@ -119,6 +118,16 @@ class RowReader {
     }
   }
 
+  // Packed INT4 elements in order, as int4_to_small_e4m3() gives them.
+  __device__ __forceinline__ uint4 small_e4m3(const Vector& vector) const {
+    const auto four = [&](uint32_t left, uint32_t right, uint32_t selector) {
+      return int4_to_small_e4m3(__byte_perm(left, right, selector) >> 4 * lower_, 0);
+    };
+    const uint4& codes = vector.codes;
+    return {four(codes.x, codes.y, 0x6420), four(codes.z, codes.w, 0x6420), four(codes.x, codes.y, 0x7531),
+            four(codes.z, codes.w, 0x7531)};
+  }
+
  private:
   const Rows& rows_;
   int lower_;
@@ -135,12 +144,11 @@ __device__ __forceinline__ void for_each_vector(const Reader& reader, uint32_t f
   const auto column = [&](int i) { return first + (32 * i + threadIdx.x % 32) * kRowVector; };
   typename Reader::Vector vectors[kVectorsInFlight];
 #pragma unroll
-  for (int i = 0; i < kVectorsInFlight; ++i) vectors[i] = reader.load(min(column(i), k - kRowVector));
+  for (int i = 0; i < kVectorsInFlight; ++i)
+    vectors[i] = reader.load(min(column(i), (k - 1) / kRowVector * kRowVector));
 #pragma unroll
   for (int i = 0; i < kVectorsInFlight; ++i) {
-    if (column(i) < k)
-      visit(column(i), std::array{reader.decode(vectors[i], 0), reader.decode(vectors[i], 1)},
-            vectors[i].scale);
+    if (column(i) < k) visit(column(i), vectors[i]);
   }
 }
 

@@ -25,7 +25,7 @@ class BoxStore {
   __device__ __forceinline__ void store(const typename T::Sums& sums, const Work& work) {
     const int row = self_.slab_row<T>(0);
     origin_ = {2 * (work.weight + (T::kWeightsOnRows ? row : 0)), work.token + (T::kWeightsOnRows ? 0 : row),
-               work.batch * params_.out_batch};
+               params_.clips_stores ? work.end : work.batch * params_.out_batch};
     next_ = 0;
     if (params_.out.values.type == DType::bf16) {
       store_as<true>(sums);
@@ -104,6 +104,16 @@ class BoxStore {
     }
   }
 
+  // Where groups share the output, a box must stop at its group's end, which `box` has as its z. The map's y
+  // then spans one box, and its z slides that over the rows, from one box before the first. So a y above 0
+  // cuts off as many.
+  __device__ __forceinline__ ptx::Box clipped(const ptx::Box& box) const {
+    if (T::kWindows || !params_.clips_stores) return box;
+    constexpr int kRows = std::min(T::kTokens, 64);
+    const int rows = min(max(box.z - box.y, 0), kRows);
+    return {box.x, kRows - rows, box.y + rows};
+  }
+
   // Warp i issues the stores from buffer i, and waits for them before the buffer's next use.
   template <class Units>
   __device__ __forceinline__ void send(int count, Units units) {
@@ -121,7 +131,7 @@ class BoxStore {
     const ptx::Box box{origin_.x + 2 * (T::kWeightsOnRows ? row : column),
                        origin_.y + (T::kWeightsOnRows ? column : row), origin_.z};
     ptx::sync_warpgroup(1 + self_.group);
-    if (issues && ptx::elect_one()) ptx::store_box(params_.out_map, box, buffer_of(mine));
+    if (issues && ptx::elect_one()) ptx::store_box(params_.out_map, clipped(box), buffer_of(mine));
     next_ = end;
   }
 

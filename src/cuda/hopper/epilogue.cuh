@@ -52,8 +52,8 @@ class Epilogue {
     vectors_.advance();
     wait_until_ring_is_read();
     if (params_.tma_store) {
-      // TMA clips at the matrix's edge, but not at a group's.
-      if (work.end == params_.scheduler.tokens || work.token + T::kTokens <= work.end)
+      // Otherwise TMA clips at the matrix's edge, but not at a mask's.
+      if (params_.clips_stores || work.end == params_.scheduler.tokens || work.token + T::kTokens <= work.end)
         return boxes_.store(sums, work);
       boxes_.drain();
       ptx::sync_warpgroup(1 + self_.group);
@@ -64,6 +64,14 @@ class Epilogue {
       MaskedStore<T>(params_, self_).run(sums, work);
     }
     boxes_.hold_nothing();
+  }
+
+  // In place of run(), with nothing to store.
+  __device__ __forceinline__ void skip() {
+    if (params_.reuse_ring) announce_ring_is_read();
+    vectors_.wait_full();
+    arrive_as_warp(vectors_.empty());
+    vectors_.advance();
   }
 
   __device__ __forceinline__ void finish_stores() {

@@ -142,10 +142,19 @@ Params params_of(const core::GemmProblem& problem, const planning::HopperLaunch&
   params.weights = tile.source >= transposed_weights
                        ? transposed_feed_of(problem.w, problem.batch, tile.source == transposed)
                        : feed_of(problem.w, problem.batch, tile.weights() / plan.cluster_m);
-  if (plan.tma_store) {
+  // As BoxStore describes it.
+  params.clips_stores = plan.tma_store && plan.groups > 0 && out.batch_stride == 0;
+  const int box_rows = std::min(tile.tokens(), 64);
+  if (params.clips_stores) {
+    const int64_t pitch = 2 * (problem.m > 1 ? out.row_stride : problem.n);
+    const auto* before =
+        reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(out.data) - box_rows * pitch);
+    params.out_map =
+        make_tensor_map(before, {2 * problem.n, box_rows, problem.m + 1}, pitch, pitch, box_rows);
+  } else if (plan.tma_store) {
     params.out_map =
         make_tensor_map(out.data, {2 * problem.n, problem.m, out.batch_stride != 0 ? problem.batch : 1},
-                        2 * out.row_stride, 2 * out.batch_stride, std::min(tile.tokens(), 64));
+                        2 * out.row_stride, 2 * out.batch_stride, box_rows);
     params.out_batch = out.batch_stride != 0 ? 1 : 0;
   }
   params.scheduler = Scheduler::of(plan, problem.batch, problem.m, problem.n,

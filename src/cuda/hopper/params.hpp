@@ -92,6 +92,7 @@ struct Params {
   ptx::MmaType mma_type;
   Decoder decoder;
   bool tma_store;
+  bool clips_stores;  // out_map can end a box at any row
   bool quad_store;    // any four outputs from a multiple of four are one aligned access
   bool planar_store;  // FP32, with contiguous tokens and nothing to add to
   bool redirects;     // each row of a group goes to its own place, or nowhere

@@ -10,7 +10,6 @@
 //           until their sizes may be read.
 #pragma once
 
-#include <cstddef>
 #include <tuple>
 
 #include "cuda/hopper/epilogue.cuh"
@@ -49,24 +48,14 @@ __device__ __forceinline__ void load_operand(const Params& params, const Seat& s
   if (ptx::elect_one()) loader.run();
 }
 
-// The constant cache is cold at each launch, and a miss in the epilogue would count in full.
-__device__ __forceinline__ void touch_argument(const Params& params) {
-  const auto* words = reinterpret_cast<const uint32_t*>(&params);
-  uint32_t all = 0;
-#pragma unroll
-  for (size_t byte = offsetof(Params, scheduler); byte < offsetof(Params, windows); byte += 64)
-    all ^= words[byte / 4];
-  if (all == 0x9E3779B9U) __nanosleep(0);
-}
-
 template <class T>
 __device__ __forceinline__ void produce(const Params& params, int warp, int lane) {
   const Seat seat = params.scheduler.seat(static_cast<int>(blockIdx.x));
   if (warp == 0) return load_operand<T, true>(params, seat);
   if (warp == 1) return load_operand<T, false>(params, seat);
-  if (const WorkList<T> list(params, seat); warp == 2 && !list.known_at_once()) list.write_table(lane);
+
   await_set_up<T>(params);
-  if (warp == 3) touch_argument(params);
+
   if (warp == 2) {
     if (params.tma_store && ptx::elect_one()) ptx::prefetch_map(params.out_map);
     load_vectors<T>(params, seat, lane);
@@ -76,16 +65,28 @@ __device__ __forceinline__ void produce(const Params& params, int warp, int lane
 }
 
 template <class T>
+__device__ __forceinline__ bool is_idle(const Work& work, const Consumer& self) {
+  return uniform(work.end - work.token) <= self.slab_row<T>(0);
+}
+
+template <class T>
 __device__ __forceinline__ void consume(const Params& params, const Consumer& self) {
   set_up_shared<T>(params, self.index());
+  if (!T::kWindows && params.has_groups && self.index() == 0) write_group_table<T>(params, self.lane);
   await_set_up<T>(params);
   const Seat seat = params.scheduler.seat(static_cast<int>(blockIdx.x));
   const WorkList<T> list(params, seat);
   LoopOf<T> main_loop(params, seat, self);
   Epilogue<T> epilogue(params, seat, self);
   ptx::wait_for_previous_grid();
-  const int tiles = uniform(list.count());
-  for (int tile = seat.cluster; tile < tiles; tile += params.scheduler.clusters) {
+  for (int tile = seat.cluster; tile < uniform(list.count()); tile += params.scheduler.clusters) {
+    if constexpr (T::kSkipsRows) {
+      if (params.has_groups && is_idle<T>(list.work(tile), self)) {
+        main_loop.skip(seat.steps);
+        epilogue.skip();
+        continue;
+      }
+    }
     typename T::Sums sums;
     const Steps steps = T::kGroupsDivideK ? Steps{0, uniform(list.steps(tile).count)} : seat.steps;
     // Without this ptxas finds a way round the loops, and serializes the wgmmas.

@@ -133,13 +133,14 @@ __device__ __forceinline__ void widen_factors(const Params& params, int slot, in
   __syncwarp();
 #pragma unroll 1
   for (int i = lane; i < 2 * T::kTokens; i += 32) {
-    const int plane = factors_offset<T>(params, slot, i / T::kTokens * 4);
-    const uint4 words = shared_at<uint4>(plane + 16 * (i % T::kTokens));
+    const int token = i % T::kTokens;
+    const int first = i / T::kTokens * 4;
+    const auto words = core::bit_cast<std::array<uint32_t, 4>>(
+        shared_at<uint4>(factors_offset<T>(params, slot, first) + 16 * token));
 #pragma unroll
-    for (int odd = 0; odd < 2; ++odd) {
-      shared_at<uint4>(plane + 16 * widened_entry<T>(i % T::kTokens, odd)) = {
-          e8m0_pair_to_bf16(words.x, odd), e8m0_pair_to_bf16(words.y, odd), e8m0_pair_to_bf16(words.z, odd),
-          e8m0_pair_to_bf16(words.w, odd)};
+    for (int block = 0; block < 16; ++block) {
+      shared_at<float>(widened_offset<T>(factors_offset<T>(params, slot, first), block / 4, block % 4) +
+                       4 * token) = e8m0_to_float(words[block / 4], block % 4);
     }
   }
   __threadfence_block();
@@ -151,9 +152,13 @@ __device__ __forceinline__ void load_factors(const Params& params, const Seat& s
   constexpr int kChunk = planning::kFactorStages;
   const WorkList<T> list(params, seat);
   const int start = seat.steps.first / kChunk * kChunk;
+  if (list.known_at_once()) {
+    const Work first = params.scheduler.work(seat, seat.cluster);
 #pragma unroll 1
-  for (int chunk = 0; chunk < 2 && list.known_at_once(); ++chunk)
-    move_chunk<T, true>(params, params.scheduler.work(seat, seat.cluster), start + chunk * kChunk, 0, lane);
+    for (int step = start; step < min(start + 2 * kChunk, seat.steps.first + seat.steps.count);
+         step += kChunk)
+      move_chunk<T, true>(params, first, step, 0, lane);
+  }
 
   Ring ring(params, kFactorPairs, 2);
   list.for_each([&](int tile) {
@@ -163,7 +168,8 @@ __device__ __forceinline__ void load_factors(const Params& params, const Seat& s
     for (int step = start; step < seat.steps.first + seat.steps.count; step += kChunk, ring.advance()) {
       ring.wait_empty();
       // The shuffle keeps all that depends on the lane inside the loop, where it needs few registers.
-      move_chunk<T, false>(params, work, step, ring.slot(), __shfl_sync(~0U, lane, lane));
+      constexpr bool kRoomy = T::kPromoted && !T::kStreaming && T::kProducerRegisters >= 40;
+      move_chunk<T, false>(params, work, step, ring.slot(), kRoomy ? lane : __shfl_sync(~0U, lane, lane));
       if constexpr (T::kWidensFactors) widen_factors<T>(params, ring.slot(), lane);
       __syncwarp();
       ptx::barrier_arrive_after_copies(ring.full());

@@ -14,6 +14,7 @@ struct Tile {
   static constexpr bool kStreaming = kConfig.family == planning::HopperKernel::streaming;
   static constexpr planning::HopperKernel::Loop kLoop = kConfig.loop;
   static constexpr bool kPromoted = kLoop == planning::HopperKernel::promoted;
+  static constexpr bool kScalesWeightRows = kConfig.scales_weight_rows();
   static constexpr bool kDecodes = kConfig.decodes();
   static constexpr planning::HopperKernel::Source kSource = kConfig.source;
   static constexpr bool kWindows = kSource == planning::HopperKernel::windows;
@@ -49,6 +50,11 @@ struct Tile {
   static constexpr int kOtherRegisters = kConfig.other_registers();
   static constexpr int kProducerRegisters = kConfig.producer_registers();
   static constexpr int kConsumerRegisters = kConfig.consumer_registers();
+  // A group's last tile may leave a warpgroup without rows, and then the others have the tensor cores to
+  // themselves.
+  static constexpr bool kSkipsRows = !kStreaming && !kWeightsOnRows &&
+                                     kLoop == planning::HopperKernel::direct &&
+                                     kSource == planning::HopperKernel::matrices;
   static constexpr bool kDefersStores = kConfig.defers_stores();
 
   // Promoted stages in flight, each with scratch sums of its own.
@@ -74,7 +80,7 @@ struct Tile {
   static constexpr int kSumRegisters = (kSlabs + scratch_slabs()) * kColumns / 2;
 
   static constexpr int kHeldRegisters = kDefersStores ? kSlabs * kColumns / 4 : 0;
-  static constexpr int kWelcomeRegisters = kDecodes                      ? 16
+  static constexpr int kWelcomeRegisters = kDecodes || kSkipsRows        ? 16
                                            : kWindows && kColumns >= 128 ? 72
                                                                          : 0;  // beyond the need
   static constexpr bool kTradesRegisters = kSumRegisters + kHeldRegisters + kOtherRegisters +

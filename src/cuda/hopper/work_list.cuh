@@ -5,8 +5,70 @@
 #include "cuda/grouped/group_scan.cuh"
 #include "cuda/hopper/shared.cuh"
 #include "cuda/ptx/dependent_launch.cuh"
+#include "cuda/ptx/global_load.cuh"
 
 namespace lowmm::cuda::hopper {
+
+// For one warp. A lane takes a run of groups, so that few steps wait for other lanes.
+template <class T>
+__device__ __forceinline__ void write_group_table(const Params& params, int lane) {
+  constexpr int kRun = 8;
+  const core::GroupRule& rule = params.groups;
+  const core::GroupEntry* given = params.group_table;
+  const auto join = [&](uint32_t before, uint32_t value) { return rule.join(before, value); };
+  const auto tiles_of = [&](int rows) {
+    const SmallDivisor& cluster_m = params.scheduler.cluster_m;
+    return cluster_m.quotient(ceil_div(static_cast<uint32_t>(rows), T::kTokens) + cluster_m.value() - 1);
+  };
+  const int64_t ahead = int64_t{lane} * kRun * rule.values.stride * (rule.values.wide ? 8 : 4);
+  ptx::prefetch_word(static_cast<const std::byte*>(rule.values.data) + ahead,
+                     given == nullptr && lane * kRun < rule.count);
+  if (!rule.constant || given != nullptr) ptx::wait_for_previous_grid();
+
+  auto* table = &shared_at<GroupRows>(params.shared.groups);
+  uint32_t rows = 0;
+  int tiles = 0;
+#pragma unroll 1
+  for (int first = lane * kRun; first - lane * kRun < rule.count; first += 32 * kRun) {
+    int starts[kRun]{};
+    int counts[kRun]{};
+    if (given == nullptr) {
+      uint32_t own = 0;
+#pragma unroll
+      for (int i = 0; i < kRun; ++i) counts[i] = static_cast<int>(rule.value(min(first + i, rule.count - 1)));
+#pragma unroll
+      for (int i = 0; i < kRun; ++i) own = join(own, counts[i] = first + i < rule.count ? counts[i] : 0);
+      const uint32_t through = join(rows, warp_scan(own, lane, join));
+      const uint32_t earlier = __shfl_up_sync(kWholeWarp, through, 1);
+      uint32_t before = lane == 0 ? rows : earlier;
+#pragma unroll
+      for (int i = 0; i < kRun; ++i) {
+        const core::GroupSpan span = rule.span(before, counts[i]);
+        before = join(before, counts[i]);
+        starts[i] = span.first;
+        counts[i] = span.count;
+      }
+      rows = __shfl_sync(kWholeWarp, through, 31);
+    } else {
+#pragma unroll
+      for (int i = 0; i < kRun && first + i < rule.count; ++i) {
+        starts[i] = given[first + i].span.first;
+        counts[i] = given[first + i].span.count;
+      }
+    }
+    int own = 0;
+#pragma unroll
+    for (const int count : counts) own += tiles_of(count);
+    const int through = tiles + warp_sums(own, lane);
+    int next = through - own;
+#pragma unroll
+    for (int i = 0; i < kRun; next += tiles_of(counts[i++])) {
+      if (first + i < rule.count) table[first + i] = {starts[i], counts[i], next};
+    }
+    tiles = __shfl_sync(kWholeWarp, through, 31);
+  }
+  if (lane == 0) table[rule.count] = {0, 0, tiles};
+}
 
 template <class T>
 class WorkList {
@@ -39,28 +101,6 @@ class WorkList {
   __device__ __forceinline__ void for_each(Visit visit) const {
 #pragma unroll 1
     for (int tile = seat_.cluster; tile < count(); tile += params_.scheduler.clusters) visit(tile);
-  }
-
-  // For one warp.
-  __device__ __forceinline__ void write_table(int lane) const {
-    const core::GroupRule& rule = params_.groups;
-    if (!rule.constant || params_.group_table != nullptr) ptx::wait_for_previous_grid();
-    int tiles = 0;
-    const auto write = [&](int group, const core::GroupSpan& span) {
-      const int own = params_.scheduler.cluster_m.quotient(ceil_div(span.count, T::kTokens) +
-                                                           params_.scheduler.cluster_m.value() - 1);
-      const int through = tiles + warp_sums(own, lane);
-      if (group < rule.count) table()[group] = {span.first, span.count, through - own};
-      tiles = __shfl_sync(kWholeWarp, through, 31);
-    };
-    if (params_.group_table == nullptr) {
-      for_each_span<4>(rule, lane, write);
-    } else {
-#pragma unroll 1
-      for (int group = lane; group - lane < rule.count; group += 32)
-        write(group, group < rule.count ? params_.group_table[group].span : core::GroupSpan{});
-    }
-    if (lane == 0) table()[rule.count] = {0, 0, tiles};
   }
 
  private:

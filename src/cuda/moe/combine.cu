@@ -9,6 +9,7 @@
 #include "cuda/grid_stride.cuh"
 #include "cuda/grouped.hpp"
 #include "cuda/ptx/dependent_launch.cuh"
+#include "cuda/ptx/global_load.cuh"
 #include "cuda/quantize/vectors.cuh"
 #include "cuda/runtime/device.hpp"
 
@@ -59,7 +60,13 @@ __device__ __forceinline__ void add_choices(const core::CombineProblem& problem,
 template <class Vector, int kAhead>
 __global__ void __launch_bounds__(kStrideThreads, 3)
     combine_kernel(const __grid_constant__ core::CombineProblem problem, const Extent vectors) {
-  ptx::launch_dependents_and_wait();
+  ptx::launch_dependents();
+  // With few tokens, the router's weights would otherwise be the last to arrive.
+  const core::Array& weights = problem.weights;
+  ptx::prefetch_word(static_cast<const std::byte*>(weights.data) +
+                         core::bytes_of(weights.type, blockIdx.x * weights.row_stride),
+                     threadIdx.x == 0 && static_cast<int>(blockIdx.x) < problem.tokens);
+  ptx::wait_for_previous_grid();
   const core::MutableArray& out = problem.out.values;
   for_each_position(vectors, [&](const Position& at) {
     const int64_t column = at.column * kVectorElements;
@@ -90,8 +97,9 @@ void combine(const core::CombineProblem& problem, Device device, const Context& 
                       problem.columns % kVectorElements == 0 &&
                       rows_aligned(problem.out.values, sizeof(uint4));
   const DeviceGuard guard(device.index);
-  launch_kernel(halves ? combine_kernel<HalfVector, 8> : combine_kernel<GatheredVector, 2>,
-                stride_over(vectors, device_model(device.index, context.max_sms), /*dependent=*/true),
+  LaunchShape shape = stride_over(vectors, device_model(device.index, context.max_sms), /*dependent=*/true);
+  shape.beside_products = true;
+  launch_kernel(halves ? combine_kernel<HalfVector, 8> : combine_kernel<GatheredVector, 2>, shape,
                 context.stream, problem, vectors);
 }
 

@@ -202,6 +202,9 @@ __global__ void __launch_bounds__(kMostThreads, 1)
   const int first = static_cast<int>(blockIdx.x) * cta_tokens;
   const int last = min(first + cta_tokens, choices.tokens);
   prefetch_token(problem.x, first);
+  ptx::prefetch_word(static_cast<const std::byte*>(choices.ids.data) +
+                         first * choices.token_stride * (choices.ids.wide ? 8 : 4),
+                     threadIdx.x == 0);
   Sorter sorter(problem, first * choices.top_k, last * choices.top_k);
   ptx::wait_for_previous_grid();
   sorter.run();
@@ -227,7 +230,8 @@ void gather(const core::GatherProblem& problem, Device device, const Context& co
   const LaunchShape shape{.grid = dim3(ceil_div(choices.tokens, cta_tokens)),
                           .block = dim3(threads),
                           .shared_bytes = 2 * sizeof(int) * choices.experts,
-                          .dependent = true};
+                          .dependent = true,
+                          .beside_products = true};
   const DeviceGuard guard(device.index);
   launch_kernel(moe::kernel_for(problem), shape, context.stream, problem,
                 moe::Segments(cta_tokens, problem.x.k, threads / 32), cta_tokens);

@@ -86,7 +86,8 @@ void swiglu(const core::SwigluProblem& problem, Device device, const Context& co
   const bool halves = core::element_bytes(problem.gate_up.type) == 2 && out.k % kVectorElements == 0;
   const LaunchShape shape{.grid = striding_grid(ceil_div(out.rows * segments.in_row(), moe::kWarps), model),
                           .block = dim3(32 * moe::kWarps),
-                          .dependent = true};
+                          .dependent = true,
+                          .beside_products = true};
   const DeviceGuard guard(device.index);
   launch_kernel(halves ? moe::swiglu_kernel<moe::HalfVector> : moe::swiglu_kernel<moe::GatheredVector>, shape,
                 context.stream, problem, segments);

@@ -21,6 +21,12 @@ class DirectLoop {
       sums[i / kWords][i % kWords] = __int_as_float(words[i / kWords][i % kWords]);
   }
 
+  // For a warpgroup whose rows are all past the end of their group.
+  __device__ __forceinline__ void skip(Steps steps) {
+#pragma unroll 1
+    for (int step = 0; step < steps.count; ++step) stages_.release(stages_.take().slot);
+  }
+
  private:
   // Beside an INT8 loop, all keep their sums as plain words. Integers apart from floats would get registers
   // of their own.

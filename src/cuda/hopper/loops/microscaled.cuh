@@ -1,5 +1,6 @@
 // MXFP8 on both sides, at any scales. One wgmma covers one block, whose sums are then added to FP32 totals
-// under both scales. Those are multiplied as BF16, which holds every E8M0 value and has FP32's range.
+// under both scales. Few tokens' scales are converted here, in pairs of BF16, which holds every E8M0 value
+// and has FP32's range. Those of many come as FP32, whose products take half as much of the arithmetic units.
 #pragma once
 
 #include "cuda/hopper/loops/stages.cuh"
@@ -24,13 +25,11 @@ class MicroscaledLoop {
 #pragma unroll
       for (int turn = 0; turn < kInFlight; ++turn) start(scratch[turn], stage, turn);
       factors_.reach(step, steps);
-      const int factors = factors_.offset(step);
-      const Scales even = scales_of(factors, 0);
-      add_turn<0>(sums[0], scratch, stage, even);
-      add_turn<1>(sums[0], scratch, stage, even);
-      const Scales odd = scales_of(factors, 1);
-      add_turn<2>(sums[0], scratch, stage, odd);
-      add_turn<3>(sums[0], scratch, stage, odd);
+      Scales scales;
+      add_turn<0>(sums[0], scratch, stage, step, scales);
+      add_turn<1>(sums[0], scratch, stage, step, scales);
+      add_turn<2>(sums[0], scratch, stage, step, scales);
+      add_turn<3>(sums[0], scratch, stage, step, scales);
     }
     factors_.finish();
   }
@@ -39,7 +38,7 @@ class MicroscaledLoop {
   using Slab = typename T::Slab;
   using Math = PairMath<DType::bf16>;
 
-  // Of two blocks, which lie 16 bits apart in a word of scales.
+  // The bits of one block's in FP32, or those of two blocks that lie 16 bits apart in a word of scales.
   struct Scales {
     uint32_t rows[2];
     uint32_t columns[2 * T::kUnits];
@@ -47,9 +46,10 @@ class MicroscaledLoop {
 
   static constexpr int kInFlight = T::kBlocksInFlight;
 
-  // The turns take blocks 0, 2, 1 and 3.
+  __device__ static constexpr int block_of(int turn) { return turn / 2 + turn % 2 * 2; }
+
   __device__ __forceinline__ static void start(Slab& scratch, const Stage& stage, int turn) {
-    const int k = 2 * (turn / 2 + turn % 2 * 2);
+    const int k = 2 * block_of(turn);
     ptx::wgmma_fence();
     ptx::wgmma<ptx::MmaType::e4m3_e4m3>(scratch, ptx::Descriptor{stage.a + k}, ptx::Descriptor{stage.b + k},
                                         false);
@@ -58,12 +58,17 @@ class MicroscaledLoop {
 
   template <int kTurn>
   __device__ __forceinline__ void add_turn(Slab& sums, Slab (&scratch)[kInFlight], const Stage& stage,
-                                           const Scales& scales) const {
+                                           int step, Scales& scales) const {
+    if constexpr (T::kWidensFactors) {
+      scales = widened_scales_of(step, block_of(kTurn));
+    } else if constexpr (kTurn % 2 == 0) {
+      scales = scales_of(factors_.offset(step), kTurn / 2);
+    }
     Slab& own = scratch[kTurn % kInFlight];
     ptx::wgmma_wait<std::min(kInFlight - 1, 3 - kTurn)>();
     ptx::pin(own);
     if (kTurn == 3) stages_.release(stage.slot);
-    add_block(sums, own, scales, kTurn % 2);
+    T::kWidensFactors ? add_widened_block(sums, own, scales) : add_block(sums, own, scales, kTurn % 2);
     ptx::pin(sums);
     if (kTurn + kInFlight < 4) start(own, stage, kTurn + kInFlight);
   }
@@ -76,12 +81,34 @@ class MicroscaledLoop {
 #pragma unroll
     for (int i = 0; i < 2; ++i) scales.rows[i] = pair(T::kTokens + self_.row<T>(0) + 8 * i);
 #pragma unroll
-    for (int i = 0; i < 2 * T::kUnits; ++i) {
-      const int token = self_.column(i / 2) + i % 2;
-      scales.columns[i] =
-          T::kWidensFactors ? shared_at<uint32_t>(offset + 16 * widened_entry<T>(token, odd)) : pair(token);
+    for (int i = 0; i < 2 * T::kUnits; ++i) scales.columns[i] = pair(self_.column(i / 2) + i % 2);
+    return scales;
+  }
+
+  __device__ __forceinline__ Scales widened_scales_of(int step, int block) const {
+    Scales scales;
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      const auto word =
+          shared_at<uint32_t>(factors_.offset(step) + 16 * (T::kTokens + self_.row<T>(0) + 8 * i));
+      scales.rows[i] = __float_as_uint(e8m0_to_float(word, block));
+    }
+    const int tokens = widened_offset<T>(factors_.offset(step & ~3), step & 3, block);
+#pragma unroll
+    for (int unit = 0; unit < T::kUnits; ++unit) {
+      const auto pair = shared_at<uint2>(tokens + 4 * self_.column(unit));
+      scales.columns[2 * unit] = pair.x;
+      scales.columns[2 * unit + 1] = pair.y;
     }
     return scales;
+  }
+
+  __device__ __forceinline__ static void add_widened_block(Slab& sums, const Slab& scratch,
+                                                           const Scales& scales) {
+#pragma unroll
+    for (int i = 0; i < T::kColumns / 2; ++i)
+      sums[i] += scratch[i] * (__uint_as_float(scales.rows[i / 2 % 2]) *
+                               __uint_as_float(scales.columns[i / 4 * 2 + i % 2]));
   }
 
   // A product of pairs whose low half is zero is an FP32 value as it stands. The NaN scale was read as

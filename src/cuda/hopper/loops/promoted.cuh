@@ -17,6 +17,8 @@ class PromotedLoop {
   __device__ __forceinline__ void run(typename T::Sums& sums, Steps steps, Idle /*between_stages*/) {
     using enum ptx::MmaType;
     const ptx::MmaType type = params_.mma_type;
+    if constexpr (T::kScalesWeightRows)
+      return type == e4m3_e4m3 ? sum<e4m3_e4m3, true>(sums, steps) : sum<e4m3_e5m2, true>(sums, steps);
     // Block scales come only with E4M3. Mixed pairs without them multiply by the ones of set_up_shared().
     if (T::kWindows || (type == e4m3_e4m3 && !params_.has_factors)) return sum<e4m3_e4m3, false>(sums, steps);
     if (type == e4m3_e4m3) return sum<e4m3_e4m3, true>(sums, steps);
@@ -32,7 +34,7 @@ class PromotedLoop {
   struct Factors {
     int offset;
     float weight;
-    float rows[2 * T::kSlabs];  // of this thread's rows, where those are tokens
+    float rows[2 * T::kSlabs];  // of this thread's rows, where those have scales
   };
 
   template <ptx::MmaType kType, bool kScaled>
@@ -126,9 +128,9 @@ class PromotedLoop {
 
   template <bool kScaled>
   __device__ __forceinline__ Factors factors_of(int step) const {
-    constexpr bool kByRow = kScaled && !T::kWeightsOnRows;
+    constexpr bool kByRow = kScaled && (!T::kWeightsOnRows || T::kScalesWeightRows);
     Factors factors{factors_.offset(step)};
-    factors.weight = factor<kScaled>(factors.offset, T::kTokens);
+    factors.weight = factor < kScaled && !T::kScalesWeightRows > (factors.offset, T::kTokens);
 #pragma unroll
     for (int i = 0; i < 2 * T::kSlabs; ++i) {
       factors.rows[i] = factor<kByRow>(factors.offset, self_.row<T>(i / 2) + i % 2 * 8);
@@ -139,7 +141,7 @@ class PromotedLoop {
   template <bool kScaled, int kStillInFlight>
   __device__ __forceinline__ void add_stage(Slab& sums, Slab& scratch, const Factors& factors, int slab,
                                             int slot, bool frees_slot) const {
-    constexpr bool kByColumn = kScaled && T::kWeightsOnRows;
+    constexpr bool kByColumn = kScaled && T::kWeightsOnRows && !T::kScalesWeightRows;
     const float upper = factors.weight * factors.rows[2 * slab];
     const float lower = factors.weight * factors.rows[2 * slab + 1];
     ptx::wgmma_wait<kStillInFlight>();
