@@ -52,8 +52,10 @@ def test_qwen3_moe_in_16_bits(device, kernel, most):
 
 
 def test_qwen3_moe_compiles_whole(device):
-    model, _ = quantized_copy(tiny.language_model("qwen3_moe").to(device), "fp8_row")
-    assert torch.equal(tiny.logits(torch.compile(model, fullgraph=True, backend="eager")), tiny.logits(model))
+    model, _ = quantized_copy(tiny.language_model("qwen3_moe").to(device), "fp32:int4_g32")
+    compiled = torch.compile(model, fullgraph=True, backend="eager")
+    # Not the same bits: when it is traced, transformers gives attention a mask where it otherwise has none.
+    assert tiny.token_error(tiny.logits(compiled), tiny.logits(model)) < 1e-4
 
 
 @pytest.mark.parametrize(("kernel", "most"), [("bf16", 0.02), ("fp8_row", 0.2)])
