@@ -63,6 +63,7 @@ def from_pretrained(
         attn_implementation=attn_implementation,
         generation_config=_generation_config(transformers, checkpoint.folder, config),
         quantization_config=_hook_settings()(make_room),
+        ignore_mismatched_sizes=True,  # so that they are reported, and refused by name below
         output_loading_info=True,
     )
     (placement,) = placements
@@ -149,11 +150,11 @@ def _strip(model: Any, placement: Placement, state: dict[str, torch.Tensor]) -> 
 
 
 def _refuse_faults(model: Any, found: dict[str, Any], placement: Placement) -> None:
-    for name, tensor in model.state_dict().items():  # under a quantizer, transformers takes any shape
-        if (wanted := placement.plain_shapes[name]) != tensor.shape:
-            raise CheckpointError(
-                f"{name}: has the shape {list(tensor.shape)}, but the config gives {list(wanted)}"
-            )
+    # Under a quantizer, some releases of transformers report a wrong shape, and others load it.
+    reported = {name: shape for name, shape, _ in found["mismatched_keys"]}
+    for name, tensor in model.state_dict().items():
+        if (wanted := placement.plain_shapes[name]) != (shape := reported.get(name, tensor.shape)):
+            raise CheckpointError(f"{name}: has the shape {list(shape)}, but the config gives {list(wanted)}")
     for name in sorted(found["missing_keys"]):
         raise CheckpointError(f"{name}: is missing from the checkpoint")
     for name in sorted(found["unexpected_keys"]):
