@@ -54,13 +54,14 @@ def main() -> None:
         models[f"lowmm, {kernel}"] = copy.deepcopy(models["torch, BF16"])
         lowmm.quantize_model(models[f"lowmm, {kernel}"], kernel)
 
-    results = {name: decode(model, latent, arguments.runs) for name, model in models.items()}
-    (exact, fp32), (_, bf16) = results["torch, FP32"], results["torch, BF16"]
-    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, a video of {list(exact.shape)}")
-    for name, (video, took) in results.items():
+    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}", flush=True)
+    exact = None
+    for name, model in models.items():
+        video, took = decode(model, latent, arguments.runs)
+        exact = video if exact is None else exact
         error = float((video - exact).square().mean())
         psnr = 10 * math.log10(2**2 / error) if error else math.inf  # pixels lie in [-1, 1]
-        print(f"{name}: {took:.0f} ms, {fp32 / took:.2f}x FP32, {bf16 / took:.2f}x BF16, PSNR {psnr:.1f} dB")
+        print(f"{name}: {took:.0f} ms for {list(video.shape)}, PSNR {psnr:.1f} dB against FP32", flush=True)
 
 
 if __name__ == "__main__":
