@@ -146,9 +146,11 @@ TEST(ConvIndexing, TilesFitTheirTablesAndDivideExactly) {
     const cuda::conv::CopyTiles copy(1000, units);
     ASSERT_LE(std::max(copy.rows, copy.columns), kThreads);
     for (int unit = 0; unit < 10 * kThreads; ++unit) ASSERT_EQ(copy.row_of(unit), unit / copy.columns);
-    const cuda::conv::GatherTiles gather(int64_t{units} * units, 8 * units, 132);
+    const int block = 16 << units % 5;
+    const int widest = cuda::conv::GatherTiles::most_columns(1 + units % 2, block);
+    const cuda::conv::GatherTiles gather(int64_t{units} * units, 8 * units, widest, 132);
     ASSERT_LE(std::max(gather.rows(), gather.columns()), kThreads);
-    ASSERT_GE(gather.columns(), std::min(8 * units, 256));  // no FP4 block spans two tiles
+    ASSERT_GE(gather.columns(), std::min(8 * units, block));  // no FP4 block spans two tiles
   }
 }
 

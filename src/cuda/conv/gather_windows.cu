@@ -219,7 +219,8 @@ bool suits_gathering(const core::Volume& x) {
 
 void gather_windows(const WindowMap& map, const Rounding& rounding, const WindowRows& rows,
                     const Queue& queue) {
-  const Job job{map, rows, rounding, GatherTiles(rows.count, rows.pitch, queue.device.processors),
+  const int widest = GatherTiles::most_columns(map.shape().taps(), rounding.fp4_block);
+  const Job job{map, rows, rounding, GatherTiles(rows.count, rows.pitch, widest, queue.device.processors),
                 Divisor(map.shape().taps())};
   launch_kernel(kernel_for(map),
                 {.grid = striding_grid(job.tiles.tiles.count(), queue.device),

@@ -38,9 +38,14 @@ struct GatherTiles {
   static constexpr int kWarps = kWindowThreads / 32;
   static constexpr int kResidentCtas = 3;
 
-  GatherTiles(int64_t row_count, int64_t pitch, int sms)
+  // Columns of one tap are channels, which share no input. Narrow tiles then read longer runs of each.
+  static constexpr int most_columns(int taps, int fp4_block) {
+    return taps > 1 ? kWindowThreads : std::max(2 * kRun, fp4_block);
+  }
+
+  GatherTiles(int64_t row_count, int64_t pitch, int widest, int sms)
       : column_shift(
-            std::bit_width(static_cast<unsigned>(std::min<int64_t>(ceil_div(pitch, kRun), kWarps) - 1))) {
+            std::bit_width(static_cast<unsigned>(ceil_div(std::min<int64_t>(pitch, widest), kRun) - 1))) {
     // More passes share the tables, but can leave SMs idle. The tables cost about half a pass.
     const int64_t across = ceil_div(pitch, columns());
     int64_t least = std::numeric_limits<int64_t>::max();
