@@ -9,6 +9,7 @@
 #include <variant>
 
 #include "plan/conv_backends.hpp"
+#include "plan/hopper_schedules.hpp"
 #include "plan/planner.hpp"
 
 namespace lowmm::planning {
@@ -31,6 +32,9 @@ constexpr double kQuantizedPerClock = 2.8;
 constexpr double kStridedPerClock = 0.75;  // where neighbouring pixels lie in different lines
 constexpr int kPixelsInLine = 4;
 
+// Outputs that one SM stores in a clock where a GEMM's columns are not contiguous.
+constexpr double kStridedStoresPerClock = 0.9;
+
 double real(int64_t value) { return static_cast<double>(value); }
 
 bool is_portable(const Schedule& product) {
@@ -39,6 +43,21 @@ bool is_portable(const Schedule& product) {
 
 double product_us(const Schedule& product) {
   return product.estimate_us * (is_portable(product) ? kPortableShortfall : 1);
+}
+
+double strided_stores_us(const ConvTraits& traits, const DeviceModel& device) {
+  if (!traits.out_planar) return 0;
+  return real(traits.shape.rows() * traits.shape.filters) /
+         (kStridedStoresPerClock * device.processors * device.clock_ghz * 1e3);
+}
+
+// The best of the kernels for windows that `force` admits after `prefix`, if there is one.
+std::vector<Schedule> window_products(const GemmTraits& traits, const DeviceModel& device, const Force& force,
+                                      const std::string& prefix) {
+  std::vector<Schedule> all = hopper_schedules(traits, device, force, {HopperKernel::windows});
+  std::erase_if(all, [&](const Schedule& product) { return !force.admits(prefix + product.text); });
+  if (all.empty()) return all;
+  return {std::ranges::min(all, {}, &Schedule::estimate_us)};
 }
 
 // The best plans of a GEMM: of those that `force` admits after `prefix`, and of the portable ones as well
@@ -94,7 +113,14 @@ class Chunker {
     return result;
   }
 
-  void add(int64_t units, const Force& force, std::vector<ConvSchedule>& schedules) const {
+  // Only the kernels for windows store FP32 planes at full speed. They take a chunk as the input of a
+  // pointwise convolution, whose packed filter is the same matrix.
+  bool may_store_planes() const {
+    return traits_.out_planar && whole_.out_type == DType::f32 && order_ == FilterOrder::channels &&
+           whole_.w.packed;
+  }
+
+  void add(int64_t units, bool planes, const Force& force, std::vector<ConvSchedule>& schedules) const {
     const int64_t most = std::min(units * kChunkUnit, room_ / row_bytes_);
     GemmTraits full = whole_;
     full.a.tma = true;  // even where all the rows would be too many
@@ -106,11 +132,16 @@ class Chunker {
     const double chunks = real(ceil_div(whole_.m, full.m)) * real(ceil_div(whole_.batch, full.batch));
     const double short_chunks = last == full ? 0 : real(last.m < full.m ? whole_.batch : 1);
 
-    const std::string prefix =
-        fmt::format("im2col order={} chunk={} ", order_ == FilterOrder::taps ? "taps" : "channels", units);
-    for (Schedule& product : products_for(full, device_, force, prefix, traits_.fp4_block != 0)) {
-      Schedule last_product =
-          last == full ? product : choose(last, device_, is_portable(product) ? "portable" : "");
+    const std::string prefix = fmt::format("im2col order={} chunk={} planes={:d} ",
+                                           order_ == FilterOrder::taps ? "taps" : "channels", units, planes);
+    for (Schedule& product : planes ? window_products(full, device_, force, prefix)
+                                    : products_for(full, device_, force, prefix, traits_.fp4_block != 0)) {
+      const std::vector<Schedule> shorter =
+          last == full ? std::vector{product}
+          : planes     ? window_products(last, device_, Force(), "")
+                       : std::vector{choose(last, device_, is_portable(product) ? "portable" : "")};
+      if (shorter.empty()) continue;
+      const Schedule& last_product = shorter.front();
       ConvSchedule& schedule =
           schedules.emplace_back(with_ready_operands(traits_, device_, order_, order_ == FilterOrder::taps));
       if (planar_bytes_ > 0) {
@@ -118,19 +149,27 @@ class Chunker {
         schedule.estimate_us += copy_us(2 * real(planar_bytes_), device_);
       }
       schedule.text = prefix + product.text;
+      schedule.estimate_us += read_us();
       schedule.estimate_us += (chunks - short_chunks) * (write_us(full) + product_us(product)) +
-                              short_chunks * (write_us(last) + product_us(last_product));
+                              short_chunks * (write_us(last) + product_us(last_product)) +
+                              (planes ? 0 : strided_stores_us(traits_, device_));
       const size_t offset = schedule.reserve(full.batch * full.m * row_bytes_);
       const size_t product_offset =
           schedule.reserve(std::max(product.workspace_bytes, last_product.workspace_bytes));
       schedule.launches.emplace_back(Im2colLaunch{order_, full.batch, full.m, pitch_, offset,
-                                                  std::move(product), std::move(last_product),
-                                                  product_offset});
+                                                  std::move(product), last_product, product_offset, planes});
     }
   }
 
  private:
   static constexpr int kPitchBytes = 32;  // a sector
+
+  // Of x, which the chunks read once between them.
+  double read_us() const {
+    const core::ConvShape& shape = traits_.shape;
+    const int64_t elements = shape.batch * shape.channels * core::product(shape.input);
+    return copy_us(real(core::bytes_of(traits_.x_type, elements)), device_) - copy_us(0, device_);
+  }
 
   double write_us(const GemmTraits& chunk) const {
     const double rows = real(chunk.batch * chunk.m);
@@ -167,7 +206,7 @@ std::vector<ConvSchedule> pointwise_schedules(const ConvTraits& traits, const De
   for (Schedule& product : products_for(whole, device, force, prefix, /*with_portable=*/false)) {
     ConvSchedule& schedule = schedules.emplace_back(with_ready_operands(traits, device, FilterOrder::taps));
     schedule.text = prefix + product.text;
-    schedule.estimate_us += product.estimate_us;
+    schedule.estimate_us += product.estimate_us + strided_stores_us(traits, device);
     const size_t offset = schedule.reserve(product.workspace_bytes);
     schedule.launches.emplace_back(PointwiseLaunch{std::move(product), offset});
   }
@@ -183,7 +222,8 @@ std::vector<ConvSchedule> im2col_schedules(const ConvTraits& traits, const Devic
     const Chunker chunker(traits, device, order);
     const int forced = force.number("chunk").value_or(0);
     for (const int64_t units : forced > 0 ? std::set<int64_t>{forced} : chunker.sizes()) {
-      chunker.add(units, force, schedules);
+      if (chunker.may_store_planes()) chunker.add(units, /*planes=*/true, force, schedules);
+      chunker.add(units, /*planes=*/false, force, schedules);
     }
   }
   return schedules;

@@ -1,4 +1,6 @@
 // The convolutions whose windows TMA gathers, straight into the ring of a Hopper kernel.
+#include <algorithm>
+#include <numeric>
 #include <variant>
 
 #include "plan/conv_backends.hpp"
@@ -19,6 +21,15 @@ bool fits_map(const core::ConvShape& shape) {
   return shape.channels > 0 && shape.rows() <= int64_t{1} << 30;
 }
 
+// However few bytes a slice of a pixel has, TMA takes this long over it on an H100.
+double least_gather_us(const ConvTraits& traits, const GemmTraits& product, const DeviceModel& device) {
+  constexpr double kSliceUs = 1.37e-3;
+  const int64_t row_bytes = core::bytes_of(traits.operands, product.k);
+  const int64_t slices =
+      round_up(row_bytes, kStageBytes) / std::gcd(row_bytes / traits.shape.taps(), kStageBytes);
+  return kSliceUs * static_cast<double>(traits.shape.rows() * slices) / device.processors;
+}
+
 }  // namespace
 
 std::vector<ConvSchedule> implicit_schedules(const ConvTraits& traits, const DeviceModel& device,
@@ -35,6 +46,12 @@ std::vector<ConvSchedule> implicit_schedules(const ConvTraits& traits, const Dev
     schedule.estimate_us += each.estimate_us;
     schedule.launches.emplace_back(ImplicitLaunch{std::get<HopperLaunch>(each.launches.front())});
   }
+  if (schedules.empty()) return schedules;
+  // The same for all, so that it weighs them against other back ends and not against each other.
+  const double best_us =
+      std::ranges::min(schedules, {}, &ConvSchedule::estimate_us).estimate_us - start.estimate_us;
+  const double shortfall_us = std::max(least_gather_us(traits, product, device) - best_us, 0.0);
+  for (ConvSchedule& schedule : schedules) schedule.estimate_us += shortfall_us;
   return schedules;
 }
 

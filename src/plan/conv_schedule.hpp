@@ -66,6 +66,7 @@ struct Im2colLaunch {
   Schedule product;
   Schedule last_product;  // of a chunk that is cut short
   size_t product_offset = 0;
+  bool planes = false;  // the products are launches of kernels for windows, of one tap each
 };
 
 using ConvLaunch =

@@ -170,6 +170,23 @@ std::vector<ConvCase> conv_fp4_cases() {
     cases.emplace_back(base).window = {1, 2, 33};
     cases.back().input = {2, 3, 40};
   }
+  // As Model-Optimizer's callers have it: FP32 in NCDHW on both sides, in several chunks.
+  for (const auto& [batch, channels, filters] :
+       {std::array{1, 3, 96}, {3, 2, 13}, {2, 16, 260}, {1, 19, 128}}) {
+    for (const Three& input : {Three{2, 4, 5}, Three{3, 9, 11}}) {
+      cases.push_back({.kernel = "fp32_as_fp4",
+                       .batch = batch,
+                       .channels = channels,
+                       .filters = filters,
+                       .input = input,
+                       .out_type = DType::f32,
+                       .bias_type = DType::f32,
+                       .accumulate = channels == 2 && input[0] == 2,
+                       .packed = input[0] == 2 ? Packed::no : Packed::for_this,
+                       .x = kNcdhw,
+                       .out = kNcdhw});
+    }
+  }
   cases.push_back({.kernel = "fp32_as_bf16", .x_type = DType::bf16});
   cases.push_back({.kernel = "fp32_as_bf16", .filter_type = DType::bf16});
   return cases;

@@ -82,7 +82,13 @@ class Launcher {
           conv::gather_windows(map, {problem_.fp4_block, problem_.act_amax}, rows, queue_);
         }
         const bool full = chunk.batch == plan.batches && chunk.m == plan.rows;
-        gemm(chunk, full ? plan.product : plan.last_product, context_from(plan.product_offset));
+        const planning::Schedule& product = full ? plan.product : plan.last_product;
+        if (plan.planes) {
+          hopper::launch(as_pointwise(chunk), std::get<planning::HopperLaunch>(product.launches.front()),
+                         context_);
+        } else {
+          gemm(chunk, product, context_from(plan.product_offset));
+        }
       }
     }
   }
@@ -116,6 +122,23 @@ class Launcher {
     out.data = static_cast<std::byte*>(out.data) + core::bytes_of(out.type, out.index(batch, row, 0));
     if (chunk.batch == 1) out.batch_stride = 0;
     return chunk;
+  }
+
+  // Each row of the chunk is a pixel whose channels are its window. The filter is packed.
+  core::ConvProblem as_pointwise(const core::GemmProblem& chunk) const {
+    const core::Array& rows = chunk.a.elements;
+    core::ConvProblem pointwise = problem_;
+    pointwise.x = core::channels_last(const_cast<void*>(rows.data), rows.type, chunk.batch, rows.row_stride,
+                                      {1, 1, static_cast<int>(chunk.m)}, rows.row_stride)
+                      .readable();
+    pointwise.shape = core::ConvShape::identity(pointwise.x);
+    pointwise.shape.filters = chunk.n;
+    pointwise.filter.elements.channels = pointwise.shape.channels = static_cast<int>(chunk.k);
+    pointwise.filter.elements.sides = {1, 1, 1};
+    pointwise.filter.packing = core::kTapPacking;
+    pointwise.out = chunk.out;
+    pointwise.folded = chunk.batch == 1;
+    return pointwise;
   }
 
   core::ConvProblem problem_;
