@@ -98,16 +98,13 @@ void GemmBench::run(const Shape& shape, const ModelWeight* weight, const std::st
   std::vector<Contest::Entry> entries;
   for (const SelectedKernel& selected : kernels) {
     const Kernel& kernel = selected.kernel;
-    const GemmSetup both{
-        .kernel = kernel,
-        .fast_accum = fast_accum &&
-                      (core::is_fp8(kernel.a.element) || kernel.a.narrow_scale == DType::e8m0) &&
-                      bit_width(kernel.w.element) <= 8,
-        .with_quantize = with_quantize && kernel.a.scaled,
-        .for_us = !selected.our_providers.empty(),
-        .for_peer =
-            peer != nullptr && (selected.vendor || (selected.vendor_if_native && peer->has_microscaling())),
-        .lean = contest.options().lean};
+    const GemmSetup both{.kernel = kernel,
+                         .fast_accum = fast_accum && takes_fast_accum(kernel),
+                         .with_quantize = with_quantize && kernel.a.scaled,
+                         .for_us = !selected.our_providers.empty(),
+                         .for_peer = peer != nullptr && (selected.vendor || (selected.vendor_if_native &&
+                                                                             peer->has_microscaling())),
+                         .lean = contest.options().lean};
     for (const GemmSetup& setup : setups_for(both)) {
       const std::vector<Result> rows =
           rows_for(selected, setup, {.shape = shape, .tensor = name}, machine.info());

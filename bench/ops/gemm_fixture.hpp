@@ -25,6 +25,13 @@ struct GemmInputs {
   bool real_weights = false;
 };
 
+// Whether FP8 tensor cores may do its sums.
+inline bool takes_fast_accum(const Kernel& kernel) {
+  const DType a = kernel.a.element;
+  return (a == DType::e4m3 || a == DType::e5m2 || kernel.a.narrow_scale == DType::e8m0) &&
+         bit_width(kernel.w.element) <= 8;
+}
+
 struct GemmSetup {
   Kernel kernel;
   bool fast_accum = false;

@@ -18,10 +18,9 @@ constexpr uint64_t kRoutingSeed = 4;
 using Rows = std::vector<Result>;
 
 GemmSetup setup_for(const GroupedBench& bench, const Kernel& kernel, bool with_quantize) {
-  return {
-      .kernel = kernel,
-      .fast_accum = bench.fast_accum && core::is_fp8(kernel.a.element) && bit_width(kernel.w.element) <= 8,
-      .with_quantize = with_quantize && kernel.a.scaled};
+  return {.kernel = kernel,
+          .fast_accum = bench.fast_accum && takes_fast_accum(kernel),
+          .with_quantize = with_quantize && kernel.a.scaled};
 }
 
 Result row_for(Result row, const SelectedKernel& selected, const GemmSetup& setup,

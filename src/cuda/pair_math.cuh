@@ -45,12 +45,6 @@ struct PairMath {
 
 inline constexpr uint32_t kLeastE8m0Pair = 0x00400040U;  // in BF16
 
-// Byte `index` of a word. Adding 0 times itself turns the NaN scale from infinity into NaN.
-__device__ __forceinline__ float e8m0_to_float(uint32_t word, int index) {
-  const float value = __uint_as_float(max((word >> 8 * index & 0xFFU) << 23, kLeastE8m0Pair << 16));
-  return fmaf(value, 0.0F, value);
-}
-
 // Bytes 0 and 2 of a word, or 1 and 3. The least scale is a subnormal, and NaN becomes infinity.
 __device__ __forceinline__ uint32_t e8m0_pair_to_bf16(uint32_t word, int odd) {
   return __vmaxu2((odd == 0 ? word << 7 : word >> 1) & 0x7F807F80U, kLeastE8m0Pair);

@@ -49,9 +49,11 @@ struct Occupancy {
   double use;      // the share of the SMs' turns that have a tile
 };
 
-double arithmetic_us(const HopperKernel& tile, DType weights, const HopperCosts& costs) {
+double arithmetic_us(const HopperKernel& tile, const GemmTraits& traits, const HopperCosts& costs) {
+  const DType weights = traits.w.format.element;
   if (tile.loop == HopperKernel::microscaled)
-    return costs.microscaled_us + costs.microscaled_us_per_column * tile.columns;
+    return costs.microscaled_us +
+           costs.microscaled_us_per_column * tile.columns * (scaled_along_k(traits.a.format) ? 1 : 0.4);
   if (tile.loop == HopperKernel::fp32) return costs.fp32_us * (tile.columns + kSlabRows) / kSlabRows;
   if (tile.loop > HopperKernel::decoded) return costs.exact_us + costs.exact_us_per_column * tile.columns;
   if (tile.loop != HopperKernel::decoded) return 0;
@@ -119,10 +121,9 @@ double estimate_us(const HopperLaunch& launch, const GemmTraits& traits, const D
   const double epilogue = epilogue_us(launch, occupancy, costs);
   const double first_lap = std::min(real(launch.stages), occupancy.steps);
 
-  const double main_loop =
-      soft_max({occupancy.steps * step_us(launch, occupancy, block_scales,
-                                          arithmetic_us(tile, traits.w.format.element, costs), costs),
-                (occupancy.steps - first_lap * occupancy.overlap) / launch.stages * costs.refill_us});
+  const double main_loop = soft_max(
+      {occupancy.steps * step_us(launch, occupancy, block_scales, arithmetic_us(tile, traits, costs), costs),
+       (occupancy.steps - first_lap * occupancy.overlap) / launch.stages * costs.refill_us});
   const double start = costs.handover_us + when(block_scales, costs.first_scales_us) +
                        when(launch.cluster_m * launch.cluster_n > 1, costs.multicast_us) +
                        (1 - occupancy.overlap) * costs.cold_start_us +
@@ -159,6 +160,7 @@ double estimate_us(const ConvertLaunch& launch, const HopperLaunch& product, con
   const double efficiency =
       launch.kind == ConvertLaunch::dequantize ? costs.dequantize_efficiency : costs.convert_efficiency;
   return costs.convert_us + when(product.early, costs.early_convert_us) +
+         costs.convert_room_us * product.shared_layout().bytes / device.shared_bytes_per_sm +
          bytes / (efficiency * 1e3 * device.memory_gbps);
 }
 

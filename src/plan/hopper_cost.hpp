@@ -13,6 +13,7 @@ namespace lowmm::planning {
 
 inline constexpr int kReservedSharedBytes = 1024;  // by the system, for each resident CTA
 inline constexpr double kClosedGateUs = 1.5;
+inline constexpr double kOpenGateUs = 2;  // nothing is set up or loaded before the flags are read
 
 inline bool scaled_along_k(const Format& format) { return format.scaled && format.block_k != 0; }
 

@@ -71,6 +71,7 @@ struct HopperCosts {
   // A conversion ahead of the product.
   double convert_us = 2;
   double early_convert_us = 0;  // more, where the product's successor starts at once
+  double convert_room_us = 0;   // more, for each SM-full of shared memory that the product takes
   double convert_efficiency = 0.8;
   double dequantize_efficiency = 0.6;
 };
@@ -80,20 +81,20 @@ inline constexpr HopperCosts kPlainCosts{};
 
 // For the loops with such arithmetic, and for conversions.
 inline constexpr HopperCosts kNarrowCosts{
-    .outputs_per_us = 7.92e+04, .column_overhead = 42.5, .promotion = 0.0128, .block_scaling = 0.00371,
-    .lone_warpgroup = 0.106, .full_chip = 0.112, .own_loads = 0.000224, .loop_us = 0.0911,
-    .scaled_loop_us = 4.85e-05, .sm_bytes_per_us = 1.24e+05, .l2_bytes_per_us = 1.38e+08, .refill_us = 0.139,
-    .handover_us = 0.923, .first_scales_us = 0.0777, .multicast_us = 0.738, .cold_start_us = 1.7,
-    .wave_us = 0.357, .late_launch_us = 0.126, .store_us_per_output = 3.77e-05, .deferred_stores = 0.226,
-    .split_us = 0.462, .split_us_per_sum = 0.000156, .early_crowding = 0.853, .late_crowding = 0.322,
-    .memory_efficiency = 1.31, .write_cost = 4.86, .cost_of_token_row = 0.000432, .idle_sms = 0.918,
-    .uneven_sms = 0.277, .idle_at_handover = 0.0204, .halving_ring_bytes = 4.66e+07, .int4_us = 0.000533,
-    .e2m1_us = 0.146, .bytes_us = 0.171, .exact_us = 0.0591, .exact_us_per_column = 0.000665,
-    .microscaled_us = 0.0291, .microscaled_us_per_column = 0.0065, .fp32_us = 0.124, .lone_warp = 0.838,
-    .exposed_work = 0.107, .exposed_promotion = 0.474, .early_cost = 0.0739, .cold_cost = 0.0134,
-    .split_cost = 7.13e-06, .one_group_cost = 2.29e-05, .four_groups_cost = 0.0323, .lone_cta_cost = 0.062,
-    .imbalance_cost = 9.05e-05, .rounds_cost = 0.0251, .convert_us = 1.27, .early_convert_us = 0.00108,
-    .convert_efficiency = 0.473, .dequantize_efficiency = 0.341};
+    .outputs_per_us = 8.38e+04, .column_overhead = 43.5, .promotion = 0.0126, .block_scaling = 0.00523,
+    .lone_warpgroup = 0.0898, .full_chip = 0.0664, .own_loads = 0.000226, .loop_us = 0.0952,
+    .scaled_loop_us = 5.19e-05, .sm_bytes_per_us = 1.24e+05, .l2_bytes_per_us = 1.21e+08, .refill_us = 0.132,
+    .handover_us = 0.877, .first_scales_us = 0.477, .multicast_us = 0.991, .cold_start_us = 1.81,
+    .wave_us = 0.444, .late_launch_us = 0.0848, .store_us_per_output = 4.75e-05, .deferred_stores = 0.708,
+    .split_us = 0.379, .split_us_per_sum = 0.000202, .early_crowding = 0.825, .late_crowding = 0.387,
+    .memory_efficiency = 1.35, .write_cost = 4.9, .cost_of_token_row = 0.000403, .idle_sms = 1.18,
+    .uneven_sms = 0.255, .idle_at_handover = 0.00725, .halving_ring_bytes = 5.31e+07, .int4_us = 0.000447,
+    .e2m1_us = 0.106, .bytes_us = 0.151, .exact_us = 0.0535, .exact_us_per_column = 0.000776,
+    .microscaled_us = 0.0661, .microscaled_us_per_column = 0.00445, .fp32_us = 0.131, .lone_warp = 0.801,
+    .exposed_work = 0.309, .exposed_promotion = 0.485, .early_cost = 0.0843, .cold_cost = 0.00336,
+    .split_cost = 8.35e-06, .one_group_cost = 2.55e-05, .four_groups_cost = 0.0394, .lone_cta_cost = 0.0692,
+    .imbalance_cost = 8.66e-05, .rounds_cost = 0.0433, .convert_us = 0.338, .early_convert_us = 0.00099,
+    .convert_room_us = 3.28, .convert_efficiency = 0.508, .dequantize_efficiency = 0.371};
 // clang-format on
 
 }  // namespace lowmm::planning

@@ -86,12 +86,7 @@ struct HopperKernel {
     if (loop == promoted) return scales_weight_rows() ? weights() : 1;
     return loop == microscaled || (loop == decoded && family == streaming) ? weights() : 0;
   }
-  // Behind those, many tokens' E8M0 bytes come again as FP32, which saves each warp converting
-  // them.
-  constexpr int widened_factors() const { return loop == microscaled && tokens() >= 32 ? 4 * tokens() : 0; }
-  constexpr int factor_plane_bytes() const {
-    return (token_factors() + weight_factors() + widened_factors()) * 16;
-  }
+  constexpr int factor_plane_bytes() const { return (token_factors() + weight_factors()) * 16; }
 };
 
 namespace detail {

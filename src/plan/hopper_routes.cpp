@@ -39,7 +39,8 @@ std::optional<HopperKernel::Loop> loop_for(const GemmTraits& traits) {
                       ((w.element == DType::e4m3 || w.element == DType::i8) && has_fp32_scales(w))))
     return HopperKernel::decoded;
   if (a.element == DType::f32 && w.element == DType::f32) return HopperKernel::fp32;
-  if (is_mxfp8(a) && is_mxfp8(w)) return HopperKernel::microscaled;
+  if (is_mxfp8(w) && (is_mxfp8(a) || (a.element == DType::e4m3 && !scaled_along_k(a))))
+    return HopperKernel::microscaled;
   if (!core::is_fp8(a.element) || !has_fp32_scales(a)) return {};
   if (a.element == DType::e4m3 && !scaled_along_k(a) && has_int4_scale_per_stage(traits.w))
     return HopperKernel::decoded_fp8;
@@ -154,9 +155,13 @@ std::vector<Route> all_routes(const GemmTraits& traits, bool converts_weights) {
           .weights(bf16)
           .add_to(routes);
   }
-  if (a == w && (is_mxfp4(a) || (is_mxfp8(a) && traits.fast_accum)) && readable && many) {
+  if (a == w && (is_mxfp4(a) || (is_mxfp8(a) && traits.fast_accum)) && readable && converts_weights) {
     const Format rows{.element = is_mxfp4(a) ? DType::e5m2 : DType::e4m3, .block_rows = 1, .scaled = true};
-    Conversion("fold", ConvertLaunch::fold, traits).tokens(rows, traits.k).weights(rows).add_to(routes);
+    if (many) {
+      Conversion("fold", ConvertLaunch::fold, traits).tokens(rows, traits.k).weights(rows).add_to(routes);
+    } else if (is_mxfp8(a) && traits.m > 32) {
+      Conversion("fold_tokens", ConvertLaunch::fold, traits).tokens(rows, traits.k).add_to(routes);
+    }
   }
   return routes;
 }

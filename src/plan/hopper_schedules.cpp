@@ -179,7 +179,7 @@ class Enumerator {
     const double mean = (estimate(launch, traits_.m - traits_.m / 3) + estimate(launch, traits_.m) +
                          estimate(launch, std::min(traits_.m + traits_.m / 3, most))) /
                         3;
-    return mean * (launch.config().groups == 1 ? kSmallCtaCost : 1) +
+    return mean * (launch.config().groups == 1 || launch.split > 1 ? kSmallCtaCost : 1) +
            (2 * (launch.shared_layout().bytes + kReservedSharedBytes) > device_.shared_bytes_per_sm
                 ? kNoRoomUs
                 : 0);
@@ -211,9 +211,8 @@ std::vector<Schedule> schedules_of(const Route& route, const DeviceModel& device
   return enumerator.take();
 }
 
-void prepend_conversion(Schedule& schedule, const Route& route, const GemmTraits& traits,
+void prepend_conversion(Schedule& schedule, const ConvertLaunch& conversion, const GemmTraits& traits,
                         const DeviceModel& device) {
-  const ConvertLaunch& conversion = *route.conversion;
   std::get<HopperLaunch>(schedule.launches.front()).converted = true;
   schedule.launches.insert(schedule.launches.begin(), conversion);
   schedule.workspace_bytes = conversion.bytes;
@@ -224,6 +223,7 @@ void prepend_conversion(Schedule& schedule, const Route& route, const GemmTraits
 // Only one of the two products runs, so they share the workspace.
 void append_fallback(Schedule& schedule, Schedule fallback) {
   std::get<HopperLaunch>(schedule.launches.back()).gate = Gate::if_folded;
+  schedule.estimate_us += kOpenGateUs;
   for (Launch& launch : fallback.launches) {
     if (auto* conversion = std::get_if<ConvertLaunch>(&launch)) conversion->gate = Gate::unless_folded;
     if (auto* product = std::get_if<HopperLaunch>(&launch)) product->gate = Gate::unless_folded;
@@ -247,7 +247,7 @@ std::vector<Schedule> hopper_schedules(const GemmTraits& traits, const DeviceMod
       fallback = *std::ranges::min_element(all, {}, &Schedule::estimate_us);
     }
     for (Schedule& schedule : schedules_of(route, device, force, variation)) {
-      if (route.conversion) prepend_conversion(schedule, route, traits, device);
+      if (route.conversion) prepend_conversion(schedule, *route.conversion, traits, device);
       if (fallback) append_fallback(schedule, *fallback);
       if (route.conversion || routes.size() > 1) schedule.text += fmt::format(" convert={}", route.name);
       all.push_back(std::move(schedule));

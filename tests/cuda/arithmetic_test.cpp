@@ -90,5 +90,16 @@ TEST(NibbleBits, WordsEncodeAsTheCodecDoesAtAndBesideEveryTie) {
   }
 }
 
+TEST(NibbleBits, EveryPairOfInt4CodesBecomesE4m3Exactly) {
+  for (uint32_t byte = 0; byte < 256; ++byte) {
+    for (const int high : {0, 1}) {
+      const int code = static_cast<int>((byte >> 4 * high & 15U) ^ 8U) - 8;
+      const uint32_t word = int4_to_small_e4m3(byte << 16 | 0x88FFU, high);
+      EXPECT_EQ(core::decode_e4m3(word >> 16 & 0xFFU) * kSmallE4m3Factor, code) << byte;
+      EXPECT_EQ(word >> 24, 0U);
+    }
+  }
+}
+
 }  // namespace
 }  // namespace lowmm::cuda

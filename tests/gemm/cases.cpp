@@ -264,7 +264,10 @@ std::vector<GemmCase> narrow_loop_cases() {
 
       each.scale_types = any_scale_types(random);
       if (tuned.kernel.a.element == DType::f32) each.out_type = DType::f32;
-      if (tuned.family == "microscaled") cases.emplace_back(GemmCase(each)).fast_accum ^= true;
+      if (tuned.family != "microscaled") continue;
+      GemmCase other = each;
+      other.fast_accum = !each.fast_accum;
+      cases.push_back(other);
     }
   }
   return cases;

@@ -15,6 +15,7 @@
 #include "lowmm/error.hpp"
 #include "lowmm/registry.hpp"
 #include "plan/hopper_cost.hpp"
+#include "plan/hopper_schedules.hpp"
 
 namespace lowmm::planning {
 namespace {
@@ -114,6 +115,37 @@ TEST(Planner, ListsOnlyLegalLaunchesAndReachesEveryKernel) {
   }
   EXPECT_EQ(kernels.size(),
             std::ranges::count(kHopperKernels, HopperKernel::matrices, &HopperKernel::source));
+}
+
+// A split's partial sums, and an epilogue that reuses the ring, serve one tile for each cluster.
+TEST(Planner, GivesGroupsAClusterForEachTileThatTheyCouldHaveWhereItMust) {
+  for (const Groups::Kind kind : {Groups::sizes, Groups::masked, Groups::ids}) {
+    GroupedTraits groups{
+        .product = problem("bf16:int4_g128", 40, 256, 4096), .kind = kind, .expected_size = 20};
+    groups.product.batch = 3;
+    const std::vector<Schedule> all = hopper_schedules(groups.product, kH100, Force(), {.groups = &groups});
+    ASSERT_FALSE(all.empty());
+    for (const Schedule& schedule : all) {
+      const auto& launch = std::get<HopperLaunch>(schedule.launches.back());
+      EXPECT_FALSE(launch.early) << schedule.text;
+      if (launch.split == 1 && !launch.reuse_ring) continue;
+      const int64_t lopsided =
+          kind == Groups::sizes ? 2 + launch.tiles_along_m(38) : 3 * launch.tiles_along_m(40);
+      EXPECT_GE(launch.clusters, lopsided * launch.tiles_along_n(256)) << schedule.text;
+    }
+  }
+}
+
+TEST(Planner, StoresNoBoxThatIsWiderThanItsTile) {
+  int narrow = 0;
+  for (const Schedule& schedule :
+       hopper_schedules(problem("bf16", 5000, 96, 1728), kH100, Force(), {HopperKernel::windows, 27})) {
+    const auto& launch = std::get<HopperLaunch>(schedule.launches.back());
+    if (launch.config().weights() >= 64) continue;
+    ++narrow;
+    EXPECT_FALSE(launch.tma_store) << schedule.text;
+  }
+  EXPECT_GT(narrow, 0);
 }
 
 TEST(Planner, StreamsFewTokensAndTilesMany) {

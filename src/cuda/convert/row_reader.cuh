@@ -138,14 +138,19 @@ class RowReader {
 inline constexpr int kWarpColumns = 32 * kRowVector;
 
 // Each lane of a warp visits kVectorsInFlight vectors from the column `first` on, as far as the row reaches.
+// Unless `live`, it prefetches them and visits zeros.
 template <int kVectorsInFlight, class Reader, class Visit>
-__device__ __forceinline__ void for_each_vector(const Reader& reader, uint32_t first, Visit visit) {
+__device__ __forceinline__ void for_each_vector(const Reader& reader, uint32_t first, Visit visit,
+                                                bool live = true) {
   const uint32_t k = reader.k();
   const auto column = [&](int i) { return first + (32 * i + threadIdx.x % 32) * kRowVector; };
   typename Reader::Vector vectors[kVectorsInFlight];
 #pragma unroll
-  for (int i = 0; i < kVectorsInFlight; ++i)
-    vectors[i] = reader.load(min(column(i), (k - 1) / kRowVector * kRowVector));
+  for (int i = 0; i < kVectorsInFlight; ++i) {
+    if (!live) reader.prefetch(column(i));
+    vectors[i] =
+        live ? reader.load(min(column(i), (k - 1) / kRowVector * kRowVector)) : typename Reader::Vector{};
+  }
 #pragma unroll
   for (int i = 0; i < kVectorsInFlight; ++i) {
     if (column(i) < k) visit(column(i), vectors[i]);

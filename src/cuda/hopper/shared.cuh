@@ -115,12 +115,6 @@ __device__ __forceinline__ int factors_offset(const Params& params, int slot, in
   return params.shared.factors + (2 * slot + (stage >> 2)) * T::kFactorPlaneBytes + 4 * (stage & 3);
 }
 
-// Where the tokens' FP32 scales for a block lie. `plane` is the factors_offset() of a plane's first stage.
-template <class T>
-__device__ constexpr int widened_offset(int plane, int stage, int block) {
-  return plane + 16 * (T::kTokens + T::kWeightFactors) + 4 * T::kTokens * (4 * stage + block);
-}
-
 // For the consumer warps. Scales and a bias that the problem lacks keep these values.
 template <class T>
 __device__ __forceinline__ void set_up_shared(const Params& params, int warp) {

@@ -34,7 +34,7 @@ struct Tile {
   static constexpr int kTokenBoxes = kConfig.token_boxes();
   static constexpr int kTokenFactors = kConfig.token_factors();
   static constexpr int kWeightFactors = kConfig.weight_factors();
-  static constexpr bool kWidensFactors = kConfig.widened_factors() > 0;
+
   static constexpr int kFactorPlaneBytes = kConfig.factor_plane_bytes();
 
   // A slot of the ring holds the MMA's rows and then its columns, or only the columns if the rows are

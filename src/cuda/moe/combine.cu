@@ -11,6 +11,7 @@
 #include "cuda/ptx/dependent_launch.cuh"
 #include "cuda/ptx/global_load.cuh"
 #include "cuda/quantize/vectors.cuh"
+#include "cuda/rehearsal.cuh"
 #include "cuda/runtime/device.hpp"
 
 namespace lowmm::cuda {
@@ -22,13 +23,13 @@ using quantizer::HalfVector;
 // kAhead choices, from `first` on, share their trips to memory.
 template <class Vector, int kAhead>
 __device__ __forceinline__ void add_choices(const core::CombineProblem& problem, int64_t token, int first,
-                                            int64_t column, int count, Values& sums) {
+                                            int64_t column, int count, bool live, Values& sums) {
   std::array<int, kAhead> rows;
   std::array<float, kAhead> weights;
   std::array<Vector, kAhead> vectors{};
 #pragma unroll
   for (int i = 0; i < kAhead; ++i)
-    rows[i] = first + i < problem.top_k ? problem.rows[token * problem.top_k + first + i] : -1;
+    rows[i] = live && first + i < problem.top_k ? problem.rows[token * problem.top_k + first + i] : -1;
 #pragma unroll
   for (int i = 0; i < kAhead; ++i) {
     if (rows[i] >= 0)
@@ -59,33 +60,36 @@ __device__ __forceinline__ void add_choices(const core::CombineProblem& problem,
 // The columns of `vectors` count vectors.
 template <class Vector, int kAhead>
 __global__ void __launch_bounds__(kStrideThreads, 3)
-    combine_kernel(const __grid_constant__ core::CombineProblem problem, const Extent vectors) {
+    combine_kernel(const __grid_constant__ core::CombineProblem problem, const Extent vectors,
+                   bool rehearse) {
   ptx::launch_dependents();
-  // With few tokens, the router's weights would otherwise be the last to arrive.
-  const core::Array& weights = problem.weights;
-  ptx::prefetch_word(static_cast<const std::byte*>(weights.data) +
-                         core::bytes_of(weights.type, blockIdx.x * weights.row_stride),
-                     threadIdx.x == 0 && static_cast<int>(blockIdx.x) < problem.tokens);
-  ptx::wait_for_previous_grid();
   const core::MutableArray& out = problem.out.values;
-  for_each_position(vectors, [&](const Position& at) {
-    const int64_t column = at.column * kVectorElements;
-    const int count = cut(kVectorElements, problem.columns - column);
-    const int64_t index = out.index(0, at.row, column);
-    GatheredVector sums;
-    if (problem.out.accumulate) sums.load<false>({out.data, out.type, 0, 0, out.column_stride}, index, count);
+  after_previous_grid(rehearse, [&](bool live) {
+    for_each_position(vectors, [&](const Position& at) {
+      const core::Array& weights = problem.weights;
+      ptx::prefetch_word(static_cast<const std::byte*>(weights.data) +
+                             weights.index(0, at.row, 0) * core::element_bytes(weights.type),
+                         !live);
+      const int64_t column = at.column * kVectorElements;
+      const int count = cut(kVectorElements, problem.columns - column);
+      const int64_t index = out.index(0, at.row, column);
+      GatheredVector sums;
+      if (live && problem.out.accumulate)
+        sums.load<false>({out.data, out.type, 0, 0, out.column_stride}, index, count);
 #pragma unroll 1
-    for (int first = 0; first < problem.top_k; first += kAhead)
-      add_choices<Vector, kAhead>(problem, at.row, first, column, count, sums.wide);
-    if constexpr (Vector::kAligned) {
-      store_values(static_cast<std::byte*>(out.data) + index * core::element_bytes(out.type), out.type,
-                   sums.wide);
-    } else {
+      for (int first = 0; first < problem.top_k; first += kAhead)
+        add_choices<Vector, kAhead>(problem, at.row, first, column, count, live, sums.wide);
+      if constexpr (Vector::kAligned) {
+        if (live)
+          store_values(static_cast<std::byte*>(out.data) + index * core::element_bytes(out.type), out.type,
+                       sums.wide);
+      } else {
 #pragma unroll
-      for (int i = 0; i < kVectorElements; ++i) {
-        if (i < count) store_float(out.data, out.type, index + i * out.column_stride, sums.wide[i]);
+        for (int i = 0; i < kVectorElements; ++i) {
+          if (live && i < count) store_float(out.data, out.type, index + i * out.column_stride, sums.wide[i]);
+        }
       }
-    }
+    });
   });
 }
 
@@ -97,10 +101,12 @@ void combine(const core::CombineProblem& problem, Device device, const Context& 
                       problem.columns % kVectorElements == 0 &&
                       rows_aligned(problem.out.values, sizeof(uint4));
   const DeviceGuard guard(device.index);
-  LaunchShape shape = stride_over(vectors, device_model(device.index, context.max_sms), /*dependent=*/true);
+  const planning::DeviceModel model = device_model(device.index, context.max_sms);
+  LaunchShape shape = stride_over(vectors, model, /*dependent=*/true);
   shape.beside_products = true;
   launch_kernel(halves ? combine_kernel<HalfVector, 8> : combine_kernel<GatheredVector, 2>, shape,
-                context.stream, problem, vectors);
+                context.stream, problem, vectors,
+                rehearses(ceil_div(vectors.count(), kStrideThreads), model.processors));
 }
 
 }  // namespace lowmm::cuda

@@ -13,6 +13,7 @@
 #include "cuda/moe/row_writer.cuh"
 #include "cuda/ptx/dependent_launch.cuh"
 #include "cuda/ptx/global_load.cuh"
+#include "cuda/rehearsal.cuh"
 #include "cuda/runtime/device.hpp"
 #include "cuda/runtime/launch.hpp"
 
@@ -30,8 +31,8 @@ __device__ __forceinline__ int threads() { return static_cast<int>(blockDim.x); 
 // The CTA's choices are [first, last).
 class Sorter {
  public:
-  __device__ __forceinline__ Sorter(const core::GatherProblem& problem, int first, int last)
-      : problem_(problem), choices_(problem.choices), first_(first), last_(last) {
+  __device__ __forceinline__ Sorter(const core::GatherProblem& problem, int first, int last, bool live)
+      : problem_(problem), choices_(problem.choices), first_(first), last_(last), live_(live) {
     extern __shared__ int counts[];
     next_ = counts;
     later_ = counts + choices_.experts;
@@ -55,7 +56,7 @@ class Sorter {
       std::array<int, kChoicesAhead> experts;
 #pragma unroll
       for (int i = 0, choice = own; i < kChoicesAhead; ++i, choice += threads())
-        experts[i] = choice < choices_.count() ? choices_.expert(choice) : -1;
+        experts[i] = live_ && choice < choices_.count() ? choices_.expert(choice) : -1;
 #pragma unroll
       for (int i = 0, choice = own; i < kChoicesAhead; ++i, choice += threads()) {
         if (experts[i] >= 0) atomicAdd((choice < first_ ? next_ : later_) + experts[i], 1);
@@ -78,14 +79,14 @@ class Sorter {
       const int before_warp = total + __reduce_add_sync(kWholeWarp, lane() < warp ? sum : 0);
       total += __reduce_add_sync(kWholeWarp, sum);
       if (inside) next_[expert] += before_warp + through - size;
-      if (inside && blockIdx.x == 0) problem_.sizes[expert] = size;
+      if (live_ && inside && blockIdx.x == 0) problem_.sizes[expert] = size;
       __syncthreads();
     }
-    if (blockIdx.x == 0 && thread() == 0) problem_.sizes[choices_.experts] = total;
+    if (live_ && blockIdx.x == 0 && thread() == 0) problem_.sizes[choices_.experts] = total;
   }
 
   __device__ __forceinline__ void assign_rows() {
-    const auto expert_of = [&](int choice) { return choice < last_ ? choices_.expert(choice) : -1; };
+    const auto expert_of = [&](int choice) { return live_ && choice < last_ ? choices_.expert(choice) : -1; };
     int coming = expert_of(first_ + lane());
     for (int choice = first_ + lane(); choice - lane() < last_; choice += 32) {
       const int expert = coming;
@@ -95,7 +96,7 @@ class Sorter {
       __syncwarp();
       if (expert >= 0 && same >> lane() == 1) next_[expert] = row + 1;
       __syncwarp();
-      if (choice < last_) problem_.rows[choice] = row;
+      if (live_ && choice < last_) problem_.rows[choice] = row;
     }
   }
 
@@ -103,6 +104,7 @@ class Sorter {
   const core::Choices& choices_;
   int first_;
   int last_;
+  bool live_;
   int* next_;
   int* later_;
 };
@@ -114,11 +116,13 @@ struct TokenSource {
 
   const core::Matrix& x;
   int64_t token;
+  bool live;
 
   __device__ __forceinline__ Loaded load(int64_t column) const {
     Vector vector;
-    vector.template load<false>(x.elements, x.elements.index(0, token, column),
-                                cut(kVectorElements, x.k - column));
+    if (live)
+      vector.template load<false>(x.elements, x.elements.index(0, token, column),
+                                  cut(kVectorElements, x.k - column));
     return vector;
   }
   __device__ __forceinline__ Values values(const Loaded& vector) const {
@@ -130,17 +134,17 @@ struct TokenSource {
 template <class Vector>
 struct Converter {
   __device__ __forceinline__ static void move(const core::GatherProblem& problem, const Segments& segments,
-                                              int first_token, int last_token) {
+                                              int first_token, int last_token, bool live) {
     const int top_k = problem.choices.top_k;
     for (int64_t index = first_token * segments.in_row() + thread() / 32;
          index < last_token * segments.in_row(); index += threads() / 32) {
       const Segment segment = segments[index];
       const int* rows = problem.rows + segment.row * top_k;
-      write_segment(problem.out, TokenSource<Vector>{problem.x, segment.row}, segment,
+      write_segment(problem.out, TokenSource<Vector>{problem.x, segment.row, live}, segment,
                     [&](const auto& store) {
 #pragma unroll 2
                       for (int slot = 0; slot < top_k; ++slot) {
-                        if (const int row = rows[slot]; row >= 0) store(row);
+                        if (const int row = live ? rows[slot] : -1; row >= 0) store(row);
                       }
                     });
     }
@@ -150,14 +154,15 @@ struct Converter {
 // A warp copies the codes and the scales of one choice.
 struct Copier {
   __device__ __forceinline__ static void move(const core::GatherProblem& problem,
-                                              const Segments& /*segments*/, int first_token, int last_token) {
+                                              const Segments& /*segments*/, int first_token, int last_token,
+                                              bool live) {
     const core::Matrix& x = problem.x;
     const int top_k = problem.choices.top_k;
     const int64_t blocks = x.k_block(x.k - 1) + 1;
     for (int choice = first_token * top_k + thread() / 32; choice < last_token * top_k;
          choice += threads() / 32) {
       const int token = choice / top_k;
-      const int row = problem.rows[choice];
+      const int row = live ? problem.rows[choice] : -1;
       if (row < 0) continue;
       copy(x.elements, token, problem.out.elements, row, x.k);
       copy(x.scales, x.row_block(token), problem.out.scales, row, blocks);
@@ -196,19 +201,20 @@ __device__ __forceinline__ void prefetch_token(const core::Matrix& x, int token)
 template <class Mover>
 __global__ void __launch_bounds__(kMostThreads, 1)
     gather_kernel(const __grid_constant__ core::GatherProblem problem,
-                  const __grid_constant__ Segments segments, int cta_tokens) {
+                  const __grid_constant__ Segments segments, int cta_tokens, bool rehearse) {
   ptx::launch_dependents();
   const core::Choices& choices = problem.choices;
   const int first = static_cast<int>(blockIdx.x) * cta_tokens;
   const int last = min(first + cta_tokens, choices.tokens);
   prefetch_token(problem.x, first);
-  ptx::prefetch_word(static_cast<const std::byte*>(choices.ids.data) +
-                         first * choices.token_stride * (choices.ids.wide ? 8 : 4),
-                     threadIdx.x == 0);
-  Sorter sorter(problem, first * choices.top_k, last * choices.top_k);
-  ptx::wait_for_previous_grid();
-  sorter.run();
-  Mover::move(problem, segments, first, last);
+  const int64_t id_bytes = choices.ids.wide ? sizeof(int64_t) : sizeof(int32_t);
+  ptx::prefetch_word(
+      static_cast<const std::byte*>(choices.ids.data) + first * choices.token_stride * id_bytes,
+      thread() == 0);
+  after_previous_grid(rehearse, [&](bool live) {
+    Sorter(problem, first * choices.top_k, last * choices.top_k, live).run();
+    Mover::move(problem, segments, first, last, live);
+  });
 }
 
 auto kernel_for(const core::GatherProblem& problem) {
@@ -234,7 +240,8 @@ void gather(const core::GatherProblem& problem, Device device, const Context& co
                           .beside_products = true};
   const DeviceGuard guard(device.index);
   launch_kernel(moe::kernel_for(problem), shape, context.stream, problem,
-                moe::Segments(cta_tokens, problem.x.k, threads / 32), cta_tokens);
+                moe::Segments(cta_tokens, problem.x.k, threads / 32), cta_tokens,
+                rehearses(choices.tokens, device_model(device.index, context.max_sms).processors));
 }
 
 }  // namespace lowmm::cuda

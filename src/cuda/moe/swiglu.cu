@@ -6,6 +6,7 @@
 #include "cuda/grouped.hpp"
 #include "cuda/moe/row_writer.cuh"
 #include "cuda/ptx/dependent_launch.cuh"
+#include "cuda/rehearsal.cuh"
 #include "cuda/runtime/device.hpp"
 #include "cuda/runtime/launch.hpp"
 
@@ -64,16 +65,20 @@ struct SwigluSource {
 template <class Vector>
 __global__ void __launch_bounds__(32 * kWarps, kResidentCtas)
     swiglu_kernel(const __grid_constant__ core::SwigluProblem problem,
-                  const __grid_constant__ Segments segments) {
-  ptx::launch_dependents_and_wait();
-  const int used = *problem.used_rows;
-  const int64_t count = (problem.zeroes_rest ? problem.out.rows : used) * segments.in_row();
-  for (int64_t index = int64_t{blockIdx.x} * kWarps + threadIdx.x / 32; index < count;
-       index += int64_t{gridDim.x} * kWarps) {
-    const Segment segment = segments[index];
-    write_segment(problem.out, SwigluSource<Vector>{problem, segment.row, segment.row < used}, segment,
-                  [&](const auto& store) { store(segment.row); });
-  }
+                  const __grid_constant__ Segments segments, bool rehearse) {
+  ptx::launch_dependents();
+  after_previous_grid(rehearse, [&](bool live) {
+    const int used = live ? *problem.used_rows : 0;
+    const int64_t count = (problem.zeroes_rest || !live ? problem.out.rows : used) * segments.in_row();
+    for (int64_t index = int64_t{blockIdx.x} * kWarps + threadIdx.x / 32; index < count;
+         index += int64_t{gridDim.x} * kWarps) {
+      const Segment segment = segments[index];
+      write_segment(problem.out, SwigluSource<Vector>{problem, segment.row, segment.row < used}, segment,
+                    [&](const auto& store) {
+                      if (live) store(segment.row);
+                    });
+    }
+  });
 }
 
 }  // namespace
@@ -90,7 +95,8 @@ void swiglu(const core::SwigluProblem& problem, Device device, const Context& co
                           .beside_products = true};
   const DeviceGuard guard(device.index);
   launch_kernel(halves ? moe::swiglu_kernel<moe::HalfVector> : moe::swiglu_kernel<moe::GatheredVector>, shape,
-                context.stream, problem, segments);
+                context.stream, problem, segments,
+                rehearses(ceil_div(out.rows * segments.in_row(), moe::kWarps), model.processors));
 }
 
 }  // namespace lowmm::cuda

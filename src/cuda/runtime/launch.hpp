@@ -30,7 +30,8 @@ void launch_kernel(const void* kernel, const LaunchShape& shape, void** argument
 template <class... Parameters>
 void launch_kernel(void (*kernel)(Parameters...), const LaunchShape& shape, CUstream_st* stream,
                    const std::type_identity_t<Parameters>&... arguments) {
-  std::array<void*, sizeof...(Parameters)> pointers{const_cast<Parameters*>(&arguments)...};
+  std::array<void*, sizeof...(Parameters)> pointers{
+      static_cast<void*>(const_cast<Parameters*>(&arguments))...};
   launch_kernel(reinterpret_cast<const void*>(kernel), shape, pointers.data(), stream);
 }
 

@@ -1,0 +1,28 @@
+// With few tokens a step's time is mostly that of fetching its own instructions, which the weights have
+// pushed out of the caches. It starts long before its input is ready, so it can run through them once first.
+#pragma once
+
+#include <cstdint>
+
+#include "cuda/ptx/dependent_launch.cuh"
+
+namespace lowmm::cuda {
+
+// Whether a grid is so small that all of it waits for the kernel before it.
+inline bool rehearses(int64_t ctas, int processors) { return ctas <= processors; }
+
+// Calls step(true) once the previous kernel has ended. In a rehearsal step(false) comes before that, and
+// must touch no global memory. The two share one copy of the code.
+template <class Step>
+__device__ __forceinline__ void after_previous_grid(bool rehearse, const Step& step) {
+#pragma unroll 1
+  for (int pass = rehearse ? 0 : 1; pass < 2; ++pass) {
+    // The shuffle keeps the compiler from making a copy for each pass.
+    const bool live = __shfl_sync(0xFFFFFFFFU, pass, 0) == 1;
+    if (live) ptx::wait_for_previous_grid();
+    step(live);
+    __syncwarp();
+  }
+}
+
+}  // namespace lowmm::cuda
