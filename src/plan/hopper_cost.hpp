@@ -12,6 +12,7 @@
 namespace lowmm::planning {
 
 inline constexpr int kReservedSharedBytes = 1024;  // by the system, for each resident CTA
+inline constexpr int64_t kFewTokens = 128;  // up to here the workspace is small, and weights are read once
 inline constexpr double kClosedGateUs = 1.5;
 inline constexpr double kOpenGateUs = 2;  // nothing is set up or loaded before the flags are read
 
@@ -36,7 +37,10 @@ inline bool weights_stay_in_l2(const GemmTraits& traits, const DeviceModel& devi
   return traits.n * core::bytes_of(traits.w.format.element, traits.k) <= device.l2_bytes / 4;
 }
 
-inline const HopperCosts& costs_for(const HopperKernel& tile) {
+inline const HopperCosts& costs_for(const HopperLaunch& launch, const GemmTraits& traits) {
+  const HopperKernel& tile = launch.config();
+  if (launch.converted && tile.decodes() && traits.m <= kFewTokens && launch.groups == 0)
+    return kChainedCosts;
   return tile.loop > HopperKernel::promoted ? kNarrowCosts : kPlainCosts;
 }
 

@@ -12,7 +12,6 @@ namespace {
 constexpr int64_t kMaxTiles = int64_t{1} << 30;
 constexpr int64_t kMaxExtent = int64_t{1} << 27;  // of what is converted
 constexpr int64_t kMaxInt8K = (1 << 17) - 1;      // whose sums fit 32 bits
-constexpr int64_t kFewTokens = 128;  // up to here the workspace is small, and weights are read once
 
 bool is_16bit(const Format& format) { return core::element_bits(format.element) == 16; }
 bool is_mxfp8(const Format& format) {

@@ -63,14 +63,17 @@ class Enumerator {
         band_(force.number("band")),
         tma_store_(traits.tma_store && force.number("tma_store") != 0) {}
 
-  void add_kernel(int kernel) {
+  void add_kernel(int kernel, bool converted) {
     constexpr std::array<std::pair<int, int>, 5> kClusters{{{1, 1}, {2, 1}, {1, 2}, {1, 4}, {2, 2}}};
     const HopperKernel& tile = kHopperKernels[kernel];
     for (const auto& [cluster_m, cluster_n] : kClusters) {
       if (!can_share(tile, cluster_m, cluster_n, traits_)) continue;
+      // Clusters along N drift apart, and then each reads a group's weights from memory by itself.
+      if (cluster_n > 1 && variation_.groups != nullptr && variation_.groups->axis == Groups::m) continue;
       const int most = tile.family == HopperKernel::streaming ? kMaxClusterCtas / (cluster_m * cluster_n) : 1;
       for (int split = 1; split <= most && split <= steps_of(traits_); ++split) {
         HopperLaunch launch{.kernel = kernel, .cluster_m = cluster_m, .cluster_n = cluster_n, .split = split};
+        launch.converted = converted;
         if (traits_.w.atom_bytes > 0) launch.atom_bytes = traits_.w.atom_bytes;
         launch.factors = tile.weight_factors() > 0 &&
                          (!tile.decodes() || (traits_.w.atom_bytes == 0 && scaled_along_k(traits_.w.format)));
@@ -168,7 +171,7 @@ class Enumerator {
   double estimate(const HopperLaunch& launch, int64_t m) const {
     GemmTraits traits = traits_;
     traits.m = m;
-    return estimate_us(launch, traits, device_, variation_.taps, costs_for(launch.config()));
+    return estimate_us(launch, traits, device_, variation_.taps, costs_for(launch, traits));
   }
 
   // Sizes scatter round the expected one, so a tile that it just fills is no bargain. Other kernels of a
@@ -176,9 +179,9 @@ class Enumerator {
   double estimate_for_groups(const HopperLaunch& launch) const {
     if (variation_.groups->axis == Groups::k) return estimate(launch, traits_.m);
     const int64_t most = variation_.groups->product.m;
-    const double mean = (estimate(launch, traits_.m - traits_.m / 3) + estimate(launch, traits_.m) +
+    const double mean = (estimate(launch, traits_.m - traits_.m / 3) + 3 * estimate(launch, traits_.m) +
                          estimate(launch, std::min(traits_.m + traits_.m / 3, most))) /
-                        3;
+                        5;
     return mean * (launch.config().groups == 1 || launch.split > 1 ? kSmallCtaCost : 1) +
            (2 * (launch.shared_layout().bytes + kReservedSharedBytes) > device_.shared_bytes_per_sm
                 ? kNoRoomUs
@@ -206,18 +209,19 @@ std::vector<Schedule> schedules_of(const Route& route, const DeviceModel& device
   for (size_t kernel = 0; kernel < kHopperKernels.size(); ++kernel) {
     const HopperKernel& tile = kHopperKernels[kernel];
     if (tile.loop == route.loop && tile.source == variation.source && suits(tile, traits))
-      enumerator.add_kernel(static_cast<int>(kernel));
+      enumerator.add_kernel(static_cast<int>(kernel), route.conversion.has_value());
   }
   return enumerator.take();
 }
 
 void prepend_conversion(Schedule& schedule, const ConvertLaunch& conversion, const GemmTraits& traits,
                         const DeviceModel& device) {
-  std::get<HopperLaunch>(schedule.launches.front()).converted = true;
   schedule.launches.insert(schedule.launches.begin(), conversion);
   schedule.workspace_bytes = conversion.bytes;
+  const auto& product = std::get<HopperLaunch>(schedule.launches.back());
+  const bool chained = &costs_for(product, traits) == &kChainedCosts;
   schedule.estimate_us +=
-      estimate_us(conversion, std::get<HopperLaunch>(schedule.launches.back()), traits, device, kNarrowCosts);
+      estimate_us(conversion, product, traits, device, chained ? kChainedCosts : kNarrowCosts);
 }
 
 // Only one of the two products runs, so they share the workspace.
