@@ -245,15 +245,16 @@ std::vector<Schedule> hopper_schedules(const GemmTraits& traits, const DeviceMod
   const std::vector<Route> routes = hopper_routes(traits, /*converts_weights=*/variation.groups == nullptr);
   std::vector<Schedule> all;
   for (const Route& route : routes) {
+    const ConvertLaunch* conversion = route.conversion ? &*route.conversion : nullptr;
     std::optional<Schedule> fallback;
     if (route.folds()) {
       if (all.empty()) break;
       fallback = *std::ranges::min_element(all, {}, &Schedule::estimate_us);
     }
     for (Schedule& schedule : schedules_of(route, device, force, variation)) {
-      if (route.conversion) prepend_conversion(schedule, *route.conversion, traits, device);
+      if (conversion != nullptr) prepend_conversion(schedule, *conversion, traits, device);
       if (fallback) append_fallback(schedule, *fallback);
-      if (route.conversion || routes.size() > 1) schedule.text += fmt::format(" convert={}", route.name);
+      if (conversion != nullptr || routes.size() > 1) schedule.text += fmt::format(" convert={}", route.name);
       all.push_back(std::move(schedule));
     }
   }

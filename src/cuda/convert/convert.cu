@@ -120,8 +120,7 @@ struct Converter {
     const Gain gain{problem.a.global_scale, problem.w.global_scale,
                     factor(problem.a, plan.a) * factor(problem.w, plan.w), static_cast<int>(problem.batch)};
     const int most = 8 * device.processors;
-    const bool few =
-        !plan.w.present() && jobs(kWarpColumns).a.pieces <= 4 * device.processors * (kPieceThreads / 32);
+    const bool few = !plan.w.present() && jobs(kWarpColumns).a.pieces <= most * (kPieceThreads / 32);
     const Jobs all = jobs(int64_t{few ? kFewVectors : kManyVectors} * kWarpColumns);
     launch_kernel(few ? widen<kFewVectors> : widen<kManyVectors>, warps_over(all, 1, kPieceThreads, most),
                   context.stream, all, Gate::of(plan.gate, at(0)), gain);
