@@ -107,7 +107,7 @@ bool run(Device device) {
                          .out = arena.tensor(DType::f32, {kTokens, kHidden}),
                          .options = {.activations = fp8.a}};
   const std::function<void()> step =
-      prepared(layer, {.workspace = arena.bytes(lowmm::workspace_bytes(layer))});
+      prepared(layer, {.workspace = arena.bytes(lowmm::moe_workspace_bytes(layer))});
 
   // For each step only the contents change: here the routing, down to every token on one expert.
   bool right = true;

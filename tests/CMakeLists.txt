@@ -19,7 +19,11 @@ add_executable(lowmm_tests
   gemm/rig.cpp
   main.cpp
   property_test.cpp
+  soak/jobs.cpp
+  soak/soak_test.cpp
   support/buffer.cpp
+  support/call.cpp
+  support/draw.cpp
   support/gpu.cpp
   support/nearest_code.cpp
   support/owned_operand.cpp
@@ -34,16 +38,19 @@ endif()
 # One process for all: starting CUDA takes longer than most of the tests.
 add_test(NAME lowmm_tests COMMAND lowmm_tests)
 
-add_executable(lowmm_example ${PROJECT_SOURCE_DIR}/examples/fp8_linear.cpp)
-target_link_libraries(lowmm_example PRIVATE lowmm)
-if(LOWMM_HAS_CUDA)
-  target_compile_definitions(lowmm_example PRIVATE WITH_CUDA)
-  target_link_libraries(lowmm_example PRIVATE CUDA::cudart_static)
-endif()
-add_test(NAME lowmm_example COMMAND lowmm_example)
+add_test(NAME lowmm_tests_on_lesser_instruction_sets
+         COMMAND lowmm_tests --lesser-instruction-sets --gtest_filter=*/cpu*:-*reference*)
+
+foreach(example fp8_linear moe_graph)
+  add_executable(lowmm_${example} ${PROJECT_SOURCE_DIR}/examples/${example}.cpp)
+  target_link_libraries(lowmm_${example} PRIVATE lowmm)
+  if(LOWMM_HAS_CUDA)
+    target_compile_definitions(lowmm_${example} PRIVATE WITH_CUDA)
+    target_link_libraries(lowmm_${example} PRIVATE CUDA::cudart_static)
+  endif()
+  add_test(NAME lowmm_${example} COMMAND lowmm_${example})
+endforeach()
 
 foreach(part plan conv cpu cuda bench grouped)
-  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${part}/CMakeLists.txt)
-    add_subdirectory(${part})
-  endif()
+  add_subdirectory(${part})
 endforeach()

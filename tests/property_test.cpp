@@ -13,46 +13,6 @@
 namespace lowmm::test {
 namespace {
 
-// Both shrink towards the first value.
-int between(int low, int high) { return *rc::gen::resize(rc::kNominalSize, rc::gen::inRange(low, high + 1)); }
-
-template <class T>
-T one_of(std::initializer_list<T> choices) {
-  return choices.begin()[between(0, static_cast<int>(choices.size()) - 1)];
-}
-
-bool flag() { return between(0, 1) == 1; }
-
-Format any_format() { return formats()[between(0, static_cast<int>(formats().size()) - 1)].format; }
-
-// Mostly with aligned rows, which every back end takes.
-Layout any_layout() {
-  if (between(0, 3) < 3) return kAlignedRows;
-  return {.offset = between(0, 3), .pad = between(0, 9), .step = between(1, 2), .transposed = flag()};
-}
-
-GemmCase any_case() {
-  const Format a = flag() ? any_format() : Format::parse(one_of({"bf16", "fp16", "fp8_row"}));
-  return {.kernel = Kernel{a, flag() ? a : any_format(), one_of({Math::full, Math::full, Math::tf32})}.name(),
-          .m = between(1, one_of({8, 40, 200})),
-          .n = between(1, 300),
-          .k = between(0, 600),
-          .batch = one_of({0, 0, 1, 3}),
-          .shared = one_of({Shared::nothing, Shared::a, Shared::w, Shared::scales, Shared::bias}),
-          .out_type = one_of({DType::f32, DType::bf16, DType::f16}),
-          .bias_type = one_of({DType::none, DType::f32, DType::bf16, DType::f16}),
-          .accumulate = flag(),
-          .fast_accum = flag(),
-          .packed = flag(),
-          .constant = flag(),
-          .cap = between(0, 5),
-          .a = any_layout(),
-          .w = any_layout(),
-          .out = any_layout(),
-          .factors = any_layout(),
-          .scale_types = kScaleTypes[between(0, kScaleTypes.size() - 1)]};
-}
-
 class Properties : public DeviceTest {
  protected:
   void SetUp() override {
@@ -63,12 +23,14 @@ class Properties : public DeviceTest {
 
 TEST_P(Properties, AnyProductIsRightOnEveryBackend) {
   EXPECT_TRUE(rc::check([] {
-    const Rig rig(any_case(), GetParam());
+    const Draw draw = Draw::shrinking();
+    const Rig rig(any_gemm_case(draw), GetParam());
     Expectation expectation(rig);
     for (const Backend& backend : backends()) {
       const std::vector<Plan> plans = rig.plans(backend.name);
       if (plans.empty()) continue;
-      const testing::AssertionResult result = expectation.met_under(&plans[between(0, 9999) % plans.size()]);
+      const testing::AssertionResult result =
+          expectation.met_under(&plans[draw.between(0, 9999) % plans.size()]);
       if (!result) RC_FAIL(result.message());
     }
   }));
@@ -76,11 +38,13 @@ TEST_P(Properties, AnyProductIsRightOnEveryBackend) {
 
 TEST_P(Properties, QuantizingMovesAValueByHalfAStepAtMost) {
   EXPECT_TRUE(rc::check([] {
-    const Format format = any_format();
-    const Dims shape{between(1, 2), between(1, 140), between(1, 300)};
-    const Tensor source(GetParam(), one_of({DType::f32, DType::bf16, DType::f16}), shape, any_layout());
-    source.fill(normal(between(0, 999), std::ldexp(1.0F, between(-10, 10))));
-    const OwnedOperand out(GetParam(), format, shape, {any_layout(), any_layout()});
+    const Draw draw = Draw::shrinking();
+    const Format format = any_format(draw);
+    const Dims shape{draw.between(1, 2), draw.between(1, 140), draw.between(1, 300)};
+    const Tensor source(GetParam(), draw.one_of({DType::f32, DType::bf16, DType::f16}), shape,
+                        any_layout(draw));
+    source.fill(normal(draw.between(0, 999), std::ldexp(1.0F, draw.between(-10, 10))));
+    const OwnedOperand out(GetParam(), format, shape, {any_layout(draw), any_layout(draw)});
     RC_ASSERT(quantize_guarded(source.view(), out.operand()));
 
     // Half a step, relative for normal values and absolute for subnormal ones.
@@ -114,15 +78,16 @@ LOWMM_ON_EVERY_DEVICE(Properties);
 // A small view into `memory`, and each byte of each of its elements.
 struct SmallView {
   explicit SmallView(const Buffer& memory) {
-    const DType type = one_of({DType::e4m3, DType::bf16, DType::f32, DType::i4});
+    const Draw draw = Draw::shrinking();
+    const DType type = draw.one_of({DType::e4m3, DType::bf16, DType::f32, DType::i4});
     const int64_t size = core::element_bytes(type);
-    const Dims shape{between(1, 3), between(1, 3), between(1, 4)};
-    Dims strides{one_of({0, 1, 24, 32, 48}), one_of({0, 3, 4, 8, 16}), between(0, 2)};
-    const int64_t start = between(0, 12) * size;
+    const Dims shape{draw.between(1, 3), draw.between(1, 3), draw.between(1, 4)};
+    Dims strides{draw.one_of({0, 1, 24, 32, 48}), draw.one_of({0, 3, 4, 8, 16}), draw.between(0, 2)};
+    const int64_t start = draw.between(0, 12) * size;
     View view{memory.data() + start, type, shape, strides};
     if (type == DType::i4) {  // the same bytes, the last of each row perhaps half used
       strides[2] = 1;
-      view.shape[2] = 2 * shape[2] - between(0, 1);
+      view.shape[2] = 2 * shape[2] - draw.between(0, 1);
       view.strides = {2 * strides[0], 2 * strides[1], 1};
     }
     argument = api::check_view(view, {"view"});

@@ -130,23 +130,23 @@ std::vector<BasicChosenPlan<GroupedPlan>> PlanRequests::resolve(const GroupedGem
                                                                 std::string_view provider,
                                                                 const Context& context) {
   return resolve_with(
-      provider, [&](std::string_view force) { return plan(problem, force, context); },
-      [&] { return plans(problem, context); });
+      provider, [&](std::string_view force) { return grouped_plan(problem, force, context); },
+      [&] { return grouped_plans(problem, context); });
 }
 
 std::vector<BasicChosenPlan<GroupedPlan>> PlanRequests::resolve(std::span<const Gemm> problem,
                                                                 std::string_view provider,
                                                                 const Context& context) {
   return resolve_with(
-      provider, [&](std::string_view force) { return plan(problem, force, context); },
-      [&] { return plans(problem, context); });
+      provider, [&](std::string_view force) { return grouped_plan(problem, force, context); },
+      [&] { return grouped_plans(problem, context); });
 }
 
 // A layer's plans vary one product at a time, and contenders() sees only the first.
 std::vector<BasicChosenPlan<MoePlan>> PlanRequests::resolve(const Moe& problem, std::string_view provider,
                                                             const Context& context) {
   const auto every = [&] {
-    std::vector<MoePlan> all = plans(problem, context);
+    std::vector<MoePlan> all = moe_plans(problem, context);
     std::vector<GroupedPlan> seconds;
     seconds.reserve(all.size());
     for (const MoePlan& one : all) seconds.push_back(one.down());
@@ -155,7 +155,8 @@ std::vector<BasicChosenPlan<MoePlan>> PlanRequests::resolve(const Moe& problem, 
     std::erase_if(all, [&](const MoePlan& one) { return !worthy.contains(one.down().describe()); });
     return all;
   };
-  return resolve_with(provider, [&](std::string_view force) { return plan(problem, force, context); }, every);
+  return resolve_with(
+      provider, [&](std::string_view force) { return moe_plan(problem, force, context); }, every);
 }
 
 void PlanRequests::require_each_legal_somewhere() const {

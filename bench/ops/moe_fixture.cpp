@@ -104,7 +104,7 @@ MoeFixture::MoeFixture(Machine& machine, const MoeRouting& routing, const GemmSe
     expected_ = combined(stored, rows);
     unquantized_ = combined(source, unquantized_rows);
   });
-  context_.workspace = machine.arena().allocate(workspace_bytes(layer(0)));
+  context_.workspace = machine.arena().allocate(moe_workspace_bytes(layer(0)));
   out_.poison_all();
 }
 

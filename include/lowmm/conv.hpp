@@ -74,7 +74,8 @@ size_t conv3d_workspace_bytes(const Conv3d& problem, const Context& context = {}
 
 void conv3d(const Conv3d& problem, const Context& context = {}, const Conv3dPlan* plan = nullptr);
 
-// A filter packed either way serves any convolution, but the other kind reorders it on each call.
+// A filter packed either way serves any convolution that takes its packed type, but the other kind reorders
+// it on each call.
 struct FilterPackOptions {
   bool for_fp4 = false;
 };

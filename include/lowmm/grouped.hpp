@@ -66,31 +66,27 @@ class GroupedPlan {
       : schedule_(std::move(schedule)) {}
 
   size_t workspace_bytes() const;
-  std::string describe() const;  // text that plan() takes as `force`
+  std::string describe() const;  // text that grouped_plan() takes as `force`
   const planning::GroupedSchedule& schedule() const { return *schedule_; }
 
  private:
   std::shared_ptr<const planning::GroupedSchedule> schedule_;
 };
 
-// As those of gemm.hpp. They are templates only so that a list in braces still means a Gemm.
-template <class = void>
-GroupedPlan plan(const GroupedGemm& problem, std::string_view force = {}, const Context& context = {});
-template <class = void>
-std::vector<GroupedPlan> plans(const GroupedGemm& problem, const Context& context = {});
-template <class = void>
-size_t workspace_bytes(const GroupedGemm& largest);
+// As plan(), plans() and workspace_bytes().
+GroupedPlan grouped_plan(const GroupedGemm& problem, std::string_view force = {},
+                         const Context& context = {});
+std::vector<GroupedPlan> grouped_plans(const GroupedGemm& problem, const Context& context = {});
+size_t grouped_workspace_bytes(const GroupedGemm& largest);
 
 void grouped_gemm(const GroupedGemm& problem, const Context& context = {}, const GroupedPlan* plan = nullptr);
 
 // A list of separate problems, each with sizes, strides and options of its own. They share a device, a pair
 // of formats and `math`. None may write what another reads or writes.
-template <class = void>
-GroupedPlan plan(std::span<const Gemm> problems, std::string_view force = {}, const Context& context = {});
-template <class = void>
-std::vector<GroupedPlan> plans(std::span<const Gemm> problems, const Context& context = {});
-template <class = void>
-size_t workspace_bytes(std::span<const Gemm> largest);
+GroupedPlan grouped_plan(std::span<const Gemm> problems, std::string_view force = {},
+                         const Context& context = {});
+std::vector<GroupedPlan> grouped_plans(std::span<const Gemm> problems, const Context& context = {});
+size_t grouped_workspace_bytes(std::span<const Gemm> largest);
 
 void grouped_gemm(std::span<const Gemm> problems, const Context& context = {},
                   const GroupedPlan* plan = nullptr);

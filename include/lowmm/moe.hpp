@@ -67,18 +67,14 @@ class MoePlan {
   size_t workspace_bytes_;
 };
 
-// As those of gemm.hpp, and templates for the reason that grouped.hpp gives. `force` holds for both products,
-// or is two texts round a "|".
-template <class = void>
-MoePlan plan(const Moe& problem, std::string_view force = {}, const Context& context = {});
+// As plan(). `force` holds for both products, or is two texts round a "|".
+MoePlan moe_plan(const Moe& problem, std::string_view force = {}, const Context& context = {});
 
 // The best plan, and then those that differ from it in one product.
-template <class = void>
-std::vector<MoePlan> plans(const Moe& problem, const Context& context = {});
+std::vector<MoePlan> moe_plans(const Moe& problem, const Context& context = {});
 
 // It holds the rows between the steps, on a CPU too, and also serves any smaller T.
-template <class = void>
-size_t workspace_bytes(const Moe& largest);
+size_t moe_workspace_bytes(const Moe& largest);
 
 void moe(const Moe& problem, const Context& context = {}, const MoePlan* plan = nullptr);
 

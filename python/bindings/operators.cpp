@@ -137,7 +137,7 @@ void grouped_gemm_op(const Parts& a, const Text& a_layout, const Parts& w, const
                              along_k ? Groups::k : Groups::m, view_of(scatter, "scatter"), expected_size},
                             options_of(bias, flags)};
   Call call(problem.a.data.device, "a", max_sms);
-  grouped_gemm(problem, call.context(workspace_bytes(problem)));
+  grouped_gemm(problem, call.context(grouped_workspace_bytes(problem)));
 }
 
 // The operands lie end to end, a and w in turn, each with its count of parts and a layout, between commas.
@@ -161,7 +161,7 @@ void gemm_list_op(const Parts& parts, const std::vector<int64_t>& counts, const 
   }
   const std::span<const Gemm> list(problems);
   Call call(problems.at(0).a.data.device, "a", max_sms);
-  grouped_gemm(list, call.context(workspace_bytes(list)));
+  grouped_gemm(list, call.context(grouped_workspace_bytes(list)));
 }
 
 void moe_op(const Parts& x, const Text& x_layout, const Tensor& topk_ids, const Tensor& topk_weights,
@@ -187,7 +187,7 @@ void moe_op(const Parts& x, const Text& x_layout, const Tensor& topk_ids, const 
                      .fast_accum = sums.fast_accum,
                      .math = sums.math}};
   Call call(problem.x.data.device, "x", max_sms);
-  moe(problem, call.context(workspace_bytes(problem)));
+  moe(problem, call.context(moe_workspace_bytes(problem)));
 }
 
 // `window` is the stride, the dilation, and the padding before and after, each along D, H and W.

@@ -33,10 +33,7 @@ const ConvSchedule& cached_schedule(const Request& request) {
 
 const ConvSchedule& fitting_schedule(const Conv3dPlan& plan, const Request& request) {
   const ConvSchedule& schedule = plan.schedule();
-  if (schedule.device != request.device) {
-    api::fail(Error::value, {"plan"}, "\"{}\" was made for another device, or another cap on threads or SMs",
-              schedule.text);
-  }
+  api::require_planned_for(request.device, schedule);
   if (schedule.traits != request.traits) {
     api::fail(Error::value, {"plan"}, "\"{}\" was made for {}", schedule.text,
               schedule.traits.shape != request.traits.shape ? "other sizes, strides, dilation or padding"

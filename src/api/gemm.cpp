@@ -42,6 +42,17 @@ const Schedule& default_schedule(Request request, const Context& context) {
   return api::cached_schedule(request.traits, request.device);
 }
 
+// Whether its launches were sized for traits that `given` lacks.
+bool is_outgrown(const Schedule& schedule, const GemmTraits& given) {
+  const GemmTraits& planned = schedule.traits;
+  return std::ranges::any_of(schedule.launches, [&](const planning::Launch& launch) {
+    if (std::holds_alternative<planning::ConvertLaunch>(launch))
+      return planned.a.shared != given.a.shared || planned.w.shared != given.w.shared;
+    return std::holds_alternative<planning::HopperLaunch>(launch) &&
+           planned.w.atom_bytes != given.w.atom_bytes;
+  });
+}
+
 // A plan also serves operands that differ in the type of their scales, or in being shared through the batch.
 const Schedule& schedule_of(const Plan& plan, const Request& request, const Context& context) {
   const GemmTraits& planned = plan.schedule().traits;
@@ -50,7 +61,7 @@ const Schedule& schedule_of(const Plan& plan, const Request& request, const Cont
   promised.w.shared = planned.w.shared;
   promised.w.atom_bytes = planned.w.atom_bytes;
   const Schedule& schedule = api::fitting_schedule(plan, promised, request.device, sizes_of);
-  return promised == request.traits ? schedule : default_schedule(request, context);
+  return is_outgrown(schedule, request.traits) ? default_schedule(request, context) : schedule;
 }
 
 void run_on_cpu(const core::GemmProblem& problem, const Schedule& schedule) {

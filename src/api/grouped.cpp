@@ -90,7 +90,7 @@ void call(const Checked& checked, const Context& context, const GroupedPlan* pla
   if (checked.empty()) return;
   const GroupedSchedule& schedule = schedule_for(checked.traits(), device, plan);
   run(checked.problem(), schedule,
-      with_aligned_workspace(context, schedule.workspace_bytes, "workspace_bytes()"));
+      with_aligned_workspace(context, schedule.workspace_bytes, "grouped_workspace_bytes()"));
 }
 
 // A view of fewer than two sides stays as it is.
@@ -127,18 +127,15 @@ size_t GroupedPlan::workspace_bytes() const { return api::with_alignment_slack(s
 
 std::string GroupedPlan::describe() const { return schedule_->text; }
 
-template <>
-GroupedPlan plan<>(const GroupedGemm& problem, std::string_view force, const Context& context) {
+GroupedPlan grouped_plan(const GroupedGemm& problem, std::string_view force, const Context& context) {
   return api::best_plan(api::CheckedGrouped(problem), force, context);
 }
 
-template <>
-std::vector<GroupedPlan> plans<>(const GroupedGemm& problem, const Context& context) {
+std::vector<GroupedPlan> grouped_plans(const GroupedGemm& problem, const Context& context) {
   return api::all_plans(api::CheckedGrouped(problem), context);
 }
 
-template <>
-size_t workspace_bytes<>(const GroupedGemm& largest) {
+size_t grouped_workspace_bytes(const GroupedGemm& largest) {
   return api::most_workspace(api::CheckedGrouped(largest));
 }
 
@@ -146,18 +143,15 @@ void grouped_gemm(const GroupedGemm& problem, const Context& context, const Grou
   api::call(api::CheckedGrouped(problem), context, plan);
 }
 
-template <>
-GroupedPlan plan<>(std::span<const Gemm> problems, std::string_view force, const Context& context) {
+GroupedPlan grouped_plan(std::span<const Gemm> problems, std::string_view force, const Context& context) {
   return api::best_plan(api::CheckedList(problems), force, context);
 }
 
-template <>
-std::vector<GroupedPlan> plans<>(std::span<const Gemm> problems, const Context& context) {
+std::vector<GroupedPlan> grouped_plans(std::span<const Gemm> problems, const Context& context) {
   return api::all_plans(api::CheckedList(problems), context);
 }
 
-template <>
-size_t workspace_bytes<>(std::span<const Gemm> largest) {
+size_t grouped_workspace_bytes(std::span<const Gemm> largest) {
   return largest.empty() ? 0 : api::most_workspace(api::CheckedList(largest));
 }
 

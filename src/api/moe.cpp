@@ -84,8 +84,7 @@ void run_on_gpu(const planning::MoeSteps& steps, const GroupedSchedule& gate_up,
 
 }  // namespace
 
-template <>
-MoePlan plan<>(const Moe& problem, std::string_view force, const Context& context) {
+MoePlan moe_plan(const Moe& problem, std::string_view force, const Context& context) {
   const Request request = request_for(api::CheckedMoe(problem), context);
   const size_t bar = force.find('|');
   const std::string_view second = bar == std::string_view::npos ? force : force.substr(bar + 1);
@@ -93,8 +92,7 @@ MoePlan plan<>(const Moe& problem, std::string_view force, const Context& contex
                       planning::choose(request.down, request.device, second));
 }
 
-template <>
-std::vector<MoePlan> plans<>(const Moe& problem, const Context& context) {
+std::vector<MoePlan> moe_plans(const Moe& problem, const Context& context) {
   const Request request = request_for(api::CheckedMoe(problem), context);
   const std::vector<GroupedSchedule> gate_up = planning::candidates(request.gate_up, request.device);
   const std::vector<GroupedSchedule> down = planning::candidates(request.down, request.device);
@@ -106,8 +104,7 @@ std::vector<MoePlan> plans<>(const Moe& problem, const Context& context) {
   return result;
 }
 
-template <>
-size_t workspace_bytes<>(const Moe& largest) {
+size_t moe_workspace_bytes(const Moe& largest) {
   const Request request = request_for(api::CheckedMoe(largest), {});
   return api::with_alignment_slack(
       request.aligned_bytes(planning::workspace_bound(request.gate_up, request.device),
@@ -126,7 +123,7 @@ void moe(const Moe& problem, const Context& context, const MoePlan* plan) {
   const GroupedSchedule& down =
       api::schedule_for(request.down, request.device, plan != nullptr ? &plan->down() : nullptr);
   Context aligned = api::with_aligned_workspace(
-      context, request.aligned_bytes(gate_up.workspace_bytes, down.workspace_bytes), "workspace_bytes()");
+      context, request.aligned_bytes(gate_up.workspace_bytes, down.workspace_bytes), "moe_workspace_bytes()");
   const planning::MoeSteps steps = planning::steps_of(checked.problem(), aligned.workspace.data());
   aligned.workspace = aligned.workspace.subspan(request.rows_bytes);
   if (request.device.kind == Device::cpu) {

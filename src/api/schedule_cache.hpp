@@ -28,15 +28,19 @@ const auto& cached_schedule(const Traits& traits, const planning::DeviceModel& d
   return entry;
 }
 
+template <class Schedule>
+void require_planned_for(const planning::DeviceModel& device, const Schedule& schedule) {
+  if (schedule.device == device) return;
+  fail(Error::value, {"plan"}, "\"{}\" was made for another device, or another cap on threads or SMs",
+       schedule.text);
+}
+
 // The schedule of a caller's plan, if it was made for this call. `sizes_of(traits)` is text for the refusal.
 template <class Plan, class Traits, class SizesOf>
 const auto& fitting_schedule(const Plan& plan, const Traits& traits, const planning::DeviceModel& device,
                              SizesOf sizes_of) {
   const auto& schedule = plan.schedule();
-  if (schedule.device != device) {
-    fail(Error::value, {"plan"}, "\"{}\" was made for another device, or another cap on threads or SMs",
-         schedule.text);
-  }
+  require_planned_for(device, schedule);
   if (schedule.traits != traits) {
     const std::string planned = sizes_of(schedule.traits);
     const std::string given = sizes_of(traits);

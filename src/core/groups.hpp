@@ -67,8 +67,8 @@ struct GroupRule {
     return raw < 0 || raw >= count ? -1 : static_cast<int>(raw);
   }
 
-  // Whether a span's rows must be stored one by one, each at its destination().
-  LOWMM_HD bool redirects(const GroupSpan& span) const { return span.mixed || scatter.present(); }
+  // Whether a GPU stores rows one by one, each at its destination().
+  LOWMM_HD bool redirects() const { return kind == Groups::ids || scatter.present(); }
 
   // The row of the output that a row of a group's span goes to, or -1 for none.
   LOWMM_HD int64_t destination(int group, int64_t row) const {

@@ -14,6 +14,9 @@ std::vector<Schedule> cpu_schedules(const GemmTraits& traits, const DeviceModel&
 
 // "portable ...". Never empty.
 std::vector<Schedule> portable_schedules(const GemmTraits& traits, const DeviceModel& device);
-size_t portable_workspace_bound(const GemmTraits& traits, const DeviceModel& device);
+size_t portable_workspace_bound(const GemmTraits& traits);
+
+// The CTAs that run at one time.
+int64_t portable_slots(const GemmTraits& traits, const DeviceModel& device, const PortableTile& tile);
 
 }  // namespace lowmm::planning

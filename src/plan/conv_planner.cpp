@@ -1,15 +1,13 @@
 #include "plan/conv_planner.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <iterator>
 #include <utility>
 #include <variant>
 
-#include "lowmm/error.hpp"
 #include "plan/backends.hpp"
 #include "plan/conv_backends.hpp"
+#include "plan/ranking.hpp"
 
 namespace lowmm::planning {
 namespace {
@@ -62,11 +60,7 @@ std::vector<ConvSchedule> ranked(const ConvTraits& traits, const DeviceModel& de
     append(all, portable_conv_schedules(traits, device));
     std::ranges::stable_sort(all, {}, &ConvSchedule::estimate_us);
   }
-  for (ConvSchedule& schedule : all) {
-    schedule.traits = traits;
-    schedule.device = device;
-  }
-  return all;
+  return planned_for(traits, device, std::move(all));
 }
 
 }  // namespace
@@ -94,18 +88,14 @@ ConvSchedule with_ready_operands(const ConvTraits& traits, const DeviceModel& de
 }
 
 ConvSchedule choose(const ConvTraits& traits, const DeviceModel& device, std::string_view force) {
-  const Force wanted(force);
-  std::vector<ConvSchedule> all = ranked(traits, device, wanted);
-  // A GEMM's back end can be a later word of a plan, so one that opens with the forced name comes first.
-  std::ranges::stable_partition(all, [&](const ConvSchedule& schedule) {
-    return force.starts_with(std::string_view(schedule.text).substr(0, schedule.text.find(' ')));
+  return first_admitted(force, "this problem", [&](const Force& wanted) {
+    std::vector<ConvSchedule> all = ranked(traits, device, wanted);
+    // A GEMM's back end can be a later word of a plan, so one that opens with the forced name comes first.
+    std::ranges::stable_partition(all, [&](const ConvSchedule& schedule) {
+      return force.starts_with(std::string_view(schedule.text).substr(0, schedule.text.find(' ')));
+    });
+    return all;
   });
-  for (ConvSchedule& schedule : all) {
-    if (wanted.admits(schedule.text)) return std::move(schedule);
-  }
-  throw Error(Error::value, "plan",
-              fmt::format("'{}' matches no plan that is legal for this problem, such as '{}'", force,
-                          candidates(traits, device).front().text));
 }
 
 std::vector<ConvSchedule> candidates(const ConvTraits& traits, const DeviceModel& device) {

@@ -7,6 +7,8 @@
 
 namespace lowmm::planning {
 
+inline constexpr int kReservedSharedBytes = 1024;  // by the driver, for each resident CTA
+
 // All that the planner knows about a device.
 struct DeviceModel {
   Device::Kind kind = Device::cpu;

@@ -3,16 +3,14 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <iterator>
 #include <optional>
 #include <utility>
 
-#include "lowmm/error.hpp"
 #include "plan/backends.hpp"
 #include "plan/force.hpp"
 #include "plan/hopper_routes.hpp"
 #include "plan/hopper_schedules.hpp"
-#include "plan/portable_layout.hpp"
+#include "plan/ranking.hpp"
 
 namespace lowmm::planning {
 namespace {
@@ -47,10 +45,7 @@ Schedules on_cpu(const GroupedTraits& traits, const DeviceModel& device, const F
 
 // The CTAs stay and take tiles in turn: a grid for the most tiles could be far larger than the work.
 int resident_ctas(const GroupedTraits& traits, const DeviceModel& device, const PortableTile& tile) {
-  constexpr int kDriverBytes = 1024;  // of shared memory, for each CTA
-  const int fitting =
-      device.shared_bytes_per_sm / (PortableLayout::of(tile, traits.product).shared_bytes + kDriverBytes);
-  const int64_t slots = device.processors * (device.capped ? 1 : std::clamp(fitting, 1, tile.resident_ctas));
+  const int64_t slots = portable_slots(traits.product, device, tile);
   return static_cast<int>(std::min(slots, std::min(slots, traits.most_tiles(tile.tokens)) *
                                               std::min(slots, ceil_div(traits.product.n, tile.weights))));
 }
@@ -111,12 +106,6 @@ Schedules on_hopper(const GroupedTraits& traits, const DeviceModel& device, cons
   return schedules;
 }
 
-// Estimates rank the schedules of one back end; the back ends have a fixed order.
-void append_ranked(Schedules& all, Schedules more) {
-  std::ranges::stable_sort(more, {}, &GroupedSchedule::estimate_us);
-  std::ranges::move(more, std::back_inserter(all));
-}
-
 Schedules on_gpu(const GroupedTraits& traits, const DeviceModel& device, const Force& force) {
   Schedules all;
   append_ranked(all, on_hopper(traits, device, force));
@@ -131,24 +120,16 @@ Schedules on_gpu(const GroupedTraits& traits, const DeviceModel& device, const F
 }
 
 Schedules ranked(const GroupedTraits& traits, const DeviceModel& device, const Force& force) {
-  Schedules all = device.kind == Device::cpu ? on_cpu(traits, device, force) : on_gpu(traits, device, force);
-  for (GroupedSchedule& schedule : all) {
-    schedule.traits = traits;
-    schedule.device = device;
-  }
-  return all;
+  return planned_for(
+      traits, device,
+      device.kind == Device::cpu ? on_cpu(traits, device, force) : on_gpu(traits, device, force));
 }
 
 }  // namespace
 
 GroupedSchedule choose(const GroupedTraits& traits, const DeviceModel& device, std::string_view force) {
-  const Force wanted(force);
-  for (GroupedSchedule& schedule : ranked(traits, device, wanted)) {
-    if (wanted.admits(schedule.text)) return std::move(schedule);
-  }
-  throw Error(Error::value, "plan",
-              fmt::format("'{}' matches no plan that is legal for these groups, such as '{}'", force,
-                          candidates(traits, device).front().text));
+  return first_admitted(force, "these groups",
+                        [&](const Force& wanted) { return ranked(traits, device, wanted); });
 }
 
 Schedules candidates(const GroupedTraits& traits, const DeviceModel& device) {
@@ -159,7 +140,7 @@ size_t workspace_bound(const GroupedTraits& traits, const DeviceModel& device) {
   if (device.kind == Device::cpu) return 0;
   const bool converts = device.hopper_kernels && !traits.list;
   return portable_list(traits).workspace_bytes +
-         (converts ? conversion_bound(traits.product, /*converts_weights=*/false) : 0);
+         (converts ? conversion_bound(traits.product, /*grouped=*/true) : 0);
 }
 
 }  // namespace lowmm::planning

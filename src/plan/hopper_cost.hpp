@@ -1,17 +1,17 @@
 // The model that ranks Hopper launches, and the counts that it shares with their enumeration.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "plan/convert_launch.hpp"
 #include "plan/device_model.hpp"
-#include "plan/hopper_costs.hpp"
+#include "plan/hopper_fitted_costs.hpp"
 #include "plan/hopper_launch.hpp"
 #include "plan/traits.hpp"
 
 namespace lowmm::planning {
 
-inline constexpr int kReservedSharedBytes = 1024;  // by the system, for each resident CTA
 inline constexpr int64_t kFewTokens = 128;  // up to here the workspace is small, and weights are read once
 inline constexpr double kClosedGateUs = 1.5;
 inline constexpr double kOpenGateUs = 2;  // nothing is set up or loaded before the flags are read
@@ -37,11 +37,16 @@ inline bool weights_stay_in_l2(const GemmTraits& traits, const DeviceModel& devi
   return traits.n * core::bytes_of(traits.w.format.element, traits.k) <= device.l2_bytes / 4;
 }
 
-inline const HopperCosts& costs_for(const HopperLaunch& launch, const GemmTraits& traits) {
+inline CostSet cost_set_of(const HopperLaunch& launch, const GemmTraits& traits) {
   const HopperKernel& tile = launch.config();
   if (launch.converted && tile.decodes() && traits.m <= kFewTokens && launch.groups == 0)
     return kChainedCosts;
   return tile.loop > HopperKernel::promoted ? kNarrowCosts : kPlainCosts;
+}
+
+// That of the conversion before it.
+inline CostSet conversion_cost_set_of(const HopperLaunch& product, const GemmTraits& traits) {
+  return std::max(cost_set_of(product, traits), kNarrowCosts);
 }
 
 // The time of one launch in a chain of them, with cold operands. `taps` is 1, or those of a convolution.

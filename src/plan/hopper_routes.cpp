@@ -9,7 +9,7 @@
 namespace lowmm::planning {
 namespace {
 
-constexpr int64_t kMaxTiles = int64_t{1} << 30;
+constexpr int64_t kMaxPieces = int64_t{1} << 30;
 constexpr int64_t kMaxExtent = int64_t{1} << 27;  // of what is converted
 constexpr int64_t kMaxInt8K = (1 << 17) - 1;      // whose sums fit 32 bits
 
@@ -117,23 +117,26 @@ class Conversion {
   ConvertLaunch launch_;
 };
 
-// Whatever their workspace.
-std::vector<Route> all_routes(const GemmTraits& traits, bool converts_weights) {
+// A conversion counts its pieces of rows in 32 bits.
+bool is_countable(const ConvertLaunch& launch, const GemmTraits& traits) {
+  const auto pieces = [&](const Converted& to, int64_t rows) {
+    return to.present() ? dense_size(to.matrices, rows, ceil_div(traits.k, 256)) : 0;
+  };
+  return pieces(launch.a, traits.m) + pieces(launch.w, traits.n) <= kMaxPieces;
+}
+
+// Whatever their workspace and their M.
+std::vector<Route> all_routes(const GemmTraits& traits, bool grouped) {
   if (std::min({traits.batch, traits.m, traits.n, traits.k}) == 0) return {};
-  // No tile is smaller than 8 by 64, so tiles can then be counted in 32 bits.
-  if (ceil_div(traits.m, 8) > kMaxTiles / ceil_div(traits.n, 64) / traits.batch) return {};
   std::vector<Route> routes;
   if (const auto loop = loop_for(traits)) routes.push_back({"none", {}, traits, *loop});
-  // A conversion counts its pieces of rows in 32 bits.
-  if (traits.k > kMaxExtent ||
-      dense_size(traits.batch, traits.m + traits.n, ceil_div(traits.k, 256)) > kMaxTiles)
-    return routes;
+  if (traits.k > kMaxExtent) return routes;
 
   const Format& a = traits.a.format;
   const Format& w = traits.w.format;
   const Format bf16{DType::bf16};
   const Format scaled_bf16{.element = DType::bf16, .scaled = true};
-  const bool many = converts_weights && traits.m > kFewTokens;
+  const bool many = !grouped && traits.m > kFewTokens;
   const bool readable = traits.a.aligned && !traits.a.packed && traits.w.aligned && traits.k % 16 == 0;
   if (is_16bit(a) && w.scaled && many)
     Conversion("dequantize", ConvertLaunch::dequantize, traits).weights({a.element}).add_to(routes);
@@ -154,7 +157,7 @@ std::vector<Route> all_routes(const GemmTraits& traits, bool converts_weights) {
           .weights(bf16)
           .add_to(routes);
   }
-  if (a == w && (is_mxfp4(a) || (is_mxfp8(a) && traits.fast_accum)) && readable && converts_weights) {
+  if (a == w && (is_mxfp4(a) || (is_mxfp8(a) && traits.fast_accum)) && readable && !grouped) {
     const Format rows{.element = is_mxfp4(a) ? DType::e5m2 : DType::e4m3, .block_rows = 1, .scaled = true};
     if (many) {
       Conversion("fold", ConvertLaunch::fold, traits).tokens(rows, traits.k).weights(rows).add_to(routes);
@@ -167,21 +170,21 @@ std::vector<Route> all_routes(const GemmTraits& traits, bool converts_weights) {
 
 }  // namespace
 
-std::vector<Route> hopper_routes(const GemmTraits& traits, bool converts_weights) {
-  std::vector<Route> routes = all_routes(traits, converts_weights);
+std::vector<Route> hopper_routes(const GemmTraits& traits, bool grouped) {
+  std::vector<Route> routes = all_routes(traits, grouped);
   std::erase_if(routes, [&](const Route& route) {
-    return route.conversion && route.conversion->bytes > workspace_limit(traits);
+    return route.conversion &&
+           (route.conversion->bytes > workspace_limit(traits) || !is_countable(*route.conversion, traits));
   });
-
   return routes;
 }
 
-int64_t conversion_bound(const GemmTraits& traits, bool converts_weights) {
+int64_t conversion_bound(const GemmTraits& traits, bool grouped) {
   // One row has no stride to misalign it.
   GemmTraits aligned = traits;
   aligned.a.aligned = aligned.a.tma = true;
   int64_t most = 0;
-  for (const Route& route : all_routes(aligned, converts_weights))
+  for (const Route& route : all_routes(aligned, grouped))
     most = std::max(most, route.conversion ? route.conversion->bytes : 0);
   return std::min(most, workspace_limit(traits));
 }

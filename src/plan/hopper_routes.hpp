@@ -20,10 +20,10 @@ struct Route {
   bool folds() const { return conversion && conversion->kind == ConvertLaunch::fold; }
 };
 
-// A fold comes last. It needs one of the others to fall back on.
-std::vector<Route> hopper_routes(const GemmTraits& traits, bool converts_weights);
+// A fold comes last. It needs one of the others to fall back on. A grouped call never converts its weights.
+std::vector<Route> hopper_routes(const GemmTraits& traits, bool grouped);
 
 // The most workspace that any route takes, at this M or a smaller one.
-int64_t conversion_bound(const GemmTraits& traits, bool converts_weights = true);
+int64_t conversion_bound(const GemmTraits& traits, bool grouped);
 
 }  // namespace lowmm::planning

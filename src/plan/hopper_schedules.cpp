@@ -8,12 +8,14 @@
 #include <optional>
 #include <utility>
 
+#include "core/sizes.hpp"
 #include "plan/hopper_cost.hpp"
 #include "plan/hopper_routes.hpp"
 
 namespace lowmm::planning {
 namespace {
 
+constexpr int64_t kMaxTiles = int64_t{1} << 30;
 constexpr int kBandTokens = 2048;  // makes a wave's tiles about square
 constexpr double kNoRoomUs = 3;
 constexpr double kSmallCtaCost = 1.25;  // among a layer's waiting kernels, they crowd onto few SMs
@@ -52,6 +54,21 @@ bool can_share(const HopperKernel& tile, int cluster_m, int cluster_n, const Gem
          traits.n > int64_t{cluster_n - 1} * tile.weights();
 }
 
+// The most that there can be along M, in all matrices or groups.
+int64_t most_tile_rows(const GemmTraits& traits, const Variation& variation, int side) {
+  const GroupedTraits* groups = variation.groups;
+  if (groups == nullptr || groups->axis == Groups::k)
+    return core::capped_product(traits.batch, ceil_div(traits.m, side));
+  // The spans of ids that are not adjacent overlap.
+  return groups->kind == Groups::ids ? groups->groups() * ceil_div(groups->extent(), side)
+                                     : groups->most_tiles(side);
+}
+
+// In 32 bits. No tile is smaller than 8 by 64.
+bool has_countable_tiles(const GemmTraits& traits, const Variation& variation) {
+  return core::capped_product(most_tile_rows(traits, variation, 8), ceil_div(traits.n, 64)) <= kMaxTiles;
+}
+
 class Enumerator {
  public:
   Enumerator(const GemmTraits& traits, const DeviceModel& device, const Force& force,
@@ -86,21 +103,11 @@ class Enumerator {
   std::vector<Schedule> take() { return std::move(schedules_); }
 
  private:
-  // The most that there can be.
-  int64_t most_tiles(const HopperLaunch& launch) const {
-    const GroupedTraits* groups = variation_.groups;
-    if (groups == nullptr || groups->axis == Groups::k) return tiles_of(launch, traits_);
-    // The spans of ids that are not adjacent overlap.
-    const int side = launch.config().tokens() * launch.cluster_m;
-    return (groups->kind == Groups::ids ? groups->groups() * ceil_div(groups->extent(), side)
-                                        : groups->most_tiles(side)) *
-           launch.tiles_along_n(traits_.n);
-  }
-
   // One launch for each count of CTAs that share an SM's memory.
   void add_cluster(HopperLaunch launch) {
     const HopperKernel& tile = launch.config();
-    const int64_t tiles = most_tiles(launch);
+    const int64_t tiles = most_tile_rows(traits_, variation_, tile.tokens() * launch.cluster_m) *
+                          launch.tiles_along_n(traits_.n);
     const int band = band_.value_or(
         weights_stay_in_l2(traits_, device_) ? 1 : kBandTokens / (tile.tokens() * launch.cluster_m));
     // A group may be taller than expected.
@@ -171,7 +178,7 @@ class Enumerator {
   double estimate(const HopperLaunch& launch, int64_t m) const {
     GemmTraits traits = traits_;
     traits.m = m;
-    return estimate_us(launch, traits, device_, variation_.taps, costs_for(launch, traits));
+    return estimate_us(launch, traits, device_, variation_.taps, kFittedCosts[cost_set_of(launch, traits)]);
   }
 
   // Sizes scatter round the expected one, so a tile that it just fills is no bargain. Other kernels of a
@@ -219,9 +226,8 @@ void prepend_conversion(Schedule& schedule, const ConvertLaunch& conversion, con
   schedule.launches.insert(schedule.launches.begin(), conversion);
   schedule.workspace_bytes = conversion.bytes;
   const auto& product = std::get<HopperLaunch>(schedule.launches.back());
-  const bool chained = &costs_for(product, traits) == &kChainedCosts;
   schedule.estimate_us +=
-      estimate_us(conversion, product, traits, device, chained ? kChainedCosts : kNarrowCosts);
+      estimate_us(conversion, product, traits, device, kFittedCosts[conversion_cost_set_of(product, traits)]);
 }
 
 // Only one of the two products runs, so they share the workspace.
@@ -241,8 +247,8 @@ void append_fallback(Schedule& schedule, Schedule fallback) {
 
 std::vector<Schedule> hopper_schedules(const GemmTraits& traits, const DeviceModel& device,
                                        const Force& force, const Variation& variation) {
-  if (!device.hopper_kernels) return {};
-  const std::vector<Route> routes = hopper_routes(traits, /*converts_weights=*/variation.groups == nullptr);
+  if (!device.hopper_kernels || !has_countable_tiles(traits, variation)) return {};
+  const std::vector<Route> routes = hopper_routes(traits, /*grouped=*/variation.groups != nullptr);
   std::vector<Schedule> all;
   for (const Route& route : routes) {
     const ConvertLaunch* conversion = route.conversion ? &*route.conversion : nullptr;

@@ -23,7 +23,6 @@ constexpr double kReachableBandwidth = 0.85;
 constexpr double kSharedBytesPerClock = 128;
 constexpr double kDecodesPerClock = 64;
 constexpr double kOutputsPerClock = 4;
-constexpr int kReservedSharedBytes = 1024;  // by the driver, for each CTA
 
 // In floating point, since these products can pass 2^63.
 double partial_sum_bytes(const GemmTraits& traits, int64_t split) {
@@ -63,12 +62,7 @@ class TileModel {
     return traits_.batch * ceil_div(traits_.m, tile_.tokens) * ceil_div(traits_.n, tile_.weights);
   }
 
-  // The CTAs that run at one time.
-  int64_t slots() const {
-    const int shared_bytes = PortableLayout::of(tile_, traits_).shared_bytes;
-    const int fitting = device_.shared_bytes_per_sm / (shared_bytes + kReservedSharedBytes);
-    return int64_t{device_.processors} * (device_.capped ? 1 : std::clamp(fitting, 1, tile_.resident_ctas));
-  }
+  int64_t slots() const { return portable_slots(traits_, device_, tile_); }
 
   double estimate_us(int split) const {
     const int64_t items = tiles() * split;
@@ -146,7 +140,13 @@ std::vector<Schedule> portable_schedules(const GemmTraits& traits, const DeviceM
   return schedules;
 }
 
-size_t portable_workspace_bound(const GemmTraits& traits, const DeviceModel& /*device*/) {
+int64_t portable_slots(const GemmTraits& traits, const DeviceModel& device, const PortableTile& tile) {
+  const int fitting =
+      device.shared_bytes_per_sm / (PortableLayout::of(tile, traits).shared_bytes + kReservedSharedBytes);
+  return int64_t{device.processors} * (device.capped ? 1 : std::clamp(fitting, 1, tile.resident_ctas));
+}
+
+size_t portable_workspace_bound(const GemmTraits& traits) {
   if (most_parts(traits) == 1) return 0;
   return static_cast<size_t>(std::min(partial_sum_bytes(traits, most_parts(traits)), kWorkspaceLimit));
 }

@@ -28,7 +28,7 @@ OperandTraits operand_traits(const core::Matrix& matrix, int64_t batch) {
   OperandTraits traits{
       .format = matrix.format, .packed = matrix.packing != Packing::plain, .constant = matrix.constant};
   traits.shared = batch > 1 && matrix.elements.batch_stride == 0 && matrix.offsets.batch_stride == 0 &&
-                  matrix.scales.batch_stride == 0 && matrix.global_scale.batch_stride == 0;
+                  matrix.scales.batch_stride == 0;
   if (matrix.packing == core::kAtomPacking) traits.atom_bytes = matrix.atom_layout().atom_bytes();
   if (traits.packed) {
     traits.aligned = true;
@@ -48,12 +48,15 @@ GemmTraits traits_of(const core::GemmProblem& problem) {
   // A store is clipped in whole 16-byte pieces, so rows must end on one.
   const bool tma_store = core::element_bytes(out.type) == 2 && !problem.out.accumulate &&
                          problem.n % 8 == 0 && fits_map(out, batch, problem.m, problem.n);
+  OperandTraits w = operand_traits(problem.w, batch);
+  // A conversion may multiply the weights by their global scale, but never the tokens.
+  w.shared = w.shared && problem.w.global_scale.batch_stride == 0;
   return {.batch = problem.batch,
           .m = problem.m,
           .n = problem.n,
           .k = problem.k,
           .a = operand_traits(problem.a, batch),
-          .w = operand_traits(problem.w, batch),
+          .w = w,
           .out_type = out.type,
           .tma_store = tma_store,
           .fast_accum = problem.fast_accum,

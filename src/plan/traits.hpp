@@ -15,7 +15,7 @@ struct OperandTraits {
   bool aligned = false;  // K is contiguous, and the base and outer strides are multiples of 16 bytes
   bool tma = false;      // aligned, rows are not broadcast, and sizes and strides fit a tensor map
   bool constant = false;
-  bool shared = false;  // one matrix, with one set of scales, serves a batch of several
+  bool shared = false;  // one converted matrix would serve a batch of several
   int atom_bytes = 0;   // where it is packed in atoms
 
   friend bool operator==(const OperandTraits&, const OperandTraits&) = default;

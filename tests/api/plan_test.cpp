@@ -64,6 +64,26 @@ TEST_P(Plans, OneWorkspaceServesEverySmallerM) {
 
 LOWMM_ON_EVERY_DEVICE(Plans);
 
+// An overload would break programs that pass a list in braces, or that take these functions' addresses.
+TEST(PlanFunctions, HaveNoOverloads) {
+  const View matrix{nullptr, DType::bf16, {2, 2}};
+  const MutableView out{nullptr, DType::bf16, {2, 2}};
+  const auto [best, all, bytes] = std::tuple(&plan, &plans, &workspace_bytes);
+  EXPECT_EQ(all({.a = {matrix}, .w = {matrix}, .out = out}, {}).front().describe(),
+            best({{matrix}, {matrix}, out}, {}, {}).describe());
+  EXPECT_EQ(bytes({{matrix}, {matrix}, out}), 0);
+}
+
+TEST(ForcedPlans, StillRunWhereTheBatchComesToShareItsWeights) {
+  GemmCase problem{.m = 8, .n = 8, .k = 512, .batch = 2, .out_type = DType::f32};
+  const Plan forced = plan(Rig(problem, kCpu).gemm(), "reference");
+  problem.shared = Shared::w;
+  const Rig rig(problem, kCpu);
+  const Plan own = plan(rig.gemm(), "reference");
+  EXPECT_TRUE(rig.run(&forced) == rig.run(&own));
+  EXPECT_FALSE(rig.run(&forced) == rig.run(nullptr));
+}
+
 using ShortForms = DeviceTest;
 
 TEST_P(ShortForms, OfScalesGiveTheSameBits) {

@@ -28,6 +28,15 @@ std::vector<ConvCase> in_turn(const std::vector<ConvCase>& cases, size_t count, 
   return result;
 }
 
+VolumeLayout any_layout(const Draw& draw, bool written) {
+  VolumeLayout layout{.channels_last = draw.flag()};
+  if (draw.between(0, 3) < 3) return layout;
+  layout.offset = draw.between(0, 3);
+  layout.pad = written && !layout.channels_last ? 0 : draw.one_of({0, 1, 16});
+  layout.outer_pad = draw.one_of({0, 3, 16});
+  return layout;
+}
+
 }  // namespace
 
 Dims ConvCase::out_shape() const {
@@ -198,6 +207,34 @@ std::vector<ConvCase> conv_many_tile_cases() {
                   {.batch = 7, .channels = 16, .filters = 8, .input = {2, 5, 5}, .accumulate = true},
                   {.channels = 3, .filters = 16, .input = {4, 40, 70}, .pad_before = {0, 1, 1}}},
                  6);
+}
+
+ConvCase any_conv_case(const Draw& draw) {
+  ConvCase c{.kernel = std::string(draw.from_list(conv3d_kernels()).name),
+             .batch = draw.between(1, 3),
+             .channels = draw.flag() ? draw.between(1, 40) : draw.one_of({16, 32, 64, 96}),
+             .filters = draw.between(1, 40),
+             .fp4_block_size = 16 << draw.between(0, 4),
+             .out_type = draw.one_of({DType::f32, DType::bf16, DType::f16}),
+             .bias_type = draw.one_of({DType::none, DType::f32, DType::bf16, DType::f16}),
+             .accumulate = draw.flag(),
+             .fast_accum = draw.flag(),
+             .packed = draw.one_of({Packed::no, Packed::for_this, Packed::for_the_other}),
+             .cap = draw.one_of({0, 0, 1, 4}),
+             .x = any_layout(draw, false),
+             .filter = any_layout(draw, false),
+             .out = any_layout(draw, true)};
+  for (size_t axis = 0; axis < 3; ++axis) {
+    c.window[axis] = draw.between(1, 4);
+    c.stride[axis] = draw.one_of({1, 1, 2, 3});
+    c.dilation[axis] = draw.one_of({1, 1, 2, 3});
+    c.pad_before[axis] = draw.between(0, 2);
+    c.pad_after[axis] = draw.between(0, 2);
+    const int span = c.dilation[axis] * (c.window[axis] - 1) + 1;
+    c.input[axis] =
+        std::max(span - c.pad_before[axis] - c.pad_after[axis], 1) + draw.between(0, axis == 2 ? 12 : 4);
+  }
+  return c;
 }
 
 }  // namespace lowmm::test

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "conv/owned_volume.hpp"
+#include "support/draw.hpp"
 
 namespace lowmm::test {
 
@@ -50,5 +51,7 @@ std::vector<ConvCase> conv_layout_cases();
 std::vector<ConvCase> conv_epilogue_cases();
 std::vector<ConvCase> conv_fp4_cases();
 std::vector<ConvCase> conv_many_tile_cases();
+
+ConvCase any_conv_case(const Draw& draw);
 
 }  // namespace lowmm::test

@@ -5,6 +5,7 @@
 
 #include "core/volume.hpp"
 #include "reference/conv.hpp"
+#include "support/call.hpp"
 #include "support/suite.hpp"
 
 namespace lowmm::test {
@@ -114,13 +115,7 @@ testing::AssertionResult ConvExpectation::met_under(const Conv3dPlan* plan) cons
   const std::string label =
       text(rig_->problem) + " | " +
       (plan != nullptr ? *plan : conv3d_plan(rig_->conv(), {}, rig_->context())).describe();
-  try {
-    SCOPED_TRACE(label);  // for a fault or a hang, which ends the process
-    const testing::AssertionResult result = met_by(rig_->run(plan));
-    return result ? result : testing::AssertionFailure() << label << "\n    " << result.message();
-  } catch (const std::exception& error) {
-    return testing::AssertionFailure() << label << "\n    " << error.what();
-  }
+  return labelled(label, [&] { return met_by(rig_->run(plan)); });
 }
 
 }  // namespace lowmm::test

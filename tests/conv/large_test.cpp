@@ -3,6 +3,7 @@
 #include "core/codec.hpp"
 #include "core/volume.hpp"
 #include "lowmm/conv.hpp"
+#include "support/call.hpp"
 #include "support/gpu.hpp"
 #include "support/suite.hpp"
 #include "support/tensor.hpp"
@@ -44,7 +45,7 @@ void check(Conv3d conv, bool channels_last, float last_corner) {
   conv.pad_before = conv.pad_after = {1, 1, 1};
   std::string seen;
   for (const Conv3dPlan& plan : conv3d_plans(conv)) {
-    const std::string backend = plan.describe().substr(0, plan.describe().find(' '));
+    const std::string backend = backend_of(plan);
     if (seen.find(backend) != std::string::npos) continue;
     seen += backend;
     SCOPED_TRACE(plan.describe());

@@ -8,6 +8,7 @@
 #include "conv/cases.hpp"
 #include "cuda/conv/tiles.hpp"
 #include "plan/conv_planner.hpp"
+#include "plan/known_devices.hpp"
 #include "support/random.hpp"
 
 namespace lowmm::test {
@@ -16,9 +17,8 @@ namespace {
 using cuda::conv::Place;
 using cuda::conv::WindowMap;
 using planning::ConvSchedule;
+using planning::kH100;
 
-constexpr planning::DeviceModel kH100{Device::cuda, 132,    false,    90,   true,
-                                      233472,       232448, 50 << 20, 1.98, 3352};
 constexpr planning::DeviceModel kAda{Device::cuda, 58, false, 89, false, 102400, 101376, 48 << 20, 2.04, 300};
 
 const ConvCase kLargeVideo{.channels = 64, .filters = 32, .input = {362, 370, 251}};

@@ -1,8 +1,8 @@
 #include "conv/rig.hpp"
 
 #include <algorithm>
-#include <stdexcept>
 
+#include "support/call.hpp"
 #include "support/suite.hpp"
 
 namespace lowmm::test {
@@ -87,13 +87,10 @@ std::vector<Conv3dPlan> ConvRig::plans(std::string_view backend) const {
 }
 
 Bytes ConvRig::run(const Conv3dPlan* plan) const {
-  Context call = context();
-  const size_t bytes = plan != nullptr ? plan->workspace_bytes() : conv3d_workspace_bytes(conv(), call);
-  const Tensor workspace = raw_memory(out.view().device, bytes, 1);
-  call.workspace = workspace.span();
+  const size_t bytes = plan != nullptr ? plan->workspace_bytes() : conv3d_workspace_bytes(conv(), context());
   reset_out();
-  conv3d(conv(), call, plan);
-  if (!workspace.guards_intact()) throw std::runtime_error("a write beside the workspace");
+  with_workspace(out.view().device, context(), bytes,
+                 [&](const Context& with) { conv3d(conv(), with, plan); });
   return out.image();
 }
 

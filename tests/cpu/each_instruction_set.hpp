@@ -1,4 +1,4 @@
-// The other suites run only the best instruction set of the machine. These run every one that it has.
+// Runs a check on every instruction set of this build that the machine has.
 #pragma once
 
 #include <gtest/gtest.h>

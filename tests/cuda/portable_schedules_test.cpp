@@ -9,18 +9,10 @@
 #include <vector>
 
 #include "plan/backends.hpp"
+#include "plan/known_devices.hpp"
 
 namespace lowmm::planning {
 namespace {
-
-constexpr DeviceModel kA100{.kind = Device::cuda,
-                            .processors = 108,
-                            .compute_capability = 80,
-                            .shared_bytes_per_sm = 164 << 10,
-                            .shared_bytes_per_cta = 163 << 10,
-                            .l2_bytes = 40 << 20,
-                            .clock_ghz = 1.41,
-                            .memory_gbps = 2039};
 
 GemmTraits product(const char* format, int64_t m, int64_t n, int64_t k) {
   const OperandTraits operand{.format = Format::parse(format), .aligned = true};
@@ -56,8 +48,8 @@ TEST(PortableSchedules, AreLegalDistinctAndWithinTheWorkspaceBoundOfAnyLargerM) 
           needed = std::max(needed, schedule.workspace_bytes);
         }
         EXPECT_TRUE(texts.contains("portable tile=128x128 split=1"));
-        EXPECT_LE(needed, portable_workspace_bound(traits, kA100));
-        EXPECT_LE(portable_workspace_bound(traits, kA100), kMaxWorkspaceBytes - kWorkspaceAlignment);
+        EXPECT_LE(needed, portable_workspace_bound(traits));
+        EXPECT_LE(portable_workspace_bound(traits), kMaxWorkspaceBytes - kWorkspaceAlignment);
       }
     }
   }

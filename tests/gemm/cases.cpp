@@ -27,7 +27,7 @@ const char* other_kernel(Random& random) {
 }
 
 // The options that should not matter to what a case is about are drawn, so that they meet everything.
-GemmCase draw(Random& random, const std::string& kernel, const Shape& shape) {
+GemmCase drawn(Random& random, const std::string& kernel, const Shape& shape) {
   return {
       .kernel = kernel,
       .m = shape.m,
@@ -50,7 +50,7 @@ bool is_narrow(const Kernel& kernel) {
 
 void add_small_m(std::vector<GemmCase>& cases, const std::string& kernel, Random& random) {
   for (int64_t m = 1; m <= 17; ++m) {
-    cases.push_back(draw(random, kernel, {m, random.pick({15, 72, 129}), random.pick({17, 48, 144, 272})}));
+    cases.push_back(drawn(random, kernel, {m, random.pick({15, 72, 129}), random.pick({17, 48, 144, 272})}));
   }
 }
 
@@ -88,10 +88,10 @@ std::vector<GemmCase> size_cases() {
   });
   for (const Shape& shape : kShapes) {
     for (const char* kernel : kMainKernels) {
-      cases.push_back(draw(random, kernel, shape));
+      cases.push_back(drawn(random, kernel, shape));
       if (shape.k % 16 == 0) continue;
       // Aligned rows with a ragged end: the poison after them must not be summed.
-      GemmCase& padded = cases.emplace_back(draw(random, kernel, shape));
+      GemmCase& padded = cases.emplace_back(drawn(random, kernel, shape));
       padded.a = padded.w = kAlignedRows;
     }
   }
@@ -105,8 +105,8 @@ std::vector<GemmCase> format_cases() {
     for (const NamedFormat& w : formats()) {
       if (is_narrow({a.format, w.format})) continue;
       const std::string kernel = Kernel{a.format, w.format}.name();
-      cases.push_back(draw(random, kernel, {3, 137, 272}));
-      cases.push_back(draw(random, kernel, {131, 136, 272}));
+      cases.push_back(drawn(random, kernel, {3, 137, 272}));
+      cases.push_back(drawn(random, kernel, {131, 136, 272}));
     }
   }
   return cases;
@@ -119,7 +119,7 @@ std::vector<GemmCase> epilogue_cases() {
     for (const DType bias_type : {DType::none, DType::bf16, DType::f16, DType::f32}) {
       for (const bool accumulate : {false, true}) {
         for (const Shape& shape : {Shape{3, 77, 528}, Shape{70, 136, 528}, Shape{130, 77, 80}}) {
-          GemmCase& each = cases.emplace_back(draw(random, kMainKernels[random.below(3)], shape));
+          GemmCase& each = cases.emplace_back(drawn(random, kMainKernels[random.below(3)], shape));
           each.out_type = out_type;
           each.bias_type = bias_type;
           each.accumulate = accumulate;
@@ -148,7 +148,7 @@ std::vector<GemmCase> layout_cases() {
       if (part == &GemmCase::out && layout.same_rows) continue;
       for (const char* kernel : kMainKernels) {
         for (const int64_t m : {4, 70}) {
-          cases.emplace_back(draw(random, kernel, {m, 136, 272})).*part = layout;
+          cases.emplace_back(drawn(random, kernel, {m, 136, 272})).*part = layout;
         }
       }
     }
@@ -163,7 +163,7 @@ std::vector<GemmCase> batch_cases() {
     for (const Shape& shape :
          {Shape{1, 72, 144}, Shape{9, 131, 400}, Shape{140, 136, 144, 3}, Shape{37, 21, 19}}) {
       for (const char* kernel : {"bf16", "fp8_tensor", "fp8_row", "fp8_group:fp8_block", "fp8_block"}) {
-        GemmCase& each = cases.emplace_back(draw(random, kernel, shape));
+        GemmCase& each = cases.emplace_back(drawn(random, kernel, shape));
         each.batch = random.pick({1, 2, 3, 5});
         each.shared = shared;
         if (shared == Shared::bias) each.bias_type = DType::f32;
@@ -181,7 +181,7 @@ std::vector<GemmCase> many_wave_cases() {
   std::vector<GemmCase> cases;
   for (const char* kernel : kMainKernels) {
     cases.push_back({.kernel = kernel, .m = 2100, .n = 2312, .k = 144, .fast_accum = true, .packed = true});
-    cases.push_back(draw(random, kernel, {4, 36001, 144}));
+    cases.push_back(drawn(random, kernel, {4, 36001, 144}));
   }
   return cases;
 }
@@ -213,14 +213,14 @@ std::vector<GemmCase> every_plan_cases() {
                                              {"fp8_row", false},
                                              {"fp8_group:fp8_block", false},
                                              {"fp8_block", true}}) {
-      GemmCase& each = cases.emplace_back(draw(random, kernel, shape));
+      GemmCase& each = cases.emplace_back(drawn(random, kernel, shape));
       each.fast_accum = fast_accum;
       if (shape.n % 8 != 0) continue;
       // These reach the TMA stores, and the odd widths the masked ones.
       each.accumulate = false;
       if (each.out_type == DType::f32) each.out_type = DType::bf16;
     }
-    GemmCase& other = cases.emplace_back(draw(random, other_kernel(random), shape));
+    GemmCase& other = cases.emplace_back(drawn(random, other_kernel(random), shape));
     if (shape.m <= 300) other.batch = 2;
   }
   return cases;
@@ -235,13 +235,13 @@ std::vector<GemmCase> narrow_format_cases() {
     for (const NamedFormat& a : formats()) {
       const Kernel kernel{a.format, w.format, random.one_in(4) ? Math::tf32 : Math::full};
       if (is_narrow(kernel))
-        cases.push_back(draw(random, kernel.name(), {random.pick({3, 35}), 37, random.pick({160, 163})}));
+        cases.push_back(drawn(random, kernel.name(), {random.pick({3, 35}), 37, random.pick({160, 163})}));
     }
   }
   for (const TunedKernel& tuned : tuned_kernels()) {
     if (!is_narrow(tuned.kernel)) continue;
     for (const Shape& shape : {Shape{1, 137, 1184}, Shape{16, 128, 512}, Shape{131, 136, 288}}) {
-      GemmCase& each = cases.emplace_back(draw(random, tuned.kernel.name(), shape));
+      GemmCase& each = cases.emplace_back(drawn(random, tuned.kernel.name(), shape));
       if (tuned.kernel.a.element == DType::f32) each.out_type = DType::f32;
     }
   }
@@ -256,8 +256,8 @@ std::vector<GemmCase> narrow_loop_cases() {
     if (!is_narrow(tuned.kernel) && tuned.kernel.a.scaled == tuned.kernel.w.scaled) continue;
     for (const int64_t m : {random.pick({1, 7, 13}), random.pick({29, 60, 100}), random.pick({150, 210})}) {
       GemmCase& each = cases.emplace_back(
-          draw(random, tuned.kernel.name(),
-               {m, random.pick({136, 277}), random.pick({208, 1280, 2048}), random.pick({0, 0, 2})}));
+          drawn(random, tuned.kernel.name(),
+                {m, random.pick({136, 277}), random.pick({208, 1280, 2048}), random.pick({0, 0, 2})}));
       each.a = each.w = kAlignedRows;
       each.packed = m <= 128 || !random.one_in(4);
       each.batch = random.pick({0, 0, 0, 2});
@@ -299,6 +299,40 @@ std::vector<GemmCase> in_narrow_formats(std::vector<GemmCase> cases) {
     cases[i].packed = cases[i].packed || random.one_in(2);
   }
   return cases;
+}
+
+Format any_format(const Draw& draw) { return draw.from_list(formats()).format; }
+
+Layout any_layout(const Draw& draw) {
+  if (draw.between(0, 3) < 3) return kAlignedRows;
+  return {.offset = draw.between(0, 3),
+          .pad = draw.between(0, 9),
+          .step = draw.between(1, 2),
+          .transposed = draw.flag()};
+}
+
+GemmCase any_gemm_case(const Draw& draw) {
+  const Format a = draw.flag() ? any_format(draw) : Format::parse(draw.one_of({"bf16", "fp16", "fp8_row"}));
+  return {.kernel =
+              Kernel{a, draw.flag() ? a : any_format(draw), draw.one_of({Math::full, Math::full, Math::tf32})}
+                  .name(),
+          .m = draw.between(1, draw.one_of({8, 40, 200})),
+          .n = draw.between(1, 300),
+          .k = draw.between(0, 600),
+          .batch = draw.one_of({0, 0, 1, 3}),
+          .shared = draw.one_of({Shared::nothing, Shared::a, Shared::w, Shared::scales, Shared::bias}),
+          .out_type = draw.one_of({DType::f32, DType::bf16, DType::f16}),
+          .bias_type = draw.one_of({DType::none, DType::f32, DType::bf16, DType::f16}),
+          .accumulate = draw.flag(),
+          .fast_accum = draw.flag(),
+          .packed = draw.flag(),
+          .constant = draw.flag(),
+          .cap = draw.between(0, 5),
+          .a = any_layout(draw),
+          .w = any_layout(draw),
+          .out = any_layout(draw),
+          .factors = any_layout(draw),
+          .scale_types = draw.from_list(kScaleTypes)};
 }
 
 }  // namespace lowmm::test

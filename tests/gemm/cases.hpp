@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "support/draw.hpp"
 #include "support/owned_operand.hpp"
 
 namespace lowmm::test {
@@ -44,11 +45,15 @@ std::vector<GemmCase> batch_cases();
 std::vector<GemmCase> many_wave_cases();
 std::vector<GemmCase> every_plan_cases();
 
-// The formats beyond 16-bit and FP8, which the Hopper kernels do not take.
+// The formats beyond 16-bit and FP8.
 std::vector<GemmCase> narrow_format_cases();
 std::vector<GemmCase> in_narrow_formats(std::vector<GemmCase> cases);  // the same problems otherwise
 
 // Each tuned narrow pair, aligned as the Hopper kernels want it, from one token to enough for a conversion.
 std::vector<GemmCase> narrow_loop_cases();
+
+Format any_format(const Draw& draw);
+Layout any_layout(const Draw& draw);  // mostly with aligned rows, which every back end takes
+GemmCase any_gemm_case(const Draw& draw);
 
 }  // namespace lowmm::test

@@ -7,16 +7,11 @@
 
 #include "cpu/cpu.hpp"
 #include "reference/reference.hpp"
+#include "support/call.hpp"
 #include "support/suite.hpp"
 
 namespace lowmm::test {
 namespace {
-
-// The most that rounding to the type changes a value, relatively.
-float unit_roundoff(DType type) {
-  if (type == DType::f32) return 0x1p-24F;
-  return type == DType::f16 ? 0x1p-11F : 0x1p-8F;
-}
 
 // The error of a sum, over the product of its operands' norms, which bounds the sum of its terms' magnitudes.
 float sum_error(const GemmCase& problem, Device device) {
@@ -129,13 +124,7 @@ testing::AssertionResult Expectation::met_under(const Plan* plan) {
   const std::string label =
       text(rig_->problem()) + " | " +
       (plan != nullptr ? *plan : lowmm::plan(rig_->gemm(), {}, rig_->context())).describe();
-  try {
-    SCOPED_TRACE(label);  // for a fault or a hang, which ends the process
-    const testing::AssertionResult result = met_by(rig_->run(plan));
-    return result ? result : testing::AssertionFailure() << label << "\n    " << result.message();
-  } catch (const std::exception& error) {
-    return testing::AssertionFailure() << label << "\n    " << error.what();
-  }
+  return labelled(label, [&] { return met_by(rig_->run(plan)); });
 }
 
 }  // namespace lowmm::test

@@ -1,7 +1,6 @@
 #include "gemm/rig.hpp"
 
-#include <stdexcept>
-
+#include "support/call.hpp"
 #include "support/suite.hpp"
 
 namespace lowmm::test {
@@ -58,12 +57,7 @@ Gemm Rig::gemm() const {
 Context Rig::context() const { return context_for(device_, problem_.cap); }
 
 std::vector<Plan> Rig::plans(std::string_view backend) const {
-  std::vector<Plan> result = lowmm::plans(gemm(), context());
-  std::erase_if(result, [backend](const Plan& plan) {
-    const std::string words = plan.describe();
-    return words.substr(0, words.find(' ')) != backend;
-  });
-  return result;
+  return only_of(backend, lowmm::plans(gemm(), context()));
 }
 
 void Rig::reset_out() const {
@@ -76,13 +70,9 @@ void Rig::reset_out() const {
 
 Bytes Rig::run(const Plan* plan) const {
   const Gemm call = gemm();
-  Context with_workspace = context();
-  const size_t bytes = (plan != nullptr ? *plan : lowmm::plan(call, {}, with_workspace)).workspace_bytes();
-  std::optional<Tensor> workspace;
-  if (bytes > 0) with_workspace.workspace = workspace.emplace(raw_memory(device_, bytes, 1)).span();
+  const size_t bytes = (plan != nullptr ? *plan : lowmm::plan(call, {}, context())).workspace_bytes();
   reset_out();
-  lowmm::gemm(call, with_workspace, plan);
-  if (workspace && !workspace->guards_intact()) throw std::runtime_error("a write outside the workspace");
+  with_workspace(device_, context(), bytes, [&](const Context& with) { lowmm::gemm(call, with, plan); });
   return out_.image();
 }
 

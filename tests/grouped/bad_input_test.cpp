@@ -71,11 +71,11 @@ TEST_P(BadGroups, DoNotFitAnotherProblemsPlan) {
   const GroupedRig rig({Grouping::stacked, {3, 5}, {.n = 16, .k = 32}}, GetParam());
   const GroupedRig larger({Grouping::stacked, {3, 6}, {.n = 16, .k = 32}}, GetParam());
   const GroupedRig ends({Grouping::offsets, {3, 5}, {.n = 16, .k = 32}}, GetParam());
-  const GroupedPlan best = plan(rig.gemm());
+  const GroupedPlan best = grouped_plan(rig.gemm());
   EXPECT_TRUE(refuses([&] { grouped_gemm(larger.gemm(), {}, &best); }, "plan", "M = 9"));
   EXPECT_TRUE(refuses([&] { grouped_gemm(ends.gemm(), {}, &best); }, "plan", "other formats"));
-  EXPECT_TRUE(refuses([&] { plan(rig.gemm(), "tile=3x3"); }, "plan", "matches no plan"));
-  EXPECT_EQ(plan(rig.gemm(), best.describe()).describe(), best.describe());
+  EXPECT_TRUE(refuses([&] { grouped_plan(rig.gemm(), "tile=3x3"); }, "plan", "matches no plan"));
+  EXPECT_EQ(grouped_plan(rig.gemm(), best.describe()).describe(), best.describe());
 }
 
 TEST_P(BadGroups, InAListAreNamedWithTheirPlace) {
@@ -92,7 +92,7 @@ TEST_P(BadGroups, InAListAreNamedWithTheirPlace) {
        {"problems[0].out", "overlaps problems[1].a", [](L& p) { p[1].a.data = p[0].out; }}});
   EXPECT_TRUE(first.out().untouched());
   EXPECT_NO_THROW(grouped_gemm(std::span<const Gemm>()));
-  EXPECT_TRUE(refuses([] { plan(std::span<const Gemm>()); }, "problems", "0 members"));
+  EXPECT_TRUE(refuses([] { grouped_plan(std::span<const Gemm>()); }, "problems", "0 members"));
 }
 
 TEST_P(BadGroups, CannotTransposeScalesThatFollowK) {
@@ -108,7 +108,7 @@ TEST_P(BadGroups, OfAnExpertLayerAreRefusedByName) {
   };
   expect_refusals<Moe>(
       rig.layer(), [&](const Moe& problem) { moe(problem, rig.context()); },
-      {{"workspace", "workspace_bytes()", [](Moe& /*p*/) {}, Error::workspace},
+      {{"workspace", "moe_workspace_bytes()", [](Moe& /*p*/) {}, Error::workspace},
        {"x", "[T, H]", [](Moe& p) { p.x.data.shape = {1, 3, 32}; }},
        {"topk_ids", "int32 or int64", [](Moe& p) { p.topk_ids.type = DType::f32; }, Error::type},
        {"topk_ids", "each of the 3 rows", [](Moe& p) { p.topk_ids.shape = {2, 2}; }},
@@ -133,15 +133,6 @@ TEST_P(BadGroups, OfAnExpertLayerAreRefusedByName) {
 }
 
 LOWMM_ON_EVERY_DEVICE(BadGroups);
-
-// Programs wrote these before there were other problems to plan.
-TEST(GroupedOverloads, LeaveAListInBracesToGemm) {
-  const View matrix{nullptr, DType::bf16, {2, 2}};
-  const MutableView out{nullptr, DType::bf16, {2, 2}};
-  const Plan best = plan({{matrix}, {matrix}, out});
-  EXPECT_EQ(plans({.a = {matrix}, .w = {matrix}, .out = out}).front().describe(), best.describe());
-  EXPECT_EQ(workspace_bytes({{matrix}, {matrix}, out}), 0);
-}
 
 }  // namespace
 }  // namespace lowmm::test

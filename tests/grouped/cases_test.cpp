@@ -4,6 +4,7 @@
 
 #include "gemm/expectation.hpp"
 #include "grouped/rig.hpp"
+#include "support/call.hpp"
 #include "support/gpu.hpp"
 #include "support/suite.hpp"
 
@@ -43,8 +44,8 @@ class GroupedCases : public DeviceTest {
       expectations.emplace_back(rigs.back());
     }
     const Context context = rigs.front().context();
-    for (const GroupedPlan& plan : plans(list, context)) {
-      EXPECT_LE(plan.workspace_bytes(), workspace_bytes(list));
+    for (const GroupedPlan& plan : grouped_plans(list, context)) {
+      EXPECT_LE(plan.workspace_bytes(), grouped_workspace_bytes(list));
       for (const Rig& rig : rigs) rig.reset_out();
       with_workspace(GetParam(), context, plan.workspace_bytes(),
                      [&](const Context& with) { grouped_gemm(list, with, &plan); });
@@ -90,7 +91,7 @@ TEST_P(GpuOnly, GroupsChangeBetweenReplays) {
     for (const char* kernel : {"bf16", "fp8_group:fp8_block"}) {
       const int64_t size = quick() || grouping != Grouping::stacked ? 256 : 4096;
       GroupedRig rig({grouping, {size, size}, {.kernel = kernel, .m = 24, .n = 64, .k = 128}}, kGpu);
-      const Tensor workspace = raw_memory(kGpu, workspace_bytes(rig.gemm()));
+      const Tensor workspace = raw_memory(kGpu, grouped_workspace_bytes(rig.gemm()));
       Context context = rig.context();
       context.workspace = workspace.span();
       const std::function<void()> replay = gpu::capture([&] { grouped_gemm(rig.gemm(), context); });
@@ -110,7 +111,7 @@ TEST_P(GpuOnly, AGraphKeepsItsOwnCopyOfAList) {
   const Rig second({.m = 90, .n = 5, .k = 200}, kGpu);
   Expectation expectations[] = {Expectation(first), Expectation(second)};
   std::vector<Gemm> list{first.gemm(), second.gemm()};
-  const Tensor workspace = raw_memory(kGpu, workspace_bytes(list));
+  const Tensor workspace = raw_memory(kGpu, grouped_workspace_bytes(list));
   const std::function<void()> replay =
       gpu::capture([&] { grouped_gemm(list, {.stream = gpu::stream(), .workspace = workspace.span()}); });
   list.assign(2, {});

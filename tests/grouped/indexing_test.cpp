@@ -9,6 +9,7 @@
 #include "cuda/portable/row_groups.hpp"
 #include "grouped/cases.hpp"
 #include "plan/grouped_planner.hpp"
+#include "plan/known_devices.hpp"
 #include "plan/moe_steps.hpp"
 #include "support/suite.hpp"
 
@@ -109,16 +110,6 @@ TEST(Segments, CoverEachRowOnWholeVectors) {
   }
 }
 
-// An A100, on which only the portable kernels run.
-constexpr planning::DeviceModel kAmpere{.kind = Device::cuda,
-                                        .processors = 108,
-                                        .compute_capability = 80,
-                                        .shared_bytes_per_sm = 164 << 10,
-                                        .shared_bytes_per_cta = 163 << 10,
-                                        .l2_bytes = 40 << 20,
-                                        .clock_ghz = 1.41,
-                                        .memory_gbps = 2039};
-
 planning::GroupedTraits bf16_groups(int64_t groups, int64_t rows, int64_t expected_size = 0) {
   core::GroupedProblem problem{{}, {.count = static_cast<int>(groups), .extent = static_cast<int>(rows)}};
   const core::Matrix matrix{{nullptr, DType::bf16, 0, 4096, 1}, {}, {DType::bf16}, rows, 4096};
@@ -127,13 +118,13 @@ planning::GroupedTraits bf16_groups(int64_t groups, int64_t rows, int64_t expect
 }
 
 TEST(GroupedPlanner, SizesItsTileByTheExpectedGroup) {
-  EXPECT_EQ(planning::choose(bf16_groups(128, 512), kAmpere).text, "portable tile=16x64");
-  EXPECT_NE(planning::choose(bf16_groups(128, 65536), kAmpere).text, "portable tile=16x64");
-  EXPECT_EQ(planning::choose(bf16_groups(128, 65536, 2), kAmpere).text, "portable tile=16x64");
+  EXPECT_EQ(planning::choose(bf16_groups(128, 512), planning::kA100).text, "portable tile=16x64");
+  EXPECT_NE(planning::choose(bf16_groups(128, 65536), planning::kA100).text, "portable tile=16x64");
+  EXPECT_EQ(planning::choose(bf16_groups(128, 65536, 2), planning::kA100).text, "portable tile=16x64");
 }
 
 TEST(GroupedPlanner, TakesFewLaunchesAndLittleWorkspace) {
-  planning::DeviceModel capped = kAmpere;
+  planning::DeviceModel capped = planning::kA100;
   capped.processors = 3;
   capped.capped = true;
   const planning::GroupedTraits traits = bf16_groups(1024, 8192);
@@ -144,6 +135,54 @@ TEST(GroupedPlanner, TakesFewLaunchesAndLittleWorkspace) {
     EXPECT_EQ(planning::choose(traits, capped, schedule.text).text, schedule.text);
     if (const auto* rows = std::get_if<planning::PortableRowsLaunch>(&schedule.launches.back())) {
       EXPECT_EQ(rows->ctas, 3);
+    }
+  }
+}
+
+// Stacked rows and packed experts in one format of four bits.
+planning::GroupedTraits fp4_groups(const char* name, int64_t groups, int64_t rows, int64_t n, int64_t k,
+                                   bool global_for_each = false) {
+  const Format format = Format::parse(name);
+  core::GroupedProblem problem{{}, {.count = static_cast<int>(groups), .extent = static_cast<int>(rows)}};
+  core::Matrix a{{nullptr, DType::e2m1, 0, k, 1},
+                 {nullptr, format.scale_type(), 0, k / format.block_k, 1},
+                 format,
+                 rows,
+                 k};
+  core::Matrix w = a;
+  w.rows = n;
+  w.elements.batch_stride = n * k;
+  w.packing = core::kAtomPacking;
+  if (global_for_each) a.global_scale = {nullptr, DType::f32, 1, 0, 0};
+  problem.product = {groups, rows, n, k, a, w, {}, false, {Device::cuda}};
+  return planning::traits_of(problem, 0);
+}
+
+TEST(GroupedPlanner, ConvertsTheRowsOnceUnderAGlobalScaleForEachExpert) {
+  for (const int64_t rows : {64, 8192}) {
+    const auto one = planning::choose(fp4_groups("nvfp4", 256, rows, 2048, 7168), planning::kH100);
+    const auto each = planning::choose(fp4_groups("nvfp4", 256, rows, 2048, 7168, true), planning::kH100);
+    EXPECT_EQ(each.text, one.text);
+    EXPECT_EQ(each.workspace_bytes, one.workspace_bytes);
+    EXPECT_LE(each.workspace_bytes, 2 * rows * 7168 + (1 << 20));
+  }
+}
+
+TEST(GroupedPlanner, KeepsManyRowsOfManyExpertsOnHopper) {
+  for (const auto& traits : {bf16_groups(1024, 400000), fp4_groups("mxfp4", 256, 400000, 4096, 7168)})
+    EXPECT_TRUE(planning::choose(traits, planning::kH100).text.starts_with("tiled"));
+}
+
+// Also where the largest problem is past what a Hopper kernel or a conversion can count.
+TEST(GroupedPlanner, BoundsTheWorkspaceOfEverySmallerM) {
+  for (const Groups::Kind kind : {Groups::sizes, Groups::ids}) {
+    size_t most = 0;
+    for (int64_t rows = 1; rows < 1 << 29; rows += 1 + rows / 2) {
+      planning::GroupedTraits traits = fp4_groups("mxfp4", 256, rows, 4096, 7168);
+      traits.kind = kind;
+      for (const auto& schedule : planning::candidates(traits, planning::kH100))
+        most = std::max(most, schedule.workspace_bytes);
+      ASSERT_GE(planning::workspace_bound(traits, planning::kH100), most) << rows << " rows";
     }
   }
 }

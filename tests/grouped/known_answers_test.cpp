@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "grouped/rig.hpp"
+#include "support/call.hpp"
 #include "support/suite.hpp"
 
 namespace lowmm::test {
@@ -44,9 +45,9 @@ class GroupedAnswers : public DeviceTest {
     for (const float row : rows) expected.insert(expected.end(), out.columns(), row);
     const Context context = context_for(GetParam());
     std::string backend;
-    for (const GroupedPlan& plan : plans(problem, context)) {
-      if (is_of(plan.describe(), backend)) continue;
-      backend = plan.describe().substr(0, plan.describe().find(' '));
+    for (const GroupedPlan& plan : grouped_plans(problem, context)) {
+      if (backend_of(plan) == backend) continue;
+      backend = backend_of(plan);
       out.fill(constant(initial));
       with_workspace(GetParam(), context, plan.workspace_bytes(),
                      [&](const Context& with) { grouped_gemm(problem, with, &plan); });

@@ -3,6 +3,7 @@
 #include <chrono>
 
 #include "grouped/rig.hpp"
+#include "support/call.hpp"
 #include "support/gpu.hpp"
 #include "support/suite.hpp"
 
@@ -44,7 +45,7 @@ TEST_P(LargeGroups, ReachTheLastOf256ExpertsPast2To31) {
   gpu::fill(buffers_.back().data() + 255 * kN * kK, kTwo, kN * kK);
   std::vector<float> expected(kN, kK);
   expected.resize(2 * kN, 2 * kK);
-  for (const GroupedPlan& plan : plans(problem)) {
+  for (const GroupedPlan& plan : grouped_plans(problem)) {
     out.poison();
     with_workspace(kGpu, context_for(kGpu), plan.workspace_bytes(),
                    [&](const Context& context) { grouped_gemm(problem, context, &plan); });
@@ -60,7 +61,7 @@ TEST_P(LargeGroups, AReplayWithOneRowCostsAFractionOfThatWithAll) {
                             ones({2, kSide, kSide}),
                             {out.data(), DType::bf16, {2 * kSide, kSide}, {}, kGpu},
                             {.values = sizes.view()}};
-  const Tensor workspace = raw_memory(kGpu, workspace_bytes(problem));
+  const Tensor workspace = raw_memory(kGpu, grouped_workspace_bytes(problem));
   const std::function<void()> replay = gpu::capture([&] {
     for (int call = 0; call < 8; ++call)
       grouped_gemm(problem, {.stream = gpu::stream(), .workspace = workspace.span()});

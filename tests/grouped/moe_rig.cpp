@@ -10,6 +10,7 @@
 #include "core/element.hpp"
 #include "grouped/rig.hpp"
 #include "reference/reference.hpp"
+#include "support/call.hpp"
 #include "support/suite.hpp"
 
 namespace lowmm::test {
@@ -72,6 +73,33 @@ std::string text(const MoeCase& problem) {
       problem.interleaved ? " interleaved" : "", problem.accumulate ? " accumulate" : "",
       problem.packed ? " packed" : "", problem.cap, text("rows", problem.rows),
       text("choices", problem.choices));
+}
+
+MoeCase any_moe_case(Random& random, int multiple) {
+  const auto any_layout = [&]() -> Layout {
+    if (random.one_in(2)) return {.exact = true};
+    return {.offset = 1, .pad = 3, .step = random.pick({1, 2}), .transposed = random.one_in(3)};
+  };
+  const bool many = random.one_in(6);
+  const auto any_side = [&] { return (24 + random.below(many ? 8 : 280)) / multiple * multiple; };
+  return {.kernel = any_product(random).kernel,
+          .tokens = 1 + random.below(random.pick({2, 30})),
+          .top_k = 1 + random.below(4),
+          .experts = many ? 300 : 1 + random.below(4),
+          .hidden = any_side(),
+          .width = any_side(),
+          .routing = random.pick({Routing::random, Routing::one_expert, Routing::partial}),
+          .x_format = random.pick({"bf16", "bf16", "fp16", "fp32", "fp8_group"}),
+          .out_type = random.pick({DType::bf16, DType::f16, DType::f32}),
+          .index_type = random.pick({DType::i32, DType::i64}),
+          .weight_type = random.pick({DType::f32, DType::bf16, DType::f16}),
+          .clamped = random.one_in(2),
+          .interleaved = random.one_in(2),
+          .accumulate = random.one_in(3),
+          .packed = random.one_in(2),
+          .cap = static_cast<int>(random.below(4)),
+          .rows = any_layout(),
+          .choices = any_layout()};
 }
 
 MoeRig::MoeRig(const MoeCase& problem, Device device)
@@ -206,19 +234,14 @@ testing::AssertionResult MoeRig::out_is_right() const {
 
 testing::AssertionResult MoeRig::right_under(const MoePlan* plan) const {
   const Moe call = layer();
-  const MoePlan chosen = plan != nullptr ? *plan : lowmm::plan(call, {}, context());
-  const std::string label = text(problem_) + " | " + chosen.describe();
-  try {
-    SCOPED_TRACE(label);  // for a fault or a hang, which ends the process
-    if (chosen.workspace_bytes() > workspace_bytes(call)) throw std::runtime_error("too much workspace");
+  const MoePlan chosen = plan != nullptr ? *plan : lowmm::moe_plan(call, {}, context());
+  return labelled(text(problem_) + " | " + chosen.describe(), [&] {
+    if (chosen.workspace_bytes() > moe_workspace_bytes(call)) throw std::runtime_error("too much workspace");
     reset_out();
     with_workspace(device_, context(), chosen.workspace_bytes(),
                    [&](const Context& context) { moe(call, context, plan); });
-    const testing::AssertionResult result = out_is_right();
-    return result ? result : testing::AssertionFailure() << label << "\n    " << result.message();
-  } catch (const std::exception& error) {
-    return testing::AssertionFailure() << label << "\n    " << error.what();
-  }
+    return out_is_right();
+  });
 }
 
 }  // namespace lowmm::test

@@ -39,6 +39,9 @@ struct MoeCase {
 
 std::string text(const MoeCase& problem);
 
+// Both widths are multiples of `multiple`, which is at most 24.
+MoeCase any_moe_case(Random& random, int multiple);
+
 // A layer's tensors on a device, and the result of plain FP64 loops that round where docs/moe.md says.
 class MoeRig {
  public:

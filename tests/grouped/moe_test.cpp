@@ -5,6 +5,7 @@
 
 #include "grouped/moe_rig.hpp"
 #include "grouped/rig.hpp"
+#include "support/call.hpp"
 #include "support/gpu.hpp"
 #include "support/suite.hpp"
 
@@ -18,10 +19,7 @@ class MoeCases : public DeviceTest {
     const MoeRig rig(problem, GetParam());
     EXPECT_TRUE(rig.right_under(nullptr));
     std::set<std::string> seen;
-    for (const MoePlan& plan : plans(rig.layer(), rig.context())) {
-      const auto backend_of = [](const GroupedPlan& product) {
-        return product.describe().substr(0, product.describe().find(' '));
-      };
+    for (const MoePlan& plan : moe_plans(rig.layer(), rig.context())) {
       const bool first = seen.empty();
       if (seen.insert(backend_of(plan.gate_up()) + "|" + backend_of(plan.down())).second && !first &&
           !quick()) {
@@ -83,34 +81,7 @@ TEST_P(MoeCases, EveryRouting) {
 
 TEST_P(MoeCases, AnyLayer) {
   Random random(5);
-  const auto any_layout = [&]() -> Layout {
-    if (random.one_in(2)) return {.exact = true};
-    return {.offset = 1, .pad = 3, .step = random.pick({1, 2}), .transposed = random.one_in(3)};
-  };
-  for (int draw = 0; draw < (quick() ? 8 : 60); ++draw) {
-    const bool many = random.one_in(6);
-    const auto any_side = [&] {
-      return (24 + random.below(many ? 8 : 280)) / (draw % 2 * 7 + 1) * (draw % 2 * 7 + 1);
-    };
-    check({.kernel = any_product(random).kernel,
-           .tokens = 1 + random.below(random.pick({2, 30})),
-           .top_k = 1 + random.below(4),
-           .experts = many ? 300 : 1 + random.below(4),
-           .hidden = any_side(),
-           .width = any_side(),
-           .routing = random.pick({Routing::random, Routing::one_expert, Routing::partial}),
-           .x_format = random.pick({"bf16", "bf16", "fp16", "fp32", "fp8_group"}),
-           .out_type = random.pick({DType::bf16, DType::f16, DType::f32}),
-           .index_type = random.pick({DType::i32, DType::i64}),
-           .weight_type = random.pick({DType::f32, DType::bf16, DType::f16}),
-           .clamped = random.one_in(2),
-           .interleaved = random.one_in(2),
-           .accumulate = random.one_in(3),
-           .packed = random.one_in(2),
-           .cap = static_cast<int>(random.below(4)),
-           .rows = any_layout(),
-           .choices = any_layout()});
-  }
+  for (int draw = 0; draw < (quick() ? 8 : 60); ++draw) check(any_moe_case(random, draw % 2 == 0 ? 1 : 8));
 }
 
 // Gate 8 is cut to 7 and up -8 to -7; two rows of the result are then summed, and the bias is added.
@@ -136,7 +107,7 @@ TEST_P(MoeCases, TheClampedFormIsGptOsss) {
                   {down.view()},
                   out.view(),
                   {.swiglu = Swiglu::clamped, .interleaved = true, .down_bias = bias.view()}};
-  with_workspace(GetParam(), context_for(GetParam()), workspace_bytes(layer),
+  with_workspace(GetParam(), context_for(GetParam()), moe_workspace_bytes(layer),
                  [&](const Context& context) { moe(layer, context); });
   const float activated = 7 / (1 + std::exp(-1.702F * 7)) * (-7 + 1);
   EXPECT_TRUE(same_values(out.values(), std::vector<float>(8, 0.5F * (2 * activated + 4)), 8, 2e-6));
@@ -145,7 +116,7 @@ TEST_P(MoeCases, TheClampedFormIsGptOsss) {
 TEST_P(MoeCases, OneWorkspaceServesFewerTokensAndRunsRepeatExactly) {
   const MoeRig rig({"fp8_group:fp8_block", 200, 4, 6, 128, 128}, GetParam());
   Moe layer = rig.layer();
-  const Tensor workspace = raw_memory(GetParam(), workspace_bytes(layer));
+  const Tensor workspace = raw_memory(GetParam(), moe_workspace_bytes(layer));
   Context context = rig.context();
   context.workspace = workspace.span();
   moe(layer, context);
@@ -158,7 +129,7 @@ TEST_P(MoeCases, OneWorkspaceServesFewerTokensAndRunsRepeatExactly) {
   for (const int64_t tokens : {199, 1, 0}) {
     layer.x.data.shape[0] = layer.topk_ids.shape[0] = layer.topk_weights.shape[0] = layer.out.shape[0] =
         tokens;
-    EXPECT_LE(workspace_bytes(layer), workspace.span().size());
+    EXPECT_LE(moe_workspace_bytes(layer), workspace.span().size());
     moe(layer, context);
     EXPECT_TRUE(rig.out_is_right());
   }
@@ -166,10 +137,10 @@ TEST_P(MoeCases, OneWorkspaceServesFewerTokensAndRunsRepeatExactly) {
 
 TEST_P(MoeCases, APlanIsForcedByItsOwnText) {
   const MoeRig rig({"bf16", 4, 2, 3, 64, 64}, GetParam());
-  for (const MoePlan& listed : plans(rig.layer()))
-    EXPECT_EQ(plan(rig.layer(), listed.describe()).describe(), listed.describe());
+  for (const MoePlan& listed : moe_plans(rig.layer()))
+    EXPECT_EQ(moe_plan(rig.layer(), listed.describe()).describe(), listed.describe());
   const std::string both = GetParam() == kGpu ? "naive" : "reference";
-  EXPECT_EQ(plan(rig.layer(), both).describe(), both + " | " + both);
+  EXPECT_EQ(moe_plan(rig.layer(), both).describe(), both + " | " + both);
 }
 
 LOWMM_ON_EVERY_DEVICE(MoeCases);
@@ -193,7 +164,7 @@ TEST_P(GpuOnly, RoutingChangesBetweenReplaysOfLayersInAChain) {
                    .width = 128,
                    .packed = true},
                   kGpu);
-    const Tensor workspace = raw_memory(kGpu, workspace_bytes(first.layer()));
+    const Tensor workspace = raw_memory(kGpu, moe_workspace_bytes(first.layer()));
     const std::function<void()> replay = gpu::capture([&] {
       for (int call = 0; call < 6; ++call) {
         moe((call % 2 == 0 ? first : second).layer(),

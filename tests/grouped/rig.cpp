@@ -6,6 +6,7 @@
 #include <numeric>
 #include <stdexcept>
 
+#include "support/call.hpp"
 #include "support/gpu.hpp"
 #include "support/suite.hpp"
 
@@ -47,15 +48,6 @@ OperandLayout layout_of(const GemmCase& product, const Layout& elements) {
 
 uint64_t seed_of(const GemmCase& product) { return (product.m * 1000003 + product.n) * 1000003 + product.k; }
 
-template <class T>
-void shuffle(std::vector<T>& values, Random& random) {
-  for (int64_t i = std::ssize(values) - 1; i > 0; --i) std::swap(values[i], values[random.below(i + 1)]);
-}
-
-double unit_roundoff(DType type) {
-  return type == DType::f32 ? 0x1p-24 : type == DType::f16 ? 0x1p-11 : 0x1p-8;
-}
-
 // A kernel may sum the offsets apart, so its error follows them even where they cancel the rest.
 double norm_of(const float* values, int64_t count, const Format& format) {
   return std::sqrt(std::inner_product(values, values + count, values, 0.0)) +
@@ -87,19 +79,6 @@ Tensor integers(Device device, DType type, const Integers& values, const Layout&
   Tensor tensor(device, type, {std::ssize(values)}, layout);
   write_integers(tensor, values);
   return tensor;
-}
-
-void with_workspace(Device device, Context context, size_t bytes,
-                    const std::function<void(const Context&)>& run) {
-  std::optional<Tensor> workspace;
-  if (bytes > 0) context.workspace = workspace.emplace(raw_memory(device, bytes, 1)).span();
-  run(context);
-  if (device == kGpu) gpu::wait();
-  if (workspace && !workspace->guards_intact()) throw std::runtime_error("a write outside the workspace");
-}
-
-bool is_of(const std::string& plan_text, std::string_view backend) {
-  return plan_text.substr(0, plan_text.find(' ')) == backend;
 }
 
 GroupedRig::GroupedRig(const GroupedCase& problem, Device device)
@@ -153,9 +132,7 @@ GroupedGemm GroupedRig::gemm() const {
 Context GroupedRig::context() const { return context_for(device_, problem_.product.cap); }
 
 std::vector<GroupedPlan> GroupedRig::plans(std::string_view backend) const {
-  std::vector<GroupedPlan> result = lowmm::plans(gemm(), context());
-  std::erase_if(result, [backend](const GroupedPlan& plan) { return !is_of(plan.describe(), backend); });
-  return result;
+  return only_of(backend, lowmm::grouped_plans(gemm(), context()));
 }
 
 void GroupedRig::regroup(const Integers& sizes) {
@@ -203,10 +180,10 @@ std::vector<GroupedRig::Row> GroupedRig::write_ids() const {
     spare -= problem_.sizes[group];
   }
   runs.resize(runs.size() + spare, {-1});
-  shuffle(runs, random);
+  random.shuffle(runs);
   Integers ids;
   for (const Integers& run : runs) ids.insert(ids.end(), run.begin(), run.end());
-  if (problem_.shuffled) shuffle(ids, random);
+  if (problem_.shuffled) random.shuffle(ids);
   write_integers(values_, ids);
 
   std::vector<Row> rows;
@@ -278,19 +255,15 @@ testing::AssertionResult GroupedRig::out_is_right() const {
 
 testing::AssertionResult GroupedRig::right_under(const GroupedPlan* plan) const {
   const GroupedGemm call = gemm();
-  const GroupedPlan chosen = plan != nullptr ? *plan : lowmm::plan(call, {}, context());
-  const std::string label = text(problem_) + " | " + chosen.describe();
-  try {
-    SCOPED_TRACE(label);  // for a fault or a hang, which ends the process
-    if (chosen.workspace_bytes() > workspace_bytes(call)) throw std::runtime_error("too much workspace");
+  const GroupedPlan chosen = plan != nullptr ? *plan : lowmm::grouped_plan(call, {}, context());
+  return labelled(text(problem_) + " | " + chosen.describe(), [&] {
+    if (chosen.workspace_bytes() > grouped_workspace_bytes(call))
+      throw std::runtime_error("too much workspace");
     reset_out();
     with_workspace(device_, context(), chosen.workspace_bytes(),
                    [&](const Context& context) { grouped_gemm(call, context, plan); });
-    const testing::AssertionResult result = out_is_right();
-    return result ? result : testing::AssertionFailure() << label << "\n    " << result.message();
-  } catch (const std::exception& error) {
-    return testing::AssertionFailure() << label << "\n    " << error.what();
-  }
+    return out_is_right();
+  });
 }
 
 }  // namespace lowmm::test

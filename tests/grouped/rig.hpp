@@ -17,13 +17,6 @@ namespace lowmm::test {
 void write_integers(const Tensor& tensor, const Integers& values);
 Tensor integers(Device device, DType type, const Integers& values, const Layout& layout = {});
 
-// Calls run(context) with a poisoned, misaligned workspace of `bytes`. A write outside it throws.
-void with_workspace(Device device, Context context, size_t bytes,
-                    const std::function<void(const Context&)>& run);
-
-// Whether a plan's text starts with the back end's name.
-bool is_of(const std::string& plan_text, std::string_view backend);
-
 // A case's tensors on a device, with random contents, and the result that plain FP64 loops expect.
 class GroupedRig {
  public:

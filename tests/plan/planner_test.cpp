@@ -16,20 +16,10 @@
 #include "lowmm/registry.hpp"
 #include "plan/hopper_cost.hpp"
 #include "plan/hopper_schedules.hpp"
+#include "plan/known_devices.hpp"
 
 namespace lowmm::planning {
 namespace {
-
-constexpr DeviceModel kH100{.kind = Device::cuda,
-                            .processors = 132,
-                            .compute_capability = 90,
-                            .hopper_kernels = true,
-                            .shared_bytes_per_sm = 233472,
-                            .shared_bytes_per_cta = 232448,
-                            .l2_bytes = int64_t{50} << 20,
-                            .clock_ghz = 1.98,
-                            .memory_gbps = 3352,
-                            .stranded_sms = {0, 0, 0, 15, 12, 22, 30, 27, 12}};
 
 GemmTraits problem(std::string_view name, int64_t m, int64_t n, int64_t k, bool fast_accum = false) {
   const Kernel kernel = Kernel::parse(name);

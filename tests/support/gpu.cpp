@@ -95,7 +95,7 @@ void wait(CUstream_st* on) {
 
 std::function<void()> capture(const std::function<void()>& work) {
   cudaGraph_t graph = nullptr;
-  check(cudaStreamBeginCapture(stream(), cudaStreamCaptureModeGlobal));
+  check(cudaStreamBeginCapture(stream(), cudaStreamCaptureModeThreadLocal));
   try {
     work();
   } catch (...) {

@@ -24,7 +24,8 @@ void copy(void* to, const void* from, size_t bytes);  // in either direction; wa
 // After a fault or a hang no GPU test can pass, so this then reports the running test and ends the process.
 void wait(CUstream_st* on = stream());
 
-// Records what `work` puts on stream(), in the strictest capture mode. The result replays it there.
+// Records what `work` puts on stream(), where this thread may neither allocate nor wait. The result replays
+// it there.
 std::function<void()> capture(const std::function<void()>& work);
 
 }  // namespace lowmm::test::gpu

@@ -5,6 +5,7 @@
 #include <initializer_list>
 #include <iterator>
 #include <random>
+#include <vector>
 
 namespace lowmm::test {
 
@@ -30,6 +31,11 @@ class Random {
   template <class T>
   T pick(std::initializer_list<T> choices) {
     return choices.begin()[below(std::ssize(choices))];
+  }
+
+  template <class T>
+  void shuffle(std::vector<T>& values) {
+    for (int64_t i = std::ssize(values) - 1; i > 0; --i) std::swap(values[i], values[below(i + 1)]);
   }
 
  private:

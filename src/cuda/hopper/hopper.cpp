@@ -69,7 +69,7 @@ void launch(const core::GroupedProblem& problem, const core::GroupEntry* table,
   params.has_groups = true;
   params.groups = problem.groups;
   params.group_table = table;
-  params.redirects = problem.groups.kind == Groups::ids || problem.groups.scatter.present();
+  params.redirects = problem.groups.redirects();
   params.quad_store = params.quad_store && !problem.groups.scatter.present();
   launch_with(params, plan, context);
 }

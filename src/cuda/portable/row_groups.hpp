@@ -23,7 +23,7 @@ class RowGroups {
         across_(ceil_div(n_, tile.weights)) {}
 
   LOWMM_HD bool present() const { return table_.entries != nullptr; }
-  LOWMM_HD bool redirects() const { return rule_.kind == Groups::ids || rule_.scatter.present(); }
+  LOWMM_HD bool redirects() const { return rule_.redirects(); }
   LOWMM_HD const core::GroupRule& rule() const { return rule_; }
 
   LOWMM_HD int64_t count() const { return table_.tiles() * across_.value(); }
