@@ -3,7 +3,7 @@ project(lowmm VERSION 0.1.0 LANGUAGES CXX)
 
 set(LOWMM_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO (where a usable nvcc exists)")
 option(LOWMM_BENCH "Build the lowmm program" ${PROJECT_IS_TOP_LEVEL})
-option(LOWMM_TESTS "Build the tests and examples" OFF)
+option(LOWMM_TESTS "Build the tests, the examples and the planner's tuner" OFF)
 option(LOWMM_PYTHON "Build the PyTorch bindings, against the torch that Python_EXECUTABLE has" OFF)
 
 if(NOT CMAKE_BUILD_TYPE AND PROJECT_IS_TOP_LEVEL)
@@ -33,6 +33,9 @@ if(LOWMM_PYTHON)
 endif()
 if(LOWMM_TESTS)
   enable_testing()
+  if(LOWMM_BENCH)
+    add_subdirectory(tools/tune)
+  endif()
   add_subdirectory(tests)
 endif()
 

@@ -14,8 +14,9 @@ add_executable(lowmm_bench_tests
   model_test.cpp
   other_tools_test.cpp
   report_test.cpp
-  timing_test.cpp)
-target_link_libraries(lowmm_bench_tests PRIVATE lowmm_bench GTest::gtest_main nlohmann_json::nlohmann_json)
+  timing_test.cpp
+  tune_test.cpp)
+target_link_libraries(lowmm_bench_tests PRIVATE lowmm_bench lowmm_tuning GTest::gtest_main nlohmann_json::nlohmann_json)
 target_compile_definitions(lowmm_bench_tests PRIVATE LOWMM_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
 # They spend their time in the program, and an optimized build of them takes twice as long.
 target_compile_options(lowmm_bench_tests PRIVATE -O0)

@@ -1,0 +1,62 @@
+// The constants by name, and the header that holds their values.
+#include <fmt/core.h>
+
+#include <array>
+#include <utility>
+
+#include "tune/tune.hpp"
+
+namespace lowmm::tune {
+namespace {
+
+constexpr size_t kColumns = 110;
+
+// clang-format off
+#define COST(name) Constant{#name, &planning::HopperCosts::name}
+constexpr std::array kConstants{
+    COST(outputs_per_us), COST(column_overhead), COST(promotion), COST(block_scaling), COST(lone_warpgroup),
+    COST(full_chip), COST(own_loads), COST(loop_us), COST(scaled_loop_us), COST(sm_bytes_per_us),
+    COST(l2_bytes_per_us), COST(refill_us), COST(handover_us), COST(first_scales_us), COST(multicast_us),
+    COST(cold_start_us), COST(wave_us), COST(late_launch_us), COST(store_us_per_output),
+    COST(deferred_stores), COST(split_us), COST(split_us_per_sum), COST(early_crowding), COST(late_crowding),
+    COST(memory_efficiency), COST(write_cost), COST(cost_of_token_row), COST(idle_sms), COST(uneven_sms),
+    COST(idle_at_handover), COST(halving_ring_bytes), COST(int4_us), COST(e2m1_us), COST(bytes_us),
+    COST(exact_us), COST(exact_us_per_column), COST(microscaled_us), COST(microscaled_us_per_column),
+    COST(fp32_us), COST(lone_warp), COST(exposed_work), COST(exposed_promotion), COST(early_cost),
+    COST(cold_cost), COST(split_cost), COST(one_group_cost), COST(four_groups_cost), COST(lone_cta_cost),
+    COST(imbalance_cost), COST(rounds_cost), COST(convert_us), COST(early_convert_us), COST(convert_room_us),
+    COST(convert_efficiency), COST(dequantize_efficiency)};
+#undef COST
+// clang-format on
+static_assert(sizeof(planning::HopperCosts) == kConstants.size() * sizeof(double), "list each one, in order");
+
+std::string initializer_of(const planning::HopperCosts& costs) {
+  std::vector<std::string> items;
+  for (const auto& [name, field] : kConstants) {
+    if (costs.*field != 0) items.push_back(fmt::format(".{} = {:.3g},", name, costs.*field));
+  }
+  items.back().insert(items.back().size() - 1, "}");
+  std::string text;
+  std::string line = "    {" + items.front();
+  for (const std::string& item : std::span(items).subspan(1)) {
+    if (line.size() + 1 + item.size() > kColumns) text += std::exchange(line, "    ") + "\n";
+    line += " " + item;
+  }
+  return text + line + "\n";
+}
+
+}  // namespace
+
+std::span<const Constant> constants() { return kConstants; }
+
+std::string header_for(const planning::CostSets& costs) {
+  std::string sets;
+  for (const planning::HopperCosts& set : costs) sets += (sets.empty() ? "" : "\n") + initializer_of(set);
+  return "// The cost model's constants for an H100 SXM, as `lowmm_tune fit` prints them. See "
+         "docs/development.md.\n"
+         "#pragma once\n\n#include \"plan/hopper_costs.hpp\"\n\nnamespace lowmm::planning {\n\n"
+         "// clang-format off\ninline constexpr CostSets kFittedCosts{{\n" +
+         sets + "}};\n// clang-format on\n\n}  // namespace lowmm::planning\n";
+}
+
+}  // namespace lowmm::tune

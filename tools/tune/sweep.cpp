@@ -1,0 +1,163 @@
+// Matches the rows of records to the planner's schedules, and scores its choices.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+#include <tuple>
+#include <variant>
+
+#include "core/packed_layout.hpp"
+#include "errors.hpp"
+#include "plan/hopper_cost.hpp"
+#include "plan/hopper_routes.hpp"
+#include "plan/known_devices.hpp"
+#include "plan/planner.hpp"
+#include "tune/tune.hpp"
+
+namespace lowmm::tune {
+namespace {
+
+using planning::CostSets;
+using planning::GemmTraits;
+using planning::kH100;
+
+constexpr size_t kWorstShown = 10;
+
+using Timings = std::map<std::string, std::vector<double>>;  // by the plan's text
+
+double mean(const std::vector<double>& values) {
+  return std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size());
+}
+
+// Of a fold's schedule, the first product is the one that runs on the benchmark's data.
+std::optional<TimedPlan> parts_of(const planning::Schedule& schedule) {
+  const auto* conversion = std::get_if<planning::ConvertLaunch>(&schedule.launches.front());
+  const auto* launch =
+      std::get_if<planning::HopperLaunch>(&schedule.launches.at(conversion != nullptr ? 1 : 0));
+  if (launch == nullptr) return {};
+  TimedPlan plan{.text = schedule.text, .launch = *launch, .seen = schedule.traits, .conversion = {}};
+  if (conversion == nullptr) return plan;
+  plan.conversion = *conversion;
+  for (const planning::Route& route : planning::hopper_routes(schedule.traits, /*grouped=*/false)) {
+    if (schedule.text.ends_with(fmt::format(" convert={}", route.name))) plan.seen = route.traits;
+  }
+  return plan;
+}
+
+// Takes the plans that it knows out of `timings`.
+void add_plans(Problem& problem, Timings& timings) {
+  const std::vector<planning::Schedule> schedules = planning::candidates(problem.traits, kH100);
+  problem.choice_timed = timings.contains(schedules.front().text);
+  for (const planning::Schedule& schedule : schedules) {
+    const auto timing = timings.extract(schedule.text);
+    std::optional<TimedPlan> plan = timing ? parts_of(schedule) : std::nullopt;
+    if (!plan) continue;
+    plan->us = mean(timing.mapped());
+    plan->other_us = schedule.estimate_us - problem.estimate_us(*plan, planning::kFittedCosts);
+    problem.plans.push_back(std::move(*plan));
+  }
+}
+
+const TimedPlan& choice(const Problem& problem, const CostSets& costs) {
+  return *std::ranges::min_element(problem.plans, {},
+                                   [&](const TimedPlan& plan) { return problem.estimate_us(plan, costs); });
+}
+
+}  // namespace
+
+GemmTraits benchmark_traits(const Kernel& kernel, const bench::Shape& shape, bool fast_accum) {
+  const bool aligned = core::bytes_of(kernel.a.element, shape.k) % 16 == 0 || shape.m == 1;
+  const DType out = kernel.a.scaled ? DType::bf16 : kernel.a.element;
+  GemmTraits traits{.m = shape.m,
+                    .n = shape.n,
+                    .k = shape.k,
+                    .a = {.format = kernel.a, .aligned = aligned, .tma = aligned},
+                    .w = {.format = kernel.w, .packed = true, .aligned = true, .tma = true, .constant = true},
+                    .out_type = out,
+                    .tma_store = bit_width(out) == 16 && shape.n % 8 == 0,
+                    .fast_accum = fast_accum,
+                    .math = kernel.math};
+  if (core::is_4bit(kernel.w.element)) {
+    traits.w.atom_bytes =
+        core::AtomLayout::of(kernel.w, shape.n, shape.k, kernel.w.scale_type(DType::bf16), DType::bf16)
+            .atom_bytes();
+  }
+  return traits;
+}
+
+double Problem::estimate_us(const TimedPlan& plan, const CostSets& costs) const {
+  double us = plan.other_us + planning::estimate_us(plan.launch, plan.seen, kH100, /*taps=*/1,
+                                                    costs[cost_set_of(plan.launch, plan.seen)]);
+  if (plan.conversion) {
+    us += planning::estimate_us(*plan.conversion, plan.launch, traits, kH100,
+                                costs[conversion_cost_set_of(plan.launch, traits)]);
+  }
+  return us;
+}
+
+double Problem::best_us() const { return std::ranges::min_element(plans, {}, &TimedPlan::us)->us; }
+
+Sweep sweep_of(const std::vector<bench::StoredRun>& runs) {
+  std::map<std::tuple<std::string, std::string, bool>, Timings> timed;
+  for (const bench::StoredRun& run : runs) {
+    if (run.fact("device").find("H100") == std::string::npos ||
+        run.fact("sms") != std::to_string(kH100.processors) || run.fact("cache") != "cold" ||
+        run.fact("timing") != "graph") {
+      throw bench::BadInput(run.file + " is not a run on an H100 SXM with the default timing method");
+    }
+    for (const bench::StoredRow& row : run.rows) {
+      const bool fast_accum = row.settings == std::vector<std::string>{"fast_accum"};
+      const bool one_product =
+          row.op == "gemm" && row.shape.find_first_not_of("0123456789x") == std::string::npos;
+      if (one_product && row.provider == "lowmm" && row.us && (fast_accum || row.settings.empty()))
+        timed[{row.kernel, row.shape, fast_accum}][row.plan].push_back(*row.us);
+    }
+  }
+  Sweep sweep;
+  for (auto& [key, timings] : timed) {
+    const auto& [kernel, label, fast_accum] = key;
+    const bench::Shape shape = bench::gemm_shapes({.sets = {label}}, Device::cuda).front();
+    Problem problem{label,
+                    kernel + (fast_accum ? " fast_accum" : ""),
+                    benchmark_traits(Kernel::parse(kernel), shape, fast_accum),
+                    {}};
+    add_plans(problem, timings);
+    sweep.unknown_plans += std::ssize(timings);
+    if (problem.plans.size() > 1) sweep.problems.push_back(std::move(problem));
+  }
+  if (sweep.problems.empty())
+    throw bench::BadInput(
+        "no product has the times of two Hopper plans; run the benchmark with --plan all:N");
+  return sweep;
+}
+
+double regret(const Problem& problem, const CostSets& costs) {
+  return choice(problem, costs).us / problem.best_us() - 1;
+}
+
+std::string score_table(const Sweep& sweep, const CostSets& costs) {
+  std::map<std::string, std::vector<double>> by_kernel;
+  std::vector<std::pair<double, const Problem*>> worst;
+  for (const Problem& problem : sweep.problems) {
+    worst.emplace_back(regret(problem, costs), &problem);
+    for (const std::string& name : {problem.kernel, std::string("all")})
+      by_kernel[name].push_back(worst.back().first);
+  }
+  std::string text =
+      fmt::format("{:<32}{:>9}{:>8}{:>8}\n", "behind the best plan", "problems", "mean", "worst");
+  for (const auto& [name, regrets] : by_kernel) {
+    text += fmt::format("{:<32}{:>9}{:>7.1f}%{:>7.1f}%\n", name, regrets.size(), 100 * mean(regrets),
+                        100 * std::ranges::max(regrets));
+  }
+  std::ranges::stable_sort(worst, std::greater(), &std::pair<double, const Problem*>::first);
+  for (const auto& [behind, problem] : std::span(worst).first(std::min(worst.size(), kWorstShown))) {
+    if (behind == 0) break;
+    text += fmt::format("\n{} {}: {:.1f}%\n  chosen: {}\n  best:   {}\n", problem->label, problem->kernel,
+                        100 * behind, choice(*problem, costs).text,
+                        std::ranges::min_element(problem->plans, {}, &TimedPlan::us)->text);
+  }
+  return text;
+}
+
+}  // namespace lowmm::tune

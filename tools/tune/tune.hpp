@@ -1,0 +1,72 @@
+// Holds the Hopper planner against sweeps of forced plans, and fits its costs to them. It needs no GPU.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "cases/shapes.hpp"
+#include "lowmm/registry.hpp"
+#include "plan/hopper_costs.hpp"
+#include "plan/schedule.hpp"
+#include "report/record.hpp"
+
+namespace lowmm::tune {
+
+// M is from 1 to 8192, and N and K are multiples of 64 from 512 to 32768, each even in its logarithm. None is
+// in one of the benchmark's sets.
+std::vector<bench::Shape> draw_shapes(int count, uint64_t seed);
+
+// As `lowmm bench gemm` lays its operands out.
+planning::GemmTraits benchmark_traits(const Kernel& kernel, const bench::Shape& shape, bool fast_accum);
+
+struct TimedPlan {
+  std::string text;
+  double us = 0;
+  planning::HopperLaunch launch;
+  planning::GemmTraits seen;  // by that launch
+  std::optional<planning::ConvertLaunch> conversion;
+  double other_us = 0;  // the part of the planner's estimate that is not fitted
+};
+
+struct Problem {
+  std::string label;
+  std::string kernel;
+  planning::GemmTraits traits;
+  std::vector<TimedPlan> plans;  // in the planner's order
+  bool choice_timed = false;     // the first of them is the planner's choice
+
+  double estimate_us(const TimedPlan& plan, const planning::CostSets& costs) const;
+  double best_us() const;
+};
+
+struct Sweep {
+  std::vector<Problem> problems;  // each with two plans or more
+  int64_t unknown_plans = 0;      // timings of plans that the planner does not list
+};
+
+// Of several timings of one plan, the mean counts. Throws BadInput for a run on another device, or with no
+// sweep.
+Sweep sweep_of(const std::vector<bench::StoredRun>& runs);
+
+// How much longer the timed plan with the least estimate takes than the fastest: 0.03 for 3%.
+double regret(const Problem& problem, const planning::CostSets& costs);
+
+// The mean and the worst of that for each kernel, and the worst problems.
+std::string score_table(const Sweep& sweep, const planning::CostSets& costs);
+
+// A seeded search that starts from `costs`. A constant that no timed plan depends on keeps its value.
+planning::CostSets fit(const Sweep& sweep, planning::CostSets costs, int steps);
+
+struct Constant {
+  const char* name;
+  double planning::HopperCosts::* field;
+};
+std::span<const Constant> constants();
+
+// The text of src/plan/hopper_fitted_costs.hpp.
+std::string header_for(const planning::CostSets& costs);
+
+}  // namespace lowmm::tune
