@@ -108,7 +108,9 @@ __device__ __forceinline__ void move_factors(const Params& params, const Scales&
   if (run.step >= params.scheduler.steps) return;
   if (T::kLoop == planning::HopperKernel::microscaled && scales.bytes != 0) {
     if (live) gather_scales<4>(scales, run, lane / 8);
-    __threadfence_block();  // the barrier's arrival follows only asynchronous copies
+    // PTX orders the barrier's arrival only after asynchronous copies. This relies on the fence to finish the
+    // stores before that arrival is issued.
+    __threadfence_block();
   } else if (scales.quads) {
     move_scales<Move::quad, kMost, 16, 16>(scales, run, lane / 2, live);
   } else {

@@ -58,7 +58,7 @@ class Ring {
 // Tells the compiler that all lanes hold this value, so that it can live in a uniform register.
 __device__ __forceinline__ int uniform(int value) { return __shfl_sync(~0U, value, 0); }
 
-// One arrival for a warp, after all its lanes' accesses.
+// One arrival for a warp. __syncwarp() orders the other lanes' accesses before it, and it releases them all.
 __device__ __forceinline__ void arrive_as_warp(uint32_t barrier) {
   __syncwarp();
   if (threadIdx.x % 32 == 0) ptx::barrier_arrive(barrier);

@@ -15,7 +15,8 @@ __device__ __forceinline__ void barrier_init_fence() {
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
 }
 
-// The barrier may lie in any CTA of the cluster.
+// The barrier may lie in any CTA of the cluster. The scope is still the CTA's, so a remote arrival publishes
+// no write: it may only free memory whose reads have finished.
 __device__ __forceinline__ void barrier_arrive(uint32_t barrier) {
   asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(barrier) : "memory");
 }

@@ -37,6 +37,9 @@ class StageReader {
     return stage;
   }
 
+  // There is no proxy fence before TMA refills the slot, so the warp's own loads from it must have returned.
+  // Codes have, since they fed finished wgmmas. For exact_int4.cuh's scales only the compiler's order says
+  // so.
   __device__ __forceinline__ void release(int slot) const {
     if (releases_) ptx::barrier_arrive(release_barriers_ + 16 * slot);
   }
