@@ -6,9 +6,10 @@ from lowmm._convert import dequantize, quantize
 from lowmm._files import load, save
 from lowmm._formats import formats
 from lowmm._gemm import gemm
-from lowmm._grouped import grouped_gemm, moe
+from lowmm._grouped import grouped_gemm
 from lowmm._join import cat, stack
 from lowmm._model import Report, quantize_model
+from lowmm._moe import moe
 from lowmm._native import why_unavailable
 from lowmm._packed import PackedTensor, pack
 from lowmm._tensor import QuantizedTensor

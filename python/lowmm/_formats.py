@@ -8,6 +8,7 @@ import torch
 from lowmm import _native
 
 FLOATS = (torch.float32, torch.bfloat16, torch.float16)
+INDICES = (torch.int32, torch.int64)
 CONV_RANK = 5
 
 # By the library's names. Four-bit elements lie two to a byte, and E8M0 is not in torch 2.10's stable ABI.

@@ -9,7 +9,8 @@ import torch
 from lowmm._formats import FLOATS
 from lowmm._weight import QuantizedWeight
 from lowmm.checkpoints._folder import CheckpointError
-from lowmm.checkpoints._layer import Layer, Reader, fields, group_count, integer_weights, setting
+from lowmm.checkpoints._integers import fields, group_count, integer_weights
+from lowmm.checkpoints._layer import Layer, Reader, setting
 
 WORDS = (torch.int32,)
 

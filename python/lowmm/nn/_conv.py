@@ -8,7 +8,8 @@ from torch import nn
 from lowmm import _checks
 from lowmm._conv import conv3d
 from lowmm._gradient import for_inference
-from lowmm.nn._layer import LazyWeight, QuantizedLayer, autocast_input
+from lowmm.nn._layer import QuantizedLayer, autocast_input
+from lowmm.nn._lazy_weight import LazyWeight
 from lowmm.nn._stored import StoredWeight
 
 

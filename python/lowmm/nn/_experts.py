@@ -1,7 +1,7 @@
 """The experts that transformers keeps as three-sided parameters."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 import torch
 from torch import nn
@@ -10,11 +10,10 @@ from lowmm import _checks
 from lowmm._formats import FORMATS
 from lowmm._gemm import gemm
 from lowmm._gradient import for_inference
-from lowmm._grouped import grouped_gemm, moe
+from lowmm._grouped import grouped_gemm
+from lowmm._moe import Swiglu, moe
 from lowmm.nn._layer import QuantizedLayer
 from lowmm.nn._stored import StoredWeight
-
-Swiglu = Literal["plain", "clamped"]
 
 
 def _is_llama4(layer: nn.Module) -> bool:

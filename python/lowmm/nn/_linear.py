@@ -6,7 +6,8 @@ from torch import nn
 from lowmm import _checks, _native
 from lowmm._gemm import flags
 from lowmm._gradient import for_inference
-from lowmm.nn._layer import LazyWeight, QuantizedLayer, autocast_input
+from lowmm.nn._layer import QuantizedLayer, autocast_input
+from lowmm.nn._lazy_weight import LazyWeight
 from lowmm.nn._stored import StoredWeight
 
 

@@ -1,0 +1,73 @@
+"""From the packed integers, zero points and groups of GPTQ, AWQ and compressed-tensors to lowmm's formats."""
+
+import torch
+
+from lowmm._formats import INDICES, block_count
+from lowmm._tensor import QuantizedTensor
+from lowmm._weight import QuantizedWeight
+from lowmm.checkpoints._folder import CheckpointError
+from lowmm.checkpoints._layer import Layer
+
+
+def fields(words: torch.Tensor, bits: int) -> torch.Tensor:
+    """The unsigned fields of int32 words along the last side, lowest first, one to a byte."""
+    data = words.contiguous().flatten().view(torch.uint8).view(*words.shape[:-1], words.shape[-1] * 4)
+    return data if bits == 8 else torch.stack([data & 15, data >> 4], -1).flatten(-2)
+
+
+def group_count(k: int, group: int) -> int:
+    return block_count(k, max(group, 0))
+
+
+def integer_weights(
+    layer: Layer,
+    codes: torch.Tensor,
+    bits: int,
+    group: int,
+    scales: torch.Tensor,
+    zeros: torch.Tensor | None,
+    groups_of_columns: str,
+) -> QuantizedWeight:
+    """(codes - zeros) x scales, from unsigned codes [N, K], and scales and zeros [N, groups].
+
+    With no zeros, they lie at half the range. The part `groups_of_columns`, if the layer has it, gives each
+    column's group.
+    """
+    n, k = codes.shape
+    whole_rows = group_count(k, group) == 1
+    order = None
+    if layer.has(groups_of_columns):
+        groups = layer.take(groups_of_columns, INDICES, (k,))
+        in_order, columns = groups.sort(stable=True)
+        if not torch.equal(
+            in_order.long(), torch.arange(k, device=codes.device) // (k if whole_rows else group)
+        ):
+            raise layer.error(
+                groups_of_columns, f"does not put {k if whole_rows else group} columns in each group"
+            )
+        if not torch.equal(in_order, groups):
+            order, codes = columns.int(), codes[:, columns]
+
+    if bits == 8:
+        if not whole_rows or (zeros is not None and (zeros != 128).any()):
+            raise CheckpointError(
+                f"{layer.name}: is INT8 with groups or zero points, for which lowmm has no format"
+            )
+        return QuantizedWeight(QuantizedTensor("int8_row", (n, k), (codes ^ 128).view(torch.int8), scales))
+
+    suffix = "row"
+    if not whole_rows or group in (32, 64, 128):
+        size = next((size for size in (128, 64, 32) if group % size == 0), None)
+        if size is None:
+            raise CheckpointError(f"group_size: is {group}, but lowmm reads only multiples of 32")
+        suffix = f"g{size}"
+        blocks = torch.arange(block_count(k, size), device=codes.device) // (group // size)
+        scales, zeros = scales[:, blocks], None if zeros is None else zeros[:, blocks]
+    codes = torch.nn.functional.pad(codes ^ 8, (0, k % 2))  # two's complement
+    data = codes[:, 0::2] | (codes[:, 1::2] << 4)
+    # FP32 holds the product of a 16-bit scale and a 4-bit number exactly, as a 16-bit offset would not.
+    offsets = None if zeros is None else ((8 - zeros.float()) * scales.float()).contiguous()
+    format = f"int4_{suffix}" if zeros is None else f"int4z_{suffix}"
+    return QuantizedWeight(
+        QuantizedTensor(format, (n, k), data, scales.contiguous(), offsets=offsets), order=order
+    )
