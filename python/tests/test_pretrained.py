@@ -89,10 +89,7 @@ def test_no_weight_is_ever_held_in_16_bits(tmp_path):
 
 
 def test_it_generates_and_saves_again(tmp_path):
-    def zero_bias(tensors, config):
-        tensors["model.layers.0.mlp.up_proj.bias"] = torch.zeros(256)
-
-    reference = checkpoint_of(tmp_path, "llama", "gptq_act_order", zero_bias)
+    reference = checkpoint_of(tmp_path, "llama", "gptq_act_order")
     transformers.GenerationConfig(max_new_tokens=4, min_new_tokens=4, eos_token_id=2).save_pretrained(
         tmp_path
     )
@@ -102,6 +99,20 @@ def test_it_generates_and_saves_again(tmp_path):
     assert torch.equal(model.generate(prompt), reference.generate(prompt, max_new_tokens=4, min_new_tokens=4))
     model.save_pretrained(tmp_path / "again")
     assert torch.equal(tiny.logits(lowmm.from_pretrained(tmp_path / "again")), tiny.logits(model))
+
+
+def biases_of(value):
+    def add(tensors, config):
+        for key in [key for key in tensors if key.endswith(".scales")]:
+            tensors.setdefault(key.removesuffix("scales") + "bias", torch.full_like(tensors[key][0], value))
+
+    return add
+
+
+@pytest.mark.parametrize("name", ["llama", "gpt2", "qwen3_moe", "mixtral"])
+def test_autogptqs_biases_of_zeros_are_dropped(tmp_path, name):
+    expected = tiny.logits(checkpoint_of(tmp_path, name, "gptq_v1", biases_of(0)))
+    assert tiny.token_error(tiny.logits(lowmm.from_pretrained(tmp_path)), expected) < 1e-4
 
 
 def test_a_quantized_router_is_decoded(tmp_path):
@@ -135,10 +146,20 @@ def without(prefix):
         (lambda _, config: config.update(vocab_size=100), "model.embed_tokens.weight: has the shape"),
         (lambda _, config: config.update(num_hidden_layers=1), "model.layers.1.* has no such layer"),
         (lambda _, config: config.update(model_type="mine"), "model_type: is 'mine'"),
+        (lambda _, config: config.update(hidden_act="mine"), r".*config\.json: .*'mine'"),
+        (lambda _, config: config.update(architectures=["GPT2LMHeadModel"]), r".*config\.json: "),
+        (biases_of(1), r"model\.layers\.0\..*\.bias: is in the checkpoint"),
         (lambda tensors, _: tensors.update(extra=torch.ones(1)), "extra: is in the checkpoint"),
     ],
 )
 def test_refused_by_name(tmp_path, change, message):
     checkpoint_of(tmp_path, "qwen3_moe", "awq", change)
     with pytest.raises(lowmm.CheckpointError, match="^" + message):
+        lowmm.from_pretrained(tmp_path)
+
+
+def test_a_bad_generation_config_is_named(tmp_path):
+    checkpoint_of(tmp_path, "llama", "awq")
+    (tmp_path / "generation_config.json").write_text('{"max_new_tokens": -1}')
+    with pytest.raises(lowmm.CheckpointError, match=r"generation_config\.json: .*max_new_tokens"):
         lowmm.from_pretrained(tmp_path)

@@ -88,6 +88,7 @@ def test_openais_own_names_for_mxfp4(tmp_path):
         ("awq", {"version": "gemv"}, {}, "version: is 'gemv'"),
         ("awq", {"group_size": 32}, {}, r"layer.scales: has the shape \[2, 16\]"),
         ("awq", {}, {"qweight": None}, "layer.qweight: is missing"),
+        ("awq", {}, {"qweight": word(0, 0, 2)}, "layer.qweight: is empty"),
         ("gptq_v1", {"bits": 3}, {}, "bits: is 3"),
         ("gptq_v1", {"group_size": 0}, {}, "group_size: is 0"),
         ("gptq_v1", {"checkpoint_format": "marlin"}, {}, "checkpoint_format: is 'marlin'"),

@@ -65,6 +65,14 @@ def test_save_pretrained(device, tmp_path, name):
     assert torch.equal(tiny.logits(other), tiny.logits(model))
 
 
+@pytest.mark.parametrize("sizes", [("200KB", "1GB"), ("1GB", "200KB")])
+def test_saving_over_a_folder_with_other_shards(tmp_path, sizes):
+    for size in sizes:
+        model = quantized("llama", "fp8_row")
+        model.save_pretrained(tmp_path, max_shard_size=size)
+    assert same_bits(lowmm.from_pretrained(tmp_path).state_dict(), model.state_dict())
+
+
 def version_1(**changes):
     """A file as version 1 defines it, byte by byte. This must open in every release."""
     header = {"version": 1, "format": "int4z_g32", "shape": [2, 3], "activations": "bf16"} | changes

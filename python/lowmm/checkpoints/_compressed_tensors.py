@@ -122,7 +122,7 @@ def _read_integers(layer: Layer, bits: int, group: int, settings: Settings) -> Q
 
     def unsigned(part: str, *shapes: tuple[int | None, ...]) -> torch.Tensor:
         values = layer.take(part, (torch.int8,), *shapes)
-        if values.numel() and (values.min() < -half or values.max() > half - 1):
+        if values.min() < -half or values.max() > half - 1:
             raise layer.error(part, f"holds values that do not fit in {bits} bits")
         return values.view(torch.uint8).add(half)  # which wraps round
 

@@ -10,6 +10,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 
 _MOST_LEVELS = 64
+_SINGLE = "model.safetensors"
 _SHARD = re.compile(r"(.*-)(\d+)(-of-(\d+)\.safetensors)")
 
 
@@ -63,8 +64,13 @@ class Tensors(Mapping[str, torch.Tensor]):
         indices = sorted(
             folder.glob("*.safetensors.index.json"), key=lambda path: not path.name.startswith("model.")
         )
-        if indices:
-            self._open_listed(indices[0])
+        listed = _read_index(indices[0]) if indices else {}
+        # save_pretrained() leaves the index behind when it replaces shards with a single file.
+        stale = (folder / _SINGLE).exists() and not any(
+            (folder / shard).exists() for shard in listed.values()
+        )
+        if indices and not stale:
+            self._open_listed(indices[0], listed)
             return
         for path in _unlisted_shards(folder):
             file = open_safetensors(path)
@@ -72,14 +78,9 @@ class Tensors(Mapping[str, torch.Tensor]):
                 if self._files.setdefault(name, file) is not file:
                     raise CheckpointError(f"{name}: is in {path} and in another file, and no index chooses")
 
-    def _open_listed(self, index: Path) -> None:
-        listed = read_json(index).get("weight_map")
-        if not isinstance(listed, dict) or not all(isinstance(shard, str) for shard in listed.values()):
-            raise CheckpointError(f"{index}: has no weight_map from tensors to files")
+    def _open_listed(self, index: Path, listed: dict[str, str]) -> None:
         shards = {}
         for shard in sorted(set(listed.values())):
-            if Path(shard).is_absolute() or ".." in Path(shard).parts:
-                raise CheckpointError(f"{index}: names {shard}, which lies outside the folder")
             file = open_safetensors(index.parent / shard)
             shards[shard] = (file, set(file.keys()))
         for name, shard in listed.items():
@@ -107,9 +108,19 @@ class Tensors(Mapping[str, torch.Tensor]):
         return str(self._files[name].get_slice(name).get_dtype())
 
 
+def _read_index(index: Path) -> dict[str, str]:
+    listed = read_json(index).get("weight_map")
+    if not isinstance(listed, dict) or not all(isinstance(shard, str) for shard in listed.values()):
+        raise CheckpointError(f"{index}: has no weight_map from tensors to files")
+    for shard in sorted(set(listed.values())):
+        if Path(shard).is_absolute() or ".." in Path(shard).parts:
+            raise CheckpointError(f"{index}: names {shard}, which lies outside the folder")
+    return listed
+
+
 def _unlisted_shards(folder: Path) -> list[Path]:
-    if (folder / "model.safetensors").exists():
-        return [folder / "model.safetensors"]
+    if (folder / _SINGLE).exists():
+        return [folder / _SINGLE]
     paths = set(folder.glob("*.safetensors"))
     if not paths:
         pickles = any(path.suffix in (".bin", ".pt", ".pth") for path in folder.iterdir())

@@ -43,6 +43,8 @@ class Layer:
             wanted = ", ".join("*" if side is None else str(side) for side in shapes[0])
             rule = f"has the shape {list(tensor.shape)}, but the config and the other parts give [{wanted}]"
             raise self.error(part, rule)
+        if tensor.numel() == 0:
+            raise self.error(part, f"is empty, with the shape {list(tensor.shape)}")
         self.taken.add(self.prefix + part)
         return tensor.to(self.device)
 

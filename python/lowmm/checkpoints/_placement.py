@@ -62,6 +62,9 @@ class Placement:
     def layers(self) -> list[str]:
         return [name for name in self.modules if self.whole.get(name) or self.pieces.get(name)]
 
+    def has_place(self, key: str) -> bool:
+        return self._rename(key)[0] in self._keys
+
     def is_spare(self, key: str) -> bool:
         """Whether the model is known to have no use for it, as for DeepSeek's layers that predict ahead."""
         layer = re.search(r"\blayers\.(\d+)\.", key)

@@ -55,17 +55,23 @@ def from_pretrained(
         placements.append(placement)
         _strip(model, placement, state)
 
-    model, found = _model_class(transformers, config).from_pretrained(
-        None,
-        config=config,
-        state_dict=state,
-        dtype=dtype,
-        attn_implementation=attn_implementation,
-        generation_config=_generation_config(transformers, checkpoint.folder, config),
-        quantization_config=_hook_settings()(make_room),
-        ignore_mismatched_sizes=True,  # so that they are reported, and refused by name below
-        output_loading_info=True,
-    )
+    try:
+        model, found = _model_class(transformers, config).from_pretrained(
+            None,
+            config=config,
+            state_dict=state,
+            dtype=dtype,
+            attn_implementation=attn_implementation,
+            generation_config=_generation_config(transformers, checkpoint.folder, config),
+            quantization_config=_hook_settings()(make_room),
+            ignore_mismatched_sizes=True,  # so that they are reported, and refused by name below
+            output_loading_info=True,
+        )
+    except (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError) as error:
+        if placements:  # the empty model was built, so the config is not at fault
+            raise
+        path = checkpoint.folder / "config.json"
+        raise CheckpointError(f"{path}: transformers cannot build its model: {error!r}") from error
     (placement,) = placements
     _refuse_faults(model, found, placement)
     model.name_or_path = model.config.name_or_path = str(folder)
@@ -127,9 +133,13 @@ def _model_class(transformers: Any, config: Any) -> Any:
 
 def _generation_config(transformers: Any, folder: Path, config: Any) -> Any:
     path = folder / "generation_config.json"
-    if path.exists():
-        return transformers.GenerationConfig.from_dict(read_json(path))
-    return transformers.GenerationConfig.from_model_config(config)
+    if not path.exists():
+        return transformers.GenerationConfig.from_model_config(config)
+    settings = read_json(path)
+    try:
+        return transformers.GenerationConfig.from_dict(settings)
+    except (AttributeError, TypeError, ValueError) as error:
+        raise CheckpointError(f"{path}: {error}") from error
 
 
 def _strip(model: Any, placement: Placement, state: dict[str, torch.Tensor]) -> None:
@@ -139,14 +149,14 @@ def _strip(model: Any, placement: Placement, state: dict[str, torch.Tensor]) -> 
         for parameter in kind_for(layer).parameters_of(layer):
             # It stays, on the meta device, for the code that draws a model's initial weights.
             vars(layer)[parameter] = layer._parameters.pop(parameter)
-        # AutoGPTQ writes a bias of zeros for a layer that has none.
-        bias = placement.whole[name].get("quantized", "") + ".bias"
-        if getattr(layer, "bias", None) is None and bias in state and not state[bias].any():
-            del state[bias]
         if model.all_tied_weights_keys.pop(f"{name}.weight", None):
             model.config.tie_word_embeddings = model.config.get_text_config().tie_word_embeddings = False
     for name in placement.loose:
         state[name + ".weight"] = placement.loose_values(name)
+    # AutoGPTQ writes a bias of zeros for each layer that has none, experts and routers included.
+    for bias in [name + ".bias" for name in placement.checkpoint]:
+        if bias in state and not placement.has_place(bias) and not state[bias].any():
+            del state[bias]
 
 
 def _refuse_faults(model: Any, found: dict[str, Any], placement: Placement) -> None:
