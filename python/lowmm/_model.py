@@ -73,7 +73,8 @@ def quantize_model(
     Args:
         kernel: "A:W", the formats of the activations and of the weights, or one name for both.
         skip: layers to leave alone, with all below them: names or runs of their dotted parts, with shell
-            wildcards ("down_proj", "layers.0.*_proj"), or a function of the name and the layer.
+            wildcards ("down_proj", "layers.0.*_proj"). Or a function of the name and the layer, which is
+            asked about each layer that could be converted, and not about its parents.
         conv_kernel: "bf16", "fp16", "fp8_tensor" or "fp8_tensor:fp8_row". By default a kernel of one of
             these names serves, any other with FP8 on both sides gives the last, and the rest skip them.
         include_head: also convert the output head.
@@ -189,7 +190,7 @@ def _is_router(name: str, modules: dict[str, nn.Module]) -> bool:
 
 def _unknown_layer(name: str, layer: nn.Module) -> str:
     """Why a module stays as it is, if a user might expect otherwise."""
-    ranks = [weight.dim() for weight in layer.parameters(recurse=False)]
+    ranks = [weight.dim() for weight in layer.parameters(recurse=False) if not nn.parameter.is_lazy(weight)]
     kind = type(layer).__name__
     if kind.endswith("Router") and 2 in ranks:
         return "a router"
@@ -210,6 +211,8 @@ def _why_not(kind: type[QuantizedLayer], layer: nn.Module) -> str:
             return f"its weight is {weight.dtype}"
         if weight.is_meta and hasattr(layer, "_hf_hook"):
             return "its weight is offloaded"
+    if taken := [child for child in kind.CHILDREN.values() if hasattr(layer, child)]:
+        return f"it has an attribute {taken[0]}, a name that lowmm needs"
     return kind.why_unsupported(layer)
 
 

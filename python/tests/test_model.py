@@ -3,6 +3,7 @@
 import copy
 import gc
 
+import numpy as np
 import pytest
 import tiny
 import torch
@@ -81,6 +82,7 @@ def test_wan_vae_keeps_its_causal_cache(device, kernel, most):
     "make",
     [
         lambda: nn.Conv2d(4, 6, (3, 2), stride=2, padding=(1, 0), bias=False),
+        lambda: nn.Conv2d(4, 6, 3, stride=(2,), padding=(1,)),
         lambda: nn.Conv2d(4, 6, 3, padding="same", dilation=2),
         lambda: nn.Conv2d(4, 6, 3, padding=1, padding_mode="reflect"),
         lambda: nn.Conv3d(4, 6, 3, padding=(0, 1, 2), padding_mode="replicate"),
@@ -89,7 +91,7 @@ def test_wan_vae_keeps_its_causal_cache(device, kernel, most):
 def test_convolutions(device, make):
     original = make().to(device)
     layer, _ = quantized_copy(original, "bf16")
-    x = torch.randn(2, 4, *[7] * len(original.stride), device=device)
+    x = torch.randn(2, 4, *[7] * len(original.kernel_size), device=device)
     assert layer.weight.shape == original.weight.shape
     assert error(layer(x), original(x)) < 6e-3 and error(layer(x[0]), original(x[0])) < 6e-3
     assert layer(x).is_contiguous()
@@ -124,8 +126,24 @@ def test_a_subclass_keeps_its_forward_and_its_hooks(kind):
     expected = tiny.with_weights_of(layer, original)(x)
     assert error(layer(x), expected) < 1e-5
     assert error(torch.compile(layer, fullgraph=True, backend="eager")(x), expected) < 1e-5
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda layer, new: layer.weight.data.copy_(new),
+        lambda layer, new: setattr(layer, "weight", nn.Parameter(new)),
+        lambda layer, new: setattr(layer.weight, "data", new),
+        lambda layer, new: layer.weight.data.__setitem__(0, new[0]),
+    ],
+)
+def test_a_weight_can_be_read_but_not_written(write):
+    layer, _ = quantized_copy(nn.Linear(32, 8), "fp8_row")
+    values = torch.zeros(8, 32)
     with pytest.raises(RuntimeError, match="cannot be changed"):
-        layer.weight.data.zero_()
+        write(layer, values)
+    values[:] = layer.weight
+    assert torch.equal(values, layer.quantized.values()) and np.array_equal(np.asarray(layer.weight), values)
 
 
 def test_torchs_own_transformer_layer():
@@ -156,6 +174,21 @@ def test_what_is_skipped_and_why():
     report = lowmm.quantize_model(model, "tf32", skip=lambda name, _: name == "kept.0", **options)
     assert report.converted == {"moe.gate": "tf32", "conv": "fp8_tensor", "lm_head": "tf32"}
     assert report.skipped["gate"] == "already quantized"
+
+
+def test_layers_that_cannot_be_converted_go_on_working():
+    model = nn.Sequential(nn.Linear(8, 8), nn.LazyBatchNorm1d(), nn.LazyLinear(8), nn.Linear(8, 8))
+    model[0].quantized = False
+    report = lowmm.quantize_model(model, "fp8_row")
+    assert (list(report.skipped), list(report.converted)) == (["0", "2"], ["3"])
+    assert model(torch.randn(2, 8)).shape == (2, 8)
+
+
+def test_experts_whose_gate_depends_on_their_width():
+    original = tiny.language_model("mixtral")
+    original.model.layers[0].mlp.experts.act_fn = nn.LayerNorm(256, elementwise_affine=False)
+    model, _ = quantized_copy(original, "fp32")
+    assert tiny.token_error(tiny.logits(model), tiny.logits(original)) < 1e-4
 
 
 def test_a_failure_leaves_every_layer_working(monkeypatch):

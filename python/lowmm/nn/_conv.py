@@ -64,8 +64,9 @@ class QuantizedConv(QuantizedLayer):
         if input.dim() < rank:
             x = x[None]
         if flat:
-            x, stride, dilation = x.unsqueeze(2), (1, *stride), (1, *dilation)
-            padding = padding if isinstance(padding, str) else (0, *padding)
+            # torch lets one entry serve both axes.
+            x, stride, dilation = x.unsqueeze(2), (1, stride[0], stride[-1]), (1, dilation[0], dilation[-1])
+            padding = padding if isinstance(padding, str) else (0, padding[0], padding[-1])
 
         # The result keeps the input's layout, which the code round the layer may rely on for view().
         channels_last = x.stride(1) == 1 and not x.is_contiguous()

@@ -33,7 +33,10 @@ def fused_gate(layer: Any) -> Swiglu | None:
         [-1e4, -50, -9, -2, -0.3, 0.4, 1.5, 6, 8, 50, 1e4], dtype=torch.float32, device="cpu"
     )
     gate, up = (side.flatten() for side in torch.meshgrid(values, values, indexing="ij"))
-    actual = layer._apply_gate(torch.stack([gate, up], 0 if layer.is_concatenated else 1).view(1, -1))[0]
+    try:
+        actual = layer._apply_gate(torch.stack([gate, up], 0 if layer.is_concatenated else 1).view(1, -1))[0]
+    except RuntimeError:  # it depends on the layer's width or device, as none of moe()'s gates does
+        return None
     if torch.allclose(actual, nn.functional.silu(gate) * up, rtol=1e-4, atol=1e-6):
         return "plain"
     if hasattr(layer, "alpha") and hasattr(layer, "limit"):
@@ -58,6 +61,7 @@ class QuantizedExperts(QuantizedLayer):
     _apply_gate: Any
     has_gate: bool
     is_concatenated: bool
+    _swiglu: Swiglu | None
 
     @classmethod
     def base_class(cls, layer: nn.Module) -> type[nn.Module] | None:
@@ -77,8 +81,9 @@ class QuantizedExperts(QuantizedLayer):
     def oriented(cls, layer: nn.Module, weight: torch.Tensor) -> torch.Tensor:
         return weight.mT if _is_llama4(layer) or layer.is_transposed else weight
 
-    def _installed(self) -> None:
-        self._swiglu = fused_gate(self)
+    @classmethod
+    def _attributes(cls, layer: nn.Module) -> dict[str, Any]:
+        return {"_swiglu": fused_gate(layer)}
 
     def forward(
         self,

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import torch
 from torch import nn
 
+from lowmm.nn._lazy_weight import READ_ONLY
 from lowmm.nn._stored import StoredWeight
 
 
@@ -46,6 +47,7 @@ class QuantizedLayer(nn.Module):
         assert base is not None
         ancestry: tuple[Any, ...] = (cls, base, type(layer))
         new_class = _mixed_class(*ancestry)
+        attributes = cls._attributes(layer)  # whatever can fail comes before the first change
         for name in cls.CHILDREN:
             if hasattr(layer, name):
                 delattr(layer, name)
@@ -55,10 +57,17 @@ class QuantizedLayer(nn.Module):
         vars(layer)["_is_hf_initialized"] = True  # or transformers would draw random weights for it
         if "_old_forward" in vars(layer):  # accelerate's hook has kept the former class's method
             vars(layer)["_old_forward"] = new_class.forward.__get__(layer)
-        layer._installed()  # type: ignore[operator]
+        vars(layer).update(attributes)
 
-    def _installed(self) -> None:
-        pass
+    @classmethod
+    def _attributes(cls, layer: nn.Module) -> dict[str, Any]:
+        """What the layer needs once it is one of these, besides its weights."""
+        return {}
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self.CHILDREN:
+            raise RuntimeError(READ_ONLY)
+        super().__setattr__(name, value)
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         mixin = next(kind for kind in type(self).__mro__ if QuantizedLayer in kind.__bases__)

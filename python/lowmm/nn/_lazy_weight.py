@@ -7,6 +7,12 @@ import torch
 from torch import nn
 from torch.utils._pytree import tree_map_only
 
+READ_ONLY = "a quantized layer's weight cannot be changed; change it before quantizing"
+
+# Writes that would otherwise change only a copy, and reads that do not go through the dispatcher.
+_SETTERS = (torch.Tensor.__setitem__, torch.Tensor.data.__set__)  # type: ignore[attr-defined]
+_EXPORTS = (torch.Tensor.tolist, torch.Tensor.numpy, torch.Tensor.__array__)
+
 
 class LazyWeight(torch.Tensor):
     """Stands in for `layer.weight`. Its shape, dtype and device cost nothing; any use dequantizes it anew."""
@@ -36,7 +42,9 @@ class LazyWeight(torch.Tensor):
             layer = args[1].layer
             if isinstance(layer, nn.Linear):
                 return args[1].layer.product(args[0], *args[2:], **kwargs)
-        if func in (torch.Tensor.tolist, torch.Tensor.numpy):
+        if func in _SETTERS and isinstance(args[0], LazyWeight):
+            raise RuntimeError(READ_ONLY)
+        if func in _EXPORTS:
             args = (args[0].layer.dequantized_weight(), *args[1:])
         with torch._C.DisableTorchFunctionSubclass():
             return func(*args, **kwargs)
@@ -51,8 +59,6 @@ class LazyWeight(torch.Tensor):
         given = dict(zip((argument.name for argument in func._schema.arguments), args, strict=False)) | kwargs
         for argument in func._schema.arguments:
             if argument.is_write and isinstance(given.get(argument.name), LazyWeight):
-                raise RuntimeError(
-                    "a quantized layer's weight cannot be changed; change it before quantizing"
-                )
+                raise RuntimeError(READ_ONLY)
         args, kwargs = tree_map_only(LazyWeight, lambda lazy: lazy.layer.dequantized_weight(), (args, kwargs))
         return func(*args, **kwargs)
