@@ -1,10 +1,15 @@
 """Checks of arguments. As the library's own do, each message starts with the argument's name."""
 
+import numbers
+import operator
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 
 from lowmm._formats import FLOATS
+
+_LARGEST_SCALE = torch.finfo(torch.float32).max
 
 
 def tensor(value: object, name: str, dtypes: Sequence[torch.dtype] = FLOATS) -> torch.Tensor:
@@ -17,18 +22,44 @@ def tensor(value: object, name: str, dtypes: Sequence[torch.dtype] = FLOATS) -> 
 
 def float_dtype(value: torch.dtype, name: str) -> torch.dtype:
     if value not in FLOATS:
-        raise TypeError(f"{name}: is {value}, but must be {_one_of(FLOATS)}")
+        raise TypeError(f"{name}: is {value!r}, but must be {_one_of(FLOATS)}")
     return value
+
+
+def whole(value: Any, name: str) -> int:
+    """Also takes NumPy's integers, as torch does."""
+    if isinstance(value, int | torch.SymInt):  # operator.index() would tie a traced graph to the value
+        return value  # type: ignore[return-value]
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name}: has {value!r} where a whole number must be") from None
+
+
+def device(value: torch.device | str | int) -> torch.device:
+    if not isinstance(value, torch.device | str | int):
+        hint = "; dequantize() changes the type" if isinstance(value, torch.dtype) else ""
+        raise TypeError(f"device: is {value!r}, but must be a device{hint}")
+    try:
+        return torch.device(value)
+    except RuntimeError as error:
+        raise ValueError(f"device: is {value!r}, which torch does not take: {error}") from None
+
+
+def model(value: object) -> None:
+    if not isinstance(value, torch.nn.Module):
+        raise TypeError(f"model: is a {type(value).__name__}, but must be a torch.nn.Module")
 
 
 def scale(value: torch.Tensor | float | None, name: str, like: torch.Tensor) -> torch.Tensor | None:
     """A number or a tensor as the library takes scales: in FP32, on the device."""
     if value is None:
         return None
-    if isinstance(value, int | float):
-        if not 0 <= value < float("inf"):
-            raise ValueError(f"{name}: is {value}, but must be finite and not negative")
-        return like.new_full((), value, dtype=torch.float32)
+    if isinstance(value, numbers.Real):
+        number = float(value)
+        if not 0 <= number <= _LARGEST_SCALE:
+            raise ValueError(f"{name}: is {value}, but must be finite in FP32 and not negative")
+        return like.new_full((), number, dtype=torch.float32)
     return tensor(value, name).detach().float()
 
 

@@ -100,11 +100,10 @@ def _three(value: object, name: str) -> list[object]:
 
 
 def _whole(value: object, name: str, least: int) -> int:
-    if not isinstance(value, int):
-        raise TypeError(f"{name}: holds {value!r}, but must hold whole numbers")
-    if not least <= value < 2**31:
-        raise ValueError(f"{name}: holds {value}, but must be at least {least} and below 2^31")
-    return value
+    number = _checks.whole(value, name)
+    if not least <= number < 2**31:
+        raise ValueError(f"{name}: holds {number}, but must be at least {least} and below 2^31")
+    return number
 
 
 def _per_axis(value: PerAxis, name: str) -> list[int]:

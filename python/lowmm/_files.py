@@ -9,7 +9,7 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from lowmm import _saved
+from lowmm import _checks, _saved
 from lowmm._weight import QuantizedWeight
 from lowmm.checkpoints._folder import CheckpointError, open_safetensors
 from lowmm.nn import QuantizedLayer, StoredWeight
@@ -18,6 +18,7 @@ from lowmm.nn._kinds import expected_shapes, kind_for, kind_of
 
 def save(model: nn.Module, path: str | os.PathLike[str]) -> None:
     """Writes the model's state_dict as safetensors. An earlier file stays whole until the new one is."""
+    _checks.model(model)
 
     def to_host(_: nn.Module, state: dict[str, Any], prefix: str, __: object) -> None:
         for key in [prefix + name for name in _saved.NAMES if prefix + name in state]:
@@ -45,6 +46,7 @@ def load(model: nn.Module, path: str | os.PathLike[str]) -> None:
     The model may be quantized already, or not, or be on the meta device, from which it comes to the CPU.
     A file that does not fit is refused before anything changes.
     """
+    _checks.model(model)
     with open_safetensors(Path(path)) as file:
         state = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     modules = dict(model.named_modules(remove_duplicate=False))
@@ -97,7 +99,7 @@ def _quantized_layers(
     for name, layer in modules.items():
         if name in layers or isinstance(layer, QuantizedLayer):
             for child in expected_shapes(layer).keys() - layers.get(name, {}).keys():
-                raise CheckpointError(f"{name}.{child}.{_saved.HEADER}: is missing")
+                raise CheckpointError(f"{name}.{child}.{_saved.HEADER}: is missing".removeprefix("."))
     return layers
 
 

@@ -95,11 +95,10 @@ def grouped_gemm(
     layouts = zip(_LAYOUTS, (m_sizes, offsets, masked_m, group_ids, k_sizes), strict=True)
     given = [(name, values) for name, values in layouts if values is not None]
     options = flags(accumulate, fast_accum, tf32)
-    if isinstance(a, list | tuple):
+    if isinstance(a, Sequence):
         if given or scatter is not None or out is not None or accumulate:
             raise ValueError("a: is a list of separate products, which take no layout, scatter or out")
         return _gemm_list(a, w, bias, out_dtype, options, max_sms)
-    assert not isinstance(a, Sequence)
     if isinstance(w, Sequence) or isinstance(bias, Sequence):
         raise TypeError("w: and bias may be lists only where a is one; stack() makes one tensor of experts")
     if len(given) != 1:

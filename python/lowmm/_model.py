@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 import torch
 from torch import nn
 
+from lowmm import _checks
 from lowmm._convert import quantize
 from lowmm._formats import CONV_RANK, DTYPES, FLOATS, FORMATS, parse_kernel
 from lowmm._native import why_unavailable
@@ -80,8 +81,7 @@ def quantize_model(
         include_head: also convert the output head.
         include_routers: also convert those routers of experts that are linear layers.
     """
-    if not isinstance(model, nn.Module):
-        raise TypeError(f"model: is a {type(model).__name__}, but must be a torch.nn.Module")
+    _checks.model(model)
     formats = ("bf16", "bf16") if kernel == "fp32_as_bf16" else parse_kernel(kernel)
     conv_formats = _conv_formats(formats, conv_kernel)
     if kernel == "tf32":

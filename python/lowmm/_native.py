@@ -32,6 +32,8 @@ AS_ROWS = 8  # gemm's `a` and `out` are contiguous, and each is taken as one mat
 FP32_RESULT = 16  # for linear, whose result otherwise has its input's dtype
 
 _ERROR = re.compile(r"lowmm (TypeError|ValueError|RuntimeError): (.*)")
+# torch's own check of an option against the schema. Repeating it here would cost host time at each call.
+_WRONG_TYPE = re.compile(r"Expected a value of type '(\w+)' for argument '(\w+)'.*\n.*\nValue: (.*)")
 _ERROR_TYPES = {error.__name__: error for error in (TypeError, ValueError, RuntimeError)}
 
 
@@ -39,10 +41,11 @@ def call(operator: Any, *arguments: object) -> Any:
     try:
         return operator(*arguments)
     except RuntimeError as error:
-        match = _ERROR.search(str(error))
-        if match is None:
-            raise
-        raise _ERROR_TYPES[match[1]](match[2]) from None
+        if match := _ERROR.search(str(error)):
+            raise _ERROR_TYPES[match[1]](match[2]) from None
+        if match := _WRONG_TYPE.search(str(error)):
+            raise TypeError(f"{match[2]}: is {match[3]}, which does not fit the type {match[1]}") from None
+        raise
 
 
 def why_unavailable(device: torch.device | str) -> str:

@@ -6,7 +6,7 @@ import torch
 
 from lowmm import _checks, _native
 from lowmm._formats import CONV_RANK, FLOAT_NAMES, FORMATS, find_format, packed_layout, plain_layout
-from lowmm._tensor import QuantizedTensor, as_device, empty_parts
+from lowmm._tensor import QuantizedTensor, empty_parts
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class PackedTensor:
 
     def to(self, device: torch.device | str | int) -> "PackedTensor":
         """The same weights on another device, packed again if it is of another kind."""
-        target = as_device(device)
+        target = _checks.device(device)
         if target.type != self.device.type:
             return pack(self.unpack().to(target), self.activations)
         return PackedTensor(self.data.to(target), self._packing)

@@ -1,8 +1,7 @@
 """QuantizedTensor: elements and scales in the plain layouts of docs/formats.md."""
 
 import math
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import torch
 
@@ -55,7 +54,9 @@ class QuantizedTensor:
         """Takes existing parts, and shares their memory wherever the kernels can read it as it lies."""
         spec = find_format(format)
         self.format = format
-        self.shape = check_shape(spec, shape, "shape")
+        if not isinstance(shape, Iterable):
+            raise TypeError(f"shape: is {shape!r}, but must list the sides")
+        self.shape = shape = check_shape(spec, [_checks.whole(side, "shape") for side in shape], "shape")
         self.data = _as_type(data, "data", spec.element)
         if tuple(data.shape) != spec.data_shape(self.shape):
             raise ValueError(
@@ -129,7 +130,7 @@ class QuantizedTensor:
 
     def to(self, device: torch.device | str | int) -> "QuantizedTensor":
         """The same bits on another device."""
-        target = as_device(device)
+        target = _checks.device(device)
         return self._map(lambda part: part.to(target))
 
     def clone(self) -> "QuantizedTensor":
@@ -143,9 +144,11 @@ class QuantizedTensor:
             if step != 1:
                 raise ValueError(f"index: has the step {step}, but only 1 is allowed")
             return self.narrow(0, start, max(stop - start, 0))
+        if isinstance(index, tuple):
+            raise TypeError("index: has several sides, but may have only the first; narrow() cuts the others")
         if self.ndim in (2, CONV_RANK):
             raise TypeError("index: picks a matrix of a batch, but this is no batch; use a slice")
-        position = operator.index(index)
+        position = _checks.whole(index, "index")
         return QuantizedTensor._of(self.format, self.shape[1:], [part[position] for part in self._parts()])
 
     def narrow(self, dim: int, start: int, length: int) -> "QuantizedTensor":
@@ -153,7 +156,7 @@ class QuantizedTensor:
 
         A range of fp8_block rows that starts inside a block comes back as fp8_group, with the same values.
         """
-        dim = self._side(dim)
+        dim, start, length = self._side(dim), _checks.whole(start, "start"), _checks.whole(length, "length")
         if start < 0 or length < 0 or start + length > self.shape[dim]:
             raise ValueError(f"start: {start} and the length {length} do not lie within {self.shape[dim]}")
         spec = FORMATS[self.format]
@@ -189,10 +192,11 @@ class QuantizedTensor:
     def split(self, sizes: int | Sequence[int], dim: int = 0) -> list["QuantizedTensor"]:
         """As torch.split: pieces of one size, the last maybe shorter, or of the sizes listed."""
         extent = self.shape[self._side(dim)]
-        if isinstance(sizes, int):
-            if sizes < 1:
+        if not isinstance(sizes, Iterable):
+            if _checks.whole(sizes, "sizes") < 1:
                 raise ValueError(f"sizes: is {sizes}, but must be positive")
             sizes = [min(sizes, extent - start) for start in range(0, extent, sizes)]
+        sizes = [_checks.whole(size, "sizes") for size in sizes]
         if sum(sizes) != extent:
             raise ValueError(f"sizes: sum to {sum(sizes)}, but the side has {extent}")
         return [self.narrow(dim, sum(sizes[:i]), size) for i, size in enumerate(sizes)]
@@ -200,11 +204,12 @@ class QuantizedTensor:
     def chunk(self, chunks: int, dim: int = 0) -> list["QuantizedTensor"]:
         """That many pieces of equal size, as for the ranks of a tensor-parallel layer."""
         extent = self.shape[self._side(dim)]
-        if chunks < 1 or extent % chunks:
+        if _checks.whole(chunks, "chunks") < 1 or extent % chunks:
             raise ValueError(f"chunks: is {chunks}, but must divide {extent}; split() takes uneven sizes")
         return self.split([extent // chunks] * chunks, dim)
 
     def _side(self, dim: int) -> int:
+        dim = _checks.whole(dim, "dim")
         if not -self.ndim <= dim < self.ndim:
             raise ValueError(f"dim: is {dim}, but the shape is {list(self.shape)}")
         return dim % self.ndim
@@ -252,12 +257,6 @@ def empty_parts(
     if spec.global_scale:
         parts.append(like.new_empty(shape[:-2], dtype=torch.float32))
     return parts
-
-
-def as_device(device: torch.device | str | int) -> torch.device:
-    if not isinstance(device, torch.device | str | int):
-        raise TypeError(f"device: is {device}, but must be a device; dequantize() changes the type")
-    return torch.device(device)
 
 
 def check_shape(spec: Format, shape: Sequence[int], name: str) -> tuple[int, ...]:

@@ -83,6 +83,7 @@ def test_wan_vae_keeps_its_causal_cache(device, kernel, most):
     [
         lambda: nn.Conv2d(4, 6, (3, 2), stride=2, padding=(1, 0), bias=False),
         lambda: nn.Conv2d(4, 6, 3, stride=(2,), padding=(1,)),
+        lambda: nn.Conv3d(4, 6, 3, padding=np.int64(1)),
         lambda: nn.Conv2d(4, 6, 3, padding="same", dilation=2),
         lambda: nn.Conv2d(4, 6, 3, padding=1, padding_mode="reflect"),
         lambda: nn.Conv3d(4, 6, 3, padding=(0, 1, 2), padding_mode="replicate"),

@@ -129,3 +129,10 @@ def test_parts_may_come_in_other_forms():
     assert (
         lowmm.dequantize(lowmm.QuantizedTensor("fp8_tensor", (3, 8), ones[0], torch.tensor(2.0))).eq(2).all()
     )
+
+
+def test_numpys_numbers_serve_as_pythons():
+    q = lowmm.quantize(torch.ones(4, 8), "int8_tensor", scale=np.float32(0.5))
+    again = lowmm.QuantizedTensor(q.format, np.array(q.shape), q.data, q.scales)
+    for piece in (again, *q.split(np.int64(2)), *q.split(np.array([1, 3]))):
+        assert {type(side) for side in piece.shape} == {int} and piece.data.eq(2).all()

@@ -90,6 +90,18 @@ def test_a_value_written_through_out_arrives(device, backend):
             torch.testing.assert_close(buffer.cpu(), torch.tensor([33.0] * 16 + [1.0] * 8).expand(m, 24))
 
 
+def test_tensors_are_built_and_split_in_a_graph_of_any_size():
+    def halves(data, scales):
+        q = lowmm.QuantizedTensor("int8_row", data.shape, data, scales).to("cpu")
+        return [lowmm.dequantize(half) for half in q.chunk(2)]
+
+    compiled = torch.compile(halves, fullgraph=True, backend="eager", dynamic=True)
+    with torch._dynamo.config.patch(error_on_recompile=True):
+        for rows in (6, 10):
+            parts = torch.ones(rows, 32, dtype=torch.int8), torch.rand(rows, 1)
+            assert_same(compiled(*parts), halves(*parts))
+
+
 def test_a_compiled_model_runs_forwards_and_refuses_backwards(device):
     model = torch.nn.Sequential(torch.nn.Linear(64, 32), torch.nn.ReLU(), torch.nn.Linear(32, 8)).to(device)
     lowmm.quantize_model(model, "fp8_row")

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from lowmm import _checks
 from lowmm._weight import QuantizedWeight
 from lowmm.checkpoints._compressed_tensors import CompressedTensors
 from lowmm.checkpoints._floats import Fp8, GptOss, Lowmm, ModelOptimizer
@@ -42,7 +43,7 @@ class Checkpoint(Mapping[str, QuantizedWeight]):
 
     def __init__(self, folder: str | os.PathLike[str], *, device: torch.device | str = "cpu") -> None:
         self.folder = Path(folder)
-        self.device = torch.device(device)
+        self.device = _checks.device(device)
         if not self.folder.is_dir():
             raise CheckpointError(
                 f"{folder}: is not a folder; `hf download` fetches a model from the Hub into one"

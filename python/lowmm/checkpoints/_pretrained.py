@@ -38,7 +38,7 @@ def from_pretrained(
         weight_only: leave activations unquantized, even where the checkpoint asks for a format.
         attn_implementation: as for transformers.
     """
-    if reason := why_unavailable(device):
+    if reason := why_unavailable(_checks.device(device)):
         raise ValueError(f"device: is {device}, but {reason}")
     checkpoint = Checkpoint(folder, device=device)
     transformers = _import_transformers()
