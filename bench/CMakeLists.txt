@@ -10,27 +10,26 @@ add_custom_target(lowmm_commit
 # All but main(), so that the tests can link it.
 add_library(lowmm_bench STATIC
   advise/advice.cpp advise/advice_output.cpp advise/layer_noise.cpp
-  cases/aliases.cpp cases/plans.cpp cases/selection.cpp cases/shape_sets.cpp cases/shapes.cpp
+  cases/aliases.cpp cases/conv_selection.cpp cases/conv_sets.cpp cases/conv_shapes.cpp
+  cases/grouped_shapes.cpp cases/plans.cpp cases/selection.cpp cases/shape_sets.cpp cases/shapes.cpp
   cases/size_table.cpp cases/suggestion.cpp cases/torchao.cpp cases/words.cpp
   charts/canvas.cpp charts/charts.cpp charts/page.cpp charts/panel.cpp charts/plots.cpp charts/png.cpp
   charts/section.cpp charts/speedups.cpp
-  check/product_check.cpp check/quantize_check.cpp check/sampled_rows.cpp
-  cli/bench.cpp cli/bench_options.cpp cli/exports.cpp cli/flags.cpp cli/gemm_command.cpp cli/list.cpp
-  cli/advise_command.cpp cli/parser.cpp cli/progress.cpp cli/quantize_command.cpp cli/record_commands.cpp cli/signal_watch.cpp
+  check/conv_check.cpp check/product_check.cpp check/quantize_check.cpp check/sampled_rows.cpp
+  cli/advise_command.cpp cli/bench.cpp cli/bench_options.cpp cli/conv_command.cpp cli/exports.cpp
+  cli/flags.cpp cli/gemm_command.cpp cli/grouped_command.cpp cli/list.cpp cli/parser.cpp cli/progress.cpp
+  cli/quantize_command.cpp cli/record_commands.cpp cli/signal_watch.cpp
   device/arena.cpp device/cpu_machine.cpp device/host.cpp device/info.cpp
   model/architecture.cpp model/config.cpp model/input_file.cpp model/safetensors.cpp model/weights.cpp
-  ops/copies.cpp ops/gemm_bench.cpp ops/gemm_fixture.cpp ops/quantize_bench.cpp
-  peers/cublas_scales.cpp peers/nvml.cpp peers/onednn.cpp peers/shared_library.cpp peers/tiled_scales.cpp
-  report/csv.cpp report/journal.cpp report/json.cpp report/output_file.cpp report/result.cpp
-  report/comparison.cpp report/record.cpp report/table.cpp report/trace.cpp
+  ops/conv_bench.cpp ops/conv_fixture.cpp ops/copies.cpp ops/gemm_bench.cpp ops/gemm_fixture.cpp
+  ops/grouped_bench.cpp ops/grouped_fixture.cpp ops/grouped_peer.cpp ops/moe_fixture.cpp
+  ops/quantize_bench.cpp
+  peers/cublas_scales.cpp peers/nvml.cpp peers/onednn.cpp peers/onednn_conv.cpp peers/shared_library.cpp
+  peers/tiled_scales.cpp
+  report/comparison.cpp report/csv.cpp report/journal.cpp report/json.cpp report/output_file.cpp
+  report/record.cpp report/result.cpp report/table.cpp report/trace.cpp
   timing/contest.cpp timing/walk.cpp
   ${commit_source})
-target_sources(lowmm_bench PRIVATE
-  cases/conv_selection.cpp cases/conv_sets.cpp cases/conv_shapes.cpp check/conv_check.cpp cli/conv_command.cpp
-  ops/conv_bench.cpp ops/conv_fixture.cpp peers/onednn_conv.cpp)
-target_sources(lowmm_bench PRIVATE
-  cases/grouped_shapes.cpp cli/grouped_command.cpp ops/grouped_bench.cpp ops/grouped_fixture.cpp
-  ops/grouped_peer.cpp ops/moe_fixture.cpp)
 add_dependencies(lowmm_bench lowmm_commit)
 target_include_directories(lowmm_bench PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(lowmm_bench

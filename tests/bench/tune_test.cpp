@@ -90,6 +90,19 @@ TEST(Tune, ScoresTheChoiceAgainstTheBestTimedPlan) {
   EXPECT_FALSE(read(record).problems.front().choice_timed);
 }
 
+TEST(Tune, ListsTheKernelsThatNeverLead) {
+  Sweep sweep = read(record_of({{16, 4096, 4096}}, "bf16", 1000));
+  std::vector<TimedPlan>& plans = sweep.problems.front().plans;
+  for (TimedPlan& plan : plans) plan.us = 10;
+  plans.back().us = 9;
+  const std::string text = idle_kernels(sweep);
+  for (const TimedPlan& plan : plans) {
+    EXPECT_EQ(text.find("row " + std::to_string(plan.launch.kernel) + ":") == std::string::npos,
+              plan.launch.kernel == plans.back().launch.kernel)
+        << text;
+  }
+}
+
 TEST(Tune, AFitHoldsOnAFreshDraw) {
   CostSets truth = kFittedCosts;
   truth[planning::kPlainCosts].split_us *= 12;

@@ -104,6 +104,7 @@ class Round {
 using Soak = DeviceTest;
 
 TEST_P(Soak, ChainsOnSeveralThreadsGiveTheSameBits) {
+  if (quick()) GTEST_SKIP() << "a quick run has no guard bytes";
   using Clock = std::chrono::steady_clock;
   const auto end = Clock::now() + std::chrono::seconds(setting("LOWMM_SOAK_SECONDS"));
   const uint64_t first = setting("LOWMM_SOAK_SEED");

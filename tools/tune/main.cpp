@@ -39,7 +39,8 @@ void run(std::span<char* const> words) {
     fmt::print("M,N,K\n");
     for (const bench::Shape& shape : shapes) fmt::print("{},{},{}\n", shape.m, shape.n, shape.k);
   } else if (command == "score") {
-    fmt::print("{}", score_table(open_sweep(words.subspan(1)), planning::kFittedCosts));
+    const Sweep sweep = open_sweep(words.subspan(1));
+    fmt::print("{}{}", score_table(sweep, planning::kFittedCosts), idle_kernels(sweep));
   } else if (command == "fit") {
     const Sweep sweep = open_sweep(words.subspan(1));
     const planning::CostSets fitted = fit(sweep, planning::kFittedCosts, kSteps);

@@ -1,4 +1,4 @@
-// Matches the rows of records to the planner's schedules, and scores its choices.
+// Matches the rows of records to the planner's schedules.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -22,13 +22,7 @@ using planning::CostSets;
 using planning::GemmTraits;
 using planning::kH100;
 
-constexpr size_t kWorstShown = 10;
-
 using Timings = std::map<std::string, std::vector<double>>;  // by the plan's text
-
-double mean(const std::vector<double>& values) {
-  return std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size());
-}
 
 // Of a fold's schedule, the first product is the one that runs on the benchmark's data.
 std::optional<TimedPlan> parts_of(const planning::Schedule& schedule) {
@@ -53,15 +47,11 @@ void add_plans(Problem& problem, Timings& timings) {
     const auto timing = timings.extract(schedule.text);
     std::optional<TimedPlan> plan = timing ? parts_of(schedule) : std::nullopt;
     if (!plan) continue;
-    plan->us = mean(timing.mapped());
+    plan->us = std::reduce(timing.mapped().begin(), timing.mapped().end()) /
+               static_cast<double>(timing.mapped().size());
     plan->other_us = schedule.estimate_us - problem.estimate_us(*plan, planning::kFittedCosts);
     problem.plans.push_back(std::move(*plan));
   }
-}
-
-const TimedPlan& choice(const Problem& problem, const CostSets& costs) {
-  return *std::ranges::min_element(problem.plans, {},
-                                   [&](const TimedPlan& plan) { return problem.estimate_us(plan, costs); });
 }
 
 }  // namespace
@@ -130,34 +120,6 @@ Sweep sweep_of(const std::vector<bench::StoredRun>& runs) {
     throw bench::BadInput(
         "no product has the times of two Hopper plans; run the benchmark with --plan all:N");
   return sweep;
-}
-
-double regret(const Problem& problem, const CostSets& costs) {
-  return choice(problem, costs).us / problem.best_us() - 1;
-}
-
-std::string score_table(const Sweep& sweep, const CostSets& costs) {
-  std::map<std::string, std::vector<double>> by_kernel;
-  std::vector<std::pair<double, const Problem*>> worst;
-  for (const Problem& problem : sweep.problems) {
-    worst.emplace_back(regret(problem, costs), &problem);
-    for (const std::string& name : {problem.kernel, std::string("all")})
-      by_kernel[name].push_back(worst.back().first);
-  }
-  std::string text =
-      fmt::format("{:<32}{:>9}{:>8}{:>8}\n", "behind the best plan", "problems", "mean", "worst");
-  for (const auto& [name, regrets] : by_kernel) {
-    text += fmt::format("{:<32}{:>9}{:>7.1f}%{:>7.1f}%\n", name, regrets.size(), 100 * mean(regrets),
-                        100 * std::ranges::max(regrets));
-  }
-  std::ranges::stable_sort(worst, std::greater(), &std::pair<double, const Problem*>::first);
-  for (const auto& [behind, problem] : std::span(worst).first(std::min(worst.size(), kWorstShown))) {
-    if (behind == 0) break;
-    text += fmt::format("\n{} {}: {:.1f}%\n  chosen: {}\n  best:   {}\n", problem->label, problem->kernel,
-                        100 * behind, choice(*problem, costs).text,
-                        std::ranges::min_element(problem->plans, {}, &TimedPlan::us)->text);
-  }
-  return text;
 }
 
 }  // namespace lowmm::tune

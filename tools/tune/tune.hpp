@@ -57,6 +57,9 @@ double regret(const Problem& problem, const planning::CostSets& costs);
 // The mean and the worst of that for each kernel, and the worst problems.
 std::string score_table(const Sweep& sweep, const planning::CostSets& costs);
 
+// Lists those that were timed and never lead. Two that tie are both listed, so remove one at a time.
+std::string idle_kernels(const Sweep& sweep);
+
 // A seeded search that starts from `costs`. A constant that no timed plan depends on keeps its value.
 planning::CostSets fit(const Sweep& sweep, planning::CostSets costs, int steps);
 
