@@ -74,6 +74,19 @@ void declare(CLI::App& app, const Flag& flag) {
       fmt::format("`lowmm {}` {} '{}'.{} See --help.", command.name, what, name, suggestion(name, known)));
 }
 
+// CLI11 would take the next flag for the value, so that `--json $UNSET --dry-run` ran the whole sweep.
+void require_values(const Command& command, const std::vector<std::string>& words) {
+  for (size_t i = 0; i < words.size() && words[i] != "--"; ++i) {
+    const bool last = i + 1 == words.size() || words[i + 1].starts_with("--");
+    for (const Flag& flag : command.flags.all()) {
+      const bool needs_value = flag.arity == Flag::one_value || flag.arity == Flag::repeated;
+      if (!needs_value || !flag.name.starts_with('-')) continue;
+      if (words[i] == flag.name + "=" || (words[i] == flag.name && last))
+        throw BadInput(fmt::format("{}: needs a value, as in {} {}", flag.name, flag.name, flag.kind));
+    }
+  }
+}
+
 ExitStatus run(const Command& command, std::vector<std::string> rest,
                const std::vector<std::string>& arguments) {
   CLI::App app(command.summary, "lowmm " + command.name);
@@ -85,8 +98,9 @@ ExitStatus run(const Command& command, std::vector<std::string> rest,
   for (const std::string& example : command.examples) examples += "\n  lowmm " + example;
   app.footer(examples);
 
-  std::ranges::reverse(rest);
   std::ranges::transform(rest, rest.begin(), with_dashes);
+  require_values(command, rest);
+  std::ranges::reverse(rest);
   std::string fault;
   try {
     app.parse(rest);

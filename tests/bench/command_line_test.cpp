@@ -46,6 +46,18 @@ TEST_F(CommandLine, AMisspeltWordGetsASuggestion) {
   EXPECT_FALSE(mentions(err_, "Did you mean"));
 }
 
+TEST_F(CommandLine, AFlagWithoutItsValueDoesNotTakeTheNextFlag) {
+  const std::string small = "bench gemm --device cpu --samples 1 --kernels bf16 --shapes 1x16x32 ";
+  for (const char* ending : {"--json --dry-run", "--json= --dry-run", "--json"}) {
+    EXPECT_EQ(run(small + ending), 2) << ending;
+    EXPECT_EQ(err_, "lowmm: --json: needs a value, as in --json FILE\n");
+  }
+  EXPECT_EQ(run(small + "--output_dir --plot"), 2);
+  EXPECT_EQ(run("report run.json --output --charts=time"), 2);
+  EXPECT_TRUE(mentions(err_, "--output: needs a value"));
+  EXPECT_EQ(run(small + "--sustained --use_gpu_kernel_time --json=--odd --dry-run"), 0) << err_;
+}
+
 TEST_F(CommandLine, ProgressGoesOnlyToATerminal) {
   const std::string sweep = "bench gemm --device cpu --kernels lowmm/bf16 --samples 1 --M 1,2,3 --N 8 --K 8";
   ASSERT_EQ(run(sweep), 0);
