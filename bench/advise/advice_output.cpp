@@ -88,8 +88,9 @@ std::vector<std::pair<double, std::string>> worst_layers(const Advice& advice, c
 
 std::string accuracy_text(const Advice& advice) {
   if (advice.layers.empty()) {
-    return "SQNR is that of normal random weights and activations. Give a folder with the weights to measure "
-           "theirs.\n";
+    return "SQNR is that of normal random weights and activations. To measure the model's own, give a folder "
+           "with its\n"
+           "unquantized safetensors files.\n";
   }
   std::vector<Cells> kinds{{"kind of layer", "matrices"}};
   std::vector<Cells> worst;

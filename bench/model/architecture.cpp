@@ -115,9 +115,11 @@ class Builder {
 
   // Each family has its own settings for this, and those of the others are then absent.
   int64_t expert_layer_count() const {
-    const int64_t first = config_.count({"first_k_dense_replace"}, 0).value_or(0);
+    const int64_t first = config_.count({"first_k_dense_replace", "moe_layer_start_index"}, 0).value_or(0);
     const int64_t period = config_.count({"moe_layer_freq"}).value_or(1);
-    const int64_t step = config_.count({"decoder_sparse_step", "interleave_moe_layer_step"}, 0).value_or(1);
+    const int64_t step =
+        config_.count({"decoder_sparse_step", "interleave_moe_layer_step", "moe_layer_interval"}, 0)
+            .value_or(1);
     const std::optional<std::set<int64_t>> listed = config_.indices("moe_layers");
     const std::set<int64_t> dense = config_.indices("mlp_only_layers").value_or(std::set<int64_t>{});
     int64_t count = 0;
@@ -129,8 +131,16 @@ class Builder {
   }
 
   void add_feed_forward() {
-    const int64_t experts =
-        config_.count({"num_local_experts", "num_experts", "n_routed_experts"}, 0).value_or(0);
+    const std::optional<int64_t> given =
+        config_.count({"num_local_experts", "num_experts", "n_routed_experts", "moe_num_experts"}, 0);
+    // Counted as dense, such a model would get a wrong size and wrong times.
+    if (const auto key = given ? std::nullopt : config_.key_above_one("expert")) {
+      config_.refuse(
+          fmt::format("has {}, but no num_experts, so its experts are not known here. `lowmm bench moe` "
+                      "times an expert layer of any sizes",
+                      *key));
+    }
+    const int64_t experts = given.value_or(0);
     const int64_t expert_layers = experts > 1 ? expert_layer_count() : 0;
     if (expert_layers < layers_) {
       const std::optional<int64_t> own_width = config_.count({"intermediate_size_mlp"});
@@ -138,7 +148,8 @@ class Builder {
     }
     if (expert_layers == 0) return;
 
-    const int64_t top_k = config_.required({"num_experts_per_tok", "experts_per_token", "top_k_experts"});
+    const int64_t top_k =
+        config_.required({"num_experts_per_tok", "experts_per_token", "top_k_experts", "moe_k"});
     if (top_k > experts)
       config_.refuse(fmt::format("sends each token to {} of only {} experts", top_k, experts));
     const std::optional<int64_t> own_width = config_.count({"moe_intermediate_size"});
@@ -148,7 +159,9 @@ class Builder {
     model_.experts = {expert_layers, experts, top_k, hidden_, share(width)};
 
     const int64_t implied = model_.model_type.starts_with("llama4") ? 1 : 0;
-    const int64_t shared = config_.count({"n_shared_experts", "num_shared_experts"}, 0).value_or(implied);
+    const int64_t shared =
+        config_.count({"n_shared_experts", "num_shared_experts", "moe_num_shared_experts"}, 0)
+            .value_or(implied);
     const int64_t shared_width =
         config_.count({"shared_expert_intermediate_size"}, 0).value_or(shared * width);
     if (shared_width > 0) add_mlp("shared_", shared_width, expert_layers);

@@ -75,6 +75,13 @@ std::optional<std::set<int64_t>> Config::indices(const char* key) const {
   return values;
 }
 
+std::optional<std::string> Config::key_above_one(std::string_view part) const {
+  for (const auto& [key, value] : language_->items()) {
+    if (key.find(part) != std::string::npos && value.is_number() && value > 1) return key.substr(0, 40);
+  }
+  return std::nullopt;
+}
+
 std::optional<bool> Config::flag(const char* key) const {
   const auto outer = root_->find(key);
   const Json* value = outer != root_->end() && !outer->is_null() ? &*outer : find(key, false);

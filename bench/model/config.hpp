@@ -25,6 +25,7 @@ class Config {
   std::optional<int64_t> count(Keys keys, int64_t least = 1) const;
   int64_t required(Keys keys) const;
   std::optional<std::set<int64_t>> indices(const char* key) const;
+  std::optional<std::string> key_above_one(std::string_view part) const;  // a number's, with this in its name
 
   // These also look outside "text_config".
   std::optional<bool> flag(const char* key) const;  // and for this one, outside counts first

@@ -83,6 +83,20 @@ TEST(Architecture, EachFamilyChoosesItsExpertLayers) {
   EXPECT_TRUE(mentions(llama4, "shared_down 64x96 3"));
 }
 
+TEST(Architecture, ExpertsUnderOtherNamesAreNeverCountedAsDense) {
+  EXPECT_EQ(products(R"({"hidden_size": 2560, "num_hidden_layers": 28, "num_attention_heads": 20,
+    "num_key_value_heads": 4, "intermediate_size": 12288, "vocab_size": 103424, "moe_num_experts": 64, "moe_k": 6,
+    "moe_intermediate_size": 1536, "moe_num_shared_experts": 2, "moe_layer_start_index": 1})"),
+            "qkv 3584x2560 28; o 2560x2560 28; gate_up 24576x2560 1; down 2560x12288 1; router 64x2560 27; "
+            "expert_gate_up 3072x2560 1728; expert_down 2560x1536 1728; shared_gate_up 6144x2560 27; "
+            "shared_down 2560x3072 27; head 103424x2560 1; 21825290240");
+  EXPECT_TRUE(
+      mentions(products(config(kTiny, R"("expert_count": 8)")), "has expert_count, but no num_experts"));
+  for (const char* dense : {R"("num_local_experts": 0, "num_experts_per_tok": 2)",
+                            R"("num_experts": null, "use_experts": false)"})
+    EXPECT_EQ(products(config(kTiny, dense)), products(config(kTiny)));
+}
+
 TEST(Architecture, ConfigsAreReadAsTheyAreSaved) {
   const std::string nested =
       "\xEF\xBB\xBF{\r\n\"hidden_size\": 1, \"vision_config\": {}, \"tie_word_embeddings\": false,"
