@@ -5,7 +5,7 @@
 
 #include <algorithm>
 #include <climits>
-#include <filesystem>
+#include <map>
 #include <set>
 
 #include "cases/size_table.hpp"
@@ -39,28 +39,28 @@ void set_size(ConvSizes& sizes, size_t which, int64_t value) {
 }
 
 // One word for each axis, from "A" or "DxHxW".
-std::vector<std::string> axis_words(const std::string& word, const char* flag) {
+std::vector<std::string> axis_words(const std::string& word, std::string_view flag) {
   std::vector<std::string> parts = split(lower_case(word), 'x');
   if (parts.size() == 1) return {3, parts[0]};
   if (parts.size() != 3) throw BadInput(fmt::format("{}: '{}' is neither one value nor DxHxW", flag, word));
   return parts;
 }
 
-Three parse_three(const std::string& word, const char* flag) {
+Three parse_three(const std::string& word, std::string_view flag) {
   Three values{};
   std::ranges::transform(axis_words(word, flag), values.begin(),
                          [flag](const std::string& part) { return narrowed(parse_size(part, flag), flag); });
   return values;
 }
 
-void set_pad(ConvSizes& sizes, const std::string& word) {
-  const std::vector<std::string> axes = axis_words(word, "--pad");
+void set_pad(ConvSizes& sizes, const std::string& word, std::string_view flag) {
+  const std::vector<std::string> axes = axis_words(word, flag);
   for (size_t axis = 0; axis < axes.size(); ++axis) {
     const std::vector<std::string> ends = split(axes[axis], ':');
     if (ends.size() > 2)
-      throw BadInput(fmt::format("--pad: '{}' is neither one value nor front:back", axes[axis]));
-    sizes.pad_before[axis] = narrowed(parse_size(ends.front(), "--pad", 0), "--pad");
-    sizes.pad_after[axis] = narrowed(parse_size(ends.back(), "--pad", 0), "--pad");
+      throw BadInput(fmt::format("{}: '{}' is neither one value nor front:back", flag, axes[axis]));
+    sizes.pad_before[axis] = narrowed(parse_size(ends.front(), flag, 0), flag);
+    sizes.pad_after[axis] = narrowed(parse_size(ends.back(), flag, 0), flag);
   }
 }
 
@@ -85,7 +85,7 @@ std::vector<NamedConv> swept_shapes(const ConvShapeFlags& flags) {
       for (const std::string& word : lists[i]) {
         NamedConv& next = longer.emplace_back(shape);
         if (i < kSizeNames.size()) set_size(next, i, parse_size(word, std::string("--") + kSizeNames[i]));
-        if (i == kSizeNames.size()) set_pad(next, word);
+        if (i == kSizeNames.size()) set_pad(next, word, "--pad");
         if (i == kSizeNames.size() + 1) next.stride = parse_three(word, "--stride");
         if (i == kSizeNames.size() + 2) next.dilation = parse_three(word, "--dilation");
       }
@@ -96,26 +96,28 @@ std::vector<NamedConv> swept_shapes(const ConvShapeFlags& flags) {
 }
 
 std::vector<NamedConv> read_conv_list(const std::string& path) {
-  const std::vector<SizeColumn> columns{{"N", 1}, {"D"},         {"H"},         {"W"},
-                                        {"C"},    {"K"},         {"T", 3},      {"R", 3},
-                                        {"S", 3}, {"pad", 1, 0}, {"stride", 1}, {"dilation", 1}};
+  const std::vector<SizeColumn> columns{{"N", 1},
+                                        {"D"},
+                                        {"H"},
+                                        {"W"},
+                                        {"C"},
+                                        {"K"},
+                                        {"T", 3},
+                                        {"R", 3},
+                                        {"S", 3},
+                                        {"pad", 1, 0, true},
+                                        {"stride", 1, 1, true},
+                                        {"dilation", 1, 1, true}};
   std::vector<NamedConv> shapes;
   for (SizeRow& row : read_size_table(MappedFile::open(path).bytes, path, columns)) {
     NamedConv& shape = shapes.emplace_back(NamedConv{{}, std::move(row.name)});
     for (size_t i = 0; i < kSizeNames.size(); ++i) set_size(shape, i, row.sizes[i]);
-    size_t column = kSizeNames.size();
-    for (Three* setting : {&shape.pad_before, &shape.stride, &shape.dilation}) {
-      setting->fill(narrowed(row.sizes[column], columns[column].name));
-      ++column;
-    }
-    shape.pad_after = shape.pad_before;
+    const std::string where = fmt::format("{}, line {}, ", path, row.line);
+    set_pad(shape, row.axes[0], where + "pad");
+    shape.stride = parse_three(row.axes[1], where + "stride");
+    shape.dilation = parse_three(row.axes[2], where + "dilation");
   }
   return shapes;
-}
-
-bool is_file(const std::string& path) {
-  std::error_code ignored;
-  return std::filesystem::exists(path, ignored) && !std::filesystem::is_directory(path, ignored);
 }
 
 std::vector<NamedConv> shapes_for(const std::string& word) {
@@ -128,20 +130,27 @@ std::vector<NamedConv> shapes_for(const std::string& word) {
       known.push_back(shape.label());
     }
   }
-  if (is_file(word) || word.find_first_of("./") != std::string::npos) return read_conv_list(word);
+  if (names_a_file(word)) return read_conv_list(word);
   throw BadInput(fmt::format("--shapes: '{}' is not a set, one of their shapes or a file.{} The sets: {}",
                              word, suggestion(word, known), names_of(conv_sets(), &ConvSet::name)));
 }
 
 std::vector<NamedConv> listed_shapes(const std::vector<std::string>& lists) {
   std::vector<NamedConv> shapes;
-  for (const std::string& list : lists) {
-    for (const std::string& word : is_file(list) ? std::vector{list} : comma_separated({list})) {
-      std::ranges::move(shapes_for(word), std::back_inserter(shapes));
-      require_few_cases(static_cast<double>(shapes.size()));
-    }
+  for (const std::string& word : shape_words(lists)) {
+    std::ranges::move(shapes_for(word), std::back_inserter(shapes));
+    require_few_cases(static_cast<double>(shapes.size()));
   }
   return shapes;
+}
+
+// Charts and comparisons know a shape by its label alone.
+void tell_namesakes_apart(std::vector<NamedConv>& shapes) {
+  std::map<std::string, int> uses;
+  for (const NamedConv& shape : shapes) ++uses[shape.name];
+  for (NamedConv& shape : shapes) {
+    if (!shape.name.empty() && uses[shape.name] > 1) shape.name += "_" + NamedConv{ConvSizes(shape)}.label();
+  }
 }
 
 void require_valid(const NamedConv& shape) {
@@ -213,6 +222,7 @@ std::vector<NamedConv> conv_shapes(const ConvShapeFlags& flags, Device::Kind dev
   std::ranges::for_each(shapes, require_valid);
   std::set<ConvSizes> seen;
   std::erase_if(shapes, [&](const ConvSizes& sizes) { return !seen.insert(sizes).second; });
+  tell_namesakes_apart(shapes);
   return shapes;
 }
 

@@ -61,17 +61,15 @@ bool is_file(const std::string& path) {
 std::vector<NamedShape> shapes_for(const std::string& word) {
   const auto set = std::ranges::find(shape_sets(), word, &ShapeSet::name);
   if (set != shape_sets().end()) return unnamed(set->shapes);
-  if (!is_file(word) && word.find_first_of("./") == std::string::npos) return {{parse_label(word)}};
+  if (!names_a_file(word)) return {{parse_label(word)}};
   return read_shape_list(MappedFile::open(word).bytes, word);
 }
 
 std::vector<NamedShape> listed_shapes(const std::vector<std::string>& lists) {
   std::vector<NamedShape> shapes;
-  for (const std::string& list : lists) {
-    for (const std::string& word : is_file(list) ? std::vector{list} : comma_separated({list})) {
-      std::ranges::move(shapes_for(word), std::back_inserter(shapes));
-      require_few_cases(count_of(shapes));
-    }
+  for (const std::string& word : shape_words(lists)) {
+    std::ranges::move(shapes_for(word), std::back_inserter(shapes));
+    require_few_cases(count_of(shapes));
   }
   return shapes;
 }
@@ -128,6 +126,17 @@ int64_t parse_size(std::string_view text, std::string_view flag, int64_t least) 
   return size;
 }
 
+std::vector<std::string> shape_words(const std::vector<std::string>& lists) {
+  std::vector<std::string> words;
+  for (const std::string& list : lists)
+    std::ranges::move(is_file(list) ? std::vector{list} : comma_separated({list}), std::back_inserter(words));
+  return words;
+}
+
+bool names_a_file(const std::string& word) {
+  return is_file(word) || word.find_first_of("./") != std::string::npos;
+}
+
 void require_few_cases(double count) {
   if (count > kMaxCases) {
     throw BadInput(fmt::format("the sweep has {:.0f} cases, and the limit is a million", count));
@@ -146,7 +155,13 @@ void require_countable(const Shape& shape) {
 
 std::vector<NamedShape> read_shape_list(std::string_view text, const std::string& what) {
   std::vector<NamedShape> shapes;
-  for (SizeRow& row : read_size_table(text, what, {{"M"}, {"N"}, {"K"}, {"B", 1}})) {
+  for (SizeRow& row : read_size_table(text, what, {{"M"}, {"N"}, {"K"}, {"B", 1}, {"groups", 1}})) {
+    if (row.sizes[4] > 1) {
+      throw BadInput(
+          fmt::format("{}, line {}: has {} groups, and a list holds plain products. Remove the column "
+                      "groups, and give --groups",
+                      what, row.line, row.sizes[4]));
+    }
     shapes.push_back({{row.sizes[0], row.sizes[1], row.sizes[2], row.sizes[3]}, std::move(row.name)});
   }
   try {

@@ -52,6 +52,10 @@ std::vector<Shape> quantize_shapes(const ShapeFlags& flags, Device::Kind device)
 std::vector<NamedShape> model_shapes(const ShapeFlags& flags, const std::vector<NamedShape>& layers,
                                      Device::Kind device);
 
+// The items of --shapes. A file's name may hold commas, and a missing file is known by its '.' or '/'.
+std::vector<std::string> shape_words(const std::vector<std::string>& lists);
+bool names_a_file(const std::string& word);
+
 // The contents of a file for --shapes. `what` names it in errors.
 std::vector<NamedShape> read_shape_list(std::string_view text, const std::string& what);
 

@@ -137,15 +137,22 @@ std::vector<SizeRow> read_size_table(std::string_view text, const std::string& w
           fmt::format("{}: has {} cells under a header of {}", where, cells.size(), titles.size()));
     }
     cells.resize(titles.size());
-    SizeRow& row = rows.emplace_back(SizeRow{{}, name_position ? cells[*name_position] : ""});
+    SizeRow& row = rows.emplace_back(SizeRow{records.line(), name_position ? cells[*name_position] : ""});
     for (size_t i = 0; i < columns.size(); ++i) {
       const std::optional<size_t>& position = positions[i];
       const std::string cell = position ? cells[*position] : "";
       if (cell.empty() && columns[i].otherwise == 0) {
         throw BadInput(fmt::format("{}: has no {}; is the file cut short?", where, columns[i].name));
       }
-      row.sizes.push_back(cell.empty() ? columns[i].otherwise
-                                       : parse_cell(cell, where + ", " + columns[i].name, columns[i].least));
+      const auto size = [&] {
+        return cell.empty() ? columns[i].otherwise
+                            : parse_cell(cell, where + ", " + columns[i].name, columns[i].least);
+      };
+      if (!columns[i].per_axis) {
+        row.sizes.push_back(size());
+      } else {
+        row.axes.push_back(cell.find_first_of("xX:") != std::string::npos ? cell : std::to_string(size()));
+      }
     }
     if (const std::string name = lower_case(row.name); name == "total" || name == "totals" || name == "sum") {
       throw BadInput(where + ": looks like a row of totals; remove it, or give it another name");

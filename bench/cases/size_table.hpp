@@ -13,11 +13,14 @@ struct SizeColumn {
   std::string name;
   int64_t otherwise = 0;  // where the column or its cell is left out; 0 if it must not be
   int64_t least = 1;
+  bool per_axis = false;  // a cell may also hold a value for each axis, as 2:0x1x1
 };
 
 struct SizeRow {
-  std::vector<int64_t> sizes;  // one for each column that was asked for
-  std::string name;            // from the column "name", if there is one
+  int64_t line = 0;
+  std::string name{};               // from the column "name", if there is one
+  std::vector<int64_t> sizes{};     // one for each column that was asked for, but those per axis
+  std::vector<std::string> axes{};  // and one for each of those, for the caller to read
 };
 
 // `what` names the text in errors. Throws BadInput.

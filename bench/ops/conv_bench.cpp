@@ -47,6 +47,7 @@ std::vector<Result> rows_for(const SelectedKernel& selected, const ConvSetup& se
                              const DeviceInfo& device) {
   Result row{.op = Op::conv,
              .shape = shape.product(),
+             .tensor = shape.name,
              .kernel = selected.name,
              .fast_accum = setup.fast_accum,
              .with_quantize = setup.with_quantize,

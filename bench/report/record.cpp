@@ -109,6 +109,7 @@ StoredRow read_row(const Entry& entry) {
   row.kernel = entry.text("kernel", true);
   row.status = entry.text("status", true);
   row.name = entry.text("name");
+  if (row.name == row.shape) row.name.clear();  // a convolution's name is its label
   row.plan = entry.text("plan");
   row.forced_plan = entry.flag("forced_plan");
   row.reason = entry.text("reason");

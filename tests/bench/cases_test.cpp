@@ -71,6 +71,7 @@ TEST(ShapeLists, AreRefusedWithTheLineAndTheCause) {
       {"M;N;K\n1;16.000;3\n", "line 2, N: '16.000'"},
       {"M,N,K\n1,\"4,096\",3\n", "digits alone"},
       {"name,M,N,K\nup,1,2,3\nTotal,1,2,3\n", "line 3: looks like a row of totals"},
+      {"M,N,K,groups\n1,2,3,1\n1,2,3,4\n", "line 3: has 4 groups"},
       {"M,N,K\n1,2.5,3\n", "'2.5'"},
       {"M,N,K\n0,2,3\n", "line 2, M: '0'"},
       {"M,N,K\n1,99999999999,99999999999\n", "byte count overflows"},

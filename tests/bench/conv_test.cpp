@@ -53,6 +53,22 @@ TEST(ConvShapes, FilesMayLeaveColumnsOut) {
   EXPECT_EQ(labels({.sets = {file}}), "up, n1_c3_4x5x6_k8_3x3x3_p0");
 }
 
+TEST(ConvShapes, FilesTakeAValueForEachAxis) {
+  const TemporaryFolder folder;
+  const auto with = [&](const std::string& row) {
+    return labels({.sets = {folder.write("layers.csv", "D,H,W,C,K,pad,stride,dilation\n8,8,8,3,4," + row)}});
+  };
+  EXPECT_EQ(with("2:0x1x1,1X2X2,2.0"), "n1_c3_8x8x8_k4_3x3x3_p2:0x1x1_s1x2x2_d2");
+  EXPECT_TRUE(mentions(refusal_of([&] { with("1,1x2,1"); }), "layers.csv, line 2, stride: '1x2'"));
+}
+
+TEST(ConvShapes, ThoseOfOneNameKeepLabelsOfTheirOwn) {
+  const TemporaryFolder folder;
+  const std::string file = folder.write(
+      "layers.csv", "name,D,H,W,C,K\nres,4,4,4,3,8\nres,4,4,4,8,8\nup,4,4,4,8,3\nup,4,4,4,8,3\n");
+  EXPECT_EQ(labels({.sets = {file}}), "res_n1_c3_4x4x4_k8_3x3x3_p1, res_n1_c8_4x4x4_k8_3x3x3_p1, up");
+}
+
 TEST(ConvShapes, BadOnesAreRefusedByName) {
   const auto refusal = [](std::vector<std::string> ConvShapeFlags::* flag, const char* word) {
     ConvShapeFlags flags = sized();
