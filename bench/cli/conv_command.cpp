@@ -3,9 +3,8 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
-
 #include "cli/sweep.hpp"
+#include "cli/vendor.hpp"
 #include "ops/conv_bench.hpp"
 
 namespace lowmm::bench {
@@ -34,11 +33,7 @@ class ConvSweep final : public Sweep {
         plans_(options.plans, conv3d_backends()),
         selection_(select_conv_kernels(options.kernels, device)),
         shapes_(conv_shapes(flags.shapes, device)) {
-    const size_t ours = std::ranges::count_if(
-        selection_.kernels, [](const SelectedKernel& kernel) { return !kernel.our_providers.empty(); });
-    require_few_cases(static_cast<double>(shapes_.size() * ours));
-    if (plans_.forces_any() && ours == 0)
-      throw BadInput("--plan: applies to our kernels, and --kernels names none");
+    require_runnable(selection_, plans_, shapes_.size());
     if (!flags.shapes.sets.empty() && flags.shapes.gives_sizes())
       notice("sizes have no effect beside --shapes");  // as in MSLK's tool
   }
@@ -54,16 +49,8 @@ class ConvSweep final : public Sweep {
   }
 
   void open(Machine& machine, Environment& environment) override {
-    if (std::ranges::none_of(selection_.kernels, &SelectedKernel::vendor)) return;
-    const std::string_view vendor = conv_vendor_of(machine.device().kind);
-    try {
-      peer_ = open_conv_peer(machine);
-      environment.peer = vendor;
-      environment.peer_version = peer_->version();
-    } catch (const Unsupported& error) {
-      if (selection_.vendor_required) throw BadInput(fmt::format("--kernels {}/: {}", vendor, error.what()));
-      notice(fmt::format("no peer, as {} is unavailable: {}", vendor, error.what()));
-    }
+    peer_ =
+        open_vendor(machine, selection_, environment, conv_vendor_of(machine.device().kind), open_conv_peer);
   }
 
   void measure(size_t index, Machine& machine, Contest& contest) override {

@@ -25,11 +25,7 @@ class KernelSweep : public Sweep {
       : selection_(select_kernels(options.kernels, device)),
         plans_(options.plans),
         fast_accum_(!options.disable_fast_accum) {
-    const auto ours = std::ranges::count_if(
-        selection_.kernels, [](const SelectedKernel& kernel) { return !kernel.our_providers.empty(); });
-    require_few_cases(static_cast<double>(shapes) * static_cast<double>(ours));
-    if (plans_.forces_any() && ours == 0)
-      throw BadInput("--plan: applies to our kernels, and --kernels names none");
+    require_runnable(selection_, plans_, shapes);
   }
 
   Agenda agenda_for(Op op, std::vector<DetailColumn> columns) const {
