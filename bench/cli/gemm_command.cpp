@@ -45,17 +45,13 @@ class GemmSweep final : public Sweep {
       for (const NamedShape& shape : shapes) cases_.push_back({shape, fast_accum});
     }
     if (flags.torchao.limit > 0) cases_.resize(std::min<size_t>(cases_.size(), flags.torchao.limit));
-    const size_t ours = std::ranges::count_if(
-        selection_.kernels, [](const SelectedKernel& kernel) { return !kernel.our_providers.empty(); });
-    require_few_cases(static_cast<double>(cases_.size() * ours));
-    if (plans_.forces_any() && ours == 0) {
-      throw BadInput("--plan: applies to our kernels, and --kernels names none");
-    }
+    require_runnable(selection_, plans_, cases_.size());
     if (torchao) low_precision_ = flags.torchao.kernel(options.kernels);
   }
 
   Agenda agenda() const override {
     Agenda agenda{.brief = plans_.is_sweep(), .lean = flags_.model.has_value()};
+    if (flags_.torchao.given()) agenda.columns = {{"fast accum", "fast_accum"}};
     for (const GemmCase& one : cases_) agenda.cases.push_back({one.label(), one.flops()});
     for (const SelectedKernel& kernel : selection_.kernels) agenda.kernels.push_back(kernel.name);
     return agenda;

@@ -6,6 +6,7 @@
 #include <array>
 #include <cmath>
 #include <map>
+#include <tuple>
 
 #include "cases/words.hpp"
 #include "report/means.hpp"
@@ -36,6 +37,7 @@ std::string method_text(const TimingOptions& timing) {
 }
 
 std::string detail_text(const Result& row, const std::string& name) {
+  if (name == "fast_accum") return row.fast_accum ? "yes" : "no";
   const auto field = std::ranges::find(row.details, name, &Field::name);
   if (field == row.details.end()) return "";
   const double* number = std::get_if<double>(&field->value);
@@ -101,8 +103,8 @@ std::string Table::rows(std::span<const Result> of_one_shape) const {
   if (of_one_shape.empty() || hidden_) return "";
   std::string text = "\n";
   const std::string& title = of_one_shape[0].tensor;
-  if (title.find_first_not_of("0123456789") != std::string::npos)
-    text += printable(title) + "\n";  // not a count
+  const bool is_count = title.find_first_not_of("0123456789") == std::string::npos;
+  if (!is_count && title != of_one_shape[0].label) text += printable(title) + "\n";
   for (const Result& row : of_one_shape) {
     std::string line = lead(row.shape_label(), row.kernel, row.provider);
     if (row.status == Status::ok) {
@@ -118,18 +120,24 @@ std::string Table::rows(std::span<const Result> of_one_shape) const {
 }
 
 std::string Table::summary(std::span<const Result> results) const {
-  std::map<std::pair<std::string, std::string>, std::pair<GeometricMean, GeometricMean>> means;
+  using Key = std::tuple<std::string, std::string, bool, std::string>;
+  std::map<Key, std::pair<GeometricMean, GeometricMean>> means;
   for (const Result& row : results) {
     if (row.role != Role::ours || row.forced_plan) continue;
-    auto& [peer, baseline] = means[{row.kernel, row.provider}];
+    auto& [peer, baseline] =
+        means[{row.kernel, row.provider, row.fast_accum, detail_text(row, "group_layout")}];
     peer.add(row.speedup_over_peer);
     baseline.add(row.speedup_over_baseline);
   }
   std::string text;
   for (const auto& [key, mean] : means) {
     if (std::max(mean.first.count, mean.second.count) < 2) continue;
-    const Result row{.speedup_over_peer = mean.first.value(), .speedup_over_baseline = mean.second.value()};
-    std::string line = lead("geomean", key.first, key.second);
+    const auto& [kernel, provider, fast_accum, layout] = key;
+    const Result row{.fast_accum = fast_accum,
+                     .speedup_over_peer = mean.first.value(),
+                     .speedup_over_baseline = mean.second.value(),
+                     .details = {{"group_layout", layout}}};
+    std::string line = lead("geomean", kernel, provider);
     for (const Column& column : columns_) line += fmt::format("  {:>{}}", column.cell(row), column.width);
     text += without_trailing_blanks(line);
   }

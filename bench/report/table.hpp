@@ -12,7 +12,7 @@
 
 namespace lowmm::bench {
 
-// A column for one of Result::details.
+// A column for one of Result::details, or for "fast_accum".
 struct DetailColumn {
   std::string title;
   std::string detail;
@@ -27,7 +27,7 @@ class Table {
 
   std::string heading() const;
   std::string rows(std::span<const Result> of_one_shape) const;
-  // The geometric mean of each of our kernels' speed-ups. Empty if no kernel has two.
+  // The geometric mean of each of our kernels' speed-ups, in each setting. Empty if no kernel has two.
   std::string summary(std::span<const Result> results) const;
 
  private:

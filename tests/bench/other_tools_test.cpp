@@ -143,6 +143,33 @@ TEST_F(OtherTools, TorchaosLineWritesItsCsv) {
   EXPECT_DOUBLE_EQ(std::stod(cells.at(8)), std::stod(cells[6]) / std::stod(cells[7]));
 }
 
+TEST_F(OtherTools, TheTableKeepsAKernelsSettingsApart) {
+  const auto means = [&](const std::string& arguments) {
+    EXPECT_EQ(bench("gemm", "--M 1,2 --N 16 --K 32 " + arguments), 0) << err_;
+    std::vector<std::string> found;
+    for (const std::string& line : lines_of(out_)) {
+      std::vector<std::string> cells = split(line, ' ');
+      std::erase(cells, "");
+      if (line.starts_with("geomean")) found.push_back(cells.at(1) + " " + cells.at(3));
+    }
+    return names_of(found);
+  };
+  const std::string accumulations = means("--shape_gen_name custom");
+  EXPECT_TRUE(mentions(out_, "fast accum"));
+  if (rows_of("onednn").empty()) GTEST_SKIP() << "no oneDNN is installed";
+  EXPECT_EQ(accumulations, "bf16 no, fp8_tensor no, fp8_tensor yes");
+  EXPECT_EQ(means("--groups 2 --kernels bf16_grouped_grad,bf16_grouped_wgrad"), "bf16 dgrad, bf16 wgrad");
+}
+
+TEST_F(OtherTools, AConvolutionsCsvNamesItsShapesAndIsAShapeList) {
+  folder_.write("layers.csv", "name,D,H,W,C,K,pad\ncausal,2,4,4,3,8,2:0x1x1\n,4,4,4,3,8,0x1x1\n");
+  ASSERT_EQ(bench("conv", "--shapes layers.csv --kernels bf16 --export-csv --output-dir ."), 0) << err_;
+  EXPECT_FALSE(mentions(out_, "\ncausal\n"));
+  folder_.write("again.csv", saved("CSV"));
+  ASSERT_EQ(bench("conv", "--shapes again.csv --dry-run"), 0) << err_;
+  EXPECT_EQ(out_, "causal\nn1_c3_4x4x4_k8_3x3x3_p0x1x1\n");
+}
+
 TEST_F(OtherTools, TorchaosGranularityPicksTheKernel) {
   const std::string custom = "--shape_gen_name custom --M 2 --K 32 --N 16 ";
   ASSERT_EQ(bench("gemm", custom + "--use_gpu_kernel_time False"), 0) << err_;
