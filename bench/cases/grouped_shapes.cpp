@@ -166,7 +166,10 @@ std::string GroupedShape::side_label(int64_t Shape::* side) const {
   std::string text;
   for (size_t i = 0; i < std::min(listed.size(), kMostShown); ++i)
     text += fmt::format("{}{}", i == 0 ? "" : "+", listed[i].*side);
-  return listed.size() > kMostShown ? text + "+..." : text;
+  if (listed.size() <= kMostShown) return text;
+  uint64_t digest = 0;  // since runs are compared by their labels
+  for (const Shape& member : listed) digest = random_bits(digest, member.*side);
+  return fmt::format("{}+...{:08x}", text, digest >> 32);
 }
 
 std::string GroupedShape::label() const {

@@ -1,8 +1,6 @@
 // `lowmm report` and `lowmm compare`, which read the records of earlier runs.
 #include <fmt/core.h>
 
-#include <filesystem>
-
 #include "cases/suggestion.hpp"
 #include "cases/words.hpp"
 #include "charts/charts.hpp"
@@ -39,12 +37,8 @@ ExitStatus report(const ReportFlags& flags) {
   const std::vector<std::string> charts = chosen_charts(flags.charts);
   const std::string path = flags.output.value_or("report.html");
   std::vector<StoredRun> runs;
-  for (const std::string& file : flags.runs) {
-    if (std::error_code ignored; std::filesystem::equivalent(file, path, ignored)) {
-      throw BadInput(fmt::format("--output: {} is one of the records, and would be lost", path));
-    }
-    runs.push_back(open_run(file));
-  }
+  runs.reserve(flags.runs.size());
+  for (const std::string& file : flags.runs) runs.push_back(open_run(file));
   const OutputFile output(path);
   output.write(lower_case(path).ends_with(".svg") ? plot(runs, charts) : report_page(runs, charts));
   if (output.replaceable()) fmt::print("Report saved to {}\n", printable(path));

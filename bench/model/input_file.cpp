@@ -7,7 +7,9 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <filesystem>
 #include <nlohmann/json.hpp>
+#include <set>
 #include <system_error>
 
 #include "cases/words.hpp"
@@ -56,7 +58,20 @@ std::string screened(std::string_view text, const std::string& what) {
   return result;
 }
 
+// With every link followed, or empty if there is no such file.
+std::filesystem::path real_path(const std::string& path) {
+  std::error_code ignored;
+  return std::filesystem::canonical(path, ignored);
+}
+
+std::set<std::filesystem::path>& opened_files() {
+  static std::set<std::filesystem::path> files;
+  return files;
+}
+
 }  // namespace
+
+bool is_input(const std::string& path) { return opened_files().contains(real_path(path)); }
 
 MappedFile MappedFile::open(const std::string& path) {
   const auto fail = [&](int error) { return BadInput(path + ": " + std::generic_category().message(error)); };
@@ -66,6 +81,7 @@ MappedFile MappedFile::open(const std::string& path) {
   const auto size = static_cast<size_t>(status.st_size);
   if (size == 0) throw BadInput(path + ": is empty");
 
+  if (const auto real = real_path(path); !real.empty()) opened_files().insert(real);
   const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
   if (descriptor < 0) throw fail(errno);
   void* memory = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);

@@ -22,6 +22,9 @@ struct MappedFile {
   void forget() const;  // lets go of the pages of `bytes` that have been read
 };
 
+// Whether MappedFile has opened it, under any name. For the thread that reads the command line.
+bool is_input(const std::string& path);
+
 // A JSON object. `what` names it in errors. Unless `limited`, it may be longer than kMaxJsonBytes.
 nlohmann::json parse_json_object(std::string_view text, const std::string& what, bool limited = true);
 

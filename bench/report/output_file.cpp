@@ -9,6 +9,7 @@
 #include <system_error>
 
 #include "errors.hpp"
+#include "model/input_file.hpp"
 
 namespace lowmm::bench {
 namespace {
@@ -31,6 +32,7 @@ OutputFile::OutputFile(const std::string& path) : given_(path), path_(path) {
   std::error_code ignored;
   const fs::file_status status = fs::status(path, ignored);
   if (fs::is_directory(status)) throw BadInput(cannot_write(path, EISDIR));
+  if (is_input(path)) throw BadInput(fmt::format("cannot write {}: it is an input, and would be lost", path));
   if (fs::exists(status)) {
     if (access(path.c_str(), W_OK) != 0) throw BadInput(cannot_write(path));
     // /dev/stdout may lead to a regular file, which holds the table too.

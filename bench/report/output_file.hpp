@@ -8,7 +8,7 @@ namespace lowmm::bench {
 // A file that is replaced in one step, so that it is never seen half written.
 class OutputFile {
  public:
-  // Throws BadInput now if the file could not be written later. What it holds is left alone.
+  // Throws BadInput now if the file could not be written later, or was read. What it holds is left alone.
   explicit OutputFile(const std::string& path);
 
   const std::string& path() const { return given_; }

@@ -1,6 +1,8 @@
 #include <limits>
 
+#include <set>
 #include "lowmm/registry.hpp"
+
 #include "program.hpp"
 
 namespace lowmm::bench {
@@ -231,6 +233,32 @@ TEST_F(CommandLine, AnInterruptedRunKeepsItsResults) {
     EXPECT_EQ(fs::remove_all(folder_.path("files")), 2);
     EXPECT_EQ(std::distance(fs::directory_iterator(folder_.path()), {}), 2);  // only "out" and "err"
   }
+}
+
+TEST_F(CommandLine, NoOutputReplacesAnInput) {
+  const std::string list = "M,N,K\n1,2,3\n";
+  const std::string config = R"({"hidden_size": 64, "intermediate_size": 64, "num_attention_heads": 2,
+                                 "num_hidden_layers": 1, "vocab_size": 64})";
+  folder_.write("list.csv", list);
+  folder_.write("config.json", config);
+  fs::create_symlink("list.csv", folder_.path("link"));
+  for (const char* arguments :
+       {"bench gemm --shapes list.csv --json link", "bench gemm --shapes link --out_filename ./list.csv",
+        "advise . --json config.json"}) {
+    EXPECT_EQ(run(arguments), 2) << arguments;
+    EXPECT_TRUE(mentions(err_, "it is an input, and would be lost"));
+  }
+  EXPECT_EQ(folder_.read("list.csv"), list);
+  EXPECT_EQ(folder_.read("config.json"), config);
+}
+
+TEST_F(CommandLine, LongListsOfGroupsHaveDistinctLabels) {
+  std::set<std::string> labels;
+  for (const char* last : {"9,10", "10,9", "9,11"}) {
+    ASSERT_EQ(run(fmt::format("bench gemm --dry-run --grouped --N 8 --K 8 --M 1,2,3,4,5,6,7,8,{}", last)), 0);
+    labels.insert(out_);
+  }
+  EXPECT_EQ(labels.size(), 3U);
 }
 
 TEST_F(CommandLine, AClosedPipeDoesNotCostTheRecord) {
