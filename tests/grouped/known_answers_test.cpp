@@ -150,6 +150,13 @@ TEST_P(GroupedAnswers, SharedRowsMayHaveScalesForEachGroup) {
   problem.a.global_scale = globals.view();
   expect_rows(problem, experts.out, {2 * kK, 6 * kK, 6 * kK});
 
+  // Under these weights Hopper converts the rows, once for all groups.
+  const OwnedOperand fp4_weights(GetParam(), Format::parse("nvfp4"), {2, kN, kK});
+  fp4_weights.fill({});
+  const PackedOperand packed(fp4_weights.operand(), Format::parse("nvfp4"));
+  problem.w = packed.operand;
+  expect_rows(problem, experts.out, {2 * kK, 3 * kK, 3 * kK});
+
   const Format fp8 = Format::parse("fp8_tensor");
   const OwnedOperand a(GetParam(), fp8, {3, kK});
   const OwnedOperand w(GetParam(), fp8, {2, kN, kK});

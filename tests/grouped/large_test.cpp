@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <chrono>
 
+#include "core/codec.hpp"
 #include "grouped/rig.hpp"
 #include "support/call.hpp"
 #include "support/gpu.hpp"
@@ -50,6 +51,31 @@ TEST_P(LargeGroups, ReachTheLastOf256ExpertsPast2To31) {
     with_workspace(kGpu, context_for(kGpu), plan.workspace_bytes(),
                    [&](const Context& context) { grouped_gemm(problem, context, &plan); });
     EXPECT_TRUE(same_values(out.values(), expected, kN)) << plan.describe();
+  }
+}
+
+// Were each group as tall as all of them, their tiles could not be counted in 32 bits.
+TEST_P(LargeGroups, ManyRowsOfManyExpertsReachTheLast) {
+  constexpr int64_t kRows = 140000;
+  constexpr int64_t kN = 4096;
+  constexpr int64_t kK = 128;
+  Integers counts(1024, kRows / 1024);
+  counts.back() += kRows % 1024;
+  const Tensor sizes = integers(kGpu, DType::i32, counts);
+  const Buffer out(kGpu, dense_bytes(DType::bf16, {kRows, kN}), true);
+  const GroupedGemm problem{ones({kRows, kK}),
+                            ones({1024, kN, kK}),
+                            {out.data(), DType::bf16, {kRows, kN}, {}, kGpu},
+                            {.values = sizes.view()}};
+  gpu::fill(buffers_.back().data() + 1023 * kN * kK, kTwo, kN * kK);
+  with_workspace(kGpu, context_for(kGpu), grouped_workspace_bytes(problem),
+                 [&](const Context& context) { grouped_gemm(problem, context); });
+  const int64_t last_group = kRows - counts.back();
+  for (const int64_t row : {int64_t{0}, last_group - 1, last_group, kRows - 1}) {
+    const Bytes bytes = out.read(2 * row * kN, 2 * kN);
+    for (int64_t column = 0; column < kN; ++column)
+      ASSERT_EQ(core::load(bytes.data(), DType::bf16, column), row < last_group ? kK : 2 * kK)
+          << "row " << row;
   }
 }
 
