@@ -24,10 +24,8 @@ double when(bool condition, double value) { return condition ? value : 0; }
 struct Occupancy {
   Occupancy(const HopperLaunch& launch, const GemmTraits& traits, const DeviceModel& device,
             const HopperCosts& costs) {
-    const HopperKernel& tile = launch.config();
     const int64_t tiles = tiles_of(launch, traits);
-    const int residents = std::min(
-        tile.residents, device.shared_bytes_per_sm / (launch.shared_layout().bytes + kReservedSharedBytes));
+    const int residents = residents_of(launch, device);
     ctas = real(std::min<int64_t>(launch.clusters, tiles)) * launch.cluster_ctas();
     rounds = real(ceil_div(tiles, launch.clusters));
     steps = rounds * real(ceil_div(steps_of(traits), launch.split));
@@ -82,8 +80,9 @@ double step_us(const HopperLaunch& launch, const Occupancy& occupancy, bool bloc
                                                                                 : costs.exposed_promotion) *
                                                 tile.groups * arithmetic),
                    when(promoted && tile.groups == 1, mma * (1 + costs.lone_warpgroup)),
-                   costs.loop_us + when(block_scales, costs.scaled_loop_us) +
-                       when(arithmetic > 0, arithmetic * costs.lone_warp + mma / tile.groups),
+                   (costs.loop_us + when(block_scales, costs.scaled_loop_us) +
+                    when(arithmetic > 0, arithmetic * costs.lone_warp + mma / tile.groups)) /
+                       tile.teams,
                    occupancy.crowd * tile.groups * arithmetic,
                    occupancy.crowd * launch.stage_bytes() / costs.sm_bytes_per_us,
                    occupancy.ctas * fetched / costs.l2_bytes_per_us});
@@ -91,9 +90,9 @@ double step_us(const HopperLaunch& launch, const Occupancy& occupancy, bool bloc
 
 double epilogue_us(const HopperLaunch& launch, const Occupancy& occupancy, const HopperCosts& costs) {
   const double outputs = launch.config().rows() * launch.config().columns;
-  if (launch.split == 1) return costs.store_us_per_output * outputs;
+  if (launch.parts() == 1) return costs.store_us_per_output * outputs;
   return costs.split_us +
-         costs.split_us_per_sum * outputs * (launch.split - 1) / launch.split * occupancy.crowd;
+         costs.split_us_per_sum * outputs * (launch.parts() - 1) / launch.split * occupancy.crowd;
 }
 
 double memory_bytes(const HopperLaunch& launch, const GemmTraits& traits, const DeviceModel& device, int taps,

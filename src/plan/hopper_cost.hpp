@@ -32,6 +32,12 @@ inline int reachable_sms(const HopperLaunch& launch, const DeviceModel& device) 
   return device.processors - (device.capped ? 0 : device.stranded_sms[launch.cluster_ctas()]);
 }
 
+// CTAs that an SM has room for.
+inline int residents_of(const HopperLaunch& launch, const DeviceModel& device) {
+  return std::min(launch.config().residents,
+                  device.shared_bytes_per_sm / (launch.shared_layout().bytes + kReservedSharedBytes));
+}
+
 // Each half of the L2 holds a copy, beside the tokens and the output passing through.
 inline bool weights_stay_in_l2(const GemmTraits& traits, const DeviceModel& device) {
   return traits.n * core::bytes_of(traits.w.format.element, traits.k) <= device.l2_bytes / 4;

@@ -35,17 +35,20 @@ struct HopperKernel {
 
   Family family;
   Loop loop;
-  int groups;  // consumer warpgroups
+  int groups;  // consumer warpgroups, each with its own rows
   int slabs;   // for each of them
   int columns;
   int residents = 1;  // CTAs that an SM has registers for
   bool weights_on_rows = family == streaming || loop >= decoded;
   Source source = matrices;
+  // Sets of those warpgroups, which take the stages in turn. One warp alone cannot keep its scheduler busy.
+  int teams = 1;
 
+  constexpr int consumers() const { return groups * teams; }
   constexpr int rows() const { return groups * slabs * kSlabRows; }
   constexpr int tokens() const { return weights_on_rows ? columns : rows(); }
   constexpr int weights() const { return weights_on_rows ? rows() : columns; }
-  constexpr int threads() const { return (groups + 1) * 128; }
+  constexpr int threads() const { return (consumers() + 1) * 128; }
   // For fp8_group weights, under tokens with no block scales.
   constexpr bool scales_weight_rows() const { return loop == promoted && family == tiled && weights_on_rows; }
   constexpr bool decodes() const { return loop >= decoded; }
@@ -56,8 +59,10 @@ struct HopperKernel {
   }
   constexpr int token_bytes() const { return token_boxes() * tokens() * kStageBytes; }
 
-  // Each warpgroup's copy of what TF32 leaves of its rows and of the columns.
-  constexpr int remainder_bytes() const {
+  // A loop's own shared memory: each warpgroup's copy of what TF32 leaves of its rows and of the columns, or
+  // each warp's copy of a stage's token scales in FP32.
+  constexpr int scratch_bytes() const {
+    if (loop == microscaled) return consumers() * 4 * 16 * (columns < 16 ? 16 : columns);
     return loop == fp32 ? groups * (kSlabRows + columns) * kStageBytes : 0;
   }
 
@@ -66,9 +71,11 @@ struct HopperKernel {
     return decodes() ? 56 + 12 * slabs : 36 + (loop == microscaled ? columns / 4 : 0);
   }  // beside the sums
   constexpr int entry_registers() const { return 65536 / (threads() * residents) / 8 * 8; }
-  constexpr int producer_registers() const { return threads() * residents <= 384 || groups == 1 ? 40 : 32; }
+  constexpr int producer_registers() const {
+    return threads() * residents <= 384 || consumers() == 1 ? 40 : 32;
+  }
   constexpr int consumer_registers() const {
-    return (entry_registers() * (groups + 1) - producer_registers()) / groups / 8 * 8;
+    return (entry_registers() * (consumers() + 1) - producer_registers()) / consumers() / 8 * 8;
   }
 
   // Whether a tile's narrowed results can wait in registers while the next tile is summed.
@@ -94,6 +101,11 @@ using enum HopperKernel::Family;
 using enum HopperKernel::Loop;
 using enum HopperKernel::Source;
 
+constexpr HopperKernel in_teams(int teams, HopperKernel kernel) {
+  kernel.teams = teams;
+  return kernel;
+}
+
 // clang-format off
 inline constexpr auto kKernels = std::to_array<HopperKernel>({
     // family, loop, groups, slabs, columns, residents, weights on the rows, source
@@ -101,43 +113,61 @@ inline constexpr auto kKernels = std::to_array<HopperKernel>({
     {streaming, direct, 1, 1, 16, 4},            {streaming, direct, 2, 1, 16, 2},
     {streaming, direct, 1, 1, 32, 4},            {streaming, direct, 2, 1, 32, 2},
     {streaming, direct, 1, 1, 64, 3},            {streaming, direct, 2, 1, 64, 2},
-    {streaming, direct, 1, 1, 128, 2},           {streaming, direct, 2, 1, 128, 1},
+    {streaming, direct, 1, 1, 96, 2},            {streaming, direct, 2, 1, 96},
+    {streaming, direct, 1, 1, 128, 2},           {streaming, direct, 2, 1, 128},
+    {streaming, direct, 1, 1, 160},              {streaming, direct, 1, 1, 192},
+    {streaming, direct, 2, 1, 112},              {streaming, direct, 2, 1, 144},
+    {streaming, direct, 2, 1, 160},              {streaming, direct, 3, 1, 128},
 
     {streaming, promoted, 1, 1, 16, 4},          {streaming, promoted, 2, 1, 16, 2},
     {streaming, promoted, 1, 1, 32, 3},          {streaming, promoted, 2, 1, 32, 2},
     // From 64 tokens on they take the rows, where a thread needs only two of their block scales.
     {streaming, promoted, 1, 1, 64, 2, false},   {streaming, promoted, 1, 1, 128, 2, false},
     {streaming, promoted, 2, 1, 64, 2, false},
+    in_teams(2, {streaming, promoted, 1, 1, 16, 2}),
+    in_teams(2, {streaming, promoted, 1, 1, 64, 1, false}),
 
     // Tiles of several areas, so that one of them fills whole waves.
-    {tiled, direct, 2, 1, 128},                  {tiled, direct, 2, 1, 176},
+    {tiled, direct, 2, 1, 96},                   {tiled, direct, 2, 1, 128},
+    {tiled, direct, 2, 1, 176},                  {tiled, direct, 2, 1, 208},
     {tiled, direct, 2, 1, 256},                  {tiled, direct, 3, 1, 112},
     {tiled, direct, 2, 2, 160},                  {tiled, direct, 2, 2, 176},
-    {tiled, direct, 2, 1, 240, 1, true},         {tiled, direct, 2, 2, 96, 1, true},
+    {tiled, direct, 2, 1, 208, 1, true},         {tiled, direct, 2, 1, 240, 1, true},
+    {tiled, direct, 2, 2, 96, 1, true},          {tiled, direct, 2, 2, 144, 1, true},
+    {tiled, direct, 2, 2, 160, 1, true},         {tiled, direct, 3, 1, 160, 1, true},
 
     {tiled, promoted, 2, 1, 128},                {tiled, promoted, 3, 1, 112},
     {tiled, promoted, 3, 1, 128},                {tiled, promoted, 2, 2, 128},
     {tiled, promoted, 2, 2, 128, 1, true},       {tiled, promoted, 3, 1, 128, 1, true},
 
     {streaming, microscaled, 1, 1, 16, 3},       {streaming, microscaled, 2, 1, 16, 2},
-    {streaming, microscaled, 1, 1, 32, 3},       {streaming, microscaled, 2, 1, 64},
-    {streaming, microscaled, 1, 1, 64, 2},       
-    {streaming, microscaled, 2, 1, 32},
+    {streaming, microscaled, 1, 1, 32, 3},       {streaming, microscaled, 2, 1, 32},
+    {streaming, microscaled, 1, 1, 64, 2},       {streaming, microscaled, 2, 1, 64},
+    in_teams(2, {streaming, microscaled, 1, 1, 8, 2}),
+    in_teams(2, {streaming, microscaled, 1, 1, 16, 2}),
+    in_teams(2, {streaming, microscaled, 1, 1, 64}),
 
     {streaming, decoded, 1, 1, 8, 3},            {streaming, decoded, 2, 1, 8, 2},
     {streaming, decoded, 1, 1, 16, 3},           {streaming, decoded, 2, 1, 16, 2},
     {streaming, decoded, 4, 1, 16},
     {streaming, decoded, 1, 1, 32, 3},           {streaming, decoded, 2, 1, 32, 2},
     {streaming, decoded, 1, 1, 64, 2},           {streaming, decoded, 2, 1, 64, 2},
-    {streaming, decoded, 4, 1, 64},
+    {streaming, decoded, 4, 1, 64},              {streaming, decoded, 2, 1, 96},
     {streaming, decoded, 1, 1, 128, 2},          {streaming, decoded, 2, 1, 128},
+    in_teams(2, {streaming, decoded, 1, 1, 8, 2}),   in_teams(3, {streaming, decoded, 1, 1, 8, 2}),
+    in_teams(2, {streaming, decoded, 1, 1, 16, 2}),  in_teams(3, {streaming, decoded, 1, 1, 16, 2}),
+    in_teams(2, {streaming, decoded, 1, 1, 32, 2}),  in_teams(2, {streaming, decoded, 1, 1, 64, 2}),
+    in_teams(2, {streaming, decoded, 1, 1, 96}),     in_teams(2, {streaming, decoded, 1, 1, 128}),
     {tiled, decoded, 2, 2, 128},                 {tiled, decoded, 2, 1, 192},
     {tiled, decoded, 3, 1, 160},
 
     {streaming, decoded_fp8, 1, 1, 16, 3},       {streaming, decoded_fp8, 2, 1, 16, 2},
     {streaming, decoded_fp8, 1, 1, 32, 3},       {streaming, decoded_fp8, 2, 1, 32, 2},
     {streaming, decoded_fp8, 1, 1, 64, 2},       {streaming, decoded_fp8, 2, 1, 64},
-              {streaming, decoded_fp8, 2, 1, 128},
+    {streaming, decoded_fp8, 2, 1, 128},
+    in_teams(3, {streaming, decoded_fp8, 1, 1, 8, 2}),
+    in_teams(2, {streaming, decoded_fp8, 1, 1, 16, 2}),
+    in_teams(2, {streaming, decoded_fp8, 1, 1, 64}),
     {tiled, decoded_fp8, 2, 1, 192},             {tiled, decoded_fp8, 2, 1, 256},
 
     {streaming, decoded_split, 1, 1, 16, 2},     {streaming, decoded_split, 2, 1, 64},

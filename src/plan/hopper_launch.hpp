@@ -21,7 +21,7 @@ inline constexpr int kGroupBytes = 12;
 // Offsets into a CTA's shared memory. The ring of stages starts at 0.
 struct SharedLayout {
   int decoded_weights = 0;  // their slots follow the tokens'; other weights share a slot with them
-  int remainders = 0;
+  int scratch = 0;
   int epilogue = 0;  // staging buffers or partial sums; 0 where they reuse the ring
   int factors = 0;
   int vectors = 0;
@@ -42,6 +42,9 @@ struct HopperLaunch {
   int cluster_n = 1;
   int split = 1;
   int clusters = 1;  // in the grid; each takes tiles until none is left
+  // These only fill the grid up to a CTA on each SM. The next kernel's CTAs take whatever places are free,
+  // and would otherwise come to share some SMs while others idle.
+  int idle_clusters = 0;
 
   int groups = 0;  // of a grouped call, whose table is in shared memory
   int stages = 2;
@@ -58,22 +61,23 @@ struct HopperLaunch {
 
   constexpr const HopperKernel& config() const { return kHopperKernels[kernel]; }
   constexpr int cluster_ctas() const { return cluster_m * cluster_n * split; }
+  constexpr int parts() const { return split * config().teams; }  // of K, whose sums are added at the end
   constexpr int weight_bytes() const { return config().weights() / 16 * atom_bytes; }
   constexpr int stage_bytes() const { return config().token_bytes() + weight_bytes(); }
   constexpr int64_t tiles_along_m(int64_t m) const { return ceil_div(m, config().tokens() * cluster_m); }
   constexpr int64_t tiles_along_n(int64_t n) const { return ceil_div(n, config().weights() * cluster_n); }
 
   constexpr int epilogue_bytes() const {
-    if (split == 1) return config().groups * staging * kStagingBufferBytes;
+    if (parts() == 1) return config().groups * staging * kStagingBufferBytes;
     const int units = config().rows() / 16 * (config().columns / 8);
-    return round_up(units, split) * kUnitBytes;
+    return round_up(units, split) * config().teams * kUnitBytes;
   }
 
   constexpr SharedLayout shared_layout() const {
     const HopperKernel& tile = config();
     SharedLayout layout;
-    layout.remainders = round_up(stages * stage_bytes(), 1024);
-    const int ring = layout.remainders + tile.remainder_bytes();
+    layout.scratch = round_up(stages * stage_bytes(), 1024);
+    const int ring = layout.scratch + tile.scratch_bytes();
     layout.decoded_weights = stages * tile.token_bytes();
     layout.epilogue = reuse_ring ? 0 : ring;
     const int epilogue_end = layout.epilogue + epilogue_bytes();

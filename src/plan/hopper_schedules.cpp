@@ -39,8 +39,8 @@ bool suits(const HopperKernel& tile, const GemmTraits& traits) {
     return tile.tokens() == 16 ? traits.m <= 128 : traits.m > 16;
   // More padding than the next smaller tile would need only costs time, and so do many small tiles.
   return (tile.tokens() <= 16 || tile.tokens() < 2 * traits.m) &&
-         (tile.tokens() == (tile.loop == HopperKernel::microscaled ? 64 : 128) ||
-          traits.m <= int64_t{4} * tile.tokens());
+         (tile.tokens() >= (tile.loop == HopperKernel::microscaled ? 64 : 128) ||
+          traits.m <= int64_t{tile.tokens() >= 64 ? 16 : 4} * tile.tokens());
 }
 
 // Each CTA loads a share of a common tile, in whole swizzle atoms of 8 rows.
@@ -88,7 +88,7 @@ class Enumerator {
       // Clusters along N drift apart, and then each reads a group's weights from memory by itself.
       if (cluster_n > 1 && variation_.groups != nullptr && variation_.groups->axis == Groups::m) continue;
       const int most = tile.family == HopperKernel::streaming ? kMaxClusterCtas / (cluster_m * cluster_n) : 1;
-      for (int split = 1; split <= most && split <= steps_of(traits_); ++split) {
+      for (int split = 1; split <= most && split * tile.teams <= steps_of(traits_); ++split) {
         HopperLaunch launch{.kernel = kernel, .cluster_m = cluster_m, .cluster_n = cluster_n, .split = split};
         launch.converted = converted;
         if (traits_.w.atom_bytes > 0) launch.atom_bytes = traits_.w.atom_bytes;
@@ -114,7 +114,7 @@ class Enumerator {
     const int64_t most_m = variation_.groups != nullptr ? variation_.groups->product.m : traits_.m;
     launch.band = static_cast<int>(std::clamp<int64_t>(band, 1, launch.tiles_along_m(most_m)));
     // A box of the output is 64 weights wide.
-    launch.tma_store = tma_store_ && launch.split == 1 && tile.weights() >= 64;
+    launch.tma_store = tma_store_ && launch.parts() == 1 && tile.weights() >= 64;
 
     std::pair<int, int> last;  // stages and clusters
     for (int residents = 1; residents <= std::min(tile.residents, kMostResidents); ++residents) {
@@ -122,7 +122,7 @@ class Enumerator {
       const int slots =
           reachable_sms(launch, device_) / launch.cluster_ctas() * (device_.capped ? 1 : residents);
       // The partial sums of a split have one buffer, so its clusters take one tile each.
-      if (slots == 0 || (launch.split > 1 && tiles > slots)) continue;
+      if (slots == 0 || (launch.parts() > 1 && tiles > slots)) continue;
       launch.clusters = static_cast<int>(std::min<int64_t>(tiles, slots));
       const int64_t rounds = ceil_div(tiles, launch.clusters);
       if (!size_buffers(launch, rounds, residents) || std::pair(launch.stages, launch.clusters) == last)
@@ -131,10 +131,19 @@ class Enumerator {
       // Once a grouped call lets the next kernel start, that one may take the same values as constant.
       const bool may_be_early = variation_.groups == nullptr || variation_.groups->constant;
       launch.early = true;
+      launch.idle_clusters = idle_clusters(launch);
       if (may_be_early) add(launch);
       launch.early = false;
+      launch.idle_clusters = 0;
       if (!may_be_early || (tile.family == HopperKernel::streaming && rounds <= 2)) add(launch);
     }
+  }
+
+  int idle_clusters(const HopperLaunch& launch) const {
+    if (launch.config().family != HopperKernel::streaming || device_.capped || variation_.groups != nullptr ||
+        residents_of(launch, device_) == 1)
+      return 0;
+    return std::max(reachable_sms(launch, device_) / launch.cluster_ctas() - launch.clusters, 0);
   }
 
   // Divides one CTA's share of shared memory between the ring and the epilogue.
@@ -147,7 +156,7 @@ class Enumerator {
     const int least = static_cast<int>(std::min<int64_t>(steps, kLeastStages));
     const int boxes =
         launch.tma_store ? std::min(tile.slabs * ceil_div(tile.columns, 64), kMaxStagingBuffers) : 1;
-    launch.reuse_ring = rounds == 1 && (launch.split == 1 || launch.epilogue_bytes() > kOwnPartialsBytes);
+    launch.reuse_ring = rounds == 1 && (launch.parts() == 1 || launch.epilogue_bytes() > kOwnPartialsBytes);
 
     // Promotion leaves no registers to hold results, so there a buffer for each box is worth more than a
     // stage.
@@ -156,6 +165,8 @@ class Enumerator {
     launch.staging = stores_first ? boxes : 1;
     launch.stages = stages_.value_or(static_cast<int>(std::min<int64_t>(steps, kMaxStages)));
     while (!stages_ && launch.stages > least && !fits()) --launch.stages;
+    // A slot stays with one team, which could otherwise take an earlier lap's phase for its own.
+    if (launch.stages < steps) launch.stages -= launch.stages % tile.teams;
     if (launch.stages < least || launch.stages > kMaxStages || !fits()) return false;
     launch.staging = boxes;
     while (!fits()) launch.staging = launch.staging > 2 ? 2 : 1;
@@ -170,6 +181,7 @@ class Enumerator {
         tile.family == HopperKernel::tiled ? "tiled" : "streaming", tile.tokens(), tile.weights(),
         launch.cluster_m, launch.cluster_n, launch.split, launch.stages,
         launch.clusters * launch.cluster_ctas(), launch.band, launch.tma_store, launch.early);
+    if (tile.family == HopperKernel::streaming) schedule.text += fmt::format(" teams={}", tile.teams);
     schedule.launches = {launch};
     schedule.estimate_us =
         variation_.groups == nullptr ? estimate(launch, traits_.m) : estimate_for_groups(launch);
@@ -189,7 +201,7 @@ class Enumerator {
     const double mean = (estimate(launch, traits_.m - traits_.m / 3) + 3 * estimate(launch, traits_.m) +
                          estimate(launch, std::min(traits_.m + traits_.m / 3, most))) /
                         5;
-    return mean * (launch.config().groups == 1 || launch.split > 1 ? kSmallCtaCost : 1) +
+    return mean * (launch.config().consumers() == 1 || launch.split > 1 ? kSmallCtaCost : 1) +
            (2 * (launch.shared_layout().bytes + kReservedSharedBytes) > device_.shared_bytes_per_sm
                 ? kNoRoomUs
                 : 0);
@@ -236,7 +248,10 @@ void append_fallback(Schedule& schedule, Schedule fallback) {
   schedule.estimate_us += kOpenGateUs;
   for (Launch& launch : fallback.launches) {
     if (auto* conversion = std::get_if<ConvertLaunch>(&launch)) conversion->gate = Gate::unless_folded;
-    if (auto* product = std::get_if<HopperLaunch>(&launch)) product->gate = Gate::unless_folded;
+    if (auto* product = std::get_if<HopperLaunch>(&launch)) {
+      product->gate = Gate::unless_folded;
+      product->idle_clusters = 0;
+    }
     schedule.launches.push_back(launch);
     schedule.estimate_us += kClosedGateUs;
   }

@@ -52,13 +52,17 @@ void expect_legal(const HopperLaunch& launch, const GemmTraits& traits, const De
   EXPECT_EQ(layout.epilogue % 1024, 0);
   EXPECT_EQ((layout.factors | layout.vectors | layout.work | layout.barriers) % 16, 0);
   EXPECT_LE(launch.cluster_ctas(), kMaxClusterCtas);
-  EXPECT_LE(launch.split, steps_of(traits));
+  EXPECT_LE(launch.parts(), steps_of(traits));
+  EXPECT_TRUE(launch.stages % tile.teams == 0 || launch.stages >= ceil_div(steps_of(traits), launch.split));
   EXPECT_GE(launch.stages, std::min<int64_t>(2, ceil_div(steps_of(traits), launch.split)));
   EXPECT_TRUE(std::has_single_bit(static_cast<unsigned>(launch.staging)) ||
               launch.staging == tile.slabs * ceil_div(tile.columns, 64));
   EXPECT_LE(launch.clusters, tiles_of(launch, traits));
-  EXPECT_TRUE(launch.clusters == tiles_of(launch, traits) || (launch.split == 1 && !launch.reuse_ring));
+  EXPECT_TRUE(launch.clusters == tiles_of(launch, traits) || (launch.parts() == 1 && !launch.reuse_ring));
   EXPECT_TRUE(!device.capped || launch.clusters * launch.cluster_ctas() <= device.processors);
+  if (launch.idle_clusters == 0) return;
+  EXPECT_TRUE(launch.early && !device.capped && tile.family == HopperKernel::streaming);
+  EXPECT_LE((launch.clusters + launch.idle_clusters) * launch.cluster_ctas(), device.processors);
 }
 
 TEST(Planner, ListsOnlyLegalLaunchesAndReachesEveryKernel) {
@@ -118,7 +122,7 @@ TEST(Planner, GivesGroupsAClusterForEachTileThatTheyCouldHaveWhereItMust) {
     for (const Schedule& schedule : all) {
       const auto& launch = std::get<HopperLaunch>(schedule.launches.back());
       EXPECT_FALSE(launch.early) << schedule.text;
-      if (launch.split == 1 && !launch.reuse_ring) continue;
+      if (launch.parts() == 1 && !launch.reuse_ring) continue;
       const int64_t lopsided =
           kind == Groups::sizes ? 2 + launch.tiles_along_m(38) : 3 * launch.tiles_along_m(40);
       EXPECT_GE(launch.clusters, lopsided * launch.tiles_along_n(256)) << schedule.text;

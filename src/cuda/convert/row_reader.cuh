@@ -84,13 +84,18 @@ class RowReader {
                    (column % Atom::kDepth >> rows_.block_shift) * Atom::kRows];
   }
 
+  // Of plain nibbles, kWidth may be half a vector.
+  template <int kWidth = kRowVector>
   __device__ __forceinline__ Vector load(uint32_t column) const {
+    static_assert(kWidth == kRowVector || (kNibbles && !kPacked && 2 * kWidth == kRowVector));
     const uint8_t* slab = codes_ + column / Atom::kDepth * rows_.slab_stride;
     if constexpr (kAtoms) {
       // One word from each of the four lanes that share this row of the fragment.
       const auto* words =
           reinterpret_cast<const uint32_t*>(slab) + column % Atom::kDepth / 64 * 128 + column % 64 / 16;
       return {{words[0], words[4], words[8], words[12]}, scale(column)};
+    } else if constexpr (kWidth < kRowVector) {
+      return {{*reinterpret_cast<const uint32_t*>(codes_ + column / 2), 0, 0, 0}, scale(column)};
     } else if constexpr (kNibbles) {
       const uint2 codes = *reinterpret_cast<const uint2*>(codes_ + column / 2);
       return {{codes.x, codes.y, 0, 0}, scale(column)};
@@ -139,17 +144,17 @@ inline constexpr int kWarpColumns = 32 * kRowVector;
 
 // Each lane of a warp visits kVectorsInFlight vectors from the column `first` on, as far as the row reaches.
 // Unless `live`, it prefetches them and visits zeros.
-template <int kVectorsInFlight, class Reader, class Visit>
+template <int kVectorsInFlight, int kWidth = kRowVector, class Reader, class Visit>
 __device__ __forceinline__ void for_each_vector(const Reader& reader, uint32_t first, Visit visit,
                                                 bool live = true) {
   const uint32_t k = reader.k();
-  const auto column = [&](int i) { return first + (32 * i + threadIdx.x % 32) * kRowVector; };
+  const auto column = [&](int i) { return first + (32 * i + threadIdx.x % 32) * kWidth; };
   typename Reader::Vector vectors[kVectorsInFlight];
 #pragma unroll
   for (int i = 0; i < kVectorsInFlight; ++i) {
     if (!live) reader.prefetch(column(i));
-    vectors[i] =
-        live ? reader.load(min(column(i), (k - 1) / kRowVector * kRowVector)) : typename Reader::Vector{};
+    vectors[i] = live ? reader.template load<kWidth>(min(column(i), (k - 1) / kWidth * kWidth))
+                      : typename Reader::Vector{};
   }
 #pragma unroll
   for (int i = 0; i < kVectorsInFlight; ++i) {

@@ -19,22 +19,24 @@ template <bool kPacked, int kVectors>
 __device__ __forceinline__ void widen_piece(const Job& job, const Piece& at, bool live = true) {
   auto* row = reinterpret_cast<uint16_t*>(job.to + at.number * job.row_bytes);
   const RowReader<DType::e2m1, kPacked> reader(job.from, at.batch, at.row);
-  for_each_vector<kVectors>(
+  // With half a vector for each lane, a store fills whole sectors.
+  constexpr int kHalves = kPacked ? 2 : 1;
+  for_each_vector<2 * kVectors / kHalves, kRowVector / 2 * kHalves>(
       reader, at.index * kVectors * kWarpColumns,
       [&](uint32_t column, const auto& vector) {
-        std::array halves{reader.decode(vector, 0), reader.decode(vector, 1)};
         const uint32_t code = vector.scale;
         const float scale = job.from.e8m0 ? core::decode_e8m0(code) * (1 / kMxfp4Gain)
                                           : widen_pair(fp8_pair_to_f16<DType::e4m3>(code, 0), DType::f16).x;
 #pragma unroll
-        for (int half = 0; half < 2; ++half) {
+        for (int half = 0; half < kHalves; ++half) {
+          Pairs pairs = reader.decode(vector, half);
 #pragma unroll
-          for (uint32_t& pair : halves[half]) {
+          for (uint32_t& pair : pairs) {
             const float2 values =
                 widen_pair(PairMath<DType::f16>::mul(pair, NibbleBits<DType::f16>::kE2m1Factor), DType::f16);
             pair = narrow_pair({values.x * scale, values.y * scale}, DType::bf16);
           }
-          if (live) reinterpret_cast<uint4*>(row + column)[half] = core::bit_cast<uint4>(halves[half]);
+          if (live) reinterpret_cast<uint4*>(row + column)[half] = core::bit_cast<uint4>(pairs);
         }
       },
       live);

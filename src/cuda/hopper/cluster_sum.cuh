@@ -1,7 +1,12 @@
-// Adds up the parts of K that the CTAs of a cluster have summed. The tile's units are dealt round
+// Adds up the parts of K that the teams of a cluster's CTAs have summed. The tile's units are dealt round
 // those CTAs. Each sends its part of a unit to the owner's shared memory, and the owner adds the parts
 // in rank order, so the bits never vary. There is one buffer, so such a cluster takes one tile.
+//
+// The next kernel waits for all of this, and a lone warp takes some 20 cycles for a branch and 30 for a load.
+// So the usual way has few branches, and its loads are independent.
 #pragma once
+
+#include <algorithm>
 
 #include "cuda/hopper/masked_store.cuh"
 
@@ -16,50 +21,97 @@ class ClusterSum {
   __device__ ClusterSum(const Params& params, const Seat& seat, const Consumer& self)
       : params_(params), self_(self), part_(seat.part) {
     const Scheduler& scheduler = params.scheduler;
-    int owner = self.lane % T::kUnits * T::kWarps + self.index();
+    int owner = self.lane % T::kUnits * T::kTeamWarps + self.index();
     const int slot = scheduler.split.divide(owner);
-    route_ = (params.shared.epilogue + (slot * scheduler.split.value() + part_) * planning::kUnitBytes) << 8 |
+    const int place = (slot * split() + part_) * T::kTeams + self.team;
+    route_ = (params.shared.epilogue + place * planning::kUnitBytes) << 8 |
              (owner == part_ ? kHere : scheduler.rank(seat.m, seat.n, owner));
+    if (split() > 1 && threadIdx.x == 0)
+      ptx::barrier_expect(arrived().full(), owned() * (split() - 1) * T::kTeams * planning::kUnitBytes);
   }
 
-  __device__ __forceinline__ void run(const typename T::Slab& sums, const Work& work) const {
-    const int parts = params_.scheduler.split.value();
-    const int owned = params_.scheduler.split.quotient(T::kUnits * T::kWarps + parts - 1 - part_);
-    const Ring arrived(params_, kEpiloguePair, 1);
+  template <class Wait>
+  __device__ __forceinline__ void send(const typename T::Slab& sums, Wait wait_for_buffers) const {
+    int routes[T::kUnits];
+#pragma unroll
+    for (int unit = 0; unit < T::kUnits; ++unit)
+      routes[unit] = __shfl_sync(~0U, route_, unit) + (Unit<T>::write_offset(self_.lane) << 8);
+    wait_for_buffers();
 #pragma unroll
     for (int unit = 0; unit < T::kUnits; ++unit) {
-      const int route = __shfl_sync(~0U, route_, unit);
-      const int offset = (route >> 8) + Unit<T>::write_offset(self_.lane);
-      const int rank = route & 0xFF;
-      if (rank == kHere) shared_at<float4>(offset) = unit_of(sums, unit);
-      ptx::send(ptx::in_cta(shared_address(offset), rank % kHere), unit_of(sums, unit),
-                ptx::in_cta(arrived.full(), rank % kHere), rank != kHere);
+      const int rank = routes[unit] & 0xFF;
+      ptx::store_or_send(shared_address(routes[unit] >> 8), unit_of(sums, unit), rank == kHere, rank,
+                         arrived().full());
     }
-    __syncwarp();
-    const int awaited = self_.index() == 0 ? owned * (parts - 1) * planning::kUnitBytes : 0;
-    if (self_.lane == 0) ptx::barrier_arrive_expecting(arrived.full(), awaited);
-    arrived.wait_full();
+    ptx::barrier_arrive(arrived().full());
+  }
 
-#pragma unroll 1
-    for (int slot = self_.index(); slot < owned; slot += T::kWarps) {
-      const int first = params_.shared.epilogue + slot * parts * planning::kUnitBytes;
-      float4 quad =
-          add_parts(read_unit<T>(first, self_.lane), read_unit<T>(first + planning::kUnitBytes, self_.lane));
-#pragma unroll
-      for (int part = 2; part < planning::kMaxClusterCtas; ++part) {
-        if (part % 2 == 0 && part >= parts) break;
-        if (part < parts)
-          quad = add_parts(quad, read_unit<T>(first + part * planning::kUnitBytes, self_.lane));
-      }
-      const auto unit = static_cast<uint32_t>(slot * parts + part_);
-      const Place place = place_of<T>(static_cast<int>(unit % T::kWarps * 16),
-                                      static_cast<int>(unit / T::kWarps), self_.lane);
-      store_quad(params_, work, work.token + place.token, work.weight + place.weight, scaled(quad, place));
-    }
+  __device__ __forceinline__ void add_up(const Work& work) const {
+    if (!params_.plain_store) return add_up_any(work);
+    if (T::kTeams > 1 && split() == 1) return add_up_plain<1>(work);
+    if (split() <= 2) return add_up_plain<2>(work);
+    if (split() <= 4) return add_up_plain<4>(work);
+    add_up_plain<planning::kMaxClusterCtas>(work);
   }
 
  private:
   static constexpr int kHere = planning::kMaxClusterCtas;  // no CTA has this rank
+  static constexpr int kAllUnits = T::kUnits * T::kTeamWarps;
+
+  __device__ int split() const { return params_.scheduler.split.value(); }
+  __device__ int owned() const { return params_.scheduler.split.quotient(kAllUnits + split() - 1 - part_); }
+  __device__ Ring arrived() const { return {params_, kEpiloguePair, 1}; }
+
+  __device__ __forceinline__ Place place_at(int slot) const {
+    const auto unit = static_cast<uint32_t>(slot * split() + part_);
+    return place_of<T>(static_cast<int>(unit % T::kTeamWarps * 16), static_cast<int>(unit / T::kTeamWarps),
+                       self_.lane);
+  }
+
+  __device__ __forceinline__ float4 read_part(int slot, int part) const {
+    return read_unit<T>(params_.shared.epilogue + (slot * split() * T::kTeams + part) * planning::kUnitBytes,
+                        self_.lane);
+  }
+
+  // For a split of more than half of kMost.
+  template <int kMost>
+  __device__ __forceinline__ void add_up_plain(const Work& work) const {
+    constexpr int kLeast = kMost / 2 + 1;
+    constexpr int kAtOnce =
+        std::clamp(8 / (kMost * T::kTeams), 1, ceil_div(ceil_div(kAllUnits, kLeast), T::kWarps));
+    const int parts = (kMost <= 2 ? kMost : split()) * T::kTeams;
+    const int slots = owned();
+    const PlainStore store(params_, work);
+    arrived().wait_full();
+#pragma unroll 1
+    for (int first = self_.number<T>(); first < slots; first += kAtOnce * T::kWarps) {
+#pragma unroll
+      for (int i = 0; i < kAtOnce; ++i) {
+        const int slot = i == 0 ? first : min(first + i * T::kWarps, slots - 1);
+        float4 quad = read_part(slot, 0);
+#pragma unroll
+        for (int part = 1; part < kMost * T::kTeams; ++part) {
+          const bool exists = part < kLeast * T::kTeams || part < parts;
+          const float4 sum = add_parts(quad, read_part(slot, exists ? part : 0));
+          if (exists) quad = sum;
+        }
+        const Place place = place_at(slot);
+        store(place.token, place.weight, scaled(quad, place), slot == first + i * T::kWarps);
+      }
+    }
+  }
+
+  __device__ __forceinline__ void add_up_any(const Work& work) const {
+    arrived().wait_full();
+#pragma unroll 1
+    for (int slot = self_.number<T>(); slot < owned(); slot += T::kWarps) {
+      float4 quad = read_part(slot, 0);
+#pragma unroll 1
+      for (int part = 1; part < split() * T::kTeams; ++part) quad = add_parts(quad, read_part(slot, part));
+      const Place place = place_at(slot);
+      store_quad(params_, work, work.token + place.token, work.weight + place.weight, scaled(quad, place));
+    }
+  }
 
   __device__ __forceinline__ float4 add_parts(float4 a, float4 b) const {
     if (!sums_are_integers<T>(params_)) return add(a, b);

@@ -34,12 +34,6 @@ class Epilogue {
     if (params_.reuse_ring) announce_ring_is_read();
     vectors_.wait_full();
     const Work work = announced_work();
-    if constexpr (T::kStreaming) {
-      if (params_.scheduler.split.value() > 1) {
-        wait_until_ring_is_read();
-        return cluster_sum_.run(sums[0], work);
-      }
-    }
     if (sums_are_integers<T>(params_)) convert_integers(sums);
     if (params_.has_vectors) {
 #pragma unroll
@@ -48,7 +42,7 @@ class Epilogue {
         apply_vectors(sums[slab], slab);
       }
     }
-    arrive_as_warp(vectors_.empty());
+    ptx::barrier_arrive(vectors_.empty());
     vectors_.advance();
     wait_until_ring_is_read();
     if (params_.tma_store) {
@@ -66,11 +60,19 @@ class Epilogue {
     boxes_.hold_nothing();
   }
 
+  // In place of run() and finish_stores(), where K has parts. The CTA has no other tile.
+  __device__ __forceinline__ void add_parts(const typename T::Sums& sums) const {
+    if (params_.reuse_ring) announce_ring_is_read();
+    cluster_sum_.send(sums[0], [&] { wait_until_ring_is_read(); });
+    vectors_.wait_full();
+    cluster_sum_.add_up(announced_work());
+  }
+
   // In place of run(), with nothing to store.
   __device__ __forceinline__ void skip() {
     if (params_.reuse_ring) announce_ring_is_read();
     vectors_.wait_full();
-    arrive_as_warp(vectors_.empty());
+    ptx::barrier_arrive(vectors_.empty());
     vectors_.advance();
   }
 

@@ -22,7 +22,7 @@ const void* kernel_at(int index) {
 
 void launch_with(Params& params, const planning::HopperLaunch& plan, const Context& context) {
   params.gate = Gate::of(plan.gate, context.workspace.data());
-  const LaunchShape shape{.grid = dim3(plan.clusters * plan.cluster_ctas()),
+  const LaunchShape shape{.grid = dim3((plan.clusters + plan.idle_clusters) * plan.cluster_ctas()),
                           .block = dim3(plan.config().threads()),
                           .shared_bytes = static_cast<size_t>(params.shared.bytes),
                           .cluster = dim3(plan.cluster_ctas()),
@@ -71,6 +71,7 @@ void launch(const core::GroupedProblem& problem, const core::GroupEntry* table,
   params.group_table = table;
   params.redirects = problem.groups.redirects();
   params.quad_store = params.quad_store && !problem.groups.scatter.present();
+  params.plain_store = params.plain_store && !params.redirects;
   launch_with(params, plan, context);
 }
 

@@ -2,6 +2,8 @@
 // They are apart so that constant weights can load while the previous kernel is still running.
 #pragma once
 
+#include <type_traits>
+
 #include "cuda/hopper/cursors.cuh"
 #include "cuda/ptx/dependent_launch.cuh"
 #include "cuda/ptx/tma.cuh"
@@ -19,38 +21,35 @@ class OperandLoader {
         list_(params, seat),
         sharers_(kWeights ? params.scheduler.cluster_m : params.scheduler.cluster_n),
         first_row_(sharers_.quotient(kTileRows) * (kWeights ? seat.m : seat.n)),
-        ring_(params, kStagePairs, params.stages) {
-    if (list_.known_at_once()) first_ = params.scheduler.work(seat, seat.cluster);
-#pragma unroll 1
-    for (int i = 0; i < sharers_.value(); ++i) {
-      receivers_ |= 1U << params.scheduler.rank(kWeights ? i : seat.m, kWeights ? seat.n : i, seat.part);
-    }
+        ring_(params, kStagePairs, params.stages),
+        receivers_(feed_.receivers << params.scheduler.rank(kWeights ? 0 : seat.m, kWeights ? seat.n : 0,
+                                                            seat.part)) {
+    if (list_.known_at_once()) aim_at(params.scheduler.work(seat, seat.cluster));
   }
 
   // Starts the way from memory to L2 before the barriers exist and before tokens may be read.
   __device__ __forceinline__ void prefetch() const {
-    if (!list_.known_at_once()) return;
+    if (!list_.known_at_once() || way_ == Way::none) return;
     const Scheduler& scheduler = params_.scheduler;
     // The CTAs along N read the same tokens, so they divide this among them.
-    const int begin = kWeights ? 0 : scheduler.cluster_n.quotient(first_.weight / T::kWeights);
+    const int begin = kWeights ? 0 : scheduler.cluster_n.quotient(work_.weight / T::kWeights);
     const int stride = kWeights ? 1 : scheduler.tiles_n;
     const int end =
         min(begin + kPrefetchedStages * stride, T::kStreaming ? seat_.steps.count : burst(seat_.steps));
 #pragma unroll 1
     for (int step = begin; step < end; step += stride) {
-      cursor_at(first_, step).boxes(params_, share(), [&](const auto& box, int /*offset*/) {
-        ptx::prefetch_box(feed_.map, box);
-      });
+      cursor_at(step).boxes(params_, share(),
+                            [&](const auto& box, int /*offset*/) { ptx::prefetch_box(*map_, box); });
     }
   }
 
   __device__ __forceinline__ void run() {
     if (!list_.known_at_once()) {
       if (seat_.cluster >= list_.count()) return;
-      first_ = list_.work(seat_.cluster);
+      aim_at(list_.work(seat_.cluster));
     }
     // The first lap of the ring is prepared while the previous kernel runs, and leaves in a burst.
-    Cursor cursor = cursor_at(first_, 0);
+    Cursor cursor = cursor_at(0);
     const int lap = burst(list_.steps(seat_.cluster));
 #pragma unroll 1
     for (int step = 0; !kWeights && step < lap; ++step)
@@ -65,7 +64,10 @@ class OperandLoader {
     if (!kWeights && !params_.early) ptx::launch_dependents();
 
     list_.for_each([&](int tile) {
-      if (step == 0) cursor = cursor_at(list_.work(tile), 0);
+      if (step == 0) {
+        aim_at(list_.work(tile));
+        cursor = cursor_at(0);
+      }
       const int end = list_.steps(tile).count;
 #pragma unroll 1
       for (; step < end; ++step) {
@@ -86,13 +88,30 @@ class OperandLoader {
  private:
   using Cursor = CursorOf<T, kWeights>;
 
+  enum class Way : uint8_t { alone, multicast, none };  // none where the share lies past the edge
+
   static constexpr int kPrefetchedStages = kWeights ? 2 : 4;  // more would hold up the real loads
   static constexpr int kTileRows = kWeights ? T::kWeights : T::kTokens;
   static constexpr bool kDecoded = kWeights && T::kDecodes;
 
+  static constexpr bool kKnowsEdge = std::is_same_v<Cursor, MatrixCursor<T, kWeights>>;
+
+  // Of all the sharers' loads in a stage.
   __device__ int bytes() const {
-    return kDecoded ? params_.weight_bytes
-                    : (kWeights ? 1 : T::kTokenBoxes) * kTileRows * planning::kStageBytes;
+    return rows_ *
+           (kDecoded ? params_.atoms.bytes >> 4 : (kWeights ? 1 : T::kTokenBoxes) * planning::kStageBytes);
+  }
+
+  __device__ Way full_way() const { return sharers_.value() == 1 ? Way::alone : Way::multicast; }
+  __device__ int tile_row() const { return kWeights ? work_.weight : work_.token; }
+
+  __device__ __forceinline__ void aim_at(const Work& work) {
+    work_ = work;
+    if constexpr (kKnowsEdge) {
+      rows_ = min(max(feed_.rows - tile_row(), 0), kTileRows);
+      way_ = rows_ > first_row_ ? full_way() : Way::none;
+      map_ = rows_ - first_row_ < share() && feed_.rows > share() ? &feed_.edge_map : &feed_.map;
+    }
   }
 
   __device__ int share() const { return sharers_.quotient(kTileRows); }
@@ -100,27 +119,30 @@ class OperandLoader {
   // Of this CTA's share.
   __device__ int slot_offset() const {
     if (kDecoded)
-      return params_.shared.decoded_weights + ring_.slot() * bytes() + first_row_ / 16 * params_.atoms.bytes;
+      return params_.shared.decoded_weights + ring_.slot() * params_.weight_bytes +
+             first_row_ / 16 * params_.atoms.bytes;
     return ring_.slot() * T::kSlotBytes + (kWeights == T::kWeightsOnRows ? 0 : T::kColumnsAt) +
            first_row_ * Cursor::row_bytes(params_);
   }
 
   __device__ int burst(Steps steps) const { return min(params_.stages, steps.count); }
 
-  __device__ Cursor cursor_at(const Work& work, int step) const {
-    return {params_, work, (kWeights ? work.weight : work.token) + first_row_, seat_.steps.first + step};
+  __device__ Cursor cursor_at(int step) const {
+    return {params_, work_, tile_row() + first_row_, seat_.steps.first + step};
   }
 
   // Loads a stage, and steps on to the next.
   __device__ __forceinline__ void load(Cursor& cursor) {
-    cursor.boxes(params_, share(), [&](const auto& box, int offset) {
-      const uint32_t to = shared_address(slot_offset() + offset);
-      if (sharers_.value() == 1) {
-        ptx::load_box(to, feed_.map, box, ring_.full());
-      } else {
-        ptx::multicast_box(to, feed_.map, box, ring_.full(), static_cast<uint16_t>(receivers_));
-      }
-    });
+    const uint32_t to = shared_address(slot_offset());
+    if (way_ == Way::alone) {
+      cursor.boxes(params_, share(), [&](const auto& box, int offset) {
+        ptx::load_box(to + offset, *map_, box, ring_.full());
+      });
+    } else if (way_ == Way::multicast) {
+      cursor.boxes(params_, share(), [&](const auto& box, int offset) {
+        ptx::multicast_box(to + offset, *map_, box, ring_.full(), static_cast<uint16_t>(receivers_));
+      });
+    }
     ring_.advance();
   }
 
@@ -130,9 +152,12 @@ class OperandLoader {
   WorkList<T> list_;
   const SmallDivisor& sharers_;
   int first_row_;
-  Work first_{};
+  Work work_{};
+  int rows_ = kTileRows;  // of that tile, up to the edge
+  Way way_ = full_way();
+  const CUtensorMap* map_ = &feed_.map;
   Ring ring_;
-  uint32_t receivers_ = 0;
+  uint32_t receivers_;
 };
 
 }  // namespace lowmm::cuda::hopper

@@ -11,31 +11,45 @@ namespace {
 
 using ptx::MmaType;
 
-Feed feed_of(const core::Matrix& matrix, int64_t batch, int box_rows, int boxes = 1) {
+// Boxes start at multiples of `box_rows`, unless groups shift them.
+Feed feed_of(const core::Matrix& matrix, int64_t batch, int box_rows, int boxes, bool shifted) {
   const core::Array& elements = matrix.elements;
   const int64_t bytes = core::element_bytes(elements.type);
   const bool batched = elements.batch_stride != 0;
   const int64_t matrices = batched ? batch : 1;
   Feed feed{};
   feed.constant = matrix.constant;
+  const auto make_maps = [&](int64_t rows, const auto& map_for) {
+    feed.rows = shifted ? INT32_MAX : static_cast<int>(rows);
+    const auto edge_rows = static_cast<int>(shifted ? 0 : rows % box_rows);
+    const bool one_share = edge_rows == rows;
+    feed.map = map_for(one_share ? edge_rows : box_rows);
+    if (edge_rows != 0 && !one_share) feed.edge_map = map_for(edge_rows);
+  };
   if (matrix.packing == Packing::plain) {
-    feed.map = make_tensor_map(elements.data, {matrix.k * bytes, matrix.rows, matrices},
-                               elements.row_stride * bytes, elements.batch_stride * bytes, box_rows);
+    make_maps(matrix.rows, [&](int rows) {
+      return make_tensor_map(elements.data, {matrix.k * bytes, matrix.rows, matrices},
+                             elements.row_stride * bytes, elements.batch_stride * bytes, rows);
+    });
     feed.x_step = boxes * planning::kStageBytes;
     feed.z_batch = batched ? 1 : 0;
   } else if (matrix.packing == core::kAtomPacking) {
     const core::AtomLayout layout = matrix.atom_layout();
-    feed.map = make_atom_map(elements.data, {layout.atom_bytes(), layout.row_atoms, layout.slabs * matrices},
-                             box_rows / core::AtomLayout::kRows);
+    make_maps(layout.row_atoms * core::AtomLayout::kRows, [&](int rows) {
+      return make_atom_map(elements.data, {layout.atom_bytes(), layout.row_atoms, layout.slabs * matrices},
+                           rows / core::AtomLayout::kRows);
+    });
     feed.z_step = 1;
     feed.z_batch = batched ? static_cast<int>(layout.slabs) : 0;
     feed.row_shift = trailing_zeros(core::AtomLayout::kRows);
   } else {
     static_assert(core::SlabLayout::kSlabBytes == planning::kStageBytes);
     const core::SlabLayout layout = matrix.slab_layout();
-    feed.map =
-        make_tensor_map(elements.data, {planning::kStageBytes, layout.padded_rows, layout.slabs * matrices},
-                        layout.offset(1, 0), layout.offset(0, planning::kStageBytes), box_rows);
+    make_maps(matrix.rows, [&](int rows) {
+      return make_tensor_map(elements.data,
+                             {planning::kStageBytes, layout.padded_rows, layout.slabs * matrices},
+                             layout.offset(1, 0), layout.offset(0, planning::kStageBytes), rows);
+    });
     feed.z_step = 1;
     feed.z_batch = batched ? static_cast<int>(layout.slabs) : 0;
   }
@@ -49,6 +63,7 @@ Feed transposed_feed_of(const core::Matrix& matrix, int64_t batch, bool groups_d
   const int64_t pitch = 2 * elements.column_stride;
   Feed feed{};
   feed.constant = matrix.constant;
+  feed.rows = INT32_MAX;
   feed.z_batch = elements.batch_stride != 0 ? 1 : 0;
   feed.map = groups_divide_k
                  ? make_tensor_map(elements.data, {2 * matrix.rows, kSide, matrix.k}, pitch, pitch, kSide)
@@ -65,10 +80,11 @@ bool takes_quads(const core::BasicArray<Void>& array) {
 }
 
 Scales scales_from(const core::Array& array) {
-  return {.data = static_cast<const float*>(array.data),
-          .batch_stride = array.batch_stride,
-          .row_stride = array.row_stride,
-          .step_stride = array.column_stride,
+  const int bytes = array.present() ? core::element_bytes(array.type) : 0;
+  return {.data = static_cast<const std::byte*>(array.data),
+          .batch_stride = bytes * array.batch_stride,
+          .row_stride = bytes * array.row_stride,
+          .step_stride = bytes * array.column_stride,
           .row_shift = 0,
           .quads = false,
           .bytes = 0};
@@ -137,11 +153,15 @@ Params params_of(const core::GemmProblem& problem, const planning::HopperLaunch&
   if (tile.source == transposed) {
     params.tokens = transposed_feed_of(problem.a, problem.batch, true);
   } else if (tile.source != windows) {
-    params.tokens = feed_of(problem.a, problem.batch, tile.tokens() / plan.cluster_n, tile.token_boxes());
+    params.tokens = feed_of(problem.a, problem.batch, tile.tokens() / plan.cluster_n, tile.token_boxes(),
+                            /*shifted=*/plan.groups > 0);
   }
-  params.weights = tile.source >= transposed_weights
-                       ? transposed_feed_of(problem.w, problem.batch, tile.source == transposed)
-                       : feed_of(problem.w, problem.batch, tile.weights() / plan.cluster_m);
+  params.weights =
+      tile.source >= transposed_weights
+          ? transposed_feed_of(problem.w, problem.batch, tile.source == transposed)
+          : feed_of(problem.w, problem.batch, tile.weights() / plan.cluster_m, 1, /*shifted=*/false);
+  params.weights.receivers = (1U << plan.cluster_m) - 1;
+  for (int i = 0; i < plan.cluster_n; ++i) params.tokens.receivers |= 1U << i * plan.cluster_m;
   // As BoxStore describes it.
   params.clips_stores = plan.tma_store && plan.groups > 0 && out.batch_stride == 0;
   const int box_rows = std::min(tile.tokens(), 64);
@@ -161,6 +181,7 @@ Params params_of(const core::GemmProblem& problem, const planning::HopperLaunch&
                                    tile.decodes() ? problem.k : problem.k * core::element_bytes(a));
   params.shared = plan.shared_layout();
 
+  params.working_ctas = plan.clusters * plan.cluster_ctas();
   params.n = static_cast<int>(problem.n);
   params.stages = plan.stages;
   params.staging = plan.staging;
@@ -174,6 +195,7 @@ Params params_of(const core::GemmProblem& problem, const planning::HopperLaunch&
   }
   params.tma_store = plan.tma_store;
   params.quad_store = takes_quads(out);
+  params.plain_store = params.quad_store && problem.n % 4 == 0 && !problem.out.accumulate;
   params.planar_store = out.type == DType::f32 && out.row_stride == 1 && !problem.out.accumulate;
   params.reuse_ring = plan.reuse_ring;
   params.early = plan.early;
@@ -194,6 +216,7 @@ void feed_windows(Params& params, const core::ConvProblem& problem, const planni
   const int tokens = plan.config().tokens();
   const int tap_bytes = problem.filter_layout(core::FilterOrder::taps).tap_bytes();
   const int slice_bytes = std::gcd(tap_bytes, planning::kStageBytes);
+  params.tokens.rows = INT32_MAX;
   params.tokens.map = make_window_map(problem.x, shape, slice_bytes, tokens / plan.cluster_n);
 
   Windows& windows = params.windows;

@@ -3,6 +3,7 @@
 
 #include <cuda.h>
 
+#include <cstddef>
 #include <cstdint>
 
 #include "core/conv_problem.hpp"
@@ -19,11 +20,15 @@ namespace lowmm::cuda::hopper {
 // z = s * z_step + b * z_batch, which covers the plain layout and the packed one.
 struct Feed {
   CUtensorMap map;
+  // TMA is slow at rows past the edge, so the share that the edge cuts has shorter boxes. They are those of
+  // `map` if there is no other share.
+  CUtensorMap edge_map;
+  int rows;  // past these a slot keeps stale values, whose results are never stored
   int x_step;
   int z_step;
   int z_batch;
-  int row_shift;  // y counts atoms where the rows lie in them
-
+  int row_shift;       // y counts atoms where the rows lie in them
+  uint32_t receivers;  // a bit for each CTA that shares the loads, from the first of them
   bool constant;
 };
 
@@ -51,13 +56,13 @@ struct Atoms {
 // Words of scales [batch, row >> row_shift, stage], each an FP32 value or the stage's four E8M0 bytes.
 // Null where the operand has none of this kind.
 struct Scales {
-  const float* data;
-  int64_t batch_stride;
+  const std::byte* data;
+  int64_t batch_stride;  // in bytes
   int64_t row_stride;
   int64_t step_stride;
   int row_shift;
   bool quads;  // any four stages from a multiple of four are one aligned access
-  int bytes;   // if not 0, a row is this many E8M0 bytes that do not make words, and the strides count bytes
+  int bytes;   // if not 0, a row is this many E8M0 bytes that do not make words
 };
 
 // A convolution's windows. K is cut into slices of one tap's channels, of which a stage has one or several.
@@ -84,6 +89,7 @@ struct Params {
   Scheduler scheduler;
   planning::SharedLayout shared;
   Gate gate;
+  int working_ctas;
   int n;
   int stages;
   int staging;
@@ -94,6 +100,7 @@ struct Params {
   bool tma_store;
   bool clips_stores;  // out_map can end a box at any row
   bool quad_store;    // any four outputs from a multiple of four are one aligned access
+  bool plain_store;   // so are all the outputs, with nothing to add to and no redirection
   bool planar_store;  // FP32, with contiguous tokens and nothing to add to
   bool redirects;     // each row of a group goes to its own place, or nowhere
   bool reuse_ring;

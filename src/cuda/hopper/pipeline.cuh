@@ -1,10 +1,11 @@
 // The one Hopper pipeline. Tiled and streaming kernels differ only in their row of the kernel list.
 //
-// Roles     T::kGroups consumer warpgroups, each with its own rows of the tile, and then one producer
-//           warpgroup, whose four warps load the weights, the tokens, the vectors and the block scales.
+// Roles     T::kTeams teams of consumers take the stages in turn. A team is T::kGroups warpgroups, each with
+//           its own rows of the tile. Then comes one producer warpgroup, whose four warps load the weights,
+//           the tokens, the vectors and the block scales.
 // Barriers  Every buffer has a "full" barrier, on which its producers arrive, and an "empty" one, on
-//           which each consumer warp arrives: those of every CTA that a multicast writes to. The
-//           consumers create them while the producers work out their first loads.
+//           which its consumers arrive: for a stage, a warp at a time, from every CTA that a multicast writes
+//           to. The consumers create them while the producers work out their first loads.
 // Launch    The next kernel may start before this one ends. Until wait_for_previous_grid() this one
 //           only prefetches into L2 and loads weights that are marked constant. With groups it loads nothing
 //           until their sizes may be read.
@@ -71,8 +72,8 @@ __device__ __forceinline__ bool is_idle(const Work& work, const Consumer& self) 
 
 template <class T>
 __device__ __forceinline__ void consume(const Params& params, const Consumer& self) {
-  set_up_shared<T>(params, self.index());
-  if (!T::kWindows && params.has_groups && self.index() == 0) write_group_table<T>(params, self.lane);
+  set_up_shared<T>(params, self.number<T>());
+  if (!T::kWindows && params.has_groups && self.number<T>() == 0) write_group_table<T>(params, self.lane);
   await_set_up<T>(params);
   const Seat seat = params.scheduler.seat(static_cast<int>(blockIdx.x));
   const WorkList<T> list(params, seat);
@@ -88,13 +89,26 @@ __device__ __forceinline__ void consume(const Params& params, const Consumer& se
       }
     }
     typename T::Sums sums;
-    const Steps steps = T::kGroupsDivideK ? Steps{0, uniform(list.steps(tile).count)} : seat.steps;
+    const Steps steps = T::kGroupsDivideK
+                            ? Steps{0, uniform(list.steps(tile).count)}
+                            : Steps{seat.steps.first, ceil_div(seat.steps.count - self.team, T::kTeams)};
     // Without this ptxas finds a way round the loops, and serializes the wgmmas.
     __builtin_assume(steps.count > 0);
     main_loop.run(sums, steps, [&] { epilogue.between_stages(); });
+    if constexpr (T::kStreaming) {
+      if (T::kTeams > 1 || params.scheduler.split.value() > 1) return epilogue.add_parts(sums);
+    }
     epilogue.run(sums);
   }
   epilogue.finish_stores();
+}
+
+// For the CTAs of HopperLaunch::idle_clusters. They keep their places until the CTAs of the next kernel have
+// taken those that the previous one left.
+__device__ __forceinline__ void hold_place() {
+  constexpr int kCycles = 2400;
+  ptx::wait_for_previous_grid();
+  for (const int64_t start = clock64(); clock64() - start < kCycles;) __nanosleep(100);
 }
 
 template <int kIndex>
@@ -102,6 +116,7 @@ __global__ void __launch_bounds__(Tile<kIndex>::kThreads, Tile<kIndex>::kResiden
     gemm_kernel(const __grid_constant__ Params params) {
   using T = Tile<kIndex>;
   if (params.early) ptx::launch_dependents();
+  if (T::kStreaming && static_cast<int>(blockIdx.x) >= params.working_ctas) return hold_place();
   if (params.gate.is_closed()) return;
   const int warp = uniform(static_cast<int>(threadIdx.x / 32));
   const int lane = static_cast<int>(threadIdx.x % 32);
@@ -110,7 +125,8 @@ __global__ void __launch_bounds__(Tile<kIndex>::kThreads, Tile<kIndex>::kResiden
     produce<T>(params, warp - T::kWarps, lane);
   } else {
     if constexpr (T::kTradesRegisters) ptx::grow_registers<T::kConsumerRegisters>();
-    consume<T>(params, {warp / 4, warp % 4, lane});
+    const int team = T::kTeams == 1 ? 0 : warp / T::kTeamWarps;
+    consume<T>(params, {team, warp / 4 - team * T::kGroups, warp % 4, lane});
   }
 }
 

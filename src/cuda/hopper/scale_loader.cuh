@@ -20,23 +20,35 @@ struct ScaleRun {
   int origin;
   int count;
   int offset;
+  bool constant;
 };
 
 // Entries first, first + kStride, ... of a run of at most kMost, kPitch bytes apart in shared memory.
 // Unless `live`, they are only prefetched, by the same code, which is then at hand as well.
+// It waits for the previous kernel as late as it can, since at decode sizes the first product waits for it.
 template <Move kMove, int kMost, int kStride, int kPitch>
 __device__ __forceinline__ void move_scales(const Scales& scales, const ScaleRun& run, int first, bool live) {
   if (scales.data == nullptr) return;
-  const float* base = scales.data + run.batch * scales.batch_stride + run.step * scales.step_stride;
+  const std::byte* base = scales.data + run.batch * scales.batch_stride + run.step * scales.step_stride;
   const uint32_t to = shared_address(run.offset + kPitch * first);
-  // Unrolled, since at decode sizes the first product waits for the last of these.
-#pragma unroll 4
-  for (int i = 0; i < kMost; i += kStride) {
-    const uint32_t block = static_cast<uint32_t>(run.origin + first + i) >> scales.row_shift;
-    const float* from = base + block * scales.row_stride;
-    const bool inside = first + i < run.count;
-    ptx::prefetch_word(from, inside && !live);
-    ptx::copy_words<kMove == Move::quad ? 4 : 1>(to + kPitch * i, from, inside && live);
+  const int copies = live ? run.count - first : 0;
+  const int prefetches = live ? 0 : run.count - first;
+  const auto from = [&](int i) {
+    return base + (static_cast<uint32_t>(run.origin + first + i) >> scales.row_shift) * scales.row_stride;
+  };
+  constexpr int kBatch = std::min(ceil_div(kMost, kStride), 4);
+#pragma unroll 1
+  for (int i = 0; i < kMost; i += kBatch * kStride) {
+    const std::byte* sources[kBatch];
+#pragma unroll
+    for (int j = 0; j < kBatch; ++j) sources[j] = from(i + j * kStride);
+    if (live && !run.constant) ptx::wait_for_previous_grid();
+#pragma unroll
+    for (int j = 0; j < kBatch; ++j) {
+      const int entry = i + j * kStride;
+      ptx::prefetch_word(sources[j], entry < prefetches);
+      ptx::copy_words<kMove == Move::quad ? 4 : 1>(to + kPitch * entry, sources[j], entry < copies);
+    }
   }
 }
 
@@ -63,12 +75,13 @@ __device__ __forceinline__ void load_vectors(const Params& params, const Seat& s
     if (lane == 0) shared_at<Work>(params.shared.work) = work;
     const int tokens = min(T::kTokens, work.end - work.token);
     const int weights = min(T::kWeights, params.n - work.weight);
-    if (live) ptx::wait_for_previous_grid();
     move_scales<Move::word, T::kTokens, 32, 4>(
-        params.token_scales, {work.batch, 0, work.token, tokens, vectors.token_scales}, lane, live);
+        params.token_scales, {work.batch, 0, work.token, tokens, vectors.token_scales, false}, lane, live);
     move_scales<Move::word, T::kWeights, 32, 4>(
-        params.weight_scales, {work.batch, 0, work.weight, weights, vectors.weight_scales}, lane, live);
+        params.weight_scales, {work.batch, 0, work.weight, weights, vectors.weight_scales, false}, lane,
+        live);
     if (!live) return;
+    ptx::wait_for_previous_grid();
     if (params.bias.present()) {
 #pragma unroll 1
       for (int i = lane; i < T::kWeights; i += 32) {
@@ -77,7 +90,7 @@ __device__ __forceinline__ void load_vectors(const Params& params, const Seat& s
       }
     }
     ptx::wait_for_words();
-    arrive_as_warp(ring.full());
+    ptx::barrier_arrive(ring.full());
     ring.advance();
   });
 }
@@ -86,6 +99,7 @@ __device__ __forceinline__ void load_vectors(const Params& params, const Seat& s
 template <int kStride>
 __device__ __forceinline__ void gather_scales(const Scales& scales, const ScaleRun& run, int first) {
   const auto* base = reinterpret_cast<const uint8_t*>(scales.data) + run.batch * scales.batch_stride;
+  ptx::wait_for_previous_grid();
 #pragma unroll 1
   for (int i = first; i < run.count; i += kStride) {
     const uint8_t* row = base + (run.origin + i) * scales.row_stride;
@@ -108,9 +122,6 @@ __device__ __forceinline__ void move_factors(const Params& params, const Scales&
   if (run.step >= params.scheduler.steps) return;
   if (T::kLoop == planning::HopperKernel::microscaled && scales.bytes != 0) {
     if (live) gather_scales<4>(scales, run, lane / 8);
-    // PTX orders the barrier's arrival only after asynchronous copies. This relies on the fence to finish the
-    // stores before that arrival is issued.
-    __threadfence_block();
   } else if (scales.quads) {
     move_scales<Move::quad, kMost, 16, 16>(scales, run, lane / 2, live);
   } else {
@@ -121,15 +132,16 @@ __device__ __forceinline__ void move_factors(const Params& params, const Scales&
 template <class T>
 __device__ __forceinline__ void move_chunk(const Params& params, const Work& work, int step, int slot,
                                            int lane, bool live) {
+  const int weights = min(T::kWeightFactors, params.n - work.weight);
+  move_factors<T, T::kWeightFactors>(
+      params, params.weight_factors,
+      {work.batch, step, work.weight, weights, 16 * T::kTokenFactors, params.weights.constant}, slot, lane,
+      live);
   if constexpr (T::kTokenFactors > 0) {
     const int tokens = min(T::kTokens, work.end - work.token);
-    move_factors<T, T::kTokens>(params, params.token_factors, {work.batch, step, work.token, tokens, 0}, slot,
-                                lane, live);
+    move_factors<T, T::kTokens>(params, params.token_factors,
+                                {work.batch, step, work.token, tokens, 0, false}, slot, lane, live);
   }
-  const int weights = min(T::kWeightFactors, params.n - work.weight);
-  move_factors<T, T::kWeightFactors>(params, params.weight_factors,
-                                     {work.batch, step, work.weight, weights, 16 * T::kTokenFactors}, slot,
-                                     lane, live);
 }
 
 // Chunks start at multiples of their length, wherever a part of K starts.
@@ -146,11 +158,17 @@ __device__ __forceinline__ void load_factors(const Params& params, const Seat& s
 #pragma unroll 1
     for (int step = start; step < end; step += kChunk) {
       ring.wait_empty();
-      if (live) ptx::wait_for_previous_grid();
       move_chunk<T>(params, work, step, ring.slot(), kRoomy ? lane : __shfl_sync(~0U, lane, lane), live);
       __syncwarp();
       if (!live) continue;
-      ptx::barrier_arrive_after_copies(ring.full());
+      if (T::kLoop == planning::HopperKernel::microscaled &&
+          (params.token_factors.bytes | params.weight_factors.bytes) != 0) {
+        // The other arrival is ordered after copies alone, and not after stores.
+        ptx::wait_for_words();
+        ptx::barrier_arrive(ring.full());
+      } else {
+        ptx::barrier_arrive_after_copies(ring.full());
+      }
       ring.advance();
     }
   });

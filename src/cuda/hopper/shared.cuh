@@ -30,8 +30,10 @@ static_assert((kStagePairs + planning::kMaxStages) * 16 <= planning::kBarrierByt
 // One role's position in a ring of slots.
 class Ring {
  public:
-  __device__ Ring(const Params& params, int first_pair, int slots)
-      : barriers_(shared_address(params.shared.barriers + 16 * first_pair)), slots_(slots) {}
+  __device__ Ring(const Params& params, int first_pair, int slots, int first_slot = 0)
+      : barriers_(shared_address(params.shared.barriers + 16 * first_pair)),
+        slots_(slots),
+        slot_(first_slot) {}
 
   __device__ int slot() const { return slot_; }
   __device__ uint32_t full() const { return barriers_ + 16 * slot_; }
@@ -41,9 +43,11 @@ class Ring {
   __device__ void wait_full() const { ptx::barrier_wait(full(), lap_); }
   __device__ void wait_empty() const { ptx::barrier_wait(empty(), lap_ ^ 1U); }  // at once, on the first lap
 
+  template <int kStride = 1>
   __device__ void advance() {
-    if (++slot_ == slots_) {
-      slot_ = 0;
+    slot_ += kStride;
+    if (slot_ >= slots_) {
+      slot_ = kStride == 1 ? 0 : slot_ - slots_;
       lap_ ^= 1U;
     }
   }
@@ -51,26 +55,25 @@ class Ring {
  private:
   uint32_t barriers_;
   int slots_;
-  int slot_ = 0;
+  int slot_;
   uint32_t lap_ = 0;
 };
 
 // Tells the compiler that all lanes hold this value, so that it can live in a uniform register.
 __device__ __forceinline__ int uniform(int value) { return __shfl_sync(~0U, value, 0); }
 
-// One arrival for a warp. __syncwarp() orders the other lanes' accesses before it, and it releases them all.
-__device__ __forceinline__ void arrive_as_warp(uint32_t barrier) {
-  __syncwarp();
-  if (threadIdx.x % 32 == 0) ptx::barrier_arrive(barrier);
-}
-
 // A consumer thread's place.
 struct Consumer {
-  int group;
-  int warp;  // in its group
+  int team;
+  int group;  // in its team
+  int warp;   // in its group
   int lane;
 
-  __device__ int index() const { return 4 * group + warp; }
+  __device__ int index() const { return 4 * group + warp; }  // in its team
+  template <class T>
+  __device__ int number() const {
+    return team * T::kTeamWarps + index();
+  }
 
   template <class T>
   __device__ int slab_row(int slab) const {
@@ -123,10 +126,10 @@ __device__ __forceinline__ void set_up_shared(const Params& params, int warp) {
 #pragma unroll 1
     for (int pair = warp; pair < kStagePairs + params.stages; pair += T::kWarps) {
       int fillers = 2;
-      int emptiers = T::kWarps * params.scheduler.sharers();
+      int emptiers = T::kTeamWarps * params.scheduler.sharers();
       if (pair < kStagePairs) {
-        fillers = pair == kEpiloguePair ? T::kWarps : pair == kVectorPair ? 1 : 32;
-        emptiers = T::kWarps * (pair == kEpiloguePair ? params.scheduler.split.value() : 1);
+        fillers = 32 * (pair == kEpiloguePair ? T::kWarps : 1);
+        emptiers = T::kWarps * (pair == kEpiloguePair ? params.scheduler.split.value() : 32);
       }
       const Ring ring(params, pair, 1);
       ptx::barrier_init(ring.full(), fillers);

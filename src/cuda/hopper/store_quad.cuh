@@ -5,6 +5,7 @@
 #include "cuda/epilogue.cuh"
 #include "cuda/grouped/redirect.cuh"
 #include "cuda/hopper/params.hpp"
+#include "cuda/ptx/global_store.cuh"
 
 namespace lowmm::cuda::hopper {
 
@@ -64,5 +65,36 @@ __device__ __forceinline__ void store_quad(const Params& params, const Work& wor
     sums = {sums.y, sums.z, sums.w, 0.0F};
   }
 }
+
+// The same as store_quad() where Params::plain_store holds, without a branch. Places count within the tile.
+class PlainStore {
+ public:
+  __device__ PlainStore(const Params& params, const Work& work)
+      : type_(params.out.values.type),
+        shift_(type_ == DType::f32 ? 2 : 1),
+        pitch_(params.out.values.row_stride << shift_),
+        origin_(static_cast<std::byte*>(params.out.values.data) +
+                ((work.batch * params.out.values.batch_stride + work.weight) << shift_) +
+                work.token * pitch_),
+        tokens_(work.end - work.token),
+        weights_(params.n - work.weight) {}
+
+  __device__ __forceinline__ void operator()(int token, int weight, float4 sums, bool wanted) const {
+    std::byte* to =
+        origin_ + static_cast<uint32_t>(token) * pitch_ + (static_cast<uint32_t>(weight) << shift_);
+    wanted = wanted && token < tokens_ && weight < weights_;
+    ptx::store(to, sums, wanted && type_ == DType::f32);
+    ptx::store(to, narrow<true>(sums), wanted && type_ == DType::bf16);
+    ptx::store(to, narrow<false>(sums), wanted && type_ == DType::f16);
+  }
+
+ private:
+  DType type_;
+  int shift_;
+  int64_t pitch_;
+  std::byte* origin_;
+  int tokens_;
+  int weights_;
+};
 
 }  // namespace lowmm::cuda::hopper

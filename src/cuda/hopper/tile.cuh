@@ -23,7 +23,9 @@ struct Tile {
   static constexpr bool kTransposedWeights = kSource >= planning::HopperKernel::transposed_weights;
   static constexpr bool kWeightsOnRows = kConfig.weights_on_rows;
   static constexpr int kGroups = kConfig.groups;
-  static constexpr int kWarps = 4 * kGroups;  // consumers
+  static constexpr int kTeams = kConfig.teams;
+  static constexpr int kTeamWarps = 4 * kGroups;
+  static constexpr int kWarps = kTeams * kTeamWarps;  // consumers
   static constexpr int kSlabs = kConfig.slabs;
   static constexpr int kRows = kConfig.rows();
   static constexpr int kColumns = kConfig.columns;
@@ -35,6 +37,7 @@ struct Tile {
   static constexpr int kTokenFactors = kConfig.token_factors();
   static constexpr int kWeightFactors = kConfig.weight_factors();
 
+  static constexpr int kScratchBytes = kConfig.scratch_bytes();
   static constexpr int kFactorPlaneBytes = kConfig.factor_plane_bytes();
 
   // A slot of the ring holds the MMA's rows and then its columns, or only the columns if the rows are

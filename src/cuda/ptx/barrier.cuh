@@ -26,6 +26,10 @@ __device__ __forceinline__ void barrier_arrive_expecting(uint32_t barrier, int b
                : "memory");
 }
 
+__device__ __forceinline__ void barrier_expect(uint32_t barrier, int bytes) {
+  asm volatile("mbarrier.expect_tx.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
+}
+
 // Arrives once this thread's earlier copy_words() calls have landed.
 __device__ __forceinline__ void barrier_arrive_after_copies(uint32_t barrier) {
   asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(barrier) : "memory");
@@ -72,13 +76,18 @@ __device__ __forceinline__ uint32_t in_cta(uint32_t address, int rank) {
   return mapped;
 }
 
-// Writes to any CTA of the cluster, and counts the bytes on a barrier there.
-__device__ __forceinline__ void send(uint32_t address, float4 value, uint32_t barrier, bool wanted) {
+// Writes to this CTA, or else to the same address in another, where the bytes count on the barrier.
+__device__ __forceinline__ void store_or_send(uint32_t address, float4 value, bool here, int rank,
+                                              uint32_t barrier) {
   asm volatile(
-      "{ .reg .pred p; setp.ne.b32 p, %6, 0;\n"
-      "@p st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%1, %2, %3, %4}, [%5]; "
+      "{ .reg .pred p; .reg .b32 to, counter; setp.ne.b32 p, %5, 0;\n"
+      "mapa.shared::cluster.u32 to, %0, %6; mapa.shared::cluster.u32 counter, %7, %6;\n"
+      "@p st.shared.v4.f32 [%0], {%1, %2, %3, %4};\n"
+      "@!p st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [to], {%1, %2, %3, %4}, "
+      "[counter]; "
       "}" ::"r"(address),
-      "f"(value.x), "f"(value.y), "f"(value.z), "f"(value.w), "r"(barrier), "r"(static_cast<int>(wanted))
+      "f"(value.x), "f"(value.y), "f"(value.z), "f"(value.w), "r"(static_cast<int>(here)), "r"(rank),
+      "r"(barrier)
       : "memory");
 }
 

@@ -11,7 +11,11 @@ template <class T>
 class DecodedLoop {
  public:
   __device__ DecodedLoop(const Params& params, const Seat& seat, const Consumer& self)
-      : params_(params), self_(self), stages_(params, seat, self), factors_(params), tiles_(params) {}
+      : params_(params),
+        self_(self),
+        stages_(params, seat, self),
+        factors_(params, seat, self),
+        tiles_(params) {}
 
   template <class Idle>
   __device__ __forceinline__ void run(typename T::Sums& sums, Steps steps, Idle between_stages) {

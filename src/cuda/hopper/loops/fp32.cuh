@@ -14,7 +14,7 @@ class Fp32Loop {
   __device__ Fp32Loop(const Params& params, const Seat& seat, const Consumer& self)
       : self_(self),
         stages_(params, seat, self),
-        buffer_(params.shared.remainders + self.group * (kRowBytes + kColumnBytes)) {}
+        buffer_(params.shared.scratch + self.group * (kRowBytes + kColumnBytes)) {}
 
   template <class Idle>
   __device__ __forceinline__ void run(typename T::Sums& sums, Steps steps, Idle /*between_stages*/) {

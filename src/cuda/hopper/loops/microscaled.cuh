@@ -1,7 +1,10 @@
 // MXFP8 weights at any scales, against MXFP8 tokens or E4M3 ones with no block scales. One wgmma covers one
-// block, whose sums are then added to FP32 totals. Scales are multiplied as BF16, which holds every E8M0
-// value and has FP32's range.
+// block, whose sums are then added to FP32 totals. Each warp widens the tokens' scales once, into a buffer of
+// its own, since eight of its lanes need each.
 #pragma once
+
+#include <algorithm>
+#include <array>
 
 #include "cuda/hopper/loops/stages.cuh"
 #include "cuda/pair_math.cuh"
@@ -12,7 +15,11 @@ template <class T>
 class MicroscaledLoop {
  public:
   __device__ MicroscaledLoop(const Params& params, const Seat& seat, const Consumer& self)
-      : params_(params), self_(self), stages_(params, seat, self), factors_(params) {}
+      : params_(params),
+        self_(self),
+        stages_(params, seat, self),
+        factors_(params, seat, self),
+        buffer_(params.shared.scratch + self.number<T>() * 4 * kBlockBytes) {}
 
   template <class Idle>
   __device__ __forceinline__ void run(typename T::Sums& sums, Steps steps, Idle /*between_stages*/) {
@@ -32,11 +39,9 @@ class MicroscaledLoop {
 
   static constexpr int kInFlight = T::kBlocksInFlight;
 
-  // Of two blocks, which lie 16 bits apart in a word of scales. So the turns take blocks 0, 2, 1 and 3.
-  struct Scales {
-    uint32_t rows[2];
-    uint32_t columns[2 * T::kUnits];
-  };
+  static constexpr int kBlockBytes = T::kScratchBytes / (4 * T::kWarps);
+
+  using Scales = std::array<float, 4>;  // of a stage's blocks
 
   template <bool kTokenScales>
   __device__ __forceinline__ void sum(Slab& sums, Steps steps) {
@@ -45,63 +50,86 @@ class MicroscaledLoop {
       const Stage stage = stages_.take();
       Slab scratch[kInFlight];
 #pragma unroll
-      for (int turn = 0; turn < kInFlight; ++turn) start(scratch[turn], stage, turn);
+      for (int block = 0; block < kInFlight; ++block) start(scratch[block], stage, block);
       factors_.reach(step, steps);
-      const Scales even = scales_of(factors_.offset(step), 0);
-      add_turn<kTokenScales, 0>(sums, scratch, stage, even);
-      add_turn<kTokenScales, 1>(sums, scratch, stage, even);
-      const Scales odd = scales_of(factors_.offset(step), 1);
-      add_turn<kTokenScales, 2>(sums, scratch, stage, odd);
-      add_turn<kTokenScales, 3>(sums, scratch, stage, odd);
+      const int offset = factors_.offset(step);
+      if (kTokenScales) widen_token_scales(offset);
+      const Scales rows[2] = {scales_of(offset, T::kTokens + self_.row<T>(0)),
+                              scales_of(offset, T::kTokens + self_.row<T>(0) + 8)};
+      add_block<kTokenScales, 0>(sums, scratch, stage, rows);
+      add_block<kTokenScales, 1>(sums, scratch, stage, rows);
+      add_block<kTokenScales, 2>(sums, scratch, stage, rows);
+      add_block<kTokenScales, 3>(sums, scratch, stage, rows);
     }
   }
 
-  __device__ __forceinline__ static void start(Slab& scratch, const Stage& stage, int turn) {
-    const int k = 2 * (turn / 2 + turn % 2 * 2);
+  __device__ __forceinline__ static void start(Slab& scratch, const Stage& stage, int block) {
+    const int k = 2 * block;
     ptx::wgmma_fence();
     ptx::wgmma<ptx::MmaType::e4m3_e4m3>(scratch, ptx::Descriptor{stage.a + k}, ptx::Descriptor{stage.b + k},
                                         false);
     ptx::wgmma_commit();
   }
 
-  __device__ __forceinline__ Scales scales_of(int offset, int odd) const {
-    const auto pair = [&](int entry) {
-      return e8m0_pair_to_bf16(shared_at<uint32_t>(offset + 16 * entry), odd);
-    };
+  // A product of BF16 pairs whose low half is zero is an FP32 value as it stands. The NaN scale was read as
+  // infinity, which makes that half NaN, and with it the whole.
+  __device__ __forceinline__ static Scales scales_of(int offset, int entry) {
+    constexpr uint32_t kZeroThenOne = 0x3F800000U;
+    const auto word = shared_at<uint32_t>(offset + 16 * entry);
     Scales scales;
 #pragma unroll
-    for (int i = 0; i < 2; ++i) scales.rows[i] = pair(T::kTokens + self_.row<T>(0) + 8 * i);
-#pragma unroll
-    for (int i = 0; i < 2 * T::kUnits; ++i) scales.columns[i] = pair(self_.column(i / 2) + i % 2);
+    for (int block = 0; block < 4; ++block) {
+      scales[block] =
+          __uint_as_float(Math::mul(Math::both(e8m0_pair_to_bf16(word, block % 2), block / 2), kZeroThenOne));
+    }
     return scales;
   }
 
-  // A product of pairs whose low half is zero is an FP32 value as it stands. The NaN scale was read as
-  // infinity, which makes that half NaN, and with it the whole.
-  template <bool kTokenScales, int kTurn>
-  __device__ __forceinline__ void add_turn(Slab& sums, Slab (&scratch)[kInFlight], const Stage& stage,
-                                           const Scales& scales) const {
-    constexpr uint32_t kZeroThenOne = 0x3F800000U;
-    const uint32_t rows[2] = {Math::mul(Math::both(scales.rows[0], kTurn % 2), kZeroThenOne),
-                              Math::mul(Math::both(scales.rows[1], kTurn % 2), kZeroThenOne)};
-    Slab& own = scratch[kTurn % kInFlight];
-    ptx::wgmma_wait<std::min(kInFlight - 1, 3 - kTurn)>();
+  // Of this lane's two columns of a unit. Those of two units make one load.
+  __device__ int buffer_offset(int block, int unit) const {
+    return buffer_ + block * kBlockBytes + unit / 2 * 64 + self_.lane % 4 * 16 + unit % 2 * 8;
+  }
+
+  __device__ __forceinline__ void widen_token_scales(int offset) const {
+    static_assert(T::kUnits <= 8);
+    const int unit = self_.lane / 4;
+    const int column = min(self_.column(unit), T::kColumns - 2);
+    const Scales left = scales_of(offset, column);
+    const Scales right = scales_of(offset, column + 1);
+    __syncwarp();
+#pragma unroll
+    for (int block = 0; block < 4; ++block) {
+      if (unit < T::kUnits) shared_at<float2>(buffer_offset(block, unit)) = {left[block], right[block]};
+    }
+    __syncwarp();
+  }
+
+  template <bool kTokenScales, int kBlock>
+  __device__ __forceinline__ void add_block(Slab& sums, Slab (&scratch)[kInFlight], const Stage& stage,
+                                            const Scales (&rows)[2]) const {
+    std::array<float, 4> columns[ceil_div(T::kUnits, 2)];
+#pragma unroll
+    for (int unit = 0; kTokenScales && unit < T::kUnits; unit += 2)
+      columns[unit / 2] =
+          core::bit_cast<std::array<float, 4>>(shared_at<float4>(buffer_offset(kBlock, unit)));
+    Slab& own = scratch[kBlock % kInFlight];
+    ptx::wgmma_wait<std::min(kInFlight - 1, 3 - kBlock)>();
     ptx::pin(own);
-    if (kTurn == 3) stages_.release(stage.slot);
+    if (kBlock == 3) stages_.release(stage.slot);
 #pragma unroll
     for (int i = 0; i < T::kColumns / 2; ++i) {
-      const uint32_t row = rows[i / 2 % 2];
-      const uint32_t column = Math::both(scales.columns[i / 4 * 2 + i % 2], kTurn % 2);
-      sums[i] += own[i] * __uint_as_float(kTokenScales ? Math::mul(row, column) : row);
+      const float row = rows[i / 2 % 2][kBlock];
+      sums[i] += own[i] * (kTokenScales ? row * columns[i / 8][i / 4 % 2 * 2 + i % 2] : row);
     }
     ptx::pin(sums);
-    if (kTurn + kInFlight < 4) start(own, stage, kTurn + kInFlight);
+    if (kBlock + kInFlight < 4) start(own, stage, kBlock + kInFlight);
   }
 
   const Params& params_;
   Consumer self_;
   StageReader<T> stages_;
   FactorReader<T> factors_;
+  int buffer_;
 };
 
 }  // namespace lowmm::cuda::hopper

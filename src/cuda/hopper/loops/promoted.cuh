@@ -11,7 +11,7 @@ template <class T>
 class PromotedLoop {
  public:
   __device__ PromotedLoop(const Params& params, const Seat& seat, const Consumer& self)
-      : params_(params), self_(self), stages_(params, seat, self), factors_(params) {}
+      : params_(params), self_(self), stages_(params, seat, self), factors_(params, seat, self) {}
 
   template <class Idle>
   __device__ __forceinline__ void run(typename T::Sums& sums, Steps steps, Idle /*between_stages*/) {
@@ -59,6 +59,7 @@ class PromotedLoop {
   // between its wgmmas, so it tests the next stage's barrier and reads its scales a stage ahead.
   template <ptx::MmaType kType, bool kScaled>
   __device__ __forceinline__ void promote_in_turns(typename T::Sums& sums, Steps steps) {
+    static_assert(T::kTeams == 1);
     const int end = steps.first + steps.count;
     bool next_is_full = false;
     int step = steps.first;
@@ -105,8 +106,9 @@ class PromotedLoop {
     Slab odd;
     int even_slot = begin(even);
     int step = steps.first;
+    // Unless ptxas knows that all lanes agree, it moves each descriptor between kinds of registers.
 #pragma unroll 1
-    for (; step + 2 <= last; step += 2) {
+    for (; uniform(last - step) >= 2; step += 2) {
       const int odd_slot = begin(odd);
       end(even, even_slot, step, kOne);
       even_slot = begin(even);

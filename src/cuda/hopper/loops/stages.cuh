@@ -20,11 +20,11 @@ class StageReader {
   __device__ StageReader(const Params& params, const Seat& seat, const Consumer& self)
       : params_(params),
         first_row_(self.slab_row<T>(0)),
-        ring_(params, kStagePairs, params.stages),
+        ring_(params, kStagePairs, params.stages, self.team),
         // Lane i frees a stage in the i-th of the CTAs that load for this one.
         releases_(self.lane < params.scheduler.sharers()),
-        release_barriers_(ptx::in_cta(
-            ring_.empty(), params.scheduler.rank(0, 0, seat.part) + (releases_ ? self.lane : 0))) {}
+        release_barriers_(ptx::in_cta(ring_.empty() - 16 * self.team, params.scheduler.rank(0, 0, seat.part) +
+                                                                          (releases_ ? self.lane : 0))) {}
 
   __device__ __forceinline__ bool next_is_full() const { return ring_.is_full(); }
 
@@ -32,7 +32,7 @@ class StageReader {
   __device__ __forceinline__ Stage take(bool known_full = false) {
     if (!known_full) ring_.wait_full();
     const Stage stage = next_;
-    ring_.advance();
+    ring_.advance<T::kTeams>();
     next_ = stage_at(ring_.slot());
     return stage;
   }
@@ -84,18 +84,26 @@ class StageReader {
   Ring ring_;
   bool releases_;
   uint32_t release_barriers_;
-  Stage next_ = stage_at(0);
+  Stage next_ = stage_at(ring_.slot());
 };
 
 // Block scales come in the chunks that load_factors() brings.
 template <class T>
 class FactorReader {
  public:
-  __device__ explicit FactorReader(const Params& params) : params_(params), ring_(params, kFactorPairs, 2) {}
+  __device__ FactorReader(const Params& params, const Seat& seat, const Consumer& self)
+      : params_(params),
+        ring_(params, kFactorPairs, 2),
+        origin_(self.team - (T::kTeams - 1) * seat.steps.first) {}
 
   __device__ __forceinline__ void reach(int step, Steps steps) {
-    if (!params_.has_factors || (step % planning::kFactorStages != 0 && step != steps.first)) return;
-    if (step != steps.first) free();
+    const int stage = stage_of(step);
+    const bool first = step == steps.first;
+    if (!params_.has_factors || ((stage & (kChunk - 1)) >= T::kTeams && !first)) return;
+    // A team may have no stage in the first chunk.
+    const bool skips = T::kTeams > 1 && first && (stage ^ step) >= kChunk;
+    if (skips) ring_.wait_full();
+    if (!first || skips) free();
     ring_.wait_full();
   }
 
@@ -104,17 +112,25 @@ class FactorReader {
   }
 
   __device__ __forceinline__ int offset(int step) const {
-    return factors_offset<T>(params_, ring_.slot(), step & (planning::kFactorStages - 1));
+    return factors_offset<T>(params_, ring_.slot(), stage_of(step) & (kChunk - 1));
   }
 
  private:
+  static constexpr int kChunk = planning::kFactorStages;
+
+  // A loop counts its team's stages alone, from the first of the CTA.
+  __device__ __forceinline__ int stage_of(int step) const {
+    return T::kTeams == 1 ? step : origin_ + step * T::kTeams;
+  }
+
   __device__ __forceinline__ void free() {
-    arrive_as_warp(ring_.empty());
+    ptx::barrier_arrive(ring_.empty());
     ring_.advance();
   }
 
   const Params& params_;
   Ring ring_;
+  int origin_;
 };
 
 // For a loop that must know where its tile lies, which is otherwise first needed by the epilogue.
