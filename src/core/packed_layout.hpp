@@ -94,4 +94,32 @@ struct AtomLayout {
   }
 };
 
+// In a word of an E2M1 atom the bits of each half are moved, so that a shift and a mask put three of its four
+// codes where BF16 has its sign and the low end of its exponent. The fourth fills the gaps.
+struct SpreadWord {
+  static constexpr uint32_t kPlaces = 0x81C081C0U;
+
+  // From nibbles as AtomLayout orders them.
+  LOWMM_HD static constexpr uint32_t of(uint32_t nibbles) {
+    uint32_t word = (nibbles & 0x30003000U) << 1 | (nibbles & 0xC000C000U) >> 4;
+    for (int i = 0; i < 3; ++i) {
+      const uint32_t codes = nibbles >> 4 * i;
+      word |= ((codes & 0x00080008U) << 12 | (codes & 0x00070007U) << 6) >> 3 * i;
+    }
+    return word;
+  }
+
+  // Codes `index` and `index` + 4 in kPlaces. As BF16 they are 2^126 times too small.
+  LOWMM_HD static constexpr uint32_t placed(uint32_t word, int index) {
+    const uint32_t last = (word >> 10 & 0x001B001BU) * (1U << 3 | 1U << 8 | 1U << 14);
+    return (index < 3 ? word << 3 * index : last) & kPlaces;
+  }
+
+  // The same two in bits 0 to 3 and 16 to 19.
+  LOWMM_HD static constexpr uint32_t nibbles(uint32_t word, int index) {
+    const uint32_t pair = placed(word, index);
+    return (pair >> 12 | pair >> 6) & 0x000F000FU;
+  }
+};
+
 }  // namespace lowmm::core

@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "core/codec.hpp"
 #include "core/element.hpp"
 #include "core/packed_layout.hpp"
 #include "core/portability.hpp"
@@ -56,6 +57,8 @@ struct BasicMatrix {
   // Then the data of the scales and the offsets is that of the elements, and their strides do not apply.
   LOWMM_HD bool scales_in_atoms() const { return core::scales_in_atoms(packing, format); }
 
+  LOWMM_HD bool is_spread() const { return packing == kAtomPacking && elements.type == DType::e2m1; }
+
   // The byte from elements.data at which an element's atom starts.
   LOWMM_HD int64_t atom_byte(int64_t batch, int64_t row, int64_t column) const {
     return batch * (elements.batch_stride >> 1) + atom_layout().atom_offset(row, column);
@@ -67,6 +70,14 @@ struct BasicMatrix {
     if (packing == kAtomPacking) return 2 * atom_byte(batch, row, column) + AtomLayout::nibble(row, column);
     const int bytes = element_bytes(elements.type);
     return batch * elements.batch_stride + slab_layout().offset(row, column * bytes) / bytes;
+  }
+
+  // The code of a 4-bit element, in any layout.
+  LOWMM_HD uint8_t nibble(int64_t batch, int64_t row, int64_t column) const {
+    const int64_t index = element_index(batch, row, column);
+    if (!is_spread()) return load_nibble(elements.data, index);
+    const uint32_t word = static_cast<const uint32_t*>(elements.data)[index >> 3];
+    return SpreadWord::nibbles(word, static_cast<int>(index & 3)) >> (index & 4) * 4 & 15;
   }
 
   // Block sides are powers of two, and a GPU divides slowly.

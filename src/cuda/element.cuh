@@ -14,6 +14,7 @@ namespace lowmm::cuda {
 
 __device__ __forceinline__ float element_at(const core::Matrix& matrix, int64_t batch, int64_t row,
                                             int64_t column) {
+  if (matrix.is_spread()) return core::decode_e2m1(matrix.nibble(batch, row, column));
   return core::load(matrix.elements.data, matrix.elements.type, matrix.element_index(batch, row, column));
 }
 
@@ -47,7 +48,10 @@ __device__ __forceinline__ Values nibble_values(const core::Matrix& matrix, int6
     const uint32_t* words = static_cast<const uint32_t*>(matrix.elements.data) + (index >> 3);
 #pragma unroll
     for (int pair = 0; pair < 4; ++pair) {
-      const uint32_t both = words[core::AtomLayout::nibble(0, 2 * pair) / 8] >> (index & 7) * 4 & 0x000F000FU;
+      const uint32_t stored = words[core::AtomLayout::nibble(0, 2 * pair) / 8];
+      const auto place = static_cast<int>(index & 3);
+      const uint32_t both =
+          matrix.is_spread() ? core::SpreadWord::nibbles(stored, place) : stored >> 4 * place & 0x000F000FU;
       word |= ((both | both >> 12) & 0xFFU) << 8 * pair;
     }
   } else if (reinterpret_cast<uintptr_t>(first) % 4 == 0 && column + kVectorElements <= matrix.k) {

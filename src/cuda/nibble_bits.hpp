@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "core/codec.hpp"
+#include "core/packed_layout.hpp"
 #include "core/portability.hpp"
 #include "lowmm/view.hpp"
 
@@ -42,7 +43,16 @@ struct NibbleBits {
     const int rest = index % 2 * 4;
     const uint32_t codes = word >> index / 2 * 8 & kNibbles << rest;
     if (kHalf) return (codes << (9 - rest) | codes << (12 - rest)) & 0x8E008E00U;
-    return codes * ((1U << 6 | 1U << 12) >> rest) & 0x81C081C0U;
+    return codes * ((1U << 6 | 1U << 12) >> rest) & core::SpreadWord::kPlaces;
+  }
+
+  // The same from a word of an atom. FP16 has the same sign, and its exponent ends three bits higher.
+  LOWMM_HD static uint32_t small_spread_e2m1(uint32_t word, int index) {
+    using core::SpreadWord;
+    if (!kHalf) return SpreadWord::placed(word, index);
+    const uint32_t both = index < 3 ? (word & SpreadWord::kPlaces >> 3 * index) * (9U << 3 * index)
+                                    : SpreadWord::placed(word, index) * 9;
+    return both & 0x8E008E00U;
   }
 };
 

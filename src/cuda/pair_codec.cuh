@@ -80,7 +80,7 @@ __device__ __forceinline__ Pairs bytes_to_f16(uint2 codes) {
 }
 
 // Nibbles `index` and `index` + 4 of a word, exactly, as a pair of kType: BF16 or FP16.
-template <DType kElement, DType kType>
+template <DType kElement, DType kType, bool kInAtom = false>
 __device__ __forceinline__ uint32_t decode_nibble_pair(uint32_t word, int index) {
   using Raw = std::conditional_t<kType == DType::f16, __half2_raw, __nv_bfloat162_raw>;
   using Pair = std::conditional_t<kType == DType::f16, __half2, __nv_bfloat162>;
@@ -89,7 +89,8 @@ __device__ __forceinline__ uint32_t decode_nibble_pair(uint32_t word, int index)
   if constexpr (kElement == DType::i4) {
     return bits_of(__hsub2(pair(Bits::biased_int4(word >> 4 * index)), pair(Bits::kInt4Bias)));
   } else {
-    return bits_of(__hmul2(pair(Bits::small_e2m1(word, index)), pair(Bits::kE2m1Factor)));
+    const uint32_t small = kInAtom ? Bits::small_spread_e2m1(word, index) : Bits::small_e2m1(word, index);
+    return bits_of(__hmul2(pair(small), pair(Bits::kE2m1Factor)));
   }
 }
 

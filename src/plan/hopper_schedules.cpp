@@ -201,7 +201,7 @@ class Enumerator {
     const double mean = (estimate(launch, traits_.m - traits_.m / 3) + 3 * estimate(launch, traits_.m) +
                          estimate(launch, std::min(traits_.m + traits_.m / 3, most))) /
                         5;
-    return mean * (launch.config().consumers() == 1 || launch.split > 1 ? kSmallCtaCost : 1) +
+    return mean * (launch.config().groups == 1 || launch.split > 1 ? kSmallCtaCost : 1) +
            (2 * (launch.shared_layout().bytes + kReservedSharedBytes) > device_.shared_bytes_per_sm
                 ? kNoRoomUs
                 : 0);

@@ -100,7 +100,9 @@ double value(const core::Matrix& matrix, int64_t batch, int64_t row, int64_t col
   const auto entry = [](const core::Array& array, int64_t index) {
     return decode(array.data, array.type, index);
   };
-  double result = entry(matrix.elements, matrix.element_index(batch, row, column));
+  const uint8_t code = matrix.is_spread() ? matrix.nibble(batch, row, column) : 0;
+  double result = matrix.is_spread() ? decode(&code, DType::e2m1, 0)
+                                     : entry(matrix.elements, matrix.element_index(batch, row, column));
   if (matrix.scales.present()) result *= entry(matrix.scales, matrix.scale_index(batch, row, column));
   if (matrix.global_scale.present())
     result *= entry(matrix.global_scale, matrix.global_scale.index(batch, 0, 0));

@@ -77,6 +77,20 @@ TEST(NibbleBits, EveryPairOfCodesDecodesExactly) {
   expect_nibbles_decode<DType::bf16>(core::decode_bf16);
 }
 
+TEST(NibbleBits, EverySpreadWordGivesItsCodesBack) {
+  for (uint32_t low = 0; low < 1U << 16; ++low) {
+    const uint32_t nibbles = low | low * 40503U << 16;
+    const uint32_t word = core::SpreadWord::of(nibbles);
+    for (int i = 0; i < 4; ++i) {
+      ASSERT_EQ(core::SpreadWord::nibbles(word, i), nibbles >> 4 * i & 0x000F000FU);
+      ASSERT_EQ(NibbleBits<DType::bf16>::small_spread_e2m1(word, i),
+                NibbleBits<DType::bf16>::small_e2m1(nibbles, i));
+      ASSERT_EQ(NibbleBits<DType::f16>::small_spread_e2m1(word, i),
+                NibbleBits<DType::f16>::small_e2m1(nibbles, i));
+    }
+  }
+}
+
 TEST(NibbleBits, WordsEncodeAsTheCodecDoesAtAndBesideEveryTie) {
   constexpr float kInfinity = std::numeric_limits<float>::infinity();
   for (int eighths = 0; eighths <= 64; ++eighths) {

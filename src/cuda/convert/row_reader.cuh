@@ -110,7 +110,7 @@ class RowReader {
     using Bits = NibbleBits<DType::f16>;
     const uint4& codes = vector.codes;
     if constexpr (kAtoms) {
-      const auto pair = [&](uint32_t word) { return Bits::small_e2m1(word >> (4 * lower_ + 8 * half)); };
+      const auto pair = [&](uint32_t word) { return Bits::small_spread_e2m1(word, lower_ + 2 * half); };
       return {pair(codes.x), pair(codes.y), pair(codes.z), pair(codes.w)};
     } else if constexpr (kNibbles) {
       const uint32_t word = half == 0 ? codes.x : codes.y;

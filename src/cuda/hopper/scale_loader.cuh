@@ -99,15 +99,22 @@ __device__ __forceinline__ void load_vectors(const Params& params, const Seat& s
 template <int kStride>
 __device__ __forceinline__ void gather_scales(const Scales& scales, const ScaleRun& run, int first) {
   const auto* base = reinterpret_cast<const uint8_t*>(scales.data) + run.batch * scales.batch_stride;
-  ptx::wait_for_previous_grid();
-#pragma unroll 1
-  for (int i = first; i < run.count; i += kStride) {
-    const uint8_t* row = base + (run.origin + i) * scales.row_stride;
+  base += 4 * run.step * scales.step_stride;
+  const int blocks = scales.bytes - 4 * run.step;
+  const auto word_of = [&](int i) {
+    const uint8_t* byte = base + (run.origin + min(i, run.count - 1)) * scales.row_stride;
     uint32_t word = 0;
+#pragma unroll
+    for (int block = 0; block < 4; ++block, byte += scales.step_stride)
+      word |= (block < blocks ? *byte : 127U) << 8 * block;
+    return word;
+  };
+  if (!run.constant) ptx::wait_for_previous_grid();
 #pragma unroll 1
-    for (int block = 4 * run.step + 3; block >= 4 * run.step; --block)
-      word = word << 8 | (block < scales.bytes ? row[block * scales.step_stride] : 127);
-    shared_at<uint32_t>(run.offset + 16 * i) = word;
+  for (int i = first; i < run.count; i += 2 * kStride) {
+    const uint32_t words[2] = {word_of(i), word_of(i + kStride)};
+    shared_at<uint32_t>(run.offset + 16 * i) = words[0];
+    if (i + kStride < run.count) shared_at<uint32_t>(run.offset + 16 * (i + kStride)) = words[1];
   }
 }
 

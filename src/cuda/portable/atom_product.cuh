@@ -144,7 +144,7 @@ class AtomProduct {
 #pragma unroll
     for (int i = 0; i < Tile::kOwnWeights; ++i) {
       const auto pair = [&](int index) {
-        return decode_nibble_pair<Arithmetic::kElement, kType>(words[i / 2][step], index);
+        return decode_nibble_pair<Arithmetic::kElement, kType, /*kInAtom=*/true>(words[i / 2][step], index);
       };
       weights[i] = {pair(i % 2), pair(i % 2 + 2)};
     }

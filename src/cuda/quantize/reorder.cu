@@ -46,7 +46,7 @@ __device__ __forceinline__ void copy_chunk(const core::ReorderProblem& problem, 
 __device__ __forceinline__ uint32_t nibble_at(const core::Matrix& from, int64_t batch, int64_t row,
                                               int64_t column) {
   if (row >= from.rows || column >= from.k) return 0;
-  return core::load_nibble(from.elements.data, from.element_index(batch, row, column));
+  return from.nibble(batch, row, column);
 }
 
 // A thread writes a byte of a plain row, or a word of an atom: two elements each of two rows, twice.
@@ -69,7 +69,8 @@ __device__ __forceinline__ void copy_nibbles(const core::ReorderProblem& problem
     const int64_t column = left + i / 2 % 2 * 8 + i % 2;
     word |= nibble_at(problem.from, at.batch, row, column) << core::AtomLayout::nibble(row, column) % 8 * 4;
   }
-  static_cast<uint32_t*>(to.elements.data)[to.element_index(at.batch, top, left) / 8] = word;
+  static_cast<uint32_t*>(to.elements.data)[to.element_index(at.batch, top, left) / 8] =
+      to.is_spread() ? core::SpreadWord::of(word) : word;
 }
 
 __global__ void __launch_bounds__(kStrideThreads, 4)

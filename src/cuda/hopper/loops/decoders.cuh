@@ -30,11 +30,19 @@ class NibbleDecoder : protected AtomReader {
   using AtomReader::AtomReader;
   using Math = PairMath<kType>;
 
+  // The four lanes that share two rows divide the work on their scales. In a turn they take four groups.
+  __device__ __forceinline__ uint32_t scale_bytes(int turn) const {
+    return pair_at<uint16_t>(core::AtomLayout::kCodeBytes, 4 * turn + lane() % 4);
+  }
+  __device__ __forceinline__ static uint32_t of_group(uint32_t own, int group) {
+    return __shfl_sync(~0U, own, group % 4, 4);
+  }
+
   __device__ __forceinline__ uint32_t int4_pair(int step, int i) const {
     return decode_nibble_pair<DType::i4, kType>(word(step), i);
   }
   __device__ __forceinline__ uint32_t small_e2m1_pair(int step, int i) const {
-    return NibbleBits<kType>::small_e2m1(word(step), i);
+    return NibbleBits<kType>::small_spread_e2m1(word(step), i);
   }
 };
 
@@ -114,8 +122,11 @@ class Mxfp4Decoder : public NibbleDecoder<kType> {
       : NibbleDecoder<kType>(params, self) {}
 
   __device__ __forceinline__ ptx::Fragment fragment(int step) {
-    if (step % 2 == 0)
-      take(__byte_perm(this->template pair_at<uint16_t>(core::AtomLayout::kCodeBytes, step / 2), 0, 0x4140));
+    if (step == 0) take(__byte_perm(this->scale_bytes(0), 0, 0x4140));
+    if (step % 2 == 0) {
+      if (Math::kHalf) first_ = this->of_group(own_first_, step / 2);
+      second_ = this->of_group(own_second_, step / 2);
+    }
     return fragment_of([&](int i) {
       return Math::mul(Math::mul(this->small_e2m1_pair(step, i), Math::both(first_, i % 2)),
                        Math::both(second_, i % 2));
@@ -129,13 +140,15 @@ class Mxfp4Decoder : public NibbleDecoder<kType> {
       const uint32_t fields = __vminu2(__vmaxu2(bytes, 0x00570057U), 0x008F008FU) - 0x00530053U;
       const uint32_t half = fields >> 1 & 0x001F001FU;
       const uint32_t nan = (bytes + 0x00010001U & 0x01000100U) * 0x7E;
-      first_ = half << 10;
-      second_ = (fields - half) << 10 | nan;
+      own_first_ = half << 10;
+      own_second_ = (fields - half) << 10 | nan;
     } else {
-      second_ = __vmaxu2(bytes << 7, kLeastE8m0Pair);
+      own_second_ = __vmaxu2(bytes << 7, kLeastE8m0Pair);
     }
   }
 
+  uint32_t own_first_ = 0;
+  uint32_t own_second_ = 0;
   uint32_t first_ = Math::kHalf ? 0 : Math::power_of_two(126 - 3);
   uint32_t second_ = 0;
 };
@@ -151,13 +164,18 @@ class Nvfp4Decoder : public NibbleDecoder<kType> {
   __device__ Nvfp4Decoder(const Params& params, const Consumer& self, const Work& /*work*/, int /*row*/)
       : NibbleDecoder<kType>(params, self) {}
 
-  __device__ __forceinline__ ptx::Fragment fragment(int step) const {
-    const uint32_t codes = this->template pair_at<uint16_t>(core::AtomLayout::kCodeBytes, step);
-    const uint32_t scales = Math::mul(Math::from_f16(fp8_pair_to_f16<DType::e4m3>(codes, 0)),
-                                      Math::power_of_two(Math::kHalf ? 14 - 7 : 126 - 8));
+  __device__ __forceinline__ ptx::Fragment fragment(int step) {
+    if (step % 4 == 0) {
+      own_ = Math::mul(Math::from_f16(fp8_pair_to_f16<DType::e4m3>(this->scale_bytes(step / 4), 0)),
+                       Math::power_of_two(Math::kHalf ? 14 - 7 : 126 - 8));
+    }
+    const uint32_t scales = this->of_group(own_, step);
     return fragment_of(
         [&](int i) { return Math::mul(this->small_e2m1_pair(step, i), Math::both(scales, i % 2)); });
   }
+
+ private:
+  uint32_t own_ = 0;
 };
 
 // E4M3 or INT8 rows under the 128-byte swizzle, with one FP32 scale for each stage if kScaled.
