@@ -4,11 +4,14 @@
 #include "plan/hopper_cost.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <initializer_list>
 
 namespace lowmm::planning {
 namespace {
+
+constexpr double kShortUs = 3;  // where HopperCosts::short_shares count half
 
 // A maximum that lets close rivals count, since limits that are near each other interfere.
 double soft_max(std::initializer_list<double> values) {
@@ -17,135 +20,202 @@ double soft_max(std::initializer_list<double> values) {
   return std::sqrt(std::sqrt(sum));
 }
 
-double real(int64_t value) { return static_cast<double>(value); }
-double when(bool condition, double value) { return condition ? value : 0; }
+double sharp_max(double a, double b) { return std::sqrt(soft_max({a * a, b * b})); }
 
-// How a launch lies on the device.
-struct Occupancy {
-  Occupancy(const HopperLaunch& launch, const GemmTraits& traits, const DeviceModel& device,
-            const HopperCosts& costs) {
-    const int64_t tiles = tiles_of(launch, traits);
-    const int residents = residents_of(launch, device);
-    ctas = real(std::min<int64_t>(launch.clusters, tiles)) * launch.cluster_ctas();
-    rounds = real(ceil_div(tiles, launch.clusters));
-    steps = rounds * real(ceil_div(steps_of(traits), launch.split));
-    const double load = ctas / reachable_sms(launch, device);
-    spare = residents > std::ceil(load);
-    crowd = std::ceil(load) +
-            when(spare, std::min(load, 1.0) * (launch.early ? costs.early_crowding : costs.late_crowding));
-    overlap = std::clamp(residents / load - 1, 0.0, 1.0);
-    use = real(tiles * launch.cluster_ctas()) /
-          (rounds * std::ceil(ctas / device.processors) * device.processors);
+double real(int64_t value) { return static_cast<double>(value); }
+double when(bool condition, double value = 1) { return condition ? value : 0; }
+
+// How a launch lies on the device, and what its parts take there.
+class Model {
+ public:
+  Model(const HopperLaunch& launch, const GemmTraits& traits, const DeviceModel& device,
+        const HopperCosts& costs)
+      : launch_(launch),
+        tile_(launch.config()),
+        traits_(traits),
+        device_(device),
+        costs_(costs),
+        residents_(residents_of(launch, device)),
+        tiles_(tiles_of(launch, traits)),
+        tiles_m_(real(launch.tiles_along_m(traits.m))),
+        ctas_(real(std::min<int64_t>(launch.clusters, tiles_)) * launch.cluster_ctas()),
+        rounds_(real(ceil_div(tiles_, launch.clusters))),
+        tile_steps_(ceil_div(steps_of(traits), launch.split)),
+        first_lap_(std::min(real(launch.stages), rounds_ * real(tile_steps_))),
+        load_(ctas_ / reachable_sms(launch, device)),
+        room_(residents_ / (launch.idle_clusters > 0 ? 1 : load_)),
+        use_(real(tiles_ * launch.cluster_ctas()) /
+             (rounds_ * std::ceil(ctas_ / device.processors) * device.processors)) {}
+
+  double estimate_us(int taps) const {
+    const double reads = real(traits_.batch * steps_of(traits_)) / bytes_per_us();
+    const int band_tokens = tile_.tokens() * launch_.cluster_m * launch_.band;
+    const bool cached = weights_stay_in_l2(traits_, device_);
+    const double weights = reads * real(traits_.n) * launch_.atom_bytes / 16 *
+                           (cached ? 1 : real(ceil_div(traits_.m, band_tokens)));
+    const double tokens = reads * real(traits_.m) * tile_.token_boxes() * kStageBytes *
+                          (1 + costs_.cost_of_token_row * tile_.tokens()) / taps;
+    const double again = when(!cached, costs_.drift * (1 - 1 / std::min(real(launch_.band), tiles_m_)));
+    const double us = soft_max({chain_us(), memory_us(tokens + weights * (1 + again)),
+                                costs_.least_us + costs_.least_us_per_cta * ctas_}) +
+                      costs_.shared_weights * weights * (1 - 1 / tiles_m_) +
+                      costs_.shared_tokens * tokens * (1 - 1 / real(launch_.tiles_along_n(traits_.n)));
+    const std::array<double, kLaunchTraits> traits = traits_of();
+    double share = 0;
+    for (int i = 0; i < kLaunchTraits; ++i)
+      share += traits[i] * (costs_.shares[i] + costs_.short_shares[i] * kShortUs / (kShortUs + us));
+    return us * std::exp(share);
   }
 
-  double ctas;
-  double rounds;   // tiles of the busiest CTA
-  double steps;    // and its stages
-  bool spare;      // every SM has room for another CTA
-  double crowd;    // CTAs that share the busiest SM
-  double overlap;  // the share of CTAs that start beside the previous kernel
-  double use;      // the share of the SMs' turns that have a tile
+ private:
+  bool has_spare_room() const { return residents_ > std::ceil(load_); }  // on every SM, for another CTA
+  bool has_block_scales() const {
+    return launch_.factors && (scaled_along_k(traits_.a.format) || scaled_along_k(traits_.w.format));
+  }
+  double bytes_per_us() const { return costs_.memory_efficiency * 1e3 * device_.memory_gbps; }
+  double fill() const { return real(traits_.m) / (tiles_m_ * launch_.cluster_m * tile_.tokens()); }
+  double live_share() const { return std::min(1.0, real(traits_.m) / tile_.tokens()); }
+  double ring_bytes() const {
+    return ctas_ * first_lap_ * launch_.weight_bytes() / launch_.cluster_m / tiles_m_;
+  }
+
+  // The CTAs that share the busiest SM.
+  double crowd() const {
+    const double most = std::ceil(load_);
+    const double push = launch_.idle_clusters > 0 ? costs_.filled_crowding
+                        : launch_.early           ? costs_.early_crowding
+                                                  : costs_.late_crowding;
+    return most +
+           when(has_spare_room(), (load_ / most) * (load_ / most) *
+                                      (push + when(launch_.cluster_ctas() > 2, costs_.cluster_crowding)));
+  }
+
+  // How far the CTAs start beside the previous kernel, from 0 to 1.
+  double overlap() const {
+    return room_ >= 2 ? 1 : std::max(room_ - 1, 0.0) * costs_.partial_overlap / (1 + costs_.partial_overlap);
+  }
+
+  double arithmetic_us() const {
+    const DType weights = traits_.w.format.element;
+    if (tile_.loop == HopperKernel::direct) return 0;
+    if (tile_.loop == HopperKernel::decoded) {
+      return tile_.slabs * (weights == DType::i4     ? costs_.int4_us
+                            : weights == DType::e2m1 ? costs_.e2m1_us
+                                                     : costs_.bytes_us);
+    }
+    const bool halved = tile_.loop == HopperKernel::microscaled && !scaled_along_k(traits_.a.format);
+    return tile_.slabs *
+           (costs_.promotion_us + costs_.promotion_us_per_column * tile_.columns * (halved ? 0.5 : 1));
+  }
+
+  double step_us() const {
+    // Without bands, neighbouring SMs ask for the same tokens at once, and the L2 serves them together.
+    // Under promotion they drift apart within a few tiles.
+    const bool in_step = tile_.family == HopperKernel::tiled && launch_.band == 1 &&
+                         (tile_.loop != HopperKernel::promoted || rounds_ <= 2);
+    const double fetched = tile_.token_bytes() * fill() / std::max(launch_.cluster_n, in_step ? 2 : 1) +
+                           real(launch_.weight_bytes()) / launch_.cluster_m;
+    const double mma = (tile_.loop == HopperKernel::fp32 ? 3 : tile_.token_boxes()) * tile_.rows() *
+                       (tile_.columns + costs_.column_overhead) / costs_.outputs_per_us *
+                       (1 + when(has_block_scales(), costs_.block_scaling)) * (1 + costs_.full_chip * use_) *
+                       (1 + costs_.own_loads * fetched / launch_.stage_bytes());
+    const double operands = tile_.groups * tile_.slabs * kStageBytes *
+                            (tile_.token_boxes() * tile_.columns + when(!tile_.decodes(), kSlabRows));
+    const double arithmetic = arithmetic_us();
+    const double one_warp = costs_.loop_us + when(has_block_scales(), costs_.scaled_loop_us) +
+                            arithmetic * costs_.lone_warp + costs_.awaited_mma * mma / tile_.groups;
+    const bool gathers = tile_.loop == HopperKernel::microscaled && traits_.k % kStageBytes != 0;
+    const double scale_rows = tile_.weights() + when(scaled_along_k(traits_.a.format), tile_.tokens());
+    const double ctas = crowd();
+    return soft_max(
+        {ctas * (mma + costs_.exposed_work * tile_.groups * arithmetic), one_warp / tile_.teams,
+         ctas * tile_.groups * arithmetic, ctas * operands / costs_.shared_bytes_per_us,
+         ctas * (tile_.token_bytes() * live_share() + launch_.weight_bytes()) / costs_.sm_bytes_per_us,
+         ctas_ * fetched / costs_.l2_bytes_per_us, when(gathers, costs_.gather_us * scale_rows / 8)});
+  }
+
+  double epilogue_us() const {
+    const double outputs = tile_.rows() * tile_.columns;
+    if (launch_.parts() == 1) return costs_.store_us + costs_.store_us_per_output * outputs * live_share();
+    return costs_.split_us + costs_.split_us_per_part * launch_.parts() +
+           when(launch_.reuse_ring, costs_.reuse_us) +
+           costs_.split_us_per_sum * outputs * (launch_.parts() - 1) / launch_.split * crowd();
+  }
+
+  // A CTA's work follows the previous kernel's end, and also its own launch, which may lie some kernels back.
+  double chain_us() const {
+    const double steps = rounds_ * real(tile_steps_);
+    const double main_loop = soft_max({rounds_ * real(round_up(tile_steps_, tile_.teams)) * step_us(),
+                                       (steps - first_lap_) / launch_.stages * costs_.refill_us});
+    const double work =
+        main_loop +
+        epilogue_us() * (1 + (rounds_ - 1) * (tile_.defers_stores() ? costs_.deferred_stores : 1)) +
+        when(has_block_scales(), costs_.first_scales_us) +
+        when(launch_.cluster_m * launch_.cluster_n > 1, costs_.multicast_us) +
+        costs_.wave_us * ctas_ / device_.processors;
+    const double start = costs_.launch_us + when(!launch_.early, overlap() * costs_.late_launch_us) +
+                         costs_.first_lap * ring_bytes() / bytes_per_us();
+    const double kernels = 1 + overlap() + when(launch_.early, std::clamp(std::floor(room_) - 2, 0.0, 2.0));
+    return sharp_max(costs_.handover_us + work, (start + work) / kernels);
+  }
+
+  double memory_us(double reads_us) const {
+    const double outputs = real(traits_.batch) * real(traits_.m) * real(traits_.n);
+    const double writes_us =
+        costs_.write_cost * outputs * core::element_bytes(traits_.out_type) / bytes_per_us();
+    const double pause = costs_.handover_us + epilogue_us() + (1 - overlap()) * costs_.cold_start_us;
+    return (reads_us + writes_us) *
+               (1 + costs_.idle_sms * (1 - use_) + when(has_spare_room(), costs_.uneven_sms)) +
+           costs_.idle_at_handover * pause * costs_.halving_ring_bytes /
+               (costs_.halving_ring_bytes + ring_bytes());
+  }
+
+  std::array<double, kLaunchTraits> traits_of() const {
+    const int cluster = launch_.cluster_ctas();
+    return {when(launch_.early),
+            when(room_ < 2),
+            when(launch_.early && room_ < 2),
+            when(launch_.idle_clusters > 0),
+            when(load_ > 2),
+            when(residents_ > 2),
+            when(ctas_ <= device_.processors),
+            when(load_ <= 0.5),
+            1 - use_,
+            when(rounds_ > 1),
+            launch_.split - 1.0,
+            tile_.teams - 1.0,
+            when(tile_.groups == 1),
+            launch_.cluster_m - 1.0,
+            when(launch_.cluster_n > 1),
+            when(cluster > 2),
+            when(cluster > 1 && cluster % 2 == 1),
+            1 - fill(),
+            tile_.tokens() / 128.0,
+            1 - 1 / tiles_m_};
+  }
+
+  const HopperLaunch& launch_;
+  const HopperKernel& tile_;
+  const GemmTraits& traits_;
+  const DeviceModel& device_;
+  const HopperCosts& costs_;
+  int residents_;
+  int64_t tiles_;
+  double tiles_m_;
+  double ctas_;
+  double rounds_;  // tiles of the busiest CTA
+  int64_t tile_steps_;
+  double first_lap_;  // stages
+  double load_;       // CTAs for each SM
+  double room_;       // for so many such grids
+  double use_;        // the share of the SMs' turns that have a tile
 };
-
-double arithmetic_us(const HopperKernel& tile, const GemmTraits& traits, const HopperCosts& costs) {
-  const DType weights = traits.w.format.element;
-  if (tile.loop == HopperKernel::microscaled)
-    return costs.microscaled_us +
-           costs.microscaled_us_per_column * tile.columns * (scaled_along_k(traits.a.format) ? 1 : 0.4);
-  if (tile.loop == HopperKernel::fp32) return costs.fp32_us * (tile.columns + kSlabRows) / kSlabRows;
-  if (tile.loop > HopperKernel::decoded) return costs.exact_us + costs.exact_us_per_column * tile.columns;
-  if (tile.loop != HopperKernel::decoded) return 0;
-  return tile.slabs * (weights == DType::i4     ? costs.int4_us
-                       : weights == DType::e2m1 ? costs.e2m1_us
-                                                : costs.bytes_us);
-}
-
-double step_us(const HopperLaunch& launch, const Occupancy& occupancy, bool block_scales, double arithmetic,
-               const HopperCosts& costs) {
-  const HopperKernel& tile = launch.config();
-  const bool promoted = tile.loop == HopperKernel::promoted;
-  // Without bands, neighbouring SMs ask for the same tokens at once, and the L2 serves them together.
-  // Under promotion they drift apart within a few tiles.
-  const bool in_step =
-      tile.family == HopperKernel::tiled && launch.band == 1 && (!promoted || occupancy.rounds <= 2);
-  const int token_sharers = std::max(launch.cluster_n, in_step ? 2 : 1);
-  const double fetched =
-      real(tile.token_bytes()) / token_sharers + real(launch.weight_bytes()) / launch.cluster_m;
-  const double mma = (tile.loop == HopperKernel::fp32 ? 3 : tile.token_boxes()) * tile.rows() *
-                     (tile.columns + costs.column_overhead) / costs.outputs_per_us *
-                     (1 + when(promoted, costs.promotion) + when(block_scales, costs.block_scaling)) *
-                     (1 + costs.full_chip * occupancy.use) *
-                     (1 + costs.own_loads * fetched / launch.stage_bytes());
-  return soft_max({occupancy.crowd * (mma + (tile.loop == HopperKernel::decoded ? costs.exposed_work
-                                                                                : costs.exposed_promotion) *
-                                                tile.groups * arithmetic),
-                   when(promoted && tile.groups == 1, mma * (1 + costs.lone_warpgroup)),
-                   (costs.loop_us + when(block_scales, costs.scaled_loop_us) +
-                    when(arithmetic > 0, arithmetic * costs.lone_warp + mma / tile.groups)) /
-                       tile.teams,
-                   occupancy.crowd * tile.groups * arithmetic,
-                   occupancy.crowd * launch.stage_bytes() / costs.sm_bytes_per_us,
-                   occupancy.ctas * fetched / costs.l2_bytes_per_us});
-}
-
-double epilogue_us(const HopperLaunch& launch, const Occupancy& occupancy, const HopperCosts& costs) {
-  const double outputs = launch.config().rows() * launch.config().columns;
-  if (launch.parts() == 1) return costs.store_us_per_output * outputs;
-  return costs.split_us +
-         costs.split_us_per_sum * outputs * (launch.parts() - 1) / launch.split * occupancy.crowd;
-}
-
-double memory_bytes(const HopperLaunch& launch, const GemmTraits& traits, const DeviceModel& device, int taps,
-                    const HopperCosts& costs) {
-  const double steps = real(steps_of(traits));
-  const int band_tokens = launch.config().tokens() * launch.cluster_m * launch.band;
-  const double weight_passes = weights_stay_in_l2(traits, device) ? 1 : real(ceil_div(traits.m, band_tokens));
-  const double m = real(traits.m);
-  const double token_cost = (1 + costs.cost_of_token_row * launch.config().tokens()) / taps;
-  const double n = real(traits.n);
-  return real(traits.batch) * ((m * token_cost * launch.config().token_boxes() * kStageBytes +
-                                n * weight_passes * launch.atom_bytes / 16) *
-                                   steps +
-                               costs.write_cost * m * n * core::element_bytes(traits.out_type));
-}
 
 }  // namespace
 
 double estimate_us(const HopperLaunch& launch, const GemmTraits& traits, const DeviceModel& device, int taps,
                    const HopperCosts& costs) {
-  const HopperKernel& tile = launch.config();
-  const Occupancy occupancy(launch, traits, device, costs);
-  const bool block_scales =
-      launch.factors && (scaled_along_k(traits.a.format) || scaled_along_k(traits.w.format));
-  const double epilogue = epilogue_us(launch, occupancy, costs);
-  const double first_lap = std::min(real(launch.stages), occupancy.steps);
-
-  const double main_loop = soft_max(
-      {occupancy.steps * step_us(launch, occupancy, block_scales, arithmetic_us(tile, traits, costs), costs),
-       (occupancy.steps - first_lap * occupancy.overlap) / launch.stages * costs.refill_us});
-  const double start = costs.handover_us + when(block_scales, costs.first_scales_us) +
-                       when(launch.cluster_m * launch.cluster_n > 1, costs.multicast_us) +
-                       (1 - occupancy.overlap) * costs.cold_start_us +
-                       costs.wave_us * occupancy.ctas / device.processors;
-  const double stores =
-      epilogue * (1 + (occupancy.rounds - 1) * (tile.defers_stores() ? costs.deferred_stores : 1));
-
-  const double in_flight = occupancy.ctas * first_lap * launch.weight_bytes() / launch.cluster_m;
-  const double memory =
-      memory_bytes(launch, traits, device, taps, costs) /
-          (costs.memory_efficiency * 1e3 * device.memory_gbps) *
-          (1 + costs.idle_sms * (1 - occupancy.use) + when(occupancy.spare, costs.uneven_sms)) +
-      costs.idle_at_handover * (costs.handover_us + epilogue) * costs.halving_ring_bytes /
-          (costs.halving_ring_bytes + in_flight);
-
-  const double shares = when(launch.early, costs.early_cost) + (1 - occupancy.overlap) * costs.cold_cost +
-                        (launch.split - 1) * costs.split_cost + when(tile.groups == 1, costs.one_group_cost) +
-                        when(tile.groups == 4, costs.four_groups_cost) +
-                        when(occupancy.ctas <= device.processors, costs.lone_cta_cost) +
-                        (1 - occupancy.use) * costs.imbalance_cost +
-                        when(occupancy.rounds > 1, costs.rounds_cost);
-  return (1 + shares) *
-         soft_max({start + main_loop + stores, memory, when(!launch.early, costs.late_launch_us)});
+  return Model(launch, traits, device, costs).estimate_us(taps);
 }
 
 double estimate_us(const ConvertLaunch& launch, const HopperLaunch& product, const GemmTraits& traits,

@@ -43,16 +43,18 @@ inline bool weights_stay_in_l2(const GemmTraits& traits, const DeviceModel& devi
   return traits.n * core::bytes_of(traits.w.format.element, traits.k) <= device.l2_bytes / 4;
 }
 
+// Of a launch, and of the conversion before it.
 inline CostSet cost_set_of(const HopperLaunch& launch, const GemmTraits& traits) {
-  const HopperKernel& tile = launch.config();
-  if (launch.converted && tile.decodes() && traits.m <= kFewTokens && launch.groups == 0)
-    return kChainedCosts;
-  return tile.loop > HopperKernel::promoted ? kNarrowCosts : kPlainCosts;
-}
-
-// That of the conversion before it.
-inline CostSet conversion_cost_set_of(const HopperLaunch& product, const GemmTraits& traits) {
-  return std::max(cost_set_of(product, traits), kNarrowCosts);
+  const bool few = traits.m <= kFewTokens;
+  switch (launch.config().loop) {
+    case HopperKernel::direct: return few ? kFewTokensCosts : kDirectCosts;
+    case HopperKernel::promoted: return kPromotedCosts;
+    case HopperKernel::microscaled: return kMicroscaledCosts;
+    case HopperKernel::decoded:
+      return launch.converted && few && launch.groups == 0 ? kChainedCosts : kDecodedCosts;
+    case HopperKernel::decoded_fp8: return kDecodedFp8Costs;
+    default: return kFp32Costs;
+  }
 }
 
 // The time of one launch in a chain of them, with cold operands. `taps` is 1, or those of a convolution.

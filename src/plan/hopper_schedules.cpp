@@ -239,7 +239,7 @@ void prepend_conversion(Schedule& schedule, const ConvertLaunch& conversion, con
   schedule.workspace_bytes = conversion.bytes;
   const auto& product = std::get<HopperLaunch>(schedule.launches.back());
   schedule.estimate_us +=
-      estimate_us(conversion, product, traits, device, kFittedCosts[conversion_cost_set_of(product, traits)]);
+      estimate_us(conversion, product, traits, device, kFittedCosts[cost_set_of(product, traits)]);
 }
 
 // Only one of the two products runs, so they share the workspace.

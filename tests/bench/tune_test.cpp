@@ -105,11 +105,12 @@ TEST(Tune, ListsTheKernelsThatNeverLead) {
 
 TEST(Tune, AFitHoldsOnAFreshDraw) {
   CostSets truth = kFittedCosts;
-  truth[planning::kPlainCosts].split_us *= 12;
-  truth[planning::kPlainCosts].early_cost = 0.2;
-  truth[planning::kPlainCosts].one_group_cost = 0.15;
+  for (const planning::CostSet set : {planning::kDirectCosts, planning::kFewTokensCosts}) {
+    truth[set].split_us *= 12;
+    truth[set].shares.front() += 0.2;
+  }
   const auto timed = [&](uint64_t seed) {
-    Sweep sweep = read(record_of(draw_shapes(30, seed), "fp8_row", 20));
+    Sweep sweep = read(record_of(draw_shapes(30, seed), "bf16", 20));
     for (Problem& problem : sweep.problems) {
       for (TimedPlan& plan : problem.plans) plan.us = problem.estimate_us(plan, truth);
     }
@@ -119,8 +120,8 @@ TEST(Tune, AFitHoldsOnAFreshDraw) {
   const Sweep fresh = timed(2);
   EXPECT_GT(mean_regret(fresh, kFittedCosts), 0.02);
   EXPECT_LT(mean_regret(fresh, fitted), 0.01);
-  EXPECT_EQ(fitted[planning::kPlainCosts].int4_us, kFittedCosts[planning::kPlainCosts].int4_us);
-  EXPECT_EQ(fitted[planning::kNarrowCosts].split_us, kFittedCosts[planning::kNarrowCosts].split_us);
+  EXPECT_EQ(fitted[planning::kDirectCosts].int4_us, kFittedCosts[planning::kDirectCosts].int4_us);
+  EXPECT_EQ(fitted[planning::kDecodedCosts].split_us, kFittedCosts[planning::kDecodedCosts].split_us);
 }
 
 TEST(Tune, PrintsTheHeaderThatIsInUse) {

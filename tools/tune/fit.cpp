@@ -21,6 +21,7 @@ constexpr double kLargeRegret = 4;  // the weight of a regret's square, so that 
 constexpr double kTimeError = 0.1;
 constexpr double kLeastGain = 1e-6;  // a smaller one is noise
 constexpr double kFromZero = 0.01;
+constexpr double kShareReach = 0.1;  // shares move by steps, and the other constants by factors
 
 double loss(const Problem& problem, const CostSets& costs, std::vector<double>& estimates) {
   estimates.clear();
@@ -41,10 +42,15 @@ double loss(const Problem& problem, const CostSets& costs, std::vector<double>& 
 }
 
 bool depends_on(const Problem& problem, CostSet set) {
-  return std::ranges::any_of(problem.plans, [&](const TimedPlan& plan) {
-    return cost_set_of(plan.launch, plan.seen) == set ||
-           (plan.conversion && conversion_cost_set_of(plan.launch, problem.traits) == set);
-  });
+  return std::ranges::any_of(
+      problem.plans, [&](const TimedPlan& plan) { return cost_set_of(plan.launch, plan.seen) == set; });
+}
+
+// The named constants, and then the shares.
+double& value_at(planning::HopperCosts& costs, size_t index) {
+  if (index < constants().size()) return costs.*constants()[index].field;
+  index -= constants().size();
+  return (index % 2 == 0 ? costs.shares : costs.short_shares).at(index / 2);
 }
 
 // To the three digits that the header keeps.
@@ -66,19 +72,22 @@ void fit_set(const Sweep& sweep, CostSet set, int steps, CostSets& costs) {
     return sum / static_cast<double>(problems.size());
   };
   std::mt19937_64 engine(set);
-  const auto nudge = [&](planning::HopperCosts& trial, double planning::HopperCosts::* field) {
+  const auto nudge = [&](planning::HopperCosts& trial, size_t index) {
     constexpr std::array kReaches{0.05, 0.2, 0.8};
     const double reach = kReaches.at(engine() % kReaches.size());
-    const double factor = std::exp(reach * (static_cast<double>(engine() >> 11) * 0x1p-52 - 1));
-    trial.*field = rounded((trial.*field == 0 ? kFromZero : trial.*field) * factor);
+    const double change = reach * (static_cast<double>(engine() >> 11) * 0x1p-52 - 1);
+    double& value = value_at(trial, index);
+    value = index < constants().size() ? rounded((value == 0 ? kFromZero : value) * std::exp(change))
+                                       : std::round((value + kShareReach * change) * 1000) / 1000;
   };
 
   double least = mean_loss(costs);
-  std::vector<double planning::HopperCosts::*> fields;
-  for (const Constant& constant : constants()) {
+  std::vector<size_t> fields;
+  for (size_t index = 0; index < sizeof(planning::HopperCosts) / sizeof(double); ++index) {
     CostSets trial = costs;
-    trial[set].*constant.field += trial[set].*constant.field + kFromZero;
-    if (mean_loss(trial) != least) fields.push_back(constant.field);
+    double& value = value_at(trial[set], index);
+    value += std::abs(value) + kFromZero;
+    if (mean_loss(trial) != least) fields.push_back(index);
   }
   for (int step = 0; step < steps && !fields.empty(); ++step) {
     CostSets trial = costs;

@@ -14,27 +14,38 @@ constexpr size_t kColumns = 110;
 // clang-format off
 #define COST(name) Constant{#name, &planning::HopperCosts::name}
 constexpr std::array kConstants{
-    COST(outputs_per_us), COST(column_overhead), COST(promotion), COST(block_scaling), COST(lone_warpgroup),
-    COST(full_chip), COST(own_loads), COST(loop_us), COST(scaled_loop_us), COST(sm_bytes_per_us),
-    COST(l2_bytes_per_us), COST(refill_us), COST(handover_us), COST(first_scales_us), COST(multicast_us),
-    COST(cold_start_us), COST(wave_us), COST(late_launch_us), COST(store_us_per_output),
-    COST(deferred_stores), COST(split_us), COST(split_us_per_sum), COST(early_crowding), COST(late_crowding),
-    COST(memory_efficiency), COST(write_cost), COST(cost_of_token_row), COST(idle_sms), COST(uneven_sms),
-    COST(idle_at_handover), COST(halving_ring_bytes), COST(int4_us), COST(e2m1_us), COST(bytes_us),
-    COST(exact_us), COST(exact_us_per_column), COST(microscaled_us), COST(microscaled_us_per_column),
-    COST(fp32_us), COST(lone_warp), COST(exposed_work), COST(exposed_promotion), COST(early_cost),
-    COST(cold_cost), COST(split_cost), COST(one_group_cost), COST(four_groups_cost), COST(lone_cta_cost),
-    COST(imbalance_cost), COST(rounds_cost), COST(convert_us), COST(early_convert_us), COST(convert_room_us),
-    COST(convert_efficiency), COST(dequantize_efficiency)};
+    COST(outputs_per_us), COST(column_overhead), COST(block_scaling), COST(full_chip), COST(own_loads),
+    COST(loop_us), COST(scaled_loop_us), COST(awaited_mma), COST(gather_us), COST(shared_bytes_per_us),
+    COST(sm_bytes_per_us), COST(l2_bytes_per_us), COST(refill_us), COST(int4_us), COST(e2m1_us),
+    COST(bytes_us), COST(promotion_us), COST(promotion_us_per_column), COST(lone_warp), COST(exposed_work),
+    COST(handover_us), COST(first_scales_us), COST(multicast_us), COST(wave_us), COST(launch_us),
+    COST(late_launch_us), COST(first_lap), COST(partial_overlap), COST(least_us), COST(least_us_per_cta),
+    COST(store_us), COST(store_us_per_output), COST(deferred_stores), COST(split_us), COST(split_us_per_part),
+    COST(split_us_per_sum), COST(reuse_us), COST(early_crowding), COST(late_crowding), COST(filled_crowding),
+    COST(cluster_crowding), COST(memory_efficiency), COST(write_cost), COST(cost_of_token_row), COST(drift),
+    COST(shared_weights), COST(shared_tokens), COST(idle_sms), COST(uneven_sms), COST(cold_start_us),
+    COST(idle_at_handover), COST(halving_ring_bytes), COST(convert_us), COST(early_convert_us),
+    COST(convert_room_us), COST(convert_efficiency), COST(dequantize_efficiency)};
 #undef COST
 // clang-format on
-static_assert(sizeof(planning::HopperCosts) == kConstants.size() * sizeof(double), "list each one, in order");
+static_assert(sizeof(planning::HopperCosts) ==
+                  (kConstants.size() + size_t{2} * planning::kLaunchTraits) * sizeof(double),
+              "list each one, in order");
+
+void append_list(std::vector<std::string>& items, std::string_view name, std::span<const double> values) {
+  items.push_back(fmt::format(".{} =", name));
+  for (size_t i = 0; i < values.size(); ++i)
+    items.push_back(
+        fmt::format("{}{:.3g}{},", i == 0 ? "{" : "", values[i], i + 1 == values.size() ? "}" : ""));
+}
 
 std::string initializer_of(const planning::HopperCosts& costs) {
   std::vector<std::string> items;
   for (const auto& [name, field] : kConstants) {
     if (costs.*field != 0) items.push_back(fmt::format(".{} = {:.3g},", name, costs.*field));
   }
+  append_list(items, "shares", costs.shares);
+  append_list(items, "short_shares", costs.short_shares);
   items.back().insert(items.back().size() - 1, "}");
   std::string text;
   std::string line = "    {" + items.front();

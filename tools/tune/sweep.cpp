@@ -81,7 +81,7 @@ double Problem::estimate_us(const TimedPlan& plan, const CostSets& costs) const 
                                                     costs[cost_set_of(plan.launch, plan.seen)]);
   if (plan.conversion) {
     us += planning::estimate_us(*plan.conversion, plan.launch, traits, kH100,
-                                costs[conversion_cost_set_of(plan.launch, traits)]);
+                                costs[cost_set_of(plan.launch, traits)]);
   }
   return us;
 }
