@@ -129,13 +129,15 @@ class Enumerator {
         continue;
       last = {launch.stages, launch.clusters};
       // Once a grouped call lets the next kernel start, that one may take the same values as constant.
-      const bool may_be_early = variation_.groups == nullptr || variation_.groups->constant;
+      // Even then it loses by that where it is short.
+      const bool is_short = tile.family == HopperKernel::streaming && rounds <= 2;
+      const bool may_be_early = variation_.groups == nullptr || (variation_.groups->constant && !is_short);
       launch.early = true;
       launch.idle_clusters = idle_clusters(launch);
       if (may_be_early) add(launch);
       launch.early = false;
       launch.idle_clusters = 0;
-      if (!may_be_early || (tile.family == HopperKernel::streaming && rounds <= 2)) add(launch);
+      if (!may_be_early || is_short) add(launch);
     }
   }
 
@@ -227,6 +229,8 @@ std::vector<Schedule> schedules_of(const Route& route, const DeviceModel& device
   Enumerator enumerator(traits, device, force, variation);
   for (size_t kernel = 0; kernel < kHopperKernels.size(); ++kernel) {
     const HopperKernel& tile = kHopperKernels[kernel];
+    // Among a layer's waiting kernels, teams have only lost.
+    if (tile.teams > 1 && variation.groups != nullptr) continue;
     if (tile.loop == route.loop && tile.source == variation.source && suits(tile, traits))
       enumerator.add_kernel(static_cast<int>(kernel), route.conversion.has_value());
   }
@@ -242,10 +246,13 @@ void prepend_conversion(Schedule& schedule, const ConvertLaunch& conversion, con
       estimate_us(conversion, product, traits, device, kFittedCosts[cost_set_of(product, traits)]);
 }
 
-// Only one of the two products runs, so they share the workspace.
-void append_fallback(Schedule& schedule, Schedule fallback) {
-  std::get<HopperLaunch>(schedule.launches.back()).gate = Gate::if_folded;
-  schedule.estimate_us += kOpenGateUs;
+// The second product runs only where the fold has failed, so they share the workspace. With few tokens the
+// first does not wait to hear of that, if the second can overwrite its output.
+void append_fallback(Schedule& schedule, Schedule fallback, const GemmTraits& traits) {
+  if (traits.m > kFewTokens || !traits.tma_store) {
+    std::get<HopperLaunch>(schedule.launches.back()).gate = Gate::if_folded;
+    schedule.estimate_us += kOpenGateUs;
+  }
   for (Launch& launch : fallback.launches) {
     if (auto* conversion = std::get_if<ConvertLaunch>(&launch)) conversion->gate = Gate::unless_folded;
     if (auto* product = std::get_if<HopperLaunch>(&launch)) {
@@ -274,7 +281,7 @@ std::vector<Schedule> hopper_schedules(const GemmTraits& traits, const DeviceMod
     }
     for (Schedule& schedule : schedules_of(route, device, force, variation)) {
       if (conversion != nullptr) prepend_conversion(schedule, *conversion, traits, device);
-      if (fallback) append_fallback(schedule, *fallback);
+      if (fallback) append_fallback(schedule, *fallback, traits);
       if (conversion != nullptr || routes.size() > 1) schedule.text += fmt::format(" convert={}", route.name);
       all.push_back(std::move(schedule));
     }

@@ -237,6 +237,16 @@ TEST_P(NarrowAnswer, ScalesFarApart) {
   }
 }
 
+// Into a 16-bit output the folded product runs first, and the unfolded one overwrites it.
+TEST_P(NarrowAnswer, TokenScalesFarApart) {
+  const Contents tokens{[](int64_t /*row*/, int64_t column) { return column < 32 ? 0.0F : 1.0F; },
+                        by_column(0x1p40F, 0x1p-40F)};
+  const GemmCase problem{.kernel = "mxfp8", .m = 40, .n = 16, .k = 64, .fast_accum = true};
+  const Answer answer{.values = constant(0x1p-35F), .every_plan = true};
+  expect(problem, answer, tokens);
+  expect(Rig(problem, device(), tokens, {}), answer);
+}
+
 // The sum passes 2^24, where FP32 would drop the ones, and comes back.
 TEST_P(NarrowAnswer, Int8SumsAreExact) {
   const auto with_ends = [](float last) {

@@ -158,6 +158,16 @@ TEST(Planner, PromotesFp8SumsUnlessToldOtherwise) {
   EXPECT_EQ(chosen(problem("fp8_block", 512, 512, 512, true)).config().loop, HopperKernel::promoted);
 }
 
+TEST(Planner, FoldedTokensWaitForTheirFlagsOnlyWhereTheOutputCannotBeOverwritten) {
+  GemmTraits traits = problem("mxfp8", 64, 4096, 4096, true);
+  for (const bool overwrites : {true, false}) {
+    traits.tma_store = overwrites;
+    const Schedule schedule = choose(traits, kH100, "convert=fold_tokens");
+    EXPECT_EQ(std::get<HopperLaunch>(schedule.launches[1]).gate, overwrites ? Gate::always : Gate::if_folded);
+    EXPECT_EQ(std::get<HopperLaunch>(schedule.launches.back()).gate, Gate::unless_folded);
+  }
+}
+
 TEST(Planner, FoldsOnlyWithAFallbackBehindTheOtherGate) {
   for (const char* name : {"mxfp8", "mxfp4"}) {
     const Schedule schedule = choose(problem(name, 4096, 4096, 4096, true), kH100);

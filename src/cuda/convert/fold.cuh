@@ -48,6 +48,11 @@ __device__ __forceinline__ bool fold_row(const Job& job, const Piece& at) {
 
   const RowReader<kElement, kPacked> reader(job.from, at.batch, at.row);
   const uint32_t k = reader.k();
+  // A piece's codes come from memory while the row's scales do.
+  if (!kPacked && job.piece_columns < k) {
+    static_assert(kManyVectors * kWarpColumns == 32 * 64);
+    reader.prefetch(at.index * job.piece_columns + threadIdx.x % 32 * 64);
+  }
   uint32_t top = 0;
 #pragma unroll 8
   for (uint32_t column = threadIdx.x % 32 * 32; column < k; column += 32 * 32)

@@ -72,9 +72,9 @@ class RowReader {
 
   __device__ __forceinline__ uint32_t k() const { return rows_.k; }
 
-  // Of a plain 4-bit row.
+  // Of a plain row.
   __device__ __forceinline__ void prefetch(uint32_t column) const {
-    ptx::prefetch_word(codes_ + column / 2, column < k());
+    ptx::prefetch_word(codes_ + column / (kNibbles ? 2 : 1), column < k());
     ptx::prefetch_word(scales_ + (column >> rows_.block_shift) * rows_.scale_stride, column < k());
   }
 
