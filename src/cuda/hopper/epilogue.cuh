@@ -91,12 +91,13 @@ class Epilogue {
     return {uniform(work.batch), uniform(work.token), uniform(work.weight), uniform(work.end)};
   }
 
+  // Each lane arrives here, and one for the warp in each other CTA that has a part of the tile.
   __device__ __forceinline__ void announce_ring_is_read() const {
     const Scheduler& scheduler = params_.scheduler;
-    if (self_.lane < scheduler.split.value()) {
-      const uint32_t barrier = Ring(params_, kEpiloguePair, 1).empty();
+    const uint32_t barrier = Ring(params_, kEpiloguePair, 1).empty();
+    ptx::barrier_arrive(barrier);
+    if (self_.lane < scheduler.split.value() && self_.lane != seat_.part)
       ptx::barrier_arrive(ptx::in_cta(barrier, scheduler.rank(seat_.m, seat_.n, self_.lane)));
-    }
     __syncwarp();
   }
 

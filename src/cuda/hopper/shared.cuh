@@ -129,7 +129,7 @@ __device__ __forceinline__ void set_up_shared(const Params& params, int warp) {
       int emptiers = T::kTeamWarps * params.scheduler.sharers();
       if (pair < kStagePairs) {
         fillers = 32 * (pair == kEpiloguePair ? T::kWarps : 1);
-        emptiers = T::kWarps * (pair == kEpiloguePair ? params.scheduler.split.value() : 32);
+        emptiers = T::kWarps * (pair == kEpiloguePair ? 31 + params.scheduler.split.value() : 32);
       }
       const Ring ring(params, pair, 1);
       ptx::barrier_init(ring.full(), fillers);
