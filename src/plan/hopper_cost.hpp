@@ -48,7 +48,7 @@ inline CostSet cost_set_of(const HopperLaunch& launch, const GemmTraits& traits)
   const bool few = traits.m <= kFewTokens;
   switch (launch.config().loop) {
     case HopperKernel::direct: return few ? kFewTokensCosts : kDirectCosts;
-    case HopperKernel::promoted: return kPromotedCosts;
+    case HopperKernel::promoted: return few ? kPromotedFewTokensCosts : kPromotedCosts;
     case HopperKernel::microscaled: return kMicroscaledCosts;
     case HopperKernel::decoded:
       return launch.converted && few && launch.groups == 0 ? kChainedCosts : kDecodedCosts;

@@ -88,6 +88,7 @@ enum CostSet : uint8_t {
   kDirectCosts,
   kFewTokensCosts,  // the same loop, with up to kFewTokens
   kPromotedCosts,
+  kPromotedFewTokensCosts,
   kMicroscaledCosts,
   kDecodedCosts,
   kChainedCosts,  // the same loop behind a conversion of few tokens

@@ -13,6 +13,7 @@ inline constexpr int kMaxClusterCtas = 8;
 inline constexpr int kMaxStagingBuffers = 4;  // each has a warp that issues its stores
 inline constexpr int kStagingBufferBytes = 64 * 64 * 2;
 inline constexpr int kUnitBytes = 16 * 8 * 4;  // one warp's FP32 sums for 8 columns
+inline constexpr int kFewColumns = 16;  // up to here HopperLaunch::adds_up is quicker even for one part of K
 inline constexpr int kBarrierBytes = (kMaxStages + 4) * 16;
 
 inline constexpr int kMaxHopperGroups = 2048;
@@ -54,7 +55,9 @@ struct HopperLaunch {
 
   bool factors = false;  // there is room for block scales
   bool tma_store = false;
-  bool early = true;        // the next kernel may start at once, not only when the previous one has ended
+  bool adds_up =
+      false;          // the sums leave as parts of K do, even if there is one; a cluster then takes one tile
+  bool early = true;  // the next kernel may start at once, not only when the previous one has ended
   bool reuse_ring = false;  // for the epilogue, which takes one tile for each CTA
   bool converted = false;   // it reads what the launch before it wrote
   Gate gate = Gate::always;
@@ -68,7 +71,7 @@ struct HopperLaunch {
   constexpr int64_t tiles_along_n(int64_t n) const { return ceil_div(n, config().weights() * cluster_n); }
 
   constexpr int epilogue_bytes() const {
-    if (parts() == 1) return config().groups * staging * kStagingBufferBytes;
+    if (!adds_up) return config().groups * staging * kStagingBufferBytes;
     const int units = config().rows() / 16 * (config().columns / 8);
     return round_up(units, split) * config().teams * kUnitBytes;
   }

@@ -113,8 +113,6 @@ class Enumerator {
     // A group may be taller than expected.
     const int64_t most_m = variation_.groups != nullptr ? variation_.groups->product.m : traits_.m;
     launch.band = static_cast<int>(std::clamp<int64_t>(band, 1, launch.tiles_along_m(most_m)));
-    // A box of the output is 64 weights wide.
-    launch.tma_store = tma_store_ && launch.parts() == 1 && tile.weights() >= 64;
 
     std::pair<int, int> last;  // stages and clusters
     for (int residents = 1; residents <= std::min(tile.residents, kMostResidents); ++residents) {
@@ -125,6 +123,12 @@ class Enumerator {
       if (slots == 0 || (launch.parts() > 1 && tiles > slots)) continue;
       launch.clusters = static_cast<int>(std::min<int64_t>(tiles, slots));
       const int64_t rounds = ceil_div(tiles, launch.clusters);
+      // Dense products that are so short have teams or a split to choose from.
+      launch.adds_up =
+          launch.parts() > 1 || (variation_.groups != nullptr && rounds == 1 &&
+                                 tile.family == HopperKernel::streaming && tile.columns <= kFewColumns);
+      // A box of the output is 64 weights wide.
+      launch.tma_store = tma_store_ && !launch.adds_up && tile.weights() >= 64;
       if (!size_buffers(launch, rounds, residents) || std::pair(launch.stages, launch.clusters) == last)
         continue;
       last = {launch.stages, launch.clusters};
@@ -158,7 +162,7 @@ class Enumerator {
     const int least = static_cast<int>(std::min<int64_t>(steps, kLeastStages));
     const int boxes =
         launch.tma_store ? std::min(tile.slabs * ceil_div(tile.columns, 64), kMaxStagingBuffers) : 1;
-    launch.reuse_ring = rounds == 1 && (launch.parts() == 1 || launch.epilogue_bytes() > kOwnPartialsBytes);
+    launch.reuse_ring = rounds == 1 && (!launch.adds_up || launch.epilogue_bytes() > kOwnPartialsBytes);
 
     // Promotion leaves no registers to hold results, so there a buffer for each box is worth more than a
     // stage.

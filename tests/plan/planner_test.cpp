@@ -58,7 +58,8 @@ void expect_legal(const HopperLaunch& launch, const GemmTraits& traits, const De
   EXPECT_TRUE(std::has_single_bit(static_cast<unsigned>(launch.staging)) ||
               launch.staging == tile.slabs * ceil_div(tile.columns, 64));
   EXPECT_LE(launch.clusters, tiles_of(launch, traits));
-  EXPECT_TRUE(launch.clusters == tiles_of(launch, traits) || (launch.parts() == 1 && !launch.reuse_ring));
+  EXPECT_TRUE(launch.clusters == tiles_of(launch, traits) || (!launch.adds_up && !launch.reuse_ring));
+  EXPECT_TRUE(launch.adds_up ? !launch.tma_store : launch.parts() == 1);
   EXPECT_TRUE(!device.capped || launch.clusters * launch.cluster_ctas() <= device.processors);
   if (launch.idle_clusters == 0) return;
   EXPECT_TRUE(launch.early && !device.capped && tile.family == HopperKernel::streaming);
@@ -122,7 +123,7 @@ TEST(Planner, GivesGroupsAClusterForEachTileThatTheyCouldHaveWhereItMust) {
     for (const Schedule& schedule : all) {
       const auto& launch = std::get<HopperLaunch>(schedule.launches.back());
       EXPECT_FALSE(launch.early) << schedule.text;
-      if (launch.parts() == 1 && !launch.reuse_ring) continue;
+      if (!launch.adds_up && !launch.reuse_ring) continue;
       const int64_t lopsided =
           kind == Groups::sizes ? 2 + launch.tiles_along_m(38) : 3 * launch.tiles_along_m(40);
       EXPECT_GE(launch.clusters, lopsided * launch.tiles_along_n(256)) << schedule.text;

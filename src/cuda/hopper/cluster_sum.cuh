@@ -48,7 +48,7 @@ class ClusterSum {
 
   __device__ __forceinline__ void add_up(const Work& work) const {
     if (!params_.plain_store) return add_up_any(work);
-    if (T::kTeams > 1 && split() == 1) return add_up_plain<1>(work);
+    if ((T::kTeams > 1 || T::kColumns <= planning::kFewColumns) && split() == 1) return add_up_plain<1>(work);
     if (split() <= 2) return add_up_plain<2>(work);
     if (split() <= 4) return add_up_plain<4>(work);
     add_up_plain<planning::kMaxClusterCtas>(work);

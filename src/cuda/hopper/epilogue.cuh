@@ -60,7 +60,7 @@ class Epilogue {
     boxes_.hold_nothing();
   }
 
-  // In place of run() and finish_stores(), where K has parts. The CTA has no other tile.
+  // In place of run() and finish_stores(), where Params::adds_up holds.
   __device__ __forceinline__ void add_parts(const typename T::Sums& sums) const {
     if (params_.reuse_ring) announce_ring_is_read();
     cluster_sum_.send(sums[0], [&] { wait_until_ring_is_read(); });

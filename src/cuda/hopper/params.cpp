@@ -197,6 +197,7 @@ Params params_of(const core::GemmProblem& problem, const planning::HopperLaunch&
   params.quad_store = takes_quads(out);
   params.plain_store = params.quad_store && problem.n % 4 == 0 && !problem.out.accumulate;
   params.planar_store = out.type == DType::f32 && out.row_stride == 1 && !problem.out.accumulate;
+  params.adds_up = plan.adds_up;
   params.reuse_ring = plan.reuse_ring;
   params.early = plan.early;
   params.token_factors = scales_of(problem.a, true);

@@ -103,6 +103,7 @@ struct Params {
   bool plain_store;   // so are all the outputs, with nothing to add to and no redirection
   bool planar_store;  // FP32, with contiguous tokens and nothing to add to
   bool redirects;     // each row of a group goes to its own place, or nowhere
+  bool adds_up;
   bool reuse_ring;
   bool early;
   bool has_factors;

@@ -96,7 +96,7 @@ __device__ __forceinline__ void consume(const Params& params, const Consumer& se
     __builtin_assume(steps.count > 0);
     main_loop.run(sums, steps, [&] { epilogue.between_stages(); });
     if constexpr (T::kStreaming) {
-      if (T::kTeams > 1 || params.scheduler.split.value() > 1) return epilogue.add_parts(sums);
+      if (T::kTeams > 1 || params.adds_up) return epilogue.add_parts(sums);
     }
     epilogue.run(sums);
   }
