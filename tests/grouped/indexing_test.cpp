@@ -123,6 +123,11 @@ TEST(GroupedPlanner, SizesItsTileByTheExpectedGroup) {
   EXPECT_EQ(planning::choose(bf16_groups(128, 65536, 2), planning::kA100).text, "portable tile=16x64");
 }
 
+TEST(GroupedPlanner, PairsNoCtasAlongShortGroups) {
+  const std::string text = planning::choose(bf16_groups(32, 8192), planning::kH100).text;
+  EXPECT_NE(text.find("cluster=1x1"), std::string::npos) << text;
+}
+
 TEST(GroupedPlanner, TakesFewLaunchesAndLittleWorkspace) {
   planning::DeviceModel capped = planning::kA100;
   capped.processors = 3;

@@ -143,8 +143,10 @@ struct Converter {
 
   void launch_split() const {
     const Extent pieces(plan.a.matrices, problem.m, round_up(problem.k, core::AtomLayout::kDepth) / 2);
-    launch_kernel(split, stride_over(pieces, device, /*dependent=*/true), context.stream, problem.a.elements,
-                  problem.k, elements_of(plan.a, problem.m), pieces);
+    LaunchShape shape = stride_over(pieces, device, /*dependent=*/true);
+    shape.beside_products = true;
+    launch_kernel(split, shape, context.stream, problem.a.elements, problem.k, elements_of(plan.a, problem.m),
+                  pieces);
   }
 };
 
