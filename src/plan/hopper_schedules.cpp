@@ -19,8 +19,9 @@ constexpr int64_t kMaxTiles = int64_t{1} << 30;
 constexpr int kBandTokens = 2048;  // makes a wave's tiles about square
 constexpr double kNoRoomUs = 3;
 constexpr double kSmallCtaCost = 1.25;  // among a layer's waiting kernels, they crowd onto few SMs
-constexpr double kPairCost = 1.15;  // half of the uneven groups leave one CTA of a pair along M without rows
-constexpr int kTallGroupTiles = 8;  // from where that matters little
+// Uneven groups leave half of their last tile empty on average, which only a tall group makes up for.
+constexpr double kTallTileCost = 1.15;
+constexpr int kTallGroupTiles = 4;
 constexpr int kLeastStages = 3;
 constexpr int kMostResidents = 3;
 // Partial sums that reuse the ring wait for the slowest CTA, so up to this size they get a buffer.
@@ -209,10 +210,12 @@ class Enumerator {
     const double mean = (estimate(launch, traits_.m - traits_.m / 3) + 3 * estimate(launch, traits_.m) +
                          estimate(launch, std::min(traits_.m + traits_.m / 3, most))) /
                         5;
-    const bool pairs =
-        launch.cluster_m > 1 && traits_.m < int64_t{kTallGroupTiles} * launch.config().tokens();
-    return mean * (pairs ? kPairCost : 1) *
-               (launch.config().groups == 1 || launch.split > 1 ? kSmallCtaCost : 1) +
+    // Only the direct loop has shorter tiles that are as fast.
+    const HopperKernel& tile = launch.config();
+    const int64_t height = int64_t{tile.tokens()} * launch.cluster_m;
+    const bool tall = (launch.cluster_m > 1 || (tile.loop == HopperKernel::direct && height > 128)) &&
+                      traits_.m < kTallGroupTiles * height;
+    return mean * (tall ? kTallTileCost : 1) * (tile.groups == 1 || launch.split > 1 ? kSmallCtaCost : 1) +
            (2 * (launch.shared_layout().bytes + kReservedSharedBytes) > device_.shared_bytes_per_sm
                 ? kNoRoomUs
                 : 0);

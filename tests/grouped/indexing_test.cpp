@@ -123,9 +123,9 @@ TEST(GroupedPlanner, SizesItsTileByTheExpectedGroup) {
   EXPECT_EQ(planning::choose(bf16_groups(128, 65536, 2), planning::kA100).text, "portable tile=16x64");
 }
 
-TEST(GroupedPlanner, PairsNoCtasAlongShortGroups) {
+TEST(GroupedPlanner, TakesNoTallTilesForShortGroups) {
   const std::string text = planning::choose(bf16_groups(32, 8192), planning::kH100).text;
-  EXPECT_NE(text.find("cluster=1x1"), std::string::npos) << text;
+  EXPECT_NE(text.find("tile=128x256 cluster=1x1"), std::string::npos) << text;
 }
 
 TEST(GroupedPlanner, TakesFewLaunchesAndLittleWorkspace) {
