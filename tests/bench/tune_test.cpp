@@ -110,13 +110,13 @@ TEST(Tune, AFitHoldsOnAFreshDraw) {
     truth[set].shares.front() += 0.2;
   }
   const auto timed = [&](uint64_t seed) {
-    Sweep sweep = read(record_of(draw_shapes(30, seed), "bf16", 20));
+    Sweep sweep = read(record_of(draw_shapes(80, seed), "bf16", 20));
     for (Problem& problem : sweep.problems) {
       for (TimedPlan& plan : problem.plans) plan.us = problem.estimate_us(plan, truth);
     }
     return sweep;
   };
-  const CostSets fitted = fit(timed(1), kFittedCosts, 2000);
+  const CostSets fitted = fit(timed(1), kFittedCosts, 4000);
   const Sweep fresh = timed(2);
   EXPECT_GT(mean_regret(fresh, kFittedCosts), 0.02);
   EXPECT_LT(mean_regret(fresh, fitted), 0.01);
