@@ -55,9 +55,8 @@ struct HopperLaunch {
 
   bool factors = false;  // there is room for block scales
   bool tma_store = false;
-  bool adds_up =
-      false;          // the sums leave as parts of K do, even if there is one; a cluster then takes one tile
-  bool early = true;  // the next kernel may start at once, not only when the previous one has ended
+  bool adds_up = false;     // the sums leave as parts of K do, so a cluster takes one tile
+  bool early = true;        // the next kernel may start at once, not only when the previous one has ended
   bool reuse_ring = false;  // for the epilogue, which takes one tile for each CTA
   bool converted = false;   // it reads what the launch before it wrote
   Gate gate = Gate::always;

@@ -10,6 +10,7 @@
 
 #include "core/sizes.hpp"
 #include "plan/hopper_cost.hpp"
+#include "plan/hopper_group_cost.hpp"
 #include "plan/hopper_routes.hpp"
 
 namespace lowmm::planning {
@@ -17,11 +18,6 @@ namespace {
 
 constexpr int64_t kMaxTiles = int64_t{1} << 30;
 constexpr int kBandTokens = 2048;  // makes a wave's tiles about square
-constexpr double kNoRoomUs = 3;
-constexpr double kSmallCtaCost = 1.25;  // among a layer's waiting kernels, they crowd onto few SMs
-// Uneven groups leave half of their last tile empty on average, which only a tall group makes up for.
-constexpr double kTallTileCost = 1.15;
-constexpr int kTallGroupTiles = 4;
 constexpr int kLeastStages = 3;
 constexpr int kMostResidents = 3;
 // Partial sums that reuse the ring wait for the slowest CTA, so up to this size they get a buffer.
@@ -136,7 +132,7 @@ class Enumerator {
         continue;
       last = {launch.stages, launch.clusters};
       // Once a grouped call lets the next kernel start, that one may take the same values as constant.
-      // Even then it loses by that where it is short.
+      // A short one is also slower for it.
       const bool is_short = tile.family == HopperKernel::streaming && rounds <= 2;
       const bool may_be_early = variation_.groups == nullptr || (variation_.groups->constant && !is_short);
       launch.early = true;
@@ -192,33 +188,10 @@ class Enumerator {
         launch.clusters * launch.cluster_ctas(), launch.band, launch.tma_store, launch.early);
     if (tile.family == HopperKernel::streaming) schedule.text += fmt::format(" teams={}", tile.teams);
     schedule.launches = {launch};
-    schedule.estimate_us =
-        variation_.groups == nullptr ? estimate(launch, traits_.m) : estimate_for_groups(launch);
-  }
-
-  double estimate(const HopperLaunch& launch, int64_t m) const {
-    GemmTraits traits = traits_;
-    traits.m = m;
-    return estimate_us(launch, traits, device_, variation_.taps, kFittedCosts[cost_set_of(launch, traits)]);
-  }
-
-  // Sizes scatter round the expected one, so a tile that it just fills is no bargain. Other kernels of a
-  // layer come before and after, and can start early only where this one leaves them room.
-  double estimate_for_groups(const HopperLaunch& launch) const {
-    if (variation_.groups->axis == Groups::k) return estimate(launch, traits_.m);
-    const int64_t most = variation_.groups->product.m;
-    const double mean = (estimate(launch, traits_.m - traits_.m / 3) + 3 * estimate(launch, traits_.m) +
-                         estimate(launch, std::min(traits_.m + traits_.m / 3, most))) /
-                        5;
-    // Only the direct loop has shorter tiles that are as fast.
-    const HopperKernel& tile = launch.config();
-    const int64_t height = int64_t{tile.tokens()} * launch.cluster_m;
-    const bool tall = (launch.cluster_m > 1 || (tile.loop == HopperKernel::direct && height > 128)) &&
-                      traits_.m < kTallGroupTiles * height;
-    return mean * (tall ? kTallTileCost : 1) * (tile.groups == 1 || launch.split > 1 ? kSmallCtaCost : 1) +
-           (2 * (launch.shared_layout().bytes + kReservedSharedBytes) > device_.shared_bytes_per_sm
-                ? kNoRoomUs
-                : 0);
+    schedule.estimate_us = variation_.groups != nullptr && variation_.groups->axis == Groups::m
+                               ? estimate_for_groups(launch, traits_, variation_.groups->product.m, device_)
+                               : estimate_us(launch, traits_, device_, variation_.taps,
+                                             kFittedCosts[cost_set_of(launch, traits_)]);
   }
 
   const GemmTraits& traits_;  // of groups, what is expected

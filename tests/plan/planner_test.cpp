@@ -112,6 +112,12 @@ TEST(Planner, ListsOnlyLegalLaunchesAndReachesEveryKernel) {
             std::ranges::count(kHopperKernels, HopperKernel::matrices, &HopperKernel::source));
 }
 
+// One more token should not cost a whole tile more.
+TEST(Planner, HasInt4TilesJustPastEachPowerOfTwo) {
+  for (const auto& [m, tokens] : {std::pair{33, 48}, {65, 96}, {129, 160}, {257, 160}})
+    EXPECT_EQ(chosen(problem("bf16:int4_g128", m, 7168, 8192)).config().tokens(), tokens) << m;
+}
+
 // A split's partial sums, and an epilogue that reuses the ring, serve one tile for each cluster.
 TEST(Planner, GivesGroupsAClusterForEachTileThatTheyCouldHaveWhereItMust) {
   for (const Groups::Kind kind : {Groups::sizes, Groups::masked, Groups::ids}) {

@@ -1,0 +1,40 @@
+#include "plan/hopper_group_cost.hpp"
+
+#include <algorithm>
+
+#include "plan/hopper_cost.hpp"
+
+namespace lowmm::planning {
+namespace {
+
+constexpr double kNoRoomUs = 3;         // where a layer's next kernel cannot start beside this one
+constexpr double kSmallCtaCost = 1.25;  // among a layer's waiting kernels, they crowd onto few SMs
+// Uneven groups leave half of their last tile empty on average, which only a tall group makes up for.
+constexpr double kTallTileCost = 1.15;
+constexpr int kTallGroupTiles = 4;
+
+}  // namespace
+
+double estimate_for_groups(const HopperLaunch& launch, const GemmTraits& expected, int64_t most_rows,
+                           const DeviceModel& device) {
+  const auto with_rows = [&](int64_t m) {
+    GemmTraits traits = expected;
+    traits.m = m;
+    return estimate_us(launch, traits, device, /*taps=*/1, kFittedCosts[cost_set_of(launch, traits)]);
+  };
+  // Sizes scatter round the expected one, so a tile that it just fills is no bargain.
+  const int64_t m = expected.m;
+  const double mean =
+      (with_rows(m - m / 3) + 3 * with_rows(m) + with_rows(std::min(m + m / 3, most_rows))) / 5;
+
+  // Without a cluster, only the direct loop has shorter tiles that are as fast.
+  const HopperKernel& tile = launch.config();
+  const int64_t height = int64_t{tile.tokens()} * launch.cluster_m;
+  const bool tall = (launch.cluster_m > 1 || (tile.loop == HopperKernel::direct && height > 128)) &&
+                    m < kTallGroupTiles * height;
+  const bool small = tile.groups == 1 || launch.split > 1;
+  const bool no_room = 2 * (launch.shared_layout().bytes + kReservedSharedBytes) > device.shared_bytes_per_sm;
+  return mean * (tall ? kTallTileCost : 1) * (small ? kSmallCtaCost : 1) + (no_room ? kNoRoomUs : 0);
+}
+
+}  // namespace lowmm::planning
