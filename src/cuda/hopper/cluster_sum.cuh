@@ -91,6 +91,7 @@ class ClusterSum {
         float4 quad = read_part(slot, 0);
 #pragma unroll
         for (int part = 1; part < kMost * T::kTeams; ++part) {
+          // NOLINTNEXTLINE(misc-redundant-expression): the first test spares the second at compile time
           const bool exists = part < kLeast * T::kTeams || part < parts;
           const float4 sum = add_parts(quad, read_part(slot, exists ? part : 0));
           if (exists) quad = sum;
