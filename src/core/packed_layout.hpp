@@ -46,7 +46,7 @@ struct SlabLayout {
 // The codes are [half of K][lane][4 words], so that a warp reads each half without a bank conflict. A word is
 // the lane's A fragment for 16 elements of K, as both mma.sync m16n8k16 and wgmma take it: nibbles i and i +
 // 4 are the fragment's register i, so one mask brings out both. Scales are [group][row % 8][row / 8], which
-// makes a lane's two neighbours.
+// makes a lane's two neighbours. E2M1 words are then stored as a SpreadWord.
 struct AtomLayout {
   static constexpr int kRows = 16;
   static constexpr int kDepth = 128;
