@@ -100,6 +100,16 @@ __device__ __forceinline__ void wgmma_wait() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kStillInFlight) : "memory");
 }
 
+// For sums that a loop's first wgmma overwrites. The ptxas of CUDA 12.8 serializes the loop unless they have
+// some value before it.
+template <class Sum, int kSlabs, int kCount>
+__device__ __forceinline__ void prime(Sum (&sums)[kSlabs][kCount]) {
+  if constexpr (__CUDACC_VER_MAJOR__ == 12 && __CUDACC_VER_MINOR__ == 8) {
+#pragma unroll
+    for (int i = 0; i < kSlabs * kCount; ++i) sums[i / kCount][i % kCount] = 0;
+  }
+}
+
 // Keeps the compiler from moving uses of the sums across a fence or a wait.
 template <int kCount>
 __device__ __forceinline__ void pin(float (&sums)[kCount]) {

@@ -88,6 +88,7 @@ class DecodedLoop {
       return stage;
     };
 
+    ptx::prime(sums);
     // Nothing is in flight from one turn to the next: ptxas would keep such fragments' registers for this
     // loop alone.
     Stage stage = open(steps.first);

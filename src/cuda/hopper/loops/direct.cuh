@@ -55,6 +55,7 @@ class DirectLoop {
   __device__ __forceinline__ void sum(Sums& sums, int steps, Idle between_stages) {
     // A stage is freed while the next one runs, unless the ring is too short to spare it.
     constexpr bool kOverlap = !T::kStreaming || T::kSlotBytes < 24 * 1024 || T::kGroups == 1;
+    ptx::prime(sums);
     int previous = 0;
 #pragma unroll 1
     for (int step = 0; step < steps; ++step) {
