@@ -1,8 +1,9 @@
 #!/bin/sh
-# check_ptxas.sh warn|fail COMMAND...
+# check_ptxas.sh nothing|serial|all COMMAND...
 # Runs a CUDA compile that has -Xptxas=-v. ptxas reports serialized wgmmas (C75xx) and spills only as
 # information, although either can halve the speed, so this picks them out and hides the rest.
-verdict=$1
+# The first argument says which of them fail the compile.
+fails_on=$1
 shift
 report=$("$@" 2>&1)
 status=$?
@@ -11,7 +12,12 @@ if [ "$status" -ne 0 ]; then
   exit "$status"
 fi
 printf '%s\n' "$report" | grep -E 'warning' >&2
-if printf '%s\n' "$report" | grep -B1 -E '\(C75[0-9]+\)|[1-9][0-9]* bytes (stack frame|spill)' >&2; then
-  echo "lowmm: ptxas serialized a Hopper kernel or gave it local memory, which makes it slower." >&2
-  [ "$verdict" = warn ]
+if printf '%s\n' "$report" | grep -E '\(C75[0-9]+\)' >&2; then
+  echo "lowmm: ptxas serialized a Hopper kernel, which makes it slower." >&2
+  [ "$fails_on" = nothing ] || status=1
 fi
+if printf '%s\n' "$report" | grep -B1 -E '[1-9][0-9]* bytes (stack frame|spill)' >&2; then
+  echo "lowmm: ptxas gave a Hopper kernel local memory, which can make it slower." >&2
+  [ "$fails_on" != all ] || status=1
+fi
+exit "$status"

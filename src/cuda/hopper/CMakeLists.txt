@@ -4,12 +4,16 @@ lowmm_add_part(lowmm_hopper hopper.cpp params.cpp tensor_map.cpp)
 target_compile_definitions(lowmm_hopper PRIVATE LOWMM_HOPPER_PARTS=${parts})
 target_link_libraries(lowmm_hopper PRIVATE CUDA::cudart_static)
 
-# A user with another nvcc gets a warning and a slower kernel; a build with the tests fails.
-set(verdict warn)
-if(LOWMM_TESTS)
-  set(verdict fail)
+# Only a build with the tests fails on a slow kernel. The kernels' registers are budgeted for one nvcc, and
+# another may spill a word, as 12.8 and 12.9 do outside one kernel's loop.
+if(NOT LOWMM_TESTS)
+  set(fails_on nothing)
+elseif(CMAKE_CUDA_COMPILER_VERSION MATCHES "^13\\.0\\.")
+  set(fails_on all)
+else()
+  set(fails_on serial)
 endif()
-set(launcher sh ${PROJECT_SOURCE_DIR}/cmake/check_ptxas.sh ${verdict} ${CMAKE_CUDA_COMPILER_LAUNCHER})
+set(launcher sh ${PROJECT_SOURCE_DIR}/cmake/check_ptxas.sh ${fails_on} ${CMAKE_CUDA_COMPILER_LAUNCHER})
 
 math(EXPR last "${parts} - 1")
 foreach(part RANGE ${last})
