@@ -38,8 +38,10 @@ def test_tensor_parallel_over_nccl(gpu, monkeypatch):
 @pytest.mark.skipif(not TEXT.exists(), reason=f"{TEXT} is missing")
 def test_perplexity_of_a_real_model():
     script = runpy.run_path(str(ROOT / "python/measure/perplexity.py"))
-    model, tokens = script["load"](script["MODEL"], TEXT, 512)
+    model, tokens = script["load"](script["MODEL"], TEXT, 1024)
+    # The order of the sums alone moves one window's perplexity by 2%, and that of nine by under 0.5%.
+    tokens = tokens.unfold(0, script["WINDOW"], 64).contiguous()
     ours, by_torch = script["compare"](model, "fp8_row", tokens)
-    # One window is too short to hold FP8 to its usual distance from BF16, but it shows a broken layer.
+    # This text is too short to hold FP8 to its usual distance from BF16, but it shows a broken layer.
     assert ours == pytest.approx(script["perplexity"](model, tokens), rel=0.05)
     assert ours == pytest.approx(by_torch, rel=0.01)
