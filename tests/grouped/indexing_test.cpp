@@ -124,8 +124,17 @@ TEST(GroupedPlanner, SizesItsTileByTheExpectedGroup) {
 }
 
 TEST(GroupedPlanner, TakesNoTallTilesForShortGroups) {
-  const std::string text = planning::choose(bf16_groups(32, 8192), planning::kH100).text;
-  EXPECT_NE(text.find("tile=128x256 cluster=1x1"), std::string::npos) << text;
+  for (const char* name : {"bf16", "fp8_row"}) {
+    for (const int64_t k : {4096, 7168}) {
+      planning::GroupedTraits traits = bf16_groups(32, 8192);
+      planning::GemmTraits& product = traits.product;
+      product.k = k;
+      product.a.format = product.w.format = Format::parse(name);
+      product.w.packed = product.w.constant = product.tma_store = product.fast_accum = true;
+      const std::string text = planning::choose(traits, planning::kH100).text;
+      EXPECT_NE(text.find("tile=128x256 cluster=1x1"), std::string::npos) << name << ": " << text;
+    }
+  }
 }
 
 TEST(GroupedPlanner, TakesFewLaunchesAndLittleWorkspace) {
