@@ -103,11 +103,11 @@ __device__ __forceinline__ void wgmma_wait() {
 // For sums that a loop's first wgmma overwrites. The ptxas of CUDA 12.8 serializes the loop unless they have
 // some value before it.
 template <class Sum, int kSlabs, int kCount>
-__device__ __forceinline__ void prime(Sum (&sums)[kSlabs][kCount]) {
-  if constexpr (__CUDACC_VER_MAJOR__ == 12 && __CUDACC_VER_MINOR__ == 8) {
+__device__ __forceinline__ void prime([[maybe_unused]] Sum (&sums)[kSlabs][kCount]) {
+#if __CUDACC_VER_MAJOR__ == 12 && __CUDACC_VER_MINOR__ == 8
 #pragma unroll
-    for (int i = 0; i < kSlabs * kCount; ++i) sums[i / kCount][i % kCount] = 0;
-  }
+  for (int i = 0; i < kSlabs * kCount; ++i) sums[i / kCount][i % kCount] = 0;
+#endif
 }
 
 // Keeps the compiler from moving uses of the sums across a fence or a wait.
