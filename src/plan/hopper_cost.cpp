@@ -48,18 +48,11 @@ class Model {
              (rounds_ * std::ceil(ctas_ / device.processors) * device.processors)) {}
 
   double estimate_us(int taps) const {
-    const double reads = real(traits_.batch * steps_of(traits_)) / bytes_per_us();
-    const int band_tokens = tile_.tokens() * launch_.cluster_m * launch_.band;
-    const bool cached = weights_stay_in_l2(traits_, device_);
-    const double weights = reads * real(traits_.n) * launch_.atom_bytes / 16 *
-                           (cached ? 1 : real(ceil_div(traits_.m, band_tokens)));
-    const double tokens = reads * real(traits_.m) * tile_.token_boxes() * kStageBytes *
-                          (1 + costs_.cost_of_token_row * tile_.tokens()) / taps;
-    const double again = when(!cached, costs_.drift * (1 - 1 / std::min(real(launch_.band), tiles_m_)));
-    const double us = soft_max({chain_us(), memory_us(tokens + weights * (1 + again)),
-                                costs_.least_us + costs_.least_us_per_cta * ctas_}) +
-                      costs_.shared_weights * weights * (1 - 1 / tiles_m_) +
-                      costs_.shared_tokens * tokens * (1 - 1 / real(launch_.tiles_along_n(traits_.n)));
+    const Reads reads = reads_of(taps);
+    const double us =
+        soft_max({chain_us(), memory_us(reads), costs_.least_us + costs_.least_us_per_cta * ctas_}) +
+        costs_.shared_weights * reads.weights_us * (1 - 1 / tiles_m_) +
+        costs_.shared_tokens * reads.tokens_us * (1 - 1 / real(launch_.tiles_along_n(traits_.n)));
     const std::array<double, kLaunchTraits> traits = traits_of();
     double share = 0;
     for (int i = 0; i < kLaunchTraits; ++i)
@@ -67,7 +60,17 @@ class Model {
     return us * std::exp(share);
   }
 
+  Breakdown breakdown() const {
+    return {chain_us(), memory_us(reads_of(1)), step_us(), epilogue_us(), ring_bytes(), load_, room_, crowd(),
+            traits_of()};
+  }
+
  private:
+  struct Reads {
+    double tokens_us;
+    double weights_us;
+  };
+
   bool has_spare_room() const { return residents_ > std::ceil(load_); }  // on every SM, for another CTA
   bool has_block_scales() const {
     return launch_.factors && (scaled_along_k(traits_.a.format) || scaled_along_k(traits_.w.format));
@@ -151,6 +154,8 @@ class Model {
         main_loop +
         epilogue_us() * (1 + (rounds_ - 1) * (tile_.defers_stores() ? costs_.deferred_stores : 1)) +
         when(has_block_scales(), costs_.first_scales_us) +
+        when(launch_.widens,
+             costs_.widen_us + costs_.widen_us_per_stage * steps * real(traits_.m) * crowd()) +
         when(launch_.cluster_m * launch_.cluster_n > 1, costs_.multicast_us) +
         costs_.wave_us * ctas_ / device_.processors;
     const double start = costs_.launch_us + when(!launch_.early, overlap() * costs_.late_launch_us) +
@@ -159,7 +164,19 @@ class Model {
     return sharp_max(costs_.handover_us + work, (start + work) / kernels);
   }
 
-  double memory_us(double reads_us) const {
+  Reads reads_of(int taps) const {
+    const double reads = real(traits_.batch * steps_of(traits_)) / bytes_per_us();
+    const int band_tokens = tile_.tokens() * launch_.cluster_m * launch_.band;
+    const int64_t bands = weights_stay_in_l2(traits_, device_) ? 1 : ceil_div(traits_.m, band_tokens);
+    return {.tokens_us = reads * real(traits_.m) * tile_.token_boxes() * kStageBytes *
+                         (1 + costs_.cost_of_token_row * tile_.tokens()) / taps,
+            .weights_us = reads * real(traits_.n) * launch_.atom_bytes / 16 * real(bands)};
+  }
+
+  double memory_us(const Reads& reads) const {
+    const double again = when(!weights_stay_in_l2(traits_, device_),
+                              costs_.drift * (1 - 1 / std::min(real(launch_.band), tiles_m_)));
+    const double reads_us = reads.tokens_us + reads.weights_us * (1 + again);
     const double outputs = real(traits_.batch) * real(traits_.m) * real(traits_.n);
     const double writes_us =
         costs_.write_cost * outputs * core::element_bytes(traits_.out_type) / bytes_per_us();
@@ -216,6 +233,11 @@ class Model {
 double estimate_us(const HopperLaunch& launch, const GemmTraits& traits, const DeviceModel& device, int taps,
                    const HopperCosts& costs) {
   return Model(launch, traits, device, costs).estimate_us(taps);
+}
+
+Breakdown breakdown_of(const HopperLaunch& launch, const GemmTraits& traits, const DeviceModel& device,
+                       const HopperCosts& costs) {
+  return Model(launch, traits, device, costs).breakdown();
 }
 
 double estimate_us(const ConvertLaunch& launch, const HopperLaunch& product, const GemmTraits& traits,

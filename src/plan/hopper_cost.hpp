@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 
 #include "plan/convert_launch.hpp"
@@ -61,7 +62,22 @@ inline CostSet cost_set_of(const HopperLaunch& launch, const GemmTraits& traits)
 double estimate_us(const HopperLaunch& launch, const GemmTraits& traits, const DeviceModel& device, int taps,
                    const HopperCosts& costs);
 
-// What a conversion adds to that.
+// The parts of such an estimate, for a plain product.
+struct Breakdown {
+  double chain_us;  // one CTA's way
+  double memory_us;
+  double step_us;
+  double epilogue_us;
+  double ring_bytes;  // of weights, in all CTAs
+  double load;        // CTAs for each SM
+  double room;        // for so many such grids
+  double crowd;       // the CTAs that share the busiest SM
+  std::array<double, kLaunchTraits> traits;
+};
+Breakdown breakdown_of(const HopperLaunch& launch, const GemmTraits& traits, const DeviceModel& device,
+                       const HopperCosts& costs);
+
+// What a conversion adds to an estimate.
 double estimate_us(const ConvertLaunch& launch, const HopperLaunch& product, const GemmTraits& traits,
                    const DeviceModel& device, const HopperCosts& costs);
 

@@ -52,6 +52,8 @@ struct HopperKernel {
   // For fp8_group weights, under tokens with no block scales.
   constexpr bool scales_weight_rows() const { return loop == promoted && family == tiled && weights_on_rows; }
   constexpr bool decodes() const { return loop >= decoded; }
+  // With more tokens it is quicker to widen them once, in a launch of their own, than in every CTA.
+  constexpr bool may_widen() const { return loop == decoded && columns == 8; }
 
   // A stage's tokens come as this many boxes, each with 128 bytes of K.
   constexpr int token_boxes() const {
@@ -113,11 +115,16 @@ inline constexpr auto kKernels = std::to_array<HopperKernel>({
     {streaming, direct, 1, 1, 16, 4},            {streaming, direct, 2, 1, 16, 2},
     {streaming, direct, 1, 1, 32, 4},            {streaming, direct, 2, 1, 32, 2},
     {streaming, direct, 1, 1, 64, 3},            {streaming, direct, 2, 1, 64, 2},
+    {streaming, direct, 1, 1, 48, 3},            {streaming, direct, 1, 1, 80, 2},
     {streaming, direct, 1, 1, 96, 2},            {streaming, direct, 2, 1, 96},
+    {streaming, direct, 1, 1, 112, 2},           {streaming, direct, 2, 1, 112},
     {streaming, direct, 1, 1, 128, 2},           {streaming, direct, 2, 1, 128},
-    {streaming, direct, 1, 1, 160},              {streaming, direct, 1, 1, 192},
-    {streaming, direct, 2, 1, 112},              {streaming, direct, 2, 1, 144},
-    {streaming, direct, 2, 1, 160},              {streaming, direct, 3, 1, 128},
+    {streaming, direct, 2, 1, 144},              {streaming, direct, 3, 1, 144},
+    {streaming, direct, 1, 1, 160},              {streaming, direct, 2, 1, 160},
+    {streaming, direct, 1, 1, 176},              {streaming, direct, 2, 1, 176},
+    {streaming, direct, 1, 1, 192},              {streaming, direct, 2, 1, 192},
+    {streaming, direct, 1, 1, 112, 2, false},    {streaming, direct, 2, 1, 160, 1, false},
+    {streaming, direct, 3, 1, 128},              {streaming, direct, 2, 1, 240},
 
     {streaming, promoted, 1, 1, 16, 4},          {streaming, promoted, 2, 1, 16, 2},
     {streaming, promoted, 1, 1, 32, 3},          {streaming, promoted, 2, 1, 32, 2},
@@ -129,9 +136,10 @@ inline constexpr auto kKernels = std::to_array<HopperKernel>({
 
     // Tiles of several areas, so that one of them fills whole waves.
     {tiled, direct, 2, 1, 96},                   {tiled, direct, 2, 1, 128},
-    {tiled, direct, 2, 1, 176},                  {tiled, direct, 2, 1, 208},
+    {tiled, direct, 2, 1, 144},                  {tiled, direct, 2, 1, 176},
+    {tiled, direct, 2, 1, 208},                  {tiled, direct, 2, 1, 224},
     {tiled, direct, 2, 1, 256},                  {tiled, direct, 3, 1, 112},
-    {tiled, direct, 2, 2, 176},
+    {tiled, direct, 2, 2, 176},                  {tiled, direct, 2, 1, 160, 1, true},
     {tiled, direct, 2, 1, 208, 1, true},         {tiled, direct, 2, 1, 240, 1, true},
     {tiled, direct, 2, 2, 144, 1, true},         {tiled, direct, 2, 2, 160, 1, true},
     {tiled, direct, 3, 1, 160, 1, true},
@@ -152,7 +160,10 @@ inline constexpr auto kKernels = std::to_array<HopperKernel>({
     {streaming, decoded, 1, 1, 64, 2},           {streaming, decoded, 2, 1, 64, 2},
     {streaming, decoded, 4, 1, 64},              {streaming, decoded, 2, 1, 96},
     {streaming, decoded, 1, 1, 128, 2},          {streaming, decoded, 2, 1, 128},
-    {streaming, decoded, 2, 1, 160},
+    {streaming, decoded, 2, 1, 104},             {streaming, decoded, 2, 1, 112},
+    {streaming, decoded, 2, 1, 120},             {streaming, decoded, 2, 1, 144},
+    {streaming, decoded, 2, 1, 160},             {streaming, decoded, 2, 1, 208},
+    {streaming, decoded, 2, 1, 224},
     in_teams(2, {streaming, decoded, 1, 1, 8, 2}),   in_teams(3, {streaming, decoded, 1, 1, 8, 2}),
     in_teams(2, {streaming, decoded, 1, 1, 16, 2}),  in_teams(3, {streaming, decoded, 1, 1, 16, 2}),
     in_teams(2, {streaming, decoded, 1, 1, 32, 2}),  in_teams(2, {streaming, decoded, 1, 1, 48, 2}),

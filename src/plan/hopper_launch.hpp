@@ -59,6 +59,7 @@ struct HopperLaunch {
   bool early = true;        // the next kernel may start at once, not only when the previous one has ended
   bool reuse_ring = false;  // for the epilogue, which takes one tile for each CTA
   bool converted = false;   // it reads what the launch before it wrote
+  bool widens = false;      // it makes BF16 of 4-bit tokens itself, all at once and for one tile
   Gate gate = Gate::always;
 
   constexpr const HopperKernel& config() const { return kHopperKernels[kernel]; }

@@ -150,6 +150,10 @@ std::vector<Route> all_routes(const GemmTraits& traits, bool grouped) {
     Conversion("split", ConvertLaunch::split, traits).tokens(bf16, k).add_to(routes);
   }
   if (a.element == DType::e2m1 && w.element == DType::e2m1 && readable) {
+    GemmTraits widened = traits;
+    widened.a = {.format = scaled_bf16, .aligned = true, .tma = true};
+    if (const auto loop = loop_for(widened); loop && !grouped)
+      routes.push_back({"none", {}, widened, *loop, true});
     Conversion("widen_tokens", ConvertLaunch::widen, traits).tokens(scaled_bf16, traits.k).add_to(routes);
     if (many)
       Conversion("widen", ConvertLaunch::widen, traits)

@@ -16,6 +16,7 @@ struct Route {
   std::optional<ConvertLaunch> conversion;
   GemmTraits traits;  // of the product that the kernel then sees
   HopperKernel::Loop loop;
+  bool widens = false;  // as HopperLaunch::widens
 
   bool folds() const { return conversion && conversion->kind == ConvertLaunch::fold; }
 };

@@ -20,6 +20,7 @@ constexpr int64_t kMaxTiles = int64_t{1} << 30;
 constexpr int kBandTokens = 2048;  // makes a wave's tiles about square
 constexpr int kLeastStages = 3;
 constexpr int kMostResidents = 3;
+constexpr int kMostStreamedGroupRows = 160;
 // Partial sums that reuse the ring wait for the slowest CTA, so up to this size they get a buffer.
 constexpr int kOwnPartialsBytes = 12 * 1024;
 
@@ -79,7 +80,7 @@ class Enumerator {
         band_(force.number("band")),
         tma_store_(traits.tma_store && force.number("tma_store") != 0) {}
 
-  void add_kernel(int kernel, bool converted) {
+  void add_kernel(int kernel, const Route& route) {
     constexpr std::array<std::pair<int, int>, 5> kClusters{{{1, 1}, {2, 1}, {1, 2}, {1, 4}, {2, 2}}};
     const HopperKernel& tile = kHopperKernels[kernel];
     for (const auto& [cluster_m, cluster_n] : kClusters) {
@@ -89,7 +90,8 @@ class Enumerator {
       const int most = tile.family == HopperKernel::streaming ? kMaxClusterCtas / (cluster_m * cluster_n) : 1;
       for (int split = 1; split <= most && split * tile.teams <= steps_of(traits_); ++split) {
         HopperLaunch launch{.kernel = kernel, .cluster_m = cluster_m, .cluster_n = cluster_n, .split = split};
-        launch.converted = converted;
+        launch.converted = route.conversion.has_value();
+        launch.widens = route.widens;
         if (traits_.w.atom_bytes > 0) launch.atom_bytes = traits_.w.atom_bytes;
         launch.factors = tile.weight_factors() > 0 &&
                          (!tile.decodes() || (traits_.w.atom_bytes == 0 && scaled_along_k(traits_.w.format)));
@@ -173,6 +175,7 @@ class Enumerator {
     // A slot stays with one team, which could otherwise take an earlier lap's phase for its own.
     if (launch.stages < steps) launch.stages -= launch.stages % tile.teams;
     if (launch.stages < least || launch.stages > kMaxStages || !fits()) return false;
+    if (launch.widens && (rounds > 1 || launch.stages < steps)) return false;
     launch.staging = boxes;
     while (!fits()) launch.staging = launch.staging > 2 ? 2 : 1;
     return true;
@@ -214,10 +217,12 @@ std::vector<Schedule> schedules_of(const Route& route, const DeviceModel& device
   Enumerator enumerator(traits, device, force, variation);
   for (size_t kernel = 0; kernel < kHopperKernels.size(); ++kernel) {
     const HopperKernel& tile = kHopperKernels[kernel];
-    // Among a layer's waiting kernels, teams have only lost.
-    if (tile.teams > 1 && variation.groups != nullptr) continue;
+    // Among a layer's waiting kernels, teams have only lost. So have tall streaming tiles to tiled ones.
+    const bool tall = tile.family == HopperKernel::streaming && tile.tokens() > kMostStreamedGroupRows;
+    if (variation.groups != nullptr && (tile.teams > 1 || tall)) continue;
+    if (route.widens && (!tile.may_widen() || traits.m > tile.tokens())) continue;
     if (tile.loop == route.loop && tile.source == variation.source && suits(tile, traits))
-      enumerator.add_kernel(static_cast<int>(kernel), route.conversion.has_value());
+      enumerator.add_kernel(static_cast<int>(kernel), route);
   }
   return enumerator.take();
 }

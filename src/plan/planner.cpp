@@ -6,6 +6,7 @@
 #include "plan/backends.hpp"
 #include "plan/hopper_routes.hpp"
 #include "plan/hopper_schedules.hpp"
+#include "plan/hopper_shortlist.hpp"
 #include "plan/ranking.hpp"
 
 namespace lowmm::planning {
@@ -17,6 +18,7 @@ std::vector<Schedule> ranked(const GemmTraits& traits, const DeviceModel& device
     append_ranked(all, cpu_schedules(traits, device));
   } else {
     append_ranked(all, hopper_schedules(traits, device, force));
+    order_shortlist(all, traits, device);
     append_ranked(all, portable_schedules(traits, device));
     Schedule& naive = all.emplace_back();
     naive.text = "naive";

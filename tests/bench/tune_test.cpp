@@ -7,6 +7,7 @@
 
 #include "errors.hpp"
 #include "plan/hopper_fitted_costs.hpp"
+#include "plan/hopper_fitted_network.hpp"
 #include "plan/known_devices.hpp"
 #include "plan/planner.hpp"
 #include "support.hpp"
@@ -17,6 +18,7 @@ namespace {
 using Json = nlohmann::json;
 using planning::CostSets;
 using planning::kFittedCosts;
+using planning::kFittedNetwork;
 
 // The planner's first plans for each shape, which take as long as it expects.
 Json record_of(const std::vector<bench::Shape>& shapes, const std::string& kernel, size_t most) {
@@ -44,9 +46,9 @@ Json record_of(const std::vector<bench::Shape>& shapes, const std::string& kerne
 
 Sweep read(const Json& record) { return sweep_of({bench::read_run(record.dump(), "run.json")}); }
 
-double mean_regret(const Sweep& sweep, const CostSets& costs) {
+double mean_regret(const Sweep& sweep, const Chooser& choose) {
   double sum = 0;
-  for (const Problem& problem : sweep.problems) sum += regret(problem, costs);
+  for (const Problem& problem : sweep.problems) sum += regret(problem, choose);
   return sum / static_cast<double>(sweep.problems.size());
 }
 
@@ -67,9 +69,10 @@ TEST(Tune, ModelsAllOfAnEstimateButAFoldsGates) {
   for (const TunedKernel& tuned : tuned_kernels()) {
     const Sweep sweep = read(record_of({{16, 4096, 4096}, {1000, 2048, 1024}}, tuned.kernel.name(), 1000));
     EXPECT_EQ(sweep.unknown_plans, 0);
-    EXPECT_EQ(mean_regret(sweep, kFittedCosts), 0);
+    EXPECT_EQ(mean_regret(sweep, by_costs(kFittedCosts)), 0);
     for (const Problem& problem : sweep.problems) {
       EXPECT_TRUE(problem.choice_timed);
+      EXPECT_EQ(by_network(kFittedNetwork)(problem).text, problem.plans.front().text);
       for (const TimedPlan& plan : problem.plans)
         ASSERT_EQ(plan.other_us > 1e-9 || plan.other_us < -1e-9, plan.text.ends_with("=fold"))
             << problem.kernel << " " << plan.text;
@@ -84,8 +87,9 @@ TEST(Tune, ScoresTheChoiceAgainstTheBestTimedPlan) {
   record["results"][3]["plan"] = "tiled tile=1x1";
   const Sweep sweep = read(record);
   EXPECT_EQ(sweep.unknown_plans, 1);
-  EXPECT_NEAR(mean_regret(sweep, kFittedCosts), 0.1, 1e-9);
-  EXPECT_NE(score_table(sweep, kFittedCosts).find("16x4096x4096 bf16: 10.0%"), std::string::npos);
+  EXPECT_NEAR(mean_regret(sweep, by_network(kFittedNetwork)), 0.1, 1e-9);
+  EXPECT_NE(score_table(sweep, by_network(kFittedNetwork)).find("16x4096x4096 bf16: 10.0%"),
+            std::string::npos);
   record["results"].erase(0);
   EXPECT_FALSE(read(record).problems.front().choice_timed);
 }
@@ -118,15 +122,37 @@ TEST(Tune, AFitHoldsOnAFreshDraw) {
   };
   const CostSets fitted = fit(timed(1), kFittedCosts, 4000);
   const Sweep fresh = timed(2);
-  EXPECT_GT(mean_regret(fresh, kFittedCosts), 0.02);
-  EXPECT_LT(mean_regret(fresh, fitted), 0.01);
+  EXPECT_GT(mean_regret(fresh, by_costs(kFittedCosts)), 0.02);
+  EXPECT_LT(mean_regret(fresh, by_costs(fitted)), 0.01);
   EXPECT_EQ(fitted[planning::kDirectCosts].int4_us, kFittedCosts[planning::kDirectCosts].int4_us);
   EXPECT_EQ(fitted[planning::kDecodedCosts].split_us, kFittedCosts[planning::kDecodedCosts].split_us);
 }
 
-TEST(Tune, PrintsTheHeaderThatIsInUse) {
-  std::ifstream file(LOWMM_TEST_DATA "/../../../src/plan/hopper_fitted_costs.hpp");
-  EXPECT_EQ(header_for(kFittedCosts), std::string(std::istreambuf_iterator<char>(file), {}));
+TEST(Tune, TheNetworkLearnsWhatTheModelLacks) {
+  const auto timed = [](uint64_t seed) {
+    Sweep sweep = read(record_of(draw_shapes(60, seed), "bf16", 12));
+    for (Problem& problem : sweep.problems) {
+      for (TimedPlan& plan : problem.plans)
+        plan.us *= plan.launch.early == (problem.traits.m <= 128) ? 1.25 : 1;
+    }
+    return sweep;
+  };
+  const Sweep seen = timed(1);
+  const planning::Network trained = train(seen, 60);
+  const Sweep fresh = timed(2);
+  EXPECT_GT(mean_regret(fresh, by_costs(kFittedCosts)), 0.04);
+  EXPECT_LT(mean_regret(fresh, by_network(trained)), 0.015);
+  EXPECT_EQ(header_for(train(seen, 2)), header_for(train(seen, 2)));
+  EXPECT_THROW(train(read(record_of({{16, 64, 64}}, "bf16", 4)), 1), bench::BadInput);
+}
+
+TEST(Tune, PrintsTheHeadersThatAreInUse) {
+  const auto text_of = [](const std::string& name) {
+    std::ifstream file(LOWMM_TEST_DATA "/../../../src/plan/" + name);
+    return std::string(std::istreambuf_iterator<char>(file), {});
+  };
+  EXPECT_EQ(header_for(kFittedCosts), text_of("hopper_fitted_costs.hpp"));
+  EXPECT_EQ(header_for(kFittedNetwork), text_of("hopper_fitted_network.hpp"));
 }
 
 TEST(Tune, RefusesARunThatIsNoSweepOnAnH100) {

@@ -273,6 +273,21 @@ std::vector<GemmCase> narrow_loop_cases() {
   return cases;
 }
 
+// Up to 8 may be widened in the kernel. The last shape is the least that tiled kernels take.
+std::vector<GemmCase> few_fp4_token_cases() {
+  Random random(11);
+  std::vector<GemmCase> cases;
+  for (const char* kernel : {"mxfp4", "nvfp4"}) {
+    for (const Shape& shape : {Shape{1, 200, 1056}, {3, 72, 96}, {5, 137, 4096}, {8, 264, 2080}, {33, 72, 160}}) {
+      GemmCase& each = cases.emplace_back(drawn(random, kernel, shape));
+      each.a = kAlignedRows;
+      each.packed = true;
+      each.batch = shape.m == 3 || shape.m == 8 ? 2 : 0;
+    }
+  }
+  return cases;
+}
+
 std::vector<GemmCase> in_narrow_formats(std::vector<GemmCase> cases) {
   // One for each decoder and kind of sums. Their count shares no factor with the lists' loops.
   constexpr std::array kKernels{"bf16:int4_g128",

@@ -51,6 +51,7 @@ std::vector<GemmCase> in_narrow_formats(std::vector<GemmCase> cases);  // the sa
 
 // Each tuned narrow pair, aligned as the Hopper kernels want it, from one token to enough for a conversion.
 std::vector<GemmCase> narrow_loop_cases();
+std::vector<GemmCase> few_fp4_token_cases();  // which a Hopper kernel can widen by itself
 
 Format any_format(const Draw& draw);
 Layout any_layout(const Draw& draw);  // mostly with aligned rows, which every back end takes

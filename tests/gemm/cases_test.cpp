@@ -111,6 +111,7 @@ TEST_P(NarrowCases, EveryPlan) {
 }
 
 TEST_P(NarrowCases, EveryLoop) { check(narrow_loop_cases(), device() == kCpu ? 1 : 12); }
+TEST_P(NarrowCases, FewFp4Tokens) { check(few_fp4_token_cases(), device() == kCpu ? 1 : kAllPlans); }
 
 LOWMM_ON_BACKENDS(NarrowCases, backends());
 

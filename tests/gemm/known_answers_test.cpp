@@ -237,6 +237,19 @@ TEST_P(NarrowAnswer, ScalesFarApart) {
   }
 }
 
+// MXFP4 has a quicker decoder for small scales, which must hand over wherever one row has a large one.
+TEST_P(NarrowAnswer, OneLargeScaleAnywhereAlongK) {
+  const auto has_one = [](int64_t row) { return row % 67 == 21; };
+  const Contents weights{.scales = [=](int64_t row, int64_t column) {
+    return has_one(row) && column == row / 67 * 7 ? 1024 : 0.125F;
+  }};
+  const Pattern sums = [=](int64_t /*row*/, int64_t column) {
+    return has_one(column) ? 31 * 4 + 32 * 1024.0F : 32 * 4;
+  };
+  for (const char* kernel : {"bf16:mxfp4", "mxfp4"})
+    expect({kernel, 2, 320, 1024}, {.values = sums, .every_plan = true}, {}, weights);
+}
+
 // Into a 16-bit output the folded product runs first, and the unfolded one overwrites it.
 TEST_P(NarrowAnswer, TokenScalesFarApart) {
   const Contents tokens{[](int64_t /*row*/, int64_t column) { return column < 32 ? 0.0F : 1.0F; },

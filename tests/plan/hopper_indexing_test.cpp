@@ -87,6 +87,15 @@ TEST(HopperStaging, UnitsReadBackAsAdjacentOutputs) {
   expect_quads_of_the_fragments<RowUnit>(false);
 }
 
+TEST(HopperStaging, WidenedTokensLieInTwoSwizzledBoxes) {
+  for (int token = 0; token < 8; ++token) {
+    for (int piece = 0; piece < 16; ++piece) {
+      const int plain = piece / 8 * 1024 + token * 128 + piece % 8 * 16;
+      EXPECT_EQ(widened_offset(8, token, piece / 2) ^ piece % 2 * 16, plain ^ (plain >> 3 & 0x70));
+    }
+  }
+}
+
 TEST(HopperStaging, MatrixRowsFillASwizzledBox) {
   std::set<int> rows;
   std::set<int> columns;

@@ -16,6 +16,7 @@
 #include "lowmm/registry.hpp"
 #include "plan/hopper_cost.hpp"
 #include "plan/hopper_schedules.hpp"
+#include "plan/hopper_shortlist.hpp"
 #include "plan/known_devices.hpp"
 
 namespace lowmm::planning {
@@ -61,6 +62,11 @@ void expect_legal(const HopperLaunch& launch, const GemmTraits& traits, const De
   EXPECT_TRUE(launch.clusters == tiles_of(launch, traits) || (!launch.adds_up && !launch.reuse_ring));
   EXPECT_TRUE(launch.adds_up ? !launch.tma_store : launch.parts() == 1);
   EXPECT_TRUE(!device.capped || launch.clusters * launch.cluster_ctas() <= device.processors);
+  if (launch.widens) {
+    EXPECT_TRUE(tile.may_widen() && traits.m <= tile.tokens());
+    EXPECT_EQ(launch.clusters, tiles_of(launch, traits));
+    EXPECT_GE(launch.stages, ceil_div(steps_of(traits), launch.split));
+  }
   if (launch.idle_clusters == 0) return;
   EXPECT_TRUE(launch.early && !device.capped && tile.family == HopperKernel::streaming);
   EXPECT_LE((launch.clusters + launch.idle_clusters) * launch.cluster_ctas(), device.processors);
@@ -99,7 +105,7 @@ TEST(Planner, ListsOnlyLegalLaunchesAndReachesEveryKernel) {
       EXPECT_LE(schedule.workspace_bytes, bound);
       if (const auto* launch = std::get_if<HopperLaunch>(&schedule.launches.back())) {
         expect_legal(*launch,
-                     launch->converted
+                     launch->converted || launch->widens
                          ? problem(launch->config().decodes() ? "fp8_row" : "bf16", m, n, traits.k)
                          : traits,
                      device);
@@ -114,7 +120,7 @@ TEST(Planner, ListsOnlyLegalLaunchesAndReachesEveryKernel) {
 
 // One more token should not cost a whole tile more.
 TEST(Planner, HasInt4TilesJustPastEachPowerOfTwo) {
-  for (const auto& [m, tokens] : {std::pair{33, 48}, {65, 96}, {129, 160}, {257, 160}})
+  for (const auto& [m, tokens] : {std::pair{33, 48}, {65, 96}, {129, 144}, {257, 144}})
     EXPECT_EQ(chosen(problem("bf16:int4_g128", m, 7168, 8192)).config().tokens(), tokens) << m;
 }
 
@@ -152,6 +158,28 @@ TEST(Planner, StoresNoBoxThatIsWiderThanItsTile) {
 TEST(Planner, StreamsFewTokensAndTilesMany) {
   EXPECT_EQ(chosen(problem("bf16", 4, 6144, 4096)).config().family, HopperKernel::streaming);
   EXPECT_EQ(chosen(problem("bf16", 6000, 6144, 4096)).config().family, HopperKernel::tiled);
+}
+
+TEST(Planner, TheNetworkOrdersOnlyTheShortlistAndOnlyInItsRange) {
+  const auto estimates = [](const GemmTraits& traits, const DeviceModel& device) {
+    std::vector<double> all;
+    for (const Schedule& schedule : candidates(traits, device)) {
+      if (hopper_parts(schedule, traits)) all.push_back(schedule.estimate_us);
+    }
+    return all;
+  };
+  const GemmTraits traits = problem("bf16", 100, 4096, 4096);
+  std::vector<double> within = estimates(traits, kH100);
+  ASSERT_GT(within.size(), kShortlist);
+  EXPECT_FALSE(std::ranges::is_sorted(within));
+  std::ranges::sort(std::span(within).first(kShortlist));
+  EXPECT_TRUE(std::ranges::is_sorted(within));
+
+  DeviceModel smaller = kH100;
+  smaller.processors = 114;
+  EXPECT_TRUE(std::ranges::is_sorted(estimates(traits, smaller)));
+  EXPECT_TRUE(std::ranges::is_sorted(estimates(problem("bf16", 100, 65536, 4096), kH100)));
+  EXPECT_TRUE(std::ranges::is_sorted(estimates(problem("bf16", 100, 4096, 128), kH100)));
 }
 
 TEST(Planner, SplitsKWhereTilesAreFew) {

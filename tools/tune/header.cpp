@@ -1,4 +1,4 @@
-// The constants by name, and the header that holds their values.
+// The constants by name, and the headers that hold fitted values.
 #include <fmt/core.h>
 
 #include <array>
@@ -18,7 +18,8 @@ constexpr std::array kConstants{
     COST(loop_us), COST(scaled_loop_us), COST(awaited_mma), COST(gather_us), COST(shared_bytes_per_us),
     COST(sm_bytes_per_us), COST(l2_bytes_per_us), COST(refill_us), COST(int4_us), COST(e2m1_us),
     COST(bytes_us), COST(promotion_us), COST(promotion_us_per_column), COST(lone_warp), COST(exposed_work),
-    COST(handover_us), COST(first_scales_us), COST(multicast_us), COST(wave_us), COST(launch_us),
+    COST(handover_us), COST(first_scales_us), COST(widen_us), COST(widen_us_per_stage),
+    COST(multicast_us), COST(wave_us), COST(launch_us),
     COST(late_launch_us), COST(first_lap), COST(partial_overlap), COST(least_us), COST(least_us_per_cta),
     COST(store_us), COST(store_us_per_output), COST(deferred_stores), COST(split_us), COST(split_us_per_part),
     COST(split_us_per_sum), COST(reuse_us), COST(early_crowding), COST(late_crowding), COST(filled_crowding),
@@ -31,6 +32,16 @@ constexpr std::array kConstants{
 static_assert(sizeof(planning::HopperCosts) ==
                   (kConstants.size() + size_t{2} * planning::kLaunchTraits) * sizeof(double),
               "list each one, in order");
+
+std::string filled(const std::vector<std::string>& items) {
+  std::string text;
+  std::string line = "    " + items.front();
+  for (const std::string& item : std::span(items).subspan(1)) {
+    if (line.size() + 1 + item.size() > kColumns) text += std::exchange(line, "    ") + "\n";
+    line += " " + item;
+  }
+  return text + line + "\n";
+}
 
 void append_list(std::vector<std::string>& items, std::string_view name, std::span<const double> values) {
   items.push_back(fmt::format(".{} =", name));
@@ -47,13 +58,32 @@ std::string initializer_of(const planning::HopperCosts& costs) {
   append_list(items, "shares", costs.shares);
   append_list(items, "short_shares", costs.short_shares);
   items.back().insert(items.back().size() - 1, "}");
-  std::string text;
-  std::string line = "    {" + items.front();
-  for (const std::string& item : std::span(items).subspan(1)) {
-    if (line.size() + 1 + item.size() > kColumns) text += std::exchange(line, "    ") + "\n";
-    line += " " + item;
-  }
-  return text + line + "\n";
+  items.front().insert(0, "{");
+  return filled(items);
+}
+
+template <class Values>
+std::string row_of(const Values& values) {
+  std::vector<std::string> items;
+  for (const float value : values) items.push_back(fmt::format("{},", value));
+  items.front().insert(0, "{");
+  items.back().insert(items.back().size() - 1, "}");
+  return filled(items);
+}
+
+template <class Layer>
+std::string initializer_of(std::string_view name, const Layer& layer) {
+  std::string text = fmt::format("  .{} = {{.weights = {{{{\n", name);
+  for (const auto& row : layer.weights) text += row_of(row);
+  return text + "  }}, .biases =\n" + row_of(layer.biases) + "  },\n";
+}
+
+std::string header_of(std::string_view summary, std::string_view include, const std::string& definition) {
+  return fmt::format(
+      "// {} See docs/development.md.\n#pragma once\n\n#include \"plan/{}\"\n\nnamespace lowmm::planning "
+      "{{\n\n"
+      "// clang-format off\ninline constexpr {};\n// clang-format on\n\n}}  // namespace lowmm::planning\n",
+      summary, include, definition);
 }
 
 }  // namespace
@@ -63,11 +93,14 @@ std::span<const Constant> constants() { return kConstants; }
 std::string header_for(const planning::CostSets& costs) {
   std::string sets;
   for (const planning::HopperCosts& set : costs) sets += (sets.empty() ? "" : "\n") + initializer_of(set);
-  return "// The cost model's constants for an H100 SXM, as `lowmm_tune fit` prints them. See "
-         "docs/development.md.\n"
-         "#pragma once\n\n#include \"plan/hopper_costs.hpp\"\n\nnamespace lowmm::planning {\n\n"
-         "// clang-format off\ninline constexpr CostSets kFittedCosts{{\n" +
-         sets + "}};\n// clang-format on\n\n}  // namespace lowmm::planning\n";
+  return header_of("The cost model's constants for an H100 SXM, as `lowmm_tune fit` prints them.",
+                   "hopper_costs.hpp", "CostSets kFittedCosts{{\n" + sets + "}}");
+}
+
+std::string header_for(const planning::Network& network) {
+  return header_of("The shortlist's network for an H100 SXM, as `lowmm_tune train` prints it.", "network.hpp",
+                   "Network kFittedNetwork{\n" + initializer_of("first", network.first) +
+                       initializer_of("second", network.second) + initializer_of("last", network.last) + "}");
 }
 
 }  // namespace lowmm::tune

@@ -7,17 +7,20 @@
 
 #include "errors.hpp"
 #include "plan/hopper_fitted_costs.hpp"
+#include "plan/hopper_fitted_network.hpp"
 #include "tune/tune.hpp"
 
 namespace lowmm::tune {
 namespace {
 
 constexpr int kSteps = 10000;
+constexpr int kEpochs = 300;
 constexpr int64_t kMostShapes = 100000;
 constexpr std::string_view kUsage =
     R"(usage: lowmm_tune shapes COUNT SEED    prints a shape list for `lowmm bench gemm --shapes`
        lowmm_tune score RUN.json...    how far this build's planner is behind the best of the timed plans
-       lowmm_tune fit RUN.json...      prints a new src/plan/hopper_fitted_costs.hpp)";
+       lowmm_tune fit RUN.json...      prints a new src/plan/hopper_fitted_costs.hpp
+       lowmm_tune train RUN.json...    prints a new src/plan/hopper_fitted_network.hpp)";
 
 Sweep open_sweep(std::span<char* const> files) {
   std::vector<bench::StoredRun> runs;
@@ -40,12 +43,17 @@ void run(std::span<char* const> words) {
     for (const bench::Shape& shape : shapes) fmt::print("{},{},{}\n", shape.m, shape.n, shape.k);
   } else if (command == "score") {
     const Sweep sweep = open_sweep(words.subspan(1));
-    fmt::print("{}{}", score_table(sweep, planning::kFittedCosts), idle_kernels(sweep));
+    fmt::print("{}{}", score_table(sweep, by_network(planning::kFittedNetwork)), idle_kernels(sweep));
   } else if (command == "fit") {
     const Sweep sweep = open_sweep(words.subspan(1));
     const planning::CostSets fitted = fit(sweep, planning::kFittedCosts, kSteps);
-    fmt::print(stderr, "{}", score_table(sweep, fitted));
+    fmt::print(stderr, "{}", score_table(sweep, by_costs(fitted)));
     fmt::print("{}", header_for(fitted));
+  } else if (command == "train") {
+    const Sweep sweep = open_sweep(words.subspan(1));
+    const planning::Network trained = train(sweep, kEpochs);
+    fmt::print(stderr, "{}", score_table(sweep, by_network(trained)));
+    fmt::print("{}", header_for(trained));
   } else {
     throw bench::BadInput(std::string(kUsage));
   }

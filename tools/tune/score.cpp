@@ -5,24 +5,18 @@
 #include <limits>
 #include <map>
 #include <numeric>
+#include <utility>
 
 #include "tune/tune.hpp"
 
 namespace lowmm::tune {
 namespace {
 
-using planning::CostSets;
-
 constexpr size_t kWorstShown = 10;
 constexpr double kLeastLead = 1.01;
 
 double mean(const std::vector<double>& values) {
   return std::reduce(values.begin(), values.end()) / static_cast<double>(values.size());
-}
-
-const TimedPlan& choice(const Problem& problem, const CostSets& costs) {
-  return *std::ranges::min_element(problem.plans, {},
-                                   [&](const TimedPlan& plan) { return problem.estimate_us(plan, costs); });
 }
 
 // How many times as long the best plan of any other kernel takes.
@@ -36,15 +30,31 @@ double lead_of(int kernel, const Problem& problem) {
 
 }  // namespace
 
-double regret(const Problem& problem, const CostSets& costs) {
-  return choice(problem, costs).us / problem.best_us() - 1;
+Chooser by_costs(const planning::CostSets& costs) {
+  return [costs](const Problem& problem) -> const TimedPlan& {
+    return *std::ranges::min_element(problem.plans, {},
+                                     [&](const TimedPlan& plan) { return problem.estimate_us(plan, costs); });
+  };
 }
 
-std::string score_table(const Sweep& sweep, const CostSets& costs) {
+Chooser by_network(const planning::Network& network) {
+  return [network](const Problem& problem) -> const TimedPlan& {
+    return *std::ranges::min_element(problem.plans, {}, [&](const TimedPlan& plan) {
+      return std::pair(!plan.features, planning::corrected_log(plan.estimate_us,
+                                                               plan.features ? network(*plan.features) : 0));
+    });
+  };
+}
+
+double regret(const Problem& problem, const Chooser& choose) {
+  return choose(problem).us / problem.best_us() - 1;
+}
+
+std::string score_table(const Sweep& sweep, const Chooser& choose) {
   std::map<std::string, std::vector<double>> by_kernel;
   std::vector<std::pair<double, const Problem*>> worst;
   for (const Problem& problem : sweep.problems) {
-    worst.emplace_back(regret(problem, costs), &problem);
+    worst.emplace_back(regret(problem, choose), &problem);
     for (const std::string& name : {problem.kernel, std::string("all")})
       by_kernel[name].push_back(worst.back().first);
   }
@@ -58,7 +68,7 @@ std::string score_table(const Sweep& sweep, const CostSets& costs) {
   for (const auto& [behind, problem] : std::span(worst).first(std::min(worst.size(), kWorstShown))) {
     if (behind == 0) break;
     text += fmt::format("\n{} {}: {:.1f}%\n  chosen: {}\n  best:   {}\n", problem->label, problem->kernel,
-                        100 * behind, choice(*problem, costs).text,
+                        100 * behind, choose(*problem).text,
                         std::ranges::min_element(problem->plans, {}, &TimedPlan::us)->text);
   }
   return text;

@@ -5,12 +5,10 @@
 #include <map>
 #include <numeric>
 #include <tuple>
-#include <variant>
 
 #include "core/packed_layout.hpp"
 #include "errors.hpp"
 #include "plan/hopper_cost.hpp"
-#include "plan/hopper_routes.hpp"
 #include "plan/known_devices.hpp"
 #include "plan/planner.hpp"
 #include "tune/tune.hpp"
@@ -24,33 +22,27 @@ using planning::kH100;
 
 using Timings = std::map<std::string, std::vector<double>>;  // by the plan's text
 
-// Of a fold's schedule, the first product is the one that runs on the benchmark's data.
-std::optional<TimedPlan> parts_of(const planning::Schedule& schedule) {
-  const auto* conversion = std::get_if<planning::ConvertLaunch>(&schedule.launches.front());
-  const auto* launch =
-      std::get_if<planning::HopperLaunch>(&schedule.launches.at(conversion != nullptr ? 1 : 0));
-  if (launch == nullptr) return {};
-  TimedPlan plan{.text = schedule.text, .launch = *launch, .seen = schedule.traits, .conversion = {}};
-  if (conversion == nullptr) return plan;
-  plan.conversion = *conversion;
-  for (const planning::Route& route : planning::hopper_routes(schedule.traits, /*grouped=*/false)) {
-    if (schedule.text.ends_with(fmt::format(" convert={}", route.name))) plan.seen = route.traits;
-  }
-  return plan;
-}
-
 // Takes the plans that it knows out of `timings`.
 void add_plans(Problem& problem, Timings& timings) {
   const std::vector<planning::Schedule> schedules = planning::candidates(problem.traits, kH100);
   problem.choice_timed = timings.contains(schedules.front().text);
-  for (const planning::Schedule& schedule : schedules) {
+  double least_us = schedules.front().estimate_us;
+  for (size_t place = 0; place < std::min(schedules.size(), planning::kShortlist); ++place) {
+    if (hopper_parts(schedules[place], problem.traits))
+      least_us = std::min(least_us, schedules[place].estimate_us);
+  }
+  const size_t shortlist = has_shortlist(problem.traits, kH100, least_us) ? planning::kShortlist : 0;
+  for (size_t place = 0; place < schedules.size(); ++place) {
+    const planning::Schedule& schedule = schedules[place];
     const auto timing = timings.extract(schedule.text);
-    std::optional<TimedPlan> plan = timing ? parts_of(schedule) : std::nullopt;
-    if (!plan) continue;
-    plan->us = std::reduce(timing.mapped().begin(), timing.mapped().end()) /
-               static_cast<double>(timing.mapped().size());
-    plan->other_us = schedule.estimate_us - problem.estimate_us(*plan, planning::kFittedCosts);
-    problem.plans.push_back(std::move(*plan));
+    const auto parts = timing ? hopper_parts(schedule, problem.traits) : std::nullopt;
+    if (!parts) continue;
+    const std::vector<double>& times = timing.mapped();
+    TimedPlan& plan = problem.plans.emplace_back(*parts, schedule.text);
+    plan.us = std::reduce(times.begin(), times.end()) / static_cast<double>(times.size());
+    plan.estimate_us = schedule.estimate_us;
+    plan.other_us = schedule.estimate_us - problem.estimate_us(plan, planning::kFittedCosts);
+    if (place < shortlist) plan.features = features_of(plan, plan.estimate_us, least_us, kH100);
   }
 }
 

@@ -1,7 +1,9 @@
-// Holds the Hopper planner against sweeps of forced plans, and fits its costs to them. It needs no GPU.
+// Holds the Hopper planner against sweeps of forced plans, and fits its costs and its network to them. It
+// needs no GPU.
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <span>
 #include <string>
@@ -10,7 +12,7 @@
 #include "cases/shapes.hpp"
 #include "lowmm/registry.hpp"
 #include "plan/hopper_costs.hpp"
-#include "plan/schedule.hpp"
+#include "plan/hopper_shortlist.hpp"
 #include "report/record.hpp"
 
 namespace lowmm::tune {
@@ -22,13 +24,12 @@ std::vector<bench::Shape> draw_shapes(int count, uint64_t seed);
 // As `lowmm bench gemm` lays its operands out.
 planning::GemmTraits benchmark_traits(const Kernel& kernel, const bench::Shape& shape, bool fast_accum);
 
-struct TimedPlan {
+struct TimedPlan : planning::HopperParts {
   std::string text;
   double us = 0;
-  planning::HopperLaunch launch;
-  planning::GemmTraits seen;  // by that launch
-  std::optional<planning::ConvertLaunch> conversion;
-  double other_us = 0;  // the part of the planner's estimate that is not fitted
+  double estimate_us = 0;                             // the planner's
+  double other_us = 0;                                // the part of that which is not fitted
+  std::optional<planning::Network::Inputs> features;  // if it is on a shortlist
 };
 
 struct Problem {
@@ -51,11 +52,16 @@ struct Sweep {
 // sweep.
 Sweep sweep_of(const std::vector<bench::StoredRun>& runs);
 
-// How much longer the timed plan with the least estimate takes than the fastest: 0.03 for 3%.
-double regret(const Problem& problem, const planning::CostSets& costs);
+// Of the timed plans, the one that the cost model alone would take, or the planner with that network.
+using Chooser = std::function<const TimedPlan&(const Problem&)>;
+Chooser by_costs(const planning::CostSets& costs);
+Chooser by_network(const planning::Network& network);
+
+// How much longer the chosen plan takes than the fastest: 0.03 for 3%.
+double regret(const Problem& problem, const Chooser& choose);
 
 // The mean and the worst of that for each kernel, and the worst problems.
-std::string score_table(const Sweep& sweep, const planning::CostSets& costs);
+std::string score_table(const Sweep& sweep, const Chooser& choose);
 
 // Lists those that were timed and never lead. Two that tie are both listed, so remove one at a time.
 std::string idle_kernels(const Sweep& sweep);
@@ -63,13 +69,18 @@ std::string idle_kernels(const Sweep& sweep);
 // A seeded search that starts from `costs`. A constant that no timed plan depends on keeps its value.
 planning::CostSets fit(const Sweep& sweep, planning::CostSets costs, int steps);
 
+// Seeded, and from nothing: the network knows only what this sweep holds. Throws BadInput if that has no
+// shortlist.
+planning::Network train(const Sweep& sweep, int epochs);
+
 struct Constant {
   const char* name;
   double planning::HopperCosts::* field;
 };
 std::span<const Constant> constants();
 
-// The text of src/plan/hopper_fitted_costs.hpp.
+// The texts of src/plan/hopper_fitted_costs.hpp and hopper_fitted_network.hpp.
 std::string header_for(const planning::CostSets& costs);
+std::string header_for(const planning::Network& network);
 
 }  // namespace lowmm::tune

@@ -114,16 +114,12 @@ struct Converter {
   }
 
   void launch_widen() const {
-    const auto factor = [](const core::Matrix& from, const Converted& to) {
-      return to.present() && from.format.narrow_scale == DType::e8m0 ? kMxfp4Gain : 1;
-    };
-    const Gain gain{problem.a.global_scale, problem.w.global_scale,
-                    factor(problem.a, plan.a) * factor(problem.w, plan.w), static_cast<int>(problem.batch)};
     const int most = 8 * device.processors;
     const bool few = !plan.w.present() && jobs(kWarpColumns).a.pieces <= most * (kPieceThreads / 32);
     const Jobs all = jobs(int64_t{few ? kFewVectors : kManyVectors} * kWarpColumns);
     launch_kernel(few ? widen<kFewVectors> : widen<kManyVectors>, warps_over(all, 1, kPieceThreads, most),
-                  context.stream, all, Gate::of(plan.gate, at(0)), gain);
+                  context.stream, all, Gate::of(plan.gate, at(0)), Gain::of(problem, plan.w.present()),
+                  static_cast<int>(problem.batch));
   }
 
   void launch_fold() const {

@@ -4,49 +4,13 @@
 
 #include <cstdint>
 
-#include "core/problem.hpp"
-#include "cuda/pair_codec.cuh"
+#include "cuda/convert/rows.hpp"
+#include "cuda/pair_math.cuh"
 #include "cuda/ptx/global_load.cuh"
 
 namespace lowmm::cuda {
 
 inline constexpr int kRowVector = 16;
-
-// Where the rows of a microscaled matrix start. Strides count bytes.
-struct Rows {
-  const uint8_t* codes;
-  const uint8_t* scales;
-  int64_t batch_stride;
-  int64_t row_stride;  // in atoms, that of 16 rows
-  int64_t slab_stride;
-  int64_t scale_batch_stride;
-  int64_t scale_row_stride;
-  int64_t scale_stride;
-  int block_shift;
-  uint32_t k;
-  bool packed;
-  bool e8m0;
-
-  static Rows of(const core::Matrix& matrix) {
-    const auto byte = [&](int64_t batch, int64_t row, int64_t column) {
-      return core::bytes_of(matrix.elements.type, matrix.element_index(batch, row, column));
-    };
-    const int64_t rows = matrix.scales_in_atoms() ? core::AtomLayout::kRows : 1;
-    const int64_t first_scale = matrix.scale_index(0, 0, 0);
-    return {.codes = static_cast<const uint8_t*>(matrix.elements.data),
-            .scales = static_cast<const uint8_t*>(matrix.scales.data) + first_scale,
-            .batch_stride = byte(1, 0, 0),
-            .row_stride = byte(0, rows, 0),
-            .slab_stride = byte(0, 0, core::AtomLayout::kDepth),
-            .scale_batch_stride = matrix.scale_index(1, 0, 0) - first_scale,
-            .scale_row_stride = matrix.scale_index(0, rows, 0) - first_scale,
-            .scale_stride = matrix.scales.column_stride,
-            .block_shift = trailing_zeros(matrix.format.block_k),
-            .k = static_cast<uint32_t>(matrix.k),
-            .packed = matrix.packing != Packing::plain,
-            .e8m0 = matrix.format.narrow_scale == DType::e8m0};
-  }
-};
 
 // `kPacked` means atoms for 4-bit elements, and slabs for 8-bit ones.
 template <DType kElement, bool kPacked>
@@ -107,20 +71,26 @@ class RowReader {
 
   // One half's elements in order, as FP16. E2M1 values are too small by NibbleBits::kE2m1Factor.
   __device__ __forceinline__ Pairs decode(const Vector& vector, int half) const {
-    using Bits = NibbleBits<DType::f16>;
-    const uint4& codes = vector.codes;
-    if constexpr (kAtoms) {
-      const auto pair = [&](uint32_t word) { return Bits::small_spread_e2m1(word, lower_ + 2 * half); };
-      return {pair(codes.x), pair(codes.y), pair(codes.z), pair(codes.w)};
-    } else if constexpr (kNibbles) {
-      const uint32_t word = half == 0 ? codes.x : codes.y;
-      const auto pair = [&](uint32_t i) {
-        return Bits::small_e2m1(__byte_perm(word, word >> 4, 0x0400 + 0x0101 * i));
-      };
-      return {pair(0), pair(1), pair(2), pair(3)};
+    if constexpr (kNibbles) {
+      return small_e2m1<DType::f16>(vector, half);
     } else {
+      const uint4& codes = vector.codes;
       return bytes_to_f16<kElement>(half == 0 ? uint2{codes.x, codes.y} : uint2{codes.z, codes.w});
     }
+  }
+
+  // One half of a vector of E2M1 times its scale, exactly, as BF16. MXFP4 values are too small by kMxfp4Gain.
+  __device__ __forceinline__ Pairs widen(const Vector& vector, int half) const {
+    using Math = PairMath<DType::bf16>;
+    using Bits = NibbleBits<DType::bf16>;
+    const uint32_t code = vector.scale;
+    const uint32_t e8m0 = code == 0xFF ? 0x7FFF : e8m0_pair_to_bf16(code, 0);
+    const uint32_t scale = rows_.e8m0 ? e8m0 : Math::from_f16(fp8_pair_to_f16<DType::e4m3>(code, 0));
+    const uint32_t factor = rows_.e8m0 ? Math::power_of_two(126 - 3) : Bits::kE2m1Factor;
+    Pairs pairs = small_e2m1<DType::bf16>(vector, half);
+#pragma unroll
+    for (uint32_t& pair : pairs) pair = Math::mul(Math::mul(pair, factor), Math::both(scale, 0));
+    return pairs;
   }
 
   // Packed INT4 elements in order, as int4_to_small_e4m3() gives them.
@@ -134,6 +104,22 @@ class RowReader {
   }
 
  private:
+  template <DType kType>
+  __device__ __forceinline__ Pairs small_e2m1(const Vector& vector, int half) const {
+    using Bits = NibbleBits<kType>;
+    const uint4& codes = vector.codes;
+    if constexpr (kAtoms) {
+      const auto pair = [&](uint32_t word) { return Bits::small_spread_e2m1(word, lower_ + 2 * half); };
+      return {pair(codes.x), pair(codes.y), pair(codes.z), pair(codes.w)};
+    } else {
+      const uint32_t word = half == 0 ? codes.x : codes.y;
+      const auto pair = [&](uint32_t i) {
+        return Bits::small_e2m1(__byte_perm(word, word >> 4, 0x0400 + 0x0101 * i));
+      };
+      return {pair(0), pair(1), pair(2), pair(3)};
+    }
+  }
+
   const Rows& rows_;
   int lower_;
   const uint8_t* codes_;

@@ -145,12 +145,16 @@ MmaType mma_type(DType rows, DType columns) {
 Params params_of(const core::GemmProblem& problem, const planning::HopperLaunch& plan) {
   const planning::HopperKernel& tile = plan.config();
   const core::MutableArray& out = problem.out.values;
-  const DType a = problem.a.elements.type;
+  const DType a = plan.widens ? DType::bf16 : problem.a.elements.type;
   const DType w = problem.w.elements.type;
 
   Params params{};
   using enum planning::HopperKernel::Source;
-  if (tile.source == transposed) {
+  params.widens = plan.widens;
+  if (plan.widens) {
+    params.narrow_tokens = {Rows::of(problem.a), SmallDivisor(problem.m),
+                            Gain::of(problem, /*widens_weights=*/false)};
+  } else if (tile.source == transposed) {
     params.tokens = transposed_feed_of(problem.a, problem.batch, true);
   } else if (tile.source != windows) {
     params.tokens = feed_of(problem.a, problem.batch, tile.tokens() / plan.cluster_n, tile.token_boxes(),
@@ -202,11 +206,13 @@ Params params_of(const core::GemmProblem& problem, const planning::HopperLaunch&
   params.early = plan.early;
   params.token_factors = scales_of(problem.a, true);
   params.weight_factors = scales_of(problem.w, true);
-  params.token_scales = scales_of(problem.a, false);
-  params.weight_scales = scales_of(problem.w, false);
+  if (!plan.widens) {
+    params.token_scales = scales_of(problem.a, false);
+    params.weight_scales = scales_of(problem.w, false);
+  }
   params.bias = problem.out.bias;
-  params.has_vectors =
-      params.token_scales.data != nullptr || params.weight_scales.data != nullptr || params.bias.present();
+  params.has_vectors = plan.widens || params.token_scales.data != nullptr ||
+                       params.weight_scales.data != nullptr || params.bias.present();
   params.has_factors = params.token_factors.data != nullptr || params.weight_factors.data != nullptr;
   params.out = {.values = out, .bias = {}, .accumulate = problem.out.accumulate};
   return params;

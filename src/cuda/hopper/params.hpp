@@ -9,6 +9,7 @@
 #include "core/conv_problem.hpp"
 #include "core/group_table.hpp"
 #include "core/problem.hpp"
+#include "cuda/convert/rows.hpp"
 #include "cuda/gate.hpp"
 #include "cuda/hopper/scheduler.hpp"
 #include "cuda/ptx/wgmma_type.hpp"
@@ -65,6 +66,13 @@ struct Scales {
   int bytes;   // if not 0, a row is this many E8M0 bytes that do not make words
 };
 
+// MXFP4 or NVFP4 tokens that the kernel widens itself. They are all in one tile.
+struct NarrowTokens {
+  Rows rows;
+  SmallDivisor count;
+  Gain gain;
+};
+
 // A convolution's windows. K is cut into slices of one tap's channels, of which a stage has one or several.
 struct Windows {
   SmallDivisor output[3];  // depth, height and width
@@ -109,6 +117,7 @@ struct Params {
   bool has_factors;
   bool has_vectors;
   bool has_groups;
+  bool widens;
 
   core::Output out;  // without the bias
   Atoms atoms;
@@ -121,6 +130,7 @@ struct Params {
   core::GroupRule groups;
   const core::GroupEntry* group_table;  // where a pre-pass has found the spans
   Windows windows;
+  NarrowTokens narrow_tokens;
 };
 
 // For a convolution the tokens' feed is left to feed_windows().

@@ -23,6 +23,7 @@
 #include "cuda/hopper/operand_loader.cuh"
 #include "cuda/hopper/scale_loader.cuh"
 #include "cuda/hopper/tile.cuh"
+#include "cuda/hopper/token_widener.cuh"
 
 namespace lowmm::cuda::hopper {
 
@@ -53,11 +54,14 @@ template <class T>
 __device__ __forceinline__ void produce(const Params& params, int warp, int lane) {
   const Seat seat = params.scheduler.seat(static_cast<int>(blockIdx.x));
   if (warp == 0) return load_operand<T, true>(params, seat);
-  if (warp == 1) return load_operand<T, false>(params, seat);
+  if (warp == 1 && !(T::kMayWiden && params.widens)) return load_operand<T, false>(params, seat);
 
   await_set_up<T>(params);
 
-  if (warp == 2) {
+  if (T::kMayWiden && warp == 1) {
+    ptx::wait_for_previous_grid();
+    ptx::launch_dependents();
+  } else if (warp == 2) {
     if (params.tma_store && ptx::elect_one()) ptx::prefetch_map(params.out_map);
     load_vectors<T>(params, seat, lane);
   } else if constexpr (T::kWeightFactors > 0 && !T::kWindows) {
@@ -79,6 +83,9 @@ __device__ __forceinline__ void consume(const Params& params, const Consumer& se
   const WorkList<T> list(params, seat);
   LoopOf<T> main_loop(params, seat, self);
   Epilogue<T> epilogue(params, seat, self);
+  if constexpr (T::kMayWiden) {
+    if (params.widens) TokenWidener<T>(params, seat).run();
+  }
   ptx::wait_for_previous_grid();
   for (int tile = seat.cluster; tile < uniform(list.count()); tile += params.scheduler.clusters) {
     if constexpr (T::kSkipsRows) {

@@ -1,4 +1,4 @@
-// Where sums wait in shared memory on their way out.
+// Where threads put things in shared memory: widened tokens, and sums on their way out.
 // A unit is one warp's 16 rows by 8 columns, and a quad is four outputs adjacent along N.
 #pragma once
 
@@ -6,6 +6,12 @@
 #include "plan/hopper_launch.hpp"
 
 namespace lowmm::cuda::hopper {
+
+// Where TMA would put the first half of a token's `vector`-th 16 elements of 16 bits, in a stage of two
+// boxes.
+LOWMM_HD int widened_offset(int tile_tokens, int token, int vector) {
+  return ((vector >> 2) * tile_tokens + token) * planning::kStageBytes + ((2 * vector ^ token) & 7) * 16;
+}
 
 // 16-bit outputs for a TMA store: 64 tokens by 64 weights under the 128-byte swizzle. This is the
 // stmatrix row that a lane names for units `unit` and `unit` + 1 of the buffer.

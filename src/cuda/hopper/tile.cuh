@@ -16,6 +16,7 @@ struct Tile {
   static constexpr bool kPromoted = kLoop == planning::HopperKernel::promoted;
   static constexpr bool kScalesWeightRows = kConfig.scales_weight_rows();
   static constexpr bool kDecodes = kConfig.decodes();
+  static constexpr bool kMayWiden = kConfig.may_widen();
   static constexpr planning::HopperKernel::Source kSource = kConfig.source;
   static constexpr bool kWindows = kSource == planning::HopperKernel::windows;
   static constexpr bool kGroupsDivideK = kSource == planning::HopperKernel::transposed;
@@ -31,6 +32,7 @@ struct Tile {
   static constexpr int kColumns = kConfig.columns;
   static constexpr int kTokens = kConfig.tokens();
   static constexpr int kWeights = kConfig.weights();
+  static_assert(kWeights % 16 == 0, "a stage's weights are counted in sixteens");
   static constexpr int kThreads = kConfig.threads();
   static constexpr int kResidents = kConfig.residents;
   static constexpr int kTokenBoxes = kConfig.token_boxes();

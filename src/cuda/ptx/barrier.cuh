@@ -59,10 +59,12 @@ __device__ __forceinline__ void sync_cta(int threads) {
   asm volatile("barrier.sync 0, %0;" ::"r"(threads) : "memory");
 }
 
-// `id` is from 1 to 15.
-__device__ __forceinline__ void sync_warpgroup(int id) {
-  asm volatile("bar.sync %0, 128;" ::"r"(id) : "memory");
+// For whole warps. `id` is from 1 to 15.
+__device__ __forceinline__ void sync_threads(int id, int threads) {
+  asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory");
 }
+
+__device__ __forceinline__ void sync_warpgroup(int id) { sync_threads(id, 128); }
 
 // Orders no memory but that of barrier_init_fence().
 __device__ __forceinline__ void sync_cluster() {

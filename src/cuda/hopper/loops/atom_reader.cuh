@@ -38,6 +38,7 @@ class AtomReader {
       : atoms_(params.atoms), lane_(self.lane) {}
 
   __device__ __forceinline__ const Atoms& atoms() const { return atoms_; }
+  __device__ __forceinline__ int atom() const { return atom_; }
   __device__ __forceinline__ int lane() const { return lane_; }
 
   __device__ __forceinline__ void open(int atom) {

@@ -2,6 +2,8 @@
 // fragments while the tensor cores work on the one before.
 #pragma once
 
+#include <type_traits>
+
 #include "cuda/hopper/loops/decoders.cuh"
 #include "cuda/hopper/loops/stages.cuh"
 
@@ -35,7 +37,12 @@ class DecodedLoop {
     const Decoder decoder = params_.decoder;
     if (decoder == Decoder::int4_g128) return sum<Int4Decoder<kType, true>>(arguments...);
     if (decoder == Decoder::int4_groups) return sum<Int4Decoder<kType, false>>(arguments...);
-    if (decoder == Decoder::mxfp4) return sum<Mxfp4Decoder<kType>>(arguments...);
+    // With more tokens the tensor cores hide a second multiplication.
+    if constexpr (kType == DType::bf16 && T::kStreaming && T::kColumns <= 48) {
+      if (decoder == Decoder::mxfp4) return sum<Mxfp4Decoder<kType, true>, Mxfp4Decoder<kType>>(arguments...);
+    } else {
+      if (decoder == Decoder::mxfp4) return sum<Mxfp4Decoder<kType>>(arguments...);
+    }
     if (decoder == Decoder::nvfp4) return sum<Nvfp4Decoder<kType>>(arguments...);
     // With many tokens, whole bytes leave the ring too short.
     if constexpr (T::kStreaming) {
@@ -61,54 +68,16 @@ class DecodedLoop {
     ptx::wgmma_commit();
   }
 
-  template <class D, class Idle>
+  // Where a decoder declines a stage, the fallback takes it and all the rest.
+  template <class D, class Fallback = void, class Idle>
   __device__ __forceinline__ void sum(typename T::Sums& sums, const Work& work, Steps steps,
                                       Idle between_stages) {
-    constexpr ptx::MmaType kMma = D::kType == DType::f16 ? ptx::MmaType::f16 : ptx::MmaType::bf16;
-    auto decoders = [&]<int... kSlab>(std::integer_sequence<int, kSlab...>) {
-      return std::array{D(params_, self_, work, self_.row<T>(kSlab))...};
-    }(std::make_integer_sequence<int, T::kSlabs>());
-    Batch batch;
-    const auto decode = [&](int first) {
-#pragma unroll
-      for (int i = 0; i < kBatchSteps * T::kSlabs; ++i)
-        batch[i] = decoders[i % T::kSlabs].fragment(first + i / T::kSlabs);
-    };
-    const auto open = [&](int step) {
-      if (D::kReadsFactors) factors_.reach(step, steps);
-      Stage stage = stages_.take();
-      stage.b = uniform(static_cast<int>(stage.b));
-#pragma unroll
-      for (int slab = 0; slab < T::kSlabs; ++slab) {
-        decoders[slab].open(
-            decoded_weights_at(params_, stage.slot, self_.slab_row<T>(slab) + 16 * self_.warp),
-            factors_.offset(step));
-      }
-      decode(0);
-      return stage;
-    };
-
-    ptx::prime(sums);
-    // Nothing is in flight from one turn to the next: ptxas would keep such fragments' registers for this
-    // loop alone.
-    Stage stage = open(steps.first);
-#pragma unroll 1
-    for (int step = 0;; ++step) {
-#pragma unroll
-      for (int first = 0; first < kSteps; first += kBatchSteps) {
-        start<kMma>(sums, batch, stage, first, step > 0);
-        if (first == 0) between_stages();
-        if (first > 0) ptx::wgmma_wait<1>();
-        if (first + kBatchSteps < kSteps) decode(first + kBatchSteps);
-      }
-      if (step + 1 == steps.count) break;
-      const int slot = stage.slot;
-      stage = open(steps.first + step + 1);
-      ptx::wgmma_wait<0>();
-      stages_.release(slot);
+    Stage stage;
+    int step = 0;
+    [[maybe_unused]] const bool done = walk<D, false>(sums, work, steps, between_stages, stage, step);
+    if constexpr (!std::is_void_v<Fallback>) {
+      if (!done) walk<Fallback, true>(sums, work, steps, between_stages, stage, step);
     }
-    ptx::wgmma_wait<0>();
-    stages_.release(stage.slot);
     if (D::kReadsFactors) factors_.finish();
 #pragma unroll
     for (int slab = 0; slab < T::kSlabs; ++slab) {
@@ -116,6 +85,63 @@ class DecodedLoop {
 #pragma unroll
       for (float& sum : sums[slab]) sum *= D::kGain;
     }
+  }
+
+  // Returns false at a stage that the decoder declines, which is then taken already.
+  template <class D, bool kResumes, class Idle>
+  __device__ __forceinline__ bool walk(typename T::Sums& sums, const Work& work, Steps steps,
+                                       Idle between_stages, Stage& stage, int& step) {
+    constexpr ptx::MmaType kMma = D::kType == DType::f16 ? ptx::MmaType::f16 : ptx::MmaType::bf16;
+    auto decoders = [&]<int... kSlab>(std::integer_sequence<int, kSlab...>) {
+      return std::array{D(params_, self_, work, self_.row<T>(kSlab))...};
+    }(std::make_integer_sequence<int, T::kSlabs>());
+    Batch batch;
+    bool declined = false;
+    const auto decode = [&](int first) {
+#pragma unroll
+      for (int i = 0; i < kBatchSteps * T::kSlabs; ++i)
+        batch[i] = decoders[i % T::kSlabs].fragment(first + i / T::kSlabs);
+    };
+    const auto open = [&](bool taken) {
+      if (!taken) {
+        if (D::kReadsFactors) factors_.reach(steps.first + step, steps);
+        stage = stages_.take();
+        stage.b = uniform(static_cast<int>(stage.b));
+      }
+#pragma unroll
+      for (int slab = 0; slab < T::kSlabs; ++slab) {
+        decoders[slab].open(
+            decoded_weights_at(params_, stage.slot, self_.slab_row<T>(slab) + 16 * self_.warp),
+            factors_.offset(steps.first + step));
+        if constexpr (requires { decoders[0].declines(); }) declined |= decoders[slab].declines();
+      }
+      decode(0);
+    };
+
+    if (!kResumes) ptx::prime(sums);
+    // Nothing is in flight from one turn to the next: ptxas would keep such fragments' registers for this
+    // loop alone.
+    open(kResumes);
+#pragma unroll 1
+    while (!declined) {
+#pragma unroll
+      for (int first = 0; first < kSteps; first += kBatchSteps) {
+        start<kMma>(sums, batch, stage, first, step > 0);
+        if (first == 0) between_stages();
+        if (first > 0) ptx::wgmma_wait<1>();
+        if (first + kBatchSteps < kSteps) decode(first + kBatchSteps);
+      }
+      if (++step == steps.count) {
+        ptx::wgmma_wait<0>();
+        stages_.release(stage.slot);
+        return true;
+      }
+      const int slot = stage.slot;
+      open(/*taken=*/false);
+      ptx::wgmma_wait<0>();
+      stages_.release(slot);
+    }
+    return false;
   }
 
   const Params& params_;

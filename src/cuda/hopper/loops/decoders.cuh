@@ -110,16 +110,28 @@ class MixedInt4Decoder : public NibbleDecoder<kType> {
 };
 
 // In BF16 an eighth of every MXFP4 value is exact, at the largest scale and at the smallest. No one factor
-// covers them all, and a second multiplication is cheaper than a branch.
-template <DType kType>
+// covers them all, so it takes two multiplications. With kSmallScales one gives the same bits, and the
+// decoder declines a stage in which its warpgroup has a scale above 1.
+template <DType kType, bool kSmallScales = false>
 class Mxfp4Decoder : public NibbleDecoder<kType> {
   using Math = PairMath<kType>;
+  static_assert(!kSmallScales || !Math::kHalf);
 
  public:
   static constexpr float kGain = Math::kHalf ? 1 : 8;
 
   __device__ Mxfp4Decoder(const Params& params, const Consumer& self, const Work& /*work*/, int /*row*/)
-      : NibbleDecoder<kType>(params, self) {}
+      : NibbleDecoder<kType>(params, self),
+        all_scales_((self.lane / 8 - self.warp) * params.atoms.bytes + core::AtomLayout::kCodeBytes +
+                    self.lane % 8 * 8) {}
+
+  // All four warps give the same answer, since each looks at all four atoms.
+  __device__ __forceinline__ bool declines() const
+    requires kSmallScales
+  {
+    const uint2 bytes = shared_at<uint2>(this->atom() + all_scales_);
+    return __any_sync(~0U, ((bytes.x | bytes.y) & 0x80808080U) != 0) != 0;
+  }
 
   __device__ __forceinline__ ptx::Fragment fragment(int step) {
     if (step == 0) take(__byte_perm(this->scale_bytes(0), 0, 0x4140));
@@ -128,7 +140,8 @@ class Mxfp4Decoder : public NibbleDecoder<kType> {
       second_ = this->of_group(own_second_, step / 2);
     }
     return fragment_of([&](int i) {
-      return Math::mul(Math::mul(this->small_e2m1_pair(step, i), Math::both(first_, i % 2)),
+      const uint32_t small = this->small_e2m1_pair(step, i);
+      return Math::mul(kSmallScales ? small : Math::mul(small, Math::both(first_, i % 2)),
                        Math::both(second_, i % 2));
     });
   }
@@ -142,11 +155,14 @@ class Mxfp4Decoder : public NibbleDecoder<kType> {
       const uint32_t nan = (bytes + 0x00010001U & 0x01000100U) * 0x7E;
       own_first_ = half << 10;
       own_second_ = (fields - half) << 10 | nan;
+    } else if constexpr (kSmallScales) {
+      own_second_ = (bytes << 7) + (Math::power_of_two(126 - 3) - Math::power_of_two(0));
     } else {
       own_second_ = __vmaxu2(bytes << 7, kLeastE8m0Pair);
     }
   }
 
+  int all_scales_;  // from its atom to this lane's share of them
   uint32_t own_first_ = 0;
   uint32_t own_second_ = 0;
   uint32_t first_ = Math::kHalf ? 0 : Math::power_of_two(126 - 3);

@@ -1,0 +1,81 @@
+// A few MXFP4 or NVFP4 tokens become BF16 in the ring itself, which spares them a launch. The consumers do
+// it, since they have nothing else to do before the first stage. So the ring must hold all of a CTA's stages.
+#pragma once
+
+#include "cuda/convert/row_reader.cuh"
+#include "cuda/hopper/shared.cuh"
+#include "cuda/hopper/staging.hpp"
+#include "cuda/ptx/tma.cuh"
+#include "cuda/rehearsal.cuh"
+
+namespace lowmm::cuda::hopper {
+
+template <class T>
+class TokenWidener {
+ public:
+  __device__ TokenWidener(const Params& params, const Seat& seat)
+      : params_(params),
+        steps_(seat.steps),
+        batch_(params.scheduler.batch_tiles.quotient(seat.cluster)),
+        vectors_(params.narrow_tokens.count.value() * seat.steps.count * kStageVectors) {}
+
+  // In place of the consumers' wait for the previous kernel.
+  __device__ __forceinline__ void run() const {
+    const Gain& gain = params_.narrow_tokens.gain;
+    const auto thread = static_cast<int>(threadIdx.x);
+    ptx::prefetch_word(Gain::address(gain.a, batch_), gain.a.present());
+    ptx::prefetch_word(Gain::address(gain.w, batch_), gain.w.present());
+    after_previous_grid(/*rehearse=*/true, [&](bool live) {
+      // The last warp has the fewest vectors.
+      if (live && thread >= kThreads - T::kTokens)
+        shared_at<float>(Vectors<T>(params_).token_scales + 4 * (kThreads - 1 - thread)) = gain.at(batch_);
+#pragma unroll 1
+      for (int first = thread; first < vectors_; first += kInFlight * kThreads) widen(first, live);
+    });
+    ptx::publish_to_copy_engine();
+    ptx::sync_threads(kBarrier, kThreads);
+  }
+
+ private:
+  using Reader = RowReader<DType::e2m1, false>;
+
+  static constexpr int kThreads = 32 * T::kWarps;
+  static constexpr int kStageVectors = core::AtomLayout::kDepth / kRowVector;
+  static constexpr int kInFlight = 3;
+  static constexpr int kBarrier = T::kGroups + 1;  // those below are the warpgroups'
+
+  // Vectors count through a token's stage, then through the tokens, and then through the stages.
+  __device__ __forceinline__ void widen(int first, bool live) const {
+    const NarrowTokens& tokens = params_.narrow_tokens;
+    const int within = first & (kStageVectors - 1);
+    Reader::Vector vectors[kInFlight]{};
+    int offsets[kInFlight];
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) {
+      const bool exists = first + i * kThreads < vectors_;
+      int token = (first + i * kThreads) >> trailing_zeros(kStageVectors);
+      const int slot = tokens.count.divide(token);
+      const auto column =
+          static_cast<uint32_t>(((steps_.first + slot) * kStageVectors + within) * kRowVector);
+      const Reader reader(tokens.rows, batch_, token);
+      offsets[i] = slot * T::kSlotBytes + widened_offset(T::kTokens, token, within);
+      if (!live && exists) reader.prefetch(column);
+      if (live && exists && column < reader.k()) vectors[i] = reader.load(column);
+    }
+    const Reader any(tokens.rows, 0, 0);
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) {
+      if (first + i * kThreads >= vectors_) return;
+#pragma unroll
+      for (int half = 0; half < 2; ++half)
+        shared_at<uint4>(offsets[i] ^ 16 * half) = core::bit_cast<uint4>(any.widen(vectors[i], half));
+    }
+  }
+
+  const Params& params_;
+  Steps steps_;
+  int batch_;
+  int vectors_;
+};
+
+}  // namespace lowmm::cuda::hopper
