@@ -96,6 +96,8 @@ struct HopperKernel {
     return loop == microscaled || (loop == decoded && family == streaming) ? weights() : 0;
   }
   constexpr int factor_plane_bytes() const { return (token_factors() + weight_factors()) * 16; }
+  // Or else the rows' scales of a whole chunk make one box for TMA, in as many bytes.
+  constexpr bool boxes_factors() const { return loop == promoted && family == tiled && source == matrices; }
 };
 
 namespace detail {

@@ -186,6 +186,28 @@ std::vector<GemmCase> many_wave_cases() {
   return cases;
 }
 
+std::vector<GemmCase> aligned_scale_cases() {
+  Random random(12);
+  std::vector<GemmCase> cases;
+  for (const char* kernel : {"fp8_group:fp8_block", "fp8_group:e5m2_row", "fp8_row:fp8_group"}) {
+    const auto add = [&](const Shape& shape, const Layout& scales) -> GemmCase& {
+      cases.push_back(drawn(random, kernel, shape));
+      cases.back().factors = scales;
+      return cases.back();
+    };
+    add({530, 300, 2320, 2}, {.multiple = 4});
+    add({40, 136, 144}, {.multiple = 4});
+    add({270, 264, 1024}, {.offset = 1, .multiple = 4});
+    add({140, 136, 512}, {.multiple = 4, .same_rows = true});
+    for (const Shared shared : {Shared::nothing, Shared::scales}) {
+      GemmCase& each = add({200, 136, 1168, 2}, {.pad = 4, .multiple = 4});
+      each.batch = 3;
+      each.shared = shared;
+    }
+  }
+  return cases;
+}
+
 std::vector<GemmCase> every_plan_cases() {
   // Ragged on every side. A cap of a few SMs gives each CTA several tiles; none lets K be split widely.
   constexpr auto kShapes = std::to_array<Shape>({
@@ -278,7 +300,8 @@ std::vector<GemmCase> few_fp4_token_cases() {
   Random random(11);
   std::vector<GemmCase> cases;
   for (const char* kernel : {"mxfp4", "nvfp4"}) {
-    for (const Shape& shape : {Shape{1, 200, 1056}, {3, 72, 96}, {5, 137, 4096}, {8, 264, 2080}, {33, 72, 160}}) {
+    for (const Shape& shape :
+         {Shape{1, 200, 1056}, {3, 72, 96}, {5, 137, 4096}, {8, 264, 2080}, {33, 72, 160}}) {
       GemmCase& each = cases.emplace_back(drawn(random, kernel, shape));
       each.a = kAlignedRows;
       each.packed = true;

@@ -86,6 +86,7 @@ TEST_P(Cases, Epilogues) { check(epilogue_cases(), kSomePlans); }
 TEST_P(Cases, Layouts) { check(layout_cases(), kSomePlans); }
 TEST_P(Cases, Batches) { check(batch_cases(), kSomePlans); }
 TEST_P(Cases, EveryPlan) { check(every_plan_cases(), kAllPlans); }
+TEST_P(Cases, AlignedScales) { check(aligned_scale_cases(), device() == kCpu ? 1 : kAllPlans); }
 
 TEST_P(Cases, ManyWaves) {
   if (quick()) GTEST_SKIP() << "too large for a quick run";

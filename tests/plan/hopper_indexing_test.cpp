@@ -96,6 +96,15 @@ TEST(HopperStaging, WidenedTokensLieInTwoSwizzledBoxes) {
   }
 }
 
+TEST(HopperStaging, BlockScalesLieInASwizzledBox) {
+  for (int row = 0; row < 256; ++row) {
+    for (int stage = 0; stage < 8; ++stage) {
+      const int plain = 6144 + row * 32 + stage * 4;
+      EXPECT_EQ(boxed_factor_offset(6144 + stage * 4, row), plain ^ (plain >> 3 & 0x10));
+    }
+  }
+}
+
 TEST(HopperStaging, MatrixRowsFillASwizzledBox) {
   std::set<int> rows;
   std::set<int> columns;

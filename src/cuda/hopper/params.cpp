@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <optional>
 
 #include "cuda/hopper/tensor_map.hpp"
 
@@ -120,6 +121,18 @@ Scales scales_of(const core::Matrix& matrix, bool along_k) {
   return scales;
 }
 
+// Where each row has block scales of its own, and they lie as TMA needs them.
+std::optional<CUtensorMap> factor_map_of(const core::Matrix& matrix, int64_t batch, int box_rows) {
+  const core::Array& scales = matrix.scales;
+  if (matrix.format.block_k == 0 || matrix.format.block_rows != 1 || !takes_quads(scales) ||
+      scales.row_stride <= 0 || scales.batch_stride < 0)
+    return {};
+  return make_factor_map(
+      scales.data,
+      {ceil_div(matrix.k, matrix.format.block_k), matrix.rows, scales.batch_stride != 0 ? batch : 1},
+      4 * scales.row_stride, 4 * scales.batch_stride, box_rows);
+}
+
 Decoder decoder_of(const core::Matrix& w, DType tokens) {
   const Format& format = w.format;
   if (format.element == DType::i8) return Decoder::int8;
@@ -214,6 +227,11 @@ Params params_of(const core::GemmProblem& problem, const planning::HopperLaunch&
   params.has_vectors = plan.widens || params.token_scales.data != nullptr ||
                        params.weight_scales.data != nullptr || params.bias.present();
   params.has_factors = params.token_factors.data != nullptr || params.weight_factors.data != nullptr;
+  if (tile.boxes_factors()) {
+    const auto map = factor_map_of(tile.weights_on_rows ? problem.w : problem.a, problem.batch, tile.rows());
+    params.has_factor_map = map.has_value();
+    if (map) params.factor_map = *map;
+  }
   params.out = {.values = out, .bias = {}, .accumulate = problem.out.accumulate};
   return params;
 }

@@ -115,6 +115,7 @@ struct Params {
   bool reuse_ring;
   bool early;
   bool has_factors;
+  bool has_factor_map;
   bool has_vectors;
   bool has_groups;
   bool widens;
@@ -131,6 +132,7 @@ struct Params {
   const core::GroupEntry* group_table;  // where a pre-pass has found the spans
   Windows windows;
   NarrowTokens narrow_tokens;
+  CUtensorMap factor_map;  // the block scales of the operand on the MMA's rows
 };
 
 // For a convolution the tokens' feed is left to feed_windows().

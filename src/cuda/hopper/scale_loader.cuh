@@ -118,21 +118,52 @@ __device__ __forceinline__ void gather_scales(const Scales& scales, const ScaleR
   }
 }
 
-// One operand's block scales for the chunk of stages from `step`. Adjacent lanes take adjacent
-// stages, which share a sector. Single words cost a fifth of a large product's speed, quads little.
-template <class T, int kMost>
-__device__ __forceinline__ void move_factors(const Params& params, const Scales& scales, ScaleRun run,
-                                             int slot, int lane, bool live) {
-  const int stage = scales.quads ? lane % 2 * 4 : lane % 8;
-  run.step += stage;
-  run.offset += factors_offset<T>(params, slot, stage);
+// The block scales of the MMA's rows for a chunk, by TMA if their layout allows. A warp's own copies cost a
+// large product 3% even as quads.
+template <class T>
+__device__ __forceinline__ void move_box(const Params& params, const Scales& scales, ScaleRun run, int slot,
+                                         int lane, bool live) {
+  const int to = factors_offset<T>(params, slot, 0);
+  if (params.has_factor_map) {
+    const ptx::Box box{run.step, run.origin, scales.batch_stride != 0 ? run.batch : 0};
+    if (live && !run.constant) ptx::wait_for_previous_grid();
+    if (!ptx::elect_one()) return;
+    if (!live) return ptx::prefetch_box(params.factor_map, box);
+    const uint32_t full = Ring(params, kFactorPairs, 2, slot).full();
+    ptx::barrier_expect(full, T::kRows * kBoxedFactorPitch);
+    return ptx::load_box(shared_address(to), params.factor_map, box, full);
+  }
+  run.step += lane % 8;
   if (run.step >= params.scheduler.steps) return;
-  if (T::kLoop == planning::HopperKernel::microscaled && scales.bytes != 0) {
-    if (live) gather_scales<4>(scales, run, lane / 8);
-  } else if (scales.quads) {
-    move_scales<Move::quad, kMost, 16, 16>(scales, run, lane / 2, live);
+#pragma unroll 1
+  for (int row = lane / 8; row < 8; row += 4) {
+    run.offset = boxed_factor_offset(to + 4 * (lane % 8), row) - row * kBoxedFactorPitch;
+    move_scales<Move::word, T::kRows, 8, kBoxedFactorPitch>(scales, run, row, live);
+  }
+}
+
+// One operand's block scales for the chunk of stages from `run.step`. Adjacent lanes take adjacent
+// stages, which share a sector.
+template <class T, bool kWeights>
+__device__ __forceinline__ void move_factors(const Params& params, ScaleRun run, int slot, int lane,
+                                             bool live) {
+  constexpr int kMost = kWeights ? T::kWeightFactors : T::kTokenFactors;
+  const Scales& scales = kWeights ? params.weight_factors : params.token_factors;
+  if constexpr (T::kBoxesFactors && kWeights == T::kWeightsOnRows) {
+    move_box<T>(params, scales, run, slot, lane, live);
   } else {
-    move_scales<Move::word, kMost, 4, 16>(scales, run, lane / 8, live);
+    const int stage = scales.quads ? lane % 2 * 4 : lane % 8;
+    run.step += stage;
+    run.offset =
+        kWeights ? weight_factors_offset<T>(params, slot, stage) : factors_offset<T>(params, slot, stage);
+    if (run.step >= params.scheduler.steps) return;
+    if (T::kLoop == planning::HopperKernel::microscaled && scales.bytes != 0) {
+      if (live) gather_scales<4>(scales, run, lane / 8);
+    } else if (scales.quads) {
+      move_scales<Move::quad, kMost, 16, 16>(scales, run, lane / 2, live);
+    } else {
+      move_scales<Move::word, kMost, 4, 16>(scales, run, lane / 8, live);
+    }
   }
 }
 
@@ -140,14 +171,11 @@ template <class T>
 __device__ __forceinline__ void move_chunk(const Params& params, const Work& work, int step, int slot,
                                            int lane, bool live) {
   const int weights = min(T::kWeightFactors, params.n - work.weight);
-  move_factors<T, T::kWeightFactors>(
-      params, params.weight_factors,
-      {work.batch, step, work.weight, weights, 16 * T::kTokenFactors, params.weights.constant}, slot, lane,
-      live);
+  move_factors<T, true>(params, {work.batch, step, work.weight, weights, 0, params.weights.constant}, slot,
+                        lane, live);
   if constexpr (T::kTokenFactors > 0) {
     const int tokens = min(T::kTokens, work.end - work.token);
-    move_factors<T, T::kTokens>(params, params.token_factors,
-                                {work.batch, step, work.token, tokens, 0, false}, slot, lane, live);
+    move_factors<T, false>(params, {work.batch, step, work.token, tokens, 0, false}, slot, lane, live);
   }
 }
 

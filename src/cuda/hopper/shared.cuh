@@ -4,7 +4,9 @@
 #include <cstdint>
 
 #include "cuda/hopper/params.hpp"
+#include "cuda/hopper/staging.hpp"
 #include "cuda/ptx/barrier.cuh"
+#include "cuda/ptx/tma.cuh"
 
 namespace lowmm::cuda::hopper {
 
@@ -113,9 +115,19 @@ struct Vectors {
 };
 
 // The byte offset of a stage's block scales, which lie 16 bytes apart: each token's, then the weights'.
+// In a box it is the first row's.
 template <class T>
 __device__ __forceinline__ int factors_offset(const Params& params, int slot, int stage) {
+  if (T::kBoxesFactors) return params.shared.factors + slot * T::kRows * kBoxedFactorPitch + 4 * stage;
   return params.shared.factors + (2 * slot + (stage >> 2)) * T::kFactorPlaneBytes + 4 * (stage & 3);
+}
+
+// The weights' first. Beside boxes of the tokens' scales, their one for each stage follows both boxes.
+template <class T>
+__device__ __forceinline__ int weight_factors_offset(const Params& params, int slot, int stage) {
+  if (T::kBoxesFactors && !T::kWeightsOnRows)
+    return params.shared.factors + (2 * T::kRows + slot) * kBoxedFactorPitch + 4 * stage;
+  return factors_offset<T>(params, slot, stage) + 16 * T::kTokenFactors;
 }
 
 // For the consumer warps. Scales and a bias that the problem lacks keep these values.
@@ -144,6 +156,7 @@ __device__ __forceinline__ void set_up_shared(const Params& params, int warp) {
     const float value = at < bias ? 1.0F : 0.0F;
     shared_at<float4>(at) = {value, value, value, value};
   }
+  if (T::kBoxesFactors && params.has_factor_map) ptx::publish_to_copy_engine();
 }
 
 }  // namespace lowmm::cuda::hopper

@@ -1,4 +1,4 @@
-// Where threads put things in shared memory: widened tokens, and sums on their way out.
+// Where threads put things in shared memory: widened tokens, block scales, and sums on their way out.
 // A unit is one warp's 16 rows by 8 columns, and a quad is four outputs adjacent along N.
 #pragma once
 
@@ -11,6 +11,12 @@ namespace lowmm::cuda::hopper {
 // boxes.
 LOWMM_HD int widened_offset(int tile_tokens, int token, int vector) {
   return ((vector >> 2) * tile_tokens + token) * planning::kStageBytes + ((2 * vector ^ token) & 7) * 16;
+}
+
+// A row's block scale in a box under the 32-byte swizzle. `first` is where row 0 has that stage's.
+inline constexpr int kBoxedFactorPitch = 4 * planning::kFactorStages;
+LOWMM_HD int boxed_factor_offset(int first, int row) {
+  return (first ^ (row & 4) * 4) + row * kBoxedFactorPitch;
 }
 
 // 16-bit outputs for a TMA store: 64 tokens by 64 weights under the 128-byte swizzle. This is the

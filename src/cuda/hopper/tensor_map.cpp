@@ -73,6 +73,13 @@ CUtensorMap make_atom_map(const void* data, std::array<int64_t, 3> extents, int 
                  CU_TENSOR_MAP_L2_PROMOTION_L2_128B});
 }
 
+CUtensorMap make_factor_map(const void* data, std::array<int64_t, 3> extents, int64_t row_stride,
+                            int64_t plane_stride, int box_rows) {
+  return encode(data, extents, row_stride, plane_stride,
+                {CU_TENSOR_MAP_DATA_TYPE_UINT32, planning::kFactorStages, box_rows, CU_TENSOR_MAP_SWIZZLE_32B,
+                 CU_TENSOR_MAP_L2_PROMOTION_L2_128B});
+}
+
 CUtensorMap make_window_map(const core::Volume& x, const core::ConvShape& shape, int slice_bytes,
                             int box_rows) {
   static const auto kEncode = driver_function<PFN_cuTensorMapEncodeIm2col_v12000>("cuTensorMapEncodeIm2col");

@@ -40,6 +40,7 @@ struct Tile {
   static constexpr int kWeightFactors = kConfig.weight_factors();
 
   static constexpr int kScratchBytes = kConfig.scratch_bytes();
+  static constexpr bool kBoxesFactors = kConfig.boxes_factors();
   static constexpr int kFactorPlaneBytes = kConfig.factor_plane_bytes();
 
   // A slot of the ring holds the MMA's rows and then its columns, or only the columns if the rows are

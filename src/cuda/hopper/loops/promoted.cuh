@@ -124,19 +124,21 @@ class PromotedLoop {
   }
 
   template <bool kScaled>
-  __device__ __forceinline__ static float factor(int offset, int entry) {
-    return kScaled ? shared_at<float>(offset + 16 * entry) : 1.0F;
+  __device__ __forceinline__ static float factor(int offset, int entry = 0) {
+    return kScaled ? shared_at<float>(offset + (T::kBoxesFactors ? kBoxedFactorPitch : 16) * entry) : 1.0F;
   }
 
   template <bool kScaled>
   __device__ __forceinline__ Factors factors_of(int step) const {
     constexpr bool kByRow = kScaled && (!T::kWeightsOnRows || T::kScalesWeightRows);
-    Factors factors{factors_.offset(step)};
-    factors.weight = factor < kScaled && !T::kScalesWeightRows > (factors.offset, T::kTokens);
+    constexpr bool kByBlock = kScaled && !T::kScalesWeightRows;
+    Factors factors{factors_.offset(step), factor<kByBlock>(factors_.weight_offset(step))};
+    // A thread's rows are a multiple of 8 apart, so they share their swizzle.
+    const int row = self_.row<T>(0);
+    const int first = T::kBoxesFactors ? boxed_factor_offset(factors.offset, row) : factors.offset + 16 * row;
 #pragma unroll
-    for (int i = 0; i < 2 * T::kSlabs; ++i) {
-      factors.rows[i] = factor<kByRow>(factors.offset, self_.row<T>(i / 2) + i % 2 * 8);
-    }
+    for (int i = 0; i < 2 * T::kSlabs; ++i)
+      factors.rows[i] = factor<kByRow>(first, i / 2 * planning::kSlabRows + i % 2 * 8);
     return factors;
   }
 

@@ -115,6 +115,10 @@ class FactorReader {
     return factors_offset<T>(params_, ring_.slot(), stage_of(step) & (kChunk - 1));
   }
 
+  __device__ __forceinline__ int weight_offset(int step) const {
+    return weight_factors_offset<T>(params_, ring_.slot(), stage_of(step) & (kChunk - 1));
+  }
+
  private:
   static constexpr int kChunk = planning::kFactorStages;
 
