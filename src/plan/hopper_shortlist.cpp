@@ -101,8 +101,9 @@ void order_shortlist(std::vector<Schedule>& schedules, const GemmTraits& traits,
   const double least_us = schedules.front().estimate_us;
   std::vector<std::pair<double, Schedule>> shortlist;
   for (Schedule& schedule : std::span(schedules).first(std::min(schedules.size(), kShortlist))) {
-    const HopperParts parts = hopper_parts(schedule, traits).value();
-    const float output = kFittedNetwork(features_of(parts, schedule.estimate_us, least_us, device));
+    const std::optional<HopperParts> parts = hopper_parts(schedule, traits);
+    const float output =
+        parts ? kFittedNetwork(features_of(*parts, schedule.estimate_us, least_us, device)) : 0;
     const double key = corrected_log(schedule.estimate_us, output);
     shortlist.emplace_back(key, std::move(schedule));
   }

@@ -65,6 +65,7 @@ std::string initializer_of(const planning::HopperCosts& costs) {
 template <class Values>
 std::string row_of(const Values& values) {
   std::vector<std::string> items;
+  items.reserve(values.size());
   for (const float value : values) items.push_back(fmt::format("{},", value));
   items.front().insert(0, "{");
   items.back().insert(items.back().size() - 1, "}");

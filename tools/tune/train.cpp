@@ -25,12 +25,18 @@ constexpr double kRegret = 0.3;  // its weight beside the error's
 constexpr float kUnit = 1000;    // the header keeps whole thousandths
 
 using Flat = std::array<float, sizeof(Network) / sizeof(float)>;
-using Shortlist = std::vector<const TimedPlan*>;
+
+struct Example {
+  Network::Inputs features;
+  double estimate_us;
+  double us;
+};
+using Shortlist = std::vector<Example>;
 
 // One plan's way through the network.
 struct Pass {
-  Pass(const Network& network, const TimedPlan& plan)
-      : inputs(plan.features.value()),
+  Pass(const Network& network, const Example& plan)
+      : inputs(plan.features),
         first(planning::rectified(network.first(inputs))),
         second(planning::rectified(network.second(first))),
         output(network.last(second)[0]),
@@ -100,7 +106,7 @@ std::vector<double> slopes_of(const std::vector<Pass>& passes) {
 
 void add_problem(Network& slopes, const Network& network, const Shortlist& plans) {
   std::vector<Pass> passes;
-  for (const TimedPlan* plan : plans) passes.emplace_back(network, *plan);
+  for (const Example& plan : plans) passes.emplace_back(network, plan);
   const std::vector<double> by_guess = slopes_of(passes);
   for (size_t i = 0; i < passes.size(); ++i) {
     const Pass& pass = passes[i];
@@ -139,7 +145,7 @@ std::vector<Shortlist> shortlists_of(const Sweep& sweep) {
   for (const Problem& problem : sweep.problems) {
     Shortlist plans;
     for (const TimedPlan& plan : problem.plans) {
-      if (plan.features) plans.push_back(&plan);
+      if (plan.features) plans.push_back({*plan.features, plan.estimate_us, plan.us});
     }
     if (plans.size() > 1) all.push_back(std::move(plans));
   }
