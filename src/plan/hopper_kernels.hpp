@@ -8,7 +8,7 @@
 namespace lowmm::planning {
 
 inline constexpr int kStageBytes = 128;  // of K, in each stage of the ring
-inline constexpr int kFactorStages = 8;  // whose block scales travel together, as two planes
+inline constexpr int kFactorStages = 8;  // whose block scales travel together, as two planes or one box
 inline constexpr int kSlabRows = 64;     // one wgmma's rows
 inline constexpr int kFp32Parts = 3;     // BF16 values that add up to an FP32 one
 

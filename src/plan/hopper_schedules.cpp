@@ -174,6 +174,8 @@ class Enumerator {
     while (!stages_ && launch.stages > least && !fits()) --launch.stages;
     // A slot stays with one team, which could otherwise take an earlier lap's phase for its own.
     if (launch.stages < steps) launch.stages -= launch.stages % tile.teams;
+    // A loop may wait for its next stage before it frees the last, so each team needs two slots.
+    if (launch.stages < steps && launch.stages < 2 * tile.teams) return false;
     if (launch.stages < least || launch.stages > kMaxStages || !fits()) return false;
     if (launch.widens && (rounds > 1 || launch.stages < steps)) return false;
     launch.staging = boxes;

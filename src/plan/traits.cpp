@@ -17,7 +17,7 @@ bool is_aligned(const core::BasicArray<Void>& array) {
 }
 
 template <class Void>
-bool fits_map(const core::BasicArray<Void>& array, int64_t batch, int64_t rows, int64_t columns) {
+bool is_mappable(const core::BasicArray<Void>& array, int64_t batch, int64_t rows, int64_t columns) {
   const auto bytes = [&](int64_t count) { return core::bytes_of(array.type, count); };
   return is_aligned(array) && (rows == 1 || array.row_stride >= columns) && batch <= kMaxMapExtent &&
          rows <= kMaxMapExtent && bytes(columns) <= kMaxMapExtent &&
@@ -42,12 +42,16 @@ OperandTraits operand_traits(const core::Matrix& matrix, int64_t batch) {
 
 }  // namespace
 
+bool fits_map(const core::Array& array, int64_t batch, int64_t rows, int64_t columns) {
+  return is_mappable(array, batch, rows, columns);
+}
+
 GemmTraits traits_of(const core::GemmProblem& problem) {
   const core::MutableArray& out = problem.out.values;
   const int64_t batch = problem.batch > 0 ? problem.batch : 1;
   // A store is clipped in whole 16-byte pieces, so rows must end on one.
   const bool tma_store = core::element_bytes(out.type) == 2 && !problem.out.accumulate &&
-                         problem.n % 8 == 0 && fits_map(out, batch, problem.m, problem.n);
+                         problem.n % 8 == 0 && is_mappable(out, batch, problem.m, problem.n);
   OperandTraits w = operand_traits(problem.w, batch);
   // A conversion may multiply the weights by their global scale, but never the tokens.
   w.shared = w.shared && problem.w.global_scale.batch_stride == 0;

@@ -37,6 +37,9 @@ struct GemmTraits {
   friend bool operator==(const GemmTraits&, const GemmTraits&) = default;
 };
 
+// Whether a tensor map can describe the array.
+bool fits_map(const core::Array& array, int64_t batch, int64_t rows, int64_t columns);
+
 GemmTraits traits_of(const core::GemmProblem& problem);
 
 }  // namespace lowmm::planning

@@ -51,11 +51,12 @@ void expect_legal(const HopperLaunch& launch, const GemmTraits& traits, const De
   const SharedLayout layout = launch.shared_layout();
   EXPECT_LE(layout.bytes, device.shared_bytes_per_cta);
   EXPECT_EQ(layout.epilogue % 1024, 0);
-  EXPECT_EQ((layout.factors | layout.vectors | layout.work | layout.barriers) % 16, 0);
+  EXPECT_EQ((layout.vectors | layout.work | layout.barriers) % 16, 0);
+  EXPECT_EQ(layout.factors % (tile.boxes_factors() ? 256 : 16), 0);  // where a box's swizzle starts over
   EXPECT_LE(launch.cluster_ctas(), kMaxClusterCtas);
   EXPECT_LE(launch.parts(), steps_of(traits));
   EXPECT_TRUE(launch.stages % tile.teams == 0 || launch.stages >= ceil_div(steps_of(traits), launch.split));
-  EXPECT_GE(launch.stages, std::min<int64_t>(2, ceil_div(steps_of(traits), launch.split)));
+  EXPECT_GE(launch.stages, std::min(int64_t{2} * tile.teams, ceil_div(steps_of(traits), launch.split)));
   EXPECT_TRUE(std::has_single_bit(static_cast<unsigned>(launch.staging)) ||
               launch.staging == tile.slabs * ceil_div(tile.columns, 64));
   EXPECT_LE(launch.clusters, tiles_of(launch, traits));
@@ -248,6 +249,30 @@ TEST(Planner, ForcesSettingsAndRefusesIllegalOnes) {
   for (const char* force : {"stages=1", "stages=99", "stages=x", "split=9", "band=0", "tiled", "fastest"}) {
     EXPECT_THROW(choose(traits, kH100, force), Error) << force;
   }
+}
+
+// With one, it would wait for its next stage in the slot that it still holds.
+TEST(Planner, GivesEachTeamTwoSlots) {
+  for (const char* name : {"bf16:int4_g128", "bf16:mxfp4", "fp8_row:int4_g128"}) {
+    const GemmTraits traits = problem(name, 4, 4096, 4096);
+    EXPECT_THROW(choose(traits, kH100, "teams=3 split=1 stages=3"), Error) << name;
+    EXPECT_THROW(choose(traits, kH100, "teams=2 split=1 stages=2"), Error) << name;
+    EXPECT_NO_THROW(choose(traits, kH100, "teams=3 split=1 stages=6")) << name;
+    EXPECT_NO_THROW(choose(problem(name, 4, 4096, 384), kH100, "teams=3 split=1 stages=3")) << name;
+  }
+}
+
+TEST(Planner, KnowsWhatATensorMapCannotDescribe) {
+  alignas(16) static constexpr std::array<float, 2> kScales{};
+  const auto fits = [](int64_t batch_stride, int64_t row_stride, size_t offset = 0) {
+    return fits_map({&kScales.at(offset), DType::f32, batch_stride, row_stride, 1}, 2, 100, 8);
+  };
+  EXPECT_TRUE(fits(0, 8));
+  EXPECT_TRUE(fits(1200, 12));
+  EXPECT_FALSE(fits(0, 8, 1));
+  for (const int64_t row_stride : {int64_t{0}, int64_t{4}, int64_t{9}, int64_t{1} << 38})
+    EXPECT_FALSE(fits(0, row_stride)) << row_stride;
+  EXPECT_FALSE(fits(int64_t{1} << 38, 8));
 }
 
 }  // namespace

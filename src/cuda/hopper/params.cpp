@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "cuda/hopper/tensor_map.hpp"
+#include "plan/traits.hpp"
 
 namespace lowmm::cuda::hopper {
 namespace {
@@ -123,14 +124,12 @@ Scales scales_of(const core::Matrix& matrix, bool along_k) {
 
 // Where each row has block scales of its own, and they lie as TMA needs them.
 std::optional<CUtensorMap> factor_map_of(const core::Matrix& matrix, int64_t batch, int box_rows) {
+  if (matrix.format.block_k == 0 || matrix.format.block_rows != 1) return {};
   const core::Array& scales = matrix.scales;
-  if (matrix.format.block_k == 0 || matrix.format.block_rows != 1 || !takes_quads(scales) ||
-      scales.row_stride <= 0 || scales.batch_stride < 0)
-    return {};
-  return make_factor_map(
-      scales.data,
-      {ceil_div(matrix.k, matrix.format.block_k), matrix.rows, scales.batch_stride != 0 ? batch : 1},
-      4 * scales.row_stride, 4 * scales.batch_stride, box_rows);
+  const int64_t blocks = ceil_div(matrix.k, matrix.format.block_k);
+  if (!planning::fits_map(scales, batch, matrix.rows, blocks)) return {};
+  return make_factor_map(scales.data, {blocks, matrix.rows, scales.batch_stride != 0 ? batch : 1},
+                         4 * scales.row_stride, 4 * scales.batch_stride, box_rows);
 }
 
 Decoder decoder_of(const core::Matrix& w, DType tokens) {

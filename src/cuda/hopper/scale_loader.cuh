@@ -1,5 +1,5 @@
 // The two producer warps that bring scales and the bias into shared memory ahead of their use.
-// Scales may have any strides. Rows past the edge keep stale values, whose results are never stored.
+// Scales may have any strides. Rows past the edge are stale or zero, and their results are never stored.
 #pragma once
 
 #include "cuda/epilogue.cuh"
