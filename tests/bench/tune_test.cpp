@@ -107,6 +107,41 @@ TEST(Tune, ListsTheKernelsThatNeverLead) {
   }
 }
 
+TEST(Tune, FindsTheWorstShapesAndTheSteepestSteps) {
+  Json record = {{"schema", 1}, {"environment", Json::object()}, {"results", Json::array()}};
+  const auto add = [&](int m, int n, double us, const Json& more) {
+    Json row = {{"op", "gemm"},   {"shape", bench::Shape{m, n, 64}.label()},
+                {"b", 1},         {"m", m},
+                {"n", n},         {"k", 64},
+                {"role", "ours"}, {"provider", "lowmm"},
+                {"status", "ok"}, {"kernel", "bf16"},
+                {"us", us}};
+    row.update(more);
+    record["results"].push_back(row);
+  };
+  const auto text = [&] { return stumbles(bench::read_run(record.dump(), "run.json")); };
+  add(8, 32, 10, Json::object());
+  EXPECT_THROW(text(), bench::BadInput);
+  add(9, 32, 15, {{"speedup_over_peer", 0.5}, {"speedup_over_baseline", 3}});
+  add(10, 32, 15, {{"speedup_over_peer", 8}});
+  add(12, 32, 90, {{"speedup_over_baseline", 1.25}});
+  add(11, 48, 90, Json::object());
+  add(11, 32, 90, {{"forced_plan", true}, {"speedup_over_peer", 0.1}});
+  add(11, 32, 90, {{"provider", "cublas"}, {"role", "peer"}});
+  add(13, 32, 90, {{"status", "wrong"}});
+  EXPECT_EQ(text(), R"(bf16
+  2.000x the peer's speed on 2 shapes; the least:
+    0.500x  9x32x64
+    8.000x  10x32x64
+  1.250x the baseline's speed on 1 shapes; the least:
+    1.250x  12x32x64
+  of 2 steps of one token, the steepest end at:
+    1.500x  9x32x64
+    1.000x  10x32x64
+bf16 has no time at 13x32x64: wrong
+)");
+}
+
 TEST(Tune, AFitHoldsOnAFreshDraw) {
   CostSets truth = kFittedCosts;
   for (const planning::CostSet set : {planning::kDirectCosts, planning::kFewTokensCosts}) {

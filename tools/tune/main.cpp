@@ -19,6 +19,7 @@ constexpr int64_t kMostShapes = 100000;
 constexpr std::string_view kUsage =
     R"(usage: lowmm_tune shapes COUNT SEED    prints a shape list for `lowmm bench gemm --shapes`
        lowmm_tune score RUN.json...    how far this build's planner is behind the best of the timed plans
+       lowmm_tune stumbles RUN.json... the worst shapes beside the vendor, and the steepest steps in M
        lowmm_tune fit RUN.json...      prints a new src/plan/hopper_fitted_costs.hpp
        lowmm_tune train RUN.json...    prints a new src/plan/hopper_fitted_network.hpp)";
 
@@ -44,6 +45,8 @@ void run(std::span<char* const> words) {
   } else if (command == "score") {
     const Sweep sweep = open_sweep(words.subspan(1));
     fmt::print("{}{}", score_table(sweep, by_network(planning::kFittedNetwork)), idle_kernels(sweep));
+  } else if (command == "stumbles") {
+    for (const char* file : words.subspan(1)) fmt::print("{}\n{}\n", file, stumbles(bench::open_run(file)));
   } else if (command == "fit") {
     const Sweep sweep = open_sweep(words.subspan(1));
     const planning::CostSets fitted = fit(sweep, planning::kFittedCosts, kSteps);

@@ -66,6 +66,10 @@ std::string score_table(const Sweep& sweep, const Chooser& choose);
 // Lists those that were timed and never lead. Two that tie are both listed, so remove one at a time.
 std::string idle_kernels(const Sweep& sweep);
 
+// For each kernel under the planner's choice: its mean and least speed-ups, and what one more token costs at
+// most. Throws BadInput if the run shows neither.
+std::string stumbles(const bench::StoredRun& run);
+
 // A seeded search that starts from `costs`. A constant that no timed plan depends on keeps its value.
 planning::CostSets fit(const Sweep& sweep, planning::CostSets costs, int steps);
 
