@@ -60,11 +60,8 @@ std::string stumbles(const bench::StoredRun& run) {
       continue;
     }
     Findings& found = kernels[name];
-    if (row.over_peer) {
-      found.over_peer.emplace_back(*row.over_peer, row.shape);
-    } else if (row.over_baseline) {
-      found.over_baseline.emplace_back(*row.over_baseline, row.shape);
-    }
+    if (const double ratio = row.over_peer.value_or(row.over_baseline.value_or(0)); ratio > 0)
+      (row.over_peer ? found.over_peer : found.over_baseline).emplace_back(ratio, row.shape);
     if (!row.family.empty()) found.by_tokens[{row.family, row.m}] = &row;
   }
   std::string text;
