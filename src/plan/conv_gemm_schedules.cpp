@@ -65,7 +65,8 @@ std::vector<Schedule> window_products(const GemmTraits& traits, const DeviceMode
 std::vector<Schedule> products_for(const GemmTraits& traits, const DeviceModel& device, const Force& force,
                                    const std::string& prefix, bool with_portable) {
   std::vector<Schedule> best;
-  for (Schedule& product : candidates(traits, device)) {
+  for (Schedule& product :
+       force.admits_all() ? leading_candidates(traits, device) : candidates(traits, device)) {
     if (std::holds_alternative<NaiveLaunch>(product.launches[0]) || (is_portable(product) && !with_portable))
       continue;
     const bool new_kind = best.empty() || is_portable(best.back()) != is_portable(product);

@@ -26,7 +26,7 @@ std::vector<std::string_view> words_of(std::string_view text) {
 Force::Force(std::string_view text) : words_(words_of(text)) {}
 
 bool Force::admits(std::string_view schedule_text) const {
-  if (words_.empty()) return true;
+  if (admits_all()) return true;
   const std::vector<std::string_view> has = words_of(schedule_text);
   return std::ranges::all_of(words_, [&](auto word) { return std::ranges::find(has, word) != has.end(); });
 }

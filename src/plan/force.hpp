@@ -11,6 +11,8 @@ class Force {
  public:
   explicit Force(std::string_view text = {});  // keeps views of the text
 
+  bool admits_all() const { return words_.empty(); }
+
   // Whether a schedule's text has every word.
   bool admits(std::string_view schedule_text) const;
 

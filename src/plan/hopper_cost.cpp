@@ -75,6 +75,7 @@ class Model {
   bool has_block_scales() const {
     return launch_.factors && (scaled_along_k(traits_.a.format) || scaled_along_k(traits_.w.format));
   }
+  int64_t band() const { return rounds_ == 1 ? launch_.tiles_along_m(traits_.m) : launch_.band; }
   double bytes_per_us() const { return costs_.memory_efficiency * 1e3 * device_.memory_gbps; }
   double fill() const { return real(traits_.m) / (tiles_m_ * launch_.cluster_m * tile_.tokens()); }
   double live_share() const { return std::min(1.0, real(traits_.m) / tile_.tokens()); }
@@ -166,7 +167,7 @@ class Model {
 
   Reads reads_of(int taps) const {
     const double reads = real(traits_.batch * steps_of(traits_)) / bytes_per_us();
-    const int band_tokens = tile_.tokens() * launch_.cluster_m * launch_.band;
+    const int64_t band_tokens = band() * tile_.tokens() * launch_.cluster_m;
     const int64_t bands = weights_stay_in_l2(traits_, device_) ? 1 : ceil_div(traits_.m, band_tokens);
     return {.tokens_us = reads * real(traits_.m) * tile_.token_boxes() * kStageBytes *
                          (1 + costs_.cost_of_token_row * tile_.tokens()) / taps,
@@ -175,7 +176,7 @@ class Model {
 
   double memory_us(const Reads& reads) const {
     const double again = when(!weights_stay_in_l2(traits_, device_),
-                              costs_.drift * (1 - 1 / std::min(real(launch_.band), tiles_m_)));
+                              costs_.drift * (1 - 1 / std::min(real(band()), tiles_m_)));
     const double reads_us = reads.tokens_us + reads.weights_us * (1 + again);
     const double outputs = real(traits_.batch) * real(traits_.m) * real(traits_.n);
     const double writes_us =

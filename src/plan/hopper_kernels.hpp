@@ -43,6 +43,7 @@ struct HopperKernel {
   Source source = matrices;
   // Sets of those warpgroups, which take the stages in turn. One warp alone cannot keep its scheduler busy.
   int teams = 1;
+  bool spare = false;  // it only fills the waves of dense products with many tokens
 
   constexpr int consumers() const { return groups * teams; }
   constexpr int rows() const { return groups * slabs * kSlabRows; }
@@ -52,6 +53,9 @@ struct HopperKernel {
   // For fp8_group weights, under tokens with no block scales.
   constexpr bool scales_weight_rows() const { return loop == promoted && family == tiled && weights_on_rows; }
   constexpr bool decodes() const { return loop >= decoded; }
+  constexpr bool multiplies_int8() const {
+    return loop == direct && source == matrices && (columns == 8 || columns % 16 == 0);
+  }
   // With more tokens it is quicker to widen them once, in a launch of their own, than in every CTA.
   constexpr bool may_widen() const { return loop == decoded && columns == 8; }
 
@@ -110,6 +114,11 @@ constexpr HopperKernel in_teams(int teams, HopperKernel kernel) {
   return kernel;
 }
 
+constexpr HopperKernel spare(HopperKernel kernel) {
+  kernel.spare = true;
+  return kernel;
+}
+
 // clang-format off
 inline constexpr auto kKernels = std::to_array<HopperKernel>({
     // family, loop, groups, slabs, columns, residents, weights on the rows, source
@@ -145,6 +154,26 @@ inline constexpr auto kKernels = std::to_array<HopperKernel>({
     {tiled, direct, 2, 1, 208, 1, true},         {tiled, direct, 2, 1, 240, 1, true},
     {tiled, direct, 2, 2, 144, 1, true},         {tiled, direct, 2, 2, 160, 1, true},
     {tiled, direct, 3, 1, 160, 1, true},
+
+    spare({streaming, direct, 1, 1, 88}),               spare({streaming, direct, 1, 1, 104}),
+    spare({streaming, direct, 2, 1, 72}),               spare({streaming, direct, 2, 1, 88}),
+    spare({streaming, direct, 2, 1, 104}),              spare({streaming, direct, 2, 1, 120}),
+    spare({streaming, direct, 2, 1, 136}),              spare({streaming, direct, 2, 1, 152}),
+    spare({streaming, direct, 3, 1, 72}),               spare({streaming, direct, 3, 1, 80}),
+    spare({streaming, direct, 3, 1, 88}),               spare({streaming, direct, 3, 1, 104}),
+    spare({streaming, direct, 3, 1, 112}),              spare({streaming, direct, 3, 1, 176}),
+    spare({streaming, direct, 1, 1, 80, 1, false}),     spare({streaming, direct, 1, 1, 96, 1, false}),
+    spare({streaming, direct, 1, 1, 144, 1, false}),    spare({streaming, direct, 2, 1, 80, 1, false}),
+    spare({streaming, direct, 2, 1, 112, 1, false}),    spare({streaming, direct, 3, 1, 80, 1, false}),
+    spare({streaming, direct, 3, 1, 144, 1, false}),    spare({streaming, direct, 3, 1, 160, 1, false}),
+    spare({tiled, direct, 2, 1, 240}),                  spare({tiled, direct, 3, 1, 176}),
+    spare({tiled, direct, 2, 2, 144}),                  spare({tiled, direct, 2, 2, 160}),
+    spare({tiled, direct, 2, 1, 184, 1, true}),         spare({tiled, direct, 3, 1, 120, 1, true}),
+    spare({tiled, direct, 3, 1, 136, 1, true}),         spare({tiled, direct, 3, 1, 152, 1, true}),
+    spare({tiled, direct, 3, 1, 168, 1, true}),         spare({tiled, direct, 3, 1, 184, 1, true}),
+    spare({tiled, direct, 3, 1, 200, 1, true}),         spare({tiled, direct, 2, 2, 80, 1, true}),
+    spare({tiled, direct, 2, 2, 96, 1, true}),          spare({tiled, direct, 2, 2, 112, 1, true}),
+    spare({tiled, direct, 2, 2, 136, 1, true}),         spare({tiled, direct, 2, 2, 168, 1, true}),
 
     {tiled, promoted, 2, 1, 128},                {tiled, promoted, 3, 1, 112},
     {tiled, promoted, 3, 1, 128},                {tiled, promoted, 2, 2, 128},

@@ -19,6 +19,13 @@ inline constexpr int kBarrierBytes = (kMaxStages + 4) * 16;
 inline constexpr int kMaxHopperGroups = 2048;
 inline constexpr int kGroupBytes = 12;
 
+// The CTAs that need the same rows each load a share of them for all, in whole swizzle atoms of 8. Where
+// those do not come out even, the shares are fewer than the CTAs.
+constexpr int share_of(int rows, int ctas) {
+  while (rows % (8 * ctas) != 0) --ctas;
+  return rows / ctas;
+}
+
 // Offsets into a CTA's shared memory. The ring of stages starts at 0.
 struct SharedLayout {
   int decoded_weights = 0;  // their slots follow the tokens'; other weights share a slot with them
@@ -65,6 +72,8 @@ struct HopperLaunch {
   constexpr const HopperKernel& config() const { return kHopperKernels[kernel]; }
   constexpr int cluster_ctas() const { return cluster_m * cluster_n * split; }
   constexpr int parts() const { return split * config().teams; }  // of K, whose sums are added at the end
+  constexpr int token_share() const { return share_of(config().tokens(), cluster_n); }
+  constexpr int weight_share() const { return share_of(config().weights(), cluster_m); }
   constexpr int weight_bytes() const { return config().weights() / 16 * atom_bytes; }
   constexpr int stage_bytes() const { return config().token_bytes() + weight_bytes(); }
   constexpr int64_t tiles_along_m(int64_t m) const { return ceil_div(m, config().tokens() * cluster_m); }

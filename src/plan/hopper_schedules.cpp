@@ -1,241 +1,67 @@
-// The legal launches of the Hopper kernels for a problem.
+// Makes schedules of the legal launches: their texts and estimates, and the conversions around them.
 #include "plan/hopper_schedules.hpp"
 
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
 #include <optional>
+#include <string>
 #include <utility>
 
-#include "core/sizes.hpp"
 #include "plan/hopper_cost.hpp"
 #include "plan/hopper_group_cost.hpp"
-#include "plan/hopper_routes.hpp"
 
 namespace lowmm::planning {
 namespace {
 
-constexpr int64_t kMaxTiles = int64_t{1} << 30;
-constexpr int kBandTokens = 2048;  // makes a wave's tiles about square
-constexpr int kLeastStages = 3;
-constexpr int kMostResidents = 3;
-constexpr int kMostStreamedGroupRows = 160;
-// Partial sums that reuse the ring wait for the slowest CTA, so up to this size they get a buffer.
-constexpr int kOwnPartialsBytes = 12 * 1024;
-
-bool suits(const HopperKernel& tile, const GemmTraits& traits) {
-  if (tile.loop == HopperKernel::promoted) {
-    const bool by_rows = scaled_along_k(traits.w.format) && traits.w.format.block_rows == 1;
-    if (by_rows || tile.scales_weight_rows()) return by_rows && tile.scales_weight_rows();
-    // A tile's sums take one block scale of the weights.
-    if (scaled_along_k(traits.w.format) && 128 % tile.weights() != 0) return false;
-  }
-  if (tile.source >= HopperKernel::transposed_weights) return true;
-  if (tile.family == HopperKernel::tiled)
-    return traits.m > 32 && (!tile.decodes() || traits.w.atom_bytes > 0);
-  if (tile.source == HopperKernel::windows) return tile.tokens() == 64 || traits.m > 64;
-  if (tile.loop == HopperKernel::fp32 || tile.loop == HopperKernel::decoded_split)
-    return tile.tokens() == 16 ? traits.m <= 128 : traits.m > 16;
-  // More padding than the next smaller tile would need only costs time, and so do many small tiles.
-  return (tile.tokens() <= 16 || tile.tokens() < 2 * traits.m) &&
-         (tile.tokens() >= (tile.loop == HopperKernel::microscaled ? 64 : 128) ||
-          traits.m <= int64_t{tile.tokens() >= 64 ? 16 : 4} * tile.tokens());
+std::string text_of(const HopperLaunch& launch) {
+  const HopperKernel& tile = launch.config();
+  std::string text =
+      fmt::format("{} tile={}x{} cluster={}x{} split={} stages={} ctas={} band={} tma_store={:d} early={:d}",
+                  tile.family == HopperKernel::tiled ? "tiled" : "streaming", tile.tokens(), tile.weights(),
+                  launch.cluster_m, launch.cluster_n, launch.split, launch.stages,
+                  launch.clusters * launch.cluster_ctas(), launch.band, launch.tma_store, launch.early);
+  if (tile.family == HopperKernel::streaming) text += fmt::format(" teams={}", tile.teams);
+  return text;
 }
 
-// Each CTA loads a share of a common tile, in whole swizzle atoms of 8 rows.
-bool can_share(const HopperKernel& tile, int cluster_m, int cluster_n, const GemmTraits& traits) {
-  if (cluster_m * cluster_n == 1) return true;
-  if (tile.source == HopperKernel::transposed && tile.tokens() % (64 * cluster_n) != 0) return false;
-  // Decoded weights are the smaller part, and only some shares of them would be aligned.
-  if (tile.decodes() && (cluster_m > 1 && (cluster_n > 1 || tile.weights() % 128 != 0))) return false;
-  return tile.tokens() >= 64 && tile.weights() % (8 * cluster_m) == 0 &&
-         tile.tokens() % (8 * cluster_n) == 0 && traits.m > int64_t{cluster_m - 1} * tile.tokens() &&
-         traits.n > int64_t{cluster_n - 1} * tile.weights();
-}
-
-// The most that there can be along M, in all matrices or groups.
-int64_t most_tile_rows(const GemmTraits& traits, const Variation& variation, int side) {
-  const GroupedTraits* groups = variation.groups;
-  if (groups == nullptr || groups->axis == Groups::k)
-    return core::capped_product(traits.batch, ceil_div(traits.m, side));
-  // The spans of ids that are not adjacent overlap.
-  return groups->kind == Groups::ids ? groups->groups() * ceil_div(groups->extent(), side)
-                                     : groups->most_tiles(side);
-}
-
-// In 32 bits. No tile is smaller than 8 by 64.
-bool has_countable_tiles(const GemmTraits& traits, const Variation& variation) {
-  return core::capped_product(most_tile_rows(traits, variation, 8), ceil_div(traits.n, 64)) <= kMaxTiles;
-}
-
-class Enumerator {
- public:
-  Enumerator(const GemmTraits& traits, const DeviceModel& device, const Force& force,
-             const Variation& variation)
-      : traits_(traits),
-        variation_(variation),
-        device_(device),
-        stages_(force.number("stages")),
-        band_(force.number("band")),
-        tma_store_(traits.tma_store && force.number("tma_store") != 0) {}
-
-  void add_kernel(int kernel, const Route& route) {
-    constexpr std::array<std::pair<int, int>, 5> kClusters{{{1, 1}, {2, 1}, {1, 2}, {1, 4}, {2, 2}}};
-    const HopperKernel& tile = kHopperKernels[kernel];
-    for (const auto& [cluster_m, cluster_n] : kClusters) {
-      if (!can_share(tile, cluster_m, cluster_n, traits_)) continue;
-      // Clusters along N drift apart, and then each reads a group's weights from memory by itself.
-      if (cluster_n > 1 && variation_.groups != nullptr && variation_.groups->axis == Groups::m) continue;
-      const int most = tile.family == HopperKernel::streaming ? kMaxClusterCtas / (cluster_m * cluster_n) : 1;
-      for (int split = 1; split <= most && split * tile.teams <= steps_of(traits_); ++split) {
-        HopperLaunch launch{.kernel = kernel, .cluster_m = cluster_m, .cluster_n = cluster_n, .split = split};
-        launch.converted = route.conversion.has_value();
-        launch.widens = route.widens;
-        if (traits_.w.atom_bytes > 0) launch.atom_bytes = traits_.w.atom_bytes;
-        launch.factors = tile.weight_factors() > 0 &&
-                         (!tile.decodes() || (traits_.w.atom_bytes == 0 && scaled_along_k(traits_.w.format)));
-        if (variation_.groups != nullptr) launch.groups = static_cast<int>(variation_.groups->groups());
-        add_cluster(launch);
-      }
-    }
-  }
-
-  std::vector<Schedule> take() { return std::move(schedules_); }
-
- private:
-  // One launch for each count of CTAs that share an SM's memory.
-  void add_cluster(HopperLaunch launch) {
-    const HopperKernel& tile = launch.config();
-    const int64_t tiles = most_tile_rows(traits_, variation_, tile.tokens() * launch.cluster_m) *
-                          launch.tiles_along_n(traits_.n);
-    const int band = band_.value_or(
-        weights_stay_in_l2(traits_, device_) ? 1 : kBandTokens / (tile.tokens() * launch.cluster_m));
-    // A group may be taller than expected.
-    const int64_t most_m = variation_.groups != nullptr ? variation_.groups->product.m : traits_.m;
-    launch.band = static_cast<int>(std::clamp<int64_t>(band, 1, launch.tiles_along_m(most_m)));
-
-    std::pair<int, int> last;  // stages and clusters
-    for (int residents = 1; residents <= std::min(tile.residents, kMostResidents); ++residents) {
-      // Under a cap each CTA counts as an SM, since nothing makes CTAs share one.
-      const int slots =
-          reachable_sms(launch, device_) / launch.cluster_ctas() * (device_.capped ? 1 : residents);
-      // The partial sums of a split have one buffer, so its clusters take one tile each.
-      if (slots == 0 || (launch.parts() > 1 && tiles > slots)) continue;
-      launch.clusters = static_cast<int>(std::min<int64_t>(tiles, slots));
-      const int64_t rounds = ceil_div(tiles, launch.clusters);
-      // Dense products that are so short have teams or a split to choose from.
-      launch.adds_up =
-          launch.parts() > 1 || (variation_.groups != nullptr && rounds == 1 &&
-                                 tile.family == HopperKernel::streaming && tile.columns <= kFewColumns);
-      // A box of the output is 64 weights wide.
-      launch.tma_store = tma_store_ && !launch.adds_up && tile.weights() >= 64;
-      if (!size_buffers(launch, rounds, residents) || std::pair(launch.stages, launch.clusters) == last)
-        continue;
-      last = {launch.stages, launch.clusters};
-      // Once a grouped call lets the next kernel start, that one may take the same values as constant.
-      // A short one is also slower for it.
-      const bool is_short = tile.family == HopperKernel::streaming && rounds <= 2;
-      const bool may_be_early = variation_.groups == nullptr || (variation_.groups->constant && !is_short);
-      launch.early = true;
-      launch.idle_clusters = idle_clusters(launch);
-      if (may_be_early) add(launch);
-      launch.early = false;
-      launch.idle_clusters = 0;
-      if (!may_be_early || is_short) add(launch);
-    }
-  }
-
-  int idle_clusters(const HopperLaunch& launch) const {
-    if (launch.config().family != HopperKernel::streaming || device_.capped || variation_.groups != nullptr ||
-        residents_of(launch, device_) == 1)
-      return 0;
-    return std::max(reachable_sms(launch, device_) / launch.cluster_ctas() - launch.clusters, 0);
-  }
-
-  // Divides one CTA's share of shared memory between the ring and the epilogue.
-  bool size_buffers(HopperLaunch& launch, int64_t rounds, int residents) const {
-    const HopperKernel& tile = launch.config();
-    const int budget = std::min(device_.shared_bytes_per_cta,
-                                device_.shared_bytes_per_sm / residents - kReservedSharedBytes);
-    const auto fits = [&] { return launch.shared_layout().bytes <= budget; };
-    const int64_t steps = ceil_div(steps_of(traits_), launch.split) * rounds;
-    const int least = static_cast<int>(std::min<int64_t>(steps, kLeastStages));
-    const int boxes =
-        launch.tma_store ? std::min(tile.slabs * ceil_div(tile.columns, 64), kMaxStagingBuffers) : 1;
-    launch.reuse_ring = rounds == 1 && (!launch.adds_up || launch.epilogue_bytes() > kOwnPartialsBytes);
-
-    // Promotion leaves no registers to hold results, so there a buffer for each box is worth more than a
-    // stage.
-    const bool stores_first =
-        launch.reuse_ring || (tile.loop == HopperKernel::promoted && tile.slabs > 1 && !stages_);
-    launch.staging = stores_first ? boxes : 1;
-    launch.stages = stages_.value_or(static_cast<int>(std::min<int64_t>(steps, kMaxStages)));
-    while (!stages_ && launch.stages > least && !fits()) --launch.stages;
-    // A slot stays with one team, which could otherwise take an earlier lap's phase for its own.
-    if (launch.stages < steps) launch.stages -= launch.stages % tile.teams;
-    // A loop may wait for its next stage before it frees the last, so each team needs two slots.
-    if (launch.stages < steps && launch.stages < 2 * tile.teams) return false;
-    if (launch.stages < least || launch.stages > kMaxStages || !fits()) return false;
-    if (launch.widens && (rounds > 1 || launch.stages < steps)) return false;
-    launch.staging = boxes;
-    while (!fits()) launch.staging = launch.staging > 2 ? 2 : 1;
-    return true;
-  }
-
-  void add(const HopperLaunch& launch) {
-    const HopperKernel& tile = launch.config();
-    Schedule& schedule = schedules_.emplace_back();
-    schedule.text = fmt::format(
-        "{} tile={}x{} cluster={}x{} split={} stages={} ctas={} band={} tma_store={:d} early={:d}",
-        tile.family == HopperKernel::tiled ? "tiled" : "streaming", tile.tokens(), tile.weights(),
-        launch.cluster_m, launch.cluster_n, launch.split, launch.stages,
-        launch.clusters * launch.cluster_ctas(), launch.band, launch.tma_store, launch.early);
-    if (tile.family == HopperKernel::streaming) schedule.text += fmt::format(" teams={}", tile.teams);
-    schedule.launches = {launch};
-    schedule.estimate_us = variation_.groups != nullptr && variation_.groups->axis == Groups::m
-                               ? estimate_for_groups(launch, traits_, variation_.groups->product.m, device_)
-                               : estimate_us(launch, traits_, device_, variation_.taps,
-                                             kFittedCosts[cost_set_of(launch, traits_)]);
-  }
-
-  const GemmTraits& traits_;  // of groups, what is expected
-  const Variation& variation_;
-  const DeviceModel& device_;
-  std::optional<int> stages_;  // forced
-  std::optional<int> band_;
-  bool tma_store_;
-  std::vector<Schedule> schedules_;
-};
-
-std::vector<Schedule> schedules_of(const Route& route, const DeviceModel& device, const Force& force,
-                                   const Variation& variation) {
-  GemmTraits traits = route.traits;
-  if (variation.groups != nullptr && variation.groups->axis == Groups::m) {
+std::vector<Schedule> schedules_of(const Route& route, const GemmTraits& given, const DeviceModel& device,
+                                   const Force& force, const Variation& variation, size_t most) {
+  GemmTraits seen = route.traits;
+  const bool groups_divide_m = variation.groups != nullptr && variation.groups->axis == Groups::m;
+  if (groups_divide_m) {
     const GemmTraits expected = variation.groups->expected_product();
-    traits.batch = expected.batch;
-    traits.m = expected.m;
+    seen.batch = expected.batch;
+    seen.m = expected.m;
   }
-  Enumerator enumerator(traits, device, force, variation);
-  for (size_t kernel = 0; kernel < kHopperKernels.size(); ++kernel) {
-    const HopperKernel& tile = kHopperKernels[kernel];
-    // Among a layer's waiting kernels, teams have only lost. So have tall streaming tiles to tiled ones.
-    const bool tall = tile.family == HopperKernel::streaming && tile.tokens() > kMostStreamedGroupRows;
-    if (variation.groups != nullptr && (tile.teams > 1 || tall)) continue;
-    if (route.widens && (!tile.may_widen() || traits.m > tile.tokens())) continue;
-    if (tile.loop == route.loop && tile.source == variation.source && suits(tile, traits))
-      enumerator.add_kernel(static_cast<int>(kernel), route);
+  const std::vector<HopperLaunch> launches = hopper_launches(route, seen, device, force, variation);
+  std::vector<std::pair<double, const HopperLaunch*>> estimates;
+  estimates.reserve(launches.size());
+  for (const HopperLaunch& launch : launches) {
+    double us = groups_divide_m ? estimate_for_groups(launch, seen, variation.groups->product.m, device)
+                                : estimate_us(launch, seen, device, variation.taps,
+                                              kFittedCosts[cost_set_of(launch, seen)]);
+    if (route.conversion)
+      us += estimate_us(*route.conversion, launch, given, device, kFittedCosts[cost_set_of(launch, given)]);
+    estimates.emplace_back(us, &launch);
   }
-  return enumerator.take();
-}
+  if (estimates.size() > most) {
+    std::ranges::partial_sort(estimates, estimates.begin() + static_cast<ptrdiff_t>(most));
+    estimates.resize(most);
+  }
 
-void prepend_conversion(Schedule& schedule, const ConvertLaunch& conversion, const GemmTraits& traits,
-                        const DeviceModel& device) {
-  schedule.launches.insert(schedule.launches.begin(), conversion);
-  schedule.workspace_bytes = conversion.bytes;
-  const auto& product = std::get<HopperLaunch>(schedule.launches.back());
-  schedule.estimate_us +=
-      estimate_us(conversion, product, traits, device, kFittedCosts[cost_set_of(product, traits)]);
+  std::vector<Schedule> schedules;
+  for (const auto& [us, launch] : estimates) {
+    Schedule& schedule = schedules.emplace_back();
+    schedule.text = text_of(*launch);
+    schedule.estimate_us = us;
+    if (route.conversion) {
+      schedule.launches.emplace_back(*route.conversion);
+      schedule.workspace_bytes = route.conversion->bytes;
+    }
+    schedule.launches.emplace_back(*launch);
+  }
+  return schedules;
 }
 
 // The second product runs only where the fold has failed, so they share the workspace. With few tokens the
@@ -260,21 +86,19 @@ void append_fallback(Schedule& schedule, Schedule fallback, const GemmTraits& tr
 }  // namespace
 
 std::vector<Schedule> hopper_schedules(const GemmTraits& traits, const DeviceModel& device,
-                                       const Force& force, const Variation& variation) {
+                                       const Force& force, const Variation& variation, size_t most) {
   if (!device.hopper_kernels || !has_countable_tiles(traits, variation)) return {};
   const std::vector<Route> routes = hopper_routes(traits, /*grouped=*/variation.groups != nullptr);
   std::vector<Schedule> all;
   for (const Route& route : routes) {
-    const ConvertLaunch* conversion = route.conversion ? &*route.conversion : nullptr;
     std::optional<Schedule> fallback;
     if (route.folds()) {
       if (all.empty()) break;
       fallback = *std::ranges::min_element(all, {}, &Schedule::estimate_us);
     }
-    for (Schedule& schedule : schedules_of(route, device, force, variation)) {
-      if (conversion != nullptr) prepend_conversion(schedule, *conversion, traits, device);
+    for (Schedule& schedule : schedules_of(route, traits, device, force, variation, most)) {
       if (fallback) append_fallback(schedule, *fallback, traits);
-      if (conversion != nullptr || routes.size() > 1) schedule.text += fmt::format(" convert={}", route.name);
+      if (route.conversion || routes.size() > 1) schedule.text += fmt::format(" convert={}", route.name);
       all.push_back(std::move(schedule));
     }
   }

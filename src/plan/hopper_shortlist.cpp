@@ -7,6 +7,7 @@
 #include <variant>
 
 #include "plan/hopper_cost.hpp"
+#include "plan/hopper_fitted_direct_network.hpp"
 #include "plan/hopper_fitted_network.hpp"
 #include "plan/hopper_routes.hpp"
 #include "plan/known_devices.hpp"
@@ -51,6 +52,14 @@ bool has_shortlist(const GemmTraits& traits, const DeviceModel& device, double l
          traits.a.format.element != DType::f32;
 }
 
+NetworkKind network_kind(const HopperParts& least) {
+  return cost_set_of(least.launch, least.seen) == kDirectCosts ? NetworkKind::direct : NetworkKind::general;
+}
+
+const Network& fitted_network(NetworkKind kind) {
+  return kind == NetworkKind::direct ? kFittedDirectNetwork : kFittedNetwork;
+}
+
 Network::Inputs features_of(const HopperParts& parts, double estimate_us, double least_us,
                             const DeviceModel& device) {
   const HopperLaunch& launch = parts.launch;
@@ -85,10 +94,16 @@ Network::Inputs features_of(const HopperParts& parts, double estimate_us, double
       log_of(estimate_us, 16), 8 * log_of(estimate_us, least_us), 2 * model.chain_us / estimate_us - 1,
       2 * model.memory_us / estimate_us - 1, 4 * model.epilogue_us / estimate_us, log_of(model.step_us, 0.3),
       log_of(model.ring_bytes, 8e6)};
-  static_assert(own.size() + kLaunchTraits == Network::kInputs);
+  // Which tiles are neighbours, and the rows that a CTA fetches for its work.
+  const std::array sharing{flag(launch.band == 1), 4 * log_of(share(1, tile.tokens() * launch.cluster_m) +
+                                                                  share(1, tile.weights() * launch.cluster_n),
+                                                              0.01)};
+  static_assert(own.size() + kLaunchTraits + sharing.size() == Network::kInputs);
   Network::Inputs inputs;
   const auto narrow = [](double value) { return static_cast<float>(std::clamp(value, -4.0, 4.0)); };
-  std::ranges::transform(model.traits, std::ranges::transform(own, inputs.begin(), narrow).out, narrow);
+  auto* next = std::ranges::transform(own, inputs.data(), narrow).out;
+  next = std::ranges::transform(model.traits, next, narrow).out;
+  std::ranges::transform(sharing, next, narrow);
   return inputs;
 }
 
@@ -99,11 +114,12 @@ double corrected_log(double estimate_us, float output) {
 void order_shortlist(std::vector<Schedule>& schedules, const GemmTraits& traits, const DeviceModel& device) {
   if (schedules.empty() || !has_shortlist(traits, device, schedules.front().estimate_us)) return;
   const double least_us = schedules.front().estimate_us;
+  const std::optional<HopperParts> least = hopper_parts(schedules.front(), traits);
+  const Network& network = fitted_network(least ? network_kind(*least) : NetworkKind::general);
   std::vector<std::pair<double, Schedule>> shortlist;
   for (Schedule& schedule : std::span(schedules).first(std::min(schedules.size(), kShortlist))) {
     const std::optional<HopperParts> parts = hopper_parts(schedule, traits);
-    const float output =
-        parts ? kFittedNetwork(features_of(*parts, schedule.estimate_us, least_us, device)) : 0;
+    const float output = parts ? network(features_of(*parts, schedule.estimate_us, least_us, device)) : 0;
     const double key = corrected_log(schedule.estimate_us, output);
     shortlist.emplace_back(key, std::move(schedule));
   }

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <span>
 #include <vector>
@@ -26,6 +27,11 @@ std::optional<HopperParts> hopper_parts(const Schedule& schedule, const GemmTrai
 
 // Whether the network was trained on such problems. `least_us` is the least of the estimates.
 bool has_shortlist(const GemmTraits& traits, const DeviceModel& device, double least_us);
+
+// Products whose least estimate is that of the direct loop with many tokens have a network of their own.
+enum class NetworkKind : uint8_t { general, direct };
+NetworkKind network_kind(const HopperParts& least);
+const Network& fitted_network(NetworkKind kind);
 
 // What the network is told of a schedule, each value about between -2 and 2.
 Network::Inputs features_of(const HopperParts& parts, double estimate_us, double least_us,

@@ -32,7 +32,7 @@ std::array<float, kCount> rectified(std::array<float, kCount> values) {
 }
 
 struct Network {
-  static constexpr size_t kInputs = 64;
+  static constexpr size_t kInputs = 66;
   static constexpr size_t kFirst = 96;
   static constexpr size_t kSecond = 48;
   using Inputs = std::array<float, kInputs>;

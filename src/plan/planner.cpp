@@ -12,12 +12,13 @@
 namespace lowmm::planning {
 namespace {
 
-std::vector<Schedule> ranked(const GemmTraits& traits, const DeviceModel& device, const Force& force) {
+std::vector<Schedule> ranked(const GemmTraits& traits, const DeviceModel& device, const Force& force,
+                             bool whole) {
   std::vector<Schedule> all;
   if (device.kind == Device::cpu) {
     append_ranked(all, cpu_schedules(traits, device));
   } else {
-    append_ranked(all, hopper_schedules(traits, device, force));
+    append_ranked(all, hopper_schedules(traits, device, force, {}, whole ? SIZE_MAX : kShortlist));
     order_shortlist(all, traits, device);
     append_ranked(all, portable_schedules(traits, device));
     Schedule& naive = all.emplace_back();
@@ -32,12 +33,17 @@ std::vector<Schedule> ranked(const GemmTraits& traits, const DeviceModel& device
 }  // namespace
 
 Schedule choose(const GemmTraits& traits, const DeviceModel& device, std::string_view force) {
-  return first_admitted(force, "this problem",
-                        [&](const Force& wanted) { return ranked(traits, device, wanted); });
+  return first_admitted(force, "this problem", [&](const Force& wanted) {
+    return ranked(traits, device, wanted, !wanted.admits_all());
+  });
 }
 
 std::vector<Schedule> candidates(const GemmTraits& traits, const DeviceModel& device) {
-  return ranked(traits, device, Force());
+  return ranked(traits, device, Force(), /*whole=*/true);
+}
+
+std::vector<Schedule> leading_candidates(const GemmTraits& traits, const DeviceModel& device) {
+  return ranked(traits, device, Force(), /*whole=*/false);
 }
 
 size_t workspace_bound(const GemmTraits& traits, const DeviceModel& device) {

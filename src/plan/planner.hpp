@@ -15,6 +15,9 @@ Schedule choose(const GemmTraits& traits, const DeviceModel& device, std::string
 // Every schedule that choose() weighs, the best first.
 std::vector<Schedule> candidates(const GemmTraits& traits, const DeviceModel& device);
 
+// Quicker: it leaves out the Hopper schedules that cannot come first.
+std::vector<Schedule> leading_candidates(const GemmTraits& traits, const DeviceModel& device);
+
 // The most workspace, from an aligned start, that any schedule takes at this M or below.
 size_t workspace_bound(const GemmTraits& traits, const DeviceModel& device);
 

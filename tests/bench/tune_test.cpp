@@ -7,7 +7,6 @@
 
 #include "errors.hpp"
 #include "plan/hopper_fitted_costs.hpp"
-#include "plan/hopper_fitted_network.hpp"
 #include "plan/known_devices.hpp"
 #include "plan/planner.hpp"
 #include "support.hpp"
@@ -17,8 +16,9 @@ namespace {
 
 using Json = nlohmann::json;
 using planning::CostSets;
+using planning::fitted_network;
 using planning::kFittedCosts;
-using planning::kFittedNetwork;
+using enum planning::NetworkKind;
 
 // The planner's first plans for each shape, which take as long as it expects.
 Json record_of(const std::vector<bench::Shape>& shapes, const std::string& kernel, size_t most) {
@@ -72,7 +72,7 @@ TEST(Tune, ModelsAllOfAnEstimateButAFoldsGates) {
     EXPECT_EQ(mean_regret(sweep, by_costs(kFittedCosts)), 0);
     for (const Problem& problem : sweep.problems) {
       EXPECT_TRUE(problem.choice_timed);
-      EXPECT_EQ(by_network(kFittedNetwork)(problem).text, problem.plans.front().text);
+      EXPECT_EQ(by_network(fitted_network(problem.network))(problem).text, problem.plans.front().text);
       for (const TimedPlan& plan : problem.plans)
         ASSERT_EQ(plan.other_us > 1e-9 || plan.other_us < -1e-9, plan.text.ends_with("=fold"))
             << problem.kernel << " " << plan.text;
@@ -87,9 +87,8 @@ TEST(Tune, ScoresTheChoiceAgainstTheBestTimedPlan) {
   record["results"][3]["plan"] = "tiled tile=1x1";
   const Sweep sweep = read(record);
   EXPECT_EQ(sweep.unknown_plans, 1);
-  EXPECT_NEAR(mean_regret(sweep, by_network(kFittedNetwork)), 0.1, 1e-9);
-  EXPECT_NE(score_table(sweep, by_network(kFittedNetwork)).find("16x4096x4096 bf16: 10.0%"),
-            std::string::npos);
+  EXPECT_NEAR(mean_regret(sweep, by_planner()), 0.1, 1e-9);
+  EXPECT_NE(score_table(sweep, by_planner()).find("16x4096x4096 bf16: 10.0%"), std::string::npos);
   record["results"].erase(0);
   EXPECT_FALSE(read(record).problems.front().choice_timed);
 }
@@ -177,8 +176,17 @@ TEST(Tune, TheNetworkLearnsWhatTheModelLacks) {
   const Sweep fresh = timed(2);
   EXPECT_GT(mean_regret(fresh, by_costs(kFittedCosts)), 0.04);
   EXPECT_LT(mean_regret(fresh, by_network(trained)), 0.015);
-  EXPECT_EQ(header_for(train(seen, 2)), header_for(train(seen, 2)));
+  EXPECT_EQ(header_for(train(seen, 2), general), header_for(train(seen, 2), general));
   EXPECT_THROW(train(read(record_of({{16, 64, 64}}, "bf16", 4)), 1), bench::BadInput);
+}
+
+TEST(Tune, KnowsWhichNetworkOrdersAProblem) {
+  const auto kind_of = [](const std::string& kernel, int64_t m) {
+    return read(record_of({{m, 4096, 4096}}, kernel, 4)).problems.front().network;
+  };
+  EXPECT_EQ(kind_of("bf16", 128), general);
+  EXPECT_EQ(kind_of("bf16", 129), direct);
+  EXPECT_EQ(kind_of("bf16:int4_g128", 129), general);
 }
 
 TEST(Tune, PrintsTheHeadersThatAreInUse) {
@@ -187,7 +195,8 @@ TEST(Tune, PrintsTheHeadersThatAreInUse) {
     return std::string(std::istreambuf_iterator<char>(file), {});
   };
   EXPECT_EQ(header_for(kFittedCosts), text_of("hopper_fitted_costs.hpp"));
-  EXPECT_EQ(header_for(kFittedNetwork), text_of("hopper_fitted_network.hpp"));
+  EXPECT_EQ(header_for(fitted_network(general), general), text_of("hopper_fitted_network.hpp"));
+  EXPECT_EQ(header_for(fitted_network(direct), direct), text_of("hopper_fitted_direct_network.hpp"));
 }
 
 TEST(Tune, RefusesARunThatIsNoSweepOnAnH100) {

@@ -226,6 +226,7 @@ std::vector<GemmCase> every_plan_cases() {
       {530, 600, 400, 4},
       {601, 523, 1168, 5},
       {385, 264, 2320},
+      {619, 808, 656},  // fills the widest clusters
   });
   Random random(7);
   std::vector<GemmCase> cases;

@@ -54,6 +54,10 @@ void expect_legal(const HopperLaunch& launch, const GemmTraits& traits, const De
   EXPECT_EQ((layout.vectors | layout.work | layout.barriers) % 16, 0);
   EXPECT_EQ(layout.factors % (tile.boxes_factors() ? 256 : 16), 0);  // where a box's swizzle starts over
   EXPECT_LE(launch.cluster_ctas(), kMaxClusterCtas);
+  if (tile.loop != HopperKernel::direct) {
+    EXPECT_EQ(launch.token_share() * launch.cluster_n, tile.tokens());
+    EXPECT_EQ(launch.weight_share() * launch.cluster_m, tile.weights());
+  }
   EXPECT_LE(launch.parts(), steps_of(traits));
   EXPECT_TRUE(launch.stages % tile.teams == 0 || launch.stages >= ceil_div(steps_of(traits), launch.split));
   EXPECT_GE(launch.stages, std::min(int64_t{2} * tile.teams, ceil_div(steps_of(traits), launch.split)));
@@ -97,6 +101,7 @@ TEST(Planner, ListsOnlyLegalLaunchesAndReachesEveryKernel) {
     if (name != "fp32:int4_g128") {
       ASSERT_TRUE(std::holds_alternative<HopperLaunch>(all.front().launches.back())) << all.front().text;
     }
+    EXPECT_EQ(choose(traits, device).text, all.front().text);
     const size_t bound = workspace_bound(traits, device);
     EXPECT_LE(bound, kMaxWorkspaceBytes + (m <= 128 ? 0 : 2 * (m + n) * traits.k));
     std::set<std::string> texts;
@@ -117,6 +122,25 @@ TEST(Planner, ListsOnlyLegalLaunchesAndReachesEveryKernel) {
   }
   EXPECT_EQ(kernels.size(),
             std::ranges::count(kHopperKernels, HopperKernel::matrices, &HopperKernel::source));
+}
+
+TEST(Planner, SharesCoverATileInWholeAtoms) {
+  EXPECT_EQ(share_of(128, 4), 32);
+  EXPECT_EQ(share_of(128, 3), 64);
+  EXPECT_EQ(share_of(112, 4), 56);
+  EXPECT_EQ(share_of(104, 2), 104);
+}
+
+// INT8's wgmma lacks most widths that are no multiple of 16.
+TEST(Planner, GivesInt8OnlyKernelsThatHaveIt) {
+  for (const Schedule& schedule : hopper_schedules(problem("int8_row", 411, 5888, 3136), kH100, Force()))
+    EXPECT_TRUE(std::get<HopperLaunch>(schedule.launches.back()).config().multiplies_int8()) << schedule.text;
+}
+
+TEST(Planner, FillsAWaveWithASpareTile) {
+  EXPECT_EQ(chosen(problem("bf16", 411, 5888, 3136)).config().tokens(), 104);
+  for (const Schedule& schedule : hopper_schedules(problem("bf16", 104, 5888, 3136), kH100, Force()))
+    EXPECT_FALSE(std::get<HopperLaunch>(schedule.launches.back()).config().spare) << schedule.text;
 }
 
 // One more token should not cost a whole tile more.

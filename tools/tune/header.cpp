@@ -98,10 +98,14 @@ std::string header_for(const planning::CostSets& costs) {
                    "hopper_costs.hpp", "CostSets kFittedCosts{{\n" + sets + "}}");
 }
 
-std::string header_for(const planning::Network& network) {
-  return header_of("The shortlist's network for an H100 SXM, as `lowmm_tune train` prints it.", "network.hpp",
-                   "Network kFittedNetwork{\n" + initializer_of("first", network.first) +
-                       initializer_of("second", network.second) + initializer_of("last", network.last) + "}");
+std::string header_for(const planning::Network& network, planning::NetworkKind kind) {
+  const bool direct = kind == planning::NetworkKind::direct;
+  return header_of(fmt::format("A network for an H100 SXM, as `lowmm_tune {}` prints it.",
+                               direct ? "train-direct" : "train"),
+                   "network.hpp",
+                   fmt::format("Network kFitted{}Network{{\n", direct ? "Direct" : "") +
+                       initializer_of("first", network.first) + initializer_of("second", network.second) +
+                       initializer_of("last", network.last) + "}");
 }
 
 }  // namespace lowmm::tune

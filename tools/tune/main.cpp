@@ -7,7 +7,6 @@
 
 #include "errors.hpp"
 #include "plan/hopper_fitted_costs.hpp"
-#include "plan/hopper_fitted_network.hpp"
 #include "tune/tune.hpp"
 
 namespace lowmm::tune {
@@ -21,7 +20,8 @@ constexpr std::string_view kUsage =
        lowmm_tune score RUN.json...    how far this build's planner is behind the best of the timed plans
        lowmm_tune stumbles RUN.json... the worst shapes beside the vendor, and the steepest steps in M
        lowmm_tune fit RUN.json...      prints a new src/plan/hopper_fitted_costs.hpp
-       lowmm_tune train RUN.json...    prints a new src/plan/hopper_fitted_network.hpp)";
+       lowmm_tune train RUN.json...    prints a new src/plan/hopper_fitted_network.hpp
+       lowmm_tune train-direct RUN...  prints a new src/plan/hopper_fitted_direct_network.hpp)";
 
 Sweep open_sweep(std::span<char* const> files) {
   std::vector<bench::StoredRun> runs;
@@ -44,7 +44,7 @@ void run(std::span<char* const> words) {
     for (const bench::Shape& shape : shapes) fmt::print("{},{},{}\n", shape.m, shape.n, shape.k);
   } else if (command == "score") {
     const Sweep sweep = open_sweep(words.subspan(1));
-    fmt::print("{}{}", score_table(sweep, by_network(planning::kFittedNetwork)), idle_kernels(sweep));
+    fmt::print("{}{}", score_table(sweep, by_planner()), idle_kernels(sweep));
   } else if (command == "stumbles") {
     for (const char* file : words.subspan(1)) fmt::print("{}\n{}\n", file, stumbles(bench::open_run(file)));
   } else if (command == "fit") {
@@ -52,11 +52,13 @@ void run(std::span<char* const> words) {
     const planning::CostSets fitted = fit(sweep, planning::kFittedCosts, kSteps);
     fmt::print(stderr, "{}", score_table(sweep, by_costs(fitted)));
     fmt::print("{}", header_for(fitted));
-  } else if (command == "train") {
-    const Sweep sweep = open_sweep(words.subspan(1));
+  } else if (command == "train" || command == "train-direct") {
+    const auto kind = command == "train" ? planning::NetworkKind::general : planning::NetworkKind::direct;
+    Sweep sweep = open_sweep(words.subspan(1));
+    std::erase_if(sweep.problems, [&](const Problem& problem) { return problem.network != kind; });
     const planning::Network trained = train(sweep, kEpochs);
     fmt::print(stderr, "{}", score_table(sweep, by_network(trained)));
-    fmt::print("{}", header_for(trained));
+    fmt::print("{}", header_for(trained, kind));
   } else {
     throw bench::BadInput(std::string(kUsage));
   }

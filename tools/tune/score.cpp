@@ -37,6 +37,10 @@ Chooser by_costs(const planning::CostSets& costs) {
   };
 }
 
+Chooser by_planner() {
+  return [](const Problem& problem) -> const TimedPlan& { return problem.plans.front(); };
+}
+
 Chooser by_network(const planning::Network& network) {
   return [network](const Problem& problem) -> const TimedPlan& {
     return *std::ranges::min_element(problem.plans, {}, [&](const TimedPlan& plan) {

@@ -28,8 +28,10 @@ void add_plans(Problem& problem, Timings& timings) {
   problem.choice_timed = timings.contains(schedules.front().text);
   double least_us = schedules.front().estimate_us;
   for (size_t place = 0; place < std::min(schedules.size(), planning::kShortlist); ++place) {
-    if (hopper_parts(schedules[place], problem.traits))
-      least_us = std::min(least_us, schedules[place].estimate_us);
+    const auto parts = hopper_parts(schedules[place], problem.traits);
+    if (!parts || schedules[place].estimate_us > least_us) continue;
+    least_us = schedules[place].estimate_us;
+    problem.network = network_kind(*parts);
   }
   const size_t shortlist = has_shortlist(problem.traits, kH100, least_us) ? planning::kShortlist : 0;
   for (size_t place = 0; place < schedules.size(); ++place) {

@@ -38,6 +38,7 @@ struct Problem {
   planning::GemmTraits traits;
   std::vector<TimedPlan> plans;  // in the planner's order
   bool choice_timed = false;     // the first of them is the planner's choice
+  planning::NetworkKind network = planning::NetworkKind::general;
 
   double estimate_us(const TimedPlan& plan, const planning::CostSets& costs) const;
   double best_us() const;
@@ -52,9 +53,11 @@ struct Sweep {
 // sweep.
 Sweep sweep_of(const std::vector<bench::StoredRun>& runs);
 
-// Of the timed plans, the one that the cost model alone would take, or the planner with that network.
+// Of the timed plans, the one that the cost model alone would take, or the planner, which may be given
+// another network.
 using Chooser = std::function<const TimedPlan&(const Problem&)>;
 Chooser by_costs(const planning::CostSets& costs);
+Chooser by_planner();
 Chooser by_network(const planning::Network& network);
 
 // How much longer the chosen plan takes than the fastest: 0.03 for 3%.
@@ -83,8 +86,8 @@ struct Constant {
 };
 std::span<const Constant> constants();
 
-// The texts of src/plan/hopper_fitted_costs.hpp and hopper_fitted_network.hpp.
+// The texts of src/plan/hopper_fitted_*.hpp.
 std::string header_for(const planning::CostSets& costs);
-std::string header_for(const planning::Network& network);
+std::string header_for(const planning::Network& network, planning::NetworkKind kind);
 
 }  // namespace lowmm::tune

@@ -13,14 +13,13 @@ namespace lowmm::cuda::hopper {
 template <class T, bool kWeights>
 class OperandLoader {
  public:
-  // The CTAs that need the same tile each load a share of its rows for all of them.
   __device__ OperandLoader(const Params& params, const Seat& seat)
       : params_(params),
         feed_(kWeights ? params.weights : params.tokens),
         seat_(seat),
         list_(params, seat),
         sharers_(kWeights ? params.scheduler.cluster_m : params.scheduler.cluster_n),
-        first_row_(sharers_.quotient(kTileRows) * (kWeights ? seat.m : seat.n)),
+        first_row_(feed_.share * (kWeights ? seat.m : seat.n)),
         ring_(params, kStagePairs, params.stages),
         receivers_(feed_.receivers << params.scheduler.rank(kWeights ? 0 : seat.m, kWeights ? seat.n : 0,
                                                             seat.part)) {
@@ -88,7 +87,7 @@ class OperandLoader {
  private:
   using Cursor = CursorOf<T, kWeights>;
 
-  enum class Way : uint8_t { alone, multicast, none };  // none where the share lies past the edge
+  enum class Way : uint8_t { alone, multicast, none };  // none where the share lies past the edge or the tile
 
   static constexpr int kPrefetchedStages = kWeights ? 2 : 4;  // more would hold up the real loads
   static constexpr int kTileRows = kWeights ? T::kWeights : T::kTokens;
@@ -114,7 +113,7 @@ class OperandLoader {
     }
   }
 
-  __device__ int share() const { return sharers_.quotient(kTileRows); }
+  __device__ int share() const { return feed_.share; }
 
   // Of this CTA's share.
   __device__ int slot_offset() const {

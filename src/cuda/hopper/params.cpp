@@ -169,13 +169,14 @@ Params params_of(const core::GemmProblem& problem, const planning::HopperLaunch&
   } else if (tile.source == transposed) {
     params.tokens = transposed_feed_of(problem.a, problem.batch, true);
   } else if (tile.source != windows) {
-    params.tokens = feed_of(problem.a, problem.batch, tile.tokens() / plan.cluster_n, tile.token_boxes(),
+    params.tokens = feed_of(problem.a, problem.batch, plan.token_share(), tile.token_boxes(),
                             /*shifted=*/plan.groups > 0);
   }
-  params.weights =
-      tile.source >= transposed_weights
-          ? transposed_feed_of(problem.w, problem.batch, tile.source == transposed)
-          : feed_of(problem.w, problem.batch, tile.weights() / plan.cluster_m, 1, /*shifted=*/false);
+  params.weights = tile.source >= transposed_weights
+                       ? transposed_feed_of(problem.w, problem.batch, tile.source == transposed)
+                       : feed_of(problem.w, problem.batch, plan.weight_share(), 1, /*shifted=*/false);
+  params.tokens.share = plan.token_share();
+  params.weights.share = plan.weight_share();
   params.weights.receivers = (1U << plan.cluster_m) - 1;
   for (int i = 0; i < plan.cluster_n; ++i) params.tokens.receivers |= 1U << i * plan.cluster_m;
   // As BoxStore describes it.
@@ -241,7 +242,7 @@ void feed_windows(Params& params, const core::ConvProblem& problem, const planni
   const int tap_bytes = problem.filter_layout(core::FilterOrder::taps).tap_bytes();
   const int slice_bytes = std::gcd(tap_bytes, planning::kStageBytes);
   params.tokens.rows = INT32_MAX;
-  params.tokens.map = make_window_map(problem.x, shape, slice_bytes, tokens / plan.cluster_n);
+  params.tokens.map = make_window_map(problem.x, shape, slice_bytes, plan.token_share());
 
   Windows& windows = params.windows;
   for (int axis = 0; axis < 3; ++axis) windows.output[axis] = SmallDivisor(shape.output[axis]);

@@ -24,7 +24,8 @@ struct Feed {
   // TMA is slow at rows past the edge, so the share that the edge cuts has shorter boxes. They are those of
   // `map` if there is no other share.
   CUtensorMap edge_map;
-  int rows;  // past these a slot keeps stale values, whose results are never stored
+  int rows;   // past these a slot keeps stale values, whose results are never stored
+  int share;  // the rows of a tile that one CTA loads
   int x_step;
   int z_step;
   int z_batch;

@@ -97,8 +97,7 @@ __device__ __forceinline__ int staging_offset(const Params& params, const Consum
 // In the bits of floats. The epilogue converts them once all parts of K are added.
 template <class T>
 __device__ __forceinline__ bool sums_are_integers(const Params& params) {
-  return T::kLoop == planning::HopperKernel::direct && T::kSource == planning::HopperKernel::matrices &&
-         params.mma_type == ptx::MmaType::i8;
+  return T::kMultipliesInt8 && params.mma_type == ptx::MmaType::i8;
 }
 
 // Byte offsets of the three vectors that the epilogue applies.

@@ -16,6 +16,7 @@ struct Tile {
   static constexpr bool kPromoted = kLoop == planning::HopperKernel::promoted;
   static constexpr bool kScalesWeightRows = kConfig.scales_weight_rows();
   static constexpr bool kDecodes = kConfig.decodes();
+  static constexpr bool kMultipliesInt8 = kConfig.multiplies_int8();
   static constexpr bool kMayWiden = kConfig.may_widen();
   static constexpr planning::HopperKernel::Source kSource = kConfig.source;
   static constexpr bool kWindows = kSource == planning::HopperKernel::windows;

@@ -13,7 +13,7 @@ class DirectLoop {
 
   template <class Idle>
   __device__ __forceinline__ void run(typename T::Sums& sums, Steps steps, Idle between_stages) {
-    if constexpr (T::kSource != planning::HopperKernel::matrices) return sum_any(sums, steps, between_stages);
+    if constexpr (!T::kMultipliesInt8) return sum_any(sums, steps, between_stages);
     int words[T::kSlabs][kWords];
     sum_any(words, steps, between_stages);
 #pragma unroll
@@ -46,6 +46,8 @@ class DirectLoop {
       if (type == e5m2_e4m3) return sum<e5m2_e4m3>(sums, steps.count, between_stages);
       if (type == e5m2_e5m2) return sum<e5m2_e5m2>(sums, steps.count, between_stages);
       if (type == tf32) return sum<tf32>(sums, steps.count, between_stages);
+    }
+    if constexpr (T::kMultipliesInt8) {
       if (type == i8) return sum<i8>(sums, steps.count, between_stages);
     }
     sum<f16>(sums, steps.count, between_stages);
