@@ -167,7 +167,7 @@ TEST(Tune, TheNetworkLearnsWhatTheModelLacks) {
     Sweep sweep = read(record_of(draw_shapes(60, seed), "bf16", 12));
     for (Problem& problem : sweep.problems) {
       for (TimedPlan& plan : problem.plans)
-        plan.us *= plan.launch.early == (problem.traits.m <= 128) ? 1.25 : 1;
+        plan.us *= (problem.traits.m <= 128 ? !plan.launch.early : plan.launch.cluster_m > 1) ? 1.25 : 1;
     }
     return sweep;
   };
