@@ -135,7 +135,7 @@ inline constexpr auto kKernels = std::to_array<HopperKernel>({
     {streaming, direct, 1, 1, 176},              {streaming, direct, 2, 1, 176},
     {streaming, direct, 1, 1, 192},              {streaming, direct, 2, 1, 192},
     {streaming, direct, 1, 1, 112, 2, false},    {streaming, direct, 2, 1, 160, 1, false},
-    {streaming, direct, 3, 1, 128},              {streaming, direct, 2, 1, 240},
+    {streaming, direct, 3, 1, 128},
 
     {streaming, promoted, 1, 1, 16, 4},          {streaming, promoted, 2, 1, 16, 2},
     {streaming, promoted, 1, 1, 32, 3},          {streaming, promoted, 2, 1, 32, 2},
@@ -171,7 +171,7 @@ inline constexpr auto kKernels = std::to_array<HopperKernel>({
     spare({tiled, direct, 2, 1, 184, 1, true}),         spare({tiled, direct, 3, 1, 120, 1, true}),
     spare({tiled, direct, 3, 1, 136, 1, true}),         spare({tiled, direct, 3, 1, 152, 1, true}),
     spare({tiled, direct, 3, 1, 168, 1, true}),         spare({tiled, direct, 3, 1, 184, 1, true}),
-    spare({tiled, direct, 3, 1, 200, 1, true}),         spare({tiled, direct, 2, 2, 80, 1, true}),
+    spare({tiled, direct, 3, 1, 200, 1, true}),
     spare({tiled, direct, 2, 2, 96, 1, true}),          spare({tiled, direct, 2, 2, 112, 1, true}),
     spare({tiled, direct, 2, 2, 136, 1, true}),         spare({tiled, direct, 2, 2, 168, 1, true}),
 
