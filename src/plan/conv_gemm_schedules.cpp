@@ -45,10 +45,13 @@ double product_us(const Schedule& product) {
   return product.estimate_us * (is_portable(product) ? kPortableShortfall : 1);
 }
 
-double strided_stores_us(const ConvTraits& traits, const DeviceModel& device) {
+double strided_stores_us(const ConvTraits& traits, const Schedule& product, const DeviceModel& device) {
   if (!traits.out_planar) return 0;
+  const auto* launch = std::get_if<HopperLaunch>(&product.launches.back());
+  const int sms = launch != nullptr ? std::min(launch->clusters * launch->cluster_ctas(), device.processors)
+                                    : device.processors;
   return real(traits.shape.rows() * traits.shape.filters) /
-         (kStridedStoresPerClock * device.processors * device.clock_ghz * 1e3);
+         (kStridedStoresPerClock * sms * device.clock_ghz * 1e3);
 }
 
 // The best of the kernels for windows that `force` admits after `prefix`, if there is one.
@@ -153,7 +156,7 @@ class Chunker {
       schedule.estimate_us += read_us();
       schedule.estimate_us += (chunks - short_chunks) * (write_us(full) + product_us(product)) +
                               short_chunks * (write_us(last) + product_us(last_product)) +
-                              (planes ? 0 : strided_stores_us(traits_, device_));
+                              (planes ? 0 : strided_stores_us(traits_, product, device_));
       const size_t offset = schedule.reserve(full.batch * full.m * row_bytes_);
       const size_t product_offset =
           schedule.reserve(std::max(product.workspace_bytes, last_product.workspace_bytes));
@@ -207,7 +210,7 @@ std::vector<ConvSchedule> pointwise_schedules(const ConvTraits& traits, const De
   for (Schedule& product : products_for(whole, device, force, prefix, /*with_portable=*/false)) {
     ConvSchedule& schedule = schedules.emplace_back(with_ready_operands(traits, device, FilterOrder::taps));
     schedule.text = prefix + product.text;
-    schedule.estimate_us += product.estimate_us + strided_stores_us(traits, device);
+    schedule.estimate_us += product.estimate_us + strided_stores_us(traits, product, device);
     const size_t offset = schedule.reserve(product.workspace_bytes);
     schedule.launches.emplace_back(PointwiseLaunch{std::move(product), offset});
   }

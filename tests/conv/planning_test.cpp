@@ -71,6 +71,16 @@ TEST(ConvPlanning, NoPlanTakesMoreThanCopiesOfTheOperandsAnd256MiB) {
   }
 }
 
+// Eight CTAs would make all the strided stores.
+TEST(ConvPlanning, ASmallPlanarOutputIsStoredByPlanes) {
+  ConvCase c{.channels = 16, .filters = 32, .input = {8, 8, 8}};
+  c.kernel = "fp32_as_fp4";
+  c.x = c.out = kNcdhw;
+  c.out_type = DType::f32;
+  const std::string best = schedules_of(c, kH100).front().text;
+  EXPECT_NE(best.find("planes=1"), std::string::npos) << best;
+}
+
 TEST(ConvPlanning, EveryPlanIsForcedByItsOwnText) {
   for (const char* kernel : {"bf16", "fp8_tensor", "fp32_as_fp4"}) {
     const auto traits =
