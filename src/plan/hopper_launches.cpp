@@ -54,6 +54,7 @@ bool suits(const HopperKernel& tile, const GemmTraits& traits) {
           traits.m <= int64_t{tile.tokens() >= 64 ? 16 : 4} * tile.tokens());
 }
 
+// `uneven` leaves some CTAs with no share, which only the loader of plain matrices allows.
 bool can_share(const HopperKernel& tile, int cluster_m, int cluster_n, const GemmTraits& traits,
                bool uneven) {
   if (cluster_m * cluster_n == 1) return true;

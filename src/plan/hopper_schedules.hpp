@@ -10,8 +10,8 @@
 
 namespace lowmm::planning {
 
-// "tiled ..." and "streaming ...". `force` can set stages, band and tma_store. Of each route only the `most`
-// least estimates are listed.
+// "tiled ..." and "streaming ...". `force` can set stages, band, tma_store and early. Of each route only the
+// `most` least estimates are listed.
 std::vector<Schedule> hopper_schedules(const GemmTraits& traits, const DeviceModel& device,
                                        const Force& force, const Variation& variation = {},
                                        size_t most = SIZE_MAX);

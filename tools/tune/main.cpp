@@ -56,6 +56,11 @@ void run(std::span<char* const> words) {
     const auto kind = command == "train" ? planning::NetworkKind::general : planning::NetworkKind::direct;
     Sweep sweep = open_sweep(words.subspan(1));
     std::erase_if(sweep.problems, [&](const Problem& problem) { return problem.network != kind; });
+    if (sweep.problems.empty()) {
+      throw bench::BadInput(
+          fmt::format("every timed product belongs to the other network; use `lowmm_tune {}`",
+                      command == "train" ? "train-direct" : "train"));
+    }
     const planning::Network trained = train(sweep, kEpochs);
     fmt::print(stderr, "{}", score_table(sweep, by_network(trained)));
     fmt::print("{}", header_for(trained, kind));
