@@ -4,7 +4,8 @@ include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/lowmm)
-set_target_properties(lowmm PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+# In the Python package, the libraries that lowmm needs lie beside it.
+set_target_properties(lowmm PROPERTIES INSTALL_RPATH "$ORIGIN" INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS lowmm EXPORT lowmm INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(DIRECTORY include/lowmm TYPE INCLUDE)
 install(FILES LICENSE TYPE DOC)
@@ -18,9 +19,9 @@ if(LOWMM_BENCH)
   install(TARGETS lowmm_program)
 endif()
 
-# In a wheel, the libraries that lowmm needs lie beside it.
+# A wheel names no folder of the machine that built it.
 if(SKBUILD)
-  set_target_properties(lowmm PROPERTIES INSTALL_RPATH "$ORIGIN" INSTALL_RPATH_USE_LINK_PATH OFF)
+  set_target_properties(lowmm PROPERTIES INSTALL_RPATH_USE_LINK_PATH OFF)
   if(LOWMM_BENCH)
     set_target_properties(lowmm_program PROPERTIES INSTALL_RPATH "$ORIGIN/../lib" INSTALL_RPATH_USE_LINK_PATH OFF)
   endif()
