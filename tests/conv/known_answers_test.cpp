@@ -2,6 +2,8 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <set>
+#include <string>
 #include <thread>
 
 #include "conv/expectation.hpp"
@@ -18,10 +20,21 @@ Pattern listed(const std::vector<float>& values) {
       [values](int64_t /*row*/, int64_t column) { return column < std::ssize(values) ? values[column] : 0; };
 }
 
+// A quick run takes only the best plan of each route, which the words before the tile name.
+std::vector<Conv3dPlan> plans_of(const ConvRig& rig) {
+  std::set<std::string> routes;
+  std::vector<Conv3dPlan> plans;
+  for (const Conv3dPlan& plan : rig.plans("")) {
+    const std::string words = plan.describe();
+    if (!quick() || routes.insert(words.substr(0, words.find(" tile="))).second) plans.push_back(plan);
+  }
+  return plans;
+}
+
 class ConvAnswers : public DeviceTest {
  protected:
   static void expect(const ConvRig& rig, const std::vector<float>& values) {
-    for (const Conv3dPlan& plan : rig.plans("")) {
+    for (const Conv3dPlan& plan : plans_of(rig)) {
       EXPECT_TRUE(same_values(rig.out.values(rig.run(&plan)), values, std::ssize(values)))
           << text(rig.problem) << " | " << plan.describe();
     }
@@ -128,7 +141,7 @@ TEST_P(ConvAnswers, ValuesThatAreNotFiniteReachOnlyTheirWindows) {
       const ConvRig rig({.kernel = kernel, .channels = 19, .filters = 2, .input = {1, 1, 9}}, GetParam());
       rig.x.fill([bad](int64_t /*row*/, int64_t column) { return column == 13 ? bad : 1.0F; });
       const ConvExpectation expectation(rig);
-      for (const Conv3dPlan& plan : rig.plans("")) EXPECT_TRUE(expectation.met_under(&plan));
+      for (const Conv3dPlan& plan : plans_of(rig)) EXPECT_TRUE(expectation.met_under(&plan));
     }
   }
 }
@@ -158,7 +171,7 @@ LOWMM_ON_EVERY_DEVICE(ConvAnswers);
 TEST_P(GpuOnly, AGraphReplaysAConvolutionOnNewValues) {
   for (const Conv3dKernel& kernel : conv3d_kernels()) {
     const ConvRig rig({.kernel = std::string(kernel.name), .channels = 24, .x = kNcdhw, .out = kNcdhw}, kGpu);
-    for (const Conv3dPlan& plan : rig.plans("")) {
+    for (const Conv3dPlan& plan : plans_of(rig)) {
       const Tensor workspace = raw_memory(kGpu, plan.workspace_bytes());
       const auto replay = gpu::capture([&] { conv3d(rig.conv(), {gpu::stream(), workspace.span()}, &plan); });
       rig.x.fill(normal(plan.describe().size()));
