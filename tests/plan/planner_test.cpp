@@ -144,8 +144,8 @@ TEST(Planner, FillsAWaveWithASpareTile) {
 }
 
 // One more token should not cost a whole tile more.
-TEST(Planner, HasInt4TilesJustPastEachPowerOfTwo) {
-  for (const auto& [m, tokens] : {std::pair{33, 48}, {65, 96}, {129, 144}, {257, 144}})
+TEST(Planner, HasInt4TilesJustPastEachRoundSize) {
+  for (const auto& [m, tokens] : {std::pair{33, 48}, {65, 88}, {129, 144}, {257, 144}, {321, 176}})
     EXPECT_EQ(chosen(problem("bf16:int4_g128", m, 7168, 8192)).config().tokens(), tokens) << m;
 }
 
