@@ -1,8 +1,9 @@
 // Highway includes this file once for each instruction set, and picks one at run time.
 #include "cpu/simd/kernels.hpp"
 
-// Later x86 sets add nothing to FP32 loops, and arrays of vectors rule out SVE. The bit after
-// HWY_NEON is NEON without AES, which Highway 1.0.3 has no name for.
+// Later x86 sets add nothing to FP32 loops. Earlier ones lack FMA, and their CPUs take the fallback.
+// Arrays of vectors rule out SVE. The bit after HWY_NEON is NEON without AES, which Highway 1.0.3 has
+// no name for.
 #define HWY_DISABLED_TARGETS (~(HWY_AVX3 | HWY_AVX2 | HWY_NEON | (HWY_NEON << 1) | HWY_EMU128 | HWY_SCALAR))
 
 #undef HWY_TARGET_INCLUDE
