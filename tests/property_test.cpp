@@ -21,7 +21,7 @@ class Properties : public DeviceTest {
   }
 };
 
-TEST_P(Properties, AnyProductIsRightOnEveryBackend) {
+TEST_P(Properties, AnyGemmIsRightOnEveryBackend) {
   EXPECT_TRUE(rc::check([] {
     const Draw draw = Draw::shrinking();
     const Rig rig(any_gemm_case(draw), GetParam());

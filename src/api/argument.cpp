@@ -37,14 +37,14 @@ Argument check_view(const View& view, const Name& name) {
   Argument result{name, view.data, view.type, view.device};
   int64_t count = 1;
   int64_t reach = 1;
-  for (size_t axis = rank, side = 2; axis-- > 0; --side) {
+  for (size_t axis = rank, dim = 2; axis-- > 0; --dim) {
     const int64_t extent = view.shape[axis];
-    result.extents[side] = extent;
+    result.extents[dim] = extent;
     if (extent > 1) {
-      result.strides[side] = view.strides.empty() ? count : view.strides[axis];
-      reach = core::capped_sum(reach, core::capped_product(extent - 1, result.strides[side]));
+      result.strides[dim] = view.strides.empty() ? count : view.strides[axis];
+      reach = core::capped_sum(reach, core::capped_product(extent - 1, result.strides[dim]));
     }
-    count *= side == 2 && core::is_4bit(view.type) ? round_up(extent, 2) : extent;
+    count *= dim == 2 && core::is_4bit(view.type) ? round_up(extent, 2) : extent;
   }
   if (count == 0) {
     result.strides = {};

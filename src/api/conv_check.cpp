@@ -14,7 +14,7 @@ using core::text;
 
 constexpr std::array<const char*, 3> kAxes{"depth", "height", "width"};
 
-void require_at_least(const core::Sides& values, int least, const Name& name) {
+void require_at_least(const core::Dims3& values, int least, const Name& name) {
   if (std::ranges::min(values) >= least) return;
   fail(Error::value, name, "is {}, but none may be {}", text(Dims{values[0], values[1], values[2]}),
        least == 0 ? "negative" : "below 1");
@@ -24,7 +24,7 @@ void set_axis(const Conv3d& conv, int axis, core::ConvShape& shape) {
   const int64_t input = conv.x.data.shape[2 + axis];
   const int64_t window = conv.filter.data.shape[2 + axis];
   const int64_t padded = input + conv.pad_before[axis] + conv.pad_after[axis];
-  if (padded > core::kMaxPaddedSide) {
+  if (padded > core::kMaxPaddedDim) {
     fail(Error::value, {conv.pad_before[axis] > conv.pad_after[axis] ? "pad_before" : "pad_after"},
          "makes the {} of x {}, but it may not pass 2^30", kAxes[axis], padded);
   }
@@ -166,8 +166,8 @@ core::ConvProblem CheckedConv::problem() const {
   }
   core::MutableArray& out = result.out.values;
   if (shape.pixels() == 1) out.row_stride = out.batch_stride;
-  result.folded = shape.batch == 1 || out.batch_stride == shape.pixels() * out.row_stride;
-  if (result.folded) out.batch_stride = 0;
+  result.batch_merged = shape.batch == 1 || out.batch_stride == shape.pixels() * out.row_stride;
+  if (result.batch_merged) out.batch_stride = 0;
   return result;
 }
 

@@ -36,7 +36,7 @@ void refuse_other_options(const QuantizeOptions& options, const Format& format) 
 // One value, or one for each of `count` entries.
 Argument check_option(const View& option, int64_t count, const api::Name& name) {
   if (!api::is_given(option, name)) return {};
-  const bool one = std::ranges::all_of(option.shape, [](int64_t side) { return side == 1; });
+  const bool one = std::ranges::all_of(option.shape, [](int64_t dim) { return dim == 1; });
   return api::check_volume_scales(option, !one, count, name);
 }
 

@@ -29,7 +29,7 @@ Math check_math(Math math) {
 }
 
 core::GemmProblem settled(core::GemmProblem problem) {
-  for (int64_t* side : {&problem.batch, &problem.m, &problem.n}) *side = std::max<int64_t>(*side, 1);
+  for (int64_t* dim : {&problem.batch, &problem.m, &problem.n}) *dim = std::max<int64_t>(*dim, 1);
   if (problem.k == 0) problem.a = problem.w = core::no_elements(0);
   if (problem.a.format.element != DType::f32 && problem.w.format.element != DType::f32)
     problem.math = Math::full;

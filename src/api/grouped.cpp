@@ -24,8 +24,7 @@ const GroupedSchedule& schedule_for(const planning::GroupedTraits& traits,
                                     const planning::DeviceModel& device, const GroupedPlan* plan) {
   if (plan == nullptr) return cached_schedule(traits, device);
   return fitting_schedule(*plan, traits, device, [](const planning::GroupedTraits& of) {
-    return fmt::format("G = {}, M = {}, N = {}, K = {}", of.groups(), of.product.m, of.product.n,
-                       of.product.k);
+    return fmt::format("G = {}, M = {}, N = {}, K = {}", of.num_groups(), of.gemm.m, of.gemm.n, of.gemm.k);
   });
 }
 

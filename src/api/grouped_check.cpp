@@ -39,8 +39,8 @@ void check_layout(const Groups& groups) {
 
 // One matrix for all groups. Where it has scales for each, it counts as a batch that repeats its elements.
 CheckedOperand check_shared_operand(const Operand& operand, int64_t groups, std::string_view name,
-                                    std::string_view sides) {
-  require_rank(operand.data, {name}, 2, sides);
+                                    std::string_view dims) {
+  require_rank(operand.data, {name}, 2, dims);
   const bool scales_for_each = operand.scales.shape.size() == 3 || operand.offsets.shape.size() == 3 ||
                                !is_one_value(operand.global_scale);
   if (!scales_for_each || operand.packing != Packing::plain) return check_operand(operand, name);
@@ -52,11 +52,11 @@ CheckedOperand check_shared_operand(const Operand& operand, int64_t groups, std:
 }
 
 CheckedOperand check_batch_operand(const Operand& operand, int64_t groups, std::string_view name,
-                                   std::string_view sides) {
-  require_rank(operand.data, {name}, 3, sides);
+                                   std::string_view dims) {
+  require_rank(operand.data, {name}, 3, dims);
   if (operand.data.shape[0] != groups) {
     fail(Error::value, {name}, "has the shape {}, but must be {}, and there are G = {} groups",
-         text(operand.data.shape), sides, groups);
+         text(operand.data.shape), dims, groups);
   }
   return check_operand(operand, name);
 }
@@ -104,9 +104,9 @@ void require_index_type(const View& view, const Name& name) {
   fail(Error::type, name, "has the type {}, but must be int32 or int64", lowmm::name(view.type));
 }
 
-void require_rank(const View& view, const Name& name, size_t rank, std::string_view sides) {
+void require_rank(const View& view, const Name& name, size_t rank, std::string_view dims) {
   if (view.shape.size() != rank)
-    fail(Error::value, name, "has the shape {}, but must be {}", text(view.shape), sides);
+    fail(Error::value, name, "has the shape {}, but must be {}", text(view.shape), dims);
 }
 
 CheckedGrouped::CheckedGrouped(const GroupedGemm& gemm) {
@@ -122,22 +122,22 @@ CheckedGrouped::CheckedGrouped(const GroupedGemm& gemm) {
   require_one_device({&a_, &w_, &out_, &bias_});
   require_one_device({&a_, &values_, &scatter_});
 
-  core::GemmProblem& product = problem_.product;
-  product = settled({.batch = count_,
-                     .m = a_.matrix.rows,
-                     .n = w_.matrix.rows,
-                     .k = a_.matrix.k,
-                     .a = a_.matrix,
-                     .w = w_.matrix,
-                     .out = {out_.array<void>(), bias_.array(), gemm.options.accumulate || scatters},
-                     .fast_accum = gemm.options.fast_accum,
-                     .device = out_.device,
-                     .math = check_math(gemm.options.math)});
+  core::GemmProblem& valid = problem_.gemm;
+  valid = settled({.batch = count_,
+                   .m = a_.matrix.rows,
+                   .n = w_.matrix.rows,
+                   .k = a_.matrix.k,
+                   .a = a_.matrix,
+                   .w = w_.matrix,
+                   .out = {out_.array<void>(), bias_.array(), gemm.options.accumulate || scatters},
+                   .fast_accum = gemm.options.fast_accum,
+                   .device = out_.device,
+                   .math = check_math(gemm.options.math)});
   problem_.groups = {.kind = groups.kind,
                      .axis = groups.axis,
                      .constant = groups.constant,
-                     .count = static_cast<int>(product.batch),
-                     .extent = static_cast<int>(groups.axis == Groups::m ? product.m : product.k),
+                     .count = static_cast<int>(valid.batch),
+                     .extent = static_cast<int>(groups.axis == Groups::m ? valid.m : valid.k),
                      .values = indices_of(values_),
                      .scatter = indices_of(scatter_),
                      .out_rows = scatters ? std::max<int64_t>(out_.rows(), 1) : 0};

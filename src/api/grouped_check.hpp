@@ -14,7 +14,7 @@ namespace lowmm::api {
 void require_index_type(const View& view, const Name& name);  // INT32 or INT64
 
 // `sides` names them, as in "[G, N, K]".
-void require_rank(const View& view, const Name& name, size_t rank, std::string_view sides);
+void require_rank(const View& view, const Name& name, size_t rank, std::string_view dims);
 
 // Construction checks all that planning needs, and so allows null pointers.
 class CheckedGrouped {

@@ -72,7 +72,7 @@ void run_on_cpu(const planning::MoeSteps& steps, const GroupedSchedule& gate_up,
 
 void run_on_gpu(const planning::MoeSteps& steps, const GroupedSchedule& gate_up, const GroupedSchedule& down,
                 const Context& context) {
-  const Device device = steps.down.product.device;
+  const Device device = steps.down.gemm.device;
   if (steps.quantize_tokens) cuda::quantize(*steps.quantize_tokens, context);
   cuda::gather(steps.gather, device, context);
   api::run(steps.gate_up, gate_up, context);

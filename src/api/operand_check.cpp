@@ -183,7 +183,7 @@ Argument check_global_scale(const View& global_scale, int64_t batch, const Name&
 Dims packed_seal(DType type, const Dims& shape) {
   Dims seal = shape;
   seal[seal.size() - 1] *= bit_width(type) / 4;
-  for (int64_t& side : std::span(&seal[0], seal.size())) side = -1 - side;
+  for (int64_t& dim : std::span(&seal[0], seal.size())) dim = -1 - dim;
   return seal;
 }
 
@@ -199,12 +199,12 @@ int64_t gpu_packed_bytes(const Format& format, int64_t batch, int64_t rows, int6
                          DType offsets) {
   if (core::gpu_packing(format.element) == core::kAtomPacking) {
     const auto atoms = core::AtomLayout::of(format, rows, k, scales, offsets);
-    return core::capped_product(core::capped_product(batch, atoms.slabs),
+    return core::capped_product(core::capped_product(batch, atoms.k_blocks),
                                 core::capped_product(atoms.row_atoms, atoms.atom_bytes()));
   }
-  const auto layout = core::SlabLayout::of(rows, core::bytes_of(format.element, k));
-  const int64_t slab_rows = core::capped_product(layout.slabs, layout.padded_rows);
-  return core::capped_product(batch, core::capped_product(slab_rows, core::SlabLayout::kSlabBytes));
+  const auto layout = core::KBlockLayout::of(rows, core::bytes_of(format.element, k));
+  const int64_t k_block_rows = core::capped_product(layout.k_blocks, layout.padded_rows);
+  return core::capped_product(batch, core::capped_product(k_block_rows, core::KBlockLayout::kKBlockBytes));
 }
 
 void require_packed_alignment(const Argument& argument) {

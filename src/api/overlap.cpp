@@ -19,8 +19,8 @@ Argument in_whole_bytes(Argument view) {
 uint64_t width_modulo(const Argument& view, uint64_t period) {
   const uint64_t element_bytes = core::element_bytes(view.type);
   uint64_t width = element_bytes;
-  for (size_t side = 0; side < view.extents.size(); ++side) {
-    width += view.strides[side] * element_bytes % period * (view.extents[side] - 1);
+  for (size_t dim = 0; dim < view.extents.size(); ++dim) {
+    width += view.strides[dim] * element_bytes % period * (view.extents[dim] - 1);
   }
   return width;
 }
@@ -49,11 +49,11 @@ bool may_overlap(const Argument& x, const Argument& y) {
 
 bool may_overlap_itself(const Argument& view) {
   if (view.bytes == 0) return false;
-  std::array<std::pair<int64_t, int64_t>, 3> sides;
-  for (size_t side = 0; side < sides.size(); ++side) sides[side] = {view.strides[side], view.extents[side]};
-  std::ranges::sort(sides);
+  std::array<std::pair<int64_t, int64_t>, 3> dims;
+  for (size_t dim = 0; dim < dims.size(); ++dim) dims[dim] = {view.strides[dim], view.extents[dim]};
+  std::ranges::sort(dims);
   int64_t reach = 1;
-  for (const auto& [stride, extent] : sides) {
+  for (const auto& [stride, extent] : dims) {
     if (extent > 1 && stride < reach) return true;
     reach += stride * (extent - 1);
   }

@@ -58,23 +58,23 @@ std::string_view version() { return LOWMM_VERSION; }
 
 Kernel Kernel::parse(std::string_view name) {
   Kernel kernel;
-  const auto side = [&kernel](std::string_view word) {
+  const auto operand = [&kernel](std::string_view word) {
     if (word != kTf32) return core::parse_format(word, "kernel");
     kernel.math = Math::tf32;
     return Format{DType::f32};
   };
   const size_t colon = name.find(':');
-  kernel.a = side(name.substr(0, colon));
-  kernel.w = colon == std::string_view::npos ? kernel.a : side(name.substr(colon + 1));
+  kernel.a = operand(name.substr(0, colon));
+  kernel.w = colon == std::string_view::npos ? kernel.a : operand(name.substr(colon + 1));
   return kernel;
 }
 
 std::string Kernel::name() const {
-  const auto side = [this](const Format& format) {
+  const auto operand = [this](const Format& format) {
     return math == Math::tf32 && format.element == DType::f32 ? kTf32 : format.name();
   };
-  std::string text(side(a));
-  if (w != a) text.append(":").append(side(w));
+  std::string text(operand(a));
+  if (w != a) text.append(":").append(operand(w));
   return text;
 }
 

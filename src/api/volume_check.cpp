@@ -53,7 +53,8 @@ CheckedVolume check_packed(const Operand& operand, std::string_view name) {
   }
   require_window(view, {name});
   const core::Filter filter{checked.volume, {}, {}, operand.packing};
-  checked.memory = raw_bytes(view.data, filter.packed_layout().slabs().matrix_bytes(), view.device, {name});
+  checked.memory =
+      raw_bytes(view.data, filter.packed_layout().k_blocks().matrix_bytes(), view.device, {name});
   require_packed_alignment(checked.memory);
   return checked;
 }
@@ -71,7 +72,7 @@ void require_volume_shape(const View& view, const Name& name) {
   if (const char* fault = core::shape_fault(DType::f32, padded)) {
     fail(Error::value, name, "has the shape {}, {}", text(view.shape), fault);
   }
-  if (std::max({view.shape[2], view.shape[3], view.shape[4]}) > core::kMaxPaddedSide) {
+  if (std::max({view.shape[2], view.shape[3], view.shape[4]}) > core::kMaxPaddedDim) {
     fail(Error::value, name, "has the shape {}, but no depth, height or width may pass 2^30",
          text(view.shape));
   }
@@ -92,18 +93,18 @@ CheckedVolume check_volume(const View& view, const Name& name) {
     fail(Error::value, name, "has the shape {} and the strides {}, whose byte count overflows",
          text(view.shape), text(view.strides));
   }
-  const auto side = [&](size_t axis) { return static_cast<int>(view.shape[axis]); };
+  const auto dim = [&](size_t axis) { return static_cast<int>(view.shape[axis]); };
   const core::Volume volume{view.data,
                             view.type,
                             view.shape[0],
                             view.shape[1],
-                            {side(2), side(3), side(4)},
+                            {dim(2), dim(3), dim(4)},
                             strides[0],
                             strides[1],
                             {strides[2], strides[3], strides[4]}};
   View memory{view.data, view.type, {reach}, {}, view.device};
   if (const std::optional<int64_t> step = volume.place_stride()) {
-    memory.shape = {volume.outer, core::product(volume.sides), volume.channels};
+    memory.shape = {volume.outer, core::product(volume.dims), volume.channels};
     memory.strides = {volume.outer_stride, *step, volume.channel_stride};
   }
   return {check_view(memory, name), volume};
@@ -127,7 +128,7 @@ Argument check_volume_scales(const View& scales, bool for_each, int64_t outer, c
   const Dims& shape = scales.shape;
   const bool fits = shape.empty() ? count == 1
                                   : shape[0] == count && std::all_of(shape.begin() + 1, shape.end(),
-                                                                     [](int64_t side) { return side == 1; });
+                                                                     [](int64_t dim) { return dim == 1; });
   if (!fits) fail(Error::value, name, "has the shape {}, but must be [{}]", text(shape), count);
   const Dims strides = scales.strides.empty() ? Dims{} : Dims{scales.strides[0], 0};
   return check_view({scales.data, scales.type, {count, 1}, strides, scales.device}, name);

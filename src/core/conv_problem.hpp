@@ -10,8 +10,8 @@
 
 namespace lowmm::core {
 
-inline constexpr int kMaxPaddedSide = 1 << 30;  // so that coordinates fit 32 bits
-inline constexpr int kMaxWindow = 1 << 26;      // taps x channels, with the channels rounded up to 16
+inline constexpr int kMaxPaddedDim = 1 << 30;  // so that coordinates fit 32 bits
+inline constexpr int kMaxWindow = 1 << 26;     // taps x channels, with the channels rounded up to 16
 
 // Back ends never see a batch or filters of 0. An input with no elements has 0 channels here.
 // A stride is 1 where the output's side is, and a dilation is 1 where the window's side is.
@@ -19,12 +19,12 @@ struct ConvShape {
   int64_t batch = 1;
   int64_t filters = 1;  // output channels
   int channels = 0;
-  Sides input{};
-  Sides window{1, 1, 1};
-  Sides output{};
-  Sides stride{1, 1, 1};
-  Sides dilation{1, 1, 1};
-  Sides pad_before{};
+  Dims3 input{};
+  Dims3 window{1, 1, 1};
+  Dims3 output{};
+  Dims3 stride{1, 1, 1};
+  Dims3 dilation{1, 1, 1};
+  Dims3 pad_before{};
 
   LOWMM_HD int taps() const { return static_cast<int>(product(window)); }
   LOWMM_HD int64_t pixels() const { return product(output); }  // of one batch entry
@@ -40,15 +40,15 @@ struct ConvShape {
 
   // Each window is one pixel of the input, in order.
   bool pointwise() const {
-    return taps() == 1 && output == input && stride == Sides{1, 1, 1} && pad_before == Sides{};
+    return taps() == 1 && output == input && stride == Dims3{1, 1, 1} && pad_before == Dims3{};
   }
 
   // The windows that are the places of a volume.
   static ConvShape identity(const Volume& volume) {
     return {.batch = volume.outer,
             .channels = static_cast<int>(volume.channels),
-            .input = volume.sides,
-            .output = volume.sides};
+            .input = volume.dims,
+            .output = volume.dims};
   }
 
   friend bool operator==(const ConvShape&, const ConvShape&) = default;
@@ -60,7 +60,7 @@ struct ConvProblem {
   Array x_scale;  // one FP32 value, for FP8
   Filter filter;
   Output out;                    // [batch, pixel, filter], or [1, row, filter] where the strides allow that
-  bool folded = true;            // the second form
+  bool batch_merged = true;      // the second form
   DType operands = DType::bf16;  // what both operands are rounded to: BF16, FP16 or E4M3
   int fp4_block = 0;             // 0 without fake quantization
   const float* act_amax = nullptr;
@@ -72,10 +72,10 @@ struct ConvProblem {
   }
 
   // The product of the windows and `weights`. Its A has a format and a scale, but no data.
-  GemmProblem product(const Matrix& weights) const {
-    const int64_t m = folded ? shape.rows() : shape.pixels();
+  GemmProblem gemm(const Matrix& weights) const {
+    const int64_t m = batch_merged ? shape.rows() : shape.pixels();
     const Format format{.element = operands, .scaled = x_scale.present()};
-    return {.batch = folded ? 1 : shape.batch,
+    return {.batch = batch_merged ? 1 : shape.batch,
             .m = m,
             .n = shape.filters,
             .k = weights.k,

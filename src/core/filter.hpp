@@ -53,12 +53,12 @@ struct FilterLayout {
     return order == FilterOrder::taps ? tap * tap_channels + channel : channel * taps + tap;
   }
 
-  LOWMM_HD SlabLayout slabs() const { return SlabLayout::of(filters, bytes_of(type, k())); }
+  LOWMM_HD KBlockLayout k_blocks() const { return KBlockLayout::of(filters, bytes_of(type, k())); }
 
   // From the start of the packed matrix, in elements.
   LOWMM_HD int64_t index(int64_t filter, int channel, int tap) const {
     const int shift = element_bytes(type) / 2;
-    return slabs().offset(filter, int64_t{column(channel, tap)} << shift) >> shift;
+    return k_blocks().offset(filter, int64_t{column(channel, tap)} << shift) >> shift;
   }
 };
 
@@ -69,7 +69,7 @@ struct Filter {
   Packing packing = Packing::plain;
   bool constant = false;
 
-  LOWMM_HD int taps() const { return static_cast<int>(product(elements.sides)); }
+  LOWMM_HD int taps() const { return static_cast<int>(product(elements.dims)); }
 
   LOWMM_HD FilterLayout layout(FilterOrder order, DType type, bool padded = true) const {
     return FilterLayout::of(order, type, elements.outer, elements.channels, taps(), padded);
@@ -80,7 +80,7 @@ struct Filter {
   }
 
   // From elements.data, in any layout. `at` is the place of `tap`.
-  LOWMM_HD int64_t index(int64_t filter, int channel, int tap, const Sides& at) const {
+  LOWMM_HD int64_t index(int64_t filter, int channel, int tap, const Dims3& at) const {
     if (packing == Packing::plain) return elements.index(filter, channel, at);
     return packed_layout().index(filter, channel, tap);
   }
@@ -101,14 +101,14 @@ struct Filter {
             format,
             elements.outer,
             wanted.k(),
-            plain ? Packing::plain : kSlabPacking,
+            plain ? Packing::plain : kKBlockPacking,
             constant};
   }
 
   // The bytes of this filter's elements once they are reordered for a device.
   int64_t reordered_bytes(FilterOrder order, DType type, Device::Kind device) const {
     return device == Device::cpu ? bytes_of(type, elements.count())
-                                 : layout(order, type).slabs().matrix_bytes();
+                                 : layout(order, type).k_blocks().matrix_bytes();
   }
 
   // The filter that reordering leaves at `data`. It shares these scales.
@@ -116,8 +116,8 @@ struct Filter {
     const Volume& from = elements;
     const MutableVolume dense =
         order == FilterOrder::taps
-            ? channels_last(data, type, from.outer, from.channels, from.sides, from.channels)
-            : channels_first(data, type, from.outer, from.channels, from.sides);
+            ? channels_last(data, type, from.outer, from.channels, from.dims, from.channels)
+            : channels_first(data, type, from.outer, from.channels, from.dims);
     Filter result{dense.readable(), scales, format,
                   device == Device::cpu ? Packing::plain : packing_of(order)};
     result.format.element = type;

@@ -9,7 +9,7 @@ namespace lowmm::core {
 // What the groups share has a batch stride of 0: under Groups::m, A and the output unless they are masked;
 // under Groups::k, A and W. With a scatter, the product accumulates and its output has groups.out_rows rows.
 struct GroupedProblem {
-  GemmProblem product;
+  GemmProblem gemm;
   GroupRule groups;
 };
 

@@ -11,32 +11,32 @@
 
 namespace lowmm::core {
 
-inline constexpr Packing kSlabPacking{1};
+inline constexpr Packing kKBlockPacking{1};
 inline constexpr Packing kAtomPacking{2};
 
-constexpr Packing gpu_packing(DType element) { return is_4bit(element) ? kAtomPacking : kSlabPacking; }
+constexpr Packing gpu_packing(DType element) { return is_4bit(element) ? kAtomPacking : kKBlockPacking; }
 
 LOWMM_HD constexpr bool scales_in_atoms(Packing packing, const Format& format) {
   return packing == kAtomPacking && format.block_k != 0;
 }
 
 // Elements of whole bytes: [batch][slab of 128 bytes of K][row][128 bytes], with the rows padded to 16.
-struct SlabLayout {
-  static constexpr int kSlabBytes = 128;
+struct KBlockLayout {
+  static constexpr int kKBlockBytes = 128;
   static constexpr int kRowMultiple = 16;
 
   int64_t padded_rows;
-  int64_t slabs;
+  int64_t k_blocks;
 
-  LOWMM_HD static SlabLayout of(int64_t rows, int64_t row_bytes) {
-    return {round_up(rows, kRowMultiple), ceil_div(row_bytes, kSlabBytes)};
+  LOWMM_HD static KBlockLayout of(int64_t rows, int64_t row_bytes) {
+    return {round_up(rows, kRowMultiple), ceil_div(row_bytes, kKBlockBytes)};
   }
 
-  LOWMM_HD int64_t matrix_bytes() const { return slabs * padded_rows * kSlabBytes; }
+  LOWMM_HD int64_t matrix_bytes() const { return k_blocks * padded_rows * kKBlockBytes; }
 
   // Where byte `byte` of row `row` lies in its matrix.
   LOWMM_HD int64_t offset(int64_t row, int64_t byte) const {
-    return (byte / kSlabBytes * padded_rows + row) * kSlabBytes + byte % kSlabBytes;
+    return (byte / kKBlockBytes * padded_rows + row) * kKBlockBytes + byte % kKBlockBytes;
   }
 };
 
@@ -56,21 +56,21 @@ struct AtomLayout {
   static constexpr int kMaxAtomBytes = kCodeBytes + 4 * kRows * 8;  // groups of 32, FP32 scales and offsets
 
   int64_t row_atoms;
-  int64_t slabs;
-  int groups;       // scales that an atom has for each row
-  int scale_bytes;  // of one scale, and of one offset
+  int64_t k_blocks;
+  int scale_groups;  // scales that an atom has for each row
+  int scale_bytes;   // of one scale, and of one offset
   int offset_bytes;
 
   LOWMM_HD static constexpr AtomLayout of(const Format& format, int64_t rows, int64_t k, DType scales,
                                           DType offsets) {
-    const int groups = format.block_k == 0 ? 0 : kDepth >> trailing_zeros(format.block_k);
-    return {ceil_div(rows, kRows), ceil_div(k, kDepth), groups, element_bytes(scales),
+    const int scale_groups = format.block_k == 0 ? 0 : kDepth >> trailing_zeros(format.block_k);
+    return {ceil_div(rows, kRows), ceil_div(k, kDepth), scale_groups, element_bytes(scales),
             format.offset ? element_bytes(offsets) : 0};
   }
 
-  LOWMM_HD constexpr int offsets_begin() const { return kCodeBytes + groups * kRows * scale_bytes; }
-  LOWMM_HD constexpr int atom_bytes() const { return offsets_begin() + groups * kRows * offset_bytes; }
-  LOWMM_HD constexpr int64_t matrix_bytes() const { return slabs * row_atoms * atom_bytes(); }
+  LOWMM_HD constexpr int offsets_begin() const { return kCodeBytes + scale_groups * kRows * scale_bytes; }
+  LOWMM_HD constexpr int atom_bytes() const { return offsets_begin() + scale_groups * kRows * offset_bytes; }
+  LOWMM_HD constexpr int64_t matrix_bytes() const { return k_blocks * row_atoms * atom_bytes(); }
 
   // The byte of its matrix at which an element's atom starts.
   LOWMM_HD int64_t atom_offset(int64_t row, int64_t column) const {
@@ -90,7 +90,7 @@ struct AtomLayout {
   // Which of its atom's scales, or offsets, covers an element.
   LOWMM_HD int slot(int64_t row, int64_t column) const {
     const auto r = static_cast<int>(row & (kRows - 1));
-    return static_cast<int>(column & (kDepth - 1)) * groups / kDepth * kRows + r % 8 * 2 + r / 8;
+    return static_cast<int>(column & (kDepth - 1)) * scale_groups / kDepth * kRows + r % 8 * 2 + r / 8;
   }
 };
 

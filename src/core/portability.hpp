@@ -31,9 +31,9 @@ LOWMM_HD constexpr int trailing_zeros(int64_t value) {
 }
 
 // The blocks along an axis, for any length. A side of 0 spans the axis, even an empty one.
-LOWMM_HD constexpr int64_t block_count(int64_t length, int64_t side) {
-  if (side <= 0) return 1;
-  return length / side + (length % side > 0 ? 1 : 0);
+LOWMM_HD constexpr int64_t block_count(int64_t length, int64_t block) {
+  if (block <= 0) return 1;
+  return length / block + (length % block > 0 ? 1 : 0);
 }
 
 }  // namespace lowmm

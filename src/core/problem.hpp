@@ -48,7 +48,7 @@ struct BasicMatrix {
   BasicArray<Void> offsets{};       // as the scales, but with a type and strides of their own
   BasicArray<Void> global_scale{};  // [batch, 1, 1], FP32
 
-  LOWMM_HD SlabLayout slab_layout() const { return SlabLayout::of(rows, bytes_of(elements.type, k)); }
+  LOWMM_HD KBlockLayout k_block_layout() const { return KBlockLayout::of(rows, bytes_of(elements.type, k)); }
 
   LOWMM_HD AtomLayout atom_layout() const {
     return AtomLayout::of(format, rows, k, scales.type, offsets.type);
@@ -69,7 +69,7 @@ struct BasicMatrix {
     if (packing == Packing::plain) return elements.index(batch, row, column);
     if (packing == kAtomPacking) return 2 * atom_byte(batch, row, column) + AtomLayout::nibble(row, column);
     const int bytes = element_bytes(elements.type);
-    return batch * elements.batch_stride + slab_layout().offset(row, column * bytes) / bytes;
+    return batch * elements.batch_stride + k_block_layout().offset(row, column * bytes) / bytes;
   }
 
   // The code of a 4-bit element, in any layout.

@@ -11,12 +11,12 @@
 namespace lowmm::core {
 
 // Along depth, height and width.
-using Sides = std::array<int, 3>;
+using Dims3 = std::array<int, 3>;
 
-LOWMM_HD constexpr int64_t product(const Sides& sides) { return int64_t{sides[0]} * sides[1] * sides[2]; }
+LOWMM_HD constexpr int64_t product(const Dims3& dims) { return int64_t{dims[0]} * dims[1] * dims[2]; }
 
 // Entry `index` of a box whose width runs fastest.
-LOWMM_HD constexpr Sides place_in(const Sides& box, int64_t index) {
+LOWMM_HD constexpr Dims3 place_in(const Dims3& box, int64_t index) {
   return {static_cast<int>(index / box[2] / box[1]), static_cast<int>(index / box[2] % box[1]),
           static_cast<int>(index % box[2])};
 }
@@ -28,25 +28,25 @@ struct BasicVolume {
   DType type = DType::none;
   int64_t outer = 0;
   int64_t channels = 0;
-  Sides sides{};
+  Dims3 dims{};
   int64_t outer_stride = 0;
   int64_t channel_stride = 0;
   std::array<int64_t, 3> strides{};
 
-  LOWMM_HD int64_t count() const { return outer * channels * product(sides); }
+  LOWMM_HD int64_t count() const { return outer * channels * product(dims); }
 
-  LOWMM_HD int64_t index(int64_t entry, int64_t channel, const Sides& at) const {
+  LOWMM_HD int64_t index(int64_t entry, int64_t channel, const Dims3& at) const {
     return entry * outer_stride + channel * channel_stride + at[0] * strides[0] + at[1] * strides[1] +
            at[2] * strides[2];
   }
 
   // The one stride that walks depth, height and width, if they are evenly spaced. 0 for a single place.
   std::optional<int64_t> place_stride() const {
-    if (product(sides) == 0) return 0;
+    if (product(dims) == 0) return 0;
     std::optional<int64_t> step;
     int64_t places = 1;
-    for (int axis = 2; axis >= 0; places *= sides[axis--]) {
-      if (sides[axis] <= 1) continue;
+    for (int axis = 2; axis >= 0; places *= dims[axis--]) {
+      if (dims[axis] <= 1) continue;
       if (!step) step = strides[axis];
       if (strides[axis] % places != 0 || strides[axis] / places != *step) return std::nullopt;
     }
@@ -57,39 +57,39 @@ struct BasicVolume {
   std::optional<int64_t> flat_stride(bool channels_fastest) const {
     const std::optional<int64_t> step = place_stride();
     if (!step) return std::nullopt;
-    if (product(sides) <= 1) return channel_stride;
+    if (product(dims) <= 1) return channel_stride;
     if (channels <= 1) return step;
     if (channels_fastest)
       return *step == channel_stride * channels ? std::optional(channel_stride) : std::nullopt;
-    return channel_stride == *step * product(sides) ? step : std::nullopt;
+    return channel_stride == *step * product(dims) ? step : std::nullopt;
   }
 
   BasicVolume<const void> readable() const {
-    return {data, type, outer, channels, sides, outer_stride, channel_stride, strides};
+    return {data, type, outer, channels, dims, outer_stride, channel_stride, strides};
   }
 
   // Only for one that came from a mutable view.
   BasicVolume<void> writable() const {
-    return {const_cast<void*>(data), type, outer, channels, sides, outer_stride, channel_stride, strides};
+    return {const_cast<void*>(data), type, outer, channels, dims, outer_stride, channel_stride, strides};
   }
 };
 using Volume = BasicVolume<const void>;
 using MutableVolume = BasicVolume<void>;
 
 // Dense, with `channel_pitch` elements from one place to the next.
-inline MutableVolume channels_last(void* data, DType type, int64_t outer, int64_t channels,
-                                   const Sides& sides, int64_t channel_pitch) {
-  MutableVolume volume{data, type, outer, channels, sides, 0, 1, {}};
+inline MutableVolume channels_last(void* data, DType type, int64_t outer, int64_t channels, const Dims3& dims,
+                                   int64_t channel_pitch) {
+  MutableVolume volume{data, type, outer, channels, dims, 0, 1, {}};
   int64_t step = channel_pitch;
-  for (int axis = 2; axis >= 0; step *= sides[axis--]) volume.strides[axis] = sides[axis] > 1 ? step : 0;
+  for (int axis = 2; axis >= 0; step *= dims[axis--]) volume.strides[axis] = dims[axis] > 1 ? step : 0;
   volume.outer_stride = outer > 1 ? step : 0;
   return volume;
 }
 
 inline MutableVolume channels_first(void* data, DType type, int64_t outer, int64_t channels,
-                                    const Sides& sides) {
-  MutableVolume volume = channels_last(data, type, outer, channels, sides, 1);
-  if (channels > 1) volume.channel_stride = product(sides);
+                                    const Dims3& dims) {
+  MutableVolume volume = channels_last(data, type, outer, channels, dims, 1);
+  if (channels > 1) volume.channel_stride = product(dims);
   volume.outer_stride *= channels;
   return volume;
 }

@@ -41,7 +41,7 @@ struct Blocking {
 };
 
 // The side that cuts `extent` into `parts` nearly equal pieces.
-int64_t side(int64_t extent, int64_t parts, int multiple) {
+int64_t block_size(int64_t extent, int64_t parts, int multiple) {
   return round_up(ceil_div(extent, parts), multiple);
 }
 
@@ -50,8 +50,8 @@ Blocking choose_blocking(const simd::Kernels& simd, const core::GemmProblem& pro
   int64_t column_parts = ceil_div(problem.n, kMaxColumns);
   const int64_t wanted_tasks = threads == 1 ? 1 : kTasksPerThread * threads;
   while (true) {
-    const Blocking blocking{side(problem.m, row_parts, simd.tile_rows),
-                            side(problem.n, column_parts, simd.step), simd.step,
+    const Blocking blocking{block_size(problem.m, row_parts, simd.tile_rows),
+                            block_size(problem.n, column_parts, simd.step), simd.step,
                             Sums::floats_per_sum(problem)};
     const bool enough = problem.batch * row_parts * column_parts >= wanted_tasks &&
                         blocking.scratch_floats() * threads <= kScratchFloats;

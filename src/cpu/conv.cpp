@@ -23,7 +23,7 @@ void conv3d(core::ConvProblem problem, const planning::ConvSchedule& schedule, s
     } else {
       const core::FilterOrder order = std::get<planning::BlockedConvLaunch>(launch).order;
       const auto read = order == core::FilterOrder::taps ? read_windows_by_taps : read_windows_by_channels;
-      gemm_blocked(problem.product(problem.filter.as_matrix(problem.filter_layout(order))), threads,
+      gemm_blocked(problem.gemm(problem.filter.as_matrix(problem.filter_layout(order))), threads,
                    [&](const Block& block, float* values) { read(problem, block, values); });
     }
   }

@@ -52,10 +52,10 @@ class DepthWindow {
   std::vector<float> decoded_;
 };
 
-class GroupedProduct {
+class GroupedGemmRunner {
  public:
-  GroupedProduct(const core::GroupedProblem& problem, int64_t dot_rows, int threads)
-      : whole_(problem.product), rule_(problem.groups), dot_rows_(dot_rows), threads_(threads) {}
+  GroupedGemmRunner(const core::GroupedProblem& problem, int64_t dot_rows, int threads)
+      : whole_(problem.gemm), rule_(problem.groups), dot_rows_(dot_rows), threads_(threads) {}
 
   void multiply_rows(int group, const core::GroupSpan& span) {
     const core::Matrix w = core::window(whole_.w, group, 0, whole_.n, 0, whole_.k);
@@ -162,12 +162,12 @@ void gemm(const core::GemmProblem& problem, int64_t dot_rows, int threads) {
 
 void grouped_gemm(const core::GroupedProblem& problem, int64_t dot_rows, int threads) {
   const std::vector<core::GroupSpan> spans = spans_of(problem.groups);
-  GroupedProduct product(problem, dot_rows, threads);
+  GroupedGemmRunner gemm(problem, dot_rows, threads);
   for (int group = 0; group < problem.groups.count; ++group) {
     if (problem.groups.axis == Groups::m) {
-      product.multiply_rows(group, spans[group]);
+      gemm.multiply_rows(group, spans[group]);
     } else {
-      product.multiply_depths(group, spans[group]);
+      gemm.multiply_depths(group, spans[group]);
     }
   }
 }

@@ -32,7 +32,7 @@ class Quantizer {
     };
     const float scale = given.present() ? core::load(given.data, given.type, given.index(whole.batch, 0, 0))
                                         : core::searched_global_scale(
-                                              search(for_each_part, &Quantizer::widen_by_finite).amax_bits,
+                                              search(for_each_part, &Quantizer::extend_by_finite).amax_bits,
                                               problem_.amax_cap);
     core::store(out.data, out.type, out.index(whole.batch, 0, 0), scale);
   }
@@ -45,7 +45,7 @@ class Quantizer {
     for (int64_t done = 0, k_block = run.column / block; done < run.count; done += block, ++k_block) {
       const int64_t count = std::min(block, run.count - done);
       core::BlockRange range = kEmptyRange;
-      if (!given()) widen(values.data() + done, count, range);
+      if (!given()) extend(values.data() + done, count, range);
       const core::BlockScale scale = set_scale(run.batch, run.row, k_block, range);
       simd_.to_elements(values.data() + done, count, scale, problem_.rule.element, given());
     }
@@ -57,7 +57,7 @@ class Quantizer {
   void quantize(const Block& block, const ForEachPart& for_each_part) const {
     const core::MutableMatrix& out = problem_.out;
     const bool searched = !given() && block.columns > 0;
-    const core::BlockRange range = searched ? search(for_each_part, &Quantizer::widen) : core::BlockRange{};
+    const core::BlockRange range = searched ? search(for_each_part, &Quantizer::extend) : core::BlockRange{};
     const core::BlockScale scale =
         set_scale(block.batch, out.row_block(block.row), out.k_block(block.column), range);
     for_each_part([&](const Block& part) { cast(part, scale); });
@@ -96,12 +96,12 @@ class Quantizer {
     return block;
   }
 
-  void widen(const float* values, int64_t count, core::BlockRange& range) const {
+  void extend(const float* values, int64_t count, core::BlockRange& range) const {
     range.amax_bits = std::max(range.amax_bits, simd_.amax_bits(values, count));
-    if (problem_.out.format.offset) simd_.widen_range(values, count, range);
+    if (problem_.out.format.offset) simd_.extend_range(values, count, range);
   }
 
-  void widen_by_finite(const float* values, int64_t count, core::BlockRange& range) const {
+  void extend_by_finite(const float* values, int64_t count, core::BlockRange& range) const {
     uint32_t bits = simd_.amax_bits(values, count);
     if (!core::is_finite(core::bit_cast<float>(bits))) {
       bits = 0;
@@ -111,7 +111,7 @@ class Quantizer {
   }
 
   template <class ForEachPart>
-  core::BlockRange search(const ForEachPart& for_each_part, Widen widen_by) const {
+  core::BlockRange search(const ForEachPart& for_each_part, Widen extend_by) const {
     std::mutex mutex;
     core::BlockRange all = kEmptyRange;
     for_each_part([&](const Block& part) {
@@ -119,7 +119,7 @@ class Quantizer {
       part.for_each_run([&](const Run& run) {
         std::array<float, kRunFloats> values;
         read_run(simd_, problem_.source, run, kNoScale, values.data());
-        (this->*widen_by)(values.data(), run.count, range);
+        (this->*extend_by)(values.data(), run.count, range);
       });
       const std::scoped_lock lock(mutex);
       all = {std::max(all.amax_bits, range.amax_bits), std::min(all.min, range.min),

@@ -27,8 +27,8 @@ auto* start_of(const core::BasicArray<Void>& array, const Run& run) {
   return address(array, run.batch, run.row, run.column);
 }
 
-void decode_run(const simd::Kernels& simd, const core::Array& array, const Run& run, simd::RowScales scales,
-                const simd::ScaleLayout& layout, float* values) {
+void dequant_run(const simd::Kernels& simd, const core::Array& array, const Run& run, simd::RowScales scales,
+                 const simd::ScaleLayout& layout, float* values) {
   const auto decode = simd.codec(array.type).decode;
   if (array.column_stride == 1) {
     decode(array.data, array.index(run.batch, run.row, run.column), run.count, scales, layout, values);
@@ -77,15 +77,15 @@ void copy_run(const core::Array& from, const core::MutableArray& to, const Run& 
 
 void read_run(const simd::Kernels& simd, const core::Array& array, const Run& run, float factor,
               float* values) {
-  decode_run(simd, array, run, {&factor}, kOneScale, values);
+  dequant_run(simd, array, run, {&factor}, kOneScale, values);
 }
 
 void read_block(const simd::Kernels& simd, const core::Matrix& matrix, const Block& block, float* values,
                 int64_t pitch) {
   ScaleReader reader(simd, matrix, block);
   for (int64_t row = block.row; row < block.row + block.rows; ++row, values += pitch) {
-    decode_run(simd, matrix.elements, {block.batch, row, block.column, block.columns}, reader.read(row),
-               reader.layout(), values);
+    dequant_run(simd, matrix.elements, {block.batch, row, block.column, block.columns}, reader.read(row),
+                reader.layout(), values);
   }
 }
 

@@ -16,19 +16,18 @@ class Runs {
   Runs(const core::Volume& from, const core::MutableVolume& to)
       : from_(from),
         to_(to),
-        along_channels_(from.channels >= from.sides[2] || (from.channel_stride == 1 && from.channels >= 16)) {
-  }
+        along_channels_(from.channels >= from.dims[2] || (from.channel_stride == 1 && from.channels >= 16)) {}
 
   // Calls visit(source, target, run) for the entries from `first` on, on any threads.
   template <class Visit>
   void for_each(int64_t first, int64_t entries, int threads, const Visit& visit) const {
-    const core::Sides lines{from_.sides[0], from_.sides[1], 1};
-    const int64_t width = from_.sides[2];
+    const core::Dims3 lines{from_.dims[0], from_.dims[1], 1};
+    const int64_t width = from_.dims[2];
     const Block line{.rows = along_channels_ ? width : from_.channels,
                      .columns = along_channels_ ? from_.channels : width};
     for_each_block(threads, Grid::of_tasks(line, entries * core::product(lines)), [&](Block block) {
       const int64_t entry = first + block.batch / core::product(lines);
-      const core::Sides at = core::place_in(lines, block.batch % core::product(lines));
+      const core::Dims3 at = core::place_in(lines, block.batch % core::product(lines));
       block.batch = 0;
       const core::Array source = line_of(from_, entry, at);
       const core::MutableArray target = line_of(to_, entry, at);
@@ -39,7 +38,7 @@ class Runs {
  private:
   template <class Void>
   core::BasicArray<Void> line_of(const core::BasicVolume<Void>& volume, int64_t entry,
-                                 const core::Sides& at) const {
+                                 const core::Dims3& at) const {
     const core::BasicArray<Void> start{volume.data, volume.type, 0, 0, 1};
     const int64_t across = volume.strides[2];
     return {address(start, 0, 0, volume.index(entry, 0, at)), volume.type, 0,

@@ -16,17 +16,17 @@ using simd::kDepthPitch;
 
 // Where in x a window's first tap lies, or where a column of K lies from there.
 struct Place {
-  core::Sides at;
+  core::Dims3 at;
   int64_t index;
 };
 
 Place column_place(const core::ConvProblem& problem, int64_t channel, int64_t tap) {
-  core::Sides at = core::place_in(problem.shape.window, tap);
+  core::Dims3 at = core::place_in(problem.shape.window, tap);
   for (int axis = 0; axis < 3; ++axis) at[axis] *= problem.shape.dilation[axis];
   return {at, problem.x.index(0, channel, at)};
 }
 
-bool is_inside(const core::ConvShape& shape, const core::Sides& origin, const core::Sides& offset) {
+bool is_inside(const core::ConvShape& shape, const core::Dims3& origin, const core::Dims3& offset) {
   const auto within = [&](int axis) {
     return static_cast<unsigned>(origin[axis] + offset[axis]) < static_cast<unsigned>(shape.input[axis]);
   };
@@ -40,9 +40,9 @@ void for_each_window(const core::ConvProblem& problem, const Block& block, float
   const core::ConvShape& shape = problem.shape;
   const int64_t first = block.batch * shape.pixels() + block.row;
   int64_t batch = first / shape.pixels();
-  core::Sides pixel = core::place_in(shape.output, first % shape.pixels());
+  core::Dims3 pixel = core::place_in(shape.output, first % shape.pixels());
   for (int64_t row = 0; row < block.rows; ++row) {
-    core::Sides origin;
+    core::Dims3 origin;
     for (int axis = 0; axis < 3; ++axis)
       origin[axis] = pixel[axis] * shape.stride[axis] - shape.pad_before[axis];
     visit(Place{origin, problem.x.index(batch, 0, origin)}, values + row * kDepthPitch);

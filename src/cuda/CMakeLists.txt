@@ -16,7 +16,7 @@ lowmm_add_part(lowmm_cuda
   naive.cu
   portable/atom_kernels.cu
   portable/panel_kernels.cu
-  portable/product.cpp
+  portable/gemm.cpp
   portable/reduce.cu
   quantize/dequantize.cu
   quantize/quantize.cu

@@ -23,7 +23,7 @@ __device__ __forceinline__ float load_scale(const core::Array& array, int64_t in
   if (core::element_bytes(array.type) > 1) return load_float(array.data, array.type, index);
   const uint8_t code = static_cast<const uint8_t*>(array.data)[index];
   return array.type == DType::e8m0 ? core::decode_e8m0(code)
-                                   : widen_pair(fp8_pair_to_f16<DType::e4m3>(code, 0), DType::f16).x;
+                                   : upcast_pair(fp8_pair_to_f16<DType::e4m3>(code, 0), DType::f16).x;
 }
 
 __device__ __forceinline__ float scale_at(const core::Matrix& matrix, int64_t batch, int64_t row,
@@ -66,9 +66,9 @@ __device__ __forceinline__ Values nibble_values(const core::Matrix& matrix, int6
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
     const uint32_t pair = matrix.elements.type == DType::i4
-                              ? decode_nibble_pair<DType::i4, DType::f16>(word, i)
-                              : decode_nibble_pair<DType::e2m1, DType::f16>(word, i);
-    const float2 wide = widen_pair(pair, DType::f16);
+                              ? dequant_nibble_pair<DType::i4, DType::f16>(word, i)
+                              : dequant_nibble_pair<DType::e2m1, DType::f16>(word, i);
+    const float2 wide = upcast_pair(pair, DType::f16);
     values[i] = wide.x;
     values[i + 4] = wide.y;
   }

@@ -39,7 +39,7 @@ class Extent {
 };
 
 // A tile's side, where only `left` remains of the axis.
-LOWMM_HD int cut(int side, int64_t left) { return left < side ? static_cast<int>(left) : side; }
+LOWMM_HD int cut(int block, int64_t left) { return left < block ? static_cast<int>(left) : block; }
 
 // One position for each scale.
 inline Extent blocks_of(const core::MutableMatrix& matrix, int64_t batch) {

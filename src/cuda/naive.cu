@@ -70,7 +70,7 @@ __global__ void __launch_bounds__(kStrideThreads, 3)
 __global__ void __launch_bounds__(kStrideThreads, 2)
     naive_grouped_kernel(const __grid_constant__ core::GroupedProblem problem, const core::GroupTable table,
                          const Extent outputs) {
-  const core::GemmProblem& product = problem.product;
+  const core::GemmProblem& gemm = problem.gemm;
   const core::GroupRule& rule = problem.groups;
   for_each_position(outputs, [&](Position at) {
     if (rule.kind == Groups::ids) {
@@ -82,10 +82,9 @@ __global__ void __launch_bounds__(kStrideThreads, 2)
     const core::GroupSpan span = table.entries[at.batch].span;
     const bool along_k = rule.axis == Groups::k;
     if (!along_k && at.row >= span.first + span.count) return;
-    const float sum =
-        sum_at(product, at, along_k ? span.first : 0, along_k ? span.first + span.count : product.k);
-    finish_redirected(product.out, rule, static_cast<int>(at.batch), at.row, at.column,
-                      sum + bias_at(product.out, at.batch, at.column));
+    const float sum = sum_at(gemm, at, along_k ? span.first : 0, along_k ? span.first + span.count : gemm.k);
+    finish_redirected(gemm.out, rule, static_cast<int>(at.batch), at.row, at.column,
+                      sum + bias_at(gemm.out, at.batch, at.column));
   });
 }
 
@@ -101,7 +100,7 @@ void launch_naive(const core::GemmProblem& problem, const planning::DeviceModel&
 void launch_naive(const core::GroupedProblem& problem, const core::GroupTable& table,
                   const planning::DeviceModel& device, const Context& context) {
   const bool batched = problem.groups.axis == Groups::k || problem.groups.kind == Groups::masked;
-  const Extent outputs(batched ? problem.product.batch : 1, problem.product.m, problem.product.n);
+  const Extent outputs(batched ? problem.gemm.batch : 1, problem.gemm.m, problem.gemm.n);
   launch_kernel(naive_grouped_kernel, stride_over(outputs, device, /*dependent=*/false), context.stream,
                 problem, table, outputs);
 }

@@ -23,7 +23,7 @@ __device__ __forceinline__ uint32_t bits_of(__nv_bfloat162_raw pair) {
 }
 
 // `type` is BF16 or FP16.
-__device__ __forceinline__ float2 widen_pair(uint32_t pair, DType type) {
+__device__ __forceinline__ float2 upcast_pair(uint32_t pair, DType type) {
   if (type == DType::f16) return __half22float2(core::bit_cast<__half2_raw>(pair));
   return {__uint_as_float(pair << 16), __uint_as_float(pair & 0xFFFF0000U)};
 }
@@ -81,7 +81,7 @@ __device__ __forceinline__ Pairs bytes_to_f16(uint2 codes) {
 
 // Nibbles `index` and `index` + 4 of a word, exactly, as a pair of kType: BF16 or FP16.
 template <DType kElement, DType kType, bool kInAtom = false>
-__device__ __forceinline__ uint32_t decode_nibble_pair(uint32_t word, int index) {
+__device__ __forceinline__ uint32_t dequant_nibble_pair(uint32_t word, int index) {
   using Raw = std::conditional_t<kType == DType::f16, __half2_raw, __nv_bfloat162_raw>;
   using Pair = std::conditional_t<kType == DType::f16, __half2, __nv_bfloat162>;
   const auto pair = [](uint32_t bits) { return Pair(core::bit_cast<Raw>(bits)); };

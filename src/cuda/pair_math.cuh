@@ -33,7 +33,7 @@ struct PairMath {
 
   // Exact for FP8 and INT8 values.
   __device__ __forceinline__ static uint32_t from_f16(uint32_t a) {
-    return kHalf ? a : narrow_pair(widen_pair(a, DType::f16), kType);
+    return kHalf ? a : narrow_pair(upcast_pair(a, DType::f16), kType);
   }
 
  private:

@@ -37,17 +37,15 @@ constexpr double kStridedStoresPerClock = 0.9;
 
 double real(int64_t value) { return static_cast<double>(value); }
 
-bool is_portable(const Schedule& product) {
-  return std::holds_alternative<PortableLaunch>(product.launches[0]);
+bool is_portable(const Schedule& gemm) { return std::holds_alternative<PortableLaunch>(gemm.launches[0]); }
+
+double gemm_us(const Schedule& gemm) {
+  return gemm.estimate_us * (is_portable(gemm) ? kPortableShortfall : 1);
 }
 
-double product_us(const Schedule& product) {
-  return product.estimate_us * (is_portable(product) ? kPortableShortfall : 1);
-}
-
-double strided_stores_us(const ConvTraits& traits, const Schedule& product, const DeviceModel& device) {
+double strided_stores_us(const ConvTraits& traits, const Schedule& gemm, const DeviceModel& device) {
   if (!traits.out_planar) return 0;
-  const auto* launch = std::get_if<HopperLaunch>(&product.launches.back());
+  const auto* launch = std::get_if<HopperLaunch>(&gemm.launches.back());
   const int sms = launch != nullptr ? std::min(launch->clusters * launch->cluster_ctas(), device.processors)
                                     : device.processors;
   return real(traits.shape.rows() * traits.shape.filters) /
@@ -55,25 +53,25 @@ double strided_stores_us(const ConvTraits& traits, const Schedule& product, cons
 }
 
 // The best of the kernels for windows that `force` admits after `prefix`, if there is one.
-std::vector<Schedule> window_products(const GemmTraits& traits, const DeviceModel& device, const Force& force,
-                                      const std::string& prefix) {
+std::vector<Schedule> window_gemms(const GemmTraits& traits, const DeviceModel& device, const Force& force,
+                                   const std::string& prefix) {
   std::vector<Schedule> all = hopper_schedules(traits, device, force, {HopperKernel::windows});
-  std::erase_if(all, [&](const Schedule& product) { return !force.admits(prefix + product.text); });
+  std::erase_if(all, [&](const Schedule& gemm) { return !force.admits(prefix + gemm.text); });
   if (all.empty()) return all;
   return {std::ranges::min(all, {}, &Schedule::estimate_us)};
 }
 
 // The best plans of a GEMM: of those that `force` admits after `prefix`, and of the portable ones as well
 // where nothing else can take the problem on other GPUs.
-std::vector<Schedule> products_for(const GemmTraits& traits, const DeviceModel& device, const Force& force,
-                                   const std::string& prefix, bool with_portable) {
+std::vector<Schedule> gemms_for(const GemmTraits& traits, const DeviceModel& device, const Force& force,
+                                const std::string& prefix, bool with_portable) {
   std::vector<Schedule> best;
-  for (Schedule& product :
+  for (Schedule& gemm :
        force.admits_all() ? leading_candidates(traits, device) : candidates(traits, device)) {
-    if (std::holds_alternative<NaiveLaunch>(product.launches[0]) || (is_portable(product) && !with_portable))
+    if (std::holds_alternative<NaiveLaunch>(gemm.launches[0]) || (is_portable(gemm) && !with_portable))
       continue;
-    const bool new_kind = best.empty() || is_portable(best.back()) != is_portable(product);
-    if (new_kind && force.admits(prefix + product.text)) best.push_back(std::move(product));
+    const bool new_kind = best.empty() || is_portable(best.back()) != is_portable(gemm);
+    if (new_kind && force.admits(prefix + gemm.text)) best.push_back(std::move(gemm));
   }
   return best;
 }
@@ -84,7 +82,7 @@ class Chunker {
       : traits_(traits),
         device_(device),
         order_(order),
-        whole_(traits.filter(order).product),
+        whole_(traits.filter(order).gemm),
         pitch_(round_up(whole_.k, kPitchBytes / core::element_bytes(traits.operands))),
         row_bytes_(core::bytes_of(traits.operands, pitch_)) {
     const int64_t pixel_bytes = core::bytes_of(traits.x_type, traits.shape.channels);
@@ -138,30 +136,29 @@ class Chunker {
 
     const std::string prefix = fmt::format("im2col order={} chunk={} planes={:d} ",
                                            order_ == FilterOrder::taps ? "taps" : "channels", units, planes);
-    for (Schedule& product : planes ? window_products(full, device_, force, prefix)
-                                    : products_for(full, device_, force, prefix, traits_.fp4_block != 0)) {
+    for (Schedule& gemm : planes ? window_gemms(full, device_, force, prefix)
+                                 : gemms_for(full, device_, force, prefix, traits_.fp4_block != 0)) {
       const std::vector<Schedule> shorter =
-          last == full ? std::vector{product}
-          : planes     ? window_products(last, device_, Force(), "")
-                       : std::vector{choose(last, device_, is_portable(product) ? "portable" : "")};
+          last == full ? std::vector{gemm}
+          : planes     ? window_gemms(last, device_, Force(), "")
+                       : std::vector{choose(last, device_, is_portable(gemm) ? "portable" : "")};
       if (shorter.empty()) continue;
-      const Schedule& last_product = shorter.front();
+      const Schedule& last_gemm = shorter.front();
       ConvSchedule& schedule =
           schedules.emplace_back(with_ready_operands(traits_, device_, order_, order_ == FilterOrder::taps));
       if (planar_bytes_ > 0) {
         schedule.launches.emplace_back(PlanarCopyLaunch{schedule.reserve(planar_bytes_)});
         schedule.estimate_us += copy_us(2 * real(planar_bytes_), device_);
       }
-      schedule.text = prefix + product.text;
+      schedule.text = prefix + gemm.text;
       schedule.estimate_us += read_us();
-      schedule.estimate_us += (chunks - short_chunks) * (write_us(full) + product_us(product)) +
-                              short_chunks * (write_us(last) + product_us(last_product)) +
-                              (planes ? 0 : strided_stores_us(traits_, product, device_));
+      schedule.estimate_us += (chunks - short_chunks) * (write_us(full) + gemm_us(gemm)) +
+                              short_chunks * (write_us(last) + gemm_us(last_gemm)) +
+                              (planes ? 0 : strided_stores_us(traits_, gemm, device_));
       const size_t offset = schedule.reserve(full.batch * full.m * row_bytes_);
-      const size_t product_offset =
-          schedule.reserve(std::max(product.workspace_bytes, last_product.workspace_bytes));
-      schedule.launches.emplace_back(Im2colLaunch{order_, full.batch, full.m, pitch_, offset,
-                                                  std::move(product), last_product, product_offset, planes});
+      const size_t gemm_offset = schedule.reserve(std::max(gemm.workspace_bytes, last_gemm.workspace_bytes));
+      schedule.launches.emplace_back(Im2colLaunch{order_, full.batch, full.m, pitch_, offset, std::move(gemm),
+                                                  last_gemm, gemm_offset, planes});
     }
   }
 
@@ -204,15 +201,15 @@ std::vector<ConvSchedule> pointwise_schedules(const ConvTraits& traits, const De
   const bool flat = traits.x_flat || !traits.x_ready;  // a copy is
   if (!traits.shape.pointwise() || !flat || traits.fp4_block != 0 || traits.shape.channels == 0)
     return schedules;
-  GemmTraits whole = traits.filter(FilterOrder::taps).product;
+  GemmTraits whole = traits.filter(FilterOrder::taps).gemm;
   whole.k = traits.copied_channels;
   const std::string prefix = "pointwise ";
-  for (Schedule& product : products_for(whole, device, force, prefix, /*with_portable=*/false)) {
+  for (Schedule& gemm : gemms_for(whole, device, force, prefix, /*with_portable=*/false)) {
     ConvSchedule& schedule = schedules.emplace_back(with_ready_operands(traits, device, FilterOrder::taps));
-    schedule.text = prefix + product.text;
-    schedule.estimate_us += product.estimate_us + strided_stores_us(traits, product, device);
-    const size_t offset = schedule.reserve(product.workspace_bytes);
-    schedule.launches.emplace_back(PointwiseLaunch{std::move(product), offset});
+    schedule.text = prefix + gemm.text;
+    schedule.estimate_us += gemm.estimate_us + strided_stores_us(traits, gemm, device);
+    const size_t offset = schedule.reserve(gemm.workspace_bytes);
+    schedule.launches.emplace_back(PointwiseLaunch{std::move(gemm), offset});
   }
   return schedules;
 }

@@ -22,9 +22,9 @@ bool fits_map(const core::ConvShape& shape) {
 }
 
 // However few bytes a slice of a pixel has, TMA takes this long over it on an H100.
-double least_gather_us(const ConvTraits& traits, const GemmTraits& product, const DeviceModel& device) {
+double least_gather_us(const ConvTraits& traits, const GemmTraits& gemm, const DeviceModel& device) {
   constexpr double kSliceUs = 1.37e-3;
-  const int64_t row_bytes = core::bytes_of(traits.operands, product.k);
+  const int64_t row_bytes = core::bytes_of(traits.operands, gemm.k);
   const int64_t slices =
       round_up(row_bytes, kStageBytes) / std::gcd(row_bytes / traits.shape.taps(), kStageBytes);
   return kSliceUs * static_cast<double>(traits.shape.rows() * slices) / device.processors;
@@ -36,11 +36,11 @@ std::vector<ConvSchedule> implicit_schedules(const ConvTraits& traits, const Dev
                                              const Force& force) {
   std::vector<ConvSchedule> schedules;
   if (traits.fp4_block != 0 || !fits_map(traits.shape)) return schedules;
-  GemmTraits product = traits.filter(core::FilterOrder::taps).product;
-  product.a.tma = true;
+  GemmTraits gemm = traits.filter(core::FilterOrder::taps).gemm;
+  gemm.a.tma = true;
   const ConvSchedule start = with_ready_operands(traits, device, core::FilterOrder::taps);
   for (const Schedule& each :
-       hopper_schedules(product, device, force, {HopperKernel::windows, traits.shape.taps()})) {
+       hopper_schedules(gemm, device, force, {HopperKernel::windows, traits.shape.taps()})) {
     ConvSchedule& schedule = schedules.emplace_back(start);
     schedule.text = "implicit " + each.text;
     schedule.estimate_us += each.estimate_us;
@@ -50,7 +50,7 @@ std::vector<ConvSchedule> implicit_schedules(const ConvTraits& traits, const Dev
   // The same for all, so that it weighs them against other back ends and not against each other.
   const double best_us =
       std::ranges::min(schedules, {}, &ConvSchedule::estimate_us).estimate_us - start.estimate_us;
-  const double shortfall_us = std::max(least_gather_us(traits, product, device) - best_us, 0.0);
+  const double shortfall_us = std::max(least_gather_us(traits, gemm, device) - best_us, 0.0);
   for (ConvSchedule& schedule : schedules) schedule.estimate_us += shortfall_us;
   return schedules;
 }

@@ -34,13 +34,13 @@ std::vector<ConvSchedule> cpu_conv_schedules(const ConvTraits& traits, const Dev
 std::vector<ConvSchedule> portable_conv_schedules(const ConvTraits& traits, const DeviceModel& device) {
   std::vector<ConvSchedule> schedules;
   if (traits.fp4_block != 0) return schedules;
-  for (const Schedule& product : portable_schedules(traits.filter(FilterOrder::taps).product, device)) {
-    const auto& launch = std::get<PortableLaunch>(product.launches.front());
+  for (const Schedule& gemm : portable_schedules(traits.filter(FilterOrder::taps).gemm, device)) {
+    const auto& launch = std::get<PortableLaunch>(gemm.launches.front());
     if (!loads_windows(kPortableTiles.at(launch.tile))) continue;
     ConvSchedule& schedule = schedules.emplace_back(with_ready_operands(traits, device, FilterOrder::taps));
-    schedule.text = product.text;
-    schedule.estimate_us += kPortableShortfall * product.estimate_us;
-    schedule.launches.emplace_back(PortableConvLaunch{launch, schedule.reserve(product.workspace_bytes)});
+    schedule.text = gemm.text;
+    schedule.estimate_us += kPortableShortfall * gemm.estimate_us;
+    schedule.launches.emplace_back(PortableConvLaunch{launch, schedule.reserve(gemm.workspace_bytes)});
   }
   return schedules;
 }

@@ -36,22 +36,22 @@ struct BlockedConvLaunch {
 };
 
 // The tiles for which the portable kernel has a loader of windows.
-constexpr bool loads_windows(const PortableTile& tile) { return !tile.atoms && tile.tokens >= 64; }
+constexpr bool loads_windows(const PortableTile& tile) { return !tile.atoms && tile.block_m >= 64; }
 
 // The portable kernel with that loader, and the sum of its parts of K if there are several.
 struct PortableConvLaunch {
-  PortableLaunch product;
+  PortableLaunch gemm;
   size_t offset = 0;  // of the partial sums
 };
 
 // A Hopper kernel whose loader gathers the windows.
 struct ImplicitLaunch {
-  HopperLaunch product;
+  HopperLaunch gemm;
 };
 
 // A window of one pixel makes x itself the matrix of a GEMM.
 struct PointwiseLaunch {
-  Schedule product;
+  Schedule gemm;
   size_t offset = 0;  // of its workspace
 };
 
@@ -63,9 +63,9 @@ struct Im2colLaunch {
   int64_t rows = 0;
   int64_t pitch = 0;  // elements from one row to the next
   size_t offset = 0;
-  Schedule product;
-  Schedule last_product;  // of a chunk that is cut short
-  size_t product_offset = 0;
+  Schedule gemm;
+  Schedule last_gemm;  // of a chunk that is cut short
+  size_t gemm_offset = 0;
   bool planes = false;  // the products are launches of kernels for windows, of one tap each
 };
 

@@ -18,13 +18,13 @@ bool is_ready(const core::ConvProblem& problem) {
     return extent == 1 || (stride >= x.channels && bytes % 16 == 0 && bytes < kMaxMapStride);
   };
   return reinterpret_cast<uintptr_t>(x.data) % 16 == 0 && x.channels == problem.copied_channels() &&
-         fits(x.outer, x.outer_stride) && fits(x.sides[0], x.strides[0]) && fits(x.sides[1], x.strides[1]) &&
-         fits(x.sides[2], x.strides[2]);
+         fits(x.outer, x.outer_stride) && fits(x.dims[0], x.strides[0]) && fits(x.dims[1], x.strides[1]) &&
+         fits(x.dims[2], x.strides[2]);
 }
 
 bool is_flat(const core::Volume& x) {
   const std::optional<int64_t> step = x.place_stride();
-  const int64_t places = core::product(x.sides);
+  const int64_t places = core::product(x.dims);
   return step && (x.outer == 1 || places == 1 || x.outer_stride == *step * places);
 }
 
@@ -32,12 +32,12 @@ FilterTraits filter_traits(const core::ConvProblem& problem, core::FilterOrder o
   const Device::Kind device = problem.device.kind;
   const core::FilterLayout layout = problem.filter_layout(order);
   if (problem.filter.lies_as(layout)) {
-    const GemmTraits product = traits_of(problem.product(problem.filter.as_matrix(layout)));
-    if (device == Device::cpu || layout.k() == 0 || product.w.tma) return {true, 0, product};
+    const GemmTraits gemm = traits_of(problem.gemm(problem.filter.as_matrix(layout)));
+    if (device == Device::cpu || layout.k() == 0 || gemm.w.tma) return {true, 0, gemm};
   }
   const core::Filter copy = problem.filter.reordered(nullptr, order, problem.operands, device);
   return {false, problem.filter.reordered_bytes(order, problem.operands, device),
-          traits_of(problem.product(copy.as_matrix(layout)))};
+          traits_of(problem.gemm(copy.as_matrix(layout)))};
 }
 
 }  // namespace

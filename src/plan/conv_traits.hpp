@@ -13,7 +13,7 @@ namespace lowmm::planning {
 struct FilterTraits {
   bool ready = false;  // it can be read where it lies
   int64_t bytes = 0;   // or else of its copy
-  GemmTraits product;  // of all the windows, as if they were an aligned matrix, and that filter
+  GemmTraits gemm;     // of all the windows, as if they were an aligned matrix, and that filter
 
   friend bool operator==(const FilterTraits&, const FilterTraits&) = default;
 };

@@ -8,7 +8,7 @@
 
 namespace lowmm::planning {
 
-inline constexpr int kFoldFlags = 512;  // bytes at the start of the workspace, one for each CTA of a fold
+inline constexpr int kRowwiseFlags = 512;  // bytes at the start of the workspace, one for each CTA of a fold
 
 // Dense rows in the workspace. The offsets count bytes.
 struct Converted {
@@ -24,18 +24,18 @@ struct Converted {
 
 struct ConvertLaunch {
   enum Kind : uint8_t {
-    widen,       // MXFP4 or NVFP4 to BF16, exactly; the tokens get one scale for all that is left out
-    fold,        // MXFP8 or MXFP4 to FP8 with a scale for each row; it flags scales that are too far apart
-    recode,      // packed int4_g128 weights to fp8_group, exactly
-    split,       // FP32 tokens to [stage][part][128] of BF16, the least part first
-    dequantize,  // weights to the type of 16-bit tokens
+    upcast,         // MXFP4 or NVFP4 to BF16, exactly; the tokens get one scale for all that is left out
+    mx_to_rowwise,  // MXFP8 or MXFP4 to FP8 with a scale for each row; it flags scales that are too far apart
+    recode,         // packed int4_g128 weights to fp8_group, exactly
+    split_bf16x3,   // FP32 tokens to [stage][part][128] of BF16, the least part first
+    dequantize,     // weights to the type of 16-bit tokens
   };
 
-  Kind kind = widen;
+  Kind kind = upcast;
   Converted a;
   Converted w;
   int64_t bytes = 0;  // of the workspace
-  Gate gate = Gate::always;
+  LaunchCondition condition = LaunchCondition::always;
 };
 
 }  // namespace lowmm::planning

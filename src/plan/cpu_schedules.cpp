@@ -14,8 +14,8 @@ struct Cost {
   const char* text;
   CpuLaunch::Kind kind;
   double per_weight;
-  double per_product;
-  double per_product_in_short_blocks;
+  double per_fma;
+  double per_fma_in_short_blocks;
   double per_output;
 };
 
@@ -38,9 +38,8 @@ std::vector<Schedule> cpu_schedules(const GemmTraits& traits, const DeviceModel&
   const double columns = at_least_one(traits.batch) * at_least_one(traits.n);
   std::vector<Schedule> schedules;
   for (const Cost& cost : kCosts) {
-    const double per_product =
-        traits.w.format.block_k == 16 ? cost.per_product_in_short_blocks : cost.per_product;
-    const double cycles = columns * (k * (cost.per_weight + m * per_product) + m * cost.per_output);
+    const double per_fma = traits.w.format.block_k == 16 ? cost.per_fma_in_short_blocks : cost.per_fma;
+    const double cycles = columns * (k * (cost.per_weight + m * per_fma) + m * cost.per_output);
     Schedule& schedule = schedules.emplace_back();
     schedule.text = cost.text;
     schedule.launches = {CpuLaunch{cost.kind}};

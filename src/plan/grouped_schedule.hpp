@@ -53,7 +53,8 @@ struct GroupedSchedule {
 };
 
 inline size_t group_table_bytes(const GroupedTraits& traits) {
-  return traits.list ? 0 : round_up((traits.groups() + 1) * sizeof(core::GroupEntry), kWorkspaceAlignment);
+  return traits.list ? 0
+                     : round_up((traits.num_groups() + 1) * sizeof(core::GroupEntry), kWorkspaceAlignment);
 }
 
 }  // namespace lowmm::planning

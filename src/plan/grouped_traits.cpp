@@ -18,33 +18,33 @@ bool fits_map_transposed(core::Matrix matrix, int64_t batch) {
 
 }  // namespace
 
-GemmTraits GroupedTraits::expected_product() const {
-  GemmTraits expected = product;
+GemmTraits GroupedTraits::expected_gemm() const {
+  GemmTraits expected = gemm;
   if (list) return expected;
   (axis == Groups::m ? expected.m : expected.k) = expected_size;
   if (axis == Groups::m && kind != Groups::masked)
-    expected.batch = std::min(groups(), ceil_div(extent(), expected_size));
+    expected.batch = std::min(num_groups(), ceil_div(extent(), expected_size));
   return expected;
 }
 
-int64_t GroupedTraits::most_tiles(int side) const {
-  if (kind == Groups::masked) return groups() * ceil_div(extent(), side);
+int64_t GroupedTraits::most_tiles(int block) const {
+  if (kind == Groups::masked) return num_groups() * ceil_div(extent(), block);
   // A group's first row starts a tile, and so does every `side` more.
-  const int64_t begun = std::min(groups(), extent());
-  return begun + (extent() - begun) / side;
+  const int64_t begun = std::min(num_groups(), extent());
+  return begun + (extent() - begun) / block;
 }
 
 GroupedTraits traits_of(const core::GroupedProblem& problem, int64_t expected_size) {
   const core::GroupRule& rule = problem.groups;
-  GroupedTraits traits{.product = traits_of(problem.product),
+  GroupedTraits traits{.gemm = traits_of(problem.gemm),
                        .kind = rule.kind,
                        .axis = rule.axis,
                        .scatter = rule.out_rows > 0,
                        .constant = rule.constant,
-                       .a_transposed = fits_map_transposed(problem.product.a, rule.count),
-                       .w_transposed = fits_map_transposed(problem.product.w, rule.count)};
+                       .a_transposed = fits_map_transposed(problem.gemm.a, rule.count),
+                       .w_transposed = fits_map_transposed(problem.gemm.w, rule.count)};
   const int64_t extent = std::max<int64_t>(traits.extent(), 1);
-  const int64_t even = rule.kind == Groups::masked ? extent : ceil_div(extent, traits.groups());
+  const int64_t even = rule.kind == Groups::masked ? extent : ceil_div(extent, traits.num_groups());
   traits.expected_size = expected_size > 0 ? std::min(expected_size, extent) : even;
   return traits;
 }
@@ -52,16 +52,16 @@ GroupedTraits traits_of(const core::GroupedProblem& problem, int64_t expected_si
 GroupedTraits traits_of(std::span<const core::GemmProblem> list) {
   // A problem with K = 0 has lost its formats.
   const core::GemmProblem& deepest = *std::ranges::max_element(list, {}, &core::GemmProblem::k);
-  GemmTraits product{.batch = std::ssize(list),
-                     .k = deepest.k,
-                     .a = {deepest.a.format},
-                     .w = {deepest.w.format},
-                     .math = deepest.math};
+  GemmTraits gemm{.batch = std::ssize(list),
+                  .k = deepest.k,
+                  .a = {deepest.a.format},
+                  .w = {deepest.w.format},
+                  .math = deepest.math};
   for (const core::GemmProblem& problem : list) {
-    product.m = std::max(product.m, problem.m);
-    product.n = std::max(product.n, problem.n);
+    gemm.m = std::max(gemm.m, problem.m);
+    gemm.n = std::max(gemm.n, problem.n);
   }
-  return {.product = product, .list = true};
+  return {.gemm = gemm, .list = true};
 }
 
 }  // namespace lowmm::planning

@@ -10,7 +10,7 @@
 namespace lowmm::planning {
 
 struct GroupedTraits {
-  GemmTraits product;  // with a matrix for each group; of a list, the greatest of each size
+  GemmTraits gemm;  // with a matrix for each group; of a list, the greatest of each size
   Groups::Kind kind = Groups::sizes;
   Groups::Axis axis = Groups::m;
   bool list = false;
@@ -21,14 +21,14 @@ struct GroupedTraits {
   bool w_transposed = false;
   int64_t expected_size = 1;  // of a group that is not empty
 
-  int64_t groups() const { return product.batch; }
-  int64_t extent() const { return axis == Groups::m ? product.m : product.k; }
+  int64_t num_groups() const { return gemm.batch; }
+  int64_t extent() const { return axis == Groups::m ? gemm.m : gemm.k; }
 
   // The groups that are not empty, as a batch of the expected size.
-  GemmTraits expected_product() const;
+  GemmTraits expected_gemm() const;
 
   // The most tiles of `side` that the groups can take along their axis, where equal ids are adjacent.
-  int64_t most_tiles(int side) const;
+  int64_t most_tiles(int block) const;
 
   friend bool operator==(const GroupedTraits&, const GroupedTraits&) = default;
 };

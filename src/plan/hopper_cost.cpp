@@ -35,15 +35,15 @@ class Model {
         traits_(traits),
         device_(device),
         costs_(costs),
-        residents_(residents_of(launch, device)),
+        ctas_per_sm_(ctas_per_sm_of(launch, device)),
         tiles_(tiles_of(launch, traits)),
         tiles_m_(real(launch.tiles_along_m(traits.m))),
         ctas_(real(std::min<int64_t>(launch.clusters, tiles_)) * launch.cluster_ctas()),
         rounds_(real(ceil_div(tiles_, launch.clusters))),
-        tile_steps_(ceil_div(steps_of(traits), launch.split)),
+        tile_steps_(ceil_div(steps_of(traits), launch.split_k)),
         first_lap_(std::min(real(launch.stages), rounds_ * real(tile_steps_))),
         load_(ctas_ / reachable_sms(launch, device)),
-        room_(residents_ / (launch.idle_clusters > 0 ? 1 : load_)),
+        room_(ctas_per_sm_ / (launch.idle_clusters > 0 ? 1 : load_)),
         use_(real(tiles_ * launch.cluster_ctas()) /
              (rounds_ * std::ceil(ctas_ / device.processors) * device.processors)) {}
 
@@ -71,14 +71,16 @@ class Model {
     double weights_us;
   };
 
-  bool has_spare_room() const { return residents_ > std::ceil(load_); }  // on every SM, for another CTA
+  bool has_spare_room() const { return ctas_per_sm_ > std::ceil(load_); }  // on every SM, for another CTA
   bool has_block_scales() const {
-    return launch_.factors && (scaled_along_k(traits_.a.format) || scaled_along_k(traits_.w.format));
+    return launch_.block_scales && (scaled_along_k(traits_.a.format) || scaled_along_k(traits_.w.format));
   }
-  int64_t band() const { return rounds_ == 1 ? launch_.tiles_along_m(traits_.m) : launch_.band; }
+  int64_t raster_group() const {
+    return rounds_ == 1 ? launch_.tiles_along_m(traits_.m) : launch_.raster_group;
+  }
   double bytes_per_us() const { return costs_.memory_efficiency * 1e3 * device_.memory_gbps; }
-  double fill() const { return real(traits_.m) / (tiles_m_ * launch_.cluster_m * tile_.tokens()); }
-  double live_share() const { return std::min(1.0, real(traits_.m) / tile_.tokens()); }
+  double fill() const { return real(traits_.m) / (tiles_m_ * launch_.cluster_m * tile_.block_m()); }
+  double live_share() const { return std::min(1.0, real(traits_.m) / tile_.block_m()); }
   double ring_bytes() const {
     return ctas_ * first_lap_ * launch_.weight_bytes() / launch_.cluster_m / tiles_m_;
   }
@@ -87,7 +89,7 @@ class Model {
   double crowd() const {
     const double most = std::ceil(load_);
     const double push = launch_.idle_clusters > 0 ? costs_.filled_crowding
-                        : launch_.early           ? costs_.early_crowding
+                        : launch_.pdl_early       ? costs_.early_crowding
                                                   : costs_.late_crowding;
     return most +
            when(has_spare_room(), (load_ / most) * (load_ / most) *
@@ -102,20 +104,20 @@ class Model {
   double arithmetic_us() const {
     const DType weights = traits_.w.format.element;
     if (tile_.loop == HopperKernel::direct) return 0;
-    if (tile_.loop == HopperKernel::decoded) {
-      return tile_.slabs * (weights == DType::i4     ? costs_.int4_us
-                            : weights == DType::e2m1 ? costs_.e2m1_us
-                                                     : costs_.bytes_us);
+    if (tile_.loop == HopperKernel::dequant) {
+      return tile_.mma_tiles * (weights == DType::i4     ? costs_.int4_us
+                                : weights == DType::e2m1 ? costs_.e2m1_us
+                                                         : costs_.bytes_us);
     }
     const bool halved = tile_.loop == HopperKernel::microscaled && !scaled_along_k(traits_.a.format);
-    return tile_.slabs *
+    return tile_.mma_tiles *
            (costs_.promotion_us + costs_.promotion_us_per_column * tile_.columns * (halved ? 0.5 : 1));
   }
 
   double step_us() const {
     // Without bands, neighbouring SMs ask for the same tokens at once, and the L2 serves them together.
     // Under promotion they drift apart within a few tiles.
-    const bool in_step = tile_.family == HopperKernel::tiled && launch_.band == 1 &&
+    const bool in_step = tile_.family == HopperKernel::tiled && launch_.raster_group == 1 &&
                          (tile_.loop != HopperKernel::promoted || rounds_ <= 2);
     const double fetched = tile_.token_bytes() * fill() / std::max(launch_.cluster_n, in_step ? 2 : 1) +
                            real(launch_.weight_bytes()) / launch_.cluster_m;
@@ -123,17 +125,17 @@ class Model {
                        (tile_.columns + costs_.column_overhead) / costs_.outputs_per_us *
                        (1 + when(has_block_scales(), costs_.block_scaling)) * (1 + costs_.full_chip * use_) *
                        (1 + costs_.own_loads * fetched / launch_.stage_bytes());
-    const double operands = tile_.groups * tile_.slabs * kStageBytes *
-                            (tile_.token_boxes() * tile_.columns + when(!tile_.decodes(), kSlabRows));
+    const double operands = tile_.warpgroups * tile_.mma_tiles * kStageBytes *
+                            (tile_.token_boxes() * tile_.columns + when(!tile_.dequantizes(), kMmaRows));
     const double arithmetic = arithmetic_us();
     const double one_warp = costs_.loop_us + when(has_block_scales(), costs_.scaled_loop_us) +
-                            arithmetic * costs_.lone_warp + costs_.awaited_mma * mma / tile_.groups;
+                            arithmetic * costs_.lone_warp + costs_.awaited_mma * mma / tile_.warpgroups;
     const bool gathers = tile_.loop == HopperKernel::microscaled && traits_.k % kStageBytes != 0;
-    const double scale_rows = tile_.weights() + when(scaled_along_k(traits_.a.format), tile_.tokens());
+    const double scale_rows = tile_.block_n() + when(scaled_along_k(traits_.a.format), tile_.block_m());
     const double ctas = crowd();
     return soft_max(
-        {ctas * (mma + costs_.exposed_work * tile_.groups * arithmetic), one_warp / tile_.teams,
-         ctas * tile_.groups * arithmetic, ctas * operands / costs_.shared_bytes_per_us,
+        {ctas * (mma + costs_.exposed_work * tile_.warpgroups * arithmetic), one_warp / tile_.k_slices,
+         ctas * tile_.warpgroups * arithmetic, ctas * operands / costs_.shared_bytes_per_us,
          ctas * (tile_.token_bytes() * live_share() + launch_.weight_bytes()) / costs_.sm_bytes_per_us,
          ctas_ * fetched / costs_.l2_bytes_per_us, when(gathers, costs_.gather_us * scale_rows / 8)});
   }
@@ -143,40 +145,41 @@ class Model {
     if (launch_.parts() == 1) return costs_.store_us + costs_.store_us_per_output * outputs * live_share();
     return costs_.split_us + costs_.split_us_per_part * launch_.parts() +
            when(launch_.reuse_ring, costs_.reuse_us) +
-           costs_.split_us_per_sum * outputs * (launch_.parts() - 1) / launch_.split * crowd();
+           costs_.split_us_per_sum * outputs * (launch_.parts() - 1) / launch_.split_k * crowd();
   }
 
   // A CTA's work follows the previous kernel's end, and also its own launch, which may lie some kernels back.
   double chain_us() const {
     const double steps = rounds_ * real(tile_steps_);
-    const double main_loop = soft_max({rounds_ * real(round_up(tile_steps_, tile_.teams)) * step_us(),
+    const double main_loop = soft_max({rounds_ * real(round_up(tile_steps_, tile_.k_slices)) * step_us(),
                                        (steps - first_lap_) / launch_.stages * costs_.refill_us});
     const double work =
         main_loop +
         epilogue_us() * (1 + (rounds_ - 1) * (tile_.defers_stores() ? costs_.deferred_stores : 1)) +
         when(has_block_scales(), costs_.first_scales_us) +
-        when(launch_.widens,
-             costs_.widen_us + costs_.widen_us_per_stage * steps * real(traits_.m) * crowd()) +
+        when(launch_.upcasts,
+             costs_.upcast_us + costs_.upcast_us_per_stage * steps * real(traits_.m) * crowd()) +
         when(launch_.cluster_m * launch_.cluster_n > 1, costs_.multicast_us) +
         costs_.wave_us * ctas_ / device_.processors;
-    const double start = costs_.launch_us + when(!launch_.early, overlap() * costs_.late_launch_us) +
+    const double start = costs_.launch_us + when(!launch_.pdl_early, overlap() * costs_.late_launch_us) +
                          costs_.first_lap * ring_bytes() / bytes_per_us();
-    const double kernels = 1 + overlap() + when(launch_.early, std::clamp(std::floor(room_) - 2, 0.0, 2.0));
+    const double kernels =
+        1 + overlap() + when(launch_.pdl_early, std::clamp(std::floor(room_) - 2, 0.0, 2.0));
     return sharp_max(costs_.handover_us + work, (start + work) / kernels);
   }
 
   Reads reads_of(int taps) const {
     const double reads = real(traits_.batch * steps_of(traits_)) / bytes_per_us();
-    const int64_t band_tokens = band() * tile_.tokens() * launch_.cluster_m;
-    const int64_t bands = weights_stay_in_l2(traits_, device_) ? 1 : ceil_div(traits_.m, band_tokens);
+    const int64_t raster_rows = raster_group() * tile_.block_m() * launch_.cluster_m;
+    const int64_t raster_groups = weights_stay_in_l2(traits_, device_) ? 1 : ceil_div(traits_.m, raster_rows);
     return {.tokens_us = reads * real(traits_.m) * tile_.token_boxes() * kStageBytes *
-                         (1 + costs_.cost_of_token_row * tile_.tokens()) / taps,
-            .weights_us = reads * real(traits_.n) * launch_.atom_bytes / 16 * real(bands)};
+                         (1 + costs_.cost_of_token_row * tile_.block_m()) / taps,
+            .weights_us = reads * real(traits_.n) * launch_.atom_bytes / 16 * real(raster_groups)};
   }
 
   double memory_us(const Reads& reads) const {
     const double again = when(!weights_stay_in_l2(traits_, device_),
-                              costs_.drift * (1 - 1 / std::min(real(band()), tiles_m_)));
+                              costs_.drift * (1 - 1 / std::min(real(raster_group()), tiles_m_)));
     const double reads_us = reads.tokens_us + reads.weights_us * (1 + again);
     const double outputs = real(traits_.batch) * real(traits_.m) * real(traits_.n);
     const double writes_us =
@@ -190,25 +193,25 @@ class Model {
 
   std::array<double, kLaunchTraits> traits_of() const {
     const int cluster = launch_.cluster_ctas();
-    return {when(launch_.early),
+    return {when(launch_.pdl_early),
             when(room_ < 2),
-            when(launch_.early && room_ < 2),
+            when(launch_.pdl_early && room_ < 2),
             when(launch_.idle_clusters > 0),
             when(load_ > 2),
-            when(residents_ > 2),
+            when(ctas_per_sm_ > 2),
             when(ctas_ <= device_.processors),
             when(load_ <= 0.5),
             1 - use_,
             when(rounds_ > 1),
-            launch_.split - 1.0,
-            tile_.teams - 1.0,
-            when(tile_.groups == 1),
+            launch_.split_k - 1.0,
+            tile_.k_slices - 1.0,
+            when(tile_.warpgroups == 1),
             launch_.cluster_m - 1.0,
             when(launch_.cluster_n > 1),
             when(cluster > 2),
             when(cluster > 1 && cluster % 2 == 1),
             1 - fill(),
-            tile_.tokens() / 128.0,
+            tile_.block_m() / 128.0,
             1 - 1 / tiles_m_};
   }
 
@@ -217,7 +220,7 @@ class Model {
   const GemmTraits& traits_;
   const DeviceModel& device_;
   const HopperCosts& costs_;
-  int residents_;
+  int ctas_per_sm_;
   int64_t tiles_;
   double tiles_m_;
   double ctas_;
@@ -241,7 +244,7 @@ Breakdown breakdown_of(const HopperLaunch& launch, const GemmTraits& traits, con
   return Model(launch, traits, device, costs).breakdown();
 }
 
-double estimate_us(const ConvertLaunch& launch, const HopperLaunch& product, const GemmTraits& traits,
+double estimate_us(const ConvertLaunch& launch, const HopperLaunch& gemm, const GemmTraits& traits,
                    const DeviceModel& device, const HopperCosts& costs) {
   const auto read = [&](const Converted& to, const OperandTraits& from, int64_t rows) {
     return when(to.present(),
@@ -251,8 +254,8 @@ double estimate_us(const ConvertLaunch& launch, const HopperLaunch& product, con
       read(launch.a, traits.a, traits.m) + read(launch.w, traits.w, traits.n) + real(launch.bytes);
   const double efficiency =
       launch.kind == ConvertLaunch::dequantize ? costs.dequantize_efficiency : costs.convert_efficiency;
-  return costs.convert_us + when(product.early, costs.early_convert_us) +
-         costs.convert_room_us * product.shared_layout().bytes / device.shared_bytes_per_sm +
+  return costs.convert_us + when(gemm.pdl_early, costs.early_convert_us) +
+         costs.convert_room_us * gemm.shared_layout().bytes / device.shared_bytes_per_sm +
          bytes / (efficiency * 1e3 * device.memory_gbps);
 }
 

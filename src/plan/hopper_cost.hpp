@@ -14,8 +14,8 @@
 namespace lowmm::planning {
 
 inline constexpr int64_t kFewTokens = 128;  // up to here the workspace is small, and weights are read once
-inline constexpr double kClosedGateUs = 1.5;
-inline constexpr double kOpenGateUs = 2;  // nothing is set up or loaded before the flags are read
+inline constexpr double kSkippedLaunchUs = 1.5;
+inline constexpr double kConditionalLaunchUs = 2;  // nothing is set up or loaded before the flags are read
 
 inline bool scaled_along_k(const Format& format) { return format.scaled && format.block_k != 0; }
 
@@ -34,8 +34,8 @@ inline int reachable_sms(const HopperLaunch& launch, const DeviceModel& device) 
 }
 
 // CTAs that an SM has room for.
-inline int residents_of(const HopperLaunch& launch, const DeviceModel& device) {
-  return std::min(launch.config().residents,
+inline int ctas_per_sm_of(const HopperLaunch& launch, const DeviceModel& device) {
+  return std::min(launch.config().ctas_per_sm,
                   device.shared_bytes_per_sm / (launch.shared_layout().bytes + kReservedSharedBytes));
 }
 
@@ -51,9 +51,9 @@ inline CostSet cost_set_of(const HopperLaunch& launch, const GemmTraits& traits)
     case HopperKernel::direct: return few ? kFewTokensCosts : kDirectCosts;
     case HopperKernel::promoted: return few ? kPromotedFewTokensCosts : kPromotedCosts;
     case HopperKernel::microscaled: return kMicroscaledCosts;
-    case HopperKernel::decoded:
-      return launch.converted && few && launch.groups == 0 ? kChainedCosts : kDecodedCosts;
-    case HopperKernel::decoded_fp8: return kDecodedFp8Costs;
+    case HopperKernel::dequant:
+      return launch.converted && few && launch.num_groups == 0 ? kChainedCosts : kDequantCosts;
+    case HopperKernel::int4_fp8: return kInt4Fp8Costs;
     default: return kFp32Costs;
   }
 }
@@ -78,7 +78,7 @@ Breakdown breakdown_of(const HopperLaunch& launch, const GemmTraits& traits, con
                        const HopperCosts& costs);
 
 // What a conversion adds to an estimate.
-double estimate_us(const ConvertLaunch& launch, const HopperLaunch& product, const GemmTraits& traits,
+double estimate_us(const ConvertLaunch& launch, const HopperLaunch& gemm, const GemmTraits& traits,
                    const DeviceModel& device, const HopperCosts& costs);
 
 }  // namespace lowmm::planning

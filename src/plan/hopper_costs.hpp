@@ -37,8 +37,8 @@ struct HopperCosts {
   // Around the main loop.
   double handover_us = 0;  // from the previous kernel's end to the first tokens
   double first_scales_us = 0;
-  double widen_us = 0;            // where the kernel does that to its tokens
-  double widen_us_per_stage = 0;  // of one token
+  double upcast_us = 0;            // where the kernel does that to its tokens
+  double upcast_us_per_stage = 0;  // of one token
   double multicast_us = 0;
   double wave_us = 0;          // to start and end a CTA on every SM
   double launch_us = 0;        // from a free place on an SM to the first weights
@@ -92,9 +92,9 @@ enum CostSet : uint8_t {
   kPromotedCosts,
   kPromotedFewTokensCosts,
   kMicroscaledCosts,
-  kDecodedCosts,
+  kDequantCosts,
   kChainedCosts,  // the same loop behind a conversion of few tokens
-  kDecodedFp8Costs,
+  kInt4Fp8Costs,
   kFp32Costs,
 };
 using CostSets = std::array<HopperCosts, kFp32Costs + 1>;

@@ -29,10 +29,10 @@ double estimate_for_groups(const HopperLaunch& launch, const GemmTraits& expecte
 
   // Without a cluster, only the direct loop has shorter tiles that are as fast.
   const HopperKernel& tile = launch.config();
-  const int64_t height = int64_t{tile.tokens()} * launch.cluster_m;
+  const int64_t height = int64_t{tile.block_m()} * launch.cluster_m;
   const bool tall = (launch.cluster_m > 1 || (tile.loop == HopperKernel::direct && height > 128)) &&
                     m < kTallGroupTiles * height;
-  const bool small = tile.groups == 1 || launch.split > 1;
+  const bool small = tile.warpgroups == 1 || launch.split_k > 1;
   const bool no_room = 2 * (launch.shared_layout().bytes + kReservedSharedBytes) > device.shared_bytes_per_sm;
   return mean * (tall ? kTallTileCost : 1) * (small ? kSmallCtaCost : 1) + (no_room ? kNoRoomUs : 0);
 }

@@ -7,10 +7,10 @@
 
 namespace lowmm::planning {
 
-inline constexpr int kStageBytes = 128;  // of K, in each stage of the ring
-inline constexpr int kFactorStages = 8;  // whose block scales travel together, as two planes or one box
-inline constexpr int kSlabRows = 64;     // one wgmma's rows
-inline constexpr int kFp32Parts = 3;     // BF16 values that add up to an FP32 one
+inline constexpr int kStageBytes = 128;      // of K, in each stage of the ring
+inline constexpr int kScaleChunkStages = 8;  // whose block scales travel together, as two planes or one box
+inline constexpr int kMmaRows = 64;          // one wgmma's rows
+inline constexpr int kFp32Parts = 3;         // BF16 values that add up to an FP32 one
 
 // A tile is described by the MMA's sides: `rows` on its A side and `columns` on its B side.
 struct HopperKernel {
@@ -21,9 +21,9 @@ struct HopperKernel {
     microscaled,  // MXFP8: the same after each 32 elements
     fp32,         // three TF32 products make one of FP32 accuracy, which is promoted
     // In the rest a stage is 128 elements, and the weights are decoded in registers.
-    decoded,       // to the type of 16-bit tokens, scaled
-    decoded_fp8,   // INT4 to FP8, exactly; the scales wait for the promotion
-    decoded_split  // INT4 to BF16, likewise, against FP32 tokens that come as three BF16 parts
+    dequant,     // to the type of 16-bit tokens, scaled
+    int4_fp8,    // INT4 to FP8, exactly; the scales wait for the promotion
+    int4_bf16x3  // INT4 to BF16, likewise, against FP32 tokens that come as three BF16 parts
   };
 
   enum Source : uint8_t {
@@ -35,50 +35,48 @@ struct HopperKernel {
 
   Family family;
   Loop loop;
-  int groups;  // consumer warpgroups, each with its own rows
-  int slabs;   // for each of them
+  int warpgroups;  // consumer warpgroups, each with its own rows
+  int mma_tiles;   // for each of them
   int columns;
-  int residents = 1;  // CTAs that an SM has registers for
-  bool weights_on_rows = family == streaming || loop >= decoded;
+  int ctas_per_sm = 1;  // CTAs that an SM has registers for
+  bool swap_ab = family == streaming || loop >= dequant;
   Source source = matrices;
   // Sets of those warpgroups, which take the stages in turn. One warp alone cannot keep its scheduler busy.
-  int teams = 1;
+  int k_slices = 1;
   bool spare = false;  // it only fills the waves of dense products with many tokens
 
-  constexpr int consumers() const { return groups * teams; }
-  constexpr int rows() const { return groups * slabs * kSlabRows; }
-  constexpr int tokens() const { return weights_on_rows ? columns : rows(); }
-  constexpr int weights() const { return weights_on_rows ? rows() : columns; }
+  constexpr int consumers() const { return warpgroups * k_slices; }
+  constexpr int rows() const { return warpgroups * mma_tiles * kMmaRows; }
+  constexpr int block_m() const { return swap_ab ? columns : rows(); }
+  constexpr int block_n() const { return swap_ab ? rows() : columns; }
   constexpr int threads() const { return (consumers() + 1) * 128; }
   // For fp8_group weights, under tokens with no block scales.
-  constexpr bool scales_weight_rows() const { return loop == promoted && family == tiled && weights_on_rows; }
-  constexpr bool decodes() const { return loop >= decoded; }
+  constexpr bool scales_weight_rows() const { return loop == promoted && family == tiled && swap_ab; }
+  constexpr bool dequantizes() const { return loop >= dequant; }
   constexpr bool multiplies_int8() const {
     return loop == direct && source == matrices && (columns == 8 || columns % 16 == 0);
   }
   // With more tokens it is quicker to widen them once, in a launch of their own, than in every CTA.
-  constexpr bool may_widen() const { return loop == decoded && columns == 8; }
+  constexpr bool may_upcast() const { return loop == dequant && columns == 8; }
 
   // A stage's tokens come as this many boxes, each with 128 bytes of K.
-  constexpr int token_boxes() const {
-    return loop == decoded ? 2 : loop == decoded_split ? 2 * kFp32Parts : 1;
-  }
-  constexpr int token_bytes() const { return token_boxes() * tokens() * kStageBytes; }
+  constexpr int token_boxes() const { return loop == dequant ? 2 : loop == int4_bf16x3 ? 2 * kFp32Parts : 1; }
+  constexpr int token_bytes() const { return token_boxes() * block_m() * kStageBytes; }
 
   // A loop's own shared memory: each warpgroup's copy of what TF32 leaves of its rows and of the columns, or
   // each warp's copy of a stage's token scales in FP32.
   constexpr int scratch_bytes() const {
     if (loop == microscaled) return consumers() * 4 * 16 * (columns < 16 ? 16 : columns);
-    return loop == fp32 ? groups * (kSlabRows + columns) * kStageBytes : 0;
+    return loop == fp32 ? warpgroups * (kMmaRows + columns) * kStageBytes : 0;
   }
 
   // Registers of a thread. The consumers can take those that the producers give up.
   constexpr int other_registers() const {
-    return decodes() ? 56 + 12 * slabs : 36 + (loop == microscaled ? columns / 4 : 0);
+    return dequantizes() ? 56 + 12 * mma_tiles : 36 + (loop == microscaled ? columns / 4 : 0);
   }  // beside the sums
-  constexpr int entry_registers() const { return 65536 / (threads() * residents) / 8 * 8; }
+  constexpr int entry_registers() const { return 65536 / (threads() * ctas_per_sm) / 8 * 8; }
   constexpr int producer_registers() const {
-    return threads() * residents <= 384 || consumers() == 1 ? 40 : 32;
+    return threads() * ctas_per_sm <= 384 || consumers() == 1 ? 40 : 32;
   }
   constexpr int consumer_registers() const {
     return (entry_registers() * (consumers() + 1) - producer_registers()) / consumers() / 8 * 8;
@@ -86,22 +84,24 @@ struct HopperKernel {
 
   // Whether a tile's narrowed results can wait in registers while the next tile is summed.
   constexpr bool defers_stores() const {
-    return family == tiled && (loop == direct || loop == decoded) &&
-           slabs * columns * 3 / 4 + other_registers() <= consumer_registers();
+    return family == tiled && (loop == direct || loop == dequant) &&
+           mma_tiles * columns * 3 / 4 + other_registers() <= consumer_registers();
   }
 
   // Block scales that do not come with the elements. A plane has four stages' words for each token that has
   // some, and then for the weights: for each row, or for the one block that the tile lies in.
-  constexpr int token_factors() const {
-    return (loop == promoted && !scales_weight_rows()) || loop == microscaled ? tokens() : 0;
+  constexpr int a_block_scales() const {
+    return (loop == promoted && !scales_weight_rows()) || loop == microscaled ? block_m() : 0;
   }
-  constexpr int weight_factors() const {
-    if (loop == promoted) return scales_weight_rows() ? weights() : 1;
-    return loop == microscaled || (loop == decoded && family == streaming) ? weights() : 0;
+  constexpr int w_block_scales() const {
+    if (loop == promoted) return scales_weight_rows() ? block_n() : 1;
+    return loop == microscaled || (loop == dequant && family == streaming) ? block_n() : 0;
   }
-  constexpr int factor_plane_bytes() const { return (token_factors() + weight_factors()) * 16; }
+  constexpr int scale_plane_bytes() const { return (a_block_scales() + w_block_scales()) * 16; }
   // Or else the rows' scales of a whole chunk make one box for TMA, in as many bytes.
-  constexpr bool boxes_factors() const { return loop == promoted && family == tiled && source == matrices; }
+  constexpr bool tma_block_scales() const {
+    return loop == promoted && family == tiled && source == matrices;
+  }
 };
 
 namespace detail {
@@ -109,8 +109,8 @@ using enum HopperKernel::Family;
 using enum HopperKernel::Loop;
 using enum HopperKernel::Source;
 
-constexpr HopperKernel in_teams(int teams, HopperKernel kernel) {
-  kernel.teams = teams;
+constexpr HopperKernel in_slices(int k_slices, HopperKernel kernel) {
+  kernel.k_slices = k_slices;
   return kernel;
 }
 
@@ -142,8 +142,8 @@ inline constexpr auto kKernels = std::to_array<HopperKernel>({
     // From 64 tokens on they take the rows, where a thread needs only two of their block scales.
     {streaming, promoted, 1, 1, 64, 2, false},   {streaming, promoted, 1, 1, 128, 2, false},
     {streaming, promoted, 2, 1, 64, 2, false},
-    in_teams(2, {streaming, promoted, 1, 1, 16, 2}),
-    in_teams(2, {streaming, promoted, 1, 1, 64, 1, false}),
+    in_slices(2, {streaming, promoted, 1, 1, 16, 2}),
+    in_slices(2, {streaming, promoted, 1, 1, 64, 1, false}),
 
     // Tiles of several areas, so that one of them fills whole waves.
     {tiled, direct, 2, 1, 96},                   {tiled, direct, 2, 1, 128},
@@ -181,39 +181,39 @@ inline constexpr auto kKernels = std::to_array<HopperKernel>({
 
     {streaming, microscaled, 1, 1, 16, 3},       {streaming, microscaled, 2, 1, 16, 2},
     {streaming, microscaled, 1, 1, 32, 3},       {streaming, microscaled, 1, 1, 64, 2},
-    in_teams(2, {streaming, microscaled, 1, 1, 8, 2}),
-    in_teams(2, {streaming, microscaled, 1, 1, 16, 2}),
-    in_teams(2, {streaming, microscaled, 1, 1, 64}),
+    in_slices(2, {streaming, microscaled, 1, 1, 8, 2}),
+    in_slices(2, {streaming, microscaled, 1, 1, 16, 2}),
+    in_slices(2, {streaming, microscaled, 1, 1, 64}),
 
-    {streaming, decoded, 1, 1, 8, 3},            {streaming, decoded, 2, 1, 8, 2},
-    {streaming, decoded, 1, 1, 16, 3},           {streaming, decoded, 2, 1, 16, 2},
-    {streaming, decoded, 1, 1, 32, 3},           {streaming, decoded, 2, 1, 32, 2},
-    {streaming, decoded, 1, 1, 64, 2},           {streaming, decoded, 2, 1, 64, 2},
-    {streaming, decoded, 4, 1, 64},              {streaming, decoded, 2, 1, 96},
-    {streaming, decoded, 1, 1, 128, 2},          {streaming, decoded, 2, 1, 128},
-    {streaming, decoded, 2, 1, 104},             {streaming, decoded, 2, 1, 112},
-    {streaming, decoded, 2, 1, 120},             {streaming, decoded, 2, 1, 144},
-    {streaming, decoded, 2, 1, 160},             {streaming, decoded, 2, 1, 208},
-    {streaming, decoded, 2, 1, 224},             {streaming, decoded, 2, 1, 176},
-    {streaming, decoded, 2, 1, 88},
-    in_teams(2, {streaming, decoded, 1, 1, 8, 2}),   in_teams(3, {streaming, decoded, 1, 1, 8, 2}),
-    in_teams(2, {streaming, decoded, 1, 1, 16, 2}),  in_teams(3, {streaming, decoded, 1, 1, 16, 2}),
-    in_teams(2, {streaming, decoded, 1, 1, 32, 2}),  in_teams(2, {streaming, decoded, 1, 1, 48, 2}),
-    in_teams(2, {streaming, decoded, 1, 1, 64, 2}),  in_teams(2, {streaming, decoded, 1, 1, 96}),
-    in_teams(2, {streaming, decoded, 1, 1, 128}),    in_teams(2, {streaming, decoded, 1, 1, 160}),
-    {tiled, decoded, 2, 2, 128},                 {tiled, decoded, 2, 1, 192},
-    {tiled, decoded, 3, 1, 160},
+    {streaming, dequant, 1, 1, 8, 3},            {streaming, dequant, 2, 1, 8, 2},
+    {streaming, dequant, 1, 1, 16, 3},           {streaming, dequant, 2, 1, 16, 2},
+    {streaming, dequant, 1, 1, 32, 3},           {streaming, dequant, 2, 1, 32, 2},
+    {streaming, dequant, 1, 1, 64, 2},           {streaming, dequant, 2, 1, 64, 2},
+    {streaming, dequant, 4, 1, 64},              {streaming, dequant, 2, 1, 96},
+    {streaming, dequant, 1, 1, 128, 2},          {streaming, dequant, 2, 1, 128},
+    {streaming, dequant, 2, 1, 104},             {streaming, dequant, 2, 1, 112},
+    {streaming, dequant, 2, 1, 120},             {streaming, dequant, 2, 1, 144},
+    {streaming, dequant, 2, 1, 160},             {streaming, dequant, 2, 1, 208},
+    {streaming, dequant, 2, 1, 224},             {streaming, dequant, 2, 1, 176},
+    {streaming, dequant, 2, 1, 88},
+    in_slices(2, {streaming, dequant, 1, 1, 8, 2}),   in_slices(3, {streaming, dequant, 1, 1, 8, 2}),
+    in_slices(2, {streaming, dequant, 1, 1, 16, 2}),  in_slices(3, {streaming, dequant, 1, 1, 16, 2}),
+    in_slices(2, {streaming, dequant, 1, 1, 32, 2}),  in_slices(2, {streaming, dequant, 1, 1, 48, 2}),
+    in_slices(2, {streaming, dequant, 1, 1, 64, 2}),  in_slices(2, {streaming, dequant, 1, 1, 96}),
+    in_slices(2, {streaming, dequant, 1, 1, 128}),    in_slices(2, {streaming, dequant, 1, 1, 160}),
+    {tiled, dequant, 2, 2, 128},                 {tiled, dequant, 2, 1, 192},
+    {tiled, dequant, 3, 1, 160},
 
-    {streaming, decoded_fp8, 2, 1, 16, 2},
-    {streaming, decoded_fp8, 1, 1, 32, 3},       {streaming, decoded_fp8, 2, 1, 32, 2},
-    {streaming, decoded_fp8, 1, 1, 64, 2},       {streaming, decoded_fp8, 2, 1, 64},
-    {streaming, decoded_fp8, 2, 1, 128},
-    in_teams(3, {streaming, decoded_fp8, 1, 1, 8, 2}),
-    in_teams(2, {streaming, decoded_fp8, 1, 1, 16, 2}),
-    in_teams(2, {streaming, decoded_fp8, 1, 1, 64}),
-    {tiled, decoded_fp8, 2, 1, 192},             {tiled, decoded_fp8, 2, 1, 256},
+    {streaming, int4_fp8, 2, 1, 16, 2},
+    {streaming, int4_fp8, 1, 1, 32, 3},       {streaming, int4_fp8, 2, 1, 32, 2},
+    {streaming, int4_fp8, 1, 1, 64, 2},       {streaming, int4_fp8, 2, 1, 64},
+    {streaming, int4_fp8, 2, 1, 128},
+    in_slices(3, {streaming, int4_fp8, 1, 1, 8, 2}),
+    in_slices(2, {streaming, int4_fp8, 1, 1, 16, 2}),
+    in_slices(2, {streaming, int4_fp8, 1, 1, 64}),
+    {tiled, int4_fp8, 2, 1, 192},             {tiled, int4_fp8, 2, 1, 256},
 
-    {streaming, decoded_split, 1, 1, 16, 2},     {streaming, decoded_split, 2, 1, 64},
+    {streaming, int4_bf16x3, 1, 1, 16, 2},     {streaming, int4_bf16x3, 2, 1, 64},
 
     {streaming, fp32, 1, 1, 16, 3},              {streaming, fp32, 1, 1, 64, 2},
     {tiled, fp32, 2, 1, 128},

@@ -28,11 +28,11 @@ constexpr int share_of(int rows, int ctas) {
 
 // Offsets into a CTA's shared memory. The ring of stages starts at 0.
 struct SharedLayout {
-  int decoded_weights = 0;  // their slots follow the tokens'; other weights share a slot with them
+  int quantized_weights = 0;  // their slots follow the tokens'; other weights share a slot with them
   int scratch = 0;
   int epilogue = 0;  // staging buffers or partial sums; 0 where they reuse the ring
-  int factors = 0;
-  int vectors = 0;
+  int block_scales = 0;
+  int epilogue_scales = 0;
   int work = 0;
   int groups = 0;
   int barriers = 0;
@@ -40,7 +40,7 @@ struct SharedLayout {
 };
 
 // After a fold, the device decides which of a schedule's launches do any work.
-enum class Gate : uint8_t { always, if_folded, unless_folded };
+enum class LaunchCondition : uint8_t { always, if_rowwise, unless_rowwise };
 
 struct HopperLaunch {
   int kernel = 0;  // an index into kHopperKernels
@@ -48,41 +48,43 @@ struct HopperLaunch {
   // A cluster is cluster_m x cluster_n tiles, which share their loads, times `split` parts of K.
   int cluster_m = 1;
   int cluster_n = 1;
-  int split = 1;
+  int split_k = 1;
   int clusters = 1;  // in the grid; each takes tiles until none is left
   // These only fill the grid up to a CTA on each SM. The next kernel's CTAs take whatever places are free,
   // and would otherwise come to share some SMs while others idle.
   int idle_clusters = 0;
 
-  int groups = 0;  // of a grouped call, whose table is in shared memory
+  int num_groups = 0;  // of a grouped call, whose table is in shared memory
   int stages = 2;
   int atom_bytes = 16 * kStageBytes;  // what 16 rows of weights have in a stage
   int staging = 1;                    // buffers for each consumer warpgroup
-  int band = 1;                       // clusters' tiles along M that are finished together, for the L2's sake
+  int raster_group = 1;               // clusters' tiles along M that are finished together, for the L2's sake
 
-  bool factors = false;  // there is room for block scales
+  bool block_scales = false;  // there is room for block scales
   bool tma_store = false;
-  bool adds_up = false;     // the sums leave as parts of K do, so a cluster takes one tile
-  bool early = true;        // the next kernel may start at once, not only when the previous one has ended
+  bool split_k_epilogue = false;  // the sums leave as parts of K do, so a cluster takes one tile
+  bool pdl_early = true;    // the next kernel may start at once, not only when the previous one has ended
   bool reuse_ring = false;  // for the epilogue, which takes one tile for each CTA
   bool converted = false;   // it reads what the launch before it wrote
-  bool widens = false;      // it makes BF16 of 4-bit tokens itself, all at once and for one tile
-  Gate gate = Gate::always;
+  bool upcasts = false;     // it makes BF16 of 4-bit tokens itself, all at once and for one tile
+  LaunchCondition condition = LaunchCondition::always;
 
   constexpr const HopperKernel& config() const { return kHopperKernels[kernel]; }
-  constexpr int cluster_ctas() const { return cluster_m * cluster_n * split; }
-  constexpr int parts() const { return split * config().teams; }  // of K, whose sums are added at the end
-  constexpr int token_share() const { return share_of(config().tokens(), cluster_n); }
-  constexpr int weight_share() const { return share_of(config().weights(), cluster_m); }
-  constexpr int weight_bytes() const { return config().weights() / 16 * atom_bytes; }
+  constexpr int cluster_ctas() const { return cluster_m * cluster_n * split_k; }
+  constexpr int parts() const {
+    return split_k * config().k_slices;
+  }  // of K, whose sums are added at the end
+  constexpr int token_share() const { return share_of(config().block_m(), cluster_n); }
+  constexpr int weight_share() const { return share_of(config().block_n(), cluster_m); }
+  constexpr int weight_bytes() const { return config().block_n() / 16 * atom_bytes; }
   constexpr int stage_bytes() const { return config().token_bytes() + weight_bytes(); }
-  constexpr int64_t tiles_along_m(int64_t m) const { return ceil_div(m, config().tokens() * cluster_m); }
-  constexpr int64_t tiles_along_n(int64_t n) const { return ceil_div(n, config().weights() * cluster_n); }
+  constexpr int64_t tiles_along_m(int64_t m) const { return ceil_div(m, config().block_m() * cluster_m); }
+  constexpr int64_t tiles_along_n(int64_t n) const { return ceil_div(n, config().block_n() * cluster_n); }
 
   constexpr int epilogue_bytes() const {
-    if (!adds_up) return config().groups * staging * kStagingBufferBytes;
+    if (!split_k_epilogue) return config().warpgroups * staging * kStagingBufferBytes;
     const int units = config().rows() / 16 * (config().columns / 8);
-    return round_up(units, split) * config().teams * kUnitBytes;
+    return round_up(units, split_k) * config().k_slices * kUnitBytes;
   }
 
   constexpr SharedLayout shared_layout() const {
@@ -90,15 +92,15 @@ struct HopperLaunch {
     SharedLayout layout;
     layout.scratch = round_up(stages * stage_bytes(), 1024);
     const int ring = layout.scratch + tile.scratch_bytes();
-    layout.decoded_weights = stages * tile.token_bytes();
+    layout.quantized_weights = stages * tile.token_bytes();
     layout.epilogue = reuse_ring ? 0 : ring;
     const int epilogue_end = layout.epilogue + epilogue_bytes();
-    layout.factors = epilogue_end > ring ? epilogue_end : ring;
-    layout.vectors = layout.factors + (factors ? 4 * tile.factor_plane_bytes() : 0);
-    layout.work = layout.vectors + 4 * (tile.tokens() + 2 * tile.weights());
+    layout.block_scales = epilogue_end > ring ? epilogue_end : ring;
+    layout.epilogue_scales = layout.block_scales + (block_scales ? 4 * tile.scale_plane_bytes() : 0);
+    layout.work = layout.epilogue_scales + 4 * (tile.block_m() + 2 * tile.block_n());
     layout.barriers = layout.work + 16;
     layout.groups = layout.barriers + kBarrierBytes;
-    layout.bytes = layout.groups + (groups > 0 ? (groups + 1) * kGroupBytes : 0);
+    layout.bytes = layout.groups + (num_groups > 0 ? (num_groups + 1) * kGroupBytes : 0);
     return layout;
   }
 };

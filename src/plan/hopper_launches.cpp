@@ -13,9 +13,9 @@ namespace lowmm::planning {
 namespace {
 
 constexpr int64_t kMaxTiles = int64_t{1} << 30;
-constexpr int kBandTokens = 2048;  // makes a wave's tiles about square
+constexpr int kRasterRows = 2048;  // makes a wave's tiles about square
 constexpr int kLeastStages = 3;
-constexpr int kMostResidents = 3;
+constexpr int kMostCtasPerSm = 3;
 constexpr int kMostStreamedGroupRows = 160;
 // Partial sums that reuse the ring wait for the slowest CTA, so up to this size they get a buffer.
 constexpr int kOwnPartialsBytes = 12 * 1024;
@@ -40,40 +40,40 @@ bool suits(const HopperKernel& tile, const GemmTraits& traits) {
     const bool by_rows = scaled_along_k(traits.w.format) && traits.w.format.block_rows == 1;
     if (by_rows || tile.scales_weight_rows()) return by_rows && tile.scales_weight_rows();
     // A tile's sums take one block scale of the weights.
-    if (scaled_along_k(traits.w.format) && 128 % tile.weights() != 0) return false;
+    if (scaled_along_k(traits.w.format) && 128 % tile.block_n() != 0) return false;
   }
   if (tile.source >= HopperKernel::transposed_weights) return true;
   if (tile.family == HopperKernel::tiled)
-    return traits.m > 32 && (!tile.decodes() || traits.w.atom_bytes > 0);
-  if (tile.source == HopperKernel::windows) return tile.tokens() == 64 || traits.m > 64;
-  if (tile.loop == HopperKernel::fp32 || tile.loop == HopperKernel::decoded_split)
-    return tile.tokens() == 16 ? traits.m <= 128 : traits.m > 16;
+    return traits.m > 32 && (!tile.dequantizes() || traits.w.atom_bytes > 0);
+  if (tile.source == HopperKernel::windows) return tile.block_m() == 64 || traits.m > 64;
+  if (tile.loop == HopperKernel::fp32 || tile.loop == HopperKernel::int4_bf16x3)
+    return tile.block_m() == 16 ? traits.m <= 128 : traits.m > 16;
   // More padding than the next smaller tile would need only costs time, and so do many small tiles.
-  return (tile.tokens() <= 16 || tile.tokens() < 2 * traits.m) &&
-         (tile.tokens() >= (tile.loop == HopperKernel::microscaled ? 64 : 128) ||
-          traits.m <= int64_t{tile.tokens() >= 64 ? 16 : 4} * tile.tokens());
+  return (tile.block_m() <= 16 || tile.block_m() < 2 * traits.m) &&
+         (tile.block_m() >= (tile.loop == HopperKernel::microscaled ? 64 : 128) ||
+          traits.m <= int64_t{tile.block_m() >= 64 ? 16 : 4} * tile.block_m());
 }
 
 // `uneven` leaves some CTAs with no share, which only the loader of plain matrices allows.
 bool can_share(const HopperKernel& tile, int cluster_m, int cluster_n, const GemmTraits& traits,
                bool uneven) {
   if (cluster_m * cluster_n == 1) return true;
-  if (tile.source == HopperKernel::transposed && tile.tokens() % (64 * cluster_n) != 0) return false;
+  if (tile.source == HopperKernel::transposed && tile.block_m() % (64 * cluster_n) != 0) return false;
   // Decoded weights are the smaller part, and only some shares of them would be aligned.
-  if (tile.decodes() && (cluster_m > 1 && (cluster_n > 1 || tile.weights() % 128 != 0))) return false;
-  const bool even = tile.weights() % (8 * cluster_m) == 0 && tile.tokens() % (8 * cluster_n) == 0;
-  return tile.tokens() >= 64 && (even || uneven) && traits.m > int64_t{cluster_m - 1} * tile.tokens() &&
-         traits.n > int64_t{cluster_n - 1} * tile.weights();
+  if (tile.dequantizes() && (cluster_m > 1 && (cluster_n > 1 || tile.block_n() % 128 != 0))) return false;
+  const bool even = tile.block_n() % (8 * cluster_m) == 0 && tile.block_m() % (8 * cluster_n) == 0;
+  return tile.block_m() >= 64 && (even || uneven) && traits.m > int64_t{cluster_m - 1} * tile.block_m() &&
+         traits.n > int64_t{cluster_n - 1} * tile.block_n();
 }
 
 // The most that there can be along M, in all matrices or groups.
-int64_t most_tile_rows(const GemmTraits& traits, const Variation& variation, int side) {
+int64_t most_tile_rows(const GemmTraits& traits, const Variation& variation, int block) {
   const GroupedTraits* groups = variation.groups;
   if (groups == nullptr || groups->axis == Groups::k)
-    return core::capped_product(traits.batch, ceil_div(traits.m, side));
+    return core::capped_product(traits.batch, ceil_div(traits.m, block));
   // The spans of ids that are not adjacent overlap.
-  return groups->kind == Groups::ids ? groups->groups() * ceil_div(groups->extent(), side)
-                                     : groups->most_tiles(side);
+  return groups->kind == Groups::ids ? groups->num_groups() * ceil_div(groups->extent(), block)
+                                     : groups->most_tiles(block);
 }
 
 class Enumerator {
@@ -84,7 +84,7 @@ class Enumerator {
         variation_(variation),
         device_(device),
         stages_(force.number("stages")),
-        band_(force.number("band")),
+        raster_group_(force.number("band")),
         late_(force.number("early") == 0),
         tma_store_(traits.tma_store && force.number("tma_store") != 0) {}
 
@@ -98,14 +98,17 @@ class Enumerator {
       // Clusters along N drift apart, and then each reads a group's weights from memory by itself.
       if (cluster_n > 1 && variation_.groups != nullptr && variation_.groups->axis == Groups::m) continue;
       const int most = tile.family == HopperKernel::streaming ? kMaxClusterCtas / (cluster_m * cluster_n) : 1;
-      for (int split = 1; split <= most && split * tile.teams <= steps_of(traits_); ++split) {
-        HopperLaunch launch{.kernel = kernel, .cluster_m = cluster_m, .cluster_n = cluster_n, .split = split};
+      for (int split_k = 1; split_k <= most && split_k * tile.k_slices <= steps_of(traits_); ++split_k) {
+        HopperLaunch launch{
+            .kernel = kernel, .cluster_m = cluster_m, .cluster_n = cluster_n, .split_k = split_k};
         launch.converted = route.conversion.has_value();
-        launch.widens = route.widens;
+        launch.upcasts = route.upcasts;
         if (traits_.w.atom_bytes > 0) launch.atom_bytes = traits_.w.atom_bytes;
-        launch.factors = tile.weight_factors() > 0 &&
-                         (!tile.decodes() || (traits_.w.atom_bytes == 0 && scaled_along_k(traits_.w.format)));
-        if (variation_.groups != nullptr) launch.groups = static_cast<int>(variation_.groups->groups());
+        launch.block_scales =
+            tile.w_block_scales() > 0 &&
+            (!tile.dequantizes() || (traits_.w.atom_bytes == 0 && scaled_along_k(traits_.w.format)));
+        if (variation_.groups != nullptr)
+          launch.num_groups = static_cast<int>(variation_.groups->num_groups());
         const int64_t ctas = tiles_of(launch, traits_) * launch.cluster_ctas();
         if (shape < kNarrowClusters || ctas <= int64_t{kMostWideRounds} * device_.processors)
           add_cluster(launch);
@@ -119,47 +122,48 @@ class Enumerator {
   // One launch for each count of CTAs that share an SM's memory.
   void add_cluster(HopperLaunch launch) {
     const HopperKernel& tile = launch.config();
-    const int64_t tiles = most_tile_rows(traits_, variation_, tile.tokens() * launch.cluster_m) *
+    const int64_t tiles = most_tile_rows(traits_, variation_, tile.block_m() * launch.cluster_m) *
                           launch.tiles_along_n(traits_.n);
-    const int band = band_.value_or(
-        weights_stay_in_l2(traits_, device_) ? 1 : kBandTokens / (tile.tokens() * launch.cluster_m));
+    const int raster_group = raster_group_.value_or(
+        weights_stay_in_l2(traits_, device_) ? 1 : kRasterRows / (tile.block_m() * launch.cluster_m));
     // A group may be taller than expected.
-    const int64_t most_m = variation_.groups != nullptr ? variation_.groups->product.m : traits_.m;
-    launch.band = static_cast<int>(std::clamp<int64_t>(band, 1, launch.tiles_along_m(most_m)));
+    const int64_t most_m = variation_.groups != nullptr ? variation_.groups->gemm.m : traits_.m;
+    launch.raster_group =
+        static_cast<int>(std::clamp<int64_t>(raster_group, 1, launch.tiles_along_m(most_m)));
 
     std::pair<int, int> last;  // stages and clusters
-    for (int residents = 1; residents <= std::min(tile.residents, kMostResidents); ++residents) {
+    for (int ctas_per_sm = 1; ctas_per_sm <= std::min(tile.ctas_per_sm, kMostCtasPerSm); ++ctas_per_sm) {
       // Under a cap each CTA counts as an SM, since nothing makes CTAs share one.
       const int slots =
-          reachable_sms(launch, device_) / launch.cluster_ctas() * (device_.capped ? 1 : residents);
+          reachable_sms(launch, device_) / launch.cluster_ctas() * (device_.capped ? 1 : ctas_per_sm);
       // The partial sums of a split have one buffer, so its clusters take one tile each.
       if (slots == 0 || (launch.parts() > 1 && tiles > slots)) continue;
       launch.clusters = static_cast<int>(std::min<int64_t>(tiles, slots));
       const int64_t rounds = ceil_div(tiles, launch.clusters);
       // Dense products that are so short have teams or a split to choose from.
-      launch.adds_up =
+      launch.split_k_epilogue =
           launch.parts() > 1 || (variation_.groups != nullptr && rounds == 1 &&
                                  tile.family == HopperKernel::streaming && tile.columns <= kFewColumns);
       // A box of the output is 64 weights wide.
-      launch.tma_store = tma_store_ && !launch.adds_up && tile.weights() >= 64;
-      if (!size_buffers(launch, rounds, residents) || std::pair(launch.stages, launch.clusters) == last)
+      launch.tma_store = tma_store_ && !launch.split_k_epilogue && tile.block_n() >= 64;
+      if (!size_buffers(launch, rounds, ctas_per_sm) || std::pair(launch.stages, launch.clusters) == last)
         continue;
       last = {launch.stages, launch.clusters};
       // Once a grouped call lets the next kernel start, that one may take the same values as constant.
       // A short one is also slower for it.
       const bool is_short = tile.family == HopperKernel::streaming && rounds <= 2;
       const bool may_be_early = variation_.groups == nullptr || (variation_.groups->constant && !is_short);
-      launch.early = true;
+      launch.pdl_early = true;
       launch.idle_clusters = idle_clusters(launch);
       if (may_be_early) add(launch);
-      if (may_fill_waves(tile, traits_, variation_) && residents_of(launch, device_) == 1) {
+      if (may_fill_waves(tile, traits_, variation_) && ctas_per_sm_of(launch, device_) == 1) {
         // In one wave the band only decides which tiles are neighbours, and either order may be the faster.
         HopperLaunch along_n = launch;
-        along_n.band = 1;
-        if (rounds == 1 && launch.band > 1 && !band_) add(along_n);
+        along_n.raster_group = 1;
+        if (rounds == 1 && launch.raster_group > 1 && !raster_group_) add(along_n);
         if (!late_) continue;  // no later kernel fits beside it, so `early` makes no difference
       }
-      launch.early = false;
+      launch.pdl_early = false;
       launch.idle_clusters = 0;
       if (!may_be_early || is_short) add(launch);
     }
@@ -167,37 +171,38 @@ class Enumerator {
 
   int idle_clusters(const HopperLaunch& launch) const {
     if (launch.config().family != HopperKernel::streaming || device_.capped || variation_.groups != nullptr ||
-        residents_of(launch, device_) == 1)
+        ctas_per_sm_of(launch, device_) == 1)
       return 0;
     return std::max(reachable_sms(launch, device_) / launch.cluster_ctas() - launch.clusters, 0);
   }
 
   // Divides one CTA's share of shared memory between the ring and the epilogue.
-  bool size_buffers(HopperLaunch& launch, int64_t rounds, int residents) const {
+  bool size_buffers(HopperLaunch& launch, int64_t rounds, int ctas_per_sm) const {
     const HopperKernel& tile = launch.config();
     const int budget = std::min(device_.shared_bytes_per_cta,
-                                device_.shared_bytes_per_sm / residents - kReservedSharedBytes);
+                                device_.shared_bytes_per_sm / ctas_per_sm - kReservedSharedBytes);
     const auto fits = [&] { return launch.shared_layout().bytes <= budget; };
-    const int64_t steps = ceil_div(steps_of(traits_), launch.split) * rounds;
+    const int64_t steps = ceil_div(steps_of(traits_), launch.split_k) * rounds;
     const int least = static_cast<int>(std::min<int64_t>(steps, kLeastStages));
     const int boxes =
-        launch.tma_store ? std::min(tile.slabs * ceil_div(tile.columns, 64), kMaxStagingBuffers) : 1;
-    launch.reuse_ring = rounds == 1 && (!launch.adds_up || launch.epilogue_bytes() > kOwnPartialsBytes);
+        launch.tma_store ? std::min(tile.mma_tiles * ceil_div(tile.columns, 64), kMaxStagingBuffers) : 1;
+    launch.reuse_ring =
+        rounds == 1 && (!launch.split_k_epilogue || launch.epilogue_bytes() > kOwnPartialsBytes);
 
     // Promotion leaves no registers to hold results, so there a buffer for each box is worth more than a
     // stage.
     const bool stores_first =
-        launch.reuse_ring || (tile.loop == HopperKernel::promoted && tile.slabs > 1 && !stages_);
+        launch.reuse_ring || (tile.loop == HopperKernel::promoted && tile.mma_tiles > 1 && !stages_);
     launch.staging = stores_first ? boxes : 1;
     const int most = std::clamp(budget / launch.stage_bytes(), least, kMaxStages);
     launch.stages = stages_.value_or(static_cast<int>(std::min<int64_t>(steps, most)));
     while (!stages_ && launch.stages > least && !fits()) --launch.stages;
     // A slot stays with one team, which could otherwise take an earlier lap's phase for its own.
-    if (launch.stages < steps) launch.stages -= launch.stages % tile.teams;
+    if (launch.stages < steps) launch.stages -= launch.stages % tile.k_slices;
     // A loop may wait for its next stage before it frees the last, so each team needs two slots.
-    if (launch.stages < steps && launch.stages < 2 * tile.teams) return false;
+    if (launch.stages < steps && launch.stages < 2 * tile.k_slices) return false;
     if (launch.stages < least || launch.stages > kMaxStages || !fits()) return false;
-    if (launch.widens && (rounds > 1 || launch.stages < steps)) return false;
+    if (launch.upcasts && (rounds > 1 || launch.stages < steps)) return false;
     launch.staging = boxes;
     while (!fits()) launch.staging = launch.staging > 2 ? 2 : 1;
     return true;
@@ -209,7 +214,7 @@ class Enumerator {
   const Variation& variation_;
   const DeviceModel& device_;
   std::optional<int> stages_;  // forced
-  std::optional<int> band_;
+  std::optional<int> raster_group_;
   bool late_;
   bool tma_store_;
   std::vector<HopperLaunch> launches_;
@@ -229,9 +234,9 @@ std::vector<HopperLaunch> hopper_launches(const Route& route, const GemmTraits& 
   for (size_t kernel = 0; kernel < kHopperKernels.size(); ++kernel) {
     const HopperKernel& tile = kHopperKernels[kernel];
     // Among a layer's waiting kernels, teams have only lost. So have tall streaming tiles to tiled ones.
-    const bool tall = tile.family == HopperKernel::streaming && tile.tokens() > kMostStreamedGroupRows;
-    if (variation.groups != nullptr && (tile.teams > 1 || tall)) continue;
-    if (route.widens && (!tile.may_widen() || traits.m > tile.tokens())) continue;
+    const bool tall = tile.family == HopperKernel::streaming && tile.block_m() > kMostStreamedGroupRows;
+    if (variation.groups != nullptr && (tile.k_slices > 1 || tall)) continue;
+    if (route.upcasts && (!tile.may_upcast() || traits.m > tile.block_m())) continue;
     if (tile.loop == route.loop && tile.source == variation.source && suits(tile, traits))
       enumerator.add_kernel(static_cast<int>(kernel), route);
   }

@@ -36,13 +36,13 @@ std::optional<HopperKernel::Loop> loop_for(const GemmTraits& traits) {
   }
   if (is_16bit(a) && (traits.w.atom_bytes > 0 ||
                       ((w.element == DType::e4m3 || w.element == DType::i8) && has_fp32_scales(w))))
-    return HopperKernel::decoded;
+    return HopperKernel::dequant;
   if (a.element == DType::f32 && w.element == DType::f32) return HopperKernel::fp32;
   if (is_mxfp8(w) && (is_mxfp8(a) || (a.element == DType::e4m3 && !scaled_along_k(a))))
     return HopperKernel::microscaled;
   if (!core::is_fp8(a.element) || !has_fp32_scales(a)) return {};
   if (a.element == DType::e4m3 && !scaled_along_k(a) && has_int4_scale_per_stage(traits.w))
-    return HopperKernel::decoded_fp8;
+    return HopperKernel::int4_fp8;
   if (!core::is_fp8(w.element) || !has_fp32_scales(w) ||
       (scaled_along_k(w) && w.block_rows == 1 && scaled_along_k(a)))
     return {};
@@ -74,7 +74,7 @@ class Conversion {
   Conversion(std::string_view name, ConvertLaunch::Kind kind, const GemmTraits& traits)
       : name_(name), traits_(traits) {
     launch_.kind = kind;
-    launch_.bytes = kFoldFlags;  // which a fallback must not overwrite either
+    launch_.bytes = kRowwiseFlags;  // which a fallback must not overwrite either
   }
 
   Conversion& tokens(const Format& format, int64_t k) {
@@ -90,7 +90,7 @@ class Conversion {
     const std::optional<HopperKernel::Loop> loop = loop_for(traits_);
     if (!loop) return;
     routes.push_back({name_, launch_, traits_,
-                      launch_.kind == ConvertLaunch::split ? HopperKernel::decoded_split : *loop});
+                      launch_.kind == ConvertLaunch::split_bf16x3 ? HopperKernel::int4_bf16x3 : *loop});
   }
 
  private:
@@ -147,16 +147,16 @@ std::vector<Route> all_routes(const GemmTraits& traits, bool grouped) {
   }
   if (a.element == DType::f32 && !traits.a.packed && has_int4_scale_per_stage(traits.w)) {
     const int64_t k = kFp32Parts * round_up(traits.k, core::AtomLayout::kDepth);
-    Conversion("split", ConvertLaunch::split, traits).tokens(bf16, k).add_to(routes);
+    Conversion("split", ConvertLaunch::split_bf16x3, traits).tokens(bf16, k).add_to(routes);
   }
   if (a.element == DType::e2m1 && w.element == DType::e2m1 && readable) {
-    GemmTraits widened = traits;
-    widened.a = {.format = scaled_bf16, .aligned = true, .tma = true};
-    if (const auto loop = loop_for(widened); loop && !grouped)
-      routes.push_back({"none", {}, widened, *loop, true});
-    Conversion("widen_tokens", ConvertLaunch::widen, traits).tokens(scaled_bf16, traits.k).add_to(routes);
+    GemmTraits upcast = traits;
+    upcast.a = {.format = scaled_bf16, .aligned = true, .tma = true};
+    if (const auto loop = loop_for(upcast); loop && !grouped)
+      routes.push_back({"none", {}, upcast, *loop, true});
+    Conversion("widen_tokens", ConvertLaunch::upcast, traits).tokens(scaled_bf16, traits.k).add_to(routes);
     if (many)
-      Conversion("widen", ConvertLaunch::widen, traits)
+      Conversion("widen", ConvertLaunch::upcast, traits)
           .tokens(scaled_bf16, traits.k)
           .weights(bf16)
           .add_to(routes);
@@ -164,9 +164,12 @@ std::vector<Route> all_routes(const GemmTraits& traits, bool grouped) {
   if (a == w && (is_mxfp4(a) || (is_mxfp8(a) && traits.fast_accum)) && readable && !grouped) {
     const Format rows{.element = is_mxfp4(a) ? DType::e5m2 : DType::e4m3, .block_rows = 1, .scaled = true};
     if (many) {
-      Conversion("fold", ConvertLaunch::fold, traits).tokens(rows, traits.k).weights(rows).add_to(routes);
+      Conversion("fold", ConvertLaunch::mx_to_rowwise, traits)
+          .tokens(rows, traits.k)
+          .weights(rows)
+          .add_to(routes);
     } else if (is_mxfp8(a) && traits.m > 32) {
-      Conversion("fold_tokens", ConvertLaunch::fold, traits).tokens(rows, traits.k).add_to(routes);
+      Conversion("fold_tokens", ConvertLaunch::mx_to_rowwise, traits).tokens(rows, traits.k).add_to(routes);
     }
   }
   return routes;

@@ -16,9 +16,9 @@ struct Route {
   std::optional<ConvertLaunch> conversion;
   GemmTraits traits;  // of the product that the kernel then sees
   HopperKernel::Loop loop;
-  bool widens = false;  // as HopperLaunch::widens
+  bool upcasts = false;  // as HopperLaunch::widens
 
-  bool folds() const { return conversion && conversion->kind == ConvertLaunch::fold; }
+  bool is_rowwise() const { return conversion && conversion->kind == ConvertLaunch::mx_to_rowwise; }
 };
 
 // A fold comes last. It needs one of the others to fall back on. A grouped call never converts its weights.

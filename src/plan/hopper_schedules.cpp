@@ -16,12 +16,12 @@ namespace {
 
 std::string text_of(const HopperLaunch& launch) {
   const HopperKernel& tile = launch.config();
-  std::string text =
-      fmt::format("{} tile={}x{} cluster={}x{} split={} stages={} ctas={} band={} tma_store={:d} early={:d}",
-                  tile.family == HopperKernel::tiled ? "tiled" : "streaming", tile.tokens(), tile.weights(),
-                  launch.cluster_m, launch.cluster_n, launch.split, launch.stages,
-                  launch.clusters * launch.cluster_ctas(), launch.band, launch.tma_store, launch.early);
-  if (tile.family == HopperKernel::streaming) text += fmt::format(" teams={}", tile.teams);
+  std::string text = fmt::format(
+      "{} tile={}x{} cluster={}x{} split={} stages={} ctas={} band={} tma_store={:d} early={:d}",
+      tile.family == HopperKernel::tiled ? "tiled" : "streaming", tile.block_m(), tile.block_n(),
+      launch.cluster_m, launch.cluster_n, launch.split_k, launch.stages,
+      launch.clusters * launch.cluster_ctas(), launch.raster_group, launch.tma_store, launch.pdl_early);
+  if (tile.family == HopperKernel::streaming) text += fmt::format(" teams={}", tile.k_slices);
   return text;
 }
 
@@ -30,7 +30,7 @@ std::vector<Schedule> schedules_of(const Route& route, const GemmTraits& given, 
   GemmTraits seen = route.traits;
   const bool groups_divide_m = variation.groups != nullptr && variation.groups->axis == Groups::m;
   if (groups_divide_m) {
-    const GemmTraits expected = variation.groups->expected_product();
+    const GemmTraits expected = variation.groups->expected_gemm();
     seen.batch = expected.batch;
     seen.m = expected.m;
   }
@@ -38,7 +38,7 @@ std::vector<Schedule> schedules_of(const Route& route, const GemmTraits& given, 
   std::vector<std::pair<double, const HopperLaunch*>> estimates;
   estimates.reserve(launches.size());
   for (const HopperLaunch& launch : launches) {
-    double us = groups_divide_m ? estimate_for_groups(launch, seen, variation.groups->product.m, device)
+    double us = groups_divide_m ? estimate_for_groups(launch, seen, variation.groups->gemm.m, device)
                                 : estimate_us(launch, seen, device, variation.taps,
                                               kFittedCosts[cost_set_of(launch, seen)]);
     if (route.conversion)
@@ -68,17 +68,18 @@ std::vector<Schedule> schedules_of(const Route& route, const GemmTraits& given, 
 // first does not wait to hear of that, if the second can overwrite its output.
 void append_fallback(Schedule& schedule, Schedule fallback, const GemmTraits& traits) {
   if (traits.m > kFewTokens || !traits.tma_store) {
-    std::get<HopperLaunch>(schedule.launches.back()).gate = Gate::if_folded;
-    schedule.estimate_us += kOpenGateUs;
+    std::get<HopperLaunch>(schedule.launches.back()).condition = LaunchCondition::if_rowwise;
+    schedule.estimate_us += kConditionalLaunchUs;
   }
   for (Launch& launch : fallback.launches) {
-    if (auto* conversion = std::get_if<ConvertLaunch>(&launch)) conversion->gate = Gate::unless_folded;
-    if (auto* product = std::get_if<HopperLaunch>(&launch)) {
-      product->gate = Gate::unless_folded;
-      product->idle_clusters = 0;
+    if (auto* conversion = std::get_if<ConvertLaunch>(&launch))
+      conversion->condition = LaunchCondition::unless_rowwise;
+    if (auto* gemm = std::get_if<HopperLaunch>(&launch)) {
+      gemm->condition = LaunchCondition::unless_rowwise;
+      gemm->idle_clusters = 0;
     }
     schedule.launches.push_back(launch);
-    schedule.estimate_us += kClosedGateUs;
+    schedule.estimate_us += kSkippedLaunchUs;
   }
   schedule.workspace_bytes = std::max(schedule.workspace_bytes, fallback.workspace_bytes);
 }
@@ -92,7 +93,7 @@ std::vector<Schedule> hopper_schedules(const GemmTraits& traits, const DeviceMod
   std::vector<Schedule> all;
   for (const Route& route : routes) {
     std::optional<Schedule> fallback;
-    if (route.folds()) {
+    if (route.is_rowwise()) {
       if (all.empty()) break;
       fallback = *std::ranges::min_element(all, {}, &Schedule::estimate_us);
     }

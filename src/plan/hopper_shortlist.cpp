@@ -66,7 +66,7 @@ Network::Inputs features_of(const HopperParts& parts, double estimate_us, double
   const HopperKernel& tile = launch.config();
   const GemmTraits& traits = parts.seen;
   const Breakdown model = breakdown_of(launch, traits, device, kFittedCosts[cost_set_of(launch, traits)]);
-  const int64_t steps = ceil_div(steps_of(traits), launch.split);
+  const int64_t steps = ceil_div(steps_of(traits), launch.split_k);
   const int64_t row_bytes = core::bytes_of(traits.w.format.element, traits.k);
   const double ctas = std::ceil(model.load);
   const std::array own{
@@ -78,15 +78,15 @@ Network::Inputs features_of(const HopperParts& parts, double estimate_us, double
       share(launch.atom_bytes, 16 * kStageBytes),
       // The kernel.
       flag(tile.loop == HopperKernel::direct), flag(tile.loop == HopperKernel::promoted),
-      flag(tile.loop == HopperKernel::microscaled), flag(tile.loop == HopperKernel::decoded_fp8),
-      flag(tile.family == HopperKernel::tiled), flag(tile.weights_on_rows), flag(tile.slabs > 1),
-      flag(tile.groups > 2), log_of(tile.tokens(), 64), 2 * log_of(tile.weights(), 128),
-      flag(launch.converted), flag(launch.widens),
+      flag(tile.loop == HopperKernel::microscaled), flag(tile.loop == HopperKernel::int4_fp8),
+      flag(tile.family == HopperKernel::tiled), flag(tile.swap_ab), flag(tile.mma_tiles > 1),
+      flag(tile.warpgroups > 2), log_of(tile.block_m(), 64), 2 * log_of(tile.block_n(), 128),
+      flag(launch.converted), flag(launch.upcasts),
       // The launch.
-      flag(launch.split > 1), flag(launch.cluster_ctas() > 4), flag(launch.reuse_ring),
+      flag(launch.split_k > 1), flag(launch.cluster_ctas() > 4), flag(launch.reuse_ring),
       flag(launch.cluster_n > 2), 2 * log_of(launch.stages, 6), flag(launch.stages >= steps),
-      log_of(steps, 16), 4 * (1 - share(steps_of(traits), round_up(steps, tile.teams) * launch.split)),
-      4 * (1 - share(traits.n, launch.tiles_along_n(traits.n) * launch.cluster_n * tile.weights())),
+      log_of(steps, 16), 4 * (1 - share(steps_of(traits), round_up(steps, tile.k_slices) * launch.split_k)),
+      4 * (1 - share(traits.n, launch.tiles_along_n(traits.n) * launch.cluster_n * tile.block_n())),
       log_of(launch.tiles_along_m(traits.m), 1),
       log_of(ceil_div(tiles_of(launch, traits), launch.clusters), 1),
       // The model's view of it.
@@ -95,9 +95,10 @@ Network::Inputs features_of(const HopperParts& parts, double estimate_us, double
       2 * model.memory_us / estimate_us - 1, 4 * model.epilogue_us / estimate_us, log_of(model.step_us, 0.3),
       log_of(model.ring_bytes, 8e6)};
   // Which tiles are neighbours, and the rows that a CTA fetches for its work.
-  const std::array sharing{flag(launch.band == 1), 4 * log_of(share(1, tile.tokens() * launch.cluster_m) +
-                                                                  share(1, tile.weights() * launch.cluster_n),
-                                                              0.01)};
+  const std::array sharing{
+      flag(launch.raster_group == 1),
+      4 * log_of(share(1, tile.block_m() * launch.cluster_m) + share(1, tile.block_n() * launch.cluster_n),
+                 0.01)};
   static_assert(own.size() + kLaunchTraits + sharing.size() == Network::kInputs);
   Network::Inputs inputs;
   const auto narrow = [](double value) { return static_cast<float>(std::clamp(value, -4.0, 4.0)); };

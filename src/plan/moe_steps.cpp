@@ -88,20 +88,20 @@ int64_t expected_size(const core::Choices& choices) {
   return std::max<int64_t>(std::llround(choices.count() / (choices.experts * (1 - missed))), 1);
 }
 
-core::GroupedProblem product(const core::MoeProblem& problem, const core::Matrix& a, const core::Matrix& w,
-                             const core::Array& bias, const core::MutableArray& out, const int* sizes) {
+core::GroupedProblem gemm(const core::MoeProblem& problem, const core::Matrix& a, const core::Matrix& w,
+                          const core::Array& bias, const core::MutableArray& out, const int* sizes) {
   const bool fp32 = a.format.element == DType::f32 || w.format.element == DType::f32;
   return {
-      .product = {.batch = problem.choices.experts,
-                  .m = a.rows,
-                  .n = w.rows,
-                  .k = a.k,
-                  .a = a,
-                  .w = w,
-                  .out = {out, bias},
-                  .fast_accum = problem.fast_accum,
-                  .device = problem.device,
-                  .math = fp32 ? problem.math : Math::full},
+      .gemm = {.batch = problem.choices.experts,
+               .m = a.rows,
+               .n = w.rows,
+               .k = a.k,
+               .a = a,
+               .w = w,
+               .out = {out, bias},
+               .fast_accum = problem.fast_accum,
+               .device = problem.device,
+               .math = fp32 ? problem.math : Math::full},
       .groups = {.count = problem.choices.experts, .extent = problem.choices.count(), .values = {sizes, 1}}};
 }
 
@@ -158,7 +158,7 @@ MoeSteps steps_of(const core::MoeProblem& problem, std::byte* workspace) {
 
   const core::Matrix tokens = gather_tokens(problem, format, pieces, steps);
   const core::MutableArray gate_up = pieces.elements(between, rows, 2 * width).elements;
-  steps.gate_up = product(problem, tokens, problem.gate_up, problem.gate_up_bias, gate_up, sizes);
+  steps.gate_up = gemm(problem, tokens, problem.gate_up, problem.gate_up_bias, gate_up, sizes);
 
   steps.swiglu = {core::read_only(gate_up), activated, problem.swiglu, sizes + choices.experts, false};
   if (format.scaled && !is_fused(format, problem.device)) {
@@ -167,7 +167,7 @@ MoeSteps steps_of(const core::MoeProblem& problem, std::byte* workspace) {
     steps.quantize_rows = quantizer(core::read_only(steps.swiglu.out.elements), activated, problem.device);
   }
 
-  steps.down = product(problem, core::read_only(activated), problem.down, problem.down_bias, results, sizes);
+  steps.down = gemm(problem, core::read_only(activated), problem.down, problem.down_bias, results, sizes);
   // The first product lets no kernel start until the gather has ended.
   steps.down.groups.constant = true;
   steps.combine = {core::read_only(results), steps.gather.rows, problem.choice_weights, problem.out, hidden,

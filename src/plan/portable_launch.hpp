@@ -9,13 +9,13 @@ namespace lowmm::planning {
 
 // Weights always take the 16-row side of the MMA and tokens (the rows of A) its 8-row side.
 struct PortableTile {
-  int tokens;
-  int weights;
+  int block_m;
+  int block_n;
   int depth;  // elements of K in a stage; half as many under an arithmetic of 32-bit operands
   int stages;
   int token_warps;
   int weight_warps;
-  int resident_ctas;   // on one SM, as far as registers go
+  int ctas_per_sm;     // on one SM, as far as registers go
   bool atoms = false;  // it decodes packed 4-bit weights in registers, and takes no others
 
   LOWMM_HD constexpr int threads() const { return 32 * token_warps * weight_warps; }
@@ -23,57 +23,57 @@ struct PortableTile {
 
 // For any pair of formats, some fit the 99 KiB of shared memory that a CTA gets on the smallest GPUs.
 inline constexpr std::array kPortableTiles{
-    PortableTile{.tokens = 128,
-                 .weights = 128,
+    PortableTile{.block_m = 128,
+                 .block_n = 128,
                  .depth = 64,
                  .stages = 3,
                  .token_warps = 2,
                  .weight_warps = 4,
-                 .resident_ctas = 1},
-    PortableTile{.tokens = 64,
-                 .weights = 64,
+                 .ctas_per_sm = 1},
+    PortableTile{.block_m = 64,
+                 .block_n = 64,
                  .depth = 64,
                  .stages = 4,
                  .token_warps = 2,
                  .weight_warps = 2,
-                 .resident_ctas = 3},
-    PortableTile{.tokens = 16,
-                 .weights = 64,
+                 .ctas_per_sm = 3},
+    PortableTile{.block_m = 16,
+                 .block_n = 64,
                  .depth = 128,
                  .stages = 4,
                  .token_warps = 1,
                  .weight_warps = 4,
-                 .resident_ctas = 4},
-    PortableTile{.tokens = 64,
-                 .weights = 128,
+                 .ctas_per_sm = 4},
+    PortableTile{.block_m = 64,
+                 .block_n = 128,
                  .depth = 128,
                  .stages = 3,
                  .token_warps = 1,
                  .weight_warps = 4,
-                 .resident_ctas = 2,
+                 .ctas_per_sm = 2,
                  .atoms = true},
-    PortableTile{.tokens = 16,
-                 .weights = 128,
+    PortableTile{.block_m = 16,
+                 .block_n = 128,
                  .depth = 128,
                  .stages = 4,
                  .token_warps = 1,
                  .weight_warps = 4,
-                 .resident_ctas = 4,
+                 .ctas_per_sm = 4,
                  .atoms = true},
 };
 
 // K may be split at multiples of this, which no block of scales crosses.
 inline constexpr int kPortableBlockK = 128;
-inline constexpr int kPortableMaxSplit = 16;
+inline constexpr int kPortableMaxSplitK = 16;
 
 struct PortableLaunch {
-  int tile = 0;   // in kPortableTiles
-  int split = 1;  // parts of K
+  int tile = 0;     // in kPortableTiles
+  int split_k = 1;  // parts of K
 };
 
 // Sums the FP32 partial products that a split launch left in the workspace, in a fixed order.
 struct ReduceLaunch {
-  int split = 1;
+  int split_k = 1;
 };
 
 }  // namespace lowmm::planning

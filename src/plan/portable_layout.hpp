@@ -18,11 +18,11 @@
 namespace lowmm::planning {
 
 // How the tensor cores multiply. `split` is TF32 three times, which keeps the accuracy of FP32.
-enum class PortableArithmetic : uint8_t { f16, bf16, tf32, split, integer };
+enum class PortableArithmetic : uint8_t { f16, bf16, tf32, tf32x3, integer };
 
 // Whether block scales go into the elements and not onto the sums. An offset cannot be factored out.
 // NVFP4's blocks are shorter than a plane, and its products are exact in both 16-bit types.
-LOWMM_HD constexpr bool folds_scales(const Format& format) { return format.offset || format.global; }
+LOWMM_HD constexpr bool scales_elements(const Format& format) { return format.offset || format.global; }
 
 constexpr bool is_16bit(DType type) { return type == DType::bf16 || type == DType::f16; }
 
@@ -38,8 +38,8 @@ constexpr PortableArithmetic portable_arithmetic(const GemmTraits& traits) {
   const DType w = traits.w.format.element;
   if (multiplies_atoms(traits)) return a == DType::f16 ? f16 : bf16;
   if (a == DType::i8 && w == DType::i8) return integer;
-  if (a == DType::f32 || w == DType::f32) return traits.math == Math::tf32 ? tf32 : split;
-  if (traits.a.format.offset || (traits.w.format.offset && !is_16bit(a))) return split;
+  if (a == DType::f32 || w == DType::f32) return traits.math == Math::tf32 ? tf32 : tf32x3;
+  if (traits.a.format.offset || (traits.w.format.offset && !is_16bit(a))) return tf32x3;
   if (a == DType::f16) return w == DType::bf16 || traits.w.format.offset ? tf32 : f16;
   if (a == DType::bf16) return w == DType::f16 ? tf32 : bf16;
   return w == DType::bf16 ? bf16 : f16;
@@ -64,9 +64,9 @@ constexpr int promotion_period(const GemmTraits& traits) {
   const PortableArithmetic arithmetic = portable_arithmetic(traits);
   int64_t period = 1 << 30;
   if (arithmetic == PortableArithmetic::integer) period = 1 << 16;  // no 32-bit sum overflows
-  if (arithmetic == PortableArithmetic::split) period = 64;         // the tensor cores' additions truncate
+  if (arithmetic == PortableArithmetic::tf32x3) period = 64;        // the tensor cores' additions truncate
   for (const Format& format : {traits.a.format, traits.w.format}) {
-    if (format.block_k != 0 && !folds_scales(format)) period = std::min(period, format.block_k);
+    if (format.block_k != 0 && !scales_elements(format)) period = std::min(period, format.block_k);
   }
   return static_cast<int>(period);
 }
@@ -101,7 +101,7 @@ struct PanelLayout {
     const int planes = depth << element_shift >> pitch_shift;
     const int plane_bytes = plane_bytes_of(rows, 1 << pitch_shift, planes);
     const int scales = begin + planes * plane_bytes;
-    const bool changes = !folds_scales(format) && format.block_k != 0 && format.block_k < depth;
+    const bool changes = !scales_elements(format) && format.block_k != 0 && format.block_k < depth;
     const int count = format.scaled && !format.offset ? (changes ? planes : 1) : 0;
     return {begin,       type,   depth, element_shift,      pitch_shift,
             plane_bytes, scales, count, changes ? rows : 0, scales + count * rows * 4};
@@ -123,7 +123,7 @@ struct PanelLayout {
 };
 
 // The finished tile passes through the same memory as [token][weight] FP32 sums, padded against conflicts.
-LOWMM_HD constexpr int staging_pitch(int tile_weights) { return tile_weights + 4; }
+LOWMM_HD constexpr int staging_pitch(int block_n) { return block_n + 4; }
 
 struct PortableLayout {
   PanelLayout tokens;
@@ -132,12 +132,12 @@ struct PortableLayout {
 
   static constexpr PortableLayout of(const PortableTile& tile, const GemmTraits& traits) {
     const DType operands = operand_type(portable_arithmetic(traits));
-    const PanelLayout tokens = PanelLayout::of(0, tile.tokens, tile, traits.a.format, operands);
+    const PanelLayout tokens = PanelLayout::of(0, tile.block_m, tile, traits.a.format, operands);
     const PanelLayout weights =
-        tile.atoms ? PanelLayout::of_atoms(tokens.end, tile.weights, traits.w.format)
-                   : PanelLayout::of(tokens.end, tile.weights, tile, traits.w.format, operands);
+        tile.atoms ? PanelLayout::of_atoms(tokens.end, tile.block_n, traits.w.format)
+                   : PanelLayout::of(tokens.end, tile.block_n, tile, traits.w.format, operands);
     return {tokens, weights,
-            std::max(tile.stages * weights.end, tile.tokens * staging_pitch(tile.weights) * 4)};
+            std::max(tile.stages * weights.end, tile.block_m * staging_pitch(tile.block_n) * 4)};
   }
 };
 

@@ -21,19 +21,19 @@ constexpr double kMemoryLatencyUs = 0.8;
 constexpr double kStageUs = 0.4;  // a warp's own chain of instructions, which only other CTAs can hide
 constexpr double kReachableBandwidth = 0.85;
 constexpr double kSharedBytesPerClock = 128;
-constexpr double kDecodesPerClock = 64;
+constexpr double kDequantsPerClock = 64;
 constexpr double kOutputsPerClock = 4;
 
 // In floating point, since these products can pass 2^63.
-double partial_sum_bytes(const GemmTraits& traits, int64_t split) {
-  return static_cast<double>(split) * static_cast<double>(traits.batch) * static_cast<double>(traits.m) *
+double partial_sum_bytes(const GemmTraits& traits, int64_t split_k) {
+  return static_cast<double>(split_k) * static_cast<double>(traits.batch) * static_cast<double>(traits.m) *
          static_cast<double>(traits.n) * sizeof(float);
 }
 
 // Integer sums are never split, since the parts would be rounded.
 int64_t most_parts(const GemmTraits& traits) {
   if (portable_arithmetic(traits) == PortableArithmetic::integer) return 1;
-  return std::clamp<int64_t>(ceil_div(traits.k, kPortableBlockK), 1, kPortableMaxSplit);
+  return std::clamp<int64_t>(ceil_div(traits.k, kPortableBlockK), 1, kPortableMaxSplitK);
 }
 
 // Multiply-adds that one SM's mma.sync does in a clock.
@@ -42,7 +42,7 @@ double mma_rate(const GemmTraits& traits, const DeviceModel& device) {
       device.compute_capability == 80 || (device.compute_capability >= 90 && device.compute_capability < 120);
   const PortableArithmetic arithmetic = portable_arithmetic(traits);
   return (data_centre ? 2048.0 : 1024.0) / core::element_bytes(operand_type(arithmetic)) /
-         (arithmetic == PortableArithmetic::split ? 3 : 1);
+         (arithmetic == PortableArithmetic::tf32x3 ? 3 : 1);
 }
 
 double bytes_each(const Format& format) { return bit_width(format.element) / 8.0; }
@@ -50,7 +50,7 @@ double bytes_each(const Format& format) { return bit_width(format.element) / 8.0
 // The clocks of one SM to bring `elements` from shared memory to the tensor cores.
 double fragment_clocks(double elements, const Format& format) {
   const double bytes = bytes_each(format);
-  return elements * (bytes / kSharedBytesPerClock + (bytes <= 1 ? bytes / kDecodesPerClock : 0));
+  return elements * (bytes / kSharedBytesPerClock + (bytes <= 1 ? bytes / kDequantsPerClock : 0));
 }
 
 class TileModel {
@@ -59,29 +59,29 @@ class TileModel {
       : traits_(traits), device_(device), tile_(tile) {}
 
   int64_t tiles() const {
-    return traits_.batch * ceil_div(traits_.m, tile_.tokens) * ceil_div(traits_.n, tile_.weights);
+    return traits_.batch * ceil_div(traits_.m, tile_.block_m) * ceil_div(traits_.n, tile_.block_n);
   }
 
   int64_t slots() const { return portable_slots(traits_, device_, tile_); }
 
-  double estimate_us(int split) const {
-    const int64_t items = tiles() * split;
+  double estimate_us(int split_k) const {
+    const int64_t items = tiles() * split_k;
     const auto depth =
-        static_cast<double>(ceil_div(ceil_div(traits_.k, kPortableBlockK), split) * kPortableBlockK);
-    const double item_clocks = depth * clocks_per_k() + rows_of_a() * tile_.weights / kOutputsPerClock;
+        static_cast<double>(ceil_div(ceil_div(traits_.k, kPortableBlockK), split_k) * kPortableBlockK);
+    const double item_clocks = depth * clocks_per_k() + rows_of_a() * tile_.block_n / kOutputsPerClock;
     const double compute_us =
         static_cast<double>(ceil_div(items, device_.processors)) * item_clocks / (device_.clock_ghz * 1e3);
     const double stages = depth / stage_depth(tile_, operand_type(portable_arithmetic(traits_)));
     const double item_us = (1 + stages * round_trips_per_stage()) * kMemoryLatencyUs + stages * kStageUs;
     const double latency_us = static_cast<double>(ceil_div(items, slots())) * item_us;
-    const double reduce_us = split > 1 ? kLaunchUs + memory_us(partial_sum_bytes(traits_, split)) : 0;
+    const double reduce_us = split_k > 1 ? kLaunchUs + memory_us(partial_sum_bytes(traits_, split_k)) : 0;
     const double bound_us = std::max({compute_us, latency_us, memory_us(operand_bytes())});
     // The three never overlap perfectly, which also settles ties between memory-bound candidates.
     return kLaunchUs + bound_us + 0.1 * (compute_us + latency_us) + reduce_us;
   }
 
  private:
-  double rows_of_a() const { return static_cast<double>(std::min<int64_t>(traits_.m, tile_.tokens)); }
+  double rows_of_a() const { return static_cast<double>(std::min<int64_t>(traits_.m, tile_.block_m)); }
 
   // However idle the memory is, a CTA gets only what it has in flight in each round trip. Misaligned rows
   // may pass through registers, which hold half a panel. So do 4-bit ones, unless they are copied as atoms.
@@ -95,9 +95,9 @@ class TileModel {
 
   // Each warp fetches its own fragments, so those that warps share are fetched several times.
   double clocks_per_k() const {
-    return tile_.tokens * tile_.weights / mma_rate(traits_, device_) +
-           fragment_clocks(tile_.tokens * tile_.weight_warps, traits_.a.format) +
-           fragment_clocks(tile_.weights * tile_.token_warps, traits_.w.format);
+    return tile_.block_m * tile_.block_n / mma_rate(traits_, device_) +
+           fragment_clocks(tile_.block_m * tile_.weight_warps, traits_.a.format) +
+           fragment_clocks(tile_.block_n * tile_.token_warps, traits_.w.format);
   }
 
   double operand_bytes() const {
@@ -123,17 +123,17 @@ std::vector<Schedule> portable_schedules(const GemmTraits& traits, const DeviceM
         PortableLayout::of(tile, traits).shared_bytes > device.shared_bytes_per_cta)
       continue;
     const TileModel model(traits, device, tile);
-    for (int split = 1; split <= most_parts(traits); split *= 2) {
+    for (int split_k = 1; split_k <= most_parts(traits); split_k *= 2) {
       // Past a few waves, the last one's idle SMs cost less than the partial sums.
-      const bool enough_work = model.tiles() * (split / 2) >= 2 * model.slots();
-      if (split > 1 && (enough_work || partial_sum_bytes(traits, split) > kWorkspaceLimit)) break;
+      const bool enough_work = model.tiles() * (split_k / 2) >= 2 * model.slots();
+      if (split_k > 1 && (enough_work || partial_sum_bytes(traits, split_k) > kWorkspaceLimit)) break;
       Schedule& schedule = schedules.emplace_back();
-      schedule.text = fmt::format("portable tile={}x{} split={}", tile.tokens, tile.weights, split);
-      schedule.estimate_us = model.estimate_us(split);
-      schedule.launches.emplace_back(PortableLaunch{.tile = static_cast<int>(index), .split = split});
-      if (split > 1) {
-        schedule.launches.emplace_back(ReduceLaunch{split});
-        schedule.workspace_bytes = static_cast<size_t>(partial_sum_bytes(traits, split));
+      schedule.text = fmt::format("portable tile={}x{} split={}", tile.block_m, tile.block_n, split_k);
+      schedule.estimate_us = model.estimate_us(split_k);
+      schedule.launches.emplace_back(PortableLaunch{.tile = static_cast<int>(index), .split_k = split_k});
+      if (split_k > 1) {
+        schedule.launches.emplace_back(ReduceLaunch{split_k});
+        schedule.workspace_bytes = static_cast<size_t>(partial_sum_bytes(traits, split_k));
       }
     }
   }
@@ -143,7 +143,7 @@ std::vector<Schedule> portable_schedules(const GemmTraits& traits, const DeviceM
 int64_t portable_slots(const GemmTraits& traits, const DeviceModel& device, const PortableTile& tile) {
   const int fitting =
       device.shared_bytes_per_sm / (PortableLayout::of(tile, traits).shared_bytes + kReservedSharedBytes);
-  return int64_t{device.processors} * (device.capped ? 1 : std::clamp(fitting, 1, tile.resident_ctas));
+  return int64_t{device.processors} * (device.capped ? 1 : std::clamp(fitting, 1, tile.ctas_per_sm));
 }
 
 size_t portable_workspace_bound(const GemmTraits& traits) {

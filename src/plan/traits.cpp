@@ -32,7 +32,7 @@ OperandTraits operand_traits(const core::Matrix& matrix, int64_t batch) {
   if (matrix.packing == core::kAtomPacking) traits.atom_bytes = matrix.atom_layout().atom_bytes();
   if (traits.packed) {
     traits.aligned = true;
-    traits.tma = matrix.rows <= kMaxMapExtent && matrix.slab_layout().slabs <= kMaxMapExtent / batch;
+    traits.tma = matrix.rows <= kMaxMapExtent && matrix.k_block_layout().k_blocks <= kMaxMapExtent / batch;
   } else {
     traits.aligned = is_aligned(matrix.elements);
     traits.tma = fits_map(matrix.elements, batch, matrix.rows, matrix.k);

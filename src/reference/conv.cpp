@@ -43,11 +43,11 @@ void fake_quantize_block(std::span<double> block, float global) {
 
 std::vector<double> window(const core::ConvProblem& problem, int64_t row) {
   const core::ConvShape& shape = problem.shape;
-  const core::Sides pixel = core::place_in(shape.output, row % shape.pixels());
+  const core::Dims3 pixel = core::place_in(shape.output, row % shape.pixels());
   const double scale = scale_at(problem.x_scale, 0);
   std::vector<double> values(static_cast<size_t>(shape.channels) * shape.taps());
   for (int tap = 0; tap < shape.taps(); ++tap) {
-    core::Sides at = core::place_in(shape.window, tap);
+    core::Dims3 at = core::place_in(shape.window, tap);
     bool inside = true;
     for (int axis = 0; axis < 3; ++axis) {
       at[axis] = pixel[axis] * shape.stride[axis] - shape.pad_before[axis] + at[axis] * shape.dilation[axis];
@@ -90,7 +90,7 @@ void fake_quantize(std::vector<double>& window, int block, float act_amax) {
 
 void conv3d(const core::ConvProblem& problem, int threads) {
   const core::ConvShape& shape = problem.shape;
-  const int64_t matrix_rows = problem.folded ? shape.rows() : shape.pixels();
+  const int64_t matrix_rows = problem.batch_merged ? shape.rows() : shape.pixels();
   const int64_t band = std::max<int64_t>(kBandElements / (int64_t{shape.channels} * shape.taps() + 1), 1);
   for (int64_t first = 0; first < shape.filters; first += band) {
     std::vector<std::vector<double>> filters;

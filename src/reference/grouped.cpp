@@ -43,21 +43,21 @@ std::vector<Positions> members_of(const core::GroupRule& rule) {
 
 void multiply_band(const core::GroupedProblem& problem, int group, std::span<const int64_t> rows,
                    const Positions& depths, int threads) {
-  const core::GemmProblem& product = problem.product;
+  const core::GemmProblem& gemm = problem.gemm;
   const core::GroupRule& rule = problem.groups;
   std::vector<double> band;
   for (const int64_t row : rows) {
-    for (const int64_t k : depths) band.push_back(value(product.a, group, row, k));
+    for (const int64_t k : depths) band.push_back(value(gemm.a, group, row, k));
   }
 #pragma omp parallel for num_threads(threads)
-  for (int64_t column = 0; column < product.n; ++column) {
+  for (int64_t column = 0; column < gemm.n; ++column) {
     std::vector<double> weights(depths.size());
     std::ranges::transform(depths, weights.begin(),
-                           [&](int64_t k) { return value(product.w, group, column, k); });
+                           [&](int64_t k) { return value(gemm.w, group, column, k); });
     for (size_t i = 0; i < rows.size(); ++i) {
       const int64_t row = rule.scatter.present() ? rule.scatter[rows[i]] : rows[i];
       if (rule.scatter.present() && (row < 0 || row >= rule.out_rows)) continue;
-      finish(product.out, group, row, column,
+      finish(gemm.out, group, row, column,
              std::inner_product(weights.begin(), weights.end(), band.data() + i * depths.size(), 0.0));
     }
   }
@@ -67,7 +67,7 @@ void multiply_band(const core::GroupedProblem& problem, int group, std::span<con
 
 void grouped_gemm(const core::GroupedProblem& problem, int threads) {
   const bool along_m = problem.groups.axis == Groups::m;
-  const Positions whole = range(0, along_m ? problem.product.k : problem.product.m);
+  const Positions whole = range(0, along_m ? problem.gemm.k : problem.gemm.m);
   const std::vector<Positions> members = members_of(problem.groups);
   for (int group = 0; group < problem.groups.count; ++group) {
     const std::span<const int64_t> rows = along_m ? members[group] : whole;

@@ -184,7 +184,7 @@ TEST_P(BadGemm, DevicesAndCaps) {
 TEST_P(BadGemm, PackedOperands) {
   // Validation reads no data and comes before the search for a GPU, so a label is enough here.
   const auto label_packed = [](Operand& operand) {
-    operand.packing = core::kSlabPacking;
+    operand.packing = core::kKBlockPacking;
     operand.data.strides = api::packed_seal(operand.data.type, operand.data.shape);
     operand.data.device = kGpu;
   };
@@ -204,7 +204,7 @@ TEST_P(BadGemm, PackedOperands) {
   label_packed(call.w);
   call.w.packing = Packing::plain;
   EXPECT_TRUE(refused("w", "no stride may be negative"));
-  call.w.packing = core::kSlabPacking;
+  call.w.packing = core::kKBlockPacking;
   EXPECT_TRUE(refused("w", "not as pack() left it"));
   call.w.packing = Packing{7};
   EXPECT_TRUE(refused("w.packing", "is 7"));

@@ -111,7 +111,7 @@ TEST_F(Product, Fp32InputsShowLostBits) {
   }
 }
 
-TEST_F(Product, IntegerSumsAreScaledAndChecked) {
+TEST_F(Product, IntegerAccAreScaledAndChecked) {
   GemmFixture fixture(
       *machine_, inputs_,
       {.kernel = Kernel::parse("int8_tensor:int8_row"), .for_peer = true, .integer_sums = true});

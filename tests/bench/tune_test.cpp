@@ -159,7 +159,7 @@ TEST(Tune, AFitHoldsOnAFreshDraw) {
   EXPECT_GT(mean_regret(fresh, by_costs(kFittedCosts)), 0.02);
   EXPECT_LT(mean_regret(fresh, by_costs(fitted)), 0.01);
   EXPECT_EQ(fitted[planning::kDirectCosts].int4_us, kFittedCosts[planning::kDirectCosts].int4_us);
-  EXPECT_EQ(fitted[planning::kDecodedCosts].split_us, kFittedCosts[planning::kDecodedCosts].split_us);
+  EXPECT_EQ(fitted[planning::kDequantCosts].split_us, kFittedCosts[planning::kDequantCosts].split_us);
 }
 
 TEST(Tune, TheNetworkLearnsWhatTheModelLacks) {
@@ -167,7 +167,7 @@ TEST(Tune, TheNetworkLearnsWhatTheModelLacks) {
     Sweep sweep = read(record_of(draw_shapes(60, seed), "bf16", 12));
     for (Problem& problem : sweep.problems) {
       for (TimedPlan& plan : problem.plans)
-        plan.us *= (problem.traits.m <= 128 ? !plan.launch.early : plan.launch.cluster_m > 1) ? 1.25 : 1;
+        plan.us *= (problem.traits.m <= 128 ? !plan.launch.pdl_early : plan.launch.cluster_m > 1) ? 1.25 : 1;
     }
     return sweep;
   };

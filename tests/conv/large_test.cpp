@@ -11,7 +11,7 @@
 namespace lowmm::test {
 namespace {
 
-constexpr core::Sides kSides{362, 370, 251};
+constexpr core::Dims3 kSides{362, 370, 251};
 constexpr int64_t kChannels = 64;
 constexpr int64_t kFilters = 32;
 constexpr int64_t kPixels = core::product(kSides);

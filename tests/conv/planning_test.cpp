@@ -120,8 +120,8 @@ TEST(ConvIndexing, PlacesPast32BitsAreThoseOfTheDefinition) {
       const int64_t row =
           trial < 54 ? (problem.shape.rows() - 1) * (trial % 2) : random.below(problem.shape.rows());
       const int64_t channel = random.below(10);
-      core::Sides at = core::place_in(c.input, row % pixels);
-      const core::Sides tap = core::place_in(c.window, trial % 27);
+      core::Dims3 at = core::place_in(c.input, row % pixels);
+      const core::Dims3 tap = core::place_in(c.window, trial % 27);
       bool inside = true;
       for (size_t axis = 0; axis < 3; ++axis) {
         at[axis] += tap[axis] - 1;

@@ -8,8 +8,8 @@
 namespace lowmm::test {
 namespace {
 
-Dims five(int64_t outer, int64_t channels, const Three& sides) {
-  return {outer, channels, sides[0], sides[1], sides[2]};
+Dims five(int64_t outer, int64_t channels, const Three& dims) {
+  return {outer, channels, dims[0], dims[1], dims[2]};
 }
 
 DType or_else(DType type, DType otherwise) { return type != DType::none ? type : otherwise; }

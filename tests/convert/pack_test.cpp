@@ -192,7 +192,7 @@ TEST_P(GpuOnly, ScalesInsideAtomsCannotBeReplaced) {
 }
 
 // The Hopper kernels sum the padding, so it must be zeros.
-TEST_P(GpuOnly, SlabsHoldTheElementsAndZeros) {
+TEST_P(GpuOnly, KBlocksHoldTheElementsAndZeros) {
   constexpr int64_t kRows = 19;
   constexpr int64_t kK = 150;
   for (const char* name : {"bf16", "fp8_row"}) {
@@ -202,7 +202,7 @@ TEST_P(GpuOnly, SlabsHoldTheElementsAndZeros) {
     const PackedOperand packed(weights.operand(), format);
 
     const int size = core::element_bytes(format.element);
-    const auto layout = core::SlabLayout::of(kRows, kK * size);
+    const auto layout = core::KBlockLayout::of(kRows, kK * size);
     const std::vector<uint32_t> codes = weights.elements().codes();
     std::vector<uint32_t> expected(2 * layout.matrix_bytes());
     for (int64_t i = 0; i < std::ssize(codes); ++i) {
@@ -212,7 +212,7 @@ TEST_P(GpuOnly, SlabsHoldTheElementsAndZeros) {
     }
     std::vector<uint32_t> actual = packed.memory.codes();
     actual.resize(expected.size());
-    EXPECT_TRUE(same_codes(actual, expected, core::SlabLayout::kSlabBytes)) << name;
+    EXPECT_TRUE(same_codes(actual, expected, core::KBlockLayout::kKBlockBytes)) << name;
   }
 }
 

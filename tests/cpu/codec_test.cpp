@@ -129,7 +129,7 @@ TEST(CpuCodec, FindsTheEndsOfARangeInAnyLane) {
       values[at] = 1;
       values[(at + 5) % 37] = 3;
       core::BlockRange range{0, 1.5F, 2.5F};
-      simd.widen_range(values.data(), 37, range);
+      simd.extend_range(values.data(), 37, range);
       ASSERT_EQ(range.min, 1) << at;
       ASSERT_EQ(range.max, 3) << at;
     }

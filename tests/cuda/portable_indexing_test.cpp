@@ -6,7 +6,7 @@
 #include <set>
 #include <vector>
 
-#include "cuda/portable/side.hpp"
+#include "cuda/portable/operand_panel.hpp"
 #include "cuda/portable/work.hpp"
 #include "plan/portable_layout.hpp"
 
@@ -24,23 +24,23 @@ constexpr int64_t kZero = -2;
 
 // Does what the loader does, but records where each byte comes from.
 template <size_t kTile, int kDepth>
-std::vector<int64_t> trace_stage(const Side& side, const Rows& rows, int64_t column) {
+std::vector<int64_t> trace_stage(const OperandPanel& operand, const Rows& rows, int64_t column) {
   constexpr PortableTile kShape = kPortableTiles[kTile];
-  const int size = core::element_bytes(side.panel.type);
-  std::vector<int64_t> stage(side.panel.end, kUntouched);
+  const int size = core::element_bytes(operand.panel.type);
+  std::vector<int64_t> stage(operand.panel.end, kUntouched);
   for (int thread = 0; thread < kShape.threads(); ++thread) {
-    const Cursor<kDepth, kShape.threads()> cursor(side, rows, thread);
+    const Cursor<kDepth, kShape.threads()> cursor(operand, rows, thread);
     const auto unit = cursor.unit(column);
     for (int i = 0; i < cursor.units(); ++i) {
-      const int64_t source = unit.source - side.data + i * cursor.source_step();
+      const int64_t source = unit.source - operand.data + i * cursor.source_step();
       const int target = cursor.offset() + i * cursor.offset_step();
       EXPECT_EQ(target % cursor.unit_bytes(), 0);
-      EXPECT_TRUE(side.access == Access::elements ||
-                  reinterpret_cast<uintptr_t>(side.data + source) % cursor.unit_bytes() == 0);
+      EXPECT_TRUE(operand.access == Access::elements ||
+                  reinterpret_cast<uintptr_t>(operand.data + source) % cursor.unit_bytes() == 0);
       for (int byte = 0; byte < cursor.unit_bytes(); ++byte) {
         EXPECT_EQ(stage.at(target + byte), kUntouched);
         stage.at(target + byte) =
-            byte < unit.valid_bytes ? source + byte / size * side.column_stride + byte % size : kZero;
+            byte < unit.valid_bytes ? source + byte / size * operand.column_stride + byte % size : kZero;
       }
     }
   }
@@ -68,13 +68,13 @@ template <size_t kTile, DType kOperands>
 void expect_right_stages(const core::Matrix& matrix, Access access) {
   constexpr PortableTile kShape = kPortableTiles[kTile];
   constexpr int kDepth = planning::stage_depth(kShape, kOperands);
-  const PanelLayout panel = PanelLayout::of(32, kShape.weights, kShape, matrix.format, kOperands);
-  const Side side = Side::of(matrix, panel);
-  EXPECT_EQ(side.access, matrix.format.element == DType::f32 ? std::min(access, Access::words) : access);
-  for (int64_t first = 0; first < matrix.rows; first += kShape.weights) {
-    const Rows rows{1, first, cut(kShape.weights, matrix.rows - first)};
+  const PanelLayout panel = PanelLayout::of(32, kShape.block_n, kShape, matrix.format, kOperands);
+  const OperandPanel operand = OperandPanel::of(matrix, panel);
+  EXPECT_EQ(operand.access, matrix.format.element == DType::f32 ? std::min(access, Access::words) : access);
+  for (int64_t first = 0; first < matrix.rows; first += kShape.block_n) {
+    const Rows rows{1, first, cut(kShape.block_n, matrix.rows - first)};
     for (int64_t column = 0; column < matrix.k; column += kDepth) {
-      ASSERT_TRUE((trace_stage<kTile, kDepth>(side, rows, column)) ==
+      ASSERT_TRUE((trace_stage<kTile, kDepth>(operand, rows, column)) ==
                   expected_stage(matrix, panel, rows, column, kDepth))
           << "tile " << kTile << " at " << first << ", " << column;
     }
@@ -104,7 +104,7 @@ TEST(PortableCursor, StagesHoldEachByteOfAnyLayoutAndReadNoOther) {
     for (const Layout& layout :
          {Layout{208, 1, 0, Packing::plain, Access::vectors},
           Layout{0, 1, 0, Packing::plain, Access::vectors},
-          Layout{0, 1, 0, core::kSlabPacking, Access::vectors},
+          Layout{0, 1, 0, core::kKBlockPacking, Access::vectors},
           Layout{format.element == DType::f32 ? 203 : 204, 1, 0, Packing::plain, Access::words},
           Layout{208, 1, 1, Packing::plain, Access::elements},
           Layout{1, kRows, 0, Packing::plain, Access::elements}}) {
@@ -165,15 +165,15 @@ TEST(PortableArithmetic, RoundsNoOperandButWeightsWithOffsetsUnder16BitTokens) {
   EXPECT_EQ(arithmetic("mxfp4", "nvfp4"), f16);
   EXPECT_EQ(arithmetic("bf16", "int4z_g32"), bf16);
   EXPECT_EQ(arithmetic("fp16", "int4z_g32"), tf32);
-  EXPECT_EQ(arithmetic("int4z_g32", "bf16"), split);
-  EXPECT_EQ(arithmetic("fp8_row", "int4z_g128"), split);
-  EXPECT_EQ(arithmetic("fp32", "int4_g128"), split);
+  EXPECT_EQ(arithmetic("int4z_g32", "bf16"), tf32x3);
+  EXPECT_EQ(arithmetic("fp8_row", "int4z_g128"), tf32x3);
+  EXPECT_EQ(arithmetic("fp32", "int4_g128"), tf32x3);
   EXPECT_EQ(arithmetic("fp32", "fp32", Math::tf32), tf32);
 }
 
-void expect_exact_cover(const PortableTile& tile, int64_t m, int64_t n, int64_t k, int split) {
+void expect_exact_cover(const PortableTile& tile, int64_t m, int64_t n, int64_t k, int tf32x3) {
   constexpr int64_t kBatch = 2;
-  const Work work(kBatch, m, n, k, tile, split);
+  const Work work(kBatch, m, n, k, tile, tf32x3);
   std::vector<int64_t> reached(kBatch * m * n);  // how far along K each output has come
   std::set<int64_t> out_batches;
   for (int64_t index = 0; index < work.count(); ++index) {
@@ -191,11 +191,11 @@ void expect_exact_cover(const PortableTile& tile, int64_t m, int64_t n, int64_t 
     }
   }
   EXPECT_EQ(std::ranges::count(reached, k), std::ssize(reached));
-  EXPECT_EQ(std::ssize(out_batches), kBatch * split);
-  EXPECT_EQ(*out_batches.rbegin(), kBatch * split - 1);
+  EXPECT_EQ(std::ssize(out_batches), kBatch * tf32x3);
+  EXPECT_EQ(*out_batches.rbegin(), kBatch * tf32x3 - 1);
 }
 
-TEST(PortableWork, ItemsCoverEachProductOnce) {
+TEST(PortableWork, ItemsCoverEachOutputOnce) {
   for (const PortableTile& tile : kPortableTiles) {
     expect_exact_cover(tile, 1, 1, 1, 1);
     expect_exact_cover(tile, 17, 257, 2880, 16);

@@ -89,7 +89,7 @@ class Chains : public BackendTest {
     return tensor;
   }
 
-  static Step product(const Gemm& problem) {
+  static Step gemm_of(const Gemm& problem) {
     return [problem](const Context& context) { gemm_on(GetParam(), problem, context); };
   }
 };
@@ -104,14 +104,14 @@ TEST_P(Chains, OutputIsTheNextOperand) {
     for (int round = 0; round < kRounds; ++round) {
       const Operand previous{(round == 0 ? start : results[(round + 1) % 2]).view()};
       const MutableView& out = results[round % 2].view();
-      steps.push_back(product(as_weights ? Gemm{constant_operand, previous, out}
+      steps.push_back(gemm_of(as_weights ? Gemm{constant_operand, previous, out}
                                          : Gemm{previous, constant_operand, out}));
     }
     check(steps, results);
   }
 }
 
-TEST_P(Chains, QuantizeAndPackFeedTheNextProduct) {
+TEST_P(Chains, QuantizeAndPackFeedTheNextGemm) {
   for (const char* name : {"fp8_tensor", "fp8_row", "fp8_group:fp8_block", "nvfp4", "mxfp4", "int8_row"}) {
     SCOPED_TRACE(name);
     const Kernel kernel = Kernel::parse(name);
@@ -132,7 +132,7 @@ TEST_P(Chains, QuantizeAndPackFeedTheNextProduct) {
         steps.emplace_back(
             [&](const Context& context) { pack(w.operand(), kernel.a, packed.memory.span(), context); });
       }
-      steps.push_back(product({a.operand(), round % 2 == 1 ? packed.operand : Operand(w.operand()), out}));
+      steps.push_back(gemm_of({a.operand(), round % 2 == 1 ? packed.operand : Operand(w.operand()), out}));
     }
     check(steps, results);
   }

@@ -36,7 +36,7 @@ std::string text(const GroupedCase& problem) {
                      kNames.at(static_cast<size_t>(problem.grouping)), name(problem.index_type),
                      problem.sizes.size(),
                      fmt::join(problem.sizes.begin(), problem.sizes.begin() + shown, ","), problem.spare,
-                     text(problem.product));
+                     text(problem.gemm));
 }
 
 std::vector<GroupedCase> grouped_size_cases() {
@@ -57,12 +57,12 @@ std::vector<GroupedCase> grouped_size_cases() {
     cases.push_back({grouping, sparse_sizes(33, 1, 40, random), aligned("fp8_row", 72, 64), 0, DType::i64});
     cases.push_back({grouping, sparse_sizes(1500, 300, 20, random), aligned("fp16", 8, 8)});
     cases.push_back({grouping, {4, 0, 6}, aligned("fp8_row", 16, divides_k(grouping) ? 1 : 0), 1});
-    cases.back().product.bias_type = DType::f32;
+    cases.back().gemm.bias_type = DType::f32;
   }
   // Few rows and a long K, as in decoding.
   for (const char* kernel : {"bf16", "fp8_group:fp8_block", "bf16:int4_g128", "bf16:mxfp4"}) {
     cases.push_back({Grouping::stacked, {0, 1, 0, 0, 2, 1}, aligned(kernel, 192, 2880)});
-    cases.back().product.packed = true;
+    cases.back().gemm.packed = true;
   }
   return cases;
 }
@@ -73,14 +73,14 @@ std::vector<GroupedCase> grouped_format_cases() {
   for (const TunedKernel& tuned : tuned_kernels()) kernels.push_back(tuned.kernel.name());
   std::vector<GroupedCase> cases;
   for (size_t i = 0; i < kernels.size(); i += quick() ? 3 : 1) {
-    GemmCase product = aligned(kernels[i], 72, 160);
-    product.scale_types = kScaleTypes[i % kScaleTypes.size()];
-    product.packed = true;
-    cases.push_back({Grouping::stacked, {5, 0, 131, 1}, product, 2});
-    product.packed = i % 2 == 0;
-    cases.push_back({kGroupings[1 + i % 5], {20, 3, 0}, product, 3});
-    product.m = 9;
-    cases.push_back({kGroupings[6 + i / 2 % 2], {33, 0, 7, 150, 66, 128}, product, 5});
+    GemmCase gemm = aligned(kernels[i], 72, 160);
+    gemm.scale_types = kScaleTypes[i % kScaleTypes.size()];
+    gemm.packed = true;
+    cases.push_back({Grouping::stacked, {5, 0, 131, 1}, gemm, 2});
+    gemm.packed = i % 2 == 0;
+    cases.push_back({kGroupings[1 + i % 5], {20, 3, 0}, gemm, 3});
+    gemm.m = 9;
+    cases.push_back({kGroupings[6 + i / 2 % 2], {33, 0, 7, 150, 66, 128}, gemm, 5});
   }
   return cases;
 }
@@ -90,44 +90,44 @@ std::vector<GroupedCase> grouped_option_cases() {
   for (const Grouping grouping : kGroupings) {
     const auto add = [&](const char* kernel, const auto& change) {
       cases.push_back({grouping, {70, 0, 3, 18}, aligned(kernel, 88, 96), 4});
-      change(cases.back(), cases.back().product);
+      change(cases.back(), cases.back().gemm);
     };
     for (const DType type : {DType::f32, DType::bf16, DType::f16}) {
-      add("fp8_row", [&](GroupedCase& /*problem*/, GemmCase& product) {
-        product.out_type = product.bias_type = type;
-        product.fast_accum = product.accumulate = type != DType::bf16;
+      add("fp8_row", [&](GroupedCase& /*problem*/, GemmCase& gemm) {
+        gemm.out_type = gemm.bias_type = type;
+        gemm.fast_accum = gemm.accumulate = type != DType::bf16;
       });
     }
-    add("bf16", [](GroupedCase& problem, GemmCase& product) {
-      product.bias_type = DType::f32;
-      product.shared = Shared::bias;
-      product.cap = 1;
+    add("bf16", [](GroupedCase& problem, GemmCase& gemm) {
+      gemm.bias_type = DType::f32;
+      gemm.shared = Shared::bias;
+      gemm.cap = 1;
       problem.expected_size = 1;
     });
-    add("nvfp4", [](GroupedCase& problem, GemmCase& product) {
-      product.shared = Shared::scales;
-      product.constant = true;
+    add("nvfp4", [](GroupedCase& problem, GemmCase& gemm) {
+      gemm.shared = Shared::scales;
+      gemm.constant = true;
       problem.expected_size = 1000;
     });
-    add("fp8_group:fp8_block", [](GroupedCase& problem, GemmCase& product) {
-      product.out = {.offset = 1, .pad = 3};
-      product.factors = {.pad = 1, .step = 2};
+    add("fp8_group:fp8_block", [](GroupedCase& problem, GemmCase& gemm) {
+      gemm.out = {.offset = 1, .pad = 3};
+      gemm.factors = {.pad = 1, .step = 2};
       problem.shuffled = problem.grouping == Grouping::indexed;
     });
-    add("int8_row", [](GroupedCase& /*problem*/, GemmCase& product) {
-      product.a = {.offset = 1, .pad = 2};
-      product.w = {.step = 2};
-      product.out = {.transposed = true};
+    add("int8_row", [](GroupedCase& /*problem*/, GemmCase& gemm) {
+      gemm.a = {.offset = 1, .pad = 2};
+      gemm.w = {.step = 2};
+      gemm.out = {.transposed = true};
     });
-    add("bf16", [](GroupedCase& problem, GemmCase& product) {
-      product.a = product.w = product.out = product.factors = {.exact = true};
+    add("bf16", [](GroupedCase& problem, GemmCase& gemm) {
+      gemm.a = gemm.w = gemm.out = gemm.factors = {.exact = true};
       problem.spare = 0;
     });
   }
   return cases;
 }
 
-GemmCase any_product(Random& random) {
+GemmCase any_gemm(Random& random) {
   const auto any_format = [&] { return formats()[random.below(std::ssize(formats()))].format; };
   const Kernel tuned = tuned_kernels()[random.below(std::ssize(tuned_kernels()))].kernel;
   return {.kernel = (random.one_in(3) ? Kernel{any_format(), any_format()} : tuned).name(),
@@ -151,14 +151,14 @@ GemmCase any_product(Random& random) {
 
 GroupedCase any_grouped_case(Random& random) {
   GroupedCase problem{.grouping = kGroupings[random.below(kGroupings.size())],
-                      .product = any_product(random),
+                      .gemm = any_gemm(random),
                       .spare = random.below(20),
                       .index_type = random.pick({DType::i32, DType::i64}),
                       .expected_size = random.pick({0, 0, 1, 200})};
   problem.shuffled = problem.grouping == Grouping::indexed && random.one_in(3);
   if (random.one_in(6)) {
     problem.sizes = sparse_sizes(random.pick({257, 1000, 1024}), random.pick({2, 50}), 4, random);
-    for (int64_t* side : {&problem.product.m, &problem.product.n, &problem.product.k}) *side = 1 + *side % 20;
+    for (int64_t* side : {&problem.gemm.m, &problem.gemm.n, &problem.gemm.k}) *side = 1 + *side % 20;
   } else {
     problem.sizes = sparse_sizes(1 + random.below(8), random.pick({1, 2}), random.pick({4, 40, 200}), random);
   }

@@ -24,8 +24,8 @@ using Integers = std::vector<int64_t>;
 struct GroupedCase {
   Grouping grouping = Grouping::stacked;
   Integers sizes{};
-  GemmCase product{};  // the sizes take the place of its M or K, and of its batch
-  int64_t spare = 0;   // rows, or columns of K, that belong to no group
+  GemmCase gemm{};    // the sizes take the place of its M or K, and of its batch
+  int64_t spare = 0;  // rows, or columns of K, that belong to no group
   DType index_type = DType::i32;
   bool shuffled = false;  // ids in no order at all
   int64_t expected_size = 0;
@@ -42,6 +42,6 @@ std::vector<GroupedCase> grouped_option_cases();
 GroupedCase any_grouped_case(Random& random);
 
 // Sizes, strides and options for a product of any two formats.
-GemmCase any_product(Random& random);
+GemmCase any_gemm(Random& random);
 
 }  // namespace lowmm::test

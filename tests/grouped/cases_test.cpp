@@ -74,7 +74,7 @@ TEST_P(GroupedCases, AnyList) {
     std::vector<GemmCase> members(draw == 0 ? 80 : 1 + random.below(4));
     for (GemmCase& member : members) {
       const std::string kernel = members.front().kernel;
-      member = any_product(random);
+      member = any_gemm(random);
       if (&member != members.data()) member.kernel = kernel;
       member.batch = random.pick({0, 0, 0, 2});
       if (draw == 0) member.m %= 8;

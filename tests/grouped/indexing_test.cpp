@@ -66,24 +66,24 @@ TEST(RowGroups, CoverEachTileOnceWithinThePlannersBound) {
     const Integers values = any_values(random, 1 + random.below(40), random.pick({2, 100, 3000}));
     core::GroupedProblem problem{
         {}, rule_of(random.pick({Groups::sizes, Groups::masked}), values, 1 + random.below(4000))};
-    problem.product.batch = problem.groups.count;
-    problem.product.m = problem.groups.extent;
-    problem.product.n = 1 + random.below(400);
+    problem.gemm.batch = problem.groups.count;
+    problem.gemm.m = problem.groups.extent;
+    problem.gemm.n = 1 + random.below(400);
 
     using Tile = std::tuple<int64_t, int64_t, int, int64_t, int>;
     std::multiset<Tile> expected;
     std::vector<core::GroupEntry> entries(1);
     for (const core::GroupSpan& span : cpu::spans_of(problem.groups)) {
-      for (int row = 0; row < span.count; row += tile.tokens) {
-        for (int64_t weight = 0; weight < problem.product.n; weight += tile.weights) {
-          expected.emplace(entries.size() - 1, span.first + row, std::min(tile.tokens, span.count - row),
-                           weight, std::min<int64_t>(tile.weights, problem.product.n - weight));
+      for (int row = 0; row < span.count; row += tile.block_m) {
+        for (int64_t weight = 0; weight < problem.gemm.n; weight += tile.block_n) {
+          expected.emplace(entries.size() - 1, span.first + row, std::min(tile.block_m, span.count - row),
+                           weight, std::min<int64_t>(tile.block_n, problem.gemm.n - weight));
         }
       }
       entries.back().span = span;
-      entries.push_back({{}, entries.back().first_tile + ceil_div(span.count, tile.tokens)});
+      entries.push_back({{}, entries.back().first_tile + ceil_div(span.count, tile.block_m)});
     }
-    ASSERT_LE(entries.back().first_tile, planning::traits_of(problem, 0).most_tiles(tile.tokens));
+    ASSERT_LE(entries.back().first_tile, planning::traits_of(problem, 0).most_tiles(tile.block_m));
 
     const cuda::portable::RowGroups groups(problem, {entries.data(), problem.groups.count}, tile);
     std::multiset<Tile> taken;
@@ -113,7 +113,7 @@ TEST(Segments, CoverEachRowOnWholeVectors) {
 planning::GroupedTraits bf16_groups(int64_t groups, int64_t rows, int64_t expected_size = 0) {
   core::GroupedProblem problem{{}, {.count = static_cast<int>(groups), .extent = static_cast<int>(rows)}};
   const core::Matrix matrix{{nullptr, DType::bf16, 0, 4096, 1}, {}, {DType::bf16}, rows, 4096};
-  problem.product = {groups, rows, 4096, 4096, matrix, matrix, {}, false, {Device::cuda}};
+  problem.gemm = {groups, rows, 4096, 4096, matrix, matrix, {}, false, {Device::cuda}};
   return planning::traits_of(problem, expected_size);
 }
 
@@ -127,10 +127,10 @@ TEST(GroupedPlanner, TakesNoTallTilesForShortGroups) {
   for (const char* name : {"bf16", "fp8_row"}) {
     for (const int64_t k : {4096, 7168}) {
       planning::GroupedTraits traits = bf16_groups(32, 8192);
-      planning::GemmTraits& product = traits.product;
-      product.k = k;
-      product.a.format = product.w.format = Format::parse(name);
-      product.w.packed = product.w.constant = product.tma_store = product.fast_accum = true;
+      planning::GemmTraits& gemm = traits.gemm;
+      gemm.k = k;
+      gemm.a.format = gemm.w.format = Format::parse(name);
+      gemm.w.packed = gemm.w.constant = gemm.tma_store = gemm.fast_accum = true;
       const std::string text = planning::choose(traits, planning::kH100).text;
       EXPECT_NE(text.find("tile=128x256 cluster=1x1"), std::string::npos) << name << ": " << text;
     }
@@ -168,7 +168,7 @@ planning::GroupedTraits fp4_groups(const char* name, int64_t groups, int64_t row
   w.elements.batch_stride = n * k;
   w.packing = core::kAtomPacking;
   if (global_for_each) a.global_scale = {nullptr, DType::f32, 1, 0, 0};
-  problem.product = {groups, rows, n, k, a, w, {}, false, {Device::cuda}};
+  problem.gemm = {groups, rows, n, k, a, w, {}, false, {Device::cuda}};
   return planning::traits_of(problem, 0);
 }
 
@@ -215,8 +215,8 @@ TEST(MoeSteps, FuseTheCommonQuantizersOnAGpuAndKeepRowsAligned) {
                                            "e5m2_row", "fp8_group", "fp8_block"};
     EXPECT_EQ(steps.quantize_tokens.has_value(), !fused.contains(named.name)) << named.name;
     EXPECT_EQ(steps.quantize_rows.has_value(), !fused.contains(named.name)) << named.name;
-    for (const core::GroupedProblem* product : {&steps.gate_up, &steps.down})
-      EXPECT_TRUE(planning::traits_of(*product, 0).product.a.tma) << named.name;
+    for (const core::GroupedProblem* gemm : {&steps.gate_up, &steps.down})
+      EXPECT_TRUE(planning::traits_of(*gemm, 0).gemm.a.tma) << named.name;
   }
 }
 

@@ -82,7 +82,7 @@ MoeCase any_moe_case(Random& random, int multiple) {
   };
   const bool many = random.one_in(6);
   const auto any_side = [&] { return (24 + random.below(many ? 8 : 280)) / multiple * multiple; };
-  return {.kernel = any_product(random).kernel,
+  return {.kernel = any_gemm(random).kernel,
           .tokens = 1 + random.below(random.pick({2, 30})),
           .top_k = 1 + random.below(4),
           .experts = many ? 300 : 1 + random.below(4),

@@ -15,38 +15,38 @@ namespace {
 
 // The case with its product's sides and layouts as the sizes and the grouping make them.
 GroupedCase completed(GroupedCase problem) {
-  GemmCase& product = problem.product;
-  product.batch = std::ssize(problem.sizes);
-  (divides_k(problem.grouping) ? product.k : product.m) =
+  GemmCase& gemm = problem.gemm;
+  gemm.batch = std::ssize(problem.sizes);
+  (divides_k(problem.grouping) ? gemm.k : gemm.m) =
       problem.spare + (problem.grouping == Grouping::masked
                            ? std::ranges::max(problem.sizes)
                            : std::accumulate(problem.sizes.begin(), problem.sizes.end(), int64_t{0}));
-  if (problem.grouping == Grouping::wgrad) product.a.transposed = true;
-  if (problem.grouping == Grouping::wgrad || problem.grouping == Grouping::dgrad) product.w.transposed = true;
+  if (problem.grouping == Grouping::wgrad) gemm.a.transposed = true;
+  if (problem.grouping == Grouping::wgrad || problem.grouping == Grouping::dgrad) gemm.w.transposed = true;
   return problem;
 }
 
 Dims shape_of(const GroupedCase& problem, bool batched, int64_t rows, int64_t columns) {
-  return batched ? Dims{problem.product.batch, rows, columns} : Dims{rows, columns};
+  return batched ? Dims{problem.gemm.batch, rows, columns} : Dims{rows, columns};
 }
 
 // Half as many rows as a scatter has, so that some are hit twice and some never.
 Dims out_shape(const GroupedCase& problem) {
-  const int64_t m = problem.product.m;
+  const int64_t m = problem.gemm.m;
   return shape_of(problem, problem.grouping == Grouping::masked || divides_k(problem.grouping),
-                  problem.grouping == Grouping::scatter_add ? m / 2 + 1 : m, problem.product.n);
+                  problem.grouping == Grouping::scatter_add ? m / 2 + 1 : m, problem.gemm.n);
 }
 
-Dims bias_shape(const GemmCase& product) {
-  if (product.bias_type == DType::none) return {0};
-  return product.shared == Shared::bias ? Dims{product.n} : Dims{product.batch, product.n};
+Dims bias_shape(const GemmCase& gemm) {
+  if (gemm.bias_type == DType::none) return {0};
+  return gemm.shared == Shared::bias ? Dims{gemm.n} : Dims{gemm.batch, gemm.n};
 }
 
-OperandLayout layout_of(const GemmCase& product, const Layout& elements) {
-  return {elements, product.factors, product.shared == Shared::scales, product.scale_types};
+OperandLayout layout_of(const GemmCase& gemm, const Layout& elements) {
+  return {elements, gemm.factors, gemm.shared == Shared::scales, gemm.scale_types};
 }
 
-uint64_t seed_of(const GemmCase& product) { return (product.m * 1000003 + product.n) * 1000003 + product.k; }
+uint64_t seed_of(const GemmCase& gemm) { return (gemm.m * 1000003 + gemm.n) * 1000003 + gemm.k; }
 
 // A kernel may sum the offsets apart, so its error follows them even where they cancel the rest.
 double norm_of(const float* values, int64_t count, const Format& format) {
@@ -84,52 +84,49 @@ Tensor integers(Device device, DType type, const Integers& values, const Layout&
 GroupedRig::GroupedRig(const GroupedCase& problem, Device device)
     : problem_(completed(problem)),
       device_(device),
-      kernel_(Kernel::parse(problem.product.kernel)),
+      kernel_(Kernel::parse(problem.gemm.kernel)),
       a_(device, kernel_.a,
-         shape_of(problem_, problem.grouping == Grouping::masked, problem_.product.m, problem_.product.k),
-         layout_of(problem.product, problem_.product.a)),
-      w_(device, kernel_.w,
-         shape_of(problem_, !divides_k(problem.grouping), problem.product.n, problem_.product.k),
-         layout_of(problem.product, problem_.product.w)),
-      bias_(device, problem.product.bias_type, bias_shape(problem_.product), problem.product.factors),
-      out_(device, problem.product.out_type, out_shape(problem_), problem.product.out),
+         shape_of(problem_, problem.grouping == Grouping::masked, problem_.gemm.m, problem_.gemm.k),
+         layout_of(problem.gemm, problem_.gemm.a)),
+      w_(device, kernel_.w, shape_of(problem_, !divides_k(problem.grouping), problem.gemm.n, problem_.gemm.k),
+         layout_of(problem.gemm, problem_.gemm.w)),
+      bias_(device, problem.gemm.bias_type, bias_shape(problem_.gemm), problem.gemm.factors),
+      out_(device, problem.gemm.out_type, out_shape(problem_), problem.gemm.out),
       values_(device, problem.index_type,
-              {problem.grouping == Grouping::indexed ? problem_.product.m : problem_.product.batch},
-              problem.product.factors),
-      scatter_(device, problem.index_type,
-               {problem.grouping == Grouping::scatter_add ? problem_.product.m : 0},
-               problem.product.factors) {
-  const GemmCase& product = problem_.product;
-  a_.fill(random_contents(kernel_.a, seed_of(product)));
-  w_.fill(random_contents(kernel_.w, seed_of(product) + 1));
-  if (product.bias_type != DType::none) bias_.fill(normal(seed_of(product) + 2, 8));
-  if (product.accumulate || problem.grouping == Grouping::scatter_add)
-    out_.fill(normal(seed_of(product) + 3, 8));
+              {problem.grouping == Grouping::indexed ? problem_.gemm.m : problem_.gemm.batch},
+              problem.gemm.factors),
+      scatter_(device, problem.index_type, {problem.grouping == Grouping::scatter_add ? problem_.gemm.m : 0},
+               problem.gemm.factors) {
+  const GemmCase& gemm = problem_.gemm;
+  a_.fill(random_contents(kernel_.a, seed_of(gemm)));
+  w_.fill(random_contents(kernel_.w, seed_of(gemm) + 1));
+  if (gemm.bias_type != DType::none) bias_.fill(normal(seed_of(gemm) + 2, 8));
+  if (gemm.accumulate || problem.grouping == Grouping::scatter_add) out_.fill(normal(seed_of(gemm) + 3, 8));
   initial_out_ = out_.image();
-  if (product.packed) packed_.emplace(w_.operand(), kernel_.a);
+  if (gemm.packed) packed_.emplace(w_.operand(), kernel_.a);
   regroup(problem.sizes);
 }
 
 GroupedGemm GroupedRig::gemm() const {
-  const GemmCase& product = problem_.product;
+  const GemmCase& gemm = problem_.gemm;
   GroupedGemm result{a_.operand(), packed_ ? packed_->operand : Operand(w_.operand()), out_.view()};
   Groups& groups = result.groups;
-  groups = {.values = values_.view(), .expected_size = problem_.expected_size, .constant = product.constant};
+  groups = {.values = values_.view(), .expected_size = problem_.expected_size, .constant = gemm.constant};
   if (problem_.grouping == Grouping::offsets || problem_.grouping == Grouping::wgrad)
     groups.kind = Groups::ends;
   if (problem_.grouping == Grouping::masked) groups.kind = Groups::masked;
   if (problem_.grouping == Grouping::indexed) groups.kind = Groups::ids;
   if (problem_.grouping == Grouping::scatter_add) groups.scatter = scatter_.view();
   if (divides_k(problem_.grouping)) groups.axis = Groups::k;
-  if (product.constant) result.a.constant = result.w.constant = true;
-  if (product.bias_type != DType::none) result.options.bias = bias_.view();
-  result.options.accumulate = product.accumulate;
-  result.options.fast_accum = product.fast_accum;
+  if (gemm.constant) result.a.constant = result.w.constant = true;
+  if (gemm.bias_type != DType::none) result.options.bias = bias_.view();
+  result.options.accumulate = gemm.accumulate;
+  result.options.fast_accum = gemm.fast_accum;
   result.options.math = kernel_.math;
   return result;
 }
 
-Context GroupedRig::context() const { return context_for(device_, problem_.product.cap); }
+Context GroupedRig::context() const { return context_for(device_, problem_.gemm.cap); }
 
 std::vector<GroupedPlan> GroupedRig::plans(std::string_view backend) const {
   return only_of(backend, lowmm::grouped_plans(gemm(), context()));
@@ -141,29 +138,29 @@ void GroupedRig::regroup(const Integers& sizes) {
 }
 
 std::vector<GroupedRig::Row> GroupedRig::write_groups() const {
-  const GemmCase& product = problem_.product;
-  Integers ends(product.batch);
+  const GemmCase& gemm = problem_.gemm;
+  Integers ends(gemm.batch);
   std::partial_sum(problem_.sizes.begin(), problem_.sizes.end(), ends.begin());
-  write_integers(values_, gemm().groups.kind == Groups::ends ? ends : problem_.sizes);
+  write_integers(values_, this->gemm().groups.kind == Groups::ends ? ends : problem_.sizes);
 
   // Some lie just outside the output.
-  Random random(seed_of(product));
+  Random random(seed_of(gemm));
   Integers targets(scatter_.columns());
   for (int64_t& target : targets) target = random.below(out_.rows() + 2) - 1;
   write_integers(scatter_, targets);
 
   std::vector<Row> rows;
-  for (int64_t group = 0; group < product.batch; ++group) {
+  for (int64_t group = 0; group < gemm.batch; ++group) {
     const int64_t size = problem_.sizes[group];
     if (divides_k(problem_.grouping)) {
-      for (int64_t row = 0; row < product.m; ++row)
-        rows.push_back({group, row, group * product.m + row, ends[group] - size, ends[group]});
+      for (int64_t row = 0; row < gemm.m; ++row)
+        rows.push_back({group, row, group * gemm.m + row, ends[group] - size, ends[group]});
       continue;
     }
-    const int64_t first = problem_.grouping == Grouping::masked ? group * product.m : ends[group] - size;
+    const int64_t first = problem_.grouping == Grouping::masked ? group * gemm.m : ends[group] - size;
     for (int64_t row = first; row < first + size; ++row) {
       const int64_t target = targets.empty() ? row : targets[row];
-      if (target >= 0 && target < out_.rows()) rows.push_back({group, row, target, 0, product.k});
+      if (target >= 0 && target < out_.rows()) rows.push_back({group, row, target, 0, gemm.k});
     }
   }
   return rows;
@@ -171,11 +168,11 @@ std::vector<GroupedRig::Row> GroupedRig::write_groups() const {
 
 // The groups come in any order, with the spare rows among them.
 std::vector<GroupedRig::Row> GroupedRig::write_ids() const {
-  const GemmCase& product = problem_.product;
-  Random random(seed_of(product));
+  const GemmCase& gemm = problem_.gemm;
+  Random random(seed_of(gemm));
   std::vector<Integers> runs;
-  int64_t spare = product.m;
-  for (int64_t group = 0; group < product.batch; ++group) {
+  int64_t spare = gemm.m;
+  for (int64_t group = 0; group < gemm.batch; ++group) {
     runs.emplace_back(problem_.sizes[group], group);
     spare -= problem_.sizes[group];
   }
@@ -187,33 +184,32 @@ std::vector<GroupedRig::Row> GroupedRig::write_ids() const {
   write_integers(values_, ids);
 
   std::vector<Row> rows;
-  for (int64_t row = 0; row < product.m; ++row) {
-    if (ids[row] >= 0) rows.push_back({ids[row], row, row, 0, product.k});
+  for (int64_t row = 0; row < gemm.m; ++row) {
+    if (ids[row] >= 0) rows.push_back({ids[row], row, row, 0, gemm.k});
   }
   return rows;
 }
 
 void GroupedRig::expect(const std::vector<Row>& rows) {
-  const GemmCase& product = problem_.product;
-  const int64_t n = product.n;
+  const GemmCase& gemm = problem_.gemm;
+  const int64_t n = gemm.n;
   const std::vector<float> a = a_.values();
   const std::vector<float> w = w_.values();
   const std::vector<float> bias = bias_.values();
   const std::vector<float> before = out_.values(initial_out_);
-  const bool adds = product.accumulate || problem_.grouping == Grouping::scatter_add;
+  const bool adds = gemm.accumulate || problem_.grouping == Grouping::scatter_add;
   // Either operand may be rounded to 16 bits or TF32 on its way, and FP8 sums keep about 14 bits.
-  const double per_norm = product.kernel == "fp32" ? 0x1p-16 : 0x1p-8 + 0x1p-9;
+  const double per_norm = gemm.kernel == "fp32" ? 0x1p-16 : 0x1p-8 + 0x1p-9;
   expected_.assign(before.begin(), before.end());
   bounds_.assign(before.size(), 0);
   std::vector<int> additions(out_.rows());
   for (const Row& row : rows) {
     most_additions_ = std::max(most_additions_, ++additions[row.out]);
     const int64_t depth = row.k_end - row.k_begin;
-    const float* left = a.data() + row.a * product.k + row.k_begin;
+    const float* left = a.data() + row.a * gemm.k + row.k_begin;
     const double left_norm = norm_of(left, depth, kernel_.a);
     for (int64_t column = 0; column < n; ++column) {
-      const float* right =
-          w.data() + (row.group * n + column) % w_.elements().rows() * product.k + row.k_begin;
+      const float* right = w.data() + (row.group * n + column) % w_.elements().rows() * gemm.k + row.k_begin;
       const double sum = std::inner_product(left, left + depth, right, 0.0) +
                          (bias.empty() ? 0 : bias[(row.group * n + column) % std::ssize(bias)]);
       double& value = expected_[row.out * n + column];
@@ -223,7 +219,7 @@ void GroupedRig::expect(const std::vector<Row>& rows) {
       const double rounded =
           additions[row.out] > 1 ? 4 * (std::abs(old) + std::abs(sum)) : std::abs(value) + std::abs(sum);
       bounds_[row.out * n + column] += per_norm * left_norm * norm_of(right, depth, kernel_.w) +
-                                       2 * unit_roundoff(product.out_type) * rounded + 0x1p-18;
+                                       2 * unit_roundoff(gemm.out_type) * rounded + 0x1p-18;
     }
   }
 }
@@ -231,7 +227,7 @@ void GroupedRig::expect(const std::vector<Row>& rows) {
 testing::AssertionResult GroupedRig::out_is_right() const {
   const Bytes image = out_.image();
   const std::vector<float> actual = out_.values(image);
-  Mismatches wrong(problem_.product.n);
+  Mismatches wrong(problem_.gemm.n);
   double error_squares = 0;
   double value_squares = 0;
   int64_t written = 0;

@@ -51,29 +51,32 @@ void expect_legal(const HopperLaunch& launch, const GemmTraits& traits, const De
   const SharedLayout layout = launch.shared_layout();
   EXPECT_LE(layout.bytes, device.shared_bytes_per_cta);
   EXPECT_EQ(layout.epilogue % 1024, 0);
-  EXPECT_EQ((layout.vectors | layout.work | layout.barriers) % 16, 0);
-  EXPECT_EQ(layout.factors % (tile.boxes_factors() ? 256 : 16), 0);  // where a box's swizzle starts over
+  EXPECT_EQ((layout.epilogue_scales | layout.work | layout.barriers) % 16, 0);
+  EXPECT_EQ(layout.block_scales % (tile.tma_block_scales() ? 256 : 16),
+            0);  // where a box's swizzle starts over
   EXPECT_LE(launch.cluster_ctas(), kMaxClusterCtas);
   if (tile.loop != HopperKernel::direct) {
-    EXPECT_EQ(launch.token_share() * launch.cluster_n, tile.tokens());
-    EXPECT_EQ(launch.weight_share() * launch.cluster_m, tile.weights());
+    EXPECT_EQ(launch.token_share() * launch.cluster_n, tile.block_m());
+    EXPECT_EQ(launch.weight_share() * launch.cluster_m, tile.block_n());
   }
   EXPECT_LE(launch.parts(), steps_of(traits));
-  EXPECT_TRUE(launch.stages % tile.teams == 0 || launch.stages >= ceil_div(steps_of(traits), launch.split));
-  EXPECT_GE(launch.stages, std::min(int64_t{2} * tile.teams, ceil_div(steps_of(traits), launch.split)));
+  EXPECT_TRUE(launch.stages % tile.k_slices == 0 ||
+              launch.stages >= ceil_div(steps_of(traits), launch.split_k));
+  EXPECT_GE(launch.stages, std::min(int64_t{2} * tile.k_slices, ceil_div(steps_of(traits), launch.split_k)));
   EXPECT_TRUE(std::has_single_bit(static_cast<unsigned>(launch.staging)) ||
-              launch.staging == tile.slabs * ceil_div(tile.columns, 64));
+              launch.staging == tile.mma_tiles * ceil_div(tile.columns, 64));
   EXPECT_LE(launch.clusters, tiles_of(launch, traits));
-  EXPECT_TRUE(launch.clusters == tiles_of(launch, traits) || (!launch.adds_up && !launch.reuse_ring));
-  EXPECT_TRUE(launch.adds_up ? !launch.tma_store : launch.parts() == 1);
+  EXPECT_TRUE(launch.clusters == tiles_of(launch, traits) ||
+              (!launch.split_k_epilogue && !launch.reuse_ring));
+  EXPECT_TRUE(launch.split_k_epilogue ? !launch.tma_store : launch.parts() == 1);
   EXPECT_TRUE(!device.capped || launch.clusters * launch.cluster_ctas() <= device.processors);
-  if (launch.widens) {
-    EXPECT_TRUE(tile.may_widen() && traits.m <= tile.tokens());
+  if (launch.upcasts) {
+    EXPECT_TRUE(tile.may_upcast() && traits.m <= tile.block_m());
     EXPECT_EQ(launch.clusters, tiles_of(launch, traits));
-    EXPECT_GE(launch.stages, ceil_div(steps_of(traits), launch.split));
+    EXPECT_GE(launch.stages, ceil_div(steps_of(traits), launch.split_k));
   }
   if (launch.idle_clusters == 0) return;
-  EXPECT_TRUE(launch.early && !device.capped && tile.family == HopperKernel::streaming);
+  EXPECT_TRUE(launch.pdl_early && !device.capped && tile.family == HopperKernel::streaming);
   EXPECT_LE((launch.clusters + launch.idle_clusters) * launch.cluster_ctas(), device.processors);
 }
 
@@ -111,8 +114,8 @@ TEST(Planner, ListsOnlyLegalLaunchesAndReachesEveryKernel) {
       EXPECT_LE(schedule.workspace_bytes, bound);
       if (const auto* launch = std::get_if<HopperLaunch>(&schedule.launches.back())) {
         expect_legal(*launch,
-                     launch->converted || launch->widens
-                         ? problem(launch->config().decodes() ? "fp8_row" : "bf16", m, n, traits.k)
+                     launch->converted || launch->upcasts
+                         ? problem(launch->config().dequantizes() ? "fp8_row" : "bf16", m, n, traits.k)
                          : traits,
                      device);
         EXPECT_TRUE(std::isfinite(schedule.estimate_us));
@@ -138,7 +141,7 @@ TEST(Planner, GivesInt8OnlyKernelsThatHaveIt) {
 }
 
 TEST(Planner, FillsAWaveWithASpareTile) {
-  EXPECT_EQ(chosen(problem("bf16", 411, 5888, 3136)).config().tokens(), 104);
+  EXPECT_EQ(chosen(problem("bf16", 411, 5888, 3136)).config().block_m(), 104);
   for (const Schedule& schedule : hopper_schedules(problem("bf16", 104, 5888, 3136), kH100, Force()))
     EXPECT_FALSE(std::get<HopperLaunch>(schedule.launches.back()).config().spare) << schedule.text;
 }
@@ -146,21 +149,20 @@ TEST(Planner, FillsAWaveWithASpareTile) {
 // One more token should not cost a whole tile more.
 TEST(Planner, HasInt4TilesJustPastEachRoundSize) {
   for (const auto& [m, tokens] : {std::pair{33, 48}, {65, 88}, {129, 144}, {257, 144}, {321, 176}})
-    EXPECT_EQ(chosen(problem("bf16:int4_g128", m, 7168, 8192)).config().tokens(), tokens) << m;
+    EXPECT_EQ(chosen(problem("bf16:int4_g128", m, 7168, 8192)).config().block_m(), tokens) << m;
 }
 
 // A split's partial sums, and an epilogue that reuses the ring, serve one tile for each cluster.
 TEST(Planner, GivesGroupsAClusterForEachTileThatTheyCouldHaveWhereItMust) {
   for (const Groups::Kind kind : {Groups::sizes, Groups::masked, Groups::ids}) {
-    GroupedTraits groups{
-        .product = problem("bf16:int4_g128", 40, 256, 4096), .kind = kind, .expected_size = 20};
-    groups.product.batch = 3;
-    const std::vector<Schedule> all = hopper_schedules(groups.product, kH100, Force(), {.groups = &groups});
+    GroupedTraits groups{.gemm = problem("bf16:int4_g128", 40, 256, 4096), .kind = kind, .expected_size = 20};
+    groups.gemm.batch = 3;
+    const std::vector<Schedule> all = hopper_schedules(groups.gemm, kH100, Force(), {.groups = &groups});
     ASSERT_FALSE(all.empty());
     for (const Schedule& schedule : all) {
       const auto& launch = std::get<HopperLaunch>(schedule.launches.back());
-      EXPECT_FALSE(launch.early) << schedule.text;
-      if (!launch.adds_up && !launch.reuse_ring) continue;
+      EXPECT_FALSE(launch.pdl_early) << schedule.text;
+      if (!launch.split_k_epilogue && !launch.reuse_ring) continue;
       const int64_t lopsided =
           kind == Groups::sizes ? 2 + launch.tiles_along_m(38) : 3 * launch.tiles_along_m(40);
       EXPECT_GE(launch.clusters, lopsided * launch.tiles_along_n(256)) << schedule.text;
@@ -173,7 +175,7 @@ TEST(Planner, StoresNoBoxThatIsWiderThanItsTile) {
   for (const Schedule& schedule :
        hopper_schedules(problem("bf16", 5000, 96, 1728), kH100, Force(), {HopperKernel::windows, 27})) {
     const auto& launch = std::get<HopperLaunch>(schedule.launches.back());
-    if (launch.config().weights() >= 64) continue;
+    if (launch.config().block_n() >= 64) continue;
     ++narrow;
     EXPECT_FALSE(launch.tma_store) << schedule.text;
   }
@@ -208,8 +210,8 @@ TEST(Planner, TheNetworkOrdersOnlyTheShortlistAndOnlyInItsRange) {
 }
 
 TEST(Planner, SplitsKWhereTilesAreFew) {
-  EXPECT_GT(chosen(problem("fp8_row", 4, 512, 16384)).split, 3);
-  EXPECT_EQ(chosen(problem("fp8_row", 4, 32768, 512)).split, 1);
+  EXPECT_GT(chosen(problem("fp8_row", 4, 512, 16384)).split_k, 3);
+  EXPECT_EQ(chosen(problem("fp8_row", 4, 32768, 512)).split_k, 1);
 }
 
 TEST(Planner, PromotesFp8SumsUnlessToldOtherwise) {
@@ -223,8 +225,9 @@ TEST(Planner, FoldedTokensWaitForTheirFlagsOnlyWhereTheOutputCannotBeOverwritten
   for (const bool overwrites : {true, false}) {
     traits.tma_store = overwrites;
     const Schedule schedule = choose(traits, kH100, "convert=fold_tokens");
-    EXPECT_EQ(std::get<HopperLaunch>(schedule.launches[1]).gate, overwrites ? Gate::always : Gate::if_folded);
-    EXPECT_EQ(std::get<HopperLaunch>(schedule.launches.back()).gate, Gate::unless_folded);
+    EXPECT_EQ(std::get<HopperLaunch>(schedule.launches[1]).condition,
+              overwrites ? LaunchCondition::always : LaunchCondition::if_rowwise);
+    EXPECT_EQ(std::get<HopperLaunch>(schedule.launches.back()).condition, LaunchCondition::unless_rowwise);
   }
 }
 
@@ -232,9 +235,9 @@ TEST(Planner, FoldsOnlyWithAFallbackBehindTheOtherGate) {
   for (const char* name : {"mxfp8", "mxfp4"}) {
     const Schedule schedule = choose(problem(name, 4096, 4096, 4096, true), kH100);
     ASSERT_GE(schedule.launches.size(), 3U) << schedule.text;
-    EXPECT_EQ(std::get<ConvertLaunch>(schedule.launches[0]).kind, ConvertLaunch::fold);
-    EXPECT_EQ(std::get<HopperLaunch>(schedule.launches[1]).gate, Gate::if_folded);
-    EXPECT_EQ(std::get<HopperLaunch>(schedule.launches.back()).gate, Gate::unless_folded);
+    EXPECT_EQ(std::get<ConvertLaunch>(schedule.launches[0]).kind, ConvertLaunch::mx_to_rowwise);
+    EXPECT_EQ(std::get<HopperLaunch>(schedule.launches[1]).condition, LaunchCondition::if_rowwise);
+    EXPECT_EQ(std::get<HopperLaunch>(schedule.launches.back()).condition, LaunchCondition::unless_rowwise);
   }
   EXPECT_THROW(choose(problem("mxfp8", 4096, 4096, 4096), kH100, "convert=fold"), Error);
 }
@@ -269,14 +272,14 @@ TEST(Planner, ForcesSettingsAndRefusesIllegalOnes) {
   const GemmTraits traits = problem("bf16", 16, 4096, 4096);
   const auto launch = std::get<HopperLaunch>(choose(traits, kH100, "stages=4  split=3").launches.front());
   EXPECT_EQ(launch.stages, 4);
-  EXPECT_EQ(launch.split, 3);
+  EXPECT_EQ(launch.split_k, 3);
   for (const char* force : {"stages=1", "stages=99", "stages=x", "split=9", "band=0", "tiled", "fastest"}) {
     EXPECT_THROW(choose(traits, kH100, force), Error) << force;
   }
 }
 
 // With one, it would wait for its next stage in the slot that it still holds.
-TEST(Planner, GivesEachTeamTwoSlots) {
+TEST(Planner, GivesEachKSliceTwoSlots) {
   for (const char* name : {"bf16:int4_g128", "bf16:mxfp4", "fp8_row:int4_g128"}) {
     const GemmTraits traits = problem(name, 4, 4096, 4096);
     EXPECT_THROW(choose(traits, kH100, "teams=3 split=1 stages=3"), Error) << name;

@@ -48,7 +48,7 @@ GemmCase any_tuned_case(Random& random) {
           .cap = draw.one_of({0, 0, 2, 9})};
 }
 
-Job product(Device device, Random& random) {
+Job gemm_of(Device device, Random& random) {
   const auto rig = std::make_shared<Rig>(
       random.one_in(3) ? any_gemm_case(Draw::from(random)) : any_tuned_case(random), device);
   const Plan plan = any_of(plans(rig->gemm(), rig->context()), random);
@@ -81,7 +81,7 @@ Job list(Device device, Random& random) {
   std::vector<Gemm> members;
   std::string label = "grouped_gemm of a list";
   for (int64_t count = 1 + random.below(4); count > 0; --count) {
-    GemmCase member = any_product(random);
+    GemmCase member = any_gemm(random);
     if (!rigs->empty()) member.kernel = rigs->front().problem().kernel;
     members.push_back(rigs->emplace_back(member, device).gemm());
     label += "; " + text(member);
@@ -150,7 +150,7 @@ class Layer {
 
   size_t workspace() const {
     return std::max({quantize_workspace_bytes(weights_.view(), kernel_.w),
-                     quantize_workspace_bytes(input_, kernel_.a), workspace_bytes(product())});
+                     quantize_workspace_bytes(input_, kernel_.a), workspace_bytes(gemm_of())});
   }
 
   void call(std::span<std::byte> workspace) const {
@@ -162,7 +162,7 @@ class Layer {
       pack(rig_.w().operand(), kernel_.a, packed_.memory.span(), context);
       unpack(packed_.operand, unpacked_.operand(), context);
     }
-    gemm(product(), context);
+    gemm(gemm_of(), context);
   }
 
   std::vector<const Tensor*> written() const {
@@ -181,7 +181,7 @@ class Layer {
   }
 
  private:
-  Gemm product() const {
+  Gemm gemm_of() const {
     Gemm result = rig_.gemm();
     if (packs_) result.w = packed_.operand;
     return result;
@@ -242,7 +242,7 @@ Job network(Device device, Random& random) {
 }  // namespace
 
 Job any_job(int kind, Device device, Random& random) {
-  constexpr std::array<Job (*)(Device, Random&), kJobKinds> kKinds{product, groups,      list,
+  constexpr std::array<Job (*)(Device, Random&), kJobKinds> kKinds{gemm_of, groups,      list,
                                                                    experts, convolution, network};
   return kKinds.at(kind)(device, random);
 }

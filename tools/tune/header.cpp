@@ -18,7 +18,7 @@ constexpr std::array kConstants{
     COST(loop_us), COST(scaled_loop_us), COST(awaited_mma), COST(gather_us), COST(shared_bytes_per_us),
     COST(sm_bytes_per_us), COST(l2_bytes_per_us), COST(refill_us), COST(int4_us), COST(e2m1_us),
     COST(bytes_us), COST(promotion_us), COST(promotion_us_per_column), COST(lone_warp), COST(exposed_work),
-    COST(handover_us), COST(first_scales_us), COST(widen_us), COST(widen_us_per_stage),
+    COST(handover_us), COST(first_scales_us), COST(upcast_us), COST(upcast_us_per_stage),
     COST(multicast_us), COST(wave_us), COST(launch_us),
     COST(late_launch_us), COST(first_lap), COST(partial_overlap), COST(least_us), COST(least_us_per_cta),
     COST(store_us), COST(store_us_per_output), COST(deferred_stores), COST(split_us), COST(split_us_per_part),

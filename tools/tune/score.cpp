@@ -88,7 +88,7 @@ std::string idle_kernels(const Sweep& sweep) {
   for (const auto& [index, lead] : leads) {
     const planning::HopperKernel& kernel = planning::kHopperKernels.at(index);
     if (lead < kLeastLead)
-      text += fmt::format("  row {}: tile={}x{}\n", index, kernel.tokens(), kernel.weights());
+      text += fmt::format("  row {}: tile={}x{}\n", index, kernel.block_m(), kernel.block_n());
   }
   return text.empty()
              ? text

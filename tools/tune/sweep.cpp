@@ -92,9 +92,9 @@ Sweep sweep_of(const std::vector<bench::StoredRun>& runs) {
     }
     for (const bench::StoredRow& row : run.rows) {
       const bool fast_accum = row.settings == std::vector<std::string>{"fast_accum"};
-      const bool one_product =
+      const bool one_gemm =
           row.op == "gemm" && row.shape.find_first_not_of("0123456789x") == std::string::npos;
-      if (one_product && row.provider == "lowmm" && row.us && (fast_accum || row.settings.empty()))
+      if (one_gemm && row.provider == "lowmm" && row.us && (fast_accum || row.settings.empty()))
         timed[{row.kernel, row.shape, fast_accum}][row.plan].push_back(*row.us);
     }
   }

@@ -114,7 +114,7 @@ inline uint32_t amax_bits(const float* values, int64_t count) {
   return largest;
 }
 
-inline void widen_range(const float* values, int64_t count, core::BlockRange& range) {
+inline void extend_range(const float* values, int64_t count, core::BlockRange& range) {
   Floats min = hn::Set(kFloats, range.min);
   Floats max = hn::Set(kFloats, range.max);
   int64_t i = 0;

@@ -50,7 +50,7 @@ const Kernels* table() {
                               .tile_rows = kTileRows,
                               .codec = codec,
                               .amax_bits = amax_bits,
-                              .widen_range = widen_range,
+                              .extend_range = extend_range,
                               .to_elements = to_elements,
                               .round_to_bf16 = round_to_bf16,
                               .fake_fp4 = fake_fp4,

@@ -81,7 +81,7 @@ struct Kernels {
   uint32_t (*amax_bits)(const float* values, int64_t count);
 
   // Lowers range.min and raises range.max to take in the values.
-  void (*widen_range)(const float* values, int64_t count, core::BlockRange& range);
+  void (*extend_range)(const float* values, int64_t count, core::BlockRange& range);
 
   // In place, core::to_element_under_given() if the scale is `given`, or else core::to_element().
   void (*to_elements)(float* values, int64_t count, core::BlockScale block, DType element, bool given);

@@ -40,7 +40,7 @@ class Launcher {
     const core::Volume x = problem_.x;
     conv::copy_to_planes(x, workspace_at(plan.offset), queue_);
     problem_.x =
-        core::channels_first(workspace_at(plan.offset), x.type, x.outer, x.channels, x.sides).readable();
+        core::channels_first(workspace_at(plan.offset), x.type, x.outer, x.channels, x.dims).readable();
   }
 
   void operator()(const planning::FilterCopyLaunch& plan) {
@@ -51,25 +51,25 @@ class Launcher {
   }
 
   void operator()(const planning::PortableConvLaunch& plan) const {
-    conv::launch_portable(problem_, plan.product, queue_.device, context_from(plan.offset));
+    conv::launch_portable(problem_, plan.gemm, queue_.device, context_from(plan.offset));
   }
 
   void operator()(const planning::ImplicitLaunch& plan) const {
-    hopper::launch(problem_, plan.product, context_);
+    hopper::launch(problem_, plan.gemm, context_);
   }
 
   void operator()(const planning::PointwiseLaunch& plan) const {
     const core::Volume& x = problem_.x;
     core::Matrix weights = filter_matrix(FilterOrder::taps);
     weights.k = x.channels;  // which leaves out only zeros
-    core::GemmProblem product = problem_.product(weights);
+    core::GemmProblem gemm = problem_.gemm(weights);
     const int64_t pitch = problem_.shape.pixels() == 1 ? x.outer_stride : x.place_stride().value_or(0);
-    product.a.elements = {x.data, x.type, problem_.folded ? 0 : x.outer_stride, pitch, 1};
-    gemm(product, plan.product, context_from(plan.offset));
+    gemm.a.elements = {x.data, x.type, problem_.batch_merged ? 0 : x.outer_stride, pitch, 1};
+    cuda::gemm(gemm, plan.gemm, context_from(plan.offset));
   }
 
   void operator()(const planning::Im2colLaunch& plan) const {
-    const core::GemmProblem whole = problem_.product(filter_matrix(plan.order));
+    const core::GemmProblem whole = problem_.gemm(filter_matrix(plan.order));
     const conv::WindowMap map(problem_.shape, problem_.x);
     for (int64_t batch = 0; batch < whole.batch; batch += plan.batches) {
       for (int64_t row = 0; row < whole.m; row += plan.rows) {
@@ -82,12 +82,12 @@ class Launcher {
           conv::gather_windows(map, {problem_.fp4_block, problem_.act_amax}, rows, queue_);
         }
         const bool full = chunk.batch == plan.batches && chunk.m == plan.rows;
-        const planning::Schedule& product = full ? plan.product : plan.last_product;
+        const planning::Schedule& gemm = full ? plan.gemm : plan.last_gemm;
         if (plan.planes) {
-          hopper::launch(as_pointwise(chunk), std::get<planning::HopperLaunch>(product.launches.front()),
+          hopper::launch(as_pointwise(chunk), std::get<planning::HopperLaunch>(gemm.launches.front()),
                          context_);
         } else {
-          gemm(chunk, product, context_from(plan.product_offset));
+          cuda::gemm(chunk, gemm, context_from(plan.gemm_offset));
         }
       }
     }
@@ -134,10 +134,10 @@ class Launcher {
     pointwise.shape = core::ConvShape::identity(pointwise.x);
     pointwise.shape.filters = chunk.n;
     pointwise.filter.elements.channels = pointwise.shape.channels = static_cast<int>(chunk.k);
-    pointwise.filter.elements.sides = {1, 1, 1};
+    pointwise.filter.elements.dims = {1, 1, 1};
     pointwise.filter.packing = core::kTapPacking;
     pointwise.out = chunk.out;
-    pointwise.folded = chunk.batch == 1;
+    pointwise.batch_merged = chunk.batch == 1;
     return pointwise;
   }
 

@@ -14,14 +14,14 @@ class VolumeElements {
     int64_t entry;
     int64_t channel;
     int64_t place;
-    core::Sides at;
+    core::Dims3 at;
   };
 
   explicit VolumeElements(const core::Volume& volume)
       : channels_last_(volume.channel_stride == 1),
-        all_(volume.outer, channels_last_ ? core::product(volume.sides) : volume.channels,
-             channels_last_ ? volume.channels : core::product(volume.sides)),
-        places_(volume.sides[0], volume.sides[1], volume.sides[2]) {}
+        all_(volume.outer, channels_last_ ? core::product(volume.dims) : volume.channels,
+             channels_last_ ? volume.channels : core::product(volume.dims)),
+        places_(volume.dims[0], volume.dims[1], volume.dims[2]) {}
 
   LOWMM_HD const Extent& extent() const { return all_; }
 

@@ -21,7 +21,7 @@ constexpr int kUnitBytes = sizeof(uint4);
 struct Packer {
   core::Filter from;
   core::FilterLayout layout;
-  core::SlabLayout slabs;
+  core::KBlockLayout k_blocks;
   std::byte* to;
   int group_units;
   bool groups_fastest;  // so that neighbouring threads read neighbouring taps
@@ -51,7 +51,7 @@ __global__ void __launch_bounds__(kStrideThreads) pack_filter_kernel(const __gri
     const int64_t group = packer.groups_fastest ? at.column : at.row;
     const int64_t unit = packer.groups_fastest ? at.row : at.column;
     const int64_t byte = (group * packer.group_units + unit) * kUnitBytes;
-    if (byte >= packer.slabs.slabs * core::SlabLayout::kSlabBytes) return;
+    if (byte >= packer.k_blocks.k_blocks * core::KBlockLayout::kKBlockBytes) return;
     std::array<uint32_t, 4> words{};
     const auto fill = [&](const auto& code_of) {
 #pragma unroll
@@ -66,7 +66,8 @@ __global__ void __launch_bounds__(kStrideThreads) pack_filter_kernel(const __gri
         return packer.code(at.batch, channel, tap);
       });
     }
-    *reinterpret_cast<uint4*>(packer.to + packer.slabs.offset(at.batch, byte)) = core::bit_cast<uint4>(words);
+    *reinterpret_cast<uint4*>(packer.to + packer.k_blocks.offset(at.batch, byte)) =
+        core::bit_cast<uint4>(words);
   });
 }
 
@@ -96,21 +97,21 @@ __global__ void separate_filter() {}
 
 void pack_filter(const core::Filter& from, const core::Filter& to, const Queue& queue) {
   const core::FilterLayout layout = to.packed_layout();
-  const core::SlabLayout slabs = layout.slabs();
+  const core::KBlockLayout k_blocks = layout.k_blocks();
   const bool by_taps = layout.order == core::FilterOrder::taps;
-  const int64_t row_units = slabs.slabs * core::SlabLayout::kSlabBytes / kUnitBytes;
+  const int64_t row_units = k_blocks.k_blocks * core::KBlockLayout::kKBlockBytes / kUnitBytes;
   const int group_units = by_taps ? layout.tap_bytes() / kUnitBytes : static_cast<int>(row_units);
   const int64_t groups = ceil_div(row_units, group_units);
   const bool groups_fastest = by_taps && from.elements.channel_stride != 1;
-  const core::Sides& window = from.elements.sides;
+  const core::Dims3& window = from.elements.dims;
   const Packer packer{.from = from,
                       .layout = layout,
-                      .slabs = slabs,
+                      .k_blocks = k_blocks,
                       .to = static_cast<std::byte*>(to.elements.writable().data),
                       .group_units = group_units,
                       .groups_fastest = groups_fastest,
-                      .units = groups_fastest ? Extent(slabs.padded_rows, group_units, groups)
-                                              : Extent(slabs.padded_rows, groups, group_units),
+                      .units = groups_fastest ? Extent(k_blocks.padded_rows, group_units, groups)
+                                              : Extent(k_blocks.padded_rows, groups, group_units),
                       .taps = Extent(window[0], window[1], window[2]),
                       .tap_count = Divisor(layout.taps)};
   launch_kernel(layout.type == DType::e4m3 ? pack_filter_kernel<1> : pack_filter_kernel<2>,

@@ -148,7 +148,7 @@ __device__ __forceinline__ Run read_run(const WindowMap& map, int64_t start, con
 }
 
 template <DType kSource, class Places>
-__global__ void __launch_bounds__(kWindowThreads, GatherTiles::kResidentCtas)
+__global__ void __launch_bounds__(kWindowThreads, GatherTiles::kCtasPerSm)
     gather_windows_kernel(const __grid_constant__ Job job) {
   __shared__ typename Places::Row rows[kWindowThreads];
   __shared__ __align__(16) typename Places::Column columns[kWindowThreads];

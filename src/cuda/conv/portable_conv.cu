@@ -20,18 +20,18 @@ struct Source {
 
 // A thread copies 16 bytes from the same place in every few rows of a panel, so they share their tap.
 template <class Config>
-class WindowLoader : public portable::Loader<Config, Config::kTokens> {
+class WindowLoader : public portable::Loader<Config, Config::kBlockM> {
   static constexpr int kUnitBytes = 16;
-  static constexpr int kMostRows = Config::kTokens * Config::kDepth * 2 / kUnitBytes / Config::kThreads;
+  static constexpr int kMostRows = Config::kBlockM * Config::kDepth * 2 / kUnitBytes / Config::kThreads;
 
  public:
-  __device__ __forceinline__ WindowLoader(const portable::Side& side, const portable::Rows& rows,
+  __device__ __forceinline__ WindowLoader(const portable::OperandPanel& operand, const portable::Rows& rows,
                                           const Source& source)
-      : portable::Loader<Config, Config::kTokens>(side, rows), panel_(side.panel), source_(source) {
+      : portable::Loader<Config, Config::kBlockM>(operand, rows), panel_(operand.panel), source_(source) {
     const int row = static_cast<int>(threadIdx.x) >> row_shift();
     offset_ = panel_.offset(row, byte());
     rows_left_ = rows.count - row;
-    const int64_t first = rows.batch * side.matrix.rows + rows.first;
+    const int64_t first = rows.batch * operand.matrix.rows + rows.first;
 #pragma unroll
     for (int i = 0; i < kMostRows; ++i)
       windows_[i] = source.map.row(first + min(row + i * row_step(), rows.count - 1));
@@ -83,13 +83,13 @@ struct Arithmetic : portable::HalfArithmetic<kType> {
 template <class Config>
 __device__ __forceinline__ void store_planes(const core::Output& out, const portable::WorkItem& item,
                                              const float* staging) {
-  const int pixel = static_cast<int>(threadIdx.x) % Config::kTokens;
+  const int pixel = static_cast<int>(threadIdx.x) % Config::kBlockM;
   if (pixel >= item.tokens) return;
 #pragma unroll 4
-  for (int filter = static_cast<int>(threadIdx.x) / Config::kTokens; filter < item.weights;
-       filter += Config::kThreads / Config::kTokens) {
+  for (int filter = static_cast<int>(threadIdx.x) / Config::kBlockM; filter < item.weights;
+       filter += Config::kThreads / Config::kBlockM) {
     finish(out, item.out_batch, item.token + pixel, item.weight + filter,
-           staging[pixel * planning::staging_pitch(Config::kWeights) + filter]);
+           staging[pixel * planning::staging_pitch(Config::kBlockN) + filter]);
   }
 }
 
@@ -100,9 +100,9 @@ __global__ void __launch_bounds__(Config::kThreads, Config::kMinCtas)
   std::byte* const shared = portable::dynamic_shared_memory();
   for (int64_t index = blockIdx.x; index < parameters.work.count(); index += gridDim.x) {
     const portable::WorkItem item = parameters.work.item(index);
-    portable::PanelProduct<Config, WindowLoader<Config>> product(parameters.operands, item, source);
+    portable::PanelMainloop<Config, WindowLoader<Config>> mainloop(parameters.operands, item, source);
     ptx::wait_for_previous_grid();
-    portable::stage_sums<Config>(product, item, shared, parameters.operands.w.panel.end);
+    portable::stage_acc<Config>(mainloop, item, shared, parameters.operands.w.panel.end);
     const auto* staging = reinterpret_cast<const float*>(shared);
     if (parameters.out.values.row_stride == 1) {
       store_planes<Config>(parameters.out, item, staging);
@@ -135,14 +135,13 @@ Kernel kernel_for(int tile) {
 void launch_portable(const core::ConvProblem& problem, const planning::PortableLaunch& plan,
                      const planning::DeviceModel& device, const Context& context) {
   const core::FilterLayout layout = problem.filter_layout(core::FilterOrder::taps);
-  const core::GemmProblem product = problem.product(problem.filter.as_matrix(layout));
+  const core::GemmProblem gemm = problem.gemm(problem.filter.as_matrix(layout));
   const planning::PortableTile& tile = planning::kPortableTiles.at(plan.tile);
-  const planning::GemmTraits traits = planning::traits_of(product);
+  const planning::GemmTraits traits = planning::traits_of(gemm);
   const portable::Parameters parameters{
-      .operands = portable::operands_of(product, traits, tile),
-      .work = portable::Work(product.batch, product.m, product.n, product.k, tile, plan.split),
-      .out =
-          plan.split > 1 ? core::Output{portable::partial_sums(product, context), {}, false} : product.out};
+      .operands = portable::operands_of(gemm, traits, tile),
+      .work = portable::Work(gemm.batch, gemm.m, gemm.n, gemm.k, tile, plan.split_k),
+      .out = plan.split_k > 1 ? core::Output{portable::partial_sums(gemm, context), {}, false} : gemm.out};
   const LaunchShape shape{
       .grid = striding_grid(parameters.work.count(), device),
       .block = dim3(tile.threads()),
@@ -153,7 +152,7 @@ void launch_portable(const core::ConvProblem& problem, const planning::PortableL
                                                         : kernel_for<DType::f16>(plan.tile);
   launch_kernel(kernel, shape, context.stream, parameters,
                 Source{WindowMap(problem.shape, problem.x), Divisor(layout.tap_channels)});
-  if (plan.split > 1) portable::launch(product, planning::ReduceLaunch{plan.split}, device, context);
+  if (plan.split_k > 1) portable::launch(gemm, planning::ReduceLaunch{plan.split_k}, device, context);
 }
 
 }  // namespace lowmm::cuda::conv

@@ -63,7 +63,7 @@ __global__ void __launch_bounds__(kStrideThreads, kSearchCtas)
   ptx::launch_dependents_and_wait();
   for (int64_t item = blockIdx.x; item < job.scales * job.parts.value(); item += gridDim.x) {
     const auto [scale, part] = job.parts.divide(item);
-    uint32_t folded = 0;
+    uint32_t running_max = 0;
     constexpr int64_t kTurn = kInFlight * kStrideThreads;
     for (int64_t first = part * kTurn + threadIdx.x; first < count; first += job.parts.value() * kTurn) {
       std::array<Vector, kInFlight> vectors;
@@ -71,9 +71,10 @@ __global__ void __launch_bounds__(kStrideThreads, kSearchCtas)
       for (int i = 0; i < kInFlight; ++i)
         vectors[i] = reader.load(source, scale * count + min(first + i * kStrideThreads, count - 1));
 #pragma unroll
-      for (const Vector& vector : vectors) folded = vector.fold_max(folded);
+      for (const Vector& vector : vectors) running_max = vector.reduce_max(running_max);
     }
-    const uint32_t amax_bits = quantizer::team_max(Vector::amax_bits(folded, source.type), kStrideThreads);
+    const uint32_t amax_bits =
+        quantizer::team_max(Vector::amax_bits(running_max, source.type), kStrideThreads);
     if (threadIdx.x == 0) job.maxima[item] = amax_bits;
   }
 }

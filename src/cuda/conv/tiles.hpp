@@ -36,7 +36,7 @@ struct CopyTiles {
 struct GatherTiles {
   static constexpr int kRun = 32;
   static constexpr int kWarps = kWindowThreads / 32;
-  static constexpr int kResidentCtas = 3;
+  static constexpr int kCtasPerSm = 3;
 
   // Columns of one tap are channels, which share no input. Narrow tiles then read longer runs of each.
   static constexpr int most_columns(int taps, int fp4_block) {
@@ -50,7 +50,7 @@ struct GatherTiles {
     const int64_t across = ceil_div(pitch, columns());
     int64_t least = std::numeric_limits<int64_t>::max();
     for (int count = 1; count <= 1 << column_shift; ++count) {
-      const int64_t waves = ceil_div(ceil_div(row_count, count * pass_rows()) * across, sms * kResidentCtas);
+      const int64_t waves = ceil_div(ceil_div(row_count, count * pass_rows()) * across, sms * kCtasPerSm);
       if (waves * (2 * count + 1) >= least) continue;
       least = waves * (2 * count + 1);
       passes = count;
@@ -83,7 +83,7 @@ struct BitPlaces {
 
   static bool can_hold(const WindowMap& map) {
     const core::ConvShape& shape = map.shape();
-    const core::Sides last{shape.window[0] - 1, shape.window[1] - 1, shape.window[2] - 1};
+    const core::Dims3 last{shape.window[0] - 1, shape.window[1] - 1, shape.window[2] - 1};
     const core::Volume& x = map.x();
     constexpr int64_t kLimit = std::numeric_limits<uint32_t>::max();
     return int64_t{shape.window[0]} + shape.window[1] + shape.window[2] < 32 &&
@@ -102,8 +102,8 @@ struct BitPlaces {
     return {place.index, outside};
   }
 
-  LOWMM_HD static Column column(const WindowMap& map, int64_t channel, const core::Sides& tap) {
-    const core::Sides& window = map.shape().window;
+  LOWMM_HD static Column column(const WindowMap& map, int64_t channel, const core::Dims3& tap) {
+    const core::Dims3& window = map.shape().window;
     return {static_cast<uint32_t>(map.column(channel, tap).index),
             1U << tap[0] | 1U << (window[0] + tap[1]) | 1U << (window[0] + window[1] + tap[2])};
   }
@@ -121,7 +121,7 @@ struct FullPlaces {
   using Column = Place;
 
   LOWMM_HD static Row row(const WindowMap& /*map*/, const Place& place) { return place; }
-  LOWMM_HD static Column column(const WindowMap& map, int64_t channel, const core::Sides& tap) {
+  LOWMM_HD static Column column(const WindowMap& map, int64_t channel, const core::Dims3& tap) {
     return map.column(channel, tap);
   }
   LOWMM_HD static Column nowhere() { return WindowMap::nowhere(); }

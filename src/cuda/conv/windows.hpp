@@ -12,7 +12,7 @@ namespace lowmm::cuda::conv {
 // For a row, its window's first tap, which may lie in the padding. For a column, the step from there.
 struct Place {
   int64_t index;  // in elements
-  core::Sides at;
+  core::Dims3 at;
 };
 
 class WindowMap {
@@ -33,24 +33,24 @@ class WindowMap {
     const auto origin = [this](int axis, int64_t pixel) {
       return static_cast<int>(pixel) * shape_.stride[axis] - shape_.pad_before[axis];
     };
-    const core::Sides at{origin(0, above.row), origin(1, above.column), origin(2, across)};
+    const core::Dims3 at{origin(0, above.row), origin(1, above.column), origin(2, across)};
     return {x_.index(above.batch, 0, at), at};
   }
 
   // A tap's place in the window, without dilation.
-  LOWMM_HD core::Sides tap(int64_t index) const {
+  LOWMM_HD core::Dims3 tap(int64_t index) const {
     const Position at = taps_.position(index);
     return {static_cast<int>(at.batch), static_cast<int>(at.row), static_cast<int>(at.column)};
   }
 
-  LOWMM_HD Place column(int64_t channel, const core::Sides& tap) const {
-    const core::Sides at{tap[0] * shape_.dilation[0], tap[1] * shape_.dilation[1],
+  LOWMM_HD Place column(int64_t channel, const core::Dims3& tap) const {
+    const core::Dims3 at{tap[0] * shape_.dilation[0], tap[1] * shape_.dilation[1],
                          tap[2] * shape_.dilation[2]};
     return {x_.index(0, channel, at), at};
   }
 
   // A column that is zero in every row.
-  LOWMM_HD static Place nowhere() { return {0, {-core::kMaxPaddedSide, 0, 0}}; }
+  LOWMM_HD static Place nowhere() { return {0, {-core::kMaxPaddedDim, 0, 0}}; }
 
   LOWMM_HD bool within(int axis, int coordinate) const {
     return static_cast<unsigned>(coordinate) < static_cast<unsigned>(shape_.input[axis]);

@@ -3,8 +3,8 @@
 #include <cstdint>
 
 #include "cuda/convert/convert.hpp"
-#include "cuda/convert/fold.cuh"
-#include "cuda/convert/widen.cuh"
+#include "cuda/convert/mx_to_rowwise.cuh"
+#include "cuda/convert/upcast.cuh"
 #include "cuda/cuda.hpp"
 #include "cuda/element.cuh"
 #include "cuda/grid_stride.cuh"
@@ -39,7 +39,7 @@ __global__ void __launch_bounds__(kPieceThreads, 8)
 // Each part is cut off and not rounded, so the three add up exactly and none overflows. A piece is two
 // elements.
 __global__ void __launch_bounds__(kStrideThreads)
-    split(const core::Array from, int64_t k, const core::MutableArray to, const Extent pieces) {
+    split_bf16x3(const core::Array from, int64_t k, const core::MutableArray to, const Extent pieces) {
   ptx::launch_dependents_and_wait();
   constexpr int kStagePairs = core::AtomLayout::kDepth / 2;
   for_each_position(pieces, [&](const Position& at) {
@@ -53,7 +53,7 @@ __global__ void __launch_bounds__(kStrideThreads)
     for (int part = planning::kFp32Parts - 1; part >= 0; --part) {
       const uint32_t pair = __byte_perm(__float_as_uint(rest.x), __float_as_uint(rest.y), 0x7632);
       pairs[part * kStagePairs] = pair;
-      const float2 taken = widen_pair(pair, DType::bf16);
+      const float2 taken = upcast_pair(pair, DType::bf16);
       rest = {rest.x - taken.x, rest.y - taken.y};
     }
   });
@@ -110,24 +110,25 @@ struct Converter {
     return {.grid = striding_grid(std::min(ctas, most), device),
             .block = dim3(threads),
             .dependent = true,
-            .beside_products = threads == kPieceThreads};
+            .max_shared_carveout = threads == kPieceThreads};
   }
 
-  void launch_widen() const {
+  void launch_upcast() const {
     const int most = 8 * device.processors;
     const bool few = !plan.w.present() && jobs(kWarpColumns).a.pieces <= most * (kPieceThreads / 32);
     const Jobs all = jobs(int64_t{few ? kFewVectors : kManyVectors} * kWarpColumns);
-    launch_kernel(few ? widen<kFewVectors> : widen<kManyVectors>, warps_over(all, 1, kPieceThreads, most),
-                  context.stream, all, Gate::of(plan.gate, at(0)), Gain::of(problem, plan.w.present()),
-                  static_cast<int>(problem.batch));
+    launch_kernel(few ? upcast<kFewVectors> : upcast<kManyVectors>, warps_over(all, 1, kPieceThreads, most),
+                  context.stream, all, ConditionFlags::of(plan.condition, at(0)),
+                  Gain::of(problem, plan.w.present()), static_cast<int>(problem.batch));
   }
 
-  void launch_fold() const {
+  void launch_mx_to_rowwise() const {
     // Tokens alone are too few to fill the GPU by whole rows.
     const Jobs all = jobs(plan.w.present() ? problem.k : int64_t{kManyVectors} * kWarpColumns);
     launch_kernel(
-        problem.a.format.element == DType::e2m1 ? fold<DType::e2m1> : fold<DType::e4m3>,
-        warps_over(all, 0, kFoldThreads, std::min(planning::kFoldFlags, kFoldResidents * device.processors)),
+        problem.a.format.element == DType::e2m1 ? mx_to_rowwise<DType::e2m1> : mx_to_rowwise<DType::e4m3>,
+        warps_over(all, 0, kRowwiseThreads,
+                   std::min(planning::kRowwiseFlags, kRowwiseCtasPerSm * device.processors)),
         context.stream, all, static_cast<void*>(at(0)));
   }
 
@@ -137,12 +138,12 @@ struct Converter {
                   problem.w);
   }
 
-  void launch_split() const {
+  void launch_bf16x3() const {
     const Extent pieces(plan.a.matrices, problem.m, round_up(problem.k, core::AtomLayout::kDepth) / 2);
     LaunchShape shape = stride_over(pieces, device, /*dependent=*/true);
-    shape.beside_products = true;
-    launch_kernel(split, shape, context.stream, problem.a.elements, problem.k, elements_of(plan.a, problem.m),
-                  pieces);
+    shape.max_shared_carveout = true;
+    launch_kernel(split_bf16x3, shape, context.stream, problem.a.elements, problem.k,
+                  elements_of(plan.a, problem.m), pieces);
   }
 };
 
@@ -157,13 +158,13 @@ core::GemmProblem convert(const core::GemmProblem& problem, const planning::Conv
   result.a = converter.result_of(problem.a, plan.a);
   result.w = converter.result_of(problem.w, plan.w);
   switch (plan.kind) {
-    case ConvertLaunch::widen:
-      converter.launch_widen();
+    case ConvertLaunch::upcast:
+      converter.launch_upcast();
       result.w.global_scale = {};
       break;
-    case ConvertLaunch::fold: converter.launch_fold(); break;
+    case ConvertLaunch::mx_to_rowwise: converter.launch_mx_to_rowwise(); break;
     case ConvertLaunch::recode: converter.launch_recode(); break;
-    case ConvertLaunch::split: converter.launch_split(); break;
+    case ConvertLaunch::split_bf16x3: converter.launch_bf16x3(); break;
     case ConvertLaunch::dequantize:
       dequantize({plan.w.matrices, problem.w, converter.elements_of(plan.w, problem.n), problem.device},
                  context);

@@ -44,7 +44,7 @@ class RowReader {
 
   __device__ __forceinline__ uint32_t scale(uint32_t column) const {
     if (!kAtoms) return scales_[(column >> rows_.block_shift) * rows_.scale_stride];
-    return scales_[column / Atom::kDepth * rows_.slab_stride +
+    return scales_[column / Atom::kDepth * rows_.k_block_stride +
                    (column % Atom::kDepth >> rows_.block_shift) * Atom::kRows];
   }
 
@@ -52,11 +52,11 @@ class RowReader {
   template <int kWidth = kRowVector>
   __device__ __forceinline__ Vector load(uint32_t column) const {
     static_assert(kWidth == kRowVector || (kNibbles && !kPacked && 2 * kWidth == kRowVector));
-    const uint8_t* slab = codes_ + column / Atom::kDepth * rows_.slab_stride;
+    const uint8_t* k_block = codes_ + column / Atom::kDepth * rows_.k_block_stride;
     if constexpr (kAtoms) {
       // One word from each of the four lanes that share this row of the fragment.
       const auto* words =
-          reinterpret_cast<const uint32_t*>(slab) + column % Atom::kDepth / 64 * 128 + column % 64 / 16;
+          reinterpret_cast<const uint32_t*>(k_block) + column % Atom::kDepth / 64 * 128 + column % 64 / 16;
       return {{words[0], words[4], words[8], words[12]}, scale(column)};
     } else if constexpr (kWidth < kRowVector) {
       return {{*reinterpret_cast<const uint32_t*>(codes_ + column / 2), 0, 0, 0}, scale(column)};
@@ -64,7 +64,7 @@ class RowReader {
       const uint2 codes = *reinterpret_cast<const uint2*>(codes_ + column / 2);
       return {{codes.x, codes.y, 0, 0}, scale(column)};
     } else {
-      return {*reinterpret_cast<const uint4*>(kPacked ? slab + column % Atom::kDepth : codes_ + column),
+      return {*reinterpret_cast<const uint4*>(kPacked ? k_block + column % Atom::kDepth : codes_ + column),
               scale(column)};
     }
   }
@@ -80,7 +80,7 @@ class RowReader {
   }
 
   // One half of a vector of E2M1 times its scale, exactly, as BF16. MXFP4 values are too small by kMxfp4Gain.
-  __device__ __forceinline__ Pairs widen(const Vector& vector, int half) const {
+  __device__ __forceinline__ Pairs upcast(const Vector& vector, int half) const {
     using Math = PairMath<DType::bf16>;
     using Bits = NibbleBits<DType::bf16>;
     const uint32_t code = vector.scale;

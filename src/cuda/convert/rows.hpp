@@ -13,7 +13,7 @@ struct Rows {
   const uint8_t* scales;
   int64_t batch_stride;
   int64_t row_stride;  // in atoms, that of 16 rows
-  int64_t slab_stride;
+  int64_t k_block_stride;
   int64_t scale_batch_stride;
   int64_t scale_row_stride;
   int64_t scale_stride;
@@ -32,7 +32,7 @@ struct Rows {
             .scales = static_cast<const uint8_t*>(matrix.scales.data) + first_scale,
             .batch_stride = byte(1, 0, 0),
             .row_stride = byte(0, rows, 0),
-            .slab_stride = byte(0, 0, core::AtomLayout::kDepth),
+            .k_block_stride = byte(0, 0, core::AtomLayout::kDepth),
             .scale_batch_stride = matrix.scale_index(1, 0, 0) - first_scale,
             .scale_row_stride = matrix.scale_index(0, rows, 0) - first_scale,
             .scale_stride = matrix.scales.column_stride,
@@ -52,12 +52,12 @@ struct Gain {
   core::Array w;
   float factor;
 
-  static Gain of(const core::GemmProblem& problem, bool widens_weights) {
+  static Gain of(const core::GemmProblem& problem, bool upcasts_weights) {
     const auto factor = [](const core::Matrix& matrix) {
       return matrix.format.narrow_scale == DType::e8m0 ? kMxfp4Gain : 1;
     };
     return {problem.a.global_scale, problem.w.global_scale,
-            factor(problem.a) * (widens_weights ? factor(problem.w) : 1)};
+            factor(problem.a) * (upcasts_weights ? factor(problem.w) : 1)};
   }
 
   LOWMM_HD static const float* address(const core::Array& global, int batch) {

@@ -30,7 +30,7 @@ struct Launcher {
   void operator()(const planning::ConvertLaunch& plan) {
     Context rest = context;
     rest.workspace = context.workspace.subspan(planning::group_table_bytes(schedule.traits));
-    problem.product = convert(problem.product, plan, schedule.device, rest);
+    problem.gemm = convert(problem.gemm, plan, schedule.device, rest);
   }
   void operator()(const planning::HopperLaunch& plan) const {
     const bool ids = problem.groups.kind == Groups::ids;
@@ -40,7 +40,7 @@ struct Launcher {
     portable::launch(problem, plan, context);
   }
   void operator()(const planning::PortableListLaunch& plan) const {
-    portable::launch({&problem.product, 1}, group_table(problem.groups, context), plan, schedule, context);
+    portable::launch({&problem.gemm, 1}, group_table(problem.groups, context), plan, schedule, context);
   }
 };
 
@@ -48,7 +48,7 @@ struct Launcher {
 
 void grouped_gemm(const core::GroupedProblem& problem, const planning::GroupedSchedule& schedule,
                   const Context& context) {
-  const DeviceGuard guard(problem.product.device.index);
+  const DeviceGuard guard(problem.gemm.device.index);
   Launcher launcher{problem, schedule, context};
   for (const planning::GroupedLaunch& launch : schedule.launches) std::visit(launcher, launch);
 }

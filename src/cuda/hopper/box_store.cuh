@@ -15,22 +15,22 @@ namespace lowmm::cuda::hopper {
 template <class T>
 class BoxStore {
   __device__ auto held() const {
-    return [this](int slab, int unit) { return held_[slab][unit]; };
+    return [this](int mma, int unit) { return held_[mma][unit]; };
   }
 
  public:
   __device__ BoxStore(const Params& params, const Consumer& self) : params_(params), self_(self) {}
 
   // Nothing may be held still.
-  __device__ __forceinline__ void store(const typename T::Sums& sums, const Work& work) {
-    const int row = self_.slab_row<T>(0);
-    origin_ = {2 * (work.weight + (T::kWeightsOnRows ? row : 0)), work.token + (T::kWeightsOnRows ? 0 : row),
+  __device__ __forceinline__ void store(const typename T::Acc& acc, const Work& work) {
+    const int row = self_.mma_row<T>(0);
+    origin_ = {2 * (work.weight + (T::kSwapAB ? row : 0)), work.token + (T::kSwapAB ? 0 : row),
                params_.clips_stores ? work.end : work.batch * params_.out_batch};
     next_ = 0;
     if (params_.out.values.type == DType::bf16) {
-      store_as<true>(sums);
+      store_as<true>(acc);
     } else {
-      store_as<false>(sums);
+      store_as<false>(acc);
     }
   }
 
@@ -45,7 +45,7 @@ class BoxStore {
   // Tells the compiler that the registers were free while a tile left by another way.
   __device__ __forceinline__ void hold_nothing() {
 #pragma unroll
-    for (int i = 0; i < T::kSlabs * T::kUnits; ++i) held_[i / T::kUnits][i % T::kUnits] = {};
+    for (int i = 0; i < T::kMmaTiles * T::kUnits; ++i) held_[i / T::kUnits][i % T::kUnits] = {};
   }
 
   // Shared memory must outlive the stores that read it.
@@ -53,20 +53,20 @@ class BoxStore {
 
  private:
   static constexpr int kBoxUnits = std::min(T::kUnits, 8);
-  static constexpr int kSlabBoxes = ceil_div(T::kUnits, kBoxUnits);
-  static constexpr int kBoxes = T::kSlabs * kSlabBoxes;
+  static constexpr int kMmaBoxes = ceil_div(T::kUnits, kBoxUnits);
+  static constexpr int kBoxes = T::kMmaTiles * kMmaBoxes;
 
   // Where the columns do not come out even, the last box overlaps the one before and repeats its values.
   __device__ static constexpr int first_unit(int box) {
-    return box % kSlabBoxes == kSlabBoxes - 1 ? T::kUnits - kBoxUnits : box % kSlabBoxes * kBoxUnits;
+    return box % kMmaBoxes == kMmaBoxes - 1 ? T::kUnits - kBoxUnits : box % kMmaBoxes * kBoxUnits;
   }
 
   template <bool kBf16>
-  __device__ __forceinline__ void store_as(const typename T::Sums& sums) {
-    const auto narrowed = [&](int slab, int unit) { return narrow<kBf16>(unit_of(sums[slab], unit)); };
+  __device__ __forceinline__ void store_as(const typename T::Acc& acc) {
+    const auto narrowed = [&](int mma, int unit) { return narrow<kBf16>(unit_of(acc[mma], unit)); };
     if constexpr (T::kDefersStores) {
 #pragma unroll
-      for (int i = 0; i < T::kSlabs * T::kUnits; ++i)
+      for (int i = 0; i < T::kMmaTiles * T::kUnits; ++i)
         held_[i / T::kUnits][i % T::kUnits] = narrowed(i / T::kUnits, i % T::kUnits);
     } else {
       send_all(narrowed);
@@ -90,14 +90,13 @@ class BoxStore {
   __device__ __forceinline__ void stage(int end, Units units) const {
     if constexpr (kBox < kBoxes) {
       if (next_ <= kBox && kBox < end) {
-        const auto unit_at = [&](int unit) { return units(kBox / kSlabBoxes, first_unit(kBox) + unit); };
+        const auto unit_at = [&](int unit) { return units(kBox / kMmaBoxes, first_unit(kBox) + unit); };
         const uint32_t address = buffer_of(kBox);
 #pragma unroll
         for (int unit = 0; unit < kBoxUnits; unit += 2) {
           // A lone unit's double lies outside the box.
-          ptx::store_matrices<T::kWeightsOnRows>(
-              address + narrow_offset<T::kWeightsOnRows>(self_.warp, self_.lane, unit), unit_at(unit),
-              unit_at(kBoxUnits > 1 ? unit + 1 : unit));
+          ptx::store_matrices<T::kSwapAB>(address + narrow_offset<T::kSwapAB>(self_.warp, self_.lane, unit),
+                                          unit_at(unit), unit_at(kBoxUnits > 1 ? unit + 1 : unit));
         }
       }
       stage<kBox + 1>(end, units);
@@ -109,7 +108,7 @@ class BoxStore {
   // cuts off as many.
   __device__ __forceinline__ ptx::Box clipped(const ptx::Box& box) const {
     if (T::kWindows || !params_.clips_stores) return box;
-    constexpr int kRows = std::min(T::kTokens, 64);
+    constexpr int kRows = std::min(T::kBlockM, 64);
     const int rows = min(max(box.z - box.y, 0), kRows);
     return {box.x, kRows - rows, box.y + rows};
   }
@@ -122,22 +121,22 @@ class BoxStore {
     const bool issues = self_.warp <= buffer_mask() && mine < end;
     if (!params_.reuse_ring || end > params_.staging) {
       if (issues) ptx::wait_for_store_reads();
-      ptx::sync_warpgroup(1 + self_.group);
+      ptx::sync_warpgroup(1 + self_.warpgroup);
     }
     stage(end, units);
     ptx::publish_to_copy_engine();
-    const int row = mine / kSlabBoxes * 64;
+    const int row = mine / kMmaBoxes * 64;
     const int column = 8 * first_unit(mine);
-    const ptx::Box box{origin_.x + 2 * (T::kWeightsOnRows ? row : column),
-                       origin_.y + (T::kWeightsOnRows ? column : row), origin_.z};
-    ptx::sync_warpgroup(1 + self_.group);
+    const ptx::Box box{origin_.x + 2 * (T::kSwapAB ? row : column), origin_.y + (T::kSwapAB ? column : row),
+                       origin_.z};
+    ptx::sync_warpgroup(1 + self_.warpgroup);
     if (issues && ptx::elect_one()) ptx::store_box(params_.out_map, clipped(box), buffer_of(mine));
     next_ = end;
   }
 
   const Params& params_;
   Consumer self_;
-  uint2 held_[T::kSlabs][T::kUnits];
+  uint2 held_[T::kMmaTiles][T::kUnits];
   ptx::Box origin_{};
   int next_ = kBoxes;
 };

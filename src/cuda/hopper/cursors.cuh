@@ -12,9 +12,9 @@ template <class T, bool kWeights>
 class MatrixCursor {
  public:
   __device__ MatrixCursor(const Params& params, const Work& work, int row, int stage) {
-    const Feed& feed = feed_of(params);
-    box_ = {stage * feed.x_step, kWeights && T::kDecodes ? row >> feed.row_shift : row,
-            stage * feed.z_step + work.batch * feed.z_batch};
+    const TmaOperand& operand = tma_operand_of(params);
+    box_ = {stage * operand.x_step, kWeights && T::kDequantizes ? row >> operand.row_shift : row,
+            stage * operand.z_step + work.batch * operand.z_batch};
   }
 
   __device__ static int row_bytes(const Params& /*params*/) { return planning::kStageBytes; }
@@ -24,13 +24,13 @@ class MatrixCursor {
 #pragma unroll
     for (int i = 0; i < (kWeights ? 1 : T::kTokenBoxes); ++i)
       load(ptx::Box{box_.x + i * planning::kStageBytes, box_.y, box_.z},
-           i * T::kTokens * planning::kStageBytes);
-    box_.x += feed_of(params).x_step;
-    box_.z += feed_of(params).z_step;
+           i * T::kBlockM * planning::kStageBytes);
+    box_.x += tma_operand_of(params).x_step;
+    box_.z += tma_operand_of(params).z_step;
   }
 
  private:
-  __device__ static const Feed& feed_of(const Params& params) {
+  __device__ static const TmaOperand& tma_operand_of(const Params& params) {
     return kWeights ? params.weights : params.tokens;
   }
 
@@ -46,10 +46,11 @@ class TransposedCursor {
   __device__ TransposedCursor(const Params& params, const Work& work, int row, int stage) {
     if constexpr (T::kGroupsDivideK) {
       const GroupRows group = shared_at<GroupRows>(params.shared.groups + work.batch * planning::kGroupBytes);
-      const int missing = group.count == 0 ? kSide : -group.count & (kSide - 1);
-      box_ = {2 * row, stage == 0 ? -missing : 0, group.first + (stage == 0 ? 0 : stage * kSide - missing)};
+      const int missing = group.count == 0 ? kBoxSize : -group.count & (kBoxSize - 1);
+      box_ = {2 * row, stage == 0 ? -missing : 0,
+              group.first + (stage == 0 ? 0 : stage * kBoxSize - missing)};
     } else {
-      box_ = {2 * row, stage * kSide, work.batch * params.weights.z_batch};
+      box_ = {2 * row, stage * kBoxSize, work.batch * params.weights.z_batch};
     }
   }
 
@@ -58,14 +59,14 @@ class TransposedCursor {
   template <class Load>
   __device__ __forceinline__ void boxes(const Params& /*params*/, int rows, Load load) {
 #pragma unroll 1
-    for (int row = 0; row < rows; row += kSide)
+    for (int row = 0; row < rows; row += kBoxSize)
       load(ptx::Box{box_.x + 2 * row, box_.y, box_.z}, row * planning::kStageBytes);
-    box_ = T::kGroupsDivideK ? ptx::Box{box_.x, 0, box_.z + box_.y + kSide}
-                             : ptx::Box{box_.x, box_.y + kSide, box_.z};
+    box_ = T::kGroupsDivideK ? ptx::Box{box_.x, 0, box_.z + box_.y + kBoxSize}
+                             : ptx::Box{box_.x, box_.y + kBoxSize, box_.z};
   }
 
  private:
-  static constexpr int kSide = planning::kStageBytes / 2;
+  static constexpr int kBoxSize = planning::kStageBytes / 2;
 
   ptx::Box box_;
 };
@@ -103,7 +104,7 @@ class WindowCursor {
       };
       load(ptx::Column{part * windows.slice_bytes, first_[2], first_[1], first_[0], n_, distance(w, 2),
                        distance(h, 1), distance(d, 0)},
-           i * T::kTokens * windows.slice_bytes);
+           i * T::kBlockM * windows.slice_bytes);
     }
   }
 

@@ -3,77 +3,77 @@
 #pragma once
 
 #include "cuda/hopper/box_store.cuh"
-#include "cuda/hopper/cluster_sum.cuh"
 #include "cuda/hopper/masked_store.cuh"
 #include "cuda/hopper/planar_store.cuh"
+#include "cuda/hopper/split_k_reduce.cuh"
 #include "cuda/ptx/wgmma.cuh"
 
 namespace lowmm::cuda::hopper {
 
 // Stands in where K is never split.
-struct NoClusterSum {
-  __device__ NoClusterSum(const Params& /*params*/, const Seat& /*seat*/, const Consumer& /*self*/) {}
+struct NoSplitKReduce {
+  __device__ NoSplitKReduce(const Params& /*params*/, const CtaCoord& /*cta*/, const Consumer& /*self*/) {}
 };
 
 template <class T>
 class Epilogue {
  public:
-  __device__ Epilogue(const Params& params, const Seat& seat, const Consumer& self)
+  __device__ Epilogue(const Params& params, const CtaCoord& cta, const Consumer& self)
       : params_(params),
-        seat_(seat),
+        cta_(cta),
         self_(self),
         boxes_(params, self),
-        cluster_sum_(params, seat, self),
-        vectors_(params, kVectorPair, 1) {}
+        reduce_(params, cta, self),
+        epilogue_scales_(params, kEpilogueScalePair, 1) {}
 
   // The main loop calls this after each stage, while the tensor cores are busy.
   __device__ __forceinline__ void between_stages() { boxes_.send_one_held(); }
 
-  __device__ __forceinline__ void run(typename T::Sums& sums) {
+  __device__ __forceinline__ void run(typename T::Acc& acc) {
     boxes_.send_all_held();
     if (params_.reuse_ring) announce_ring_is_read();
-    vectors_.wait_full();
+    epilogue_scales_.wait_full();
     const Work work = announced_work();
-    if (sums_are_integers<T>(params_)) convert_integers(sums);
-    if (params_.has_vectors) {
+    if (acc_is_integer<T>(params_)) convert_integers(acc);
+    if (params_.has_epilogue_scales) {
 #pragma unroll
-      for (int slab = 0; slab < T::kSlabs; ++slab) {
-        if (slab > 0) __syncwarp();  // keeps ptxas from mixing the slabs, which spills
-        apply_vectors(sums[slab], slab);
+      for (int mma = 0; mma < T::kMmaTiles; ++mma) {
+        if (mma > 0) __syncwarp();  // keeps ptxas from mixing the slabs, which spills
+        apply_scales(acc[mma], mma);
       }
     }
-    ptx::barrier_arrive(vectors_.empty());
-    vectors_.advance();
+    ptx::barrier_arrive(epilogue_scales_.empty());
+    epilogue_scales_.advance();
     wait_until_ring_is_read();
     if (params_.tma_store) {
       // Otherwise TMA clips at the matrix's edge, but not at a mask's.
-      if (params_.clips_stores || work.end == params_.scheduler.tokens || work.token + T::kTokens <= work.end)
-        return boxes_.store(sums, work);
+      if (params_.clips_stores || work.end == params_.scheduler.tokens || work.token + T::kBlockM <= work.end)
+        return boxes_.store(acc, work);
       boxes_.drain();
-      ptx::sync_warpgroup(1 + self_.group);
+      ptx::sync_warpgroup(1 + self_.warpgroup);
     }
     if (T::kWindows && params_.planar_store) {
-      store_planes<T>(params_, self_, sums, work);
+      store_planes<T>(params_, self_, acc, work);
     } else {
-      MaskedStore<T>(params_, self_).run(sums, work);
+      MaskedStore<T>(params_, self_).run(acc, work);
     }
     boxes_.hold_nothing();
   }
 
   // In place of run() and finish_stores(), where Params::adds_up holds.
-  __device__ __forceinline__ void add_parts(const typename T::Sums& sums) const {
+  __device__ __forceinline__ void add_parts(const typename T::Acc& acc) const {
     if (params_.reuse_ring) announce_ring_is_read();
-    cluster_sum_.send(sums[0], [&] { wait_until_ring_is_read(); });
-    vectors_.wait_full();
-    cluster_sum_.add_up(announced_work());
+    reduce_.send(acc[0], [&] { wait_until_ring_is_read(); });
+    epilogue_scales_.wait_full();
+    reduce_.add_up(announced_work());
   }
 
   // In place of run(), with nothing to store.
   __device__ __forceinline__ void skip() {
     if (params_.reuse_ring) announce_ring_is_read();
-    vectors_.wait_full();
-    ptx::barrier_arrive(vectors_.empty());
-    vectors_.advance();
+    epilogue_scales_.wait_full();
+    ptx::barrier_arrive(epilogue_scales_.empty());
+    epilogue_scales_.advance();
   }
 
   __device__ __forceinline__ void finish_stores() {
@@ -82,7 +82,7 @@ class Epilogue {
   }
 
  private:
-  using Slab = typename T::Slab;
+  using MmaAcc = typename T::MmaAcc;
 
   // A producer has worked out where the tile lies, which would hold up the tensor cores here.
   __device__ __forceinline__ Work announced_work() const {
@@ -96,8 +96,8 @@ class Epilogue {
     const Scheduler& scheduler = params_.scheduler;
     const uint32_t barrier = Ring(params_, kEpiloguePair, 1).empty();
     ptx::barrier_arrive(barrier);
-    if (self_.lane < scheduler.split.value() && self_.lane != seat_.part)
-      ptx::barrier_arrive(ptx::in_cta(barrier, scheduler.rank(seat_.m, seat_.n, self_.lane)));
+    if (self_.lane < scheduler.split_k.value() && self_.lane != cta_.part)
+      ptx::barrier_arrive(ptx::in_cta(barrier, scheduler.rank(cta_.m, cta_.n, self_.lane)));
     __syncwarp();
   }
 
@@ -105,18 +105,18 @@ class Epilogue {
     if (params_.reuse_ring) ptx::barrier_wait(Ring(params_, kEpiloguePair, 1).empty(), 0);
   }
 
-  __device__ __forceinline__ static void convert_integers(typename T::Sums& sums) {
+  __device__ __forceinline__ static void convert_integers(typename T::Acc& acc) {
 #pragma unroll
-    for (Slab& slab : sums) {
+    for (MmaAcc& mma : acc) {
 #pragma unroll
-      for (float& sum : slab) sum = static_cast<float>(__float_as_int(sum));
-      ptx::pin(slab);  // or the other types would pay for this too
+      for (float& sum : mma) sum = static_cast<float>(__float_as_int(sum));
+      ptx::pin(mma);  // or the other types would pay for this too
     }
   }
 
-  __device__ __forceinline__ void apply_vectors(Slab& sums, int slab) const {
-    const Vectors<T> vectors(params_);
-    const int row = 4 * self_.row<T>(slab);
+  __device__ __forceinline__ void apply_scales(MmaAcc& acc, int mma) const {
+    const EpilogueScales<T> epilogue_scales(params_);
+    const int row = 4 * self_.row<T>(mma);
     const auto by_row = [&](int vector) {
       const float upper = shared_at<float>(vector + row);
       const float lower = shared_at<float>(vector + row + 32);
@@ -128,11 +128,13 @@ class Epilogue {
     };
 #pragma unroll
     for (int unit = 0; unit < T::kUnits; ++unit) {
-      constexpr bool kSwap = T::kWeightsOnRows;
-      const float4 token = kSwap ? by_column(vectors.token_scales, unit) : by_row(vectors.token_scales);
-      const float4 weight = kSwap ? by_row(vectors.weight_scales) : by_column(vectors.weight_scales, unit);
-      const float4 bias = kSwap ? by_row(vectors.bias) : by_column(vectors.bias, unit);
-      float* four = &sums[4 * unit];
+      constexpr bool kSwap = T::kSwapAB;
+      const float4 token =
+          kSwap ? by_column(epilogue_scales.token_scales, unit) : by_row(epilogue_scales.token_scales);
+      const float4 weight =
+          kSwap ? by_row(epilogue_scales.weight_scales) : by_column(epilogue_scales.weight_scales, unit);
+      const float4 bias = kSwap ? by_row(epilogue_scales.bias) : by_column(epilogue_scales.bias, unit);
+      float* four = &acc[4 * unit];
 
       four[0] = fmaf(four[0] * token.x, weight.x, bias.x);
       four[1] = fmaf(four[1] * token.y, weight.y, bias.y);
@@ -142,11 +144,11 @@ class Epilogue {
   }
 
   const Params& params_;
-  Seat seat_;
+  CtaCoord cta_;
   Consumer self_;
   BoxStore<T> boxes_;
-  std::conditional_t<T::kStreaming, ClusterSum<T>, NoClusterSum> cluster_sum_;
-  Ring vectors_;
+  std::conditional_t<T::kStreaming, SplitKReduce<T>, NoSplitKReduce> reduce_;
+  Ring epilogue_scales_;
 };
 
 }  // namespace lowmm::cuda::hopper

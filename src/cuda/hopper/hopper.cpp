@@ -21,7 +21,7 @@ const void* kernel_at(int index) {
 }
 
 void launch_with(Params& params, const planning::HopperLaunch& plan, const Context& context) {
-  params.gate = Gate::of(plan.gate, context.workspace.data());
+  params.condition = ConditionFlags::of(plan.condition, context.workspace.data());
   const LaunchShape shape{.grid = dim3((plan.clusters + plan.idle_clusters) * plan.cluster_ctas()),
                           .block = dim3(plan.config().threads()),
                           .shared_bytes = static_cast<size_t>(params.shared.bytes),
@@ -65,7 +65,7 @@ void launch(const core::GemmProblem& problem, const planning::HopperLaunch& plan
 
 void launch(const core::GroupedProblem& problem, const core::GroupEntry* table,
             const planning::HopperLaunch& plan, const Context& context) {
-  Params params = params_of(problem.product, plan);
+  Params params = params_of(problem.gemm, plan);
   params.has_groups = true;
   params.groups = problem.groups;
   params.group_table = table;
@@ -77,8 +77,8 @@ void launch(const core::GroupedProblem& problem, const core::GroupEntry* table,
 
 void launch(const core::ConvProblem& problem, const planning::HopperLaunch& plan, const Context& context) {
   const core::FilterLayout layout = problem.filter_layout(core::FilterOrder::taps);
-  Params params = params_of(problem.product(problem.filter.as_matrix(layout)), plan);
-  feed_windows(params, problem, plan);
+  Params params = params_of(problem.gemm(problem.filter.as_matrix(layout)), plan);
+  set_windows(params, problem, plan);
   launch_with(params, plan, context);
 }
 

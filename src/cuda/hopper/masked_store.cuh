@@ -12,7 +12,7 @@
 namespace lowmm::cuda::hopper {
 
 template <class T>
-using Unit = std::conditional_t<T::kWeightsOnRows, ColumnUnit, RowUnit>;
+using Unit = std::conditional_t<T::kSwapAB, ColumnUnit, RowUnit>;
 
 template <class T>
 __device__ __forceinline__ float4 read_unit(int offset, int lane) {
@@ -29,8 +29,8 @@ struct Place {
 // Of what read_unit() gives for the unit at this row of the tile and at column 8 * `unit`.
 template <class T>
 __device__ __forceinline__ Place place_of(int row, int unit, int lane) {
-  return {(T::kWeightsOnRows ? 8 * unit : row) + Unit<T>::token(lane),
-          (T::kWeightsOnRows ? row : 8 * unit) + Unit<T>::weight(lane)};
+  return {(T::kSwapAB ? 8 * unit : row) + Unit<T>::token(lane),
+          (T::kSwapAB ? row : 8 * unit) + Unit<T>::weight(lane)};
 }
 
 // Each warp passes four units at a time through a buffer of its own.
@@ -42,16 +42,16 @@ class MaskedStore {
         self_(self),
         buffer_(staging_offset(params, self, 0) + self.warp * 4 * planning::kUnitBytes) {}
 
-  __device__ __forceinline__ void run(const typename T::Sums& sums, const Work& work) const {
+  __device__ __forceinline__ void run(const typename T::Acc& acc, const Work& work) const {
 #pragma unroll 1
-    for (int pass = 0; pass < T::kSlabs * kPasses; ++pass) {
-      stage(sums, pass);
+    for (int pass = 0; pass < T::kMmaTiles * kPasses; ++pass) {
+      stage(acc, pass);
       __syncwarp();
-      const int row = self_.slab_row<T>(pass / kPasses) + 16 * self_.warp;
+      const int row = self_.mma_row<T>(pass / kPasses) + 16 * self_.warp;
       const int first_unit = pass % kPasses * 4;
 #pragma unroll 1
       for (int i = 0; i < 4; ++i) {
-        if constexpr (T::kWeightsOnRows) {
+        if constexpr (T::kSwapAB) {
           if (first_unit + i >= T::kUnits) break;
           const Place place = place_of<T>(row, first_unit + i, self_.lane);
           store_quad(params_, work, work.token + place.token, work.weight + place.weight,
@@ -71,20 +71,20 @@ class MaskedStore {
 
   // Registers take only constant indices, so each pass has its own code.
   template <int kPass = 0>
-  __device__ __forceinline__ void stage(const typename T::Sums& sums, int pass) const {
-    if constexpr (kPass < T::kSlabs * kPasses) {
+  __device__ __forceinline__ void stage(const typename T::Acc& acc, int pass) const {
+    if constexpr (kPass < T::kMmaTiles * kPasses) {
       constexpr int kFirstUnit = kPass % kPasses * 4;
       if (pass == kPass) {
 #pragma unroll
         for (int i = 0; i < std::min(4, T::kUnits - kFirstUnit); ++i)
-          stage_unit(unit_of(sums[kPass / kPasses], kFirstUnit + i), i);
+          stage_unit(unit_of(acc[kPass / kPasses], kFirstUnit + i), i);
       }
-      stage<kPass + 1>(sums, pass);
+      stage<kPass + 1>(acc, pass);
     }
   }
 
   __device__ __forceinline__ void stage_unit(float4 unit, int i) const {
-    if constexpr (T::kWeightsOnRows) {
+    if constexpr (T::kSwapAB) {
       shared_at<float4>(buffer_ + i * planning::kUnitBytes + ColumnUnit::write_offset(self_.lane)) = unit;
     } else {
       shared_at<float2>(buffer_ + RowUnits::offset(self_.lane / 4, self_.column(i))) = {unit.x, unit.y};

@@ -13,17 +13,17 @@ namespace lowmm::cuda::hopper {
 template <class T, bool kWeights>
 class OperandLoader {
  public:
-  __device__ OperandLoader(const Params& params, const Seat& seat)
+  __device__ OperandLoader(const Params& params, const CtaCoord& cta)
       : params_(params),
-        feed_(kWeights ? params.weights : params.tokens),
-        seat_(seat),
-        list_(params, seat),
+        operand_(kWeights ? params.weights : params.tokens),
+        cta_(cta),
+        list_(params, cta),
         sharers_(kWeights ? params.scheduler.cluster_m : params.scheduler.cluster_n),
-        first_row_(feed_.share * (kWeights ? seat.m : seat.n)),
+        first_row_(operand_.share * (kWeights ? cta.m : cta.n)),
         ring_(params, kStagePairs, params.stages),
-        receivers_(feed_.receivers << params.scheduler.rank(kWeights ? 0 : seat.m, kWeights ? seat.n : 0,
-                                                            seat.part)) {
-    if (list_.known_at_once()) aim_at(params.scheduler.work(seat, seat.cluster));
+        receivers_(operand_.receivers
+                   << params.scheduler.rank(kWeights ? 0 : cta.m, kWeights ? cta.n : 0, cta.part)) {
+    if (list_.known_at_once()) aim_at(params.scheduler.work(cta, cta.cluster));
   }
 
   // Starts the way from memory to L2 before the barriers exist and before tokens may be read.
@@ -31,10 +31,10 @@ class OperandLoader {
     if (!list_.known_at_once() || way_ == Way::none) return;
     const Scheduler& scheduler = params_.scheduler;
     // The CTAs along N read the same tokens, so they divide this among them.
-    const int begin = kWeights ? 0 : scheduler.cluster_n.quotient(work_.weight / T::kWeights);
+    const int begin = kWeights ? 0 : scheduler.cluster_n.quotient(work_.weight / T::kBlockN);
     const int stride = kWeights ? 1 : scheduler.tiles_n;
     const int end =
-        min(begin + kPrefetchedStages * stride, T::kStreaming ? seat_.steps.count : burst(seat_.steps));
+        min(begin + kPrefetchedStages * stride, T::kStreaming ? cta_.steps.count : burst(cta_.steps));
 #pragma unroll 1
     for (int step = begin; step < end; step += stride) {
       cursor_at(step).boxes(params_, share(),
@@ -44,23 +44,23 @@ class OperandLoader {
 
   __device__ __forceinline__ void run() {
     if (!list_.known_at_once()) {
-      if (seat_.cluster >= list_.count()) return;
-      aim_at(list_.work(seat_.cluster));
+      if (cta_.cluster >= list_.count()) return;
+      aim_at(list_.work(cta_.cluster));
     }
     // The first lap of the ring is prepared while the previous kernel runs, and leaves in a burst.
     Cursor cursor = cursor_at(0);
-    const int lap = burst(list_.steps(seat_.cluster));
+    const int lap = burst(list_.steps(cta_.cluster));
 #pragma unroll 1
     for (int step = 0; !kWeights && step < lap; ++step)
       ptx::barrier_arrive_expecting(ring_.full() + 16 * step, bytes());
-    if (!kWeights || !feed_.constant) ptx::wait_for_previous_grid();
+    if (!kWeights || !operand_.constant) ptx::wait_for_previous_grid();
     int step = 0;
 #pragma unroll 1
     for (; step < lap; ++step) {
       if (kWeights) ptx::barrier_arrive_expecting(ring_.full(), bytes());
       load(cursor);
     }
-    if (!kWeights && !params_.early) ptx::launch_dependents();
+    if (!kWeights && !params_.pdl_early) ptx::launch_dependents();
 
     list_.for_each([&](int tile) {
       if (step == 0) {
@@ -90,15 +90,15 @@ class OperandLoader {
   enum class Way : uint8_t { alone, multicast, none };  // none where the share lies past the edge or the tile
 
   static constexpr int kPrefetchedStages = kWeights ? 2 : 4;  // more would hold up the real loads
-  static constexpr int kTileRows = kWeights ? T::kWeights : T::kTokens;
-  static constexpr bool kDecoded = kWeights && T::kDecodes;
+  static constexpr int kTileRows = kWeights ? T::kBlockN : T::kBlockM;
+  static constexpr bool kDequantized = kWeights && T::kDequantizes;
 
   static constexpr bool kKnowsEdge = std::is_same_v<Cursor, MatrixCursor<T, kWeights>>;
 
   // Of all the sharers' loads in a stage.
   __device__ int bytes() const {
-    return rows_ *
-           (kDecoded ? params_.atoms.bytes >> 4 : (kWeights ? 1 : T::kTokenBoxes) * planning::kStageBytes);
+    return rows_ * (kDequantized ? params_.atoms.bytes >> 4
+                                 : (kWeights ? 1 : T::kTokenBoxes) * planning::kStageBytes);
   }
 
   __device__ Way full_way() const { return sharers_.value() == 1 ? Way::alone : Way::multicast; }
@@ -107,27 +107,27 @@ class OperandLoader {
   __device__ __forceinline__ void aim_at(const Work& work) {
     work_ = work;
     if constexpr (kKnowsEdge) {
-      rows_ = min(max(feed_.rows - tile_row(), 0), kTileRows);
+      rows_ = min(max(operand_.rows - tile_row(), 0), kTileRows);
       way_ = rows_ > first_row_ ? full_way() : Way::none;
-      map_ = rows_ - first_row_ < share() && feed_.rows > share() ? &feed_.edge_map : &feed_.map;
+      map_ = rows_ - first_row_ < share() && operand_.rows > share() ? &operand_.edge_map : &operand_.map;
     }
   }
 
-  __device__ int share() const { return feed_.share; }
+  __device__ int share() const { return operand_.share; }
 
   // Of this CTA's share.
   __device__ int slot_offset() const {
-    if (kDecoded)
-      return params_.shared.decoded_weights + ring_.slot() * params_.weight_bytes +
+    if (kDequantized)
+      return params_.shared.quantized_weights + ring_.slot() * params_.weight_bytes +
              first_row_ / 16 * params_.atoms.bytes;
-    return ring_.slot() * T::kSlotBytes + (kWeights == T::kWeightsOnRows ? 0 : T::kColumnsAt) +
+    return ring_.slot() * T::kSlotBytes + (kWeights == T::kSwapAB ? 0 : T::kColumnsAt) +
            first_row_ * Cursor::row_bytes(params_);
   }
 
   __device__ int burst(Steps steps) const { return min(params_.stages, steps.count); }
 
   __device__ Cursor cursor_at(int step) const {
-    return {params_, work_, tile_row() + first_row_, seat_.steps.first + step};
+    return {params_, work_, tile_row() + first_row_, cta_.steps.first + step};
   }
 
   // Loads a stage, and steps on to the next.
@@ -146,15 +146,15 @@ class OperandLoader {
   }
 
   const Params& params_;
-  const Feed& feed_;
-  const Seat& seat_;
+  const TmaOperand& operand_;
+  const CtaCoord& cta_;
   WorkList<T> list_;
   const SmallDivisor& sharers_;
   int first_row_;
   Work work_{};
   int rows_ = kTileRows;  // of that tile, up to the edge
   Way way_ = full_way();
-  const CUtensorMap* map_ = &feed_.map;
+  const CUtensorMap* map_ = &operand_.map;
   Ring ring_;
   uint32_t receivers_;
 };

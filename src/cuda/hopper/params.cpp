@@ -14,64 +14,65 @@ namespace {
 using ptx::MmaType;
 
 // Boxes start at multiples of `box_rows`, unless groups shift them.
-Feed feed_of(const core::Matrix& matrix, int64_t batch, int box_rows, int boxes, bool shifted) {
+TmaOperand tma_operand_of(const core::Matrix& matrix, int64_t batch, int box_rows, int boxes, bool shifted) {
   const core::Array& elements = matrix.elements;
   const int64_t bytes = core::element_bytes(elements.type);
   const bool batched = elements.batch_stride != 0;
   const int64_t matrices = batched ? batch : 1;
-  Feed feed{};
-  feed.constant = matrix.constant;
+  TmaOperand operand{};
+  operand.constant = matrix.constant;
   const auto make_maps = [&](int64_t rows, const auto& map_for) {
-    feed.rows = shifted ? INT32_MAX : static_cast<int>(rows);
+    operand.rows = shifted ? INT32_MAX : static_cast<int>(rows);
     const auto edge_rows = static_cast<int>(shifted ? 0 : rows % box_rows);
     const bool one_share = edge_rows == rows;
-    feed.map = map_for(one_share ? edge_rows : box_rows);
-    if (edge_rows != 0 && !one_share) feed.edge_map = map_for(edge_rows);
+    operand.map = map_for(one_share ? edge_rows : box_rows);
+    if (edge_rows != 0 && !one_share) operand.edge_map = map_for(edge_rows);
   };
   if (matrix.packing == Packing::plain) {
     make_maps(matrix.rows, [&](int rows) {
       return make_tensor_map(elements.data, {matrix.k * bytes, matrix.rows, matrices},
                              elements.row_stride * bytes, elements.batch_stride * bytes, rows);
     });
-    feed.x_step = boxes * planning::kStageBytes;
-    feed.z_batch = batched ? 1 : 0;
+    operand.x_step = boxes * planning::kStageBytes;
+    operand.z_batch = batched ? 1 : 0;
   } else if (matrix.packing == core::kAtomPacking) {
     const core::AtomLayout layout = matrix.atom_layout();
     make_maps(layout.row_atoms * core::AtomLayout::kRows, [&](int rows) {
-      return make_atom_map(elements.data, {layout.atom_bytes(), layout.row_atoms, layout.slabs * matrices},
+      return make_atom_map(elements.data, {layout.atom_bytes(), layout.row_atoms, layout.k_blocks * matrices},
                            rows / core::AtomLayout::kRows);
     });
-    feed.z_step = 1;
-    feed.z_batch = batched ? static_cast<int>(layout.slabs) : 0;
-    feed.row_shift = trailing_zeros(core::AtomLayout::kRows);
+    operand.z_step = 1;
+    operand.z_batch = batched ? static_cast<int>(layout.k_blocks) : 0;
+    operand.row_shift = trailing_zeros(core::AtomLayout::kRows);
   } else {
-    static_assert(core::SlabLayout::kSlabBytes == planning::kStageBytes);
-    const core::SlabLayout layout = matrix.slab_layout();
+    static_assert(core::KBlockLayout::kKBlockBytes == planning::kStageBytes);
+    const core::KBlockLayout layout = matrix.k_block_layout();
     make_maps(matrix.rows, [&](int rows) {
       return make_tensor_map(elements.data,
-                             {planning::kStageBytes, layout.padded_rows, layout.slabs * matrices},
+                             {planning::kStageBytes, layout.padded_rows, layout.k_blocks * matrices},
                              layout.offset(1, 0), layout.offset(0, planning::kStageBytes), rows);
     });
-    feed.z_step = 1;
-    feed.z_batch = batched ? static_cast<int>(layout.slabs) : 0;
+    operand.z_step = 1;
+    operand.z_batch = batched ? static_cast<int>(layout.k_blocks) : 0;
   }
-  return feed;
+  return operand;
 }
 
 // As TransposedCursor describes it.
-Feed transposed_feed_of(const core::Matrix& matrix, int64_t batch, bool groups_divide_k) {
-  constexpr int kSide = planning::kStageBytes / 2;
+TmaOperand transposed_operand_of(const core::Matrix& matrix, int64_t batch, bool groups_divide_k) {
+  constexpr int kBoxSize = planning::kStageBytes / 2;
   const core::Array& elements = matrix.elements;
   const int64_t pitch = 2 * elements.column_stride;
-  Feed feed{};
-  feed.constant = matrix.constant;
-  feed.rows = INT32_MAX;
-  feed.z_batch = elements.batch_stride != 0 ? 1 : 0;
-  feed.map = groups_divide_k
-                 ? make_tensor_map(elements.data, {2 * matrix.rows, kSide, matrix.k}, pitch, pitch, kSide)
-                 : make_tensor_map(elements.data, {2 * matrix.rows, matrix.k, feed.z_batch != 0 ? batch : 1},
-                                   pitch, 2 * elements.batch_stride, kSide);
-  return feed;
+  TmaOperand operand{};
+  operand.constant = matrix.constant;
+  operand.rows = INT32_MAX;
+  operand.z_batch = elements.batch_stride != 0 ? 1 : 0;
+  operand.map =
+      groups_divide_k
+          ? make_tensor_map(elements.data, {2 * matrix.rows, kBoxSize, matrix.k}, pitch, pitch, kBoxSize)
+          : make_tensor_map(elements.data, {2 * matrix.rows, matrix.k, operand.z_batch != 0 ? batch : 1},
+                            pitch, 2 * elements.batch_stride, kBoxSize);
+  return operand;
 }
 
 template <class Void>
@@ -123,24 +124,25 @@ Scales scales_of(const core::Matrix& matrix, bool along_k) {
 }
 
 // Where each row has block scales of its own, and they lie as TMA needs them.
-std::optional<CUtensorMap> factor_map_of(const core::Matrix& matrix, int64_t batch, int box_rows) {
+std::optional<CUtensorMap> block_scale_map_of(const core::Matrix& matrix, int64_t batch, int box_rows) {
   if (matrix.format.block_k == 0 || matrix.format.block_rows != 1) return {};
   const core::Array& scales = matrix.scales;
   const int64_t blocks = ceil_div(matrix.k, matrix.format.block_k);
   if (!planning::fits_map(scales, batch, matrix.rows, blocks)) return {};
-  return make_factor_map(scales.data, {blocks, matrix.rows, scales.batch_stride != 0 ? batch : 1},
-                         4 * scales.row_stride, 4 * scales.batch_stride, box_rows);
+  return make_block_scale_map(scales.data, {blocks, matrix.rows, scales.batch_stride != 0 ? batch : 1},
+                              4 * scales.row_stride, 4 * scales.batch_stride, box_rows);
 }
 
-Decoder decoder_of(const core::Matrix& w, DType tokens) {
+Dequantizer dequantizer_of(const core::Matrix& w, DType tokens) {
   const Format& format = w.format;
-  if (format.element == DType::i8) return Decoder::int8;
-  if (format.element == DType::e4m3) return format.block_k == 0 ? Decoder::e4m3 : Decoder::e4m3_blocks;
+  if (format.element == DType::i8) return Dequantizer::int8;
+  if (format.element == DType::e4m3)
+    return format.block_k == 0 ? Dequantizer::e4m3 : Dequantizer::e4m3_blocks;
   if (format.element == DType::e2m1)
-    return format.narrow_scale == DType::e8m0 ? Decoder::mxfp4 : Decoder::nvfp4;
+    return format.narrow_scale == DType::e8m0 ? Dequantizer::mxfp4 : Dequantizer::nvfp4;
   if (format.block_k == 0 || w.scales.type != tokens || (format.offset && w.offsets.type != tokens))
-    return Decoder::int4_mixed;
-  return format.block_k == core::AtomLayout::kDepth ? Decoder::int4_g128 : Decoder::int4_groups;
+    return Dequantizer::int4_mixed;
+  return format.block_k == core::AtomLayout::kDepth ? Dequantizer::int4_g128 : Dequantizer::int4_groups;
 }
 
 MmaType mma_type(DType rows, DType columns) {
@@ -157,31 +159,31 @@ MmaType mma_type(DType rows, DType columns) {
 Params params_of(const core::GemmProblem& problem, const planning::HopperLaunch& plan) {
   const planning::HopperKernel& tile = plan.config();
   const core::MutableArray& out = problem.out.values;
-  const DType a = plan.widens ? DType::bf16 : problem.a.elements.type;
+  const DType a = plan.upcasts ? DType::bf16 : problem.a.elements.type;
   const DType w = problem.w.elements.type;
 
   Params params{};
   using enum planning::HopperKernel::Source;
-  params.widens = plan.widens;
-  if (plan.widens) {
+  params.upcasts = plan.upcasts;
+  if (plan.upcasts) {
     params.narrow_tokens = {Rows::of(problem.a), SmallDivisor(problem.m),
-                            Gain::of(problem, /*widens_weights=*/false)};
+                            Gain::of(problem, /*upcasts_weights=*/false)};
   } else if (tile.source == transposed) {
-    params.tokens = transposed_feed_of(problem.a, problem.batch, true);
+    params.tokens = transposed_operand_of(problem.a, problem.batch, true);
   } else if (tile.source != windows) {
-    params.tokens = feed_of(problem.a, problem.batch, plan.token_share(), tile.token_boxes(),
-                            /*shifted=*/plan.groups > 0);
+    params.tokens = tma_operand_of(problem.a, problem.batch, plan.token_share(), tile.token_boxes(),
+                                   /*shifted=*/plan.num_groups > 0);
   }
   params.weights = tile.source >= transposed_weights
-                       ? transposed_feed_of(problem.w, problem.batch, tile.source == transposed)
-                       : feed_of(problem.w, problem.batch, plan.weight_share(), 1, /*shifted=*/false);
+                       ? transposed_operand_of(problem.w, problem.batch, tile.source == transposed)
+                       : tma_operand_of(problem.w, problem.batch, plan.weight_share(), 1, /*shifted=*/false);
   params.tokens.share = plan.token_share();
   params.weights.share = plan.weight_share();
   params.weights.receivers = (1U << plan.cluster_m) - 1;
   for (int i = 0; i < plan.cluster_n; ++i) params.tokens.receivers |= 1U << i * plan.cluster_m;
   // As BoxStore describes it.
-  params.clips_stores = plan.tma_store && plan.groups > 0 && out.batch_stride == 0;
-  const int box_rows = std::min(tile.tokens(), 64);
+  params.clips_stores = plan.tma_store && plan.num_groups > 0 && out.batch_stride == 0;
+  const int box_rows = std::min(tile.block_m(), 64);
   if (params.clips_stores) {
     const int64_t pitch = 2 * (problem.m > 1 ? out.row_stride : problem.n);
     const auto* before =
@@ -195,50 +197,50 @@ Params params_of(const core::GemmProblem& problem, const planning::HopperLaunch&
     params.out_batch = out.batch_stride != 0 ? 1 : 0;
   }
   params.scheduler = Scheduler::of(plan, problem.batch, problem.m, problem.n,
-                                   tile.decodes() ? problem.k : problem.k * core::element_bytes(a));
+                                   tile.dequantizes() ? problem.k : problem.k * core::element_bytes(a));
   params.shared = plan.shared_layout();
 
   params.working_ctas = plan.clusters * plan.cluster_ctas();
   params.n = static_cast<int>(problem.n);
   params.stages = plan.stages;
   params.staging = plan.staging;
-  params.mma_type = tile.weights_on_rows ? mma_type(w, a) : mma_type(a, w);
-  if (tile.decodes()) {
+  params.mma_type = tile.swap_ab ? mma_type(w, a) : mma_type(a, w);
+  if (tile.dequantizes()) {
     const core::AtomLayout layout = problem.w.atom_layout();
     params.weight_bytes = plan.weight_bytes();
-    params.decoder = decoder_of(problem.w, a);
-    params.atoms = {plan.atom_bytes, layout.offsets_begin(), layout.groups, problem.w.scales,
+    params.dequantizer = dequantizer_of(problem.w, a);
+    params.atoms = {plan.atom_bytes, layout.offsets_begin(), layout.scale_groups, problem.w.scales,
                     problem.w.offsets};
   }
   params.tma_store = plan.tma_store;
   params.quad_store = takes_quads(out);
   params.plain_store = params.quad_store && problem.n % 4 == 0 && !problem.out.accumulate;
   params.planar_store = out.type == DType::f32 && out.row_stride == 1 && !problem.out.accumulate;
-  params.adds_up = plan.adds_up;
+  params.split_k_epilogue = plan.split_k_epilogue;
   params.reuse_ring = plan.reuse_ring;
-  params.early = plan.early;
-  params.token_factors = scales_of(problem.a, true);
-  params.weight_factors = scales_of(problem.w, true);
-  if (!plan.widens) {
+  params.pdl_early = plan.pdl_early;
+  params.a_block_scales = scales_of(problem.a, true);
+  params.w_block_scales = scales_of(problem.w, true);
+  if (!plan.upcasts) {
     params.token_scales = scales_of(problem.a, false);
     params.weight_scales = scales_of(problem.w, false);
   }
   params.bias = problem.out.bias;
-  params.has_vectors = plan.widens || params.token_scales.data != nullptr ||
-                       params.weight_scales.data != nullptr || params.bias.present();
-  params.has_factors = params.token_factors.data != nullptr || params.weight_factors.data != nullptr;
-  if (tile.boxes_factors()) {
-    const auto map = factor_map_of(tile.weights_on_rows ? problem.w : problem.a, problem.batch, tile.rows());
-    params.has_factor_map = map.has_value();
-    if (map) params.factor_map = *map;
+  params.has_epilogue_scales = plan.upcasts || params.token_scales.data != nullptr ||
+                               params.weight_scales.data != nullptr || params.bias.present();
+  params.has_block_scales = params.a_block_scales.data != nullptr || params.w_block_scales.data != nullptr;
+  if (tile.tma_block_scales()) {
+    const auto map = block_scale_map_of(tile.swap_ab ? problem.w : problem.a, problem.batch, tile.rows());
+    params.has_block_scale_map = map.has_value();
+    if (map) params.block_scale_map = *map;
   }
   params.out = {.values = out, .bias = {}, .accumulate = problem.out.accumulate};
   return params;
 }
 
-void feed_windows(Params& params, const core::ConvProblem& problem, const planning::HopperLaunch& plan) {
+void set_windows(Params& params, const core::ConvProblem& problem, const planning::HopperLaunch& plan) {
   const core::ConvShape& shape = problem.shape;
-  const int tokens = plan.config().tokens();
+  const int tokens = plan.config().block_m();
   const int tap_bytes = problem.filter_layout(core::FilterOrder::taps).tap_bytes();
   const int slice_bytes = std::gcd(tap_bytes, planning::kStageBytes);
   params.tokens.rows = INT32_MAX;

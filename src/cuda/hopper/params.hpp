@@ -9,8 +9,8 @@
 #include "core/conv_problem.hpp"
 #include "core/group_table.hpp"
 #include "core/problem.hpp"
+#include "cuda/condition_flags.hpp"
 #include "cuda/convert/rows.hpp"
-#include "cuda/gate.hpp"
 #include "cuda/hopper/scheduler.hpp"
 #include "cuda/ptx/wgmma_type.hpp"
 #include "plan/hopper_launch.hpp"
@@ -19,7 +19,7 @@ namespace lowmm::cuda::hopper {
 
 // One operand as a tensor of bytes. Stage s of batch b starts at x = s * x_step and
 // z = s * z_step + b * z_batch, which covers the plain layout and the packed one.
-struct Feed {
+struct TmaOperand {
   CUtensorMap map;
   // TMA is slow at rows past the edge, so the share that the edge cuts has shorter boxes. They are those of
   // `map` if there is no other share.
@@ -35,7 +35,7 @@ struct Feed {
 };
 
 // Which loop of a kernel that decodes to 16 bits runs.
-enum class Decoder : uint8_t {
+enum class Dequantizer : uint8_t {
   int4_g128,    // scales, and any offsets, have the tokens' type
   int4_groups,  // the same, with smaller groups
   int4_mixed,   // all other INT4
@@ -50,7 +50,7 @@ enum class Decoder : uint8_t {
 struct Atoms {
   int bytes;
   int offsets_begin;
-  int groups;
+  int scale_groups;
   core::Array scales;  // the data and strides apply where `groups` is 0
   core::Array offsets;
 };
@@ -78,7 +78,7 @@ struct NarrowTokens {
 struct Windows {
   SmallDivisor output[3];  // depth, height and width
   SmallDivisor window_h, window_w, tap_slices;
-  core::Sides stride, dilation, pad_before;
+  core::Dims3 stride, dilation, pad_before;
   int batch_pixels;  // from one matrix of the output to the next
   int slices;
   int slice_bytes;
@@ -91,13 +91,13 @@ struct Windows {
 
 // The order keeps what a role needs first within few lines of the constant cache.
 struct Params {
-  Feed tokens;
-  Feed weights;
+  TmaOperand tokens;
+  TmaOperand weights;
   CUtensorMap out_map;
 
   Scheduler scheduler;
   planning::SharedLayout shared;
-  Gate gate;
+  ConditionFlags condition;
   int working_ctas;
   int n;
   int stages;
@@ -105,26 +105,26 @@ struct Params {
   int out_batch;     // what a step of the batch adds to the z of out_map
   int weight_bytes;  // in a stage
   ptx::MmaType mma_type;
-  Decoder decoder;
+  Dequantizer dequantizer;
   bool tma_store;
   bool clips_stores;  // out_map can end a box at any row
   bool quad_store;    // any four outputs from a multiple of four are one aligned access
   bool plain_store;   // so are all the outputs, with nothing to add to and no redirection
   bool planar_store;  // FP32, with contiguous tokens and nothing to add to
   bool redirects;     // each row of a group goes to its own place, or nowhere
-  bool adds_up;
+  bool split_k_epilogue;
   bool reuse_ring;
-  bool early;
-  bool has_factors;
-  bool has_factor_map;
-  bool has_vectors;
+  bool pdl_early;
+  bool has_block_scales;
+  bool has_block_scale_map;
+  bool has_epilogue_scales;
   bool has_groups;
-  bool widens;
+  bool upcasts;
 
   core::Output out;  // without the bias
   Atoms atoms;
-  Scales token_factors;  // vary along K, so the main loop applies them
-  Scales weight_factors;
+  Scales a_block_scales;  // vary along K, so the main loop applies them
+  Scales w_block_scales;
   Scales token_scales;  // the epilogue applies these and the bias
   Scales weight_scales;
   core::Array bias;
@@ -133,11 +133,11 @@ struct Params {
   const core::GroupEntry* group_table;  // where a pre-pass has found the spans
   Windows windows;
   NarrowTokens narrow_tokens;
-  CUtensorMap factor_map;  // the block scales of the operand on the MMA's rows
+  CUtensorMap block_scale_map;  // the block scales of the operand on the MMA's rows
 };
 
 // For a convolution the tokens' feed is left to feed_windows().
 Params params_of(const core::GemmProblem& problem, const planning::HopperLaunch& plan);
-void feed_windows(Params& params, const core::ConvProblem& problem, const planning::HopperLaunch& plan);
+void set_windows(Params& params, const core::ConvProblem& problem, const planning::HopperLaunch& plan);
 
 }  // namespace lowmm::cuda::hopper

@@ -14,7 +14,7 @@
 #include <tuple>
 
 #include "cuda/hopper/epilogue.cuh"
-#include "cuda/hopper/loops/decoded.cuh"
+#include "cuda/hopper/loops/dequant.cuh"
 #include "cuda/hopper/loops/direct.cuh"
 #include "cuda/hopper/loops/exact_int4.cuh"
 #include "cuda/hopper/loops/fp32.cuh"
@@ -23,7 +23,7 @@
 #include "cuda/hopper/operand_loader.cuh"
 #include "cuda/hopper/scale_loader.cuh"
 #include "cuda/hopper/tile.cuh"
-#include "cuda/hopper/token_widener.cuh"
+#include "cuda/hopper/token_upcaster.cuh"
 
 namespace lowmm::cuda::hopper {
 
@@ -31,7 +31,7 @@ namespace lowmm::cuda::hopper {
 template <class T>
 using LoopOf =
     std::tuple_element_t<T::kLoop, std::tuple<DirectLoop<T>, PromotedLoop<T>, MicroscaledLoop<T>, Fp32Loop<T>,
-                                              DecodedLoop<T>, ExactInt4Loop<T>, ExactInt4Loop<T>>>;
+                                              DequantLoop<T>, ExactInt4Loop<T>, ExactInt4Loop<T>>>;
 
 // Every warp calls this once, before it touches shared memory that it has not set up itself.
 template <class T>
@@ -42,9 +42,9 @@ __device__ __forceinline__ void await_set_up(const Params& params) {
 }
 
 template <class T, bool kWeights>
-__device__ __forceinline__ void load_operand(const Params& params, const Seat& seat) {
+__device__ __forceinline__ void load_operand(const Params& params, const CtaCoord& cta) {
   if (ptx::elect_one()) ptx::prefetch_map(kWeights ? params.weights.map : params.tokens.map);
-  OperandLoader<T, kWeights> loader(params, seat);
+  OperandLoader<T, kWeights> loader(params, cta);
   if (ptx::elect_one()) loader.prefetch();
   await_set_up<T>(params);
   if (ptx::elect_one()) loader.run();
@@ -52,26 +52,26 @@ __device__ __forceinline__ void load_operand(const Params& params, const Seat& s
 
 template <class T>
 __device__ __forceinline__ void produce(const Params& params, int warp, int lane) {
-  const Seat seat = params.scheduler.seat(static_cast<int>(blockIdx.x));
-  if (warp == 0) return load_operand<T, true>(params, seat);
-  if (warp == 1 && !(T::kMayWiden && params.widens)) return load_operand<T, false>(params, seat);
+  const CtaCoord cta = params.scheduler.coord(static_cast<int>(blockIdx.x));
+  if (warp == 0) return load_operand<T, true>(params, cta);
+  if (warp == 1 && !(T::kMayUpcast && params.upcasts)) return load_operand<T, false>(params, cta);
 
   await_set_up<T>(params);
 
-  if (T::kMayWiden && warp == 1) {
+  if (T::kMayUpcast && warp == 1) {
     ptx::wait_for_previous_grid();
     ptx::launch_dependents();
   } else if (warp == 2) {
     if (params.tma_store && ptx::elect_one()) ptx::prefetch_map(params.out_map);
-    load_vectors<T>(params, seat, lane);
-  } else if constexpr (T::kWeightFactors > 0 && !T::kWindows) {
-    if (params.has_factors) load_factors<T>(params, seat, lane);
+    load_epilogue_scales<T>(params, cta, lane);
+  } else if constexpr (T::kWBlockScales > 0 && !T::kWindows) {
+    if (params.has_block_scales) load_block_scales<T>(params, cta, lane);
   }
 }
 
 template <class T>
 __device__ __forceinline__ bool is_idle(const Work& work, const Consumer& self) {
-  return uniform(work.end - work.token) <= self.slab_row<T>(0);
+  return uniform(work.end - work.token) <= self.mma_row<T>(0);
 }
 
 template <class T>
@@ -79,33 +79,33 @@ __device__ __forceinline__ void consume(const Params& params, const Consumer& se
   set_up_shared<T>(params, self.number<T>());
   if (!T::kWindows && params.has_groups && self.number<T>() == 0) write_group_table<T>(params, self.lane);
   await_set_up<T>(params);
-  const Seat seat = params.scheduler.seat(static_cast<int>(blockIdx.x));
-  const WorkList<T> list(params, seat);
-  LoopOf<T> main_loop(params, seat, self);
-  Epilogue<T> epilogue(params, seat, self);
-  if constexpr (T::kMayWiden) {
-    if (params.widens) TokenWidener<T>(params, seat).run();
+  const CtaCoord cta = params.scheduler.coord(static_cast<int>(blockIdx.x));
+  const WorkList<T> list(params, cta);
+  LoopOf<T> main_loop(params, cta, self);
+  Epilogue<T> epilogue(params, cta, self);
+  if constexpr (T::kMayUpcast) {
+    if (params.upcasts) TokenUpcaster<T>(params, cta).run();
   }
   ptx::wait_for_previous_grid();
-  for (int tile = seat.cluster; tile < uniform(list.count()); tile += params.scheduler.clusters) {
+  for (int tile = cta.cluster; tile < uniform(list.count()); tile += params.scheduler.clusters) {
     if constexpr (T::kSkipsRows) {
       if (params.has_groups && is_idle<T>(list.work(tile), self)) {
-        main_loop.skip(seat.steps);
+        main_loop.skip(cta.steps);
         epilogue.skip();
         continue;
       }
     }
-    typename T::Sums sums;
+    typename T::Acc acc;
     const Steps steps = T::kGroupsDivideK
                             ? Steps{0, uniform(list.steps(tile).count)}
-                            : Steps{seat.steps.first, ceil_div(seat.steps.count - self.team, T::kTeams)};
+                            : Steps{cta.steps.first, ceil_div(cta.steps.count - self.k_slice, T::kKSlices)};
     // Without this ptxas finds a way round the loops, and serializes the wgmmas.
     __builtin_assume(steps.count > 0);
-    main_loop.run(sums, steps, [&] { epilogue.between_stages(); });
+    main_loop.run(acc, steps, [&] { epilogue.between_stages(); });
     if constexpr (T::kStreaming) {
-      if (T::kTeams > 1 || params.adds_up) return epilogue.add_parts(sums);
+      if (T::kKSlices > 1 || params.split_k_epilogue) return epilogue.add_parts(acc);
     }
-    epilogue.run(sums);
+    epilogue.run(acc);
   }
   epilogue.finish_stores();
 }
@@ -119,12 +119,12 @@ __device__ __forceinline__ void hold_place() {
 }
 
 template <int kIndex>
-__global__ void __launch_bounds__(Tile<kIndex>::kThreads, Tile<kIndex>::kResidents)
+__global__ void __launch_bounds__(Tile<kIndex>::kThreads, Tile<kIndex>::kCtasPerSm)
     gemm_kernel(const __grid_constant__ Params params) {
   using T = Tile<kIndex>;
-  if (params.early) ptx::launch_dependents();
+  if (params.pdl_early) ptx::launch_dependents();
   if (T::kStreaming && static_cast<int>(blockIdx.x) >= params.working_ctas) return hold_place();
-  if (params.gate.is_closed()) return;
+  if (params.condition.skips()) return;
   const int warp = uniform(static_cast<int>(threadIdx.x / 32));
   const int lane = static_cast<int>(threadIdx.x % 32);
   if (warp >= T::kWarps) {
@@ -132,8 +132,8 @@ __global__ void __launch_bounds__(Tile<kIndex>::kThreads, Tile<kIndex>::kResiden
     produce<T>(params, warp - T::kWarps, lane);
   } else {
     if constexpr (T::kTradesRegisters) ptx::grow_registers<T::kConsumerRegisters>();
-    const int team = T::kTeams == 1 ? 0 : warp / T::kTeamWarps;
-    consume<T>(params, {team, warp / 4 - team * T::kGroups, warp % 4, lane});
+    const int k_slice = T::kKSlices == 1 ? 0 : warp / T::kSliceWarps;
+    consume<T>(params, {k_slice, warp / 4 - k_slice * T::kWarpgroups, warp % 4, lane});
   }
 }
 

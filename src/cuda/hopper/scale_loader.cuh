@@ -54,12 +54,12 @@ __device__ __forceinline__ void move_scales(const Scales& scales, const ScaleRun
 
 // Calls visit(work, live) for each tile. Where the first is known at once, a rehearsal of it comes ahead.
 template <class T, class Visit>
-__device__ __forceinline__ void for_each_work(const Params& params, const Seat& seat, Visit visit) {
-  const WorkList<T> list(params, seat);
+__device__ __forceinline__ void for_each_work(const Params& params, const CtaCoord& cta, Visit visit) {
+  const WorkList<T> list(params, cta);
   // The widest kernels' producers have no register for it.
-  bool live = !list.known_at_once() || T::kGroups == 3;
+  bool live = !list.known_at_once() || T::kWarpgroups == 3;
 #pragma unroll 1
-  for (int tile = seat.cluster; tile < list.count(); live = true) {
+  for (int tile = cta.cluster; tile < list.count(); live = true) {
     visit(list.work(tile), live);
     if (live) tile += params.scheduler.clusters;
   }
@@ -67,26 +67,28 @@ __device__ __forceinline__ void for_each_work(const Params& params, const Seat& 
 
 // For each tile: its place, the tokens' scales, the weights' scales and the bias.
 template <class T>
-__device__ __forceinline__ void load_vectors(const Params& params, const Seat& seat, int lane) {
-  const Vectors<T> vectors(params);
-  Ring ring(params, kVectorPair, 1);
-  for_each_work<T>(params, seat, [&](const Work& work, bool live) {
+__device__ __forceinline__ void load_epilogue_scales(const Params& params, const CtaCoord& cta, int lane) {
+  const EpilogueScales<T> epilogue_scales(params);
+  Ring ring(params, kEpilogueScalePair, 1);
+  for_each_work<T>(params, cta, [&](const Work& work, bool live) {
     ring.wait_empty();
     if (lane == 0) shared_at<Work>(params.shared.work) = work;
-    const int tokens = min(T::kTokens, work.end - work.token);
-    const int weights = min(T::kWeights, params.n - work.weight);
-    move_scales<Move::word, T::kTokens, 32, 4>(
-        params.token_scales, {work.batch, 0, work.token, tokens, vectors.token_scales, false}, lane, live);
-    move_scales<Move::word, T::kWeights, 32, 4>(
-        params.weight_scales, {work.batch, 0, work.weight, weights, vectors.weight_scales, false}, lane,
+    const int tokens = min(T::kBlockM, work.end - work.token);
+    const int weights = min(T::kBlockN, params.n - work.weight);
+    move_scales<Move::word, T::kBlockM, 32, 4>(
+        params.token_scales, {work.batch, 0, work.token, tokens, epilogue_scales.token_scales, false}, lane,
         live);
+    move_scales<Move::word, T::kBlockN, 32, 4>(
+        params.weight_scales, {work.batch, 0, work.weight, weights, epilogue_scales.weight_scales, false},
+        lane, live);
     if (!live) return;
     ptx::wait_for_previous_grid();
     if (params.bias.present()) {
 #pragma unroll 1
-      for (int i = lane; i < T::kWeights; i += 32) {
+      for (int i = lane; i < T::kBlockN; i += 32) {
         const int64_t index = params.bias.index(work.batch, 0, min(work.weight + i, params.n - 1));
-        shared_at<float>(vectors.bias + 4 * i) = load_float(params.bias.data, params.bias.type, index);
+        shared_at<float>(epilogue_scales.bias + 4 * i) =
+            load_float(params.bias.data, params.bias.type, index);
       }
     }
     ptx::wait_for_words();
@@ -123,39 +125,39 @@ __device__ __forceinline__ void gather_scales(const Scales& scales, const ScaleR
 template <class T>
 __device__ __forceinline__ void move_box(const Params& params, const Scales& scales, ScaleRun run, int slot,
                                          int lane, bool live) {
-  const int to = factors_offset<T>(params, slot, 0);
-  if (params.has_factor_map) {
+  const int to = block_scales_offset<T>(params, slot, 0);
+  if (params.has_block_scale_map) {
     const ptx::Box box{run.step, run.origin, scales.batch_stride != 0 ? run.batch : 0};
     if (live && !run.constant) ptx::wait_for_previous_grid();
     if (!ptx::elect_one()) return;
-    if (!live) return ptx::prefetch_box(params.factor_map, box);
-    const uint32_t full = Ring(params, kFactorPairs, 2, slot).full();
-    ptx::barrier_expect(full, T::kRows * kBoxedFactorPitch);
-    return ptx::load_box(shared_address(to), params.factor_map, box, full);
+    if (!live) return ptx::prefetch_box(params.block_scale_map, box);
+    const uint32_t full = Ring(params, kBlockScalePairs, 2, slot).full();
+    ptx::barrier_expect(full, T::kRows * kBoxedScalePitch);
+    return ptx::load_box(shared_address(to), params.block_scale_map, box, full);
   }
   run.step += lane % 8;
   if (run.step >= params.scheduler.steps) return;
 #pragma unroll 1
   for (int row = lane / 8; row < 8; row += 4) {
-    run.offset = boxed_factor_offset(to + 4 * (lane % 8), row) - row * kBoxedFactorPitch;
-    move_scales<Move::word, T::kRows, 8, kBoxedFactorPitch>(scales, run, row, live);
+    run.offset = boxed_scale_offset(to + 4 * (lane % 8), row) - row * kBoxedScalePitch;
+    move_scales<Move::word, T::kRows, 8, kBoxedScalePitch>(scales, run, row, live);
   }
 }
 
 // One operand's block scales for the chunk of stages from `run.step`. Adjacent lanes take adjacent
 // stages, which share a sector.
 template <class T, bool kWeights>
-__device__ __forceinline__ void move_factors(const Params& params, ScaleRun run, int slot, int lane,
-                                             bool live) {
-  constexpr int kMost = kWeights ? T::kWeightFactors : T::kTokenFactors;
-  const Scales& scales = kWeights ? params.weight_factors : params.token_factors;
-  if constexpr (T::kBoxesFactors && kWeights == T::kWeightsOnRows) {
+__device__ __forceinline__ void move_block_scales(const Params& params, ScaleRun run, int slot, int lane,
+                                                  bool live) {
+  constexpr int kMost = kWeights ? T::kWBlockScales : T::kABlockScales;
+  const Scales& scales = kWeights ? params.w_block_scales : params.a_block_scales;
+  if constexpr (T::kTmaBlockScales && kWeights == T::kSwapAB) {
     move_box<T>(params, scales, run, slot, lane, live);
   } else {
     const int stage = scales.quads ? lane % 2 * 4 : lane % 8;
     run.step += stage;
-    run.offset =
-        kWeights ? weight_factors_offset<T>(params, slot, stage) : factors_offset<T>(params, slot, stage);
+    run.offset = kWeights ? w_block_scales_offset<T>(params, slot, stage)
+                          : block_scales_offset<T>(params, slot, stage);
     if (run.step >= params.scheduler.steps) return;
     if (T::kLoop == planning::HopperKernel::microscaled && scales.bytes != 0) {
       if (live) gather_scales<4>(scales, run, lane / 8);
@@ -170,26 +172,26 @@ __device__ __forceinline__ void move_factors(const Params& params, ScaleRun run,
 template <class T>
 __device__ __forceinline__ void move_chunk(const Params& params, const Work& work, int step, int slot,
                                            int lane, bool live) {
-  const int weights = min(T::kWeightFactors, params.n - work.weight);
-  move_factors<T, true>(params, {work.batch, step, work.weight, weights, 0, params.weights.constant}, slot,
-                        lane, live);
-  if constexpr (T::kTokenFactors > 0) {
-    const int tokens = min(T::kTokens, work.end - work.token);
-    move_factors<T, false>(params, {work.batch, step, work.token, tokens, 0, false}, slot, lane, live);
+  const int weights = min(T::kWBlockScales, params.n - work.weight);
+  move_block_scales<T, true>(params, {work.batch, step, work.weight, weights, 0, params.weights.constant},
+                             slot, lane, live);
+  if constexpr (T::kABlockScales > 0) {
+    const int tokens = min(T::kBlockM, work.end - work.token);
+    move_block_scales<T, false>(params, {work.batch, step, work.token, tokens, 0, false}, slot, lane, live);
   }
 }
 
 // Chunks start at multiples of their length, wherever a part of K starts.
 template <class T>
-__device__ __forceinline__ void load_factors(const Params& params, const Seat& seat, int lane) {
-  constexpr int kChunk = planning::kFactorStages;
+__device__ __forceinline__ void load_block_scales(const Params& params, const CtaCoord& cta, int lane) {
+  constexpr int kChunk = planning::kScaleChunkStages;
   // Where registers are few, a shuffle keeps all that depends on the lane inside the loop.
   constexpr bool kRoomy = !T::kTradesRegisters ||
                           (T::kLoop != planning::HopperKernel::microscaled && T::kProducerRegisters >= 40);
-  const int start = seat.steps.first / kChunk * kChunk;
-  Ring ring(params, kFactorPairs, 2);
-  for_each_work<T>(params, seat, [&](const Work& work, bool live) {
-    const int end = min(seat.steps.first + seat.steps.count, live ? INT32_MAX : start + 2 * kChunk);
+  const int start = cta.steps.first / kChunk * kChunk;
+  Ring ring(params, kBlockScalePairs, 2);
+  for_each_work<T>(params, cta, [&](const Work& work, bool live) {
+    const int end = min(cta.steps.first + cta.steps.count, live ? INT32_MAX : start + 2 * kChunk);
 #pragma unroll 1
     for (int step = start; step < end; step += kChunk) {
       ring.wait_empty();
@@ -197,7 +199,7 @@ __device__ __forceinline__ void load_factors(const Params& params, const Seat& s
       __syncwarp();
       if (!live) continue;
       if (T::kLoop == planning::HopperKernel::microscaled &&
-          (params.token_factors.bytes | params.weight_factors.bytes) != 0) {
+          (params.a_block_scales.bytes | params.w_block_scales.bytes) != 0) {
         // The other arrival is ordered after copies alone, and not after stores.
         ptx::wait_for_words();
         ptx::barrier_arrive(ring.full());

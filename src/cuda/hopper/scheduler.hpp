@@ -17,7 +17,7 @@ struct Steps {
 };
 
 // A CTA's place. Its rank in its cluster is (part * cluster_n + n) * cluster_m + m.
-struct Seat {
+struct CtaCoord {
   int cluster;
   int m;
   int n;
@@ -43,14 +43,14 @@ static_assert(sizeof(GroupRows) == planning::kGroupBytes);
 // Clusters take tiles in turn. The order runs down a band of M, then along N and back again in the
 // next band, so that the tiles in flight share their operands in L2.
 struct Scheduler {
-  SmallDivisor cluster_ctas, cluster_m, cluster_n, split;
-  SmallDivisor batch_tiles, band_tiles, band, last_band, columns;
-  int full_bands = 0;
+  SmallDivisor cluster_ctas, cluster_m, cluster_n, split_k;
+  SmallDivisor batch_tiles, raster_tiles, raster_group, last_raster_group, columns;
+  int full_raster_groups = 0;
   int tiles_n = 0;
   int tiles = 0;
   int clusters = 0;
-  int tile_tokens = 0;
-  int tile_weights = 0;
+  int block_m = 0;
+  int block_n = 0;
   int steps = 0;
   int tokens = 0;
 
@@ -59,22 +59,22 @@ struct Scheduler {
     const planning::HopperKernel& tile = launch.config();
     const int64_t tiles_m = launch.tiles_along_m(m);
     const int64_t tiles_n = launch.tiles_along_n(n);
-    const int64_t rest = tiles_m % launch.band;
+    const int64_t rest = tiles_m % launch.raster_group;
     return {.cluster_ctas = SmallDivisor(launch.cluster_ctas()),
             .cluster_m = SmallDivisor(launch.cluster_m),
             .cluster_n = SmallDivisor(launch.cluster_n),
-            .split = SmallDivisor(launch.split),
+            .split_k = SmallDivisor(launch.split_k),
             .batch_tiles = SmallDivisor(tiles_m * tiles_n),
-            .band_tiles = SmallDivisor(launch.band * tiles_n),
-            .band = SmallDivisor(launch.band),
-            .last_band = SmallDivisor(rest == 0 ? 1 : rest),
+            .raster_tiles = SmallDivisor(launch.raster_group * tiles_n),
+            .raster_group = SmallDivisor(launch.raster_group),
+            .last_raster_group = SmallDivisor(rest == 0 ? 1 : rest),
             .columns = SmallDivisor(tiles_n),
-            .full_bands = static_cast<int>(tiles_m / launch.band),
+            .full_raster_groups = static_cast<int>(tiles_m / launch.raster_group),
             .tiles_n = static_cast<int>(tiles_n),
             .tiles = static_cast<int>(batch * tiles_m * tiles_n),
             .clusters = launch.clusters,
-            .tile_tokens = tile.tokens(),
-            .tile_weights = tile.weights(),
+            .block_m = tile.block_m(),
+            .block_n = tile.block_n(),
             .steps = static_cast<int>(ceil_div(k_bytes, planning::kStageBytes)),
             .tokens = static_cast<int>(m)};
   }
@@ -85,38 +85,39 @@ struct Scheduler {
     return (part * cluster_n.value() + n) * cluster_m.value() + m;
   }
 
-  LOWMM_HD Seat seat(int cta) const {
+  LOWMM_HD CtaCoord coord(int cta) const {
     const int cluster = cluster_ctas.divide(cta);
     int n = cluster_m.divide(cta);
     const int part = cluster_n.divide(n);
-    const int first = split.quotient(part * steps);
-    return {cluster, cta, n, part, {first, split.quotient((part + 1) * steps) - first}};
+    const int first = split_k.quotient(part * steps);
+    return {cluster, cta, n, part, {first, split_k.quotient((part + 1) * steps) - first}};
   }
 
-  LOWMM_HD Work work(const Seat& seat, int tile) const {
+  LOWMM_HD Work work(const CtaCoord& cta, int tile) const {
     const int batch = batch_tiles.divide(tile);
-    const int band_index = band_tiles.divide(tile);
-    const int along = band_index < full_bands ? band.divide(tile) : last_band.divide(tile);
-    const int tile_m = band_index * band.value() + tile;
-    const int tile_n = band_index % 2 == 0 ? along : tiles_n - 1 - along;
+    const int raster_index = raster_tiles.divide(tile);
+    const int along =
+        raster_index < full_raster_groups ? raster_group.divide(tile) : last_raster_group.divide(tile);
+    const int tile_m = raster_index * raster_group.value() + tile;
+    const int tile_n = raster_index % 2 == 0 ? along : tiles_n - 1 - along;
 
-    return {batch, (tile_m * cluster_m.value() + seat.m) * tile_tokens,
-            (tile_n * cluster_n.value() + seat.n) * tile_weights, tokens};
+    return {batch, (tile_m * cluster_m.value() + cta.m) * block_m,
+            (tile_n * cluster_n.value() + cta.n) * block_n, tokens};
   }
 
   // The same order within each of the groups that divide M.
-  LOWMM_HD Work work(const Seat& seat, int tile, const GroupRows* groups, int count) const {
+  LOWMM_HD Work work(const CtaCoord& cta, int tile, const GroupRows* groups, int count) const {
     const int group =
         core::last_not_after(count, columns.quotient(tile), [&](int i) { return groups[i].first_tile; });
     const GroupRows rows = groups[group];
     tile -= rows.first_tile * tiles_n;
-    const int band_start = band_tiles.divide(tile) * band.value();
-    const int left = groups[group + 1].first_tile - rows.first_tile - band_start;
-    const auto height = static_cast<uint32_t>(left < band.value() ? left : band.value());
+    const int raster_start = raster_tiles.divide(tile) * raster_group.value();
+    const int left = groups[group + 1].first_tile - rows.first_tile - raster_start;
+    const auto height = static_cast<uint32_t>(left < raster_group.value() ? left : raster_group.value());
     const auto tile_n = static_cast<int>(static_cast<uint32_t>(tile) / height);
-    const int tile_m = band_start + tile - tile_n * static_cast<int>(height);
-    return {group, rows.first + (tile_m * cluster_m.value() + seat.m) * tile_tokens,
-            (tile_n * cluster_n.value() + seat.n) * tile_weights, rows.first + rows.count};
+    const int tile_m = raster_start + tile - tile_n * static_cast<int>(height);
+    return {group, rows.first + (tile_m * cluster_m.value() + cta.m) * block_m,
+            (tile_n * cluster_n.value() + cta.n) * block_n, rows.first + rows.count};
   }
 };
 

@@ -22,9 +22,9 @@ __device__ __forceinline__ T& shared_at(int offset) {
 }
 
 // Barriers come in pairs, "full" and then "empty". These are the pairs' numbers.
-inline constexpr int kFactorPairs = 0;   // two chunks of block scales
-inline constexpr int kVectorPair = 2;    // a tile's place, scales and bias
-inline constexpr int kEpiloguePair = 3;  // full: all partial sums are here; empty: the ring is read out
+inline constexpr int kBlockScalePairs = 0;    // two chunks of block scales
+inline constexpr int kEpilogueScalePair = 2;  // a tile's place, scales and bias
+inline constexpr int kEpiloguePair = 3;       // full: all partial sums are here; empty: the ring is read out
 
 inline constexpr int kStagePairs = 4;
 static_assert((kStagePairs + planning::kMaxStages) * 16 <= planning::kBarrierBytes);
@@ -66,47 +66,47 @@ __device__ __forceinline__ int uniform(int value) { return __shfl_sync(~0U, valu
 
 // A consumer thread's place.
 struct Consumer {
-  int team;
-  int group;  // in its team
-  int warp;   // in its group
+  int k_slice;
+  int warpgroup;  // in its team
+  int warp;       // in its group
   int lane;
 
-  __device__ int index() const { return 4 * group + warp; }  // in its team
+  __device__ int index() const { return 4 * warpgroup + warp; }  // in its team
   template <class T>
   __device__ int number() const {
-    return team * T::kTeamWarps + index();
+    return k_slice * T::kSliceWarps + index();
   }
 
   template <class T>
-  __device__ int slab_row(int slab) const {
-    return (group * T::kSlabs + slab) * planning::kSlabRows;
+  __device__ int mma_row(int mma) const {
+    return (warpgroup * T::kMmaTiles + mma) * planning::kMmaRows;
   }
 
   // Of the tile; the thread's sums lie in this row and in the one 8 below.
   template <class T>
-  __device__ int row(int slab) const {
-    return slab_row<T>(slab) + warp * 16 + lane / 4;
+  __device__ int row(int mma) const {
+    return mma_row<T>(mma) + warp * 16 + lane / 4;
   }
   __device__ int column(int unit) const { return unit * 8 + lane % 4 * 2; }
 };
 
 __device__ __forceinline__ int staging_offset(const Params& params, const Consumer& self, int buffer) {
-  return params.shared.epilogue + (self.group * params.staging + buffer) * planning::kStagingBufferBytes;
+  return params.shared.epilogue + (self.warpgroup * params.staging + buffer) * planning::kStagingBufferBytes;
 }
 
 // In the bits of floats. The epilogue converts them once all parts of K are added.
 template <class T>
-__device__ __forceinline__ bool sums_are_integers(const Params& params) {
+__device__ __forceinline__ bool acc_is_integer(const Params& params) {
   return T::kMultipliesInt8 && params.mma_type == ptx::MmaType::i8;
 }
 
 // Byte offsets of the three vectors that the epilogue applies.
 template <class T>
-struct Vectors {
-  __device__ explicit Vectors(const Params& params)
-      : token_scales(params.shared.vectors),
-        weight_scales(token_scales + 4 * T::kTokens),
-        bias(weight_scales + 4 * T::kWeights) {}
+struct EpilogueScales {
+  __device__ explicit EpilogueScales(const Params& params)
+      : token_scales(params.shared.epilogue_scales),
+        weight_scales(token_scales + 4 * T::kBlockM),
+        bias(weight_scales + 4 * T::kBlockN) {}
 
   int token_scales;
   int weight_scales;
@@ -116,17 +116,17 @@ struct Vectors {
 // The byte offset of a stage's block scales, which lie 16 bytes apart: each token's, then the weights'.
 // In a box it is the first row's.
 template <class T>
-__device__ __forceinline__ int factors_offset(const Params& params, int slot, int stage) {
-  if (T::kBoxesFactors) return params.shared.factors + slot * T::kRows * kBoxedFactorPitch + 4 * stage;
-  return params.shared.factors + (2 * slot + (stage >> 2)) * T::kFactorPlaneBytes + 4 * (stage & 3);
+__device__ __forceinline__ int block_scales_offset(const Params& params, int slot, int stage) {
+  if (T::kTmaBlockScales) return params.shared.block_scales + slot * T::kRows * kBoxedScalePitch + 4 * stage;
+  return params.shared.block_scales + (2 * slot + (stage >> 2)) * T::kScalePlaneBytes + 4 * (stage & 3);
 }
 
 // The weights' first. Beside boxes of the tokens' scales, their one for each stage follows both boxes.
 template <class T>
-__device__ __forceinline__ int weight_factors_offset(const Params& params, int slot, int stage) {
-  if (T::kBoxesFactors && !T::kWeightsOnRows)
-    return params.shared.factors + (2 * T::kRows + slot) * kBoxedFactorPitch + 4 * stage;
-  return factors_offset<T>(params, slot, stage) + 16 * T::kTokenFactors;
+__device__ __forceinline__ int w_block_scales_offset(const Params& params, int slot, int stage) {
+  if (T::kTmaBlockScales && !T::kSwapAB)
+    return params.shared.block_scales + (2 * T::kRows + slot) * kBoxedScalePitch + 4 * stage;
+  return block_scales_offset<T>(params, slot, stage) + 16 * T::kABlockScales;
 }
 
 // For the consumer warps. Scales and a bias that the problem lacks keep these values.
@@ -136,11 +136,11 @@ __device__ __forceinline__ void set_up_shared(const Params& params, int warp) {
   if (ptx::elect_one()) {
 #pragma unroll 1
     for (int pair = warp; pair < kStagePairs + params.stages; pair += T::kWarps) {
-      int fillers = T::kMayWiden && params.widens ? 1 : 2;
-      int emptiers = T::kTeamWarps * params.scheduler.sharers();
+      int fillers = T::kMayUpcast && params.upcasts ? 1 : 2;
+      int emptiers = T::kSliceWarps * params.scheduler.sharers();
       if (pair < kStagePairs) {
         fillers = 32 * (pair == kEpiloguePair ? T::kWarps : 1);
-        emptiers = T::kWarps * (pair == kEpiloguePair ? 31 + params.scheduler.split.value() : 32);
+        emptiers = T::kWarps * (pair == kEpiloguePair ? 31 + params.scheduler.split_k.value() : 32);
       }
       const Ring ring(params, pair, 1);
       ptx::barrier_init(ring.full(), fillers);
@@ -148,14 +148,14 @@ __device__ __forceinline__ void set_up_shared(const Params& params, int warp) {
     }
     ptx::barrier_init_fence();
   }
-  const int bias = Vectors<T>(params).bias;
+  const int bias = EpilogueScales<T>(params).bias;
 #pragma unroll 1
-  for (int at = params.shared.factors + 16 * static_cast<int>(threadIdx.x); at < params.shared.work;
+  for (int at = params.shared.block_scales + 16 * static_cast<int>(threadIdx.x); at < params.shared.work;
        at += 16 * 32 * T::kWarps) {
     const float value = at < bias ? 1.0F : 0.0F;
     shared_at<float4>(at) = {value, value, value, value};
   }
-  if (T::kBoxesFactors && params.has_factor_map) ptx::publish_to_copy_engine();
+  if (T::kTmaBlockScales && params.has_block_scale_map) ptx::publish_to_copy_engine();
 }
 
 }  // namespace lowmm::cuda::hopper

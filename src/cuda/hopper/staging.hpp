@@ -9,24 +9,24 @@ namespace lowmm::cuda::hopper {
 
 // Where TMA would put the first half of a token's `vector`-th 16 elements of 16 bits, in a stage of two
 // boxes.
-LOWMM_HD int widened_offset(int tile_tokens, int token, int vector) {
-  return ((vector >> 2) * tile_tokens + token) * planning::kStageBytes + ((2 * vector ^ token) & 7) * 16;
+LOWMM_HD int upcast_offset(int block_m, int token, int vector) {
+  return ((vector >> 2) * block_m + token) * planning::kStageBytes + ((2 * vector ^ token) & 7) * 16;
 }
 
 // A row's block scale in a box under the 32-byte swizzle. `first` is where row 0 has that stage's.
-inline constexpr int kBoxedFactorPitch = 4 * planning::kFactorStages;
-LOWMM_HD int boxed_factor_offset(int first, int row) {
-  return (first ^ (row & 4) * 4) + row * kBoxedFactorPitch;
+inline constexpr int kBoxedScalePitch = 4 * planning::kScaleChunkStages;
+LOWMM_HD int boxed_scale_offset(int first, int row) {
+  return (first ^ (row & 4) * 4) + row * kBoxedScalePitch;
 }
 
 // 16-bit outputs for a TMA store: 64 tokens by 64 weights under the 128-byte swizzle. This is the
 // stmatrix row that a lane names for units `unit` and `unit` + 1 of the buffer.
-template <bool kWeightsOnRows>
+template <bool kSwapAB>
 LOWMM_HD int narrow_offset(int warp, int lane, int unit) {
   const int lower = lane / 8 % 2;
   const int second = lane / 16;
-  const int token = (kWeightsOnRows ? unit + second : warp * 2 + lower) * 8 + lane % 8;
-  const int piece = kWeightsOnRows ? warp * 2 + lower : unit + second;
+  const int token = (kSwapAB ? unit + second : warp * 2 + lower) * 8 + lane % 8;
+  const int piece = kSwapAB ? warp * 2 + lower : unit + second;
   return token * 128 + (piece ^ lane % 8) * 16;
 }
 

@@ -10,13 +10,13 @@
 namespace lowmm::cuda::hopper {
 
 template <bool kBf16>
-__device__ __forceinline__ uint2 narrow(float4 sums) {
+__device__ __forceinline__ uint2 narrow(float4 acc) {
   const auto pair = [](float low, float high) {
     if constexpr (kBf16)
       return core::bit_cast<uint32_t>(__nv_bfloat162_raw(__floats2bfloat162_rn(low, high)));
     return core::bit_cast<uint32_t>(__half2_raw(__floats2half2_rn(low, high)));
   };
-  return {pair(sums.x, sums.y), pair(sums.z, sums.w)};
+  return {pair(acc.x, acc.y), pair(acc.z, acc.w)};
 }
 
 __device__ __forceinline__ float4 add(float4 a, float4 b) {
@@ -24,21 +24,21 @@ __device__ __forceinline__ float4 add(float4 a, float4 b) {
 }
 
 template <bool kBf16>
-__device__ __forceinline__ void store_narrow_quad(uint2& place, float4 sums, bool accumulate) {
+__device__ __forceinline__ void store_narrow_quad(uint2& place, float4 acc, bool accumulate) {
   if (accumulate) {
     const uint2 old = place;
-    const auto widen = [](uint32_t bits) {
+    const auto upcast = [](uint32_t bits) {
       const auto code = static_cast<uint16_t>(bits);
       return kBf16 ? core::decode_bf16(code) : core::decode_f16(code);
     };
-    sums = add(sums, {widen(old.x), widen(old.x >> 16), widen(old.y), widen(old.y >> 16)});
+    acc = add(acc, {upcast(old.x), upcast(old.x >> 16), upcast(old.y), upcast(old.y >> 16)});
   }
-  place = narrow<kBf16>(sums);
+  place = narrow<kBf16>(acc);
 }
 
 // Four outputs of one token, from a `weight` that is a multiple of four.
 __device__ __forceinline__ void store_quad(const Params& params, const Work& work, int token, int weight,
-                                           float4 sums) {
+                                           float4 acc) {
   if (token >= work.end) return;
   const core::Output& out = params.out;
   const int batch = work.batch;
@@ -46,23 +46,23 @@ __device__ __forceinline__ void store_quad(const Params& params, const Work& wor
   if (params.quad_store && weight + 4 <= params.n) {
     const int64_t quad = (batch * out.values.batch_stride + token * out.values.row_stride + weight) >> 2;
     if (out.values.type == DType::bf16) {
-      store_narrow_quad<true>(static_cast<uint2*>(out.values.data)[quad], sums, out.accumulate);
+      store_narrow_quad<true>(static_cast<uint2*>(out.values.data)[quad], acc, out.accumulate);
     } else if (out.values.type == DType::f16) {
-      store_narrow_quad<false>(static_cast<uint2*>(out.values.data)[quad], sums, out.accumulate);
+      store_narrow_quad<false>(static_cast<uint2*>(out.values.data)[quad], acc, out.accumulate);
     } else {
       float4& place = static_cast<float4*>(out.values.data)[quad];
-      place = out.accumulate ? add(sums, place) : sums;
+      place = out.accumulate ? add(acc, place) : acc;
     }
     return;
   }
 #pragma unroll 1
   for (const int end = min(weight + 4, params.n); weight < end; ++weight) {
     if (params.redirects) {
-      finish_redirected(out, params.groups, batch, token, weight, sums.x);
+      finish_redirected(out, params.groups, batch, token, weight, acc.x);
     } else {
-      finish(out, out.values.index(batch, token, weight), sums.x);
+      finish(out, out.values.index(batch, token, weight), acc.x);
     }
-    sums = {sums.y, sums.z, sums.w, 0.0F};
+    acc = {acc.y, acc.z, acc.w, 0.0F};
   }
 }
 
@@ -79,13 +79,13 @@ class PlainStore {
         tokens_(work.end - work.token),
         weights_(params.n - work.weight) {}
 
-  __device__ __forceinline__ void operator()(int token, int weight, float4 sums, bool wanted) const {
+  __device__ __forceinline__ void operator()(int token, int weight, float4 acc, bool wanted) const {
     std::byte* to =
         origin_ + static_cast<uint32_t>(token) * pitch_ + (static_cast<uint32_t>(weight) << shift_);
     wanted = wanted && token < tokens_ && weight < weights_;
-    ptx::store(to, sums, wanted && type_ == DType::f32);
-    ptx::store(to, narrow<true>(sums), wanted && type_ == DType::bf16);
-    ptx::store(to, narrow<false>(sums), wanted && type_ == DType::f16);
+    ptx::store(to, acc, wanted && type_ == DType::f32);
+    ptx::store(to, narrow<true>(acc), wanted && type_ == DType::bf16);
+    ptx::store(to, narrow<false>(acc), wanted && type_ == DType::f16);
   }
 
  private:

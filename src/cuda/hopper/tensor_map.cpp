@@ -40,13 +40,13 @@ struct Boxes {
 CUtensorMap encode(const void* data, std::array<int64_t, 3> extents, int64_t row_stride, int64_t plane_stride,
                    const Boxes& boxes) {
   static const auto kEncode = driver_function<PFN_cuTensorMapEncodeTiled_v12000>("cuTensorMapEncodeTiled");
-  const std::array sides{wide(extents[0]), wide(extents[1]), wide(extents[2])};
+  const std::array dims{wide(extents[0]), wide(extents[1]), wide(extents[2])};
   const std::array strides{wide(extents[1] > 1 ? row_stride : 16), wide(extents[2] > 1 ? plane_stride : 16)};
   const std::array<cuuint32_t, 3> box{static_cast<cuuint32_t>(boxes.width),
                                       static_cast<cuuint32_t>(boxes.rows), 1};
   const std::array<cuuint32_t, 3> steps{1, 1, 1};
   CUtensorMap map;
-  check_map(kEncode(&map, boxes.type, 3, const_cast<void*>(data), sides.data(), strides.data(), box.data(),
+  check_map(kEncode(&map, boxes.type, 3, const_cast<void*>(data), dims.data(), strides.data(), box.data(),
                     steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, boxes.swizzle, boxes.promotion,
                     CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
   return map;
@@ -73,11 +73,11 @@ CUtensorMap make_atom_map(const void* data, std::array<int64_t, 3> extents, int 
                  CU_TENSOR_MAP_L2_PROMOTION_L2_128B});
 }
 
-CUtensorMap make_factor_map(const void* data, std::array<int64_t, 3> extents, int64_t row_stride,
-                            int64_t plane_stride, int box_rows) {
+CUtensorMap make_block_scale_map(const void* data, std::array<int64_t, 3> extents, int64_t row_stride,
+                                 int64_t plane_stride, int box_rows) {
   return encode(data, extents, row_stride, plane_stride,
-                {CU_TENSOR_MAP_DATA_TYPE_UINT32, planning::kFactorStages, box_rows, CU_TENSOR_MAP_SWIZZLE_32B,
-                 CU_TENSOR_MAP_L2_PROMOTION_L2_128B});
+                {CU_TENSOR_MAP_DATA_TYPE_UINT32, planning::kScaleChunkStages, box_rows,
+                 CU_TENSOR_MAP_SWIZZLE_32B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B});
 }
 
 CUtensorMap make_window_map(const core::Volume& x, const core::ConvShape& shape, int slice_bytes,
@@ -87,14 +87,14 @@ CUtensorMap make_window_map(const core::Volume& x, const core::ConvShape& shape,
     return wide(extent > 1 ? core::bytes_of(x.type, stride) : 16);
   };
   // The map's sides run from the channels to the batch.
-  std::array<cuuint64_t, 5> sides{wide(core::bytes_of(x.type, x.channels)), 0, 0, 0, wide(x.outer)};
+  std::array<cuuint64_t, 5> dims{wide(core::bytes_of(x.type, x.channels)), 0, 0, 0, wide(x.outer)};
   std::array<cuuint64_t, 4> strides{0, 0, 0, bytes(x.outer, x.outer_stride)};
   std::array<cuuint32_t, 5> steps{1, 1, 1, 1, 1};
   std::array<int, 3> lower{};
   std::array<int, 3> upper{};
   for (int axis = 0; axis < 3; ++axis) {
-    sides[3 - axis] = wide(x.sides[axis]);
-    strides[2 - axis] = bytes(x.sides[axis], x.strides[axis]);
+    dims[3 - axis] = wide(x.dims[axis]);
+    strides[2 - axis] = bytes(x.dims[axis], x.strides[axis]);
     steps[3 - axis] = shape.stride[axis];
     lower[2 - axis] = -shape.pad_before[axis];
     upper[2 - axis] = shape.pad_after(axis) - shape.reach(axis);
@@ -102,7 +102,7 @@ CUtensorMap make_window_map(const core::Volume& x, const core::ConvShape& shape,
   constexpr std::array kSwizzles{CU_TENSOR_MAP_SWIZZLE_NONE, CU_TENSOR_MAP_SWIZZLE_32B,
                                  CU_TENSOR_MAP_SWIZZLE_64B, CU_TENSOR_MAP_SWIZZLE_128B};
   CUtensorMap map;
-  check_map(kEncode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT8, 5, const_cast<void*>(x.data), sides.data(),
+  check_map(kEncode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT8, 5, const_cast<void*>(x.data), dims.data(),
                     strides.data(), lower.data(), upper.data(), slice_bytes, box_rows, steps.data(),
                     CU_TENSOR_MAP_INTERLEAVE_NONE, kSwizzles.at(trailing_zeros(slice_bytes / 16)),
                     CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));

@@ -18,8 +18,8 @@ CUtensorMap make_tensor_map(const void* data, std::array<int64_t, 3> extents, in
 CUtensorMap make_atom_map(const void* data, std::array<int64_t, 3> extents, int box_rows);
 
 // FP32 block scales, moved in boxes of a chunk of stages by `box_rows` under the 32-byte swizzle.
-CUtensorMap make_factor_map(const void* data, std::array<int64_t, 3> extents, int64_t row_stride,
-                            int64_t plane_stride, int box_rows);
+CUtensorMap make_block_scale_map(const void* data, std::array<int64_t, 3> extents, int64_t row_stride,
+                                 int64_t plane_stride, int box_rows);
 
 // The windows of a channels-last x, moved as `slice_bytes` of one tap for each of `box_rows` windows.
 CUtensorMap make_window_map(const core::Volume& x, const core::ConvShape& shape, int slice_bytes,

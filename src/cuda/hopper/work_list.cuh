@@ -18,7 +18,7 @@ __device__ __forceinline__ void write_group_table(const Params& params, int lane
   const auto join = [&](uint32_t before, uint32_t value) { return rule.join(before, value); };
   const auto tiles_of = [&](int rows) {
     const SmallDivisor& cluster_m = params.scheduler.cluster_m;
-    return cluster_m.quotient(ceil_div(static_cast<uint32_t>(rows), T::kTokens) + cluster_m.value() - 1);
+    return cluster_m.quotient(ceil_div(static_cast<uint32_t>(rows), T::kBlockM) + cluster_m.value() - 1);
   };
   const int64_t ahead = int64_t{lane} * kRun * rule.values.stride * (rule.values.wide ? 8 : 4);
   ptx::prefetch_word(static_cast<const std::byte*>(rule.values.data) + ahead,
@@ -73,7 +73,7 @@ __device__ __forceinline__ void write_group_table(const Params& params, int lane
 template <class T>
 class WorkList {
  public:
-  __device__ WorkList(const Params& params, const Seat& seat) : params_(params), seat_(seat) {}
+  __device__ WorkList(const Params& params, const CtaCoord& cta) : params_(params), cta_(cta) {}
 
   // Otherwise nothing below may be asked until the set-up is over.
   __device__ bool known_at_once() const { return T::kWindows || !params_.has_groups; }
@@ -84,13 +84,13 @@ class WorkList {
   }
 
   __device__ __forceinline__ Work work(int tile) const {
-    if (groups_divide_m()) return params_.scheduler.work(seat_, tile, table(), params_.groups.count);
-    return params_.scheduler.work(seat_, tile);
+    if (groups_divide_m()) return params_.scheduler.work(cta_, tile, table(), params_.groups.count);
+    return params_.scheduler.work(cta_, tile);
   }
 
   // An empty group of K takes one stage, of zeros.
   __device__ __forceinline__ Steps steps(int tile) const {
-    if constexpr (!T::kGroupsDivideK) return seat_.steps;
+    if constexpr (!T::kGroupsDivideK) return cta_.steps;
     const int count = table()[params_.scheduler.batch_tiles.quotient(tile)].count;
     return {0, max(ceil_div(count, planning::kStageBytes / 2), 1)};
   }
@@ -100,14 +100,14 @@ class WorkList {
   template <class Visit>
   __device__ __forceinline__ void for_each(Visit visit) const {
 #pragma unroll 1
-    for (int tile = seat_.cluster; tile < count(); tile += params_.scheduler.clusters) visit(tile);
+    for (int tile = cta_.cluster; tile < count(); tile += params_.scheduler.clusters) visit(tile);
   }
 
  private:
   __device__ bool groups_divide_m() const { return !T::kGroupsDivideK && !known_at_once(); }
 
   const Params& params_;
-  const Seat& seat_;
+  const CtaCoord& cta_;
 };
 
 }  // namespace lowmm::cuda::hopper

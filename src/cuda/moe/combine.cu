@@ -8,10 +8,10 @@
 #include "cuda/epilogue.cuh"
 #include "cuda/grid_stride.cuh"
 #include "cuda/grouped.hpp"
+#include "cuda/icache_warmup.cuh"
 #include "cuda/ptx/dependent_launch.cuh"
 #include "cuda/ptx/global_load.cuh"
 #include "cuda/quantize/vectors.cuh"
-#include "cuda/rehearsal.cuh"
 #include "cuda/runtime/device.hpp"
 
 namespace lowmm::cuda {
@@ -61,10 +61,10 @@ __device__ __forceinline__ void add_choices(const core::CombineProblem& problem,
 template <class Vector, int kAhead>
 __global__ void __launch_bounds__(kStrideThreads, 3)
     combine_kernel(const __grid_constant__ core::CombineProblem problem, const Extent vectors,
-                   bool rehearse) {
+                   bool icache_warmup) {
   ptx::launch_dependents();
   const core::MutableArray& out = problem.out.values;
-  after_previous_grid(rehearse, [&](bool live) {
+  after_previous_grid(icache_warmup, [&](bool live) {
     for_each_position(vectors, [&](const Position& at) {
       const core::Array& weights = problem.weights;
       ptx::prefetch_word(static_cast<const std::byte*>(weights.data) +
@@ -103,10 +103,10 @@ void combine(const core::CombineProblem& problem, Device device, const Context& 
   const DeviceGuard guard(device.index);
   const planning::DeviceModel model = device_model(device.index, context.max_sms);
   LaunchShape shape = stride_over(vectors, model, /*dependent=*/true);
-  shape.beside_products = true;
+  shape.max_shared_carveout = true;
   launch_kernel(halves ? combine_kernel<HalfVector, 8> : combine_kernel<GatheredVector, 2>, shape,
                 context.stream, problem, vectors,
-                rehearses(ceil_div(vectors.count(), kStrideThreads), model.processors));
+                needs_icache_warmup(ceil_div(vectors.count(), kStrideThreads), model.processors));
 }
 
 }  // namespace lowmm::cuda

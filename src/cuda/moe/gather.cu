@@ -10,10 +10,10 @@
 #include "cuda/alignment.hpp"
 #include "cuda/cuda.hpp"
 #include "cuda/grouped.hpp"
+#include "cuda/icache_warmup.cuh"
 #include "cuda/moe/row_writer.cuh"
 #include "cuda/ptx/dependent_launch.cuh"
 #include "cuda/ptx/global_load.cuh"
-#include "cuda/rehearsal.cuh"
 #include "cuda/runtime/device.hpp"
 #include "cuda/runtime/launch.hpp"
 
@@ -201,7 +201,7 @@ __device__ __forceinline__ void prefetch_token(const core::Matrix& x, int token)
 template <class Mover>
 __global__ void __launch_bounds__(kMostThreads, 1)
     gather_kernel(const __grid_constant__ core::GatherProblem problem,
-                  const __grid_constant__ Segments segments, int cta_tokens, bool rehearse) {
+                  const __grid_constant__ Segments segments, int cta_tokens, bool icache_warmup) {
   ptx::launch_dependents();
   const core::Choices& choices = problem.choices;
   const int first = static_cast<int>(blockIdx.x) * cta_tokens;
@@ -211,7 +211,7 @@ __global__ void __launch_bounds__(kMostThreads, 1)
   ptx::prefetch_word(
       static_cast<const std::byte*>(choices.ids.data) + first * choices.token_stride * id_bytes,
       thread() == 0);
-  after_previous_grid(rehearse, [&](bool live) {
+  after_previous_grid(icache_warmup, [&](bool live) {
     Sorter(problem, first * choices.top_k, last * choices.top_k, live).run();
     Mover::move(problem, segments, first, last, live);
   });
@@ -237,11 +237,11 @@ void gather(const core::GatherProblem& problem, Device device, const Context& co
                           .block = dim3(threads),
                           .shared_bytes = 2 * sizeof(int) * choices.experts,
                           .dependent = true,
-                          .beside_products = true};
+                          .max_shared_carveout = true};
   const DeviceGuard guard(device.index);
   launch_kernel(moe::kernel_for(problem), shape, context.stream, problem,
                 moe::Segments(cta_tokens, problem.x.k, threads / 32), cta_tokens,
-                rehearses(choices.tokens, device_model(device.index, context.max_sms).processors));
+                needs_icache_warmup(choices.tokens, device_model(device.index, context.max_sms).processors));
 }
 
 }  // namespace lowmm::cuda

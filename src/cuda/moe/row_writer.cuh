@@ -43,7 +43,7 @@ __device__ __forceinline__ void for_each_vector(const Source& source, int64_t be
 }
 
 __device__ __forceinline__ uint32_t amax_bits(const Values& values) {
-  return quantizer::FloatVector{values}.fold_max(0);
+  return quantizer::FloatVector{values}.reduce_max(0);
 }
 
 // for_each_row(store) calls store(row) for each row of `out` that gets the segment.

@@ -4,9 +4,9 @@
 
 #include "cuda/cuda.hpp"
 #include "cuda/grouped.hpp"
+#include "cuda/icache_warmup.cuh"
 #include "cuda/moe/row_writer.cuh"
 #include "cuda/ptx/dependent_launch.cuh"
-#include "cuda/rehearsal.cuh"
 #include "cuda/runtime/device.hpp"
 #include "cuda/runtime/launch.hpp"
 
@@ -15,7 +15,7 @@ namespace moe {
 namespace {
 
 constexpr int kWarps = 4;
-constexpr int kResidentCtas = 8;
+constexpr int kCtasPerSm = 8;
 
 template <class Vector>
 struct SwigluSource {
@@ -53,7 +53,7 @@ struct SwigluSource {
     if (problem.out.format.scaled) {
 #pragma unroll
       for (int i = 0; i < kVectorElements; i += 2) {
-        const float2 pair = widen_pair(narrow_pair({results[i], results[i + 1]}, DType::bf16), DType::bf16);
+        const float2 pair = upcast_pair(narrow_pair({results[i], results[i + 1]}, DType::bf16), DType::bf16);
         results[i] = pair.x;
         results[i + 1] = pair.y;
       }
@@ -63,11 +63,11 @@ struct SwigluSource {
 };
 
 template <class Vector>
-__global__ void __launch_bounds__(32 * kWarps, kResidentCtas)
+__global__ void __launch_bounds__(32 * kWarps, kCtasPerSm)
     swiglu_kernel(const __grid_constant__ core::SwigluProblem problem,
-                  const __grid_constant__ Segments segments, bool rehearse) {
+                  const __grid_constant__ Segments segments, bool icache_warmup) {
   ptx::launch_dependents();
-  after_previous_grid(rehearse, [&](bool live) {
+  after_previous_grid(icache_warmup, [&](bool live) {
     const int used = live ? *problem.used_rows : 0;
     const int64_t count = (problem.zeroes_rest || !live ? problem.out.rows : used) * segments.in_row();
     for (int64_t index = int64_t{blockIdx.x} * kWarps + threadIdx.x / 32; index < count;
@@ -87,16 +87,16 @@ __global__ void __launch_bounds__(32 * kWarps, kResidentCtas)
 void swiglu(const core::SwigluProblem& problem, Device device, const Context& context) {
   const planning::DeviceModel model = device_model(device.index, context.max_sms);
   const core::MutableMatrix& out = problem.out;
-  const moe::Segments segments(out.rows, out.k, model.processors * moe::kWarps * moe::kResidentCtas);
+  const moe::Segments segments(out.rows, out.k, model.processors * moe::kWarps * moe::kCtasPerSm);
   const bool halves = core::element_bytes(problem.gate_up.type) == 2 && out.k % kVectorElements == 0;
   const LaunchShape shape{.grid = striding_grid(ceil_div(out.rows * segments.in_row(), moe::kWarps), model),
                           .block = dim3(32 * moe::kWarps),
                           .dependent = true,
-                          .beside_products = true};
+                          .max_shared_carveout = true};
   const DeviceGuard guard(device.index);
   launch_kernel(halves ? moe::swiglu_kernel<moe::HalfVector> : moe::swiglu_kernel<moe::GatheredVector>, shape,
                 context.stream, problem, segments,
-                rehearses(ceil_div(out.rows * segments.in_row(), moe::kWarps), model.processors));
+                needs_icache_warmup(ceil_div(out.rows * segments.in_row(), moe::kWarps), model.processors));
 }
 
 }  // namespace lowmm::cuda

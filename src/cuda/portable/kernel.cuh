@@ -11,10 +11,10 @@
 #include "core/problem.hpp"
 #include "cuda/epilogue.cuh"
 #include "cuda/grouped/redirect.cuh"
-#include "cuda/portable/atom_product.cuh"
+#include "cuda/portable/atom_mainloop.cuh"
 #include "cuda/portable/kernels.hpp"
-#include "cuda/portable/panel_product.cuh"
-#include "cuda/portable/side.hpp"
+#include "cuda/portable/operand_panel.hpp"
+#include "cuda/portable/panel_mainloop.cuh"
 #include "cuda/portable/work.hpp"
 #include "cuda/ptx/async_copy.cuh"
 #include "cuda/ptx/dependent_launch.cuh"
@@ -27,20 +27,20 @@ template <class ArithmeticType, size_t kTileIndex>
 struct Config {
   using Arithmetic = ArithmeticType;
   static constexpr planning::PortableTile kTile = planning::kPortableTiles[kTileIndex];
-  static constexpr int kTokens = kTile.tokens;
-  static constexpr int kWeights = kTile.weights;
-  static constexpr int kDepth = planning::stage_depth(kTile, Arithmetic::kDecoded);
+  static constexpr int kBlockM = kTile.block_m;
+  static constexpr int kBlockN = kTile.block_n;
+  static constexpr int kDepth = planning::stage_depth(kTile, Arithmetic::kDequantized);
   static constexpr int kStages = kTile.stages;
   static constexpr int kTokenWarps = kTile.token_warps;
   static constexpr int kWeightWarps = kTile.weight_warps;
   static constexpr int kThreads = kTile.threads();
-  static constexpr int kMinCtas = kTile.resident_ctas;
+  static constexpr int kMinCtas = kTile.ctas_per_sm;
   static constexpr bool kAtoms = kTile.atoms;
 };
 
 // A Product loads each stage of K in turn, and adds its products to the warp's totals.
-template <class Config, class Product>
-__device__ __forceinline__ void main_loop(Product& product, const WorkItem& item, std::byte* ring,
+template <class Config, class Mainloop>
+__device__ __forceinline__ void main_loop(Mainloop& mainloop, const WorkItem& item, std::byte* ring,
                                           int stage_bytes) {
   constexpr int kLead = (Config::kStages - 1) * Config::kDepth;
   int filling = 0;
@@ -48,39 +48,39 @@ __device__ __forceinline__ void main_loop(Product& product, const WorkItem& item
   for (int64_t column = item.k_begin - kLead; column < item.k_end; column += Config::kDepth) {
     ptx::wait_for_copies<Config::kStages - 2>();
     __syncthreads();
-    if (column + kLead < item.k_end) product.load(column + kLead, ring + filling * stage_bytes);
+    if (column + kLead < item.k_end) mainloop.load(column + kLead, ring + filling * stage_bytes);
     ptx::commit_copies();  // even none, so that the count of groups says which stage has arrived
     filling = filling + 1 == Config::kStages ? 0 : filling + 1;
     // The stage to be filled next is the oldest one.
-    if (column >= item.k_begin) product.multiply(column, ring + filling * stage_bytes);
+    if (column >= item.k_begin) mainloop.multiply(column, ring + filling * stage_bytes);
   }
 }
 
 // Leaves a work item's sums in shared memory, for all threads to read.
-template <class Config, class Product>
-__device__ __forceinline__ void stage_sums(Product& product, const WorkItem& item, std::byte* shared,
-                                           int stage_bytes) {
+template <class Config, class Mainloop>
+__device__ __forceinline__ void stage_acc(Mainloop& mainloop, const WorkItem& item, std::byte* shared,
+                                          int stage_bytes) {
   // Its first barrier also keeps the copies off the previous item's staged sums.
-  main_loop<Config>(product, item, shared, stage_bytes);
+  main_loop<Config>(mainloop, item, shared, stage_bytes);
   // Any sooner, and a later product's CTAs would crowd onto the SMs that this one leaves free.
   ptx::launch_dependents();
   __syncthreads();
-  product.write_totals(reinterpret_cast<float*>(shared));
+  mainloop.write_totals(reinterpret_cast<float*>(shared));
   __syncthreads();
 }
 
 template <class Config>
 __device__ __forceinline__ void store_tile(const core::Output& out, const WorkItem& item,
                                            const float* staging) {
-  const int weight = static_cast<int>(threadIdx.x) % Config::kWeights;
+  const int weight = static_cast<int>(threadIdx.x) % Config::kBlockN;
   if (weight >= item.weights) return;
-  constexpr int kStep = Config::kThreads / Config::kWeights;
-  const int first = static_cast<int>(threadIdx.x) / Config::kWeights;
+  constexpr int kStep = Config::kThreads / Config::kBlockN;
+  const int first = static_cast<int>(threadIdx.x) / Config::kBlockN;
   const float bias = bias_at(out, item.out_batch, item.weight + weight);
   int64_t index = out.values.index(item.out_batch, item.token + first, item.weight + weight);
 #pragma unroll 4
   for (int token = first; token < item.tokens; token += kStep, index += kStep * out.values.row_stride) {
-    finish(out, index, staging[token * planning::staging_pitch(Config::kWeights) + weight] + bias);
+    finish(out, index, staging[token * planning::staging_pitch(Config::kBlockN) + weight] + bias);
   }
 }
 
@@ -88,14 +88,14 @@ __device__ __forceinline__ void store_tile(const core::Output& out, const WorkIt
 template <class Config>
 __device__ __forceinline__ void redirect_tile(const core::Output& out, const core::GroupRule& rule,
                                               const WorkItem& item, const float* staging) {
-  const int weight = static_cast<int>(threadIdx.x) % Config::kWeights;
+  const int weight = static_cast<int>(threadIdx.x) % Config::kBlockN;
   if (weight >= item.weights) return;
   const float bias = bias_at(out, item.out_batch, item.weight + weight);
 #pragma unroll 1
-  for (int token = static_cast<int>(threadIdx.x) / Config::kWeights; token < item.tokens;
-       token += Config::kThreads / Config::kWeights) {
+  for (int token = static_cast<int>(threadIdx.x) / Config::kBlockN; token < item.tokens;
+       token += Config::kThreads / Config::kBlockN) {
     finish_redirected(out, rule, static_cast<int>(item.out_batch), item.token + token, item.weight + weight,
-                      staging[token * planning::staging_pitch(Config::kWeights) + weight] + bias);
+                      staging[token * planning::staging_pitch(Config::kBlockN) + weight] + bias);
   }
 }
 
@@ -115,11 +115,11 @@ __global__ void __launch_bounds__(Config::kThreads, Config::kMinCtas)
   for (int64_t index = blockIdx.x; index < (groups.present() ? groups.count() : parameters.work.count());
        index += gridDim.x) {
     const WorkItem item = groups.present() ? groups.item(index) : parameters.work.item(index);
-    std::conditional_t<Config::kAtoms, AtomProduct<Config>, PanelProduct<Config>> product(parameters.operands,
-                                                                                          item);
+    std::conditional_t<Config::kAtoms, AtomMainloop<Config>, PanelMainloop<Config>> mainloop(
+        parameters.operands, item);
     ptx::wait_for_previous_grid();
-    if constexpr (Config::kAtoms) product.read_row_scales(item);
-    stage_sums<Config>(product, item, shared, parameters.operands.w.panel.end);
+    if constexpr (Config::kAtoms) mainloop.read_row_scales(item);
+    stage_acc<Config>(mainloop, item, shared, parameters.operands.w.panel.end);
     if (groups.redirects()) {
       redirect_tile<Config>(parameters.out, groups.rule(), item, reinterpret_cast<const float*>(shared));
     } else {

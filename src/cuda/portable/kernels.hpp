@@ -2,8 +2,8 @@
 #pragma once
 
 #include "core/problem.hpp"
+#include "cuda/portable/operand_panel.hpp"
 #include "cuda/portable/row_groups.hpp"
-#include "cuda/portable/side.hpp"
 #include "cuda/portable/work.hpp"
 #include "plan/portable_layout.hpp"
 

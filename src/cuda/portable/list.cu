@@ -61,20 +61,20 @@ __device__ __noinline__ void clear_outside(const planning::PanelLayout& panel, i
 
 // A product over a span of K that may start and end anywhere in a stage.
 template <class Config>
-class SpanProduct : public PanelProduct<Config> {
+class SpanMainloop : public PanelMainloop<Config> {
  public:
-  __device__ __forceinline__ SpanProduct(const Operands& operands, const WorkItem& item, int64_t first)
-      : PanelProduct<Config>(operands, item), operands_(operands), first_(first), end_(item.k_end) {}
+  __device__ __forceinline__ SpanMainloop(const Operands& operands, const WorkItem& item, int64_t first)
+      : PanelMainloop<Config>(operands, item), operands_(operands), first_(first), end_(item.k_end) {}
 
   __device__ __forceinline__ void multiply(int64_t column, std::byte* stage) {
     if (column < first_ || (column + Config::kDepth > end_ && end_ < operands_.a.matrix.k)) {
       const int begin = column < first_ ? static_cast<int>(first_ - column) : 0;
       const int end = cut(Config::kDepth, end_ - column);
-      clear_outside(operands_.a.panel, Config::kTokens, begin, end, stage);
-      clear_outside(operands_.w.panel, Config::kWeights, begin, end, stage);
+      clear_outside(operands_.a.panel, Config::kBlockM, begin, end, stage);
+      clear_outside(operands_.w.panel, Config::kBlockN, begin, end, stage);
       __syncthreads();
     }
-    PanelProduct<Config>::multiply(column, stage);
+    PanelMainloop<Config>::multiply(column, stage);
   }
 
  private:
@@ -99,8 +99,8 @@ __global__ void __launch_bounds__(Config::kThreads, Config::kMinCtas - 1) list_k
       item.k_begin = first / Config::kDepth * Config::kDepth;
       item.k_end = first + span.count;
     }
-    SpanProduct<Config> product(entry.operands, item, first);
-    stage_sums<Config>(product, item, shared, entry.operands.w.panel.end);
+    SpanMainloop<Config> mainloop(entry.operands, item, first);
+    stage_acc<Config>(mainloop, item, shared, entry.operands.w.panel.end);
     const core::Output out = entry.out;
     store_tile<Config>(out, item, reinterpret_cast<const float*>(shared));
   }
@@ -111,7 +111,7 @@ auto kernel_for(planning::PortableArithmetic arithmetic) {
     case planning::PortableArithmetic::f16: return list_kernel<HalfArithmetic<DType::f16>>;
     case planning::PortableArithmetic::bf16: return list_kernel<HalfArithmetic<DType::bf16>>;
     case planning::PortableArithmetic::tf32: return list_kernel<FloatArithmetic<false>>;
-    case planning::PortableArithmetic::split: return list_kernel<FloatArithmetic<true>>;
+    case planning::PortableArithmetic::tf32x3: return list_kernel<FloatArithmetic<true>>;
     default: return list_kernel<IntegerArithmetic>;
   }
 }
@@ -122,7 +122,7 @@ void launch(std::span<const core::GemmProblem> list, const core::GroupTable& dep
             const PortableListLaunch& plan, const planning::GroupedSchedule& schedule,
             const Context& context) {
   const planning::PortableTile& tile = planning::kPortableTiles[PortableListLaunch::kTile];
-  planning::GemmTraits traits = schedule.traits.product;
+  planning::GemmTraits traits = schedule.traits.gemm;
   traits.w.packed = false;  // so that atoms too are decoded into panels
   auto* const entries = reinterpret_cast<Entry*>(context.workspace.data() + plan.offset);
 

@@ -8,7 +8,7 @@
 #include "core/packed_layout.hpp"
 #include "cuda/element.cuh"
 #include "cuda/pair_codec.cuh"
-#include "cuda/portable/side.hpp"
+#include "cuda/portable/operand_panel.hpp"
 #include "cuda/ptx/async_copy.cuh"
 
 namespace lowmm::cuda::portable {
@@ -30,11 +30,12 @@ __device__ __forceinline__ uint32_t gather_word(const std::byte* source, int64_t
 // The next two are calls, since a copy for each side of each kernel would take minutes to compile.
 
 // Four-bit elements, as the panel's type, with zeros past K.
-inline __device__ __noinline__ void decode_panel(const Side& side, int64_t batch, int64_t first_row, int rows,
-                                                 int64_t column, std::byte* stage) {
-  const core::Matrix& matrix = side.matrix;
-  const int row_shift = trailing_zeros(side.panel.depth / kVectorElements);
-  const int within = static_cast<int>(threadIdx.x) * kVectorElements & (side.panel.depth - 1);
+inline __device__ __noinline__ void dequant_panel(const OperandPanel& operand, int64_t batch,
+                                                  int64_t first_row, int rows, int64_t column,
+                                                  std::byte* stage) {
+  const core::Matrix& matrix = operand.matrix;
+  const int row_shift = trailing_zeros(operand.panel.depth / kVectorElements);
+  const int within = static_cast<int>(threadIdx.x) * kVectorElements & (operand.panel.depth - 1);
   column += within;
   const int count = cut(kVectorElements, max(matrix.k - column, int64_t{0}));
 #pragma unroll 1
@@ -43,23 +44,24 @@ inline __device__ __noinline__ void decode_panel(const Side& side, int64_t batch
     Values values{};
     if (count > 0) {
       const float scale =
-          planning::folds_scales(matrix.format) ? scale_at(matrix, batch, first_row + row, column) : 1.0F;
+          planning::scales_elements(matrix.format) ? scale_at(matrix, batch, first_row + row, column) : 1.0F;
       const float offset = offset_at(matrix, batch, first_row + row, column);
       values = nibble_values(matrix, batch, first_row + row, column);
 #pragma unroll
       for (int i = 0; i < kVectorElements; ++i)
         values[i] = i < count ? core::dequantized(values[i], scale, offset) : 0.0F;
     }
-    store_values(stage + side.panel.offset(row, within << side.panel.element_shift), side.panel.type, values);
+    store_values(stage + operand.panel.offset(row, within << operand.panel.element_shift), operand.panel.type,
+                 values);
   }
 }
 
 // One row's factors, as FP32. A plane past K repeats the last one.
-inline __device__ __noinline__ void decode_scales(const Side& side, int64_t batch, int64_t row,
-                                                  int64_t column, float* target) {
-  const core::Matrix& matrix = side.matrix;
+inline __device__ __noinline__ void dequant_scales(const OperandPanel& operand, int64_t batch, int64_t row,
+                                                   int64_t column, float* target) {
+  const core::Matrix& matrix = operand.matrix;
 #pragma unroll 1
-  for (int left = side.panel.scale_count; left > 0; --left, target += side.panel.scale_step) {
+  for (int left = operand.panel.scale_count; left > 0; --left, target += operand.panel.scale_step) {
     *target = matrix.format.global ? matrix.global(batch) : scale_at(matrix, batch, row, column);
     column = min(column + planning::PanelLayout::kPlaneDepth, matrix.k - 1);
   }
@@ -71,21 +73,21 @@ class Loader {
   using Unit = typename PanelCursor::Unit;
 
  public:
-  __device__ __forceinline__ Loader(const Side& side, const Rows& rows)
-      : side_(side), rows_(rows), cursor_(side, rows, thread()) {}
+  __device__ __forceinline__ Loader(const OperandPanel& operand, const Rows& rows)
+      : operand_(operand), rows_(rows), cursor_(operand, rows, thread()) {}
 
   __device__ __forceinline__ void load_panel(int64_t column, std::byte* stage) const {
     std::byte* target = stage + cursor_.offset();
-    if (side_.access == Access::vectors) {
+    if (operand_.access == Access::vectors) {
       copy_vectors(cursor_.unit(column), target);
       return;
     }
     const Unit unit = cursor_.unit(column);
-    if (side_.access == Access::words) {
+    if (operand_.access == Access::words) {
       copy_words(unit, target);
-    } else if (Config::Arithmetic::kTakesNibbles && side_.access == Access::decoded) {
-      decode_panel(side_, rows_.batch, rows_.first, rows_.count, column, stage);
-    } else if (side_.panel.element_shift == 0) {
+    } else if (Config::Arithmetic::kTakesNibbles && operand_.access == Access::dequantized) {
+      dequant_panel(operand_, rows_.batch, rows_.first, rows_.count, column, stage);
+    } else if (operand_.panel.element_shift == 0) {
       gather<uint8_t>(unit, target);
     } else {
       gather<uint16_t>(unit, target);
@@ -95,16 +97,16 @@ class Loader {
   // For each row, the factors of its sums in the stage that starts at `column`.
   __device__ __forceinline__ void load_scales(int64_t column, std::byte* stage) const {
     static_assert(Config::kThreads >= kRows);
-    if (side_.panel.scale_count == 0 || thread() >= rows_.count) return;
-    const core::Matrix& matrix = side_.matrix;
+    if (operand_.panel.scale_count == 0 || thread() >= rows_.count) return;
+    const core::Matrix& matrix = operand_.matrix;
     const int64_t row = rows_.first + thread();
-    float* target = reinterpret_cast<float*>(stage + side_.panel.scales) + thread();
-    if (side_.copies_scales) {
+    float* target = reinterpret_cast<float*>(stage + operand_.panel.scales) + thread();
+    if (operand_.copies_scales) {
       const int64_t index = matrix.scales.index(rows_.batch, matrix.row_block(row), matrix.k_block(column));
       ptx::copy_async<sizeof(float)>(target, static_cast<const float*>(matrix.scales.data) + index,
                                      sizeof(float));
     } else if constexpr (Config::Arithmetic::kTakesNibbles) {
-      decode_scales(side_, rows_.batch, row, column, target);
+      dequant_scales(operand_, rows_.batch, row, column, target);
     }
   }
 
@@ -113,7 +115,7 @@ class Loader {
 
   __device__ __forceinline__ void copy_vectors(Unit unit, std::byte* target) const {
     if (unit.valid_bytes % 16 != 0) return copy_row_ends(unit, target, 16);
-    constexpr int kMostBytes = kRows * Config::kDepth * core::element_bytes(Config::Arithmetic::kDecoded);
+    constexpr int kMostBytes = kRows * Config::kDepth * core::element_bytes(Config::Arithmetic::kDequantized);
     constexpr int kMostUnits = ceil_div(kMostBytes, 16 * Config::kThreads);
 #pragma unroll
     for (int i = 0; i < kMostUnits;
@@ -156,7 +158,7 @@ class Loader {
       std::array<uint32_t, kWords> words;
 #pragma unroll
       for (int i = 0; i < kWords; ++i, unit.source += cursor_.source_step()) {
-        words[i] = gather_word<Element>(unit.source, side_.column_stride, i < left ? unit.valid_bytes : 0);
+        words[i] = gather_word<Element>(unit.source, operand_.column_stride, i < left ? unit.valid_bytes : 0);
       }
 #pragma unroll
       for (int i = 0; i < kWords; ++i, target += cursor_.offset_step()) {
@@ -165,7 +167,7 @@ class Loader {
     }
   }
 
-  const Side& side_;
+  const OperandPanel& operand_;
   Rows rows_;
   PanelCursor cursor_;
 };
@@ -174,22 +176,22 @@ class Loader {
 template <class Config>
 class AtomLoader {
  public:
-  __device__ __forceinline__ AtomLoader(const Side& side, const core::AtomLayout& layout, const Rows& rows,
-                                        int64_t column)
-      : source_(side.data + side.matrix.atom_byte(rows.batch, rows.first, column) + own_byte()),
-        slab_bytes_(layout.atom_offset(0, core::AtomLayout::kDepth)),
-        target_(side.panel.begin + own_byte()),
+  __device__ __forceinline__ AtomLoader(const OperandPanel& operand, const core::AtomLayout& layout,
+                                        const Rows& rows, int64_t column)
+      : source_(operand.data + operand.matrix.atom_byte(rows.batch, rows.first, column) + own_byte()),
+        k_block_bytes_(layout.atom_offset(0, core::AtomLayout::kDepth)),
+        target_(operand.panel.begin + own_byte()),
         bytes_(ceil_div(rows.count, core::AtomLayout::kRows) * layout.atom_bytes() - own_byte()) {}
 
   // Each call takes the next slab.
   __device__ __forceinline__ void load_next(std::byte* stage) {
-    constexpr int kMostBytes = Config::kWeights / core::AtomLayout::kRows * core::AtomLayout::kMaxAtomBytes;
+    constexpr int kMostBytes = Config::kBlockN / core::AtomLayout::kRows * core::AtomLayout::kMaxAtomBytes;
     std::byte* const target = stage + target_;
 #pragma unroll
     for (int byte = 0; byte < kMostBytes; byte += Config::kThreads * kUnitBytes) {
       if (byte < bytes_) ptx::copy_async<kUnitBytes>(target + byte, source_ + byte, kUnitBytes);
     }
-    source_ += slab_bytes_;
+    source_ += k_block_bytes_;
   }
 
  private:
@@ -198,7 +200,7 @@ class AtomLoader {
   __device__ __forceinline__ static int own_byte() { return static_cast<int>(threadIdx.x) * kUnitBytes; }
 
   const std::byte* source_;
-  int64_t slab_bytes_;
+  int64_t k_block_bytes_;
   int target_;
   int bytes_;
 };

@@ -11,17 +11,17 @@ namespace lowmm::cuda::portable {
 namespace {
 
 __global__ void __launch_bounds__(kStrideThreads, 4)
-    reduce_kernel(const core::MutableArray partials, int split, const Extent outputs,
+    reduce_kernel(const core::MutableArray partials, int split_k, const Extent outputs,
                   const core::Output out) {
   ptx::launch_dependents_and_wait();
   for_each_position(outputs, [&](const Position& at) {
     const float* first =
         static_cast<const float*>(partials.data) + partials.index(at.batch, at.row, at.column);
     float sum = 0;
-    std::array<float, planning::kPortableMaxSplit> parts;  // all in flight at once
+    std::array<float, planning::kPortableMaxSplitK> parts;  // all in flight at once
 #pragma unroll
-    for (int part = 0; part < planning::kPortableMaxSplit; ++part)
-      parts[part] = part < split ? first[part * outputs.count()] : 0.0F;
+    for (int part = 0; part < planning::kPortableMaxSplitK; ++part)
+      parts[part] = part < split_k ? first[part * outputs.count()] : 0.0F;
 #pragma unroll
     for (const float part : parts) sum += part;
     finish(out, at.batch, at.row, at.column, sum);
@@ -34,7 +34,7 @@ void launch(const core::GemmProblem& problem, const planning::ReduceLaunch& plan
             const planning::DeviceModel& device, const Context& context) {
   const Extent outputs(problem.batch, problem.m, problem.n);
   launch_kernel(reduce_kernel, stride_over(outputs, device, /*dependent=*/true), context.stream,
-                partial_sums(problem, context), plan.split, outputs, problem.out);
+                partial_sums(problem, context), plan.split_k, outputs, problem.out);
 }
 
 }  // namespace lowmm::cuda::portable

@@ -16,11 +16,11 @@ class RowGroups {
             const planning::PortableTile& tile)
       : rule_(problem.groups),
         table_(table),
-        n_(problem.product.n),
-        k_(problem.product.k),
-        tile_tokens_(tile.tokens),
-        tile_weights_(tile.weights),
-        across_(ceil_div(n_, tile.weights)) {}
+        n_(problem.gemm.n),
+        k_(problem.gemm.k),
+        block_m_(tile.block_m),
+        block_n_(tile.block_n),
+        across_(ceil_div(n_, tile.block_n)) {}
 
   LOWMM_HD bool present() const { return table_.entries != nullptr; }
   LOWMM_HD bool redirects() const { return rule_.redirects(); }
@@ -34,31 +34,31 @@ class RowGroups {
     const int group = table_.group_of(line);
     const core::GroupEntry entry = table_.entries[group];
     const auto own_line = static_cast<int>(line - entry.first_tile);
-    const int band = own_line / kBandHeight * kBandHeight;
+    const int raster_group = own_line / kRasterGroup * kRasterGroup;
     const auto height = static_cast<uint32_t>(
-        cut(kBandHeight, table_.entries[group + 1].first_tile - entry.first_tile - band));
-    const auto in_band = static_cast<uint32_t>((own_line - band) * across_.value() + in_line);
-    const int row = (band + static_cast<int>(in_band % height)) * tile_tokens_;
-    const int64_t weight = int64_t{in_band / height} * tile_weights_;
+        cut(kRasterGroup, table_.entries[group + 1].first_tile - entry.first_tile - raster_group));
+    const auto in_raster_group = static_cast<uint32_t>((own_line - raster_group) * across_.value() + in_line);
+    const int row = (raster_group + static_cast<int>(in_raster_group % height)) * block_m_;
+    const int64_t weight = int64_t{in_raster_group / height} * block_n_;
     return {.batch = group,
             .out_batch = group,
             .token = entry.span.first + row,
             .weight = weight,
-            .tokens = cut(tile_tokens_, entry.span.count - row),
-            .weights = cut(tile_weights_, n_ - weight),
+            .tokens = cut(block_m_, entry.span.count - row),
+            .weights = cut(block_n_, n_ - weight),
             .k_begin = 0,
             .k_end = k_};
   }
 
  private:
-  static constexpr int kBandHeight = 8;
+  static constexpr int kRasterGroup = 8;
 
   core::GroupRule rule_;
   core::GroupTable table_;
   int64_t n_ = 0;
   int64_t k_ = 0;
-  int tile_tokens_ = 0;
-  int tile_weights_ = 0;
+  int block_m_ = 0;
+  int block_n_ = 0;
   Divisor across_;
 };
 

@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "cuda/portable/decoder.cuh"
+#include "cuda/portable/dequantizer.cuh"
 #include "cuda/ptx/mma.cuh"
 #include "plan/portable_layout.hpp"
 
@@ -11,27 +11,27 @@ namespace lowmm::cuda::portable {
 
 template <class Config>
 struct WarpTile {
-  static constexpr int kWeights = Config::kWeights / Config::kWeightWarps;
-  static constexpr int kTokens = Config::kTokens / Config::kTokenWarps;
-  static constexpr int kWeightMmas = kWeights / (2 * kFragmentRows);
-  static constexpr int kTokenMmas = kTokens / kFragmentRows;
+  static constexpr int kBlockN = Config::kBlockN / Config::kWeightWarps;
+  static constexpr int kBlockM = Config::kBlockM / Config::kTokenWarps;
+  static constexpr int kWeightMmas = kBlockN / (2 * kFragmentRows);
+  static constexpr int kTokenMmas = kBlockM / kFragmentRows;
   static constexpr int kOwnWeights = 2 * kWeightMmas;
   static constexpr int kOwnTokens = 2 * kTokenMmas;
 
-  template <class MmaSums>
-  struct Sums {
-    std::array<std::array<MmaSums, kTokenMmas>, kWeightMmas> mmas{};
+  template <class MmaAcc>
+  struct Acc {
+    std::array<std::array<MmaAcc, kTokenMmas>, kWeightMmas> mmas{};
 
     // The indices count this thread's own tokens and weights.
     __device__ __forceinline__ auto& at(int token, int weight) {
       return mmas[weight / 2][token / 2][weight % 2 * 2 + token % 2];
     }
   };
-  using Totals = Sums<ptx::MmaSums>;
+  using Totals = Acc<ptx::MmaAcc>;
 
   __device__ __forceinline__ static int warp() { return static_cast<int>(threadIdx.x / 32); }
-  __device__ __forceinline__ static int first_token() { return warp() / Config::kWeightWarps * kTokens; }
-  __device__ __forceinline__ static int first_weight() { return warp() % Config::kWeightWarps * kWeights; }
+  __device__ __forceinline__ static int first_token() { return warp() / Config::kWeightWarps * kBlockM; }
+  __device__ __forceinline__ static int first_weight() { return warp() % Config::kWeightWarps * kBlockN; }
 
   // Where in the tile this thread's tokens and weights lie.
   __device__ __forceinline__ static int own_token(int index) {
@@ -53,7 +53,7 @@ struct WarpTile {
 
   __device__ __forceinline__ static void write(Totals& totals, float factor, float* staging) {
     for_each_sum([&](int token, int weight) {
-      staging[own_token(token) * planning::staging_pitch(Config::kWeights) + own_weight(weight)] =
+      staging[own_token(token) * planning::staging_pitch(Config::kBlockN) + own_weight(weight)] =
           totals.at(token, weight) * factor;
     });
   }

@@ -23,42 +23,43 @@ struct WorkItem {
 
 class Work {
  public:
-  Work(int64_t batch, int64_t m, int64_t n, int64_t k, const planning::PortableTile& tile, int split)
+  Work(int64_t batch, int64_t m, int64_t n, int64_t k, const planning::PortableTile& tile, int split_k)
       : batch_(batch),
         m_(m),
         n_(n),
         k_(k),
-        tile_tokens_(tile.tokens),
-        tile_weights_(tile.weights),
-        items_(split, batch, ceil_div(m, tile.tokens) * ceil_div(n, tile.weights)),
-        parts_(split),
-        band_tiles_(kBandHeight * ceil_div(n, tile.weights)),
-        full_bands_(ceil_div(m, tile.tokens) / kBandHeight),
-        last_band_height_(ceil_div(m, tile.tokens) % kBandHeight) {}
+        block_m_(tile.block_m),
+        block_n_(tile.block_n),
+        items_(split_k, batch, ceil_div(m, tile.block_m) * ceil_div(n, tile.block_n)),
+        parts_(split_k),
+        raster_tiles_(kRasterGroup * ceil_div(n, tile.block_n)),
+        full_raster_groups_(ceil_div(m, tile.block_m) / kRasterGroup),
+        last_raster_group_(ceil_div(m, tile.block_m) % kRasterGroup) {}
 
   LOWMM_HD int64_t count() const { return items_.count(); }
 
   // Tiles run down bands of a few rows, so that those in flight share both operands in L2.
   LOWMM_HD WorkItem item(int64_t index) const {
     const auto [part, batch, tile] = items_.position(index);
-    const auto [band, in_band] = band_tiles_.divide(tile);
-    const auto [across, down] = band < full_bands_
-                                    ? Divisor::Result{in_band / kBandHeight, in_band % kBandHeight}
-                                    : last_band_height_.divide(in_band);
-    const int64_t token = (band * kBandHeight + down) * tile_tokens_;
-    const int64_t weight = across * tile_weights_;
+    const auto [raster_group, in_raster_group] = raster_tiles_.divide(tile);
+    const auto [across, down] =
+        raster_group < full_raster_groups_
+            ? Divisor::Result{in_raster_group / kRasterGroup, in_raster_group % kRasterGroup}
+            : last_raster_group_.divide(in_raster_group);
+    const int64_t token = (raster_group * kRasterGroup + down) * block_m_;
+    const int64_t weight = across * block_n_;
     return {.batch = batch,
             .out_batch = part * batch_ + batch,
             .token = token,
             .weight = weight,
-            .tokens = cut(tile_tokens_, m_ - token),
-            .weights = cut(tile_weights_, n_ - weight),
+            .tokens = cut(block_m_, m_ - token),
+            .weights = cut(block_n_, n_ - weight),
             .k_begin = start_of(part),
             .k_end = start_of(part + 1)};
   }
 
  private:
-  static constexpr int kBandHeight = 8;
+  static constexpr int kRasterGroup = 8;
 
   LOWMM_HD int64_t start_of(int64_t part) const {
     const int64_t blocks = ceil_div(k_, planning::kPortableBlockK);
@@ -70,13 +71,13 @@ class Work {
   int64_t m_;
   int64_t n_;
   int64_t k_;
-  int tile_tokens_;
-  int tile_weights_;
+  int block_m_;
+  int block_n_;
   Extent items_;
   Divisor parts_;
-  Divisor band_tiles_;
-  int64_t full_bands_;
-  Divisor last_band_height_;
+  Divisor raster_tiles_;
+  int64_t full_raster_groups_;
+  Divisor last_raster_group_;
 };
 
 }  // namespace lowmm::cuda::portable

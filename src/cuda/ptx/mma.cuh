@@ -8,13 +8,13 @@
 
 namespace lowmm::cuda::ptx {
 
-using MmaSums = std::array<float, 4>;
+using MmaAcc = std::array<float, 4>;
 
 #define LOWMM_DEFINE_MMA(name, shape, type)                                                               \
-  __device__ __forceinline__ void name(MmaSums& sums, uint2 upper, uint2 lower, uint2 column) {           \
+  __device__ __forceinline__ void name(MmaAcc& acc, uint2 upper, uint2 lower, uint2 column) {             \
     asm volatile("mma.sync.aligned." shape ".row.col.f32." type "." type                                  \
                  ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                   \
-                 : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                             \
+                 : "+f"(acc[0]), "+f"(acc[1]), "+f"(acc[2]), "+f"(acc[3])                                 \
                  : "r"(upper.x), "r"(lower.x), "r"(upper.y), "r"(lower.y), "r"(column.x), "r"(column.y)); \
   }
 
@@ -24,13 +24,13 @@ LOWMM_DEFINE_MMA(mma_tf32, "m16n8k8", "tf32")
 
 #undef LOWMM_DEFINE_MMA
 
-using IntegerSums = std::array<int, 4>;
+using IntegerAcc = std::array<int, 4>;
 
-__device__ __forceinline__ void mma_s8(IntegerSums& sums, uint2 upper, uint2 lower, uint2 column) {
+__device__ __forceinline__ void mma_s8(IntegerAcc& acc, uint2 upper, uint2 lower, uint2 column) {
   asm volatile(
       "mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
       "{%0, %1, %2, %3};"
-      : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
+      : "+r"(acc[0]), "+r"(acc[1]), "+r"(acc[2]), "+r"(acc[3])
       : "r"(upper.x), "r"(lower.x), "r"(upper.y), "r"(lower.y), "r"(column.x), "r"(column.y));
 }
 

@@ -30,15 +30,15 @@ using Fragment = std::array<uint32_t, 4>;
 // and bit 1 the same of B.
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are pieces of an asm statement
 // clang-format off
-#define LOWMM_FLOAT_SUM(i) "+f"(sums[i])
-#define LOWMM_WORD_SUM(i) "+r"(sums[i])
+#define LOWMM_FLOAT_ACC(i) "+f"(acc[i])
+#define LOWMM_WORD_ACC(i) "+r"(acc[i])
 
 #define LOWMM_WGMMA(N, S, TYPES, OPTIONS, B, ADD, A, A_HIGH, B_HIGH)                                    \
   asm volatile("{ .reg .pred add; .reg .b64 a, b; setp.ne.b32 add, " ADD ", 0;\n"                       \
                "mov.b64 a, {" A ", " A_HIGH "}; mov.b64 b, {" B ", " B_HIGH "};\n"                      \
-               "wgmma.mma_async.sync.aligned.m64n" #N TYPES " {" LOWMM_SUM_NAMES_##N "}, a, b, add"     \
+               "wgmma.mma_async.sync.aligned.m64n" #N TYPES " {" LOWMM_ACC_NAMES_##N "}, a, b, add"     \
                OPTIONS "; }"                                                                            \
-               : LOWMM_SUMS_##N(S)                                                                      \
+               : LOWMM_ACC_##N(S)                                                                      \
                : "r"(b.low), "r"(static_cast<int>(add)), "r"(a.low), "r"(a.high), "r"(b.high), "n"(kTransposed))
 
 #define LOWMM_FLOAT_WGMMA(N, S, T, ...)                                                                 \
@@ -54,24 +54,24 @@ using Fragment = std::array<uint32_t, 4>;
 #define LOWMM_FRAGMENT_WGMMA(N, TYPES, OPTIONS, B, ADD, A0, A1, A2, A3)                                 \
   asm volatile("{ .reg .pred add; .reg .b64 b; setp.ne.b32 add, " ADD ", 0;\n"                          \
                "mov.b64 b, {" B ", 0x40000040};\n"                                                      \
-               "wgmma.mma_async.sync.aligned.m64n" #N TYPES " {" LOWMM_SUM_NAMES_##N "}, "              \
+               "wgmma.mma_async.sync.aligned.m64n" #N TYPES " {" LOWMM_ACC_NAMES_##N "}, "              \
                "{" A0 ", " A1 ", " A2 ", " A3 "}, b, add, 1, 1" OPTIONS "; }"                           \
-               : LOWMM_SUMS_##N(LOWMM_FLOAT_SUM)                                                        \
+               : LOWMM_ACC_##N(LOWMM_FLOAT_ACC)                                                        \
                : "r"(b), "r"(static_cast<int>(add)), "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))
 
 #define LOWMM_DEFINE_WGMMA(N, I0, I1, I2, I3, I4, I5)                                                   \
   template <MmaType kType, int kTransposed = 0>                                                         \
-  __device__ __forceinline__ void wgmma(float (&sums)[(N) / 2], Descriptor a, Descriptor b, bool add) { \
+  __device__ __forceinline__ void wgmma(float (&acc)[(N) / 2], Descriptor a, Descriptor b, bool add) { \
     static_assert(kType != MmaType::i8);                                                                \
-    LOWMM_FLOAT_WGMMA(N, LOWMM_FLOAT_SUM, I5, I0, I1, I2, I3, I4);                                      \
+    LOWMM_FLOAT_WGMMA(N, LOWMM_FLOAT_ACC, I5, I0, I1, I2, I3, I4);                                      \
   }                                                                                                     \
   template <MmaType kType, int kTransposed = 0>                                                         \
-  __device__ __forceinline__ void wgmma(int (&sums)[(N) / 2], Descriptor a, Descriptor b, bool add) {   \
-    LOWMM_FLOAT_WGMMA(N, LOWMM_WORD_SUM, I5, I0, I1, I2, I3, I4);                                       \
-    if constexpr (kType == i8) LOWMM_WGMMA(N, LOWMM_WORD_SUM, "k32.s32.s8.s8", "", I0, I1, I2, I3, I4); \
+  __device__ __forceinline__ void wgmma(int (&acc)[(N) / 2], Descriptor a, Descriptor b, bool add) {   \
+    LOWMM_FLOAT_WGMMA(N, LOWMM_WORD_ACC, I5, I0, I1, I2, I3, I4);                                       \
+    if constexpr (kType == i8) LOWMM_WGMMA(N, LOWMM_WORD_ACC, "k32.s32.s8.s8", "", I0, I1, I2, I3, I4); \
   }                                                                                                     \
   template <MmaType kType>                                                                              \
-  __device__ __forceinline__ void wgmma(float (&sums)[(N) / 2], const Fragment& a, uint32_t b, bool add) { \
+  __device__ __forceinline__ void wgmma(float (&acc)[(N) / 2], const Fragment& a, uint32_t b, bool add) { \
     using enum MmaType;                                                                                 \
     static_assert(kType == bf16 || kType == f16 || kType == e4m3_e4m3);                                 \
     if constexpr (kType == bf16) LOWMM_FRAGMENT_WGMMA(N, "k16.f32.bf16.bf16", ", 0", I0, I1, I2, I3, I4, I5); \
@@ -87,8 +87,8 @@ LOWMM_FOR_EACH_WGMMA_WIDTH(LOWMM_DEFINE_WGMMA)
 #undef LOWMM_FRAGMENT_WGMMA
 #undef LOWMM_FLOAT_WGMMA
 #undef LOWMM_WGMMA
-#undef LOWMM_WORD_SUM
-#undef LOWMM_FLOAT_SUM
+#undef LOWMM_WORD_ACC
+#undef LOWMM_FLOAT_ACC
 
 __device__ __forceinline__ void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 __device__ __forceinline__ void wgmma_commit() {
@@ -103,24 +103,24 @@ __device__ __forceinline__ void wgmma_wait() {
 // For sums that a loop's first wgmma overwrites. The ptxas of CUDA 12.8 serializes the loop unless they have
 // some value before it.
 template <class Sum, int kSlabs, int kCount>
-__device__ __forceinline__ void prime([[maybe_unused]] Sum (&sums)[kSlabs][kCount]) {
+__device__ __forceinline__ void prime([[maybe_unused]] Sum (&acc)[kSlabs][kCount]) {
 #if __CUDACC_VER_MAJOR__ == 12 && __CUDACC_VER_MINOR__ == 8
 #pragma unroll
-  for (int i = 0; i < kSlabs * kCount; ++i) sums[i / kCount][i % kCount] = 0;
+  for (int i = 0; i < kSlabs * kCount; ++i) acc[i / kCount][i % kCount] = 0;
 #endif
 }
 
 // Keeps the compiler from moving uses of the sums across a fence or a wait.
 template <int kCount>
-__device__ __forceinline__ void pin(float (&sums)[kCount]) {
+__device__ __forceinline__ void pin(float (&acc)[kCount]) {
 #pragma unroll
-  for (int i = 0; i < kCount; ++i) asm volatile("" : "+f"(sums[i])::"memory");
+  for (int i = 0; i < kCount; ++i) asm volatile("" : "+f"(acc[i])::"memory");
 }
 
 template <int kCount>
-__device__ __forceinline__ void pin(int (&sums)[kCount]) {
+__device__ __forceinline__ void pin(int (&acc)[kCount]) {
 #pragma unroll
-  for (int i = 0; i < kCount; ++i) asm volatile("" : "+r"(sums[i])::"memory");
+  for (int i = 0; i < kCount; ++i) asm volatile("" : "+r"(acc[i])::"memory");
 }
 
 // Finishes the decoding ahead of the fence. Left to sink between the wgmmas, it would serialize them.

@@ -14,13 +14,13 @@
 namespace lowmm::cuda::quantizer {
 
 // What a kernel is built for. kResidentCtas of the largest size fit an SM, which bounds the registers.
-template <class RuleType, class VectorType, int kVectorsPerThread, int kLargestCta, int kResidentCtas>
+template <class RuleType, class VectorType, int kVectorsPerThread, int kLargestCta, int kCtasPerSm>
 struct Config {
   using Rule = RuleType;
   using Vector = VectorType;
   static constexpr int kVectors = kVectorsPerThread;
   static constexpr int kMaxThreads = kLargestCta;
-  static constexpr int kMinCtas = kResidentCtas;
+  static constexpr int kMinCtas = kCtasPerSm;
 };
 
 template <class Rule>
@@ -51,11 +51,11 @@ class Share {
       for_each_value(
           [&](float value) { found.amax_bits = max(found.amax_bits, core::finite_magnitude_bits(value)); });
     } else {
-      uint32_t folded = 0;
+      uint32_t running_max = 0;
 #pragma unroll
-      for (const Vector& vector : vectors_) folded = vector.fold_max(folded);
-      found.amax_bits = max(found.amax_bits, Vector::amax_bits(folded, problem_.source.type));
-      if (needs_range<Rule>(problem_)) for_each_value([&](float value) { found.widen_range(value); });
+      for (const Vector& vector : vectors_) running_max = vector.reduce_max(running_max);
+      found.amax_bits = max(found.amax_bits, Vector::amax_bits(running_max, problem_.source.type));
+      if (needs_range<Rule>(problem_)) for_each_value([&](float value) { found.extend_range(value); });
     }
   }
 

@@ -41,11 +41,11 @@ __global__ void __launch_bounds__(kStrideThreads, 5)
     std::array<std::conditional_t<kElement == DType::e2m1, uint32_t, uint2>, kVectors> codes;
 #pragma unroll
     for (int begin = 0; begin < kVectors; begin += kBlockVectors) {
-      uint32_t folded = 0;
+      uint32_t running_max = 0;
 #pragma unroll
-      for (int i = begin; i < begin + kBlockVectors; ++i) folded = vectors[i].fold_max(folded);
-      const core::BlockScale block =
-          core::searched_block({HalfVector::amax_bits(folded, source.type)}, rule, problem.amax_cap, global);
+      for (int i = begin; i < begin + kBlockVectors; ++i) running_max = vectors[i].reduce_max(running_max);
+      const core::BlockScale block = core::searched_block({HalfVector::amax_bits(running_max, source.type)},
+                                                          rule, problem.amax_cap, global);
       core::store(
           out.scales.data, kScale,
           out.scales.index(at.batch, at.row, at.column * (kRunElements / kBlock) + begin / kBlockVectors),

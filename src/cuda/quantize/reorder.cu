@@ -145,16 +145,16 @@ Extent chunks_of(const core::MutableMatrix& to, int64_t batch) {
   if (to.packing == core::kAtomPacking) {
     const core::AtomLayout layout = to.atom_layout();
     return {batch, layout.row_atoms * core::AtomLayout::kRows / 2,
-            layout.slabs * core::AtomLayout::kDepth / 4};
+            layout.k_blocks * core::AtomLayout::kDepth / 4};
   }
-  const core::SlabLayout layout = to.slab_layout();
-  return {batch, layout.padded_rows, layout.slabs * (core::SlabLayout::kSlabBytes / kChunkBytes)};
+  const core::KBlockLayout layout = to.k_block_layout();
+  return {batch, layout.padded_rows, layout.k_blocks * (core::KBlockLayout::kKBlockBytes / kChunkBytes)};
 }
 
 Extent padded_blocks_of(const core::MutableMatrix& to, int64_t batch) {
   if (!to.scales_in_atoms()) return blocks_of(to, batch);
   const core::AtomLayout layout = to.atom_layout();
-  return {batch, layout.row_atoms * core::AtomLayout::kRows, layout.slabs * layout.groups};
+  return {batch, layout.row_atoms * core::AtomLayout::kRows, layout.k_blocks * layout.scale_groups};
 }
 
 }  // namespace

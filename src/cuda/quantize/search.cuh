@@ -36,7 +36,7 @@ struct Found {
   uint32_t greatest = 0;  // the value's rank()
   uint32_t least = 0;     // its complement
 
-  __device__ __forceinline__ void widen_range(float value) {
+  __device__ __forceinline__ void extend_range(float value) {
     greatest = max(greatest, rank(value));
     least = max(least, ~rank(value));
   }

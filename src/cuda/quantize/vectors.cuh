@@ -31,27 +31,27 @@ struct HalfVector {
   }
 
   // Two maxima side by side, of the codes: they order as the magnitudes do.
-  __device__ __forceinline__ uint32_t fold_max(uint32_t so_far) const {
+  __device__ __forceinline__ uint32_t reduce_max(uint32_t so_far) const {
 #pragma unroll
     for (const uint32_t pair : pairs) so_far = __vmaxu2(so_far, pair & 0x7FFF7FFFU);
     return so_far;
   }
 
-  __device__ __forceinline__ static uint32_t amax_bits(uint32_t folded, DType type) {
-    return core::magnitude_bits(widen_pair(max(folded & 0xFFFFU, folded >> 16), type).x);
+  __device__ __forceinline__ static uint32_t amax_bits(uint32_t running_max, DType type) {
+    return core::magnitude_bits(upcast_pair(max(running_max & 0xFFFFU, running_max >> 16), type).x);
   }
 
   __device__ __forceinline__ Values values(DType type) const {
-    return type == DType::f16 ? widen<DType::f16>() : widen<DType::bf16>();
+    return type == DType::f16 ? upcast<DType::f16>() : upcast<DType::bf16>();
   }
 
  private:
   template <DType kType>
-  __device__ __forceinline__ Values widen() const {
+  __device__ __forceinline__ Values upcast() const {
     Values wide;
 #pragma unroll
     for (size_t i = 0; i < pairs.size(); ++i) {
-      const float2 pair = widen_pair(pairs[i], kType);
+      const float2 pair = upcast_pair(pairs[i], kType);
       wide[2 * i] = pair.x;
       wide[2 * i + 1] = pair.y;
     }
@@ -71,13 +71,15 @@ struct FloatVector {
     wide = core::bit_cast<Values>(halves);
   }
 
-  __device__ __forceinline__ uint32_t fold_max(uint32_t so_far) const {
+  __device__ __forceinline__ uint32_t reduce_max(uint32_t so_far) const {
 #pragma unroll
     for (const float value : wide) so_far = max(so_far, core::magnitude_bits(value));
     return so_far;
   }
 
-  __device__ __forceinline__ static uint32_t amax_bits(uint32_t folded, DType /*type*/) { return folded; }
+  __device__ __forceinline__ static uint32_t amax_bits(uint32_t running_max, DType /*type*/) {
+    return running_max;
+  }
   __device__ __forceinline__ Values values(DType /*type*/) const { return wide; }
 };
 

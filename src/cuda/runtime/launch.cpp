@@ -49,7 +49,7 @@ void launch_kernel(const void* kernel, const LaunchShape& shape, void** argument
     attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
     attributes[count++].val.programmaticStreamSerializationAllowed = 1;
   }
-  if (shape.beside_products) {
+  if (shape.max_shared_carveout) {
     attributes[count].id = cudaLaunchAttributePreferredSharedMemoryCarveout;
     attributes[count++].val.sharedMemCarveout = cudaSharedmemCarveoutMaxShared;
   }

@@ -21,7 +21,7 @@ struct LaunchShape {
   dim3 cluster{1, 1, 1};
   // The kernel calls ptx::wait_for_previous_grid(), so it may start before the one ahead of it has ended.
   bool dependent = false;
-  bool beside_products = false;  // it leaves an SM's memory divided as the Hopper kernels want it
+  bool max_shared_carveout = false;  // it leaves an SM's memory divided as the Hopper kernels want it
 };
 
 // Runs on the current device.

@@ -11,18 +11,18 @@
 namespace lowmm::cuda::hopper {
 
 // Of the lane's upper row and its lower one.
-struct Int4Factors {
+struct Int4Scales {
   float2 scales;
   float2 offsets;
 };
 
 // Where a stage has the 16 rows of weights that hold this row of the tile.
-__device__ __forceinline__ int decoded_weights_at(const Params& params, int slot, int first_row) {
-  return params.shared.decoded_weights + slot * params.weight_bytes + first_row / 16 * params.atoms.bytes;
+__device__ __forceinline__ int quantized_weights_at(const Params& params, int slot, int first_row) {
+  return params.shared.quantized_weights + slot * params.weight_bytes + first_row / 16 * params.atoms.bytes;
 }
 
 // Scales that span a row are not in the atoms.
-__device__ __forceinline__ Int4Factors row_factors(const Params& params, const Work& work, int row) {
+__device__ __forceinline__ Int4Scales row_scales(const Params& params, const Work& work, int row) {
   const auto pair = [&](const core::Array& array) {
     const auto at = [&](int weight) {
       return load_float(array.data, array.type, array.index(work.batch, min(weight, params.n - 1), 0));
@@ -56,7 +56,7 @@ class AtomReader {
     return {first.x, first.y, first.z, first.w, second.x, second.y, second.z, second.w};
   }
 
-  __device__ __forceinline__ int group_of(int step) const { return step * atoms_.groups >> 3; }
+  __device__ __forceinline__ int group_of(int step) const { return step * atoms_.scale_groups >> 3; }
 
   // The two rows' values in the array of scales or offsets that starts at byte `begin`.
   template <class Pair>
@@ -64,10 +64,10 @@ class AtomReader {
     return shared_at<Pair>(atom_ + begin + (8 * group + lane_ / 4) * static_cast<int>(sizeof(Pair)));
   }
 
-  __device__ __forceinline__ Int4Factors factors_of(int group) const {
+  __device__ __forceinline__ Int4Scales block_scales_of(int group) const {
     const auto pair = [&](int begin, DType type) {
       return type == DType::f32 ? pair_at<float2>(begin, group)
-                                : widen_pair(pair_at<uint32_t>(begin, group), type);
+                                : upcast_pair(pair_at<uint32_t>(begin, group), type);
     };
     return {pair(core::AtomLayout::kCodeBytes, atoms_.scales.type),
             atoms_.offsets.present() ? pair(atoms_.offsets_begin, atoms_.offsets.type) : float2{}};

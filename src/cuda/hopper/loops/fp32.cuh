@@ -11,27 +11,27 @@ namespace lowmm::cuda::hopper {
 template <class T>
 class Fp32Loop {
  public:
-  __device__ Fp32Loop(const Params& params, const Seat& seat, const Consumer& self)
+  __device__ Fp32Loop(const Params& params, const CtaCoord& cta, const Consumer& self)
       : self_(self),
-        stages_(params, seat, self),
-        buffer_(params.shared.scratch + self.group * (kRowBytes + kColumnBytes)) {}
+        stages_(params, cta, self),
+        buffer_(params.shared.scratch + self.warpgroup * (kRowBytes + kColumnBytes)) {}
 
   template <class Idle>
-  __device__ __forceinline__ void run(typename T::Sums& sums, Steps steps, Idle /*between_stages*/) {
-    static_assert(T::kSlabs == 1);
-    clear<T>(sums);
+  __device__ __forceinline__ void run(typename T::Acc& acc, Steps steps, Idle /*between_stages*/) {
+    static_assert(T::kMmaTiles == 1);
+    clear<T>(acc);
     const uint32_t rows = ptx::tile_descriptor(shared_address(buffer_));
     const uint32_t columns = rows + kRowBytes / 16;
 #pragma unroll 1
     for (int step = 0; step < steps.count; ++step) {
       const Stage stage = stages_.take();
-      ptx::sync_warpgroup(1 + self_.group);  // the other warps' wgmmas have read the buffer
-      write_remainders<kRowBytes>(stage.slot * T::kSlotBytes + self_.group * kRowBytes, buffer_);
+      ptx::sync_warpgroup(1 + self_.warpgroup);  // the other warps' wgmmas have read the buffer
+      write_remainders<kRowBytes>(stage.slot * T::kSlotBytes + self_.warpgroup * kRowBytes, buffer_);
       write_remainders<kColumnBytes>(stage.slot * T::kSlotBytes + T::kColumnsAt, buffer_ + kRowBytes);
       ptx::publish_to_copy_engine();
-      ptx::sync_warpgroup(1 + self_.group);
+      ptx::sync_warpgroup(1 + self_.warpgroup);
 
-      typename T::Slab scratch;
+      typename T::MmaAcc scratch;
       ptx::wgmma_fence();
       stages_.template multiply<ptx::MmaType::tf32>(scratch, {0, rows, stage.b}, 0, false);
       stages_.template multiply<ptx::MmaType::tf32>(scratch, {0, stage.a, columns}, 0, true);
@@ -41,12 +41,12 @@ class Fp32Loop {
       ptx::pin(scratch);
       stages_.release(stage.slot);
 #pragma unroll
-      for (int i = 0; i < T::kColumns / 2; ++i) sums[0][i] += scratch[i];
+      for (int i = 0; i < T::kColumns / 2; ++i) acc[0][i] += scratch[i];
     }
   }
 
  private:
-  static constexpr int kRowBytes = planning::kSlabRows * planning::kStageBytes;
+  static constexpr int kRowBytes = planning::kMmaRows * planning::kStageBytes;
   static constexpr int kColumnBytes = T::kColumns * planning::kStageBytes;
 
   template <int kBytes>

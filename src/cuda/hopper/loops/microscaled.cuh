@@ -14,27 +14,27 @@ namespace lowmm::cuda::hopper {
 template <class T>
 class MicroscaledLoop {
  public:
-  __device__ MicroscaledLoop(const Params& params, const Seat& seat, const Consumer& self)
+  __device__ MicroscaledLoop(const Params& params, const CtaCoord& cta, const Consumer& self)
       : params_(params),
         self_(self),
-        stages_(params, seat, self),
-        factors_(params, seat, self),
+        stages_(params, cta, self),
+        block_scales_(params, cta, self),
         buffer_(params.shared.scratch + self.number<T>() * 4 * kBlockBytes) {}
 
   template <class Idle>
-  __device__ __forceinline__ void run(typename T::Sums& sums, Steps steps, Idle /*between_stages*/) {
-    static_assert(T::kSlabs == 1 && T::kWeightsOnRows);
-    clear<T>(sums);
-    if (params_.token_factors.data != nullptr) {
-      sum<true>(sums[0], steps);
+  __device__ __forceinline__ void run(typename T::Acc& acc, Steps steps, Idle /*between_stages*/) {
+    static_assert(T::kMmaTiles == 1 && T::kSwapAB);
+    clear<T>(acc);
+    if (params_.a_block_scales.data != nullptr) {
+      sum<true>(acc[0], steps);
     } else {
-      sum<false>(sums[0], steps);
+      sum<false>(acc[0], steps);
     }
-    factors_.finish();
+    block_scales_.finish();
   }
 
  private:
-  using Slab = typename T::Slab;
+  using MmaAcc = typename T::MmaAcc;
   using Math = PairMath<DType::bf16>;
 
   static constexpr int kInFlight = T::kBlocksInFlight;
@@ -44,26 +44,26 @@ class MicroscaledLoop {
   using Scales = std::array<float, 4>;  // of a stage's blocks
 
   template <bool kTokenScales>
-  __device__ __forceinline__ void sum(Slab& sums, Steps steps) {
+  __device__ __forceinline__ void sum(MmaAcc& acc, Steps steps) {
 #pragma unroll 1
     for (int step = steps.first; step < steps.first + steps.count; ++step) {
       const Stage stage = stages_.take();
-      Slab scratch[kInFlight];
+      MmaAcc scratch[kInFlight];
 #pragma unroll
       for (int block = 0; block < kInFlight; ++block) start(scratch[block], stage, block);
-      factors_.reach(step, steps);
-      const int offset = factors_.offset(step);
-      if (kTokenScales) widen_token_scales(offset);
-      const Scales rows[2] = {scales_of(offset, T::kTokens + self_.row<T>(0)),
-                              scales_of(offset, T::kTokens + self_.row<T>(0) + 8)};
-      add_block<kTokenScales, 0>(sums, scratch, stage, rows);
-      add_block<kTokenScales, 1>(sums, scratch, stage, rows);
-      add_block<kTokenScales, 2>(sums, scratch, stage, rows);
-      add_block<kTokenScales, 3>(sums, scratch, stage, rows);
+      block_scales_.reach(step, steps);
+      const int offset = block_scales_.offset(step);
+      if (kTokenScales) upcast_token_scales(offset);
+      const Scales rows[2] = {scales_of(offset, T::kBlockM + self_.row<T>(0)),
+                              scales_of(offset, T::kBlockM + self_.row<T>(0) + 8)};
+      add_block<kTokenScales, 0>(acc, scratch, stage, rows);
+      add_block<kTokenScales, 1>(acc, scratch, stage, rows);
+      add_block<kTokenScales, 2>(acc, scratch, stage, rows);
+      add_block<kTokenScales, 3>(acc, scratch, stage, rows);
     }
   }
 
-  __device__ __forceinline__ static void start(Slab& scratch, const Stage& stage, int block) {
+  __device__ __forceinline__ static void start(MmaAcc& scratch, const Stage& stage, int block) {
     const int k = 2 * block;
     ptx::wgmma_fence();
     ptx::wgmma<ptx::MmaType::e4m3_e4m3>(scratch, ptx::Descriptor{stage.a + k}, ptx::Descriptor{stage.b + k},
@@ -90,7 +90,7 @@ class MicroscaledLoop {
     return buffer_ + block * kBlockBytes + unit / 2 * 64 + self_.lane % 4 * 16 + unit % 2 * 8;
   }
 
-  __device__ __forceinline__ void widen_token_scales(int offset) const {
+  __device__ __forceinline__ void upcast_token_scales(int offset) const {
     static_assert(T::kUnits <= 8);
     const int unit = self_.lane / 4;
     const int column = min(self_.column(unit), T::kColumns - 2);
@@ -105,30 +105,30 @@ class MicroscaledLoop {
   }
 
   template <bool kTokenScales, int kBlock>
-  __device__ __forceinline__ void add_block(Slab& sums, Slab (&scratch)[kInFlight], const Stage& stage,
+  __device__ __forceinline__ void add_block(MmaAcc& acc, MmaAcc (&scratch)[kInFlight], const Stage& stage,
                                             const Scales (&rows)[2]) const {
     std::array<float, 4> columns[ceil_div(T::kUnits, 2)];
 #pragma unroll
     for (int unit = 0; kTokenScales && unit < T::kUnits; unit += 2)
       columns[unit / 2] =
           core::bit_cast<std::array<float, 4>>(shared_at<float4>(buffer_offset(kBlock, unit)));
-    Slab& own = scratch[kBlock % kInFlight];
+    MmaAcc& own = scratch[kBlock % kInFlight];
     ptx::wgmma_wait<std::min(kInFlight - 1, 3 - kBlock)>();
     ptx::pin(own);
     if (kBlock == 3) stages_.release(stage.slot);
 #pragma unroll
     for (int i = 0; i < T::kColumns / 2; ++i) {
       const float row = rows[i / 2 % 2][kBlock];
-      sums[i] += own[i] * (kTokenScales ? row * columns[i / 8][i / 4 % 2 * 2 + i % 2] : row);
+      acc[i] += own[i] * (kTokenScales ? row * columns[i / 8][i / 4 % 2 * 2 + i % 2] : row);
     }
-    ptx::pin(sums);
+    ptx::pin(acc);
     if (kBlock + kInFlight < 4) start(own, stage, kBlock + kInFlight);
   }
 
   const Params& params_;
   Consumer self_;
   StageReader<T> stages_;
-  FactorReader<T> factors_;
+  BlockScaleReader<T> block_scales_;
   int buffer_;
 };
 

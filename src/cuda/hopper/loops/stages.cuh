@@ -17,14 +17,14 @@ struct Stage {
 template <class T>
 class StageReader {
  public:
-  __device__ StageReader(const Params& params, const Seat& seat, const Consumer& self)
+  __device__ StageReader(const Params& params, const CtaCoord& cta, const Consumer& self)
       : params_(params),
-        first_row_(self.slab_row<T>(0)),
-        ring_(params, kStagePairs, params.stages, self.team),
+        first_row_(self.mma_row<T>(0)),
+        ring_(params, kStagePairs, params.stages, self.k_slice),
         // Lane i frees a stage in the i-th of the CTAs that load for this one.
         releases_(self.lane < params.scheduler.sharers()),
-        release_barriers_(ptx::in_cta(ring_.empty() - 16 * self.team, params.scheduler.rank(0, 0, seat.part) +
-                                                                          (releases_ ? self.lane : 0))) {}
+        release_barriers_(ptx::in_cta(ring_.empty() - 16 * self.k_slice,
+                                      params.scheduler.rank(0, 0, cta.part) + (releases_ ? self.lane : 0))) {}
 
   __device__ __forceinline__ bool next_is_full() const { return ring_.is_full(); }
 
@@ -32,7 +32,7 @@ class StageReader {
   __device__ __forceinline__ Stage take(bool known_full = false) {
     if (!known_full) ring_.wait_full();
     const Stage stage = next_;
-    ring_.advance<T::kTeams>();
+    ring_.advance<T::kKSlices>();
     next_ = stage_at(ring_.slot());
     return stage;
   }
@@ -45,20 +45,20 @@ class StageReader {
   }
 
   // One slab of a stage whose operands are both in shared memory.
-  template <ptx::MmaType kType, class Slab>
-  __device__ __forceinline__ void multiply(Slab& sums, const Stage& stage, int slab, bool add) const {
+  template <ptx::MmaType kType, class MmaAcc>
+  __device__ __forceinline__ void multiply(MmaAcc& acc, const Stage& stage, int mma, bool add) const {
     constexpr int kTransposed = (is_transposed(true) ? 1 : 0) | (is_transposed(false) ? 2 : 0);
-    const uint32_t a = stage.a + slab * planning::kSlabRows * row_units();
+    const uint32_t a = stage.a + mma * planning::kMmaRows * row_units();
 #pragma unroll
     for (int k = 0; k < 4; ++k)
-      ptx::wgmma<kType, kTransposed>(sums, descriptor<true>(a, k), descriptor<false>(stage.b, k),
+      ptx::wgmma<kType, kTransposed>(acc, descriptor<true>(a, k), descriptor<false>(stage.b, k),
                                      add || k > 0);
   }
 
  private:
-  __device__ static constexpr bool are_windows(bool rows) { return T::kWindows && rows != T::kWeightsOnRows; }
+  __device__ static constexpr bool are_windows(bool rows) { return T::kWindows && rows != T::kSwapAB; }
   __device__ static constexpr bool is_transposed(bool rows) {
-    return rows == T::kWeightsOnRows ? T::kTransposedWeights : T::kTransposedTokens;
+    return rows == T::kSwapAB ? T::kTransposedWeights : T::kTransposedTokens;
   }
 
   __device__ int row_units() const {
@@ -89,42 +89,42 @@ class StageReader {
 
 // Block scales come in the chunks that load_factors() brings.
 template <class T>
-class FactorReader {
+class BlockScaleReader {
  public:
-  __device__ FactorReader(const Params& params, const Seat& seat, const Consumer& self)
+  __device__ BlockScaleReader(const Params& params, const CtaCoord& cta, const Consumer& self)
       : params_(params),
-        ring_(params, kFactorPairs, 2),
-        origin_(self.team - (T::kTeams - 1) * seat.steps.first) {}
+        ring_(params, kBlockScalePairs, 2),
+        origin_(self.k_slice - (T::kKSlices - 1) * cta.steps.first) {}
 
   __device__ __forceinline__ void reach(int step, Steps steps) {
     const int stage = stage_of(step);
     const bool first = step == steps.first;
-    if (!params_.has_factors || ((stage & (kChunk - 1)) >= T::kTeams && !first)) return;
+    if (!params_.has_block_scales || ((stage & (kChunk - 1)) >= T::kKSlices && !first)) return;
     // A team may have no stage in the first chunk.
-    const bool skips = T::kTeams > 1 && first && (stage ^ step) >= kChunk;
+    const bool skips = T::kKSlices > 1 && first && (stage ^ step) >= kChunk;
     if (skips) ring_.wait_full();
     if (!first || skips) free();
     ring_.wait_full();
   }
 
   __device__ __forceinline__ void finish() {
-    if (params_.has_factors) free();
+    if (params_.has_block_scales) free();
   }
 
   __device__ __forceinline__ int offset(int step) const {
-    return factors_offset<T>(params_, ring_.slot(), stage_of(step) & (kChunk - 1));
+    return block_scales_offset<T>(params_, ring_.slot(), stage_of(step) & (kChunk - 1));
   }
 
   __device__ __forceinline__ int weight_offset(int step) const {
-    return weight_factors_offset<T>(params_, ring_.slot(), stage_of(step) & (kChunk - 1));
+    return w_block_scales_offset<T>(params_, ring_.slot(), stage_of(step) & (kChunk - 1));
   }
 
  private:
-  static constexpr int kChunk = planning::kFactorStages;
+  static constexpr int kChunk = planning::kScaleChunkStages;
 
   // A loop counts its team's stages alone, from the first of the CTA.
   __device__ __forceinline__ int stage_of(int step) const {
-    return T::kTeams == 1 ? step : origin_ + step * T::kTeams;
+    return T::kKSlices == 1 ? step : origin_ + step * T::kKSlices;
   }
 
   __device__ __forceinline__ void free() {
@@ -140,7 +140,8 @@ class FactorReader {
 // For a loop that must know where its tile lies, which is otherwise first needed by the epilogue.
 class TilePeeker {
  public:
-  __device__ explicit TilePeeker(const Params& params) : params_(params), ring_(params, kVectorPair, 1) {}
+  __device__ explicit TilePeeker(const Params& params)
+      : params_(params), ring_(params, kEpilogueScalePair, 1) {}
 
   __device__ __forceinline__ Work next(bool wanted) {
     if (!wanted) return {};
@@ -161,10 +162,10 @@ __device__ __forceinline__ uint32_t columns_at(const Stage& stage, int step) {
 }
 
 template <class T>
-__device__ __forceinline__ void clear(typename T::Sums& sums) {
+__device__ __forceinline__ void clear(typename T::Acc& acc) {
 #pragma unroll
-  for (int i = 0; i < T::kSlabs * T::kColumns / 2; ++i)
-    sums[i / (T::kColumns / 2)][i % (T::kColumns / 2)] = 0.0F;
+  for (int i = 0; i < T::kMmaTiles * T::kColumns / 2; ++i)
+    acc[i / (T::kColumns / 2)][i % (T::kColumns / 2)] = 0.0F;
 }
 
 }  // namespace lowmm::cuda::hopper

@@ -10,9 +10,9 @@
 #include "core/packed_layout.hpp"
 #include "cuda/element.cuh"
 #include "cuda/pair_codec.cuh"
-#include "cuda/portable/decoder.cuh"
+#include "cuda/portable/dequantizer.cuh"
 #include "cuda/portable/loader.cuh"
-#include "cuda/portable/side.hpp"
+#include "cuda/portable/operand_panel.hpp"
 #include "cuda/portable/warp_tile.cuh"
 #include "cuda/portable/work.hpp"
 #include "cuda/ptx/mma.cuh"
@@ -29,24 +29,24 @@ struct AtomArithmetic : HalfArithmetic<kType> {
 };
 
 template <class Config>
-class AtomProduct {
+class AtomMainloop {
   using Arithmetic = typename Config::Arithmetic;
   using Tile = WarpTile<Config>;
   using Atom = core::AtomLayout;
   using Words = std::array<uint32_t, Atom::kSteps>;
   using Fragments = std::array<uint2, Tile::kOwnWeights>;
   using RowValues = std::array<float, Tile::kOwnWeights>;
-  static constexpr DType kType = Arithmetic::kDecoded;
+  static constexpr DType kType = Arithmetic::kDequantized;
   static constexpr int kGroupSteps = Arithmetic::kGroupDepth / Atom::kStepDepth;
   static_assert(Config::kDepth == Atom::kDepth);
 
   struct GroupSums {
     typename Tile::Totals products;
-    std::array<ptx::MmaSums, Tile::kTokenMmas> tokens{};
+    std::array<ptx::MmaAcc, Tile::kTokenMmas> tokens{};
   };
 
  public:
-  __device__ __forceinline__ AtomProduct(const Operands& operands, const WorkItem& item)
+  __device__ __forceinline__ AtomMainloop(const Operands& operands, const WorkItem& item)
       : operands_(operands),
         batch_(item.batch),
         tokens_(operands.a, {item.batch, item.token, item.tokens}),
@@ -54,7 +54,7 @@ class AtomProduct {
 
   // Scales that span a row are not in the atoms.
   __device__ __forceinline__ void read_row_scales(const WorkItem& item) {
-    if (operands_.atoms.groups > 0) return;
+    if (operands_.atoms.scale_groups > 0) return;
 #pragma unroll
     for (int i = 0; i < Tile::kOwnWeights; ++i) {
       const int64_t row = item.weight + min(Tile::own_weight(i), item.weights - 1);
@@ -81,20 +81,20 @@ class AtomProduct {
     }
 #pragma unroll
     for (int first = 0; first < Atom::kSteps; first += kGroupSteps) {
-      if (layout.groups > 0) {
+      if (layout.scale_groups > 0) {
         const int slot = layout.slot(lane() / 4, first * Atom::kStepDepth);
         read_group(scales_, atoms + Atom::kCodeBytes, operands_.w.matrix.scales.type, slot);
         if (Arithmetic::kOffsets && layout.offset_bytes > 0) {
           read_group(offsets_, atoms + layout.offsets_begin(), operands_.w.matrix.offsets.type, slot);
         }
       }
-      GroupSums sums;
+      GroupSums acc;
 #pragma unroll
-      for (int step = first; step < first + kGroupSteps; ++step) multiply_step(sums, words, stage, step);
+      for (int step = first; step < first + kGroupSteps; ++step) multiply_step(acc, words, stage, step);
       Tile::for_each_sum([&](int token, int weight) {
         float& total = totals_.at(token, weight);
-        total += sums.products.at(token, weight) * scales_[weight];
-        if constexpr (Arithmetic::kOffsets) total += sums.tokens[token / 2][token % 2] * offsets_[weight];
+        total += acc.products.at(token, weight) * scales_[weight];
+        if constexpr (Arithmetic::kOffsets) total += acc.tokens[token / 2][token % 2] * offsets_[weight];
       });
     }
   }
@@ -119,23 +119,23 @@ class AtomProduct {
       float2 pair;
       if constexpr (Arithmetic::kElement == DType::e2m1) {
         const uint32_t codes = reinterpret_cast<const uint16_t*>(array)[slot / 2];
-        pair = type == DType::e4m3 ? widen_pair(fp8_pair_to_f16<DType::e4m3>(codes, 0), DType::f16)
+        pair = type == DType::e4m3 ? upcast_pair(fp8_pair_to_f16<DType::e4m3>(codes, 0), DType::f16)
                                    : float2{core::decode_e8m0(codes & 0xFFU), core::decode_e8m0(codes >> 8)};
       } else {
         pair = type == DType::f32 ? reinterpret_cast<const float2*>(array)[slot / 2]
-                                  : widen_pair(reinterpret_cast<const uint32_t*>(array)[slot / 2], type);
+                                  : upcast_pair(reinterpret_cast<const uint32_t*>(array)[slot / 2], type);
       }
       values[2 * i] = pair.x;
       values[2 * i + 1] = pair.y;
     }
   }
 
-  __device__ __forceinline__ void multiply_step(GroupSums& sums,
+  __device__ __forceinline__ void multiply_step(GroupSums& acc,
                                                 const std::array<Words, Tile::kWeightMmas>& words,
                                                 const std::byte* stage, int step) const {
     using Panel = planning::PanelLayout;
     constexpr int kPlaneBytes =
-        Panel::plane_bytes_of(Config::kTokens, Panel::kMatrixPitch, Config::kDepth * 2 / Panel::kMatrixPitch);
+        Panel::plane_bytes_of(Config::kBlockM, Panel::kMatrixPitch, Config::kDepth * 2 / Panel::kMatrixPitch);
     // Matrices 0 and 1 are the halves of this step for eight tokens, and 2 and 3 for the next eight.
     const int token = Tile::first_token() + lane() / 16 * kFragmentRows + lane() % kFragmentRows;
     const std::byte* own_row =
@@ -144,33 +144,33 @@ class AtomProduct {
 #pragma unroll
     for (int i = 0; i < Tile::kOwnWeights; ++i) {
       const auto pair = [&](int index) {
-        return decode_nibble_pair<Arithmetic::kElement, kType, /*kInAtom=*/true>(words[i / 2][step], index);
+        return dequant_nibble_pair<Arithmetic::kElement, kType, /*kInAtom=*/true>(words[i / 2][step], index);
       };
       weights[i] = {pair(i % 2), pair(i % 2 + 2)};
     }
 #pragma unroll
     for (int j = 0; j < Tile::kTokenMmas; j += 2) {
       const uint4 pairs = ptx::load_matrices(own_row + j * kFragmentRows * Panel::kMatrixPitch);
-      multiply_tokens(sums, weights, j, {pairs.x, pairs.y});
-      multiply_tokens(sums, weights, j + 1, {pairs.z, pairs.w});
+      multiply_tokens(acc, weights, j, {pairs.x, pairs.y});
+      multiply_tokens(acc, weights, j + 1, {pairs.z, pairs.w});
     }
   }
 
-  __device__ __forceinline__ static void multiply_tokens(GroupSums& sums, const Fragments& weights, int mma,
+  __device__ __forceinline__ static void multiply_tokens(GroupSums& acc, const Fragments& weights, int mma,
                                                          uint2 tokens) {
 #pragma unroll
     for (int i = 0; i < Tile::kWeightMmas; ++i) {
-      Arithmetic::mma(sums.products.mmas[i][mma], weights[2 * i], weights[2 * i + 1], tokens);
+      Arithmetic::mma(acc.products.mmas[i][mma], weights[2 * i], weights[2 * i + 1], tokens);
     }
     if constexpr (Arithmetic::kOffsets) {
       constexpr uint32_t kOnes = kType == DType::f16 ? 0x3C003C00U : 0x3F803F80U;
-      Arithmetic::mma(sums.tokens[mma], {kOnes, kOnes}, {kOnes, kOnes}, tokens);
+      Arithmetic::mma(acc.tokens[mma], {kOnes, kOnes}, {kOnes, kOnes}, tokens);
     }
   }
 
   const Operands& operands_;
   int64_t batch_;
-  Loader<Config, Config::kTokens> tokens_;
+  Loader<Config, Config::kBlockM> tokens_;
   AtomLoader<Config> weights_;
   RowValues scales_{};
   RowValues offsets_{};

@@ -14,16 +14,16 @@
 namespace lowmm::cuda::portable {
 
 // The widest copy that the rows' alignment allows. Four-bit elements are not copied but decoded.
-enum class Access : uint8_t { vectors, words, elements, decoded };
+enum class Access : uint8_t { vectors, words, elements, dequantized };
 
-struct Side {
-  static constexpr int kSlabBytes = core::SlabLayout::kSlabBytes;
+struct OperandPanel {
+  static constexpr int kKBlockBytes = core::KBlockLayout::kKBlockBytes;
 
   // These count bytes. A plain matrix is one whose slabs follow each other within a row.
   const std::byte* data;
   int64_t batch_stride;
   int64_t row_stride;
-  int64_t slab_stride;
+  int64_t k_block_stride;
   int64_t column_stride;
   int64_t row_bytes;
   Access access;
@@ -32,7 +32,7 @@ struct Side {
   core::Matrix matrix;
   planning::PanelLayout panel;
 
-  static Side of(const core::Matrix& matrix, const planning::PanelLayout& panel) {
+  static OperandPanel of(const core::Matrix& matrix, const planning::PanelLayout& panel) {
     const int64_t size = core::element_bytes(matrix.elements.type);
     const auto bytes_to = [&](int64_t batch, int64_t row, int64_t column) {
       return matrix.element_index(batch, row, column) * size;
@@ -40,7 +40,7 @@ struct Side {
     return {.data = static_cast<const std::byte*>(matrix.elements.data),
             .batch_stride = bytes_to(1, 0, 0),
             .row_stride = bytes_to(0, 1, 0),
-            .slab_stride = bytes_to(0, 0, kSlabBytes / size),
+            .k_block_stride = bytes_to(0, 0, kKBlockBytes / size),
             .column_stride = bytes_to(0, 0, 1),
             .row_bytes = matrix.k * size,
             .access = access_to(matrix),
@@ -52,15 +52,15 @@ struct Side {
 
  private:
   static Access access_to(const core::Matrix& matrix) {
-    if (bit_width(matrix.elements.type) == 4) return Access::decoded;
+    if (bit_width(matrix.elements.type) == 4) return Access::dequantized;
     if (rows_aligned(matrix, 16)) return Access::vectors;
     return rows_aligned(matrix, 4) || matrix.elements.type == DType::f32 ? Access::words : Access::elements;
   }
 };
 
 struct Operands {
-  Side a;
-  Side w;
+  OperandPanel a;
+  OperandPanel w;
   int promotion_mask;  // sums are scaled and added to the totals where a column of K has none of these bits
   core::AtomLayout atoms;  // of w
 };
@@ -83,39 +83,39 @@ class Cursor {
     int valid_bytes;  // the rest lies past K and must become zeros
   };
 
-  LOWMM_HD Cursor(const Side& side, const Rows& rows, int thread) : side_(side) {
+  LOWMM_HD Cursor(const OperandPanel& operand, const Rows& rows, int thread) : operand_(operand) {
     static_assert(kThreads % kDepth == 0, "a row's units must divide among the threads");
     const int units_in_row = kThreads / row_step();
     const int row = thread / units_in_row;
     byte_ = thread % units_in_row * unit_bytes();
-    offset_ = side.panel.offset(row, byte_);
+    offset_ = operand.panel.offset(row, byte_);
     units_ = ceil_div(rows.count - row, row_step());
-    row_ = side.data + rows.batch * side.batch_stride + (rows.first + row) * side.row_stride;
+    row_ = operand.data + rows.batch * operand.batch_stride + (rows.first + row) * operand.row_stride;
   }
 
-  LOWMM_HD int unit_bytes() const { return side_.access == Access::vectors ? 16 : 4; }
+  LOWMM_HD int unit_bytes() const { return operand_.access == Access::vectors ? 16 : 4; }
   LOWMM_HD int units() const { return units_; }
   LOWMM_HD int offset() const { return offset_; }  // of the first unit in a stage
-  LOWMM_HD int offset_step() const { return row_step() * side_.panel.pitch(); }
-  LOWMM_HD int64_t source_step() const { return row_step() * side_.row_stride; }
+  LOWMM_HD int offset_step() const { return row_step() * operand_.panel.pitch(); }
+  LOWMM_HD int64_t source_step() const { return row_step() * operand_.row_stride; }
 
   // For the stage that starts at `column` of K.
   LOWMM_HD Unit unit(int64_t column) const {
-    const int shift = side_.panel.element_shift;
+    const int shift = operand_.panel.element_shift;
     const int64_t byte = (column << shift) + byte_;
-    const auto slab = static_cast<int64_t>(static_cast<uint64_t>(byte) / Side::kSlabBytes);
-    const auto in_slab = static_cast<int>(byte & (Side::kSlabBytes - 1));
+    const auto k_block = static_cast<int64_t>(static_cast<uint64_t>(byte) / OperandPanel::kKBlockBytes);
+    const auto in_k_block = static_cast<int>(byte & (OperandPanel::kKBlockBytes - 1));
     const int64_t offset =
-        slab * side_.slab_stride +
-        (side_.access == Access::vectors ? in_slab : (in_slab >> shift) * side_.column_stride);
-    const bool inside = byte < side_.row_bytes;  // even an address that is not read must be
-    return {row_ + (inside ? offset : 0), inside ? cut(unit_bytes(), side_.row_bytes - byte) : 0};
+        k_block * operand_.k_block_stride +
+        (operand_.access == Access::vectors ? in_k_block : (in_k_block >> shift) * operand_.column_stride);
+    const bool inside = byte < operand_.row_bytes;  // even an address that is not read must be
+    return {row_ + (inside ? offset : 0), inside ? cut(unit_bytes(), operand_.row_bytes - byte) : 0};
   }
 
  private:
-  LOWMM_HD int row_step() const { return kThreads / kDepth * unit_bytes() >> side_.panel.element_shift; }
+  LOWMM_HD int row_step() const { return kThreads / kDepth * unit_bytes() >> operand_.panel.element_shift; }
 
-  const Side& side_;
+  const OperandPanel& operand_;
   const std::byte* row_;
   int byte_;
   int offset_;

@@ -12,8 +12,8 @@
 
 namespace lowmm::cuda::conversion {
 
-inline constexpr int kFoldThreads = 512;
-inline constexpr int kFoldResidents = 2;
+inline constexpr int kRowwiseThreads = 512;
+inline constexpr int kRowwiseCtasPerSm = 2;
 
 // What a RowReader has decoded, times 2^exponent.
 template <DType kElement>
@@ -39,7 +39,7 @@ __device__ __forceinline__ uint2 shifted_to_fp8(Pairs pairs, int exponent) {
 // E5M2 and stays exact. E4M3 stays E4M3, where the small elements of a low block become subnormal.
 // Returns whether this lane met a block that is too low for that, or a scale that FP32 sums have no room for.
 template <DType kElement, bool kPacked>
-__device__ __forceinline__ bool fold_row(const Job& job, const Piece& at) {
+__device__ __forceinline__ bool rescale_row(const Job& job, const Piece& at) {
   constexpr bool kNibbles = kElement == DType::e2m1;
   constexpr int kLift = kNibbles ? 13 : 0;
   constexpr int kMostShift = kNibbles ? 28 : 10;
@@ -83,19 +83,19 @@ __device__ __forceinline__ bool fold_row(const Job& job, const Piece& at) {
 }
 
 template <DType kElement>
-__global__ void __launch_bounds__(kFoldThreads, kFoldResidents)
-    fold(const __grid_constant__ Jobs jobs, void* flags) {
+__global__ void __launch_bounds__(kRowwiseThreads, kRowwiseCtasPerSm)
+    mx_to_rowwise(const __grid_constant__ Jobs jobs, void* flags) {
   ptx::launch_dependents_and_wait();
   bool flagged = false;
-  int piece = first_piece<kFoldThreads>();
-  for_each_piece<kFoldThreads>(jobs.a, piece,
-                               [&](const Piece& at) { flagged |= fold_row<kElement, false>(jobs.a, at); });
-  for_each_piece<kFoldThreads>(jobs.w, piece, [&](const Piece& at) {
-    flagged |=
-        jobs.w.from.packed ? fold_row<kElement, true>(jobs.w, at) : fold_row<kElement, false>(jobs.w, at);
+  int piece = first_piece<kRowwiseThreads>();
+  for_each_piece<kRowwiseThreads>(
+      jobs.a, piece, [&](const Piece& at) { flagged |= rescale_row<kElement, false>(jobs.a, at); });
+  for_each_piece<kRowwiseThreads>(jobs.w, piece, [&](const Piece& at) {
+    flagged |= jobs.w.from.packed ? rescale_row<kElement, true>(jobs.w, at)
+                                  : rescale_row<kElement, false>(jobs.w, at);
   });
   flagged = __syncthreads_or(static_cast<int>(flagged)) != 0;
-  static_assert(planning::kFoldFlags == kFoldThreads);
+  static_assert(planning::kRowwiseFlags == kRowwiseThreads);
   if (threadIdx.x % gridDim.x == blockIdx.x) static_cast<uint8_t*>(flags)[threadIdx.x] = flagged ? 1 : 0;
 }
 

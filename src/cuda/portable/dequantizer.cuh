@@ -26,14 +26,14 @@ struct FragmentRun {
 
   // Each lane's share of a fragment is a `Stored`.
   template <class Stored, class Decode>
-  __device__ __forceinline__ auto read(const Decode& decode) const {
+  __device__ __forceinline__ auto read(const Decode& dequantize) const {
     const auto lane = static_cast<int>(threadIdx.x % 32);
     const Stored* own = reinterpret_cast<const Stored*>(run) + (lane / 4 * kParts + part) * 4 + lane % 4;
-    std::array<decltype(decode(Stored{})), kCount> fragments;
+    std::array<decltype(dequantize(Stored{})), kCount> fragments;
 #pragma unroll
     for (size_t i = 0; i < kCount; ++i) {
       const Stored stored = own[i * 32 * kParts];
-      fragments[i] = decode(stored);
+      fragments[i] = dequantize(stored);
     }
     return fragments;
   }
@@ -41,10 +41,10 @@ struct FragmentRun {
 
 template <DType kType>
 struct HalfArithmetic {
-  using Sums = ptx::MmaSums;
+  using Acc = ptx::MmaAcc;
   static constexpr int kParts = 1;
   static constexpr int kSteps = 2;
-  static constexpr DType kDecoded = kType;
+  static constexpr DType kDequantized = kType;
   static constexpr bool kTakesNibbles = true;
 
   template <class Run>
@@ -56,17 +56,17 @@ struct HalfArithmetic {
     return stored == DType::e5m2 ? read_bytes<DType::e5m2>(run) : read_bytes<DType::i8>(run);
   }
 
-  __device__ __forceinline__ static void mma(Sums& sums, const Pairs& upper, const Pairs& lower,
+  __device__ __forceinline__ static void mma(Acc& acc, const Pairs& upper, const Pairs& lower,
                                              const Pairs& column, int step) {
     const auto half = [step](const Pairs& pairs) { return uint2{pairs[2 * step], pairs[2 * step + 1]}; };
-    mma(sums, half(upper), half(lower), half(column));
+    mma(acc, half(upper), half(lower), half(column));
   }
 
-  __device__ __forceinline__ static void mma(Sums& sums, uint2 upper, uint2 lower, uint2 column) {
+  __device__ __forceinline__ static void mma(Acc& acc, uint2 upper, uint2 lower, uint2 column) {
     if constexpr (kType == DType::f16) {
-      ptx::mma_f16(sums, upper, lower, column);
+      ptx::mma_f16(acc, upper, lower, column);
     } else {
-      ptx::mma_bf16(sums, upper, lower, column);
+      ptx::mma_bf16(acc, upper, lower, column);
     }
   }
 
@@ -77,7 +77,7 @@ struct HalfArithmetic {
       Pairs pairs = bytes_to_f16<kStored>(codes);
       if constexpr (kType != DType::f16) {
 #pragma unroll
-        for (uint32_t& pair : pairs) pair = narrow_pair(widen_pair(pair, DType::f16), kType);
+        for (uint32_t& pair : pairs) pair = narrow_pair(upcast_pair(pair, DType::f16), kType);
       }
       return pairs;
     });
@@ -86,13 +86,13 @@ struct HalfArithmetic {
 
 // TF32 has the range of BF16 and the precision of FP16. With kSplit, each operand is the sum of two TF32
 // values, and three of their four products give FP32's accuracy.
-template <bool kSplit>
+template <bool kTf32x3>
 struct FloatArithmetic {
-  using Sums = ptx::MmaSums;
+  using Acc = ptx::MmaAcc;
   using Fragment = std::array<float2, 2>;
   static constexpr int kParts = 2;
   static constexpr int kSteps = 2;
-  static constexpr DType kDecoded = DType::f32;
+  static constexpr DType kDequantized = DType::f32;
   static constexpr bool kTakesNibbles = true;
 
   template <class Run>
@@ -109,20 +109,20 @@ struct FloatArithmetic {
     return stored == DType::e5m2 ? read_bytes<DType::e5m2>(run) : read_bytes<DType::i8>(run);
   }
 
-  __device__ __forceinline__ static void mma(Sums& sums, const Fragment& upper, const Fragment& lower,
+  __device__ __forceinline__ static void mma(Acc& acc, const Fragment& upper, const Fragment& lower,
                                              const Fragment& column, int step) {
-    if constexpr (kSplit) {
-      ptx::mma_tf32(sums, low(upper[step]), low(lower[step]), high(column[step]));
-      ptx::mma_tf32(sums, high(upper[step]), high(lower[step]), low(column[step]));
+    if constexpr (kTf32x3) {
+      ptx::mma_tf32(acc, low(upper[step]), low(lower[step]), high(column[step]));
+      ptx::mma_tf32(acc, high(upper[step]), high(lower[step]), low(column[step]));
     }
-    ptx::mma_tf32(sums, high(upper[step]), high(lower[step]), high(column[step]));
+    ptx::mma_tf32(acc, high(upper[step]), high(lower[step]), high(column[step]));
   }
 
  private:
   static constexpr uint32_t kTf32Bits = 0xFFFFE000U;
 
   __device__ __forceinline__ static float rounded(float value) {
-    return kSplit ? value : __uint_as_float(ptx::round_to_tf32(value));
+    return kTf32x3 ? value : __uint_as_float(ptx::round_to_tf32(value));
   }
 
   // The tensor cores ignore the bits that TF32 lacks.
@@ -140,23 +140,23 @@ struct FloatArithmetic {
   template <DType kStored, class Run>
   __device__ __forceinline__ static auto read_halves(const Run& run) {
     return run.template read<uint2>(
-        [](uint2 pairs) { return Fragment{widen_pair(pairs.x, kStored), widen_pair(pairs.y, kStored)}; });
+        [](uint2 pairs) { return Fragment{upcast_pair(pairs.x, kStored), upcast_pair(pairs.y, kStored)}; });
   }
 
   template <DType kStored, class Run>
   __device__ __forceinline__ static auto read_bytes(const Run& run) {
     return run.template read<uint32_t>([](uint32_t codes) {
-      return Fragment{widen_pair(byte_pair_to_f16<kStored>(codes, 0), DType::f16),
-                      widen_pair(byte_pair_to_f16<kStored>(codes, 1), DType::f16)};
+      return Fragment{upcast_pair(byte_pair_to_f16<kStored>(codes, 0), DType::f16),
+                      upcast_pair(byte_pair_to_f16<kStored>(codes, 1), DType::f16)};
     });
   }
 };
 
 struct IntegerArithmetic {
-  using Sums = ptx::IntegerSums;
+  using Acc = ptx::IntegerAcc;
   static constexpr int kParts = 1;
   static constexpr int kSteps = 1;
-  static constexpr DType kDecoded = DType::i8;
+  static constexpr DType kDequantized = DType::i8;
   static constexpr bool kTakesNibbles = false;
 
   template <class Run>
@@ -164,9 +164,8 @@ struct IntegerArithmetic {
     return run.template read<uint2>([](uint2 codes) { return codes; });
   }
 
-  __device__ __forceinline__ static void mma(Sums& sums, uint2 upper, uint2 lower, uint2 column,
-                                             int /*step*/) {
-    ptx::mma_s8(sums, upper, lower, column);
+  __device__ __forceinline__ static void mma(Acc& acc, uint2 upper, uint2 lower, uint2 column, int /*step*/) {
+    ptx::mma_s8(acc, upper, lower, column);
   }
 };
 

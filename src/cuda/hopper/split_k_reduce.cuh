@@ -13,25 +13,25 @@
 namespace lowmm::cuda::hopper {
 
 template <class T>
-class ClusterSum {
-  static_assert(T::kSlabs == 1 && T::kUnits <= 32);
+class SplitKReduce {
+  static_assert(T::kMmaTiles == 1 && T::kUnits <= 32);
 
  public:
   // Lane i works out where this warp's unit i goes, while there is nothing else to do.
-  __device__ ClusterSum(const Params& params, const Seat& seat, const Consumer& self)
-      : params_(params), self_(self), part_(seat.part) {
+  __device__ SplitKReduce(const Params& params, const CtaCoord& cta, const Consumer& self)
+      : params_(params), self_(self), part_(cta.part) {
     const Scheduler& scheduler = params.scheduler;
-    int owner = self.lane % T::kUnits * T::kTeamWarps + self.index();
-    const int slot = scheduler.split.divide(owner);
-    const int place = (slot * split() + part_) * T::kTeams + self.team;
+    int owner = self.lane % T::kUnits * T::kSliceWarps + self.index();
+    const int slot = scheduler.split_k.divide(owner);
+    const int place = (slot * split_k() + part_) * T::kKSlices + self.k_slice;
     route_ = (params.shared.epilogue + place * planning::kUnitBytes) << 8 |
-             (owner == part_ ? kHere : scheduler.rank(seat.m, seat.n, owner));
-    if (split() > 1 && threadIdx.x == 0)
-      ptx::barrier_expect(arrived().full(), owned() * (split() - 1) * T::kTeams * planning::kUnitBytes);
+             (owner == part_ ? kHere : scheduler.rank(cta.m, cta.n, owner));
+    if (split_k() > 1 && threadIdx.x == 0)
+      ptx::barrier_expect(arrived().full(), owned() * (split_k() - 1) * T::kKSlices * planning::kUnitBytes);
   }
 
   template <class Wait>
-  __device__ __forceinline__ void send(const typename T::Slab& sums, Wait wait_for_buffers) const {
+  __device__ __forceinline__ void send(const typename T::MmaAcc& acc, Wait wait_for_buffers) const {
     int routes[T::kUnits];
 #pragma unroll
     for (int unit = 0; unit < T::kUnits; ++unit)
@@ -40,7 +40,7 @@ class ClusterSum {
 #pragma unroll
     for (int unit = 0; unit < T::kUnits; ++unit) {
       const int rank = routes[unit] & 0xFF;
-      ptx::store_or_send(shared_address(routes[unit] >> 8), unit_of(sums, unit), rank == kHere, rank,
+      ptx::store_or_send(shared_address(routes[unit] >> 8), unit_of(acc, unit), rank == kHere, rank,
                          arrived().full());
     }
     ptx::barrier_arrive(arrived().full());
@@ -48,29 +48,32 @@ class ClusterSum {
 
   __device__ __forceinline__ void add_up(const Work& work) const {
     if (!params_.plain_store) return add_up_any(work);
-    if ((T::kTeams > 1 || T::kColumns <= planning::kFewColumns) && split() == 1) return add_up_plain<1>(work);
-    if (split() <= 2) return add_up_plain<2>(work);
-    if (split() <= 4) return add_up_plain<4>(work);
+    if ((T::kKSlices > 1 || T::kColumns <= planning::kFewColumns) && split_k() == 1)
+      return add_up_plain<1>(work);
+    if (split_k() <= 2) return add_up_plain<2>(work);
+    if (split_k() <= 4) return add_up_plain<4>(work);
     add_up_plain<planning::kMaxClusterCtas>(work);
   }
 
  private:
   static constexpr int kHere = planning::kMaxClusterCtas;  // no CTA has this rank
-  static constexpr int kAllUnits = T::kUnits * T::kTeamWarps;
+  static constexpr int kAllUnits = T::kUnits * T::kSliceWarps;
 
-  __device__ int split() const { return params_.scheduler.split.value(); }
-  __device__ int owned() const { return params_.scheduler.split.quotient(kAllUnits + split() - 1 - part_); }
+  __device__ int split_k() const { return params_.scheduler.split_k.value(); }
+  __device__ int owned() const {
+    return params_.scheduler.split_k.quotient(kAllUnits + split_k() - 1 - part_);
+  }
   __device__ Ring arrived() const { return {params_, kEpiloguePair, 1}; }
 
   __device__ __forceinline__ Place place_at(int slot) const {
-    const auto unit = static_cast<uint32_t>(slot * split() + part_);
-    return place_of<T>(static_cast<int>(unit % T::kTeamWarps * 16), static_cast<int>(unit / T::kTeamWarps),
+    const auto unit = static_cast<uint32_t>(slot * split_k() + part_);
+    return place_of<T>(static_cast<int>(unit % T::kSliceWarps * 16), static_cast<int>(unit / T::kSliceWarps),
                        self_.lane);
   }
 
   __device__ __forceinline__ float4 read_part(int slot, int part) const {
-    return read_unit<T>(params_.shared.epilogue + (slot * split() * T::kTeams + part) * planning::kUnitBytes,
-                        self_.lane);
+    return read_unit<T>(
+        params_.shared.epilogue + (slot * split_k() * T::kKSlices + part) * planning::kUnitBytes, self_.lane);
   }
 
   // For a split of more than half of kMost.
@@ -78,8 +81,8 @@ class ClusterSum {
   __device__ __forceinline__ void add_up_plain(const Work& work) const {
     constexpr int kLeast = kMost / 2 + 1;
     constexpr int kAtOnce =
-        std::clamp(8 / (kMost * T::kTeams), 1, ceil_div(ceil_div(kAllUnits, kLeast), T::kWarps));
-    const int parts = (kMost <= 2 ? kMost : split()) * T::kTeams;
+        std::clamp(8 / (kMost * T::kKSlices), 1, ceil_div(ceil_div(kAllUnits, kLeast), T::kWarps));
+    const int parts = (kMost <= 2 ? kMost : split_k()) * T::kKSlices;
     const int slots = owned();
     const PlainStore store(params_, work);
     arrived().wait_full();
@@ -90,9 +93,9 @@ class ClusterSum {
         const int slot = i == 0 ? first : min(first + i * T::kWarps, slots - 1);
         float4 quad = read_part(slot, 0);
 #pragma unroll
-        for (int part = 1; part < kMost * T::kTeams; ++part) {
+        for (int part = 1; part < kMost * T::kKSlices; ++part) {
           // NOLINTNEXTLINE(misc-redundant-expression): the first test spares the second at compile time
-          const bool exists = part < kLeast * T::kTeams || part < parts;
+          const bool exists = part < kLeast * T::kKSlices || part < parts;
           const float4 sum = add_parts(quad, read_part(slot, exists ? part : 0));
           if (exists) quad = sum;
         }
@@ -108,25 +111,26 @@ class ClusterSum {
     for (int slot = self_.number<T>(); slot < owned(); slot += T::kWarps) {
       float4 quad = read_part(slot, 0);
 #pragma unroll 1
-      for (int part = 1; part < split() * T::kTeams; ++part) quad = add_parts(quad, read_part(slot, part));
+      for (int part = 1; part < split_k() * T::kKSlices; ++part)
+        quad = add_parts(quad, read_part(slot, part));
       const Place place = place_at(slot);
       store_quad(params_, work, work.token + place.token, work.weight + place.weight, scaled(quad, place));
     }
   }
 
   __device__ __forceinline__ float4 add_parts(float4 a, float4 b) const {
-    if (!sums_are_integers<T>(params_)) return add(a, b);
+    if (!acc_is_integer<T>(params_)) return add(a, b);
     const auto exact = [](float x, float y) { return __int_as_float(__float_as_int(x) + __float_as_int(y)); };
     return {exact(a.x, b.x), exact(a.y, b.y), exact(a.z, b.z), exact(a.w, b.w)};
   }
 
   __device__ __forceinline__ float4 scaled(float4 quad, Place place) const {
-    const Vectors<T> vectors(params_);
-    const float token = shared_at<float>(vectors.token_scales + 4 * place.token);
-    const float4 weight = shared_at<float4>(vectors.weight_scales + 4 * place.weight);
-    const float4 bias = shared_at<float4>(vectors.bias + 4 * place.weight);
+    const EpilogueScales<T> epilogue_scales(params_);
+    const float token = shared_at<float>(epilogue_scales.token_scales + 4 * place.token);
+    const float4 weight = shared_at<float4>(epilogue_scales.weight_scales + 4 * place.weight);
+    const float4 bias = shared_at<float4>(epilogue_scales.bias + 4 * place.weight);
     const auto value = [&](float sum) {
-      return token * (sums_are_integers<T>(params_) ? static_cast<float>(__float_as_int(sum)) : sum);
+      return token * (acc_is_integer<T>(params_) ? static_cast<float>(__float_as_int(sum)) : sum);
     };
     return {fmaf(value(quad.x), weight.x, bias.x), fmaf(value(quad.y), weight.y, bias.y),
             fmaf(value(quad.z), weight.z, bias.z), fmaf(value(quad.w), weight.w, bias.w)};

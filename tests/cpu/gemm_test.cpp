@@ -18,11 +18,11 @@ namespace {
 
 constexpr std::array kProducts{gemm_blocked, gemm_dot};
 
-std::vector<float> multiply(decltype(gemm_dot)* product, const core::Matrix& a, const core::Matrix& w,
+std::vector<float> multiply(decltype(gemm_dot)* gemm, const core::Matrix& a, const core::Matrix& w,
                             int threads) {
   std::vector<float> out(a.rows * w.rows, NAN);
-  product({1, a.rows, w.rows, a.k, a, w, {{out.data(), DType::f32, 0, w.rows, 1}, {}, false}, false, {}},
-          threads);
+  gemm({1, a.rows, w.rows, a.k, a, w, {{out.data(), DType::f32, 0, w.rows, 1}, {}, false}, false, {}},
+       threads);
   return out;
 }
 
@@ -32,24 +32,24 @@ void expect_right_for_any_thread_count(const core::Matrix& a, const core::Matrix
   // off by about 1.
   const float tolerance = 8 * static_cast<float>(a.k) * 0x1p-24F;
   for_each_instruction_set([&](const simd::Kernels& /*simd*/) {
-    for (const auto product : kProducts) {
-      SCOPED_TRACE(product == gemm_dot ? "dot" : "blocked");
-      const std::vector<float> out = multiply(product, a, w, 1);
+    for (const auto gemm : kProducts) {
+      SCOPED_TRACE(gemm == gemm_dot ? "dot" : "blocked");
+      const std::vector<float> out = multiply(gemm, a, w, 1);
       for (size_t i = 0; i < out.size(); ++i) ASSERT_NEAR(out[i], exact[i], tolerance) << "output " << i;
-      for (const int threads : {3, 40}) ASSERT_TRUE(multiply(product, a, w, threads) == out) << threads;
+      for (const int threads : {3, 40}) ASSERT_TRUE(multiply(gemm, a, w, threads) == out) << threads;
     }
   });
 }
 
 void expect_exactly(const core::Matrix& a, const core::Matrix& w, const std::vector<float>& expected) {
   for_each_instruction_set([&](const simd::Kernels& /*simd*/) {
-    for (const auto product : kProducts) {
-      EXPECT_EQ(multiply(product, a, w, 1), expected) << (product == gemm_dot ? "dot" : "blocked");
+    for (const auto gemm : kProducts) {
+      EXPECT_EQ(multiply(gemm, a, w, 1), expected) << (gemm == gemm_dot ? "dot" : "blocked");
     }
   });
 }
 
-TEST(CpuProduct, EveryFormatAcrossStepsOfK) {
+TEST(CpuGemm, EveryFormatAcrossStepsOfK) {
   const int64_t k = simd::kDotStretch + simd::kDepth + 37;
   for (const NamedFormat& format : formats()) {
     SCOPED_TRACE(format.name);
@@ -59,7 +59,7 @@ TEST(CpuProduct, EveryFormatAcrossStepsOfK) {
   }
 }
 
-TEST(CpuProduct, EveryTileHeight) {
+TEST(CpuGemm, EveryTileHeight) {
   const Quantized w(Format::parse("fp8_block"), 45, 300, false);
   const Quantized with_offsets(Format::parse("int4z_g64"), 45, 300, false);
   for (int64_t m = 1; m <= 25; ++m) {
@@ -70,13 +70,13 @@ TEST(CpuProduct, EveryTileHeight) {
   }
 }
 
-TEST(CpuProduct, SeveralBlocksOfTheOutput) {
+TEST(CpuGemm, SeveralBlocksOfTheOutput) {
   const Format format = Format::parse("fp8_row");
   expect_right_for_any_thread_count(Quantized(format, 301, 50, false).matrix,
                                     Quantized(format, 1100, 50, false).matrix);
 }
 
-TEST(CpuProduct, RowsThatLieMoreThanFourGigabytesApart) {
+TEST(CpuGemm, RowsThatLieMoreThanFourGigabytesApart) {
   constexpr int64_t kPitch = (int64_t{1} << 32) + 64;
   constexpr int64_t kK = 70;
   // Only the two pages that are touched take memory.
@@ -90,14 +90,14 @@ TEST(CpuProduct, RowsThatLieMoreThanFourGigabytesApart) {
   const float one = 1;
   const core::Matrix far{
       {memory, DType::e4m3, 0, kPitch, 1}, {&one, DType::f32}, Format::parse("fp8_tensor"), 2, kK};
-  for (const auto product : kProducts) {
-    EXPECT_EQ(multiply(product, far, far, 1), (std::vector<float>{kK, 2 * kK, 2 * kK, 4 * kK}));
+  for (const auto gemm : kProducts) {
+    EXPECT_EQ(multiply(gemm, far, far, 1), (std::vector<float>{kK, 2 * kK, 2 * kK, 4 * kK}));
   }
   munmap(memory, kPitch + kK);
 }
 
 // The sum climbs past 2^31 in odd steps, and comes back down to 127 x 3.
-TEST(CpuProduct, Int8SumsAreExact) {
+TEST(CpuGemm, Int8SumsAreExact) {
   constexpr int64_t kHalf = 140001;
   std::vector<int8_t> a(2 * kHalf + 1, 127);
   std::vector<int8_t> w(a.size(), 127);
@@ -116,7 +116,7 @@ TEST(CpuProduct, Int8SumsAreExact) {
                  {static_cast<float>(127 * 3 * (double{a_scale} * w_scale))});
 }
 
-TEST(CpuProduct, Int4WeightsTakeActivationsNearTheEndsOfFp32) {
+TEST(CpuGemm, Int4WeightsTakeActivationsNearTheEndsOfFp32) {
   constexpr int64_t kK = 256;
   const std::vector<uint8_t> codes(kK / 2, 0x7F);  // -1 and 7
   const core::Matrix w{
@@ -127,7 +127,7 @@ TEST(CpuProduct, Int4WeightsTakeActivationsNearTheEndsOfFp32) {
 }
 
 // Every element is its type's largest, so that under the scale 2^127 it has no FP32 value.
-TEST(CpuProduct, TheLargestScaleCancelsTheSmallest) {
+TEST(CpuGemm, TheLargestScaleCancelsTheSmallest) {
   constexpr int64_t kK = 96;
   constexpr std::array<uint8_t, 3> kRising{0, 127, 254};
   constexpr std::array<uint8_t, 3> kFalling{254, 127, 0};

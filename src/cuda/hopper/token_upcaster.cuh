@@ -5,19 +5,19 @@
 #include "cuda/convert/row_reader.cuh"
 #include "cuda/hopper/shared.cuh"
 #include "cuda/hopper/staging.hpp"
+#include "cuda/icache_warmup.cuh"
 #include "cuda/ptx/tma.cuh"
-#include "cuda/rehearsal.cuh"
 
 namespace lowmm::cuda::hopper {
 
 template <class T>
-class TokenWidener {
+class TokenUpcaster {
  public:
-  __device__ TokenWidener(const Params& params, const Seat& seat)
+  __device__ TokenUpcaster(const Params& params, const CtaCoord& cta)
       : params_(params),
-        steps_(seat.steps),
-        batch_(params.scheduler.batch_tiles.quotient(seat.cluster)),
-        vectors_(params.narrow_tokens.count.value() * seat.steps.count * kStageVectors) {}
+        steps_(cta.steps),
+        batch_(params.scheduler.batch_tiles.quotient(cta.cluster)),
+        vectors_(params.narrow_tokens.count.value() * cta.steps.count * kStageVectors) {}
 
   // In place of the consumers' wait for the previous kernel.
   __device__ __forceinline__ void run() const {
@@ -25,12 +25,13 @@ class TokenWidener {
     const auto thread = static_cast<int>(threadIdx.x);
     ptx::prefetch_word(Gain::address(gain.a, batch_), gain.a.present());
     ptx::prefetch_word(Gain::address(gain.w, batch_), gain.w.present());
-    after_previous_grid(/*rehearse=*/true, [&](bool live) {
+    after_previous_grid(/*icache_warmup=*/true, [&](bool live) {
       // The last warp has the fewest vectors.
-      if (live && thread >= kThreads - T::kTokens)
-        shared_at<float>(Vectors<T>(params_).token_scales + 4 * (kThreads - 1 - thread)) = gain.at(batch_);
+      if (live && thread >= kThreads - T::kBlockM)
+        shared_at<float>(EpilogueScales<T>(params_).token_scales + 4 * (kThreads - 1 - thread)) =
+            gain.at(batch_);
 #pragma unroll 1
-      for (int first = thread; first < vectors_; first += kInFlight * kThreads) widen(first, live);
+      for (int first = thread; first < vectors_; first += kInFlight * kThreads) upcast(first, live);
     });
     ptx::publish_to_copy_engine();
     ptx::sync_threads(kBarrier, kThreads);
@@ -42,10 +43,10 @@ class TokenWidener {
   static constexpr int kThreads = 32 * T::kWarps;
   static constexpr int kStageVectors = core::AtomLayout::kDepth / kRowVector;
   static constexpr int kInFlight = 3;
-  static constexpr int kBarrier = T::kGroups + 1;  // those below are the warpgroups'
+  static constexpr int kBarrier = T::kWarpgroups + 1;  // those below are the warpgroups'
 
   // Vectors count through a token's stage, then through the tokens, and then through the stages.
-  __device__ __forceinline__ void widen(int first, bool live) const {
+  __device__ __forceinline__ void upcast(int first, bool live) const {
     const NarrowTokens& tokens = params_.narrow_tokens;
     const int within = first & (kStageVectors - 1);
     Reader::Vector vectors[kInFlight]{};
@@ -58,7 +59,7 @@ class TokenWidener {
       const auto column =
           static_cast<uint32_t>(((steps_.first + slot) * kStageVectors + within) * kRowVector);
       const Reader reader(tokens.rows, batch_, token);
-      offsets[i] = slot * T::kSlotBytes + widened_offset(T::kTokens, token, within);
+      offsets[i] = slot * T::kSlotBytes + upcast_offset(T::kBlockM, token, within);
       if (!live && exists) reader.prefetch(column);
       if (live && exists && column < reader.k()) vectors[i] = reader.load(column);
     }
@@ -68,7 +69,7 @@ class TokenWidener {
       if (first + i * kThreads >= vectors_) return;
 #pragma unroll
       for (int half = 0; half < 2; ++half)
-        shared_at<uint4>(offsets[i] ^ 16 * half) = core::bit_cast<uint4>(any.widen(vectors[i], half));
+        shared_at<uint4>(offsets[i] ^ 16 * half) = core::bit_cast<uint4>(any.upcast(vectors[i], half));
     }
   }
 

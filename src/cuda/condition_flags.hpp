@@ -11,23 +11,23 @@
 
 namespace lowmm::cuda {
 
-struct Gate {
+struct ConditionFlags {
   const uint4* flags = nullptr;  // those of a fold; null for a launch that always runs
-  bool open_if_flagged = false;
+  bool runs_if_flagged = false;
 
-  static Gate of(planning::Gate gate, const void* workspace) {
-    if (gate == planning::Gate::always) return {};
-    return {static_cast<const uint4*>(workspace), gate == planning::Gate::unless_folded};
+  static ConditionFlags of(planning::LaunchCondition condition, const void* workspace) {
+    if (condition == planning::LaunchCondition::always) return {};
+    return {static_cast<const uint4*>(workspace), condition == planning::LaunchCondition::unless_rowwise};
   }
 
 #ifdef __CUDACC__
   // For whole warps.
-  __device__ __forceinline__ bool is_closed() const {
-    static_assert(planning::kFoldFlags == 32 * sizeof(uint4));
+  __device__ __forceinline__ bool skips() const {
+    static_assert(planning::kRowwiseFlags == 32 * sizeof(uint4));
     if (flags == nullptr) return false;
     ptx::wait_for_previous_grid();
     const uint4 own = __ldcg(flags + threadIdx.x % 32);
-    return (__any_sync(~0U, (own.x | own.y | own.z | own.w) != 0) != 0) != open_if_flagged;
+    return (__any_sync(~0U, (own.x | own.y | own.z | own.w) != 0) != 0) != runs_if_flagged;
   }
 #endif
 };

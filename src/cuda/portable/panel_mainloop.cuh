@@ -6,17 +6,17 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "cuda/portable/decoder.cuh"
+#include "cuda/portable/dequantizer.cuh"
 #include "cuda/portable/loader.cuh"
-#include "cuda/portable/side.hpp"
+#include "cuda/portable/operand_panel.hpp"
 #include "cuda/portable/warp_tile.cuh"
 #include "cuda/portable/work.hpp"
 #include "plan/portable_layout.hpp"
 
 namespace lowmm::cuda::portable {
 
-template <class Config, class TokenLoader = Loader<Config, Config::kTokens>>
-class PanelProduct {
+template <class Config, class TokenLoader = Loader<Config, Config::kBlockM>>
+class PanelMainloop {
   using Arithmetic = typename Config::Arithmetic;
   using Tile = WarpTile<Config>;
   static constexpr int kPlaneDepth = planning::PanelLayout::kPlaneDepth;
@@ -25,8 +25,8 @@ class PanelProduct {
  public:
   // `extra` is for the loader of the tokens.
   template <class... Extra>
-  __device__ __forceinline__ PanelProduct(const Operands& operands, const WorkItem& item,
-                                          const Extra&... extra)
+  __device__ __forceinline__ PanelMainloop(const Operands& operands, const WorkItem& item,
+                                           const Extra&... extra)
       : operands_(operands),
         k_end_(item.k_end),
         tokens_(operands.a, {item.batch, item.token, item.tokens}, extra...),
@@ -42,7 +42,7 @@ class PanelProduct {
   }
 
   __device__ __forceinline__ void multiply(int64_t column, const std::byte* stage) {
-    constexpr DType kType = Arithmetic::kDecoded;
+    constexpr DType kType = Arithmetic::kDequantized;
     const DType a = operands_.a.panel.type;
     const DType w = operands_.w.panel.type;
 #pragma unroll 1
@@ -123,9 +123,9 @@ class PanelProduct {
   const Operands& operands_;
   int64_t k_end_;
   TokenLoader tokens_;
-  Loader<Config, Config::kWeights> weights_;
+  Loader<Config, Config::kBlockN> weights_;
   typename Tile::Totals totals_;
-  typename Tile::template Sums<typename Arithmetic::Sums> unscaled_;
+  typename Tile::template Acc<typename Arithmetic::Acc> unscaled_;
 };
 
 }  // namespace lowmm::cuda::portable

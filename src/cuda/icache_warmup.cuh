@@ -9,14 +9,14 @@
 namespace lowmm::cuda {
 
 // Whether a grid is so small that all of it waits for the kernel before it.
-inline bool rehearses(int64_t ctas, int processors) { return ctas <= processors; }
+inline bool needs_icache_warmup(int64_t ctas, int processors) { return ctas <= processors; }
 
 // Calls step(true) once the previous kernel has ended. In a rehearsal step(false) comes before that, and
 // must touch no global memory. The two share one copy of the code.
 template <class Step>
-__device__ __forceinline__ void after_previous_grid(bool rehearse, const Step& step) {
+__device__ __forceinline__ void after_previous_grid(bool icache_warmup, const Step& step) {
 #pragma unroll 1
-  for (int pass = rehearse ? 0 : 1; pass < 2; ++pass) {
+  for (int pass = icache_warmup ? 0 : 1; pass < 2; ++pass) {
     // The shuffle keeps the compiler from making a copy for each pass.
     const bool live = __shfl_sync(0xFFFFFFFFU, pass, 0) == 1;
     if (live) ptx::wait_for_previous_grid();

@@ -18,13 +18,13 @@ __device__ __forceinline__ ptx::Fragment fragment_of(Register at) {
 }
 
 template <DType kPairs>
-class NibbleDecoder : protected AtomReader {
+class NibbleDequantizer : protected AtomReader {
  public:
   static constexpr DType kType = kPairs;
-  static constexpr bool kReadsFactors = false;
+  static constexpr bool kReadsBlockScales = false;
   static constexpr float kGain = 1;
 
-  __device__ __forceinline__ void open(int atom, int /*factors*/) { AtomReader::open(atom); }
+  __device__ __forceinline__ void open(int atom, int /*block_scales*/) { AtomReader::open(atom); }
 
  protected:
   using AtomReader::AtomReader;
@@ -39,7 +39,7 @@ class NibbleDecoder : protected AtomReader {
   }
 
   __device__ __forceinline__ uint32_t int4_pair(int step, int i) const {
-    return decode_nibble_pair<DType::i4, kType>(word(step), i);
+    return dequant_nibble_pair<DType::i4, kType>(word(step), i);
   }
   __device__ __forceinline__ uint32_t small_e2m1_pair(int step, int i) const {
     return NibbleBits<kType>::small_spread_e2m1(word(step), i);
@@ -48,12 +48,12 @@ class NibbleDecoder : protected AtomReader {
 
 // Each weight is rounded once, by the multiply-add that scales it.
 template <DType kType, bool kOneGroup>
-class Int4Decoder : public NibbleDecoder<kType> {
+class Int4Dequantizer : public NibbleDequantizer<kType> {
   using Math = PairMath<kType>;
 
  public:
-  __device__ Int4Decoder(const Params& params, const Consumer& self, const Work& /*work*/, int /*row*/)
-      : NibbleDecoder<kType>(params, self) {}
+  __device__ Int4Dequantizer(const Params& params, const Consumer& self, const Work& /*work*/, int /*row*/)
+      : NibbleDequantizer<kType>(params, self) {}
 
   __device__ __forceinline__ ptx::Fragment fragment(int step) {
     if (step % (kOneGroup ? 8 : 2) == 0) {
@@ -77,18 +77,18 @@ class Int4Decoder : public NibbleDecoder<kType> {
 
 // A scale of another type is applied as two values of this one, so that it is not rounded first.
 template <DType kType, bool kOneGroup>
-class MixedInt4Decoder : public NibbleDecoder<kType> {
+class MixedInt4Dequantizer : public NibbleDequantizer<kType> {
   using Math = PairMath<kType>;
 
  public:
-  __device__ MixedInt4Decoder(const Params& params, const Consumer& self, const Work& work, int row)
-      : NibbleDecoder<kType>(params, self) {
-    if (kOneGroup && params.atoms.groups == 0) take(row_factors(params, work, row));
+  __device__ MixedInt4Dequantizer(const Params& params, const Consumer& self, const Work& work, int row)
+      : NibbleDequantizer<kType>(params, self) {
+    if (kOneGroup && params.atoms.scale_groups == 0) take(row_scales(params, work, row));
   }
 
   __device__ __forceinline__ ptx::Fragment fragment(int step) {
-    if (kOneGroup && step == 0 && this->atoms().groups > 0) take(this->factors_of(0));
-    if (!kOneGroup && step % 2 == 0) take(this->factors_of(this->group_of(step)));
+    if (kOneGroup && step == 0 && this->atoms().scale_groups > 0) take(this->block_scales_of(0));
+    if (!kOneGroup && step % 2 == 0) take(this->block_scales_of(this->group_of(step)));
     return fragment_of([&](int i) {
       const uint32_t codes = this->int4_pair(step, i);
       return Math::fma(codes, Math::both(high_, i % 2),
@@ -97,11 +97,11 @@ class MixedInt4Decoder : public NibbleDecoder<kType> {
   }
 
  private:
-  __device__ __forceinline__ void take(const Int4Factors& factors) {
-    high_ = narrow_pair(factors.scales, kType);
-    const float2 taken = widen_pair(high_, kType);
-    low_ = narrow_pair({factors.scales.x - taken.x, factors.scales.y - taken.y}, kType);
-    offsets_ = narrow_pair(factors.offsets, kType);
+  __device__ __forceinline__ void take(const Int4Scales& block_scales) {
+    high_ = narrow_pair(block_scales.scales, kType);
+    const float2 taken = upcast_pair(high_, kType);
+    low_ = narrow_pair({block_scales.scales.x - taken.x, block_scales.scales.y - taken.y}, kType);
+    offsets_ = narrow_pair(block_scales.offsets, kType);
   }
 
   uint32_t high_ = 0;
@@ -113,15 +113,15 @@ class MixedInt4Decoder : public NibbleDecoder<kType> {
 // covers them all, so it takes two multiplications. With kSmallScales one gives the same bits, and the
 // decoder declines a stage in which its warpgroup has a scale above 1.
 template <DType kType, bool kSmallScales = false>
-class Mxfp4Decoder : public NibbleDecoder<kType> {
+class Mxfp4Dequantizer : public NibbleDequantizer<kType> {
   using Math = PairMath<kType>;
   static_assert(!kSmallScales || !Math::kHalf);
 
  public:
   static constexpr float kGain = Math::kHalf ? 1 : 8;
 
-  __device__ Mxfp4Decoder(const Params& params, const Consumer& self, const Work& /*work*/, int /*row*/)
-      : NibbleDecoder<kType>(params, self),
+  __device__ Mxfp4Dequantizer(const Params& params, const Consumer& self, const Work& /*work*/, int /*row*/)
+      : NibbleDequantizer<kType>(params, self),
         all_scales_((self.lane / 8 - self.warp) * params.atoms.bytes + core::AtomLayout::kCodeBytes +
                     self.lane % 8 * 8) {}
 
@@ -171,14 +171,14 @@ class Mxfp4Decoder : public NibbleDecoder<kType> {
 
 // An element times its scale is exact in either type. The epilogue applies the global scale.
 template <DType kType>
-class Nvfp4Decoder : public NibbleDecoder<kType> {
+class Nvfp4Dequantizer : public NibbleDequantizer<kType> {
   using Math = PairMath<kType>;
 
  public:
   static constexpr float kGain = Math::kHalf ? 128 : 256;
 
-  __device__ Nvfp4Decoder(const Params& params, const Consumer& self, const Work& /*work*/, int /*row*/)
-      : NibbleDecoder<kType>(params, self) {}
+  __device__ Nvfp4Dequantizer(const Params& params, const Consumer& self, const Work& /*work*/, int /*row*/)
+      : NibbleDequantizer<kType>(params, self) {}
 
   __device__ __forceinline__ ptx::Fragment fragment(int step) {
     if (step % 4 == 0) {
@@ -196,19 +196,20 @@ class Nvfp4Decoder : public NibbleDecoder<kType> {
 
 // E4M3 or INT8 rows under the 128-byte swizzle, with one FP32 scale for each stage if kScaled.
 template <DType kPairs, DType kElement, bool kScaled>
-class ByteDecoder {
+class ByteDequantizer {
  public:
   static constexpr DType kType = kPairs;
-  static constexpr bool kReadsFactors = kScaled;
+  static constexpr bool kReadsBlockScales = kScaled;
   static constexpr float kGain = 1;
 
-  __device__ ByteDecoder(const Params& /*params*/, const Consumer& self, const Work& /*work*/, int row)
+  __device__ ByteDequantizer(const Params& /*params*/, const Consumer& self, const Work& /*work*/, int row)
       : own_(self.lane / 4 * (planning::kStageBytes + 16) + self.lane % 4 * 2), row_(row) {}
 
-  __device__ __forceinline__ void open(int rows, int factors) {
+  __device__ __forceinline__ void open(int rows, int block_scales) {
     first_ = rows + own_;
     if (kScaled)
-      scales_ = {shared_at<float>(factors + 16 * row_), shared_at<float>(factors + 16 * (row_ + 8))};
+      scales_ = {shared_at<float>(block_scales + 16 * row_),
+                 shared_at<float>(block_scales + 16 * (row_ + 8))};
   }
 
   __device__ __forceinline__ ptx::Fragment fragment(int step) const {
@@ -217,7 +218,7 @@ class ByteDecoder {
           shared_at<uint16_t>((first_ ^ 16 * step) + i % 2 * 8 * planning::kStageBytes + i / 2 * 8);
       const uint32_t exact = byte_pair_to_f16<kElement>(codes, 0);
       if (!kScaled) return PairMath<kType>::from_f16(exact);
-      const float2 wide = widen_pair(exact, DType::f16);
+      const float2 wide = upcast_pair(exact, DType::f16);
       const float scale = i % 2 == 0 ? scales_.x : scales_.y;
       return narrow_pair({wide.x * scale, wide.y * scale}, kType);
     });

@@ -33,8 +33,8 @@ void launch_tile(const core::GemmProblem& problem, int tile_index, const Work& w
 Operands operands_of(const core::GemmProblem& problem, const planning::GemmTraits& traits,
                      const planning::PortableTile& tile) {
   const auto layout = planning::PortableLayout::of(tile, traits);
-  return {.a = Side::of(problem.a, layout.tokens),
-          .w = Side::of(problem.w, layout.weights),
+  return {.a = OperandPanel::of(problem.a, layout.tokens),
+          .w = OperandPanel::of(problem.w, layout.weights),
           .promotion_mask = planning::promotion_period(traits) - 1,
           .atoms = tile.atoms ? problem.w.atom_layout() : core::AtomLayout{}};
 }
@@ -42,9 +42,9 @@ Operands operands_of(const core::GemmProblem& problem, const planning::GemmTrait
 void launch(const core::GemmProblem& problem, const planning::PortableLaunch& plan,
             const planning::DeviceModel& device, const Context& context) {
   const Work work(problem.batch, problem.m, problem.n, problem.k, planning::kPortableTiles.at(plan.tile),
-                  plan.split);
+                  plan.split_k);
   const core::Output out =
-      plan.split > 1 ? core::Output{partial_sums(problem, context), {}, false} : problem.out;
+      plan.split_k > 1 ? core::Output{partial_sums(problem, context), {}, false} : problem.out;
   launch_tile(problem, plan.tile, work, {}, out, striding_grid(work.count(), device), context);
 }
 
@@ -52,8 +52,8 @@ void launch(const core::GroupedProblem& problem, const planning::PortableRowsLau
             const Context& context) {
   const planning::PortableTile& tile = planning::kPortableTiles.at(plan.tile);
   const RowGroups groups(problem, group_table(problem.groups, context), tile);
-  launch_tile(problem.product, plan.tile, Work(0, 0, 0, 0, tile, 1), groups, problem.product.out,
-              dim3(plan.ctas), context);
+  launch_tile(problem.gemm, plan.tile, Work(0, 0, 0, 0, tile, 1), groups, problem.gemm.out, dim3(plan.ctas),
+              context);
 }
 
 }  // namespace lowmm::cuda::portable
