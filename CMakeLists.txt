@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(lowmm VERSION 0.1.0 LANGUAGES CXX)
 
 set(LOWMM_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO (where a usable nvcc exists)")
+set(LOWMM_KERNELS "" CACHE STRING "Build only these families of Hopper kernels, as in dequant:16,direct")
 option(LOWMM_BENCH "Build the lowmm program" ${PROJECT_IS_TOP_LEVEL})
 option(LOWMM_TESTS "Build the tests, the examples and the planner's tuner" OFF)
 option(LOWMM_PYTHON "Build the PyTorch bindings, against the torch that Python_EXECUTABLE has" OFF)

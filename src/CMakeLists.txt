@@ -15,6 +15,6 @@ function(lowmm_add_part name)
   target_link_libraries(lowmm PRIVATE $<BUILD_INTERFACE:${name}>)
 endfunction()
 
-foreach(part core plan reference cpu cuda api)
+foreach(part core plan reference cpu cuda launch api)
   add_subdirectory(${part})
 endforeach()

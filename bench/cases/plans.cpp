@@ -26,11 +26,12 @@ std::vector<Plan> contenders(std::vector<Plan> all, std::string_view provider) {
     std::erase_if(all, [&](const Plan& plan) { return backend_of(plan) != provider; });
     return all;
   }
-  std::erase_if(all, [](const Plan& plan) {
-    const std::string backend = backend_of(plan);
-    return backend == "naive" || backend == "reference";
-  });
-  const auto is_portable = [](const Plan& plan) { return backend_of(plan) == "portable"; };
+  // An expert layer's second GEMM follows a "|".
+  const auto uses = [](const Plan& plan, const std::string& backend) {
+    return backend_of(plan) == backend || plan.describe().find("| " + backend) != std::string::npos;
+  };
+  std::erase_if(all, [&](const Plan& plan) { return uses(plan, "naive") || uses(plan, "reference"); });
+  const auto is_portable = [&](const Plan& plan) { return uses(plan, "portable"); };
   if (!std::ranges::all_of(all, is_portable)) std::erase_if(all, is_portable);
   return all;
 }
@@ -142,21 +143,11 @@ std::vector<BasicChosenPlan<GroupedPlan>> PlanRequests::resolve(std::span<const 
       [&] { return grouped_plans(problem, context); });
 }
 
-// A layer's plans vary one product at a time, and contenders() sees only the first.
 std::vector<BasicChosenPlan<MoePlan>> PlanRequests::resolve(const Moe& problem, std::string_view provider,
                                                             const Context& context) {
-  const auto every = [&] {
-    std::vector<MoePlan> all = moe_plans(problem, context);
-    std::vector<GroupedPlan> seconds;
-    seconds.reserve(all.size());
-    for (const MoePlan& one : all) seconds.push_back(one.down());
-    std::set<std::string> worthy;
-    for (const GroupedPlan& second : contenders(seconds, kOurProvider)) worthy.insert(second.describe());
-    std::erase_if(all, [&](const MoePlan& one) { return !worthy.contains(one.down().describe()); });
-    return all;
-  };
   return resolve_with(
-      provider, [&](std::string_view force) { return moe_plan(problem, force, context); }, every);
+      provider, [&](std::string_view force) { return moe_plan(problem, force, context); },
+      [&] { return moe_plans(problem, context); });
 }
 
 void PlanRequests::require_each_legal_somewhere() const {

@@ -4,15 +4,13 @@
 
 #include <array>
 #include <cstddef>
-#include <memory>
 #include <span>
-#include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
 
 #include "lowmm/context.hpp"
 #include "lowmm/operand.hpp"
+#include "lowmm/plan.hpp"
 #include "lowmm/quantize.hpp"
 #include "lowmm/registry.hpp"
 #include "lowmm/view.hpp"
@@ -47,23 +45,7 @@ Dims ndhwc_strides(const Dims& shape);
 // It checks the shapes of x and the filter and the window's settings, and looks at nothing else.
 Dims conv3d_output_shape(const Conv3d& problem);
 
-namespace planning {
-struct ConvSchedule;
-}
-
-// As Plan, for a convolution.
-class Conv3dPlan {
- public:
-  explicit Conv3dPlan(std::shared_ptr<const planning::ConvSchedule> schedule)
-      : schedule_(std::move(schedule)) {}
-
-  size_t workspace_bytes() const;
-  std::string describe() const;  // text that conv3d_plan() takes as `force`
-  const planning::ConvSchedule& schedule() const { return *schedule_; }
-
- private:
-  std::shared_ptr<const planning::ConvSchedule> schedule_;
-};
+using Conv3dPlan = Plan;
 
 // As plan() and plans(). Null data is allowed, and counts as aligned.
 Conv3dPlan conv3d_plan(const Conv3d& problem, std::string_view force = {}, const Context& context = {});

@@ -2,14 +2,12 @@
 #pragma once
 
 #include <cstddef>
-#include <memory>
-#include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
 
 #include "lowmm/context.hpp"
 #include "lowmm/operand.hpp"
+#include "lowmm/plan.hpp"
 #include "lowmm/view.hpp"
 
 namespace lowmm {
@@ -27,24 +25,6 @@ struct Gemm {
   Operand w{};
   MutableView out{};  // FP32, BF16 or FP16
   GemmOptions options{};
-};
-
-namespace planning {
-struct Schedule;
-}
-
-// The launches that compute a problem. It holds no tensor pointers, and serves any problem of the
-// same sizes, formats, strides and alignment.
-class Plan {
- public:
-  explicit Plan(std::shared_ptr<const planning::Schedule> schedule) : schedule_(std::move(schedule)) {}
-
-  size_t workspace_bytes() const;
-  std::string describe() const;  // text that plan() takes as `force`
-  const planning::Schedule& schedule() const { return *schedule_; }
-
- private:
-  std::shared_ptr<const planning::Schedule> schedule_;
 };
 
 // The plan expected to be fastest. Null data is allowed, and counts as aligned. `force` names a path,

@@ -3,16 +3,14 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 #include <span>
-#include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
 
 #include "lowmm/context.hpp"
 #include "lowmm/gemm.hpp"
 #include "lowmm/operand.hpp"
+#include "lowmm/plan.hpp"
 #include "lowmm/view.hpp"
 
 namespace lowmm {
@@ -55,23 +53,7 @@ struct GroupedGemm {
 // Throws for a packed operand, and for a format whose blocks would no longer run along the last side.
 Operand transposed(const Operand& operand);
 
-namespace planning {
-struct GroupedSchedule;
-}
-
-// As Plan. It serves any values of the groups.
-class GroupedPlan {
- public:
-  explicit GroupedPlan(std::shared_ptr<const planning::GroupedSchedule> schedule)
-      : schedule_(std::move(schedule)) {}
-
-  size_t workspace_bytes() const;
-  std::string describe() const;  // text that grouped_plan() takes as `force`
-  const planning::GroupedSchedule& schedule() const { return *schedule_; }
-
- private:
-  std::shared_ptr<const planning::GroupedSchedule> schedule_;
-};
+using GroupedPlan = Plan;  // it serves any values of the groups
 
 // As plan(), plans() and workspace_bytes().
 GroupedPlan grouped_plan(const GroupedGemm& problem, std::string_view force = {},

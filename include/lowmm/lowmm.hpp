@@ -11,6 +11,7 @@
 #include "lowmm/moe.hpp"           // IWYU pragma: export
 #include "lowmm/operand.hpp"       // IWYU pragma: export
 #include "lowmm/pack.hpp"          // IWYU pragma: export
+#include "lowmm/plan.hpp"          // IWYU pragma: export
 #include "lowmm/quantize.hpp"      // IWYU pragma: export
 #include "lowmm/registry.hpp"      // IWYU pragma: export
 #include "lowmm/scale_layout.hpp"  // IWYU pragma: export

@@ -5,15 +5,14 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
 
 #include "lowmm/context.hpp"
 #include "lowmm/format.hpp"
 #include "lowmm/grouped.hpp"
 #include "lowmm/operand.hpp"
+#include "lowmm/plan.hpp"
 #include "lowmm/view.hpp"
 
 namespace lowmm {
@@ -50,22 +49,7 @@ struct Moe {
   MoeOptions options{};
 };
 
-// The plans of the two products. It serves any routing.
-class MoePlan {
- public:
-  MoePlan(GroupedPlan gate_up, GroupedPlan down, size_t workspace_bytes)
-      : gate_up_(std::move(gate_up)), down_(std::move(down)), workspace_bytes_(workspace_bytes) {}
-
-  size_t workspace_bytes() const { return workspace_bytes_; }
-  std::string describe() const { return gate_up_.describe() + " | " + down_.describe(); }
-  const GroupedPlan& gate_up() const { return gate_up_; }
-  const GroupedPlan& down() const { return down_; }
-
- private:
-  GroupedPlan gate_up_;
-  GroupedPlan down_;
-  size_t workspace_bytes_;
-};
+using MoePlan = Plan;  // it serves any routing
 
 // As plan(). `force` holds for both products, or is two texts round a "|".
 MoePlan moe_plan(const Moe& problem, std::string_view force = {}, const Context& context = {});

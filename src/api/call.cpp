@@ -5,7 +5,7 @@
 #include "cpu/cpu.hpp"
 #include "cuda/cuda.hpp"
 #include "lowmm/registry.hpp"
-#include "plan/schedule.hpp"
+#include "plan/workspace.hpp"
 
 namespace lowmm::api {
 namespace {

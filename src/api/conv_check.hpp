@@ -4,6 +4,7 @@
 #include "api/volume_check.hpp"
 #include "core/conv_problem.hpp"
 #include "lowmm/conv.hpp"
+#include "plan/conv_traits.hpp"
 
 namespace lowmm::api {
 
@@ -26,6 +27,7 @@ class CheckedConv {
 
   // An empty problem comes back with its empty sides set to 1, so that it too has plans.
   core::ConvProblem problem() const;
+  planning::ConvTraits traits() const { return planning::traits_of(problem()); }
 
  private:
   void check_fp4(const Conv3dOptions& options);

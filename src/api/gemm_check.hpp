@@ -5,6 +5,7 @@
 #include "api/operand_check.hpp"
 #include "core/problem.hpp"
 #include "lowmm/gemm.hpp"
+#include "plan/traits.hpp"
 
 namespace lowmm::api {
 
@@ -29,6 +30,7 @@ class CheckedGemm {
   const Argument& output() const { return out_; }
 
   core::GemmProblem problem() const;
+  planning::GemmTraits traits() const { return planning::traits_of(problem()); }
 
  private:
   void check_shapes(const Gemm& gemm) const;

@@ -1,96 +1,15 @@
 #include "lowmm/grouped.hpp"
 
 #include <utility>
-#include <variant>
 
-#include "api/call.hpp"
-#include "api/grouped_call.hpp"
 #include "api/grouped_check.hpp"
-#include "api/schedule_cache.hpp"
-#include "core/sizes.hpp"
-#include "cpu/grouped.hpp"
-#include "cuda/grouped.hpp"
-#include "plan/grouped_planner.hpp"
-#include "reference/grouped.hpp"
-#include "reference/reference.hpp"
+#include "api/planned_call.hpp"
 
 namespace lowmm {
-
-using planning::GroupedSchedule;
-
 namespace api {
-
-const GroupedSchedule& schedule_for(const planning::GroupedTraits& traits,
-                                    const planning::DeviceModel& device, const GroupedPlan* plan) {
-  if (plan == nullptr) return cached_schedule(traits, device);
-  return fitting_schedule(*plan, traits, device, [](const planning::GroupedTraits& of) {
-    return fmt::format("G = {}, M = {}, N = {}, K = {}", of.num_groups(), of.gemm.m, of.gemm.n, of.gemm.k);
-  });
-}
-
-void run(const core::GroupedProblem& problem, const GroupedSchedule& schedule, const Context& context) {
-  if (schedule.device.kind == Device::cuda) {
-    cuda::grouped_gemm(problem, schedule, context);
-  } else if (const auto& launch = std::get<planning::CpuGroupsLaunch>(schedule.launches.front());
-             launch.reference) {
-    reference::grouped_gemm(problem, schedule.device.processors);
-  } else {
-    cpu::grouped_gemm(problem, launch.dot_rows, schedule.device.processors);
-  }
-}
-
 namespace {
 
-using api::run;
-
-void run(std::span<const core::GemmProblem> list, const GroupedSchedule& schedule, const Context& context) {
-  if (schedule.device.kind == Device::cuda) {
-    cuda::grouped_gemm(list, schedule, context);
-    return;
-  }
-  const auto& launch = std::get<planning::CpuGroupsLaunch>(schedule.launches.front());
-  for (const core::GemmProblem& problem : list) {
-    if (launch.reference) {
-      reference::gemm(problem, schedule.device.processors);
-    } else {
-      cpu::gemm(problem, launch.dot_rows, schedule.device.processors);
-    }
-  }
-}
-
-// `Checked` is CheckedGrouped or CheckedList.
-
-template <class Checked>
-GroupedPlan best_plan(const Checked& checked, std::string_view force, const Context& context) {
-  return GroupedPlan(std::make_shared<GroupedSchedule>(
-      planning::choose(checked.traits(), device_model(checked.first_argument(), context), force)));
-}
-
-template <class Checked>
-std::vector<GroupedPlan> all_plans(const Checked& checked, const Context& context) {
-  std::vector<GroupedPlan> result;
-  for (GroupedSchedule& schedule :
-       planning::candidates(checked.traits(), device_model(checked.first_argument(), context))) {
-    result.emplace_back(std::make_shared<GroupedSchedule>(std::move(schedule)));
-  }
-  return result;
-}
-
-template <class Checked>
-size_t most_workspace(const Checked& checked) {
-  return with_alignment_slack(
-      planning::workspace_bound(checked.traits(), device_model(checked.first_argument(), {})));
-}
-
-template <class Checked>
-void call(const Checked& checked, const Context& context, const GroupedPlan* plan) {
-  checked.check_memory(context);
-  const planning::DeviceModel device = device_model(checked.first_argument(), context);
-  if (checked.empty()) return;
-  const GroupedSchedule& schedule = schedule_for(checked.traits(), device, plan);
-  run(checked.problem(), schedule,
-      with_aligned_workspace(context, schedule.workspace_bytes, "grouped_workspace_bytes()"));
-}
+constexpr std::string_view kSizer = "grouped_workspace_bytes()";
 
 // A view of fewer than two sides stays as it is.
 View swapped(View view, const Name& name) {
@@ -122,40 +41,36 @@ Operand transposed(const Operand& operand) {
   return result;
 }
 
-size_t GroupedPlan::workspace_bytes() const { return api::with_alignment_slack(schedule_->workspace_bytes); }
-
-std::string GroupedPlan::describe() const { return schedule_->text; }
-
-GroupedPlan grouped_plan(const GroupedGemm& problem, std::string_view force, const Context& context) {
-  return api::best_plan(api::CheckedGrouped(problem), force, context);
+Plan grouped_plan(const GroupedGemm& problem, std::string_view force, const Context& context) {
+  return api::best_plan(api::request_for(api::CheckedGrouped(problem), context), force);
 }
 
-std::vector<GroupedPlan> grouped_plans(const GroupedGemm& problem, const Context& context) {
-  return api::all_plans(api::CheckedGrouped(problem), context);
+std::vector<Plan> grouped_plans(const GroupedGemm& problem, const Context& context) {
+  return api::all_plans(api::request_for(api::CheckedGrouped(problem), context));
 }
 
 size_t grouped_workspace_bytes(const GroupedGemm& largest) {
-  return api::most_workspace(api::CheckedGrouped(largest));
+  return api::workspace_bound(api::CheckedGrouped(largest));
 }
 
-void grouped_gemm(const GroupedGemm& problem, const Context& context, const GroupedPlan* plan) {
-  api::call(api::CheckedGrouped(problem), context, plan);
+void grouped_gemm(const GroupedGemm& problem, const Context& context, const Plan* plan) {
+  api::call(api::CheckedGrouped(problem), context, plan, api::kSizer);
 }
 
-GroupedPlan grouped_plan(std::span<const Gemm> problems, std::string_view force, const Context& context) {
-  return api::best_plan(api::CheckedList(problems), force, context);
+Plan grouped_plan(std::span<const Gemm> problems, std::string_view force, const Context& context) {
+  return api::best_plan(api::request_for(api::CheckedList(problems), context), force);
 }
 
-std::vector<GroupedPlan> grouped_plans(std::span<const Gemm> problems, const Context& context) {
-  return api::all_plans(api::CheckedList(problems), context);
+std::vector<Plan> grouped_plans(std::span<const Gemm> problems, const Context& context) {
+  return api::all_plans(api::request_for(api::CheckedList(problems), context));
 }
 
 size_t grouped_workspace_bytes(std::span<const Gemm> largest) {
-  return largest.empty() ? 0 : api::most_workspace(api::CheckedList(largest));
+  return largest.empty() ? 0 : api::workspace_bound(api::CheckedList(largest));
 }
 
-void grouped_gemm(std::span<const Gemm> problems, const Context& context, const GroupedPlan* plan) {
-  if (!problems.empty()) api::call(api::CheckedList(problems), context, plan);
+void grouped_gemm(std::span<const Gemm> problems, const Context& context, const Plan* plan) {
+  if (!problems.empty()) api::call(api::CheckedList(problems), context, plan, api::kSizer);
 }
 
 }  // namespace lowmm

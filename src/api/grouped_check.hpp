@@ -7,7 +7,6 @@
 #include "api/gemm_check.hpp"
 #include "core/grouped_problem.hpp"
 #include "lowmm/grouped.hpp"
-#include "plan/grouped_traits.hpp"
 
 namespace lowmm::api {
 
@@ -26,7 +25,7 @@ class CheckedGrouped {
   bool empty() const { return out_.bytes == 0 || count_ == 0 || a_.matrix.rows == 0; }
   const Argument& first_argument() const { return a_.elements; }
   const core::GroupedProblem& problem() const { return problem_; }
-  const planning::GroupedTraits& traits() const { return traits_; }
+  const planning::GemmTraits& traits() const { return traits_; }
 
  private:
   void check_operands(const GroupedGemm& gemm);
@@ -40,7 +39,7 @@ class CheckedGrouped {
   Argument out_;
   Argument bias_;
   core::GroupedProblem problem_;
-  planning::GroupedTraits traits_;
+  planning::GemmTraits traits_;
 };
 
 // The same for a list. Errors name the member, as in "problems[2].w".
@@ -53,14 +52,14 @@ class CheckedList {
   bool empty() const { return problems_.empty(); }
   const Argument& first_argument() const { return members_.front().first_argument(); }
   std::span<const core::GemmProblem> problem() const { return problems_; }  // those that are not empty
-  const planning::GroupedTraits& traits() const { return traits_; }
+  const planning::GemmTraits& traits() const { return traits_; }
 
  private:
   void require_members_apart() const;
 
   std::vector<CheckedGemm> members_;
   std::vector<core::GemmProblem> problems_;
-  planning::GroupedTraits traits_;
+  planning::GemmTraits traits_;
 };
 
 }  // namespace lowmm::api

@@ -6,6 +6,7 @@
 #include "api/call.hpp"
 #include "api/grouped_check.hpp"
 #include "core/sizes.hpp"
+#include "cuda/cuda.hpp"
 
 namespace lowmm::api {
 namespace {
@@ -99,6 +100,19 @@ void CheckedMoe::check_experts(const Moe& moe) {
   down_ = check_operand(moe.down, "down");
   gate_up_bias_ = check_bias(moe.options.gate_up_bias, experts, rows, {"gate_up_bias"});
   down_bias_ = check_bias(moe.options.down_bias, experts, hidden, {"down_bias"});
+}
+
+planning::MoeTraits CheckedMoe::traits() const {
+  const planning::MoeSteps steps = planning::steps_of(problem_, nullptr);
+  if (steps.bytes == core::kTooLarge)
+    fail(Error::value, {"x"}, "is so large that the byte count of its rows in the workspace overflows");
+  size_t quantizer_bytes = 0;
+  for (const auto& step : {steps.quantize_tokens, steps.quantize_rows}) {
+    if (!step || step->device.kind == Device::cpu) continue;
+    quantizer_bytes = std::max(
+        quantizer_bytes, cuda::quantize_workspace_bytes(step->out.format, 1, step->out.rows, step->out.k));
+  }
+  return planning::traits_of(steps, static_cast<int64_t>(quantizer_bytes));
 }
 
 void CheckedMoe::check_memory(const Context& context) const {

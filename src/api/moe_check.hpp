@@ -4,6 +4,7 @@
 #include "api/operand_check.hpp"
 #include "core/moe_problem.hpp"
 #include "lowmm/moe.hpp"
+#include "plan/moe_schedules.hpp"
 
 namespace lowmm::api {
 
@@ -19,6 +20,7 @@ class CheckedMoe {
 
   // An empty problem comes back with its empty sides set to 1, so that it too has plans.
   const core::MoeProblem& problem() const { return problem_; }
+  planning::MoeTraits traits() const;
 
  private:
   void check_routing(const Moe& moe);

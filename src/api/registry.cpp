@@ -95,7 +95,7 @@ std::string why_unavailable(const Backend& backend, Device device) {
     return backend.device == Device::cpu ? "it runs on the CPU" : "it needs a GPU";
   std::string reason = why_unavailable(device);
   if (reason.empty() && std::ranges::count(kHopperBackends, backend.name) > 0 &&
-      !cuda::device_model(device.index, 0).hopper_kernels) {
+      !cuda::device_model(device.index, 0).has(planning::BackendId::hopper)) {
     return "it needs a Hopper GPU (sm_90), and a driver that is not forced to compile from PTX";
   }
   return reason;

@@ -86,6 +86,9 @@ struct ConvProblem {
             .device = device};
   }
 
+  // The same for a filter that lies as a matrix in this order.
+  GemmProblem gemm(FilterOrder order) const { return gemm(filter.as_matrix(filter_layout(order))); }
+
   // The channels of x once it is copied: a multiple of 16 bytes on a GPU.
   int copied_channels() const {
     return device.kind == Device::cpu ? shape.channels

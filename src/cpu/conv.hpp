@@ -1,14 +1,12 @@
 // Convolutions on the CPU. `threads` is at least 1.
 #pragma once
 
-#include <cstddef>
-
 #include "core/conv_problem.hpp"
-#include "plan/conv_schedule.hpp"
 
 namespace lowmm::cpu {
 
-void conv3d(core::ConvProblem problem, const planning::ConvSchedule& schedule, std::byte* workspace);
+// The filter lies as a matrix in `order`. By taps, the channels of x are contiguous too.
+void conv3d(const core::ConvProblem& problem, core::FilterOrder order, int threads);
 
 // The same sizes, in other strides and perhaps another unscaled type.
 void copy_volume(const core::Volume& from, const core::MutableVolume& to, int threads);

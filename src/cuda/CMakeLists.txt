@@ -1,10 +1,9 @@
 if(NOT LOWMM_HAS_CUDA)
-  lowmm_add_part(lowmm_cuda conv/without_cuda.cpp without_cuda.cpp)
+  lowmm_add_part(lowmm_cuda without_cuda.cpp)
   return()
 endif()
 
 lowmm_add_part(lowmm_cuda
-  conv/conv.cpp
   conv/copy_windows.cu
   conv/filter.cu
   conv/gather_windows.cu
@@ -12,19 +11,22 @@ lowmm_add_part(lowmm_cuda
   conv/portable_conv.cu
   conv/quantize_volume.cu
   convert/convert.cu
-  gemm.cpp
+  grouped/group_table.cu
+  moe/combine.cu
+  moe/gather.cu
+  moe/swiglu.cu
   naive.cu
   portable/atom_kernels.cu
-  portable/panel_kernels.cu
   portable/gemm.cpp
+  portable/list.cu
+  portable/panel_kernels.cu
   portable/reduce.cu
   quantize/dequantize.cu
   quantize/quantize.cu
   quantize/reorder.cu
+  runtime/context_guard.cpp
   runtime/device.cpp
   runtime/launch.cpp)
-target_sources(lowmm_cuda PRIVATE
-  grouped/group_table.cu grouped/launcher.cpp moe/combine.cu moe/gather.cu moe/swiglu.cu portable/list.cu)
 set_target_properties(lowmm_cuda PROPERTIES CUDA_ARCHITECTURES "${LOWMM_PORTABLE_ARCHITECTURES}")
 # The static runtime opens the driver only when it is first called, so the library loads without one.
 target_link_libraries(lowmm_cuda PRIVATE CUDA::cudart_static)

@@ -8,7 +8,7 @@
 
 #include "core/problem.hpp"
 #include "lowmm/context.hpp"
-#include "plan/schedule.hpp"
+#include "plan/device_model.hpp"
 
 namespace lowmm::cuda {
 
@@ -18,8 +18,6 @@ std::string why_unavailable(int device_index);
 planning::DeviceModel device_model(int device_index, int max_sms);
 
 // Workspaces here are aligned to planning::kWorkspaceAlignment and large enough.
-void gemm(const core::GemmProblem& problem, const planning::Schedule& schedule, const Context& context);
-
 size_t quantize_workspace_bytes(const Format& format, int64_t batch, int64_t rows, int64_t k);
 void quantize(const core::QuantizeProblem& problem, const Context& context);
 void dequantize(const core::DequantizeProblem& problem, const Context& context);

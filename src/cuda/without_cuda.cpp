@@ -1,6 +1,6 @@
 // The CUDA back end of a build that has none.
+#include "cuda/conv/conv.hpp"
 #include "cuda/cuda.hpp"
-#include "cuda/grouped.hpp"
 #include "lowmm/error.hpp"
 
 namespace lowmm::cuda {
@@ -14,31 +14,6 @@ std::string why_unavailable(int /*device_index*/) { return "this build of lowmm 
 
 planning::DeviceModel device_model(int /*device_index*/, int /*max_sms*/) { refuse(); }
 
-void gemm(const core::GemmProblem& /*problem*/, const planning::Schedule& /*schedule*/,
-          const Context& /*context*/) {
-  refuse();
-}
-
-void grouped_gemm(const core::GroupedProblem& /*problem*/, const planning::GroupedSchedule& /*schedule*/,
-                  const Context& /*context*/) {
-  refuse();
-}
-
-void grouped_gemm(std::span<const core::GemmProblem> /*list*/, const planning::GroupedSchedule& /*schedule*/,
-                  const Context& /*context*/) {
-  refuse();
-}
-
-void gather(const core::GatherProblem& /*problem*/, Device /*device*/, const Context& /*context*/) {
-  refuse();
-}
-void swiglu(const core::SwigluProblem& /*problem*/, Device /*device*/, const Context& /*context*/) {
-  refuse();
-}
-void combine(const core::CombineProblem& /*problem*/, Device /*device*/, const Context& /*context*/) {
-  refuse();
-}
-
 size_t quantize_workspace_bytes(const Format& /*format*/, int64_t /*batch*/, int64_t /*rows*/,
                                 int64_t /*k*/) {
   refuse();
@@ -48,5 +23,9 @@ void quantize(const core::QuantizeProblem& /*problem*/, const Context& /*context
 void dequantize(const core::DequantizeProblem& /*problem*/, const Context& /*context*/) { refuse(); }
 void reorder(const core::ReorderProblem& /*problem*/, const Context& /*context*/) { refuse(); }
 void convert_scale_tiles(const core::ScaleTilesProblem& /*problem*/, const Context& /*context*/) { refuse(); }
+
+void reorder_filter(const core::FilterReorderProblem& /*problem*/, const Context& /*context*/) { refuse(); }
+size_t quantize_volume_workspace_bytes(int64_t /*scales*/) { refuse(); }
+void quantize_volume(const core::VolumeQuantizeProblem& /*problem*/, const Context& /*context*/) { refuse(); }
 
 }  // namespace lowmm::cuda

@@ -1,22 +1,34 @@
-// Each back end lists its legal schedules for a problem; the planner ranks them.
+// Each back end lists its legal schedules for a GEMM: dense, grouped, or of a convolution's windows.
 #pragma once
 
-#include <cstddef>
+#include <cstdint>
 #include <vector>
 
-#include "plan/force.hpp"
-#include "plan/schedule.hpp"
+#include "plan/device_model.hpp"
+#include "plan/search.hpp"
+#include "plan/traits.hpp"
 
 namespace lowmm::planning {
 
-// "blocked", "dot" and "reference".
-std::vector<Schedule> cpu_schedules(const GemmTraits& traits, const DeviceModel& device);
+using Schedules = std::vector<Schedule>;
 
-// "portable ...". Never empty.
-std::vector<Schedule> portable_schedules(const GemmTraits& traits, const DeviceModel& device);
-size_t portable_workspace_bound(const GemmTraits& traits);
+// Those of one back end that the search admits, the fastest first. None if the device lacks the back end.
+Schedules schedules_on(BackendId backend, const GemmTraits& traits, const DeviceModel& device,
+                       const Search& search);
 
-// The CTAs that run at one time.
-int64_t portable_slots(const GemmTraits& traits, const DeviceModel& device, const PortableTile& tile);
+// Those of all the device's back ends, in its order. Estimates only rank the schedules of one back end.
+Schedules schedules(const GemmTraits& traits, const DeviceModel& device, const Search& search);
+
+// The most workspace that any schedule takes, at this M or below.
+int64_t workspace_bound(const GemmTraits& traits, const DeviceModel& device);
+
+// The start of a GPU's schedule for groups: the launch that writes their table.
+Schedule with_group_table(const GemmTraits& traits, int block_m = 1);
+
+// The back ends themselves, in no order.
+Schedules cpu_schedules(const GemmTraits& traits, const DeviceModel& device, const Search& search);
+Schedules hopper_schedules(const GemmTraits& traits, const DeviceModel& device, const Search& search);
+Schedules portable_schedules(const GemmTraits& traits, const DeviceModel& device);  // never empty
+int64_t portable_workspace_bound(const GemmTraits& traits);
 
 }  // namespace lowmm::planning

@@ -1,16 +1,11 @@
 // The convolutions that a GEMM computes: from x itself, or from chunks of its windows in the workspace.
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <array>
+#include <optional>
 #include <set>
-#include <string>
 #include <utility>
-#include <variant>
 
-#include "plan/conv_backends.hpp"
-#include "plan/hopper_schedules.hpp"
-#include "plan/planner.hpp"
+#include "plan/conv_schedules.hpp"
 
 namespace lowmm::planning {
 namespace {
@@ -19,6 +14,7 @@ using core::FilterOrder;
 
 constexpr int64_t kChunkUnit = 128;  // rows
 constexpr int64_t kMaxChunkUnits = 65535;
+constexpr int64_t kMaxConvScratchBytes = 256 << 20;  // beside the copies of the operands
 constexpr int64_t kMaxChunkBytes = kMaxConvScratchBytes - kMaxWorkspaceBytes - 4 * kWorkspaceAlignment;
 constexpr int64_t kLeastRoom = 16 << 20;
 
@@ -37,7 +33,7 @@ constexpr double kStridedStoresPerClock = 0.9;
 
 double real(int64_t value) { return static_cast<double>(value); }
 
-bool is_portable(const Schedule& gemm) { return std::holds_alternative<PortableLaunch>(gemm.launches[0]); }
+bool is_portable(const Schedule& gemm) { return gemm.find<PortableLaunch>() != nullptr; }
 
 double gemm_us(const Schedule& gemm) {
   return gemm.estimate_us * (is_portable(gemm) ? kPortableShortfall : 1);
@@ -45,35 +41,17 @@ double gemm_us(const Schedule& gemm) {
 
 double strided_stores_us(const ConvTraits& traits, const Schedule& gemm, const DeviceModel& device) {
   if (!traits.out_planar) return 0;
-  const auto* launch = std::get_if<HopperLaunch>(&gemm.launches.back());
+  const auto* launch = gemm.find<HopperLaunch>();
   const int sms = launch != nullptr ? std::min(launch->clusters * launch->cluster_ctas(), device.processors)
                                     : device.processors;
   return real(traits.shape.rows() * traits.shape.filters) /
          (kStridedStoresPerClock * sms * device.clock_ghz * 1e3);
 }
 
-// The best of the kernels for windows that `force` admits after `prefix`, if there is one.
-std::vector<Schedule> window_gemms(const GemmTraits& traits, const DeviceModel& device, const Force& force,
-                                   const std::string& prefix) {
-  std::vector<Schedule> all = hopper_schedules(traits, device, force, {HopperKernel::windows});
-  std::erase_if(all, [&](const Schedule& gemm) { return !force.admits(prefix + gemm.text); });
-  if (all.empty()) return all;
-  return {std::ranges::min(all, {}, &Schedule::estimate_us)};
-}
-
-// The best plans of a GEMM: of those that `force` admits after `prefix`, and of the portable ones as well
-// where nothing else can take the problem on other GPUs.
-std::vector<Schedule> gemms_for(const GemmTraits& traits, const DeviceModel& device, const Force& force,
-                                const std::string& prefix, bool with_portable) {
-  std::vector<Schedule> best;
-  for (Schedule& gemm :
-       force.admits_all() ? leading_candidates(traits, device) : candidates(traits, device)) {
-    if (std::holds_alternative<NaiveLaunch>(gemm.launches[0]) || (is_portable(gemm) && !with_portable))
-      continue;
-    const bool new_kind = best.empty() || is_portable(best.back()) != is_portable(gemm);
-    if (new_kind && force.admits(prefix + gemm.text)) best.push_back(std::move(gemm));
-  }
-  return best;
+std::optional<Schedule> best_on(BackendId backend, const GemmTraits& traits, const DeviceModel& device,
+                                const Search& search = Search()) {
+  Schedules all = schedules_on(backend, traits, device, search);
+  return all.empty() ? std::nullopt : std::optional(std::move(all.front()));
 }
 
 class Chunker {
@@ -122,44 +100,40 @@ class Chunker {
            whole_.w.packed;
   }
 
-  void add(int64_t units, bool planes, const Force& force, std::vector<ConvSchedule>& schedules) const {
+  void add(BackendId backend, int64_t units, bool planes, const Search& search, Schedules& all) const {
     const int64_t most = std::min(units * kChunkUnit, room_ / row_bytes_);
     GemmTraits full = whole_;
     full.a.tma = true;  // even where all the rows would be too many
     full.m = std::min(most, whole_.m);
     full.batch = std::min(most / full.m, whole_.batch);
+    full.taps = planes ? 1 : 0;
     GemmTraits last = full;
     last.m = (whole_.m - 1) % full.m + 1;
     last.batch = (whole_.batch - 1) % full.batch + 1;
     const double chunks = real(ceil_div(whole_.m, full.m)) * real(ceil_div(whole_.batch, full.batch));
     const double short_chunks = last == full ? 0 : real(last.m < full.m ? whole_.batch : 1);
 
-    const std::string prefix = fmt::format("im2col order={} chunk={} planes={:d} ",
-                                           order_ == FilterOrder::taps ? "taps" : "channels", units, planes);
-    for (Schedule& gemm : planes ? window_gemms(full, device_, force, prefix)
-                                 : gemms_for(full, device_, force, prefix, traits_.fp4_block != 0)) {
-      const std::vector<Schedule> shorter =
-          last == full ? std::vector{gemm}
-          : planes     ? window_gemms(last, device_, Force(), "")
-                       : std::vector{choose(last, device_, is_portable(gemm) ? "portable" : "")};
-      if (shorter.empty()) continue;
-      const Schedule& last_gemm = shorter.front();
-      ConvSchedule& schedule =
-          schedules.emplace_back(with_ready_operands(traits_, device_, order_, order_ == FilterOrder::taps));
-      if (planar_bytes_ > 0) {
-        schedule.launches.emplace_back(PlanarCopyLaunch{schedule.reserve(planar_bytes_)});
-        schedule.estimate_us += copy_us(2 * real(planar_bytes_), device_);
-      }
-      schedule.text = prefix + gemm.text;
-      schedule.estimate_us += read_us();
-      schedule.estimate_us += (chunks - short_chunks) * (write_us(full) + gemm_us(gemm)) +
-                              short_chunks * (write_us(last) + gemm_us(last_gemm)) +
-                              (planes ? 0 : strided_stores_us(traits_, gemm, device_));
-      const size_t offset = schedule.reserve(full.batch * full.m * row_bytes_);
-      const size_t gemm_offset = schedule.reserve(std::max(gemm.workspace_bytes, last_gemm.workspace_bytes));
-      schedule.launches.emplace_back(Im2colLaunch{order_, full.batch, full.m, pitch_, offset, std::move(gemm),
-                                                  last_gemm, gemm_offset, planes});
+    Im2colLaunch launch{order_, planes, static_cast<int>(units), 0, full.batch, full.m, pitch_};
+    const std::optional<Schedule> gemm = best_on(backend, full, device_, search.after({{{launch}}}));
+    const std::optional<Schedule> last_gemm = !gemm || last == full ? gemm : best_on(backend, last, device_);
+    if (!gemm || !last_gemm) return;
+    launch.full_launches = static_cast<int>(gemm->launches.size());
+
+    Schedule& schedule =
+        all.emplace_back(with_ready_operands(traits_, device_, order_, order_ == FilterOrder::taps));
+    if (planar_bytes_ > 0) {
+      schedule.launches.push_back(
+          {CopyLaunch{CopyLaunch::planar_input}, schedule.workspace.take(planar_bytes_)});
+      schedule.estimate_us += copy_us(2 * real(planar_bytes_), device_);
     }
+    schedule.launches.push_back({launch, schedule.workspace.take(full.batch * full.m * row_bytes_)});
+    const int64_t offset =
+        schedule.workspace.take(std::max(gemm->workspace.bytes(), last_gemm->workspace.bytes()));
+    schedule.append(*gemm, offset);
+    schedule.append(*last_gemm, offset);
+    schedule.estimate_us += read_us() + (chunks - short_chunks) * (write_us(full) + gemm_us(*gemm)) +
+                            short_chunks * (write_us(last) + gemm_us(*last_gemm)) +
+                            (planes ? 0 : strided_stores_us(traits_, *gemm, device_));
   }
 
  private:
@@ -195,39 +169,34 @@ class Chunker {
 
 }  // namespace
 
-std::vector<ConvSchedule> pointwise_schedules(const ConvTraits& traits, const DeviceModel& device,
-                                              const Force& force) {
-  std::vector<ConvSchedule> schedules;
+void add_pointwise(const ConvTraits& traits, const DeviceModel& device, const Search& search,
+                   Schedules& all) {
   const bool flat = traits.x_flat || !traits.x_ready;  // a copy is
-  if (!traits.shape.pointwise() || !flat || traits.fp4_block != 0 || traits.shape.channels == 0)
-    return schedules;
+  if (!traits.shape.pointwise() || !flat || traits.fp4_block != 0 || traits.shape.channels == 0) return;
   GemmTraits whole = traits.filter(FilterOrder::taps).gemm;
   whole.k = traits.copied_channels;
-  const std::string prefix = "pointwise ";
-  for (Schedule& gemm : gemms_for(whole, device, force, prefix, /*with_portable=*/false)) {
-    ConvSchedule& schedule = schedules.emplace_back(with_ready_operands(traits, device, FilterOrder::taps));
-    schedule.text = prefix + gemm.text;
-    schedule.estimate_us += gemm.estimate_us + strided_stores_us(traits, gemm, device);
-    const size_t offset = schedule.reserve(gemm.workspace_bytes);
-    schedule.launches.emplace_back(PointwiseLaunch{std::move(gemm), offset});
-  }
-  return schedules;
+  Schedule schedule = with_ready_operands(traits, device, FilterOrder::taps);
+  schedule.launches.push_back({PointwiseLaunch{}});
+  const std::optional<Schedule> gemm = best_on(BackendId::hopper, whole, device, search.after(schedule));
+  if (!gemm) return;
+  schedule.append(*gemm, schedule.workspace.take(gemm->workspace.bytes()));
+  schedule.estimate_us += gemm->estimate_us + strided_stores_us(traits, *gemm, device);
+  all.push_back(std::move(schedule));
 }
 
-std::vector<ConvSchedule> im2col_schedules(const ConvTraits& traits, const DeviceModel& device,
-                                           const Force& force) {
-  std::vector<ConvSchedule> schedules;
-  if (traits.shape.channels == 0) return schedules;
+void add_im2col(const ConvTraits& traits, const DeviceModel& device, const Search& search, Schedules& all) {
+  if (traits.shape.channels == 0) return;
   for (const FilterOrder order : {FilterOrder::taps, FilterOrder::channels}) {
     if (order == FilterOrder::taps ? traits.fp4_block != 0 : core::is_fp8(traits.operands)) continue;
     const Chunker chunker(traits, device, order);
-    const int forced = force.number("chunk").value_or(0);
+    const int forced = search.number("chunk").value_or(0);
     for (const int64_t units : forced > 0 ? std::set<int64_t>{forced} : chunker.sizes()) {
-      if (chunker.may_store_planes()) chunker.add(units, /*planes=*/true, force, schedules);
-      chunker.add(units, /*planes=*/false, force, schedules);
+      if (chunker.may_store_planes()) chunker.add(BackendId::hopper, units, /*planes=*/true, search, all);
+      chunker.add(BackendId::hopper, units, /*planes=*/false, search, all);
+      // On other GPUs nothing else takes FP4.
+      if (traits.fp4_block != 0) chunker.add(BackendId::portable, units, /*planes=*/false, search, all);
     }
   }
-  return schedules;
 }
 
 }  // namespace lowmm::planning

@@ -20,6 +20,8 @@ struct Converted {
   int64_t scales_at = 0;
 
   constexpr bool present() const { return format.element != DType::none; }
+
+  friend bool operator==(const Converted&, const Converted&) = default;
 };
 
 struct ConvertLaunch {
@@ -36,6 +38,8 @@ struct ConvertLaunch {
   Converted w;
   int64_t bytes = 0;  // of the workspace
   LaunchCondition condition = LaunchCondition::always;
+
+  friend bool operator==(const ConvertLaunch&, const ConvertLaunch&) = default;
 };
 
 }  // namespace lowmm::planning

@@ -47,8 +47,8 @@ class Model {
         use_(real(tiles_ * launch.cluster_ctas()) /
              (rounds_ * std::ceil(ctas_ / device.processors) * device.processors)) {}
 
-  double estimate_us(int taps) const {
-    const Reads reads = reads_of(taps);
+  double estimate_us() const {
+    const Reads reads = reads_of();
     const double us =
         soft_max({chain_us(), memory_us(reads), costs_.least_us + costs_.least_us_per_cta * ctas_}) +
         costs_.shared_weights * reads.weights_us * (1 - 1 / tiles_m_) +
@@ -58,11 +58,6 @@ class Model {
     for (int i = 0; i < kLaunchTraits; ++i)
       share += traits[i] * (costs_.shares[i] + costs_.short_shares[i] * kShortUs / (kShortUs + us));
     return us * std::exp(share);
-  }
-
-  Breakdown breakdown() const {
-    return {chain_us(), memory_us(reads_of(1)), step_us(), epilogue_us(), ring_bytes(), load_, room_, crowd(),
-            traits_of()};
   }
 
  private:
@@ -79,8 +74,8 @@ class Model {
     return rounds_ == 1 ? launch_.tiles_along_m(traits_.m) : launch_.raster_group;
   }
   double bytes_per_us() const { return costs_.memory_efficiency * 1e3 * device_.memory_gbps; }
-  double fill() const { return real(traits_.m) / (tiles_m_ * launch_.cluster_m * tile_.block_m()); }
-  double live_share() const { return std::min(1.0, real(traits_.m) / tile_.block_m()); }
+  double fill() const { return real(traits_.m) / (tiles_m_ * launch_.cluster_m * tile_.block_m); }
+  double live_share() const { return std::min(1.0, real(traits_.m) / tile_.block_m); }
   double ring_bytes() const {
     return ctas_ * first_lap_ * launch_.weight_bytes() / launch_.cluster_m / tiles_m_;
   }
@@ -111,37 +106,37 @@ class Model {
     }
     const bool halved = tile_.loop == HopperKernel::microscaled && !scaled_along_k(traits_.a.format);
     return tile_.mma_tiles *
-           (costs_.promotion_us + costs_.promotion_us_per_column * tile_.columns * (halved ? 0.5 : 1));
+           (costs_.promotion_us + costs_.promotion_us_per_column * tile_.columns() * (halved ? 0.5 : 1));
   }
 
   double step_us() const {
     // Without bands, neighbouring SMs ask for the same tokens at once, and the L2 serves them together.
     // Under promotion they drift apart within a few tiles.
-    const bool in_step = tile_.family == HopperKernel::tiled && launch_.raster_group == 1 &&
+    const bool in_step = tile_.scheduling == HopperKernel::tiled && launch_.raster_group == 1 &&
                          (tile_.loop != HopperKernel::promoted || rounds_ <= 2);
     const double fetched = tile_.token_bytes() * fill() / std::max(launch_.cluster_n, in_step ? 2 : 1) +
                            real(launch_.weight_bytes()) / launch_.cluster_m;
     const double mma = (tile_.loop == HopperKernel::fp32 ? 3 : tile_.token_boxes()) * tile_.rows() *
-                       (tile_.columns + costs_.column_overhead) / costs_.outputs_per_us *
+                       (tile_.columns() + costs_.column_overhead) / costs_.outputs_per_us *
                        (1 + when(has_block_scales(), costs_.block_scaling)) * (1 + costs_.full_chip * use_) *
                        (1 + costs_.own_loads * fetched / launch_.stage_bytes());
-    const double operands = tile_.warpgroups * tile_.mma_tiles * kStageBytes *
-                            (tile_.token_boxes() * tile_.columns + when(!tile_.dequantizes(), kMmaRows));
+    const double operands = tile_.warpgroups() * tile_.mma_tiles * kStageBytes *
+                            (tile_.token_boxes() * tile_.columns() + when(!tile_.dequantizes(), kMmaRows));
     const double arithmetic = arithmetic_us();
     const double one_warp = costs_.loop_us + when(has_block_scales(), costs_.scaled_loop_us) +
-                            arithmetic * costs_.lone_warp + costs_.awaited_mma * mma / tile_.warpgroups;
+                            arithmetic * costs_.lone_warp + costs_.awaited_mma * mma / tile_.warpgroups();
     const bool gathers = tile_.loop == HopperKernel::microscaled && traits_.k % kStageBytes != 0;
-    const double scale_rows = tile_.block_n() + when(scaled_along_k(traits_.a.format), tile_.block_m());
+    const double scale_rows = tile_.block_n + when(scaled_along_k(traits_.a.format), tile_.block_m);
     const double ctas = crowd();
     return soft_max(
-        {ctas * (mma + costs_.exposed_work * tile_.warpgroups * arithmetic), one_warp / tile_.k_slices,
-         ctas * tile_.warpgroups * arithmetic, ctas * operands / costs_.shared_bytes_per_us,
+        {ctas * (mma + costs_.exposed_work * tile_.warpgroups() * arithmetic), one_warp / tile_.k_slices,
+         ctas * tile_.warpgroups() * arithmetic, ctas * operands / costs_.shared_bytes_per_us,
          ctas * (tile_.token_bytes() * live_share() + launch_.weight_bytes()) / costs_.sm_bytes_per_us,
          ctas_ * fetched / costs_.l2_bytes_per_us, when(gathers, costs_.gather_us * scale_rows / 8)});
   }
 
   double epilogue_us() const {
-    const double outputs = tile_.rows() * tile_.columns;
+    const double outputs = tile_.rows() * tile_.columns();
     if (launch_.parts() == 1) return costs_.store_us + costs_.store_us_per_output * outputs * live_share();
     return costs_.split_us + costs_.split_us_per_part * launch_.parts() +
            when(launch_.reuse_ring, costs_.reuse_us) +
@@ -168,12 +163,12 @@ class Model {
     return sharp_max(costs_.handover_us + work, (start + work) / kernels);
   }
 
-  Reads reads_of(int taps) const {
+  Reads reads_of() const {
     const double reads = real(traits_.batch * steps_of(traits_)) / bytes_per_us();
-    const int64_t raster_rows = raster_group() * tile_.block_m() * launch_.cluster_m;
+    const int64_t raster_rows = raster_group() * tile_.block_m * launch_.cluster_m;
     const int64_t raster_groups = weights_stay_in_l2(traits_, device_) ? 1 : ceil_div(traits_.m, raster_rows);
     return {.tokens_us = reads * real(traits_.m) * tile_.token_boxes() * kStageBytes *
-                         (1 + costs_.cost_of_token_row * tile_.block_m()) / taps,
+                         (1 + costs_.cost_of_token_row * tile_.block_m) / std::max(traits_.taps, 1),
             .weights_us = reads * real(traits_.n) * launch_.atom_bytes / 16 * real(raster_groups)};
   }
 
@@ -205,13 +200,13 @@ class Model {
             when(rounds_ > 1),
             launch_.split_k - 1.0,
             tile_.k_slices - 1.0,
-            when(tile_.warpgroups == 1),
+            when(tile_.warpgroups() == 1),
             launch_.cluster_m - 1.0,
             when(launch_.cluster_n > 1),
             when(cluster > 2),
             when(cluster > 1 && cluster % 2 == 1),
             1 - fill(),
-            tile_.block_m() / 128.0,
+            tile_.block_m / 128.0,
             1 - 1 / tiles_m_};
   }
 
@@ -234,14 +229,9 @@ class Model {
 
 }  // namespace
 
-double estimate_us(const HopperLaunch& launch, const GemmTraits& traits, const DeviceModel& device, int taps,
+double estimate_us(const HopperLaunch& launch, const GemmTraits& traits, const DeviceModel& device,
                    const HopperCosts& costs) {
-  return Model(launch, traits, device, costs).estimate_us(taps);
-}
-
-Breakdown breakdown_of(const HopperLaunch& launch, const GemmTraits& traits, const DeviceModel& device,
-                       const HopperCosts& costs) {
-  return Model(launch, traits, device, costs).breakdown();
+  return Model(launch, traits, device, costs).estimate_us();
 }
 
 double estimate_us(const ConvertLaunch& launch, const HopperLaunch& gemm, const GemmTraits& traits,

@@ -2,22 +2,18 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <cstdint>
 
 #include "plan/convert_launch.hpp"
 #include "plan/device_model.hpp"
 #include "plan/hopper_fitted_costs.hpp"
 #include "plan/hopper_launch.hpp"
-#include "plan/traits.hpp"
+#include "plan/hopper_support.hpp"
 
 namespace lowmm::planning {
 
-inline constexpr int64_t kFewTokens = 128;  // up to here the workspace is small, and weights are read once
 inline constexpr double kSkippedLaunchUs = 1.5;
 inline constexpr double kConditionalLaunchUs = 2;  // nothing is set up or loaded before the flags are read
-
-inline bool scaled_along_k(const Format& format) { return format.scaled && format.block_k != 0; }
 
 // Stages in all of K.
 inline int64_t steps_of(const GemmTraits& traits) {
@@ -46,7 +42,7 @@ inline bool weights_stay_in_l2(const GemmTraits& traits, const DeviceModel& devi
 
 // Of a launch, and of the conversion before it.
 inline CostSet cost_set_of(const HopperLaunch& launch, const GemmTraits& traits) {
-  const bool few = traits.m <= kFewTokens;
+  const bool few = traits.m <= kSmallM;
   switch (launch.config().loop) {
     case HopperKernel::direct: return few ? kFewTokensCosts : kDirectCosts;
     case HopperKernel::promoted: return few ? kPromotedFewTokensCosts : kPromotedCosts;
@@ -58,24 +54,14 @@ inline CostSet cost_set_of(const HopperLaunch& launch, const GemmTraits& traits)
   }
 }
 
-// The time of one launch in a chain of them, with cold operands. `taps` is 1, or those of a convolution.
-double estimate_us(const HopperLaunch& launch, const GemmTraits& traits, const DeviceModel& device, int taps,
+// The time of one launch in a chain of them, with cold operands. Groups count as a dense batch.
+double estimate_us(const HopperLaunch& launch, const GemmTraits& traits, const DeviceModel& device,
                    const HopperCosts& costs);
 
-// The parts of such an estimate, for a plain product.
-struct Breakdown {
-  double chain_us;  // one CTA's way
-  double memory_us;
-  double step_us;
-  double epilogue_us;
-  double ring_bytes;  // of weights, in all CTAs
-  double load;        // CTAs for each SM
-  double room;        // for so many such grids
-  double crowd;       // the CTAs that share the busiest SM
-  std::array<double, kLaunchTraits> traits;
-};
-Breakdown breakdown_of(const HopperLaunch& launch, const GemmTraits& traits, const DeviceModel& device,
-                       const HopperCosts& costs);
+// The same for groups of rows, whose sizes are not known and which other kernels surround. None of the groups
+// has more than `most_rows`.
+double estimate_for_groups(const HopperLaunch& launch, const GemmTraits& expected, int64_t most_rows,
+                           const DeviceModel& device);
 
 // What a conversion adds to an estimate.
 double estimate_us(const ConvertLaunch& launch, const HopperLaunch& gemm, const GemmTraits& traits,

@@ -88,7 +88,7 @@ struct HopperCosts {
 
 enum CostSet : uint8_t {
   kDirectCosts,
-  kFewTokensCosts,  // the same loop, with up to kFewTokens
+  kFewTokensCosts,  // the same loop, with up to kSmallM
   kPromotedCosts,
   kPromotedFewTokensCosts,
   kMicroscaledCosts,

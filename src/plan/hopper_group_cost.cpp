@@ -1,5 +1,4 @@
-#include "plan/hopper_group_cost.hpp"
-
+// What the cost model lacks for groups of rows.
 #include <algorithm>
 
 #include "plan/hopper_cost.hpp"
@@ -20,7 +19,7 @@ double estimate_for_groups(const HopperLaunch& launch, const GemmTraits& expecte
   const auto with_rows = [&](int64_t m) {
     GemmTraits traits = expected;
     traits.m = m;
-    return estimate_us(launch, traits, device, /*taps=*/1, kFittedCosts[cost_set_of(launch, traits)]);
+    return estimate_us(launch, traits, device, kFittedCosts[cost_set_of(launch, traits)]);
   };
   // Sizes scatter round the expected one, so a tile that it just fills is no bargain.
   const int64_t m = expected.m;
@@ -29,10 +28,10 @@ double estimate_for_groups(const HopperLaunch& launch, const GemmTraits& expecte
 
   // Without a cluster, only the direct loop has shorter tiles that are as fast.
   const HopperKernel& tile = launch.config();
-  const int64_t height = int64_t{tile.block_m()} * launch.cluster_m;
+  const int64_t height = int64_t{tile.block_m} * launch.cluster_m;
   const bool tall = (launch.cluster_m > 1 || (tile.loop == HopperKernel::direct && height > 128)) &&
                     m < kTallGroupTiles * height;
-  const bool small = tile.warpgroups == 1 || launch.split_k > 1;
+  const bool small = tile.warpgroups() == 1 || launch.split_k > 1;
   const bool no_room = 2 * (launch.shared_layout().bytes + kReservedSharedBytes) > device.shared_bytes_per_sm;
   return mean * (tall ? kTallTileCost : 1) * (small ? kSmallCtaCost : 1) + (no_room ? kNoRoomUs : 0);
 }

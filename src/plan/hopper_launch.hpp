@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "core/portability.hpp"
-#include "plan/hopper_kernels.hpp"
+#include "plan/hopper_kernel.hpp"
 
 namespace lowmm::planning {
 
@@ -43,7 +43,7 @@ struct SharedLayout {
 enum class LaunchCondition : uint8_t { always, if_rowwise, unless_rowwise };
 
 struct HopperLaunch {
-  int kernel = 0;  // an index into kHopperKernels
+  const HopperKernel* kernel = nullptr;  // one of hopper_kernels()
 
   // A cluster is cluster_m x cluster_n tiles, which share their loads, times `split` parts of K.
   int cluster_m = 1;
@@ -69,21 +69,23 @@ struct HopperLaunch {
   bool upcasts = false;     // it makes BF16 of 4-bit tokens itself, all at once and for one tile
   LaunchCondition condition = LaunchCondition::always;
 
-  constexpr const HopperKernel& config() const { return kHopperKernels[kernel]; }
+  friend bool operator==(const HopperLaunch&, const HopperLaunch&) = default;
+
+  constexpr const HopperKernel& config() const { return *kernel; }
   constexpr int cluster_ctas() const { return cluster_m * cluster_n * split_k; }
   constexpr int parts() const {
     return split_k * config().k_slices;
   }  // of K, whose sums are added at the end
-  constexpr int token_share() const { return share_of(config().block_m(), cluster_n); }
-  constexpr int weight_share() const { return share_of(config().block_n(), cluster_m); }
-  constexpr int weight_bytes() const { return config().block_n() / 16 * atom_bytes; }
+  constexpr int token_share() const { return share_of(config().block_m, cluster_n); }
+  constexpr int weight_share() const { return share_of(config().block_n, cluster_m); }
+  constexpr int weight_bytes() const { return config().block_n / 16 * atom_bytes; }
   constexpr int stage_bytes() const { return config().token_bytes() + weight_bytes(); }
-  constexpr int64_t tiles_along_m(int64_t m) const { return ceil_div(m, config().block_m() * cluster_m); }
-  constexpr int64_t tiles_along_n(int64_t n) const { return ceil_div(n, config().block_n() * cluster_n); }
+  constexpr int64_t tiles_along_m(int64_t m) const { return ceil_div(m, config().block_m * cluster_m); }
+  constexpr int64_t tiles_along_n(int64_t n) const { return ceil_div(n, config().block_n * cluster_n); }
 
   constexpr int epilogue_bytes() const {
-    if (!split_k_epilogue) return config().warpgroups * staging * kStagingBufferBytes;
-    const int units = config().rows() / 16 * (config().columns / 8);
+    if (!split_k_epilogue) return config().warpgroups() * staging * kStagingBufferBytes;
+    const int units = config().rows() / 16 * (config().columns() / 8);
     return round_up(units, split_k) * config().k_slices * kUnitBytes;
   }
 
@@ -97,7 +99,7 @@ struct HopperLaunch {
     const int epilogue_end = layout.epilogue + epilogue_bytes();
     layout.block_scales = epilogue_end > ring ? epilogue_end : ring;
     layout.epilogue_scales = layout.block_scales + (block_scales ? 4 * tile.scale_plane_bytes() : 0);
-    layout.work = layout.epilogue_scales + 4 * (tile.block_m() + 2 * tile.block_n());
+    layout.work = layout.epilogue_scales + 4 * (tile.block_m + 2 * tile.block_n);
     layout.barriers = layout.work + 16;
     layout.groups = layout.barriers + kBarrierBytes;
     layout.bytes = layout.groups + (num_groups > 0 ? (num_groups + 1) * kGroupBytes : 0);

@@ -4,19 +4,17 @@
 #include <algorithm>
 #include <array>
 #include <optional>
+#include <tuple>
 #include <utility>
 
-#include "core/sizes.hpp"
 #include "plan/hopper_cost.hpp"
 
 namespace lowmm::planning {
 namespace {
 
-constexpr int64_t kMaxTiles = int64_t{1} << 30;
 constexpr int kRasterRows = 2048;  // makes a wave's tiles about square
 constexpr int kLeastStages = 3;
 constexpr int kMostCtasPerSm = 3;
-constexpr int kMostStreamedGroupRows = 160;
 // Partial sums that reuse the ring wait for the slowest CTA, so up to this size they get a buffer.
 constexpr int kOwnPartialsBytes = 12 * 1024;
 
@@ -26,108 +24,71 @@ constexpr auto kClusters = std::to_array<std::pair<int, int>>(
 constexpr size_t kNarrowClusters = 5;
 constexpr int kMostWideRounds = 2;  // wide clusters cannot reach every SM, which more waves would feel
 
-// These are bound by how evenly their tiles cover the SMs, and by what each group of SMs asks of the L2.
-bool may_fill_waves(const HopperKernel& tile, const GemmTraits& traits, const Variation& variation) {
-  return tile.loop == HopperKernel::direct && tile.source == HopperKernel::matrices &&
-         variation.groups == nullptr && traits.m > kFewTokens;
-}
-
-bool suits(const HopperKernel& tile, const GemmTraits& traits) {
-  if (tile.loop == HopperKernel::direct && traits.a.format.element == DType::i8 && !tile.multiplies_int8())
-    return false;
-  if (tile.spare) return true;
-  if (tile.loop == HopperKernel::promoted) {
-    const bool by_rows = scaled_along_k(traits.w.format) && traits.w.format.block_rows == 1;
-    if (by_rows || tile.scales_weight_rows()) return by_rows && tile.scales_weight_rows();
-    // A tile's sums take one block scale of the weights.
-    if (scaled_along_k(traits.w.format) && 128 % tile.block_n() != 0) return false;
-  }
-  if (tile.source >= HopperKernel::transposed_weights) return true;
-  if (tile.family == HopperKernel::tiled)
-    return traits.m > 32 && (!tile.dequantizes() || traits.w.atom_bytes > 0);
-  if (tile.source == HopperKernel::windows) return tile.block_m() == 64 || traits.m > 64;
-  if (tile.loop == HopperKernel::fp32 || tile.loop == HopperKernel::int4_bf16x3)
-    return tile.block_m() == 16 ? traits.m <= 128 : traits.m > 16;
-  // More padding than the next smaller tile would need only costs time, and so do many small tiles.
-  return (tile.block_m() <= 16 || tile.block_m() < 2 * traits.m) &&
-         (tile.block_m() >= (tile.loop == HopperKernel::microscaled ? 64 : 128) ||
-          traits.m <= int64_t{tile.block_m() >= 64 ? 16 : 4} * tile.block_m());
-}
-
 // `uneven` leaves some CTAs with no share, which only the loader of plain matrices allows.
 bool can_share(const HopperKernel& tile, int cluster_m, int cluster_n, const GemmTraits& traits,
                bool uneven) {
   if (cluster_m * cluster_n == 1) return true;
-  if (tile.source == HopperKernel::transposed && tile.block_m() % (64 * cluster_n) != 0) return false;
+  if (tile.source == HopperKernel::transposed && tile.block_m % (64 * cluster_n) != 0) return false;
   // Decoded weights are the smaller part, and only some shares of them would be aligned.
-  if (tile.dequantizes() && (cluster_m > 1 && (cluster_n > 1 || tile.block_n() % 128 != 0))) return false;
-  const bool even = tile.block_n() % (8 * cluster_m) == 0 && tile.block_m() % (8 * cluster_n) == 0;
-  return tile.block_m() >= 64 && (even || uneven) && traits.m > int64_t{cluster_m - 1} * tile.block_m() &&
-         traits.n > int64_t{cluster_n - 1} * tile.block_n();
-}
-
-// The most that there can be along M, in all matrices or groups.
-int64_t most_tile_rows(const GemmTraits& traits, const Variation& variation, int block) {
-  const GroupedTraits* groups = variation.groups;
-  if (groups == nullptr || groups->axis == Groups::k)
-    return core::capped_product(traits.batch, ceil_div(traits.m, block));
-  // The spans of ids that are not adjacent overlap.
-  return groups->kind == Groups::ids ? groups->num_groups() * ceil_div(groups->extent(), block)
-                                     : groups->most_tiles(block);
+  if (tile.dequantizes() && (cluster_m > 1 && (cluster_n > 1 || tile.block_n % 128 != 0))) return false;
+  const bool even = tile.block_n % (8 * cluster_m) == 0 && tile.block_m % (8 * cluster_n) == 0;
+  return tile.block_m >= 64 && (even || uneven) && traits.m > int64_t{cluster_m - 1} * tile.block_m &&
+         traits.n > int64_t{cluster_n - 1} * tile.block_n;
 }
 
 class Enumerator {
  public:
-  Enumerator(const GemmTraits& traits, const DeviceModel& device, const Force& force,
-             const Variation& variation)
-      : traits_(traits),
-        variation_(variation),
+  Enumerator(const Route& route, const GemmTraits& expected, const DeviceModel& device, const Search& search,
+             const LaunchVisitor& visit)
+      : route_(route),
+        groups_(route.traits.groups),
+        traits_(expected),
         device_(device),
-        stages_(force.number("stages")),
-        raster_group_(force.number("band")),
-        late_(force.number("early") == 0),
-        tma_store_(traits.tma_store && force.number("tma_store") != 0) {}
+        visit_(visit),
+        stages_(search.number("stages")),
+        raster_group_(search.number("raster_group")),
+        late_(search.number("pdl_early") == 0),
+        tma_store_(expected.tma_store && search.number("tma_store") != 0) {}
 
-  void add_kernel(int kernel, const Route& route) {
-    const HopperKernel& tile = kHopperKernels[kernel];
-    const bool fills = may_fill_waves(tile, traits_, variation_);
-    if (tile.spare && !fills) return;
+  void add_kernel(const HopperKernel& tile) {
+    HopperLaunch launch{.kernel = &tile};
+    launch.converted = route_.conversion.has_value();
+    launch.upcasts = route_.upcasts;
+    if (traits_.w.atom_bytes > 0) launch.atom_bytes = traits_.w.atom_bytes;
+    launch.block_scales =
+        tile.w_block_scales() > 0 &&
+        (!tile.dequantizes() || (traits_.w.atom_bytes == 0 && scaled_along_k(traits_.w.format)));
+    if (groups_) launch.num_groups = static_cast<int>(route_.traits.batch);
+
+    const bool fills = may_fill_waves(tile, route_.traits);
     for (size_t shape = 0; shape < (fills ? kClusters.size() : kNarrowClusters); ++shape) {
-      const auto [cluster_m, cluster_n] = kClusters.at(shape);
-      if (!can_share(tile, cluster_m, cluster_n, traits_, /*uneven=*/fills)) continue;
+      std::tie(launch.cluster_m, launch.cluster_n) = kClusters.at(shape);
+      if (!can_share(tile, launch.cluster_m, launch.cluster_n, traits_, /*uneven=*/fills)) continue;
       // Clusters along N drift apart, and then each reads a group's weights from memory by itself.
-      if (cluster_n > 1 && variation_.groups != nullptr && variation_.groups->axis == Groups::m) continue;
-      const int most = tile.family == HopperKernel::streaming ? kMaxClusterCtas / (cluster_m * cluster_n) : 1;
-      for (int split_k = 1; split_k <= most && split_k * tile.k_slices <= steps_of(traits_); ++split_k) {
-        HopperLaunch launch{
-            .kernel = kernel, .cluster_m = cluster_m, .cluster_n = cluster_n, .split_k = split_k};
-        launch.converted = route.conversion.has_value();
-        launch.upcasts = route.upcasts;
-        if (traits_.w.atom_bytes > 0) launch.atom_bytes = traits_.w.atom_bytes;
-        launch.block_scales =
-            tile.w_block_scales() > 0 &&
-            (!tile.dequantizes() || (traits_.w.atom_bytes == 0 && scaled_along_k(traits_.w.format)));
-        if (variation_.groups != nullptr)
-          launch.num_groups = static_cast<int>(variation_.groups->num_groups());
-        const int64_t ctas = tiles_of(launch, traits_) * launch.cluster_ctas();
-        if (shape < kNarrowClusters || ctas <= int64_t{kMostWideRounds} * device_.processors)
-          add_cluster(launch);
+      if (launch.cluster_n > 1 && route_.traits.groups_divide_m()) continue;
+      const int sharers = launch.cluster_m * launch.cluster_n;
+      const int64_t ctas = tiles_of(launch, traits_) * sharers;
+      const int64_t most =
+          std::min<int64_t>(tile.scheduling == HopperKernel::streaming ? kMaxClusterCtas / sharers : 1,
+                            steps_of(traits_) / tile.k_slices);
+      for (launch.split_k = 1; launch.split_k <= most; ++launch.split_k) {
+        if (shape >= kNarrowClusters && ctas * launch.split_k > kMostWideRounds * device_.processors) break;
+        if (launch.parts() > 1 && ctas * launch.split_k > tile.ctas_per_sm * device_.processors) break;
+        add_cluster(launch);
       }
     }
   }
-
-  std::vector<HopperLaunch> take() { return std::move(launches_); }
 
  private:
   // One launch for each count of CTAs that share an SM's memory.
   void add_cluster(HopperLaunch launch) {
     const HopperKernel& tile = launch.config();
-    const int64_t tiles = most_tile_rows(traits_, variation_, tile.block_m() * launch.cluster_m) *
-                          launch.tiles_along_n(traits_.n);
+    const int64_t tiles =
+        most_tile_rows(route_.traits, tile.block_m * launch.cluster_m) * launch.tiles_along_n(traits_.n);
     const int raster_group = raster_group_.value_or(
-        weights_stay_in_l2(traits_, device_) ? 1 : kRasterRows / (tile.block_m() * launch.cluster_m));
+        weights_stay_in_l2(traits_, device_) ? 1 : kRasterRows / (tile.block_m * launch.cluster_m));
     // A group may be taller than expected.
-    const int64_t most_m = variation_.groups != nullptr ? variation_.groups->gemm.m : traits_.m;
+    const int64_t most_m = route_.traits.m;
     launch.raster_group =
         static_cast<int>(std::clamp<int64_t>(raster_group, 1, launch.tiles_along_m(most_m)));
 
@@ -142,35 +103,35 @@ class Enumerator {
       const int64_t rounds = ceil_div(tiles, launch.clusters);
       // Dense products that are so short have teams or a split to choose from.
       launch.split_k_epilogue =
-          launch.parts() > 1 || (variation_.groups != nullptr && rounds == 1 &&
-                                 tile.family == HopperKernel::streaming && tile.columns <= kFewColumns);
+          launch.parts() > 1 || (groups_ && rounds == 1 && tile.scheduling == HopperKernel::streaming &&
+                                 tile.columns() <= kFewColumns);
       // A box of the output is 64 weights wide.
-      launch.tma_store = tma_store_ && !launch.split_k_epilogue && tile.block_n() >= 64;
+      launch.tma_store = tma_store_ && !launch.split_k_epilogue && tile.block_n >= 64;
       if (!size_buffers(launch, rounds, ctas_per_sm) || std::pair(launch.stages, launch.clusters) == last)
         continue;
       last = {launch.stages, launch.clusters};
       // Once a grouped call lets the next kernel start, that one may take the same values as constant.
       // A short one is also slower for it.
-      const bool is_short = tile.family == HopperKernel::streaming && rounds <= 2;
-      const bool may_be_early = variation_.groups == nullptr || (variation_.groups->constant && !is_short);
+      const bool is_short = tile.scheduling == HopperKernel::streaming && rounds <= 2;
+      const bool may_be_early = !groups_ || (groups_->constant && !is_short);
       launch.pdl_early = true;
       launch.idle_clusters = idle_clusters(launch);
-      if (may_be_early) add(launch);
-      if (may_fill_waves(tile, traits_, variation_) && ctas_per_sm_of(launch, device_) == 1) {
+      if (may_be_early) visit_(launch);
+      if (may_fill_waves(tile, route_.traits) && ctas_per_sm_of(launch, device_) == 1) {
         // In one wave the band only decides which tiles are neighbours, and either order may be the faster.
         HopperLaunch along_n = launch;
         along_n.raster_group = 1;
-        if (rounds == 1 && launch.raster_group > 1 && !raster_group_) add(along_n);
+        if (rounds == 1 && launch.raster_group > 1 && !raster_group_) visit_(along_n);
         if (!late_) continue;  // no later kernel fits beside it, so `early` makes no difference
       }
       launch.pdl_early = false;
       launch.idle_clusters = 0;
-      if (!may_be_early || is_short) add(launch);
+      if (!may_be_early || is_short) visit_(launch);
     }
   }
 
   int idle_clusters(const HopperLaunch& launch) const {
-    if (launch.config().family != HopperKernel::streaming || device_.capped || variation_.groups != nullptr ||
+    if (launch.config().scheduling != HopperKernel::streaming || device_.capped || groups_ ||
         ctas_per_sm_of(launch, device_) == 1)
       return 0;
     return std::max(reachable_sms(launch, device_) / launch.cluster_ctas() - launch.clusters, 0);
@@ -185,7 +146,7 @@ class Enumerator {
     const int64_t steps = ceil_div(steps_of(traits_), launch.split_k) * rounds;
     const int least = static_cast<int>(std::min<int64_t>(steps, kLeastStages));
     const int boxes =
-        launch.tma_store ? std::min(tile.mma_tiles * ceil_div(tile.columns, 64), kMaxStagingBuffers) : 1;
+        launch.tma_store ? std::min(tile.mma_tiles * ceil_div(tile.columns(), 64), kMaxStagingBuffers) : 1;
     launch.reuse_ring =
         rounds == 1 && (!launch.split_k_epilogue || launch.epilogue_bytes() > kOwnPartialsBytes);
 
@@ -208,39 +169,22 @@ class Enumerator {
     return true;
   }
 
-  void add(const HopperLaunch& launch) { launches_.push_back(launch); }
-
+  const Route& route_;
+  const std::optional<GroupTraits>& groups_;
   const GemmTraits& traits_;  // of groups, what is expected
-  const Variation& variation_;
   const DeviceModel& device_;
+  const LaunchVisitor& visit_;
   std::optional<int> stages_;  // forced
   std::optional<int> raster_group_;
   bool late_;
   bool tma_store_;
-  std::vector<HopperLaunch> launches_;
 };
 
 }  // namespace
 
-// In 32 bits. No tile is smaller than 8 by 64.
-bool has_countable_tiles(const GemmTraits& traits, const Variation& variation) {
-  return core::capped_product(most_tile_rows(traits, variation, 8), ceil_div(traits.n, 64)) <= kMaxTiles;
-}
-
-std::vector<HopperLaunch> hopper_launches(const Route& route, const GemmTraits& traits,
-                                          const DeviceModel& device, const Force& force,
-                                          const Variation& variation) {
-  Enumerator enumerator(traits, device, force, variation);
-  for (size_t kernel = 0; kernel < kHopperKernels.size(); ++kernel) {
-    const HopperKernel& tile = kHopperKernels[kernel];
-    // Among a layer's waiting kernels, teams have only lost. So have tall streaming tiles to tiled ones.
-    const bool tall = tile.family == HopperKernel::streaming && tile.block_m() > kMostStreamedGroupRows;
-    if (variation.groups != nullptr && (tile.k_slices > 1 || tall)) continue;
-    if (route.upcasts && (!tile.may_upcast() || traits.m > tile.block_m())) continue;
-    if (tile.loop == route.loop && tile.source == variation.source && suits(tile, traits))
-      enumerator.add_kernel(static_cast<int>(kernel), route);
-  }
-  return enumerator.take();
+void for_each_launch(const HopperKernel& kernel, const Route& route, const GemmTraits& expected,
+                     const DeviceModel& device, const Search& search, const LaunchVisitor& visit) {
+  Enumerator(route, expected, device, search, visit).add_kernel(kernel);
 }
 
 }  // namespace lowmm::planning

@@ -1,27 +1,18 @@
 #pragma once
 
-#include <vector>
+#include <functional>
 
 #include "plan/device_model.hpp"
-#include "plan/force.hpp"
-#include "plan/grouped_traits.hpp"
-#include "plan/hopper_launch.hpp"
-#include "plan/hopper_routes.hpp"
+#include "plan/hopper_support.hpp"
+#include "plan/search.hpp"
 
 namespace lowmm::planning {
 
-// What sets a convolution or a grouped call apart from the plain product of the same sizes.
-struct Variation {
-  HopperKernel::Source source = HopperKernel::matrices;
-  int taps = 1;  // windows share their elements
-  const GroupedTraits* groups = nullptr;
-};
+using LaunchVisitor = std::function<void(const HopperLaunch&)>;
 
-bool has_countable_tiles(const GemmTraits& traits, const Variation& variation);
-
-// `traits` are those that the route's product sees, with the expected sizes of any groups.
-std::vector<HopperLaunch> hopper_launches(const Route& route, const GemmTraits& traits,
-                                          const DeviceModel& device, const Force& force,
-                                          const Variation& variation);
+// The legal launches of a kernel that takes the route. `expected` is the route's GEMM, with groups of rows as
+// a dense batch of the expected size. The search can force stages, raster_group, tma_store and pdl_early.
+void for_each_launch(const HopperKernel& kernel, const Route& route, const GemmTraits& expected,
+                     const DeviceModel& device, const Search& search, const LaunchVisitor& visit);
 
 }  // namespace lowmm::planning

@@ -5,25 +5,23 @@
 
 #include "core/sizes.hpp"
 #include "core/window.hpp"
-#include "plan/schedule.hpp"
+#include "plan/workspace.hpp"
 
 namespace lowmm::planning {
 namespace {
 
-// Hands out aligned pieces of the workspace.
+// Arrays and matrices in the workspace.
 class Pieces {
  public:
   // With no workspace the addresses are made up, and only their alignment counts.
   explicit Pieces(std::byte* workspace)
       : start_(workspace != nullptr ? reinterpret_cast<uintptr_t>(workspace) : kWorkspaceAlignment) {}
 
-  int64_t used() const { return used_; }
+  int64_t used() const { return layout_.bytes(); }
 
   template <class T = std::byte>
   T* take(int64_t count, int64_t bytes_each = sizeof(T)) {
-    const uintptr_t address = start_ + used_;
-    used_ = core::capped_sum(used_, round_up(core::capped_product(count, bytes_each), kWorkspaceAlignment));
-    return reinterpret_cast<T*>(address);
+    return reinterpret_cast<T*>(start_ + layout_.take(core::capped_product(count, bytes_each)));
   }
 
   core::MutableArray array(DType type, int64_t rows, int64_t pitch) {
@@ -61,7 +59,7 @@ class Pieces {
 
  private:
   uintptr_t start_;
-  int64_t used_ = 0;
+  WorkspaceLayout layout_;
 };
 
 Format by_rows(Format format) {
@@ -168,7 +166,8 @@ MoeSteps steps_of(const core::MoeProblem& problem, std::byte* workspace) {
   }
 
   steps.down = gemm(problem, core::read_only(activated), problem.down, problem.down_bias, results, sizes);
-  // The first product lets no kernel start until the gather has ended.
+  // A GEMM whose groups are not constant lets the next kernel start only after its own wait. So no kernel
+  // after gate_up starts until the gather has ended.
   steps.down.groups.constant = true;
   steps.combine = {core::read_only(results), steps.gather.rows, problem.choice_weights, problem.out, hidden,
                    choices.tokens,           choices.top_k};

@@ -1,55 +1,50 @@
 #include "plan/planner.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <utility>
 
-#include "plan/backends.hpp"
-#include "plan/hopper_routes.hpp"
-#include "plan/hopper_schedules.hpp"
-#include "plan/hopper_shortlist.hpp"
-#include "plan/ranking.hpp"
+#include "lowmm/error.hpp"
+#include "plan/conv_schedules.hpp"
 
 namespace lowmm::planning {
 namespace {
 
-std::vector<Schedule> ranked(const GemmTraits& traits, const DeviceModel& device, const Force& force,
-                             bool whole) {
-  std::vector<Schedule> all;
-  if (device.kind == Device::cpu) {
-    append_ranked(all, cpu_schedules(traits, device));
-  } else {
-    append_ranked(all, hopper_schedules(traits, device, force, {}, whole ? SIZE_MAX : kShortlist));
-    order_shortlist(all, traits, device);
-    append_ranked(all, portable_schedules(traits, device));
-    Schedule& naive = all.emplace_back();
-    naive.text = "naive";
-    naive.launches = {NaiveLaunch{}};
-  }
-  if (device.kind == Device::cuda && traits.room >= portable_workspace_bound(traits))
-    std::erase_if(all, [&](const Schedule& schedule) { return schedule.workspace_bytes > traits.room; });
-  return planned_for(traits, device, std::move(all));
+Schedules listed(const Request& request, const Search& search) {
+  return std::visit([&](const auto& traits) { return schedules(traits, request.device, search); },
+                    request.traits);
 }
 
 }  // namespace
 
-Schedule choose(const GemmTraits& traits, const DeviceModel& device, std::string_view force) {
-  return first_admitted(force, "this problem", [&](const Force& wanted) {
-    return ranked(traits, device, wanted, !wanted.admits_all());
-  });
+Schedule choose(const Request& request, std::string_view force) {
+  const Search search(force);
+  Schedules all = listed(request, search);
+  if (all.empty()) {
+    throw Error(Error::value, "plan",
+                fmt::format("'{}' matches no plan that is legal for this problem, such as '{}'", force,
+                            describe(choose(request))));
+  }
+  const auto fits = [&](const Schedule& schedule) { return schedule.workspace_bytes() <= request.room; };
+  if (!search.is_exhaustive() && !fits(all.front())) {
+    Schedules others = listed(request, Search::all());
+    if (const auto found = std::ranges::find_if(others, fits); found != others.end())
+      return std::move(*found);
+  }
+  // A GEMM's back end can also be a later word of a convolution's plan.
+  const auto named =
+      std::ranges::find_if(all, [&](const Schedule& schedule) { return search.names(schedule); });
+  const bool prefers_named = std::holds_alternative<ConvTraits>(request.traits) && named != all.end();
+  return std::move(prefers_named ? *named : all.front());
 }
 
-std::vector<Schedule> candidates(const GemmTraits& traits, const DeviceModel& device) {
-  return ranked(traits, device, Force(), /*whole=*/true);
-}
-
-std::vector<Schedule> leading_candidates(const GemmTraits& traits, const DeviceModel& device) {
-  return ranked(traits, device, Force(), /*whole=*/false);
-}
-
-size_t workspace_bound(const GemmTraits& traits, const DeviceModel& device) {
-  if (device.kind == Device::cpu) return 0;
-  return std::max<size_t>(portable_workspace_bound(traits),
-                          device.hopper_kernels ? conversion_bound(traits, /*grouped=*/false) : 0);
+Schedules candidates(const Request& request) {
+  Schedules all = listed(request, Search::all());
+  Schedule choice = choose(request);
+  std::erase(all, choice);
+  all.insert(all.begin(), std::move(choice));
+  return all;
 }
 
 }  // namespace lowmm::planning

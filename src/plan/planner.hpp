@@ -2,23 +2,39 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
+#include <memory>
 #include <string_view>
-#include <vector>
+#include <variant>
 
-#include "plan/schedule.hpp"
+#include "plan/backends.hpp"
+#include "plan/conv_traits.hpp"
+#include "plan/moe_schedules.hpp"
 
 namespace lowmm::planning {
 
-// The best schedule whose text has every word of `force`. Throws Error if there is none.
-Schedule choose(const GemmTraits& traits, const DeviceModel& device, std::string_view force = {});
+// All that planning depends on.
+struct Request {
+  std::variant<GemmTraits, ConvTraits, MoeTraits> traits;
+  DeviceModel device;
+  size_t room = SIZE_MAX;  // in the workspace. Where no schedule fits, it does not count
 
-// Every schedule that choose() weighs, the best first.
-std::vector<Schedule> candidates(const GemmTraits& traits, const DeviceModel& device);
+  friend bool operator==(const Request&, const Request&) = default;
+};
 
-// Quicker: it leaves out the Hopper schedules that cannot come first.
-std::vector<Schedule> leading_candidates(const GemmTraits& traits, const DeviceModel& device);
+// What a lowmm::Plan holds.
+struct Planned {
+  Request request;
+  Schedule schedule;
+};
 
-// The most workspace, from an aligned start, that any schedule takes at this M or below.
-size_t workspace_bound(const GemmTraits& traits, const DeviceModel& device);
+// The best schedule whose description has every word of `force`. Throws Error if there is none.
+Schedule choose(const Request& request, std::string_view force = {});
+
+// Every legal schedule. The choice comes first, and the others follow, the fastest first.
+Schedules candidates(const Request& request);
+
+// choose(), through the one cache of the process.
+std::shared_ptr<const Planned> cached_choice(const Request& request);
 
 }  // namespace lowmm::planning

@@ -66,14 +66,30 @@ inline constexpr std::array kPortableTiles{
 inline constexpr int kPortableBlockK = 128;
 inline constexpr int kPortableMaxSplitK = 16;
 
+// The tiles for which the kernel has a loader of a convolution's windows.
+constexpr bool loads_windows(const PortableTile& tile) { return !tile.atoms && tile.block_m >= 64; }
+
 struct PortableLaunch {
-  int tile = 0;     // in kPortableTiles
-  int split_k = 1;  // parts of K
+  int tile = 0;  // in kPortableTiles
+  int split_k = 1;
+  int group_ctas = 0;  // for groups of rows: persistent CTAs, which find their tiles in the group table
+
+  friend bool operator==(const PortableLaunch&, const PortableLaunch&) = default;
 };
 
-// Sums the FP32 partial products that a split launch left in the workspace, in a fixed order.
+// Sums the FP32 partials that a split-K launch left in the workspace, in a fixed order.
 struct ReduceLaunch {
   int split_k = 1;
+
+  friend bool operator==(const ReduceLaunch&, const ReduceLaunch&) = default;
+};
+
+// The kernel that reads its GEMMs from the workspace: the members of a list, or one whose K is grouped.
+struct PortableListLaunch {
+  static constexpr int kTile = 1;  // in kPortableTiles
+  static constexpr int kEntryBytes = 1024;
+
+  friend bool operator==(const PortableListLaunch&, const PortableListLaunch&) = default;
 };
 
 }  // namespace lowmm::planning

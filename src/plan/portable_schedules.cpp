@@ -1,6 +1,4 @@
 // Ranks the portable kernel's tiles and splits of K by waves and bytes.
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
@@ -62,7 +60,12 @@ class TileModel {
     return traits_.batch * ceil_div(traits_.m, tile_.block_m) * ceil_div(traits_.n, tile_.block_n);
   }
 
-  int64_t slots() const { return portable_slots(traits_, device_, tile_); }
+  // The CTAs that run at one time.
+  int64_t slots() const {
+    const int fitting = device_.shared_bytes_per_sm /
+                        (PortableLayout::of(tile_, traits_).shared_bytes + kReservedSharedBytes);
+    return int64_t{device_.processors} * (device_.capped ? 1 : std::clamp(fitting, 1, tile_.ctas_per_sm));
+  }
 
   double estimate_us(int split_k) const {
     const int64_t items = tiles() * split_k;
@@ -113,42 +116,69 @@ class TileModel {
   const PortableTile& tile_;
 };
 
+bool takes(const PortableTile& tile, const GemmTraits& traits, const DeviceModel& device) {
+  return tile.atoms == multiplies_atoms(traits) && (traits.taps == 0 || loads_windows(tile)) &&
+         PortableLayout::of(tile, traits).shared_bytes <= device.shared_bytes_per_cta;
+}
+
+void add_dense(int tile, const TileModel& model, const GemmTraits& traits, Schedules& schedules) {
+  for (int split_k = 1; split_k <= most_parts(traits); split_k *= 2) {
+    // Past a few waves, the last one's idle SMs cost less than the partial sums.
+    const bool enough_work = model.tiles() * (split_k / 2) >= 2 * model.slots();
+    if (split_k > 1 && (enough_work || partial_sum_bytes(traits, split_k) > kWorkspaceLimit)) break;
+    Schedule schedule{.launches = {{PortableLaunch{tile, split_k}}},
+                      .estimate_us = model.estimate_us(split_k)};
+    if (split_k > 1) {
+      const auto bytes = static_cast<int64_t>(partial_sum_bytes(traits, split_k));
+      schedule.launches.push_back({ReduceLaunch{split_k}, schedule.workspace.take(bytes)});
+    }
+    schedules.push_back(std::move(schedule));
+  }
+}
+
+// The CTAs are persistent: a grid for the most tiles could be far larger than the work.
+Schedule for_row_groups(int index, const TileModel& model, const GemmTraits& traits) {
+  const PortableTile& tile = kPortableTiles.at(index);
+  const int64_t slots = model.slots();
+  const int64_t tiles = std::min(slots, traits.most_row_tiles(tile.block_m)) *
+                        std::min(slots, ceil_div(traits.n, tile.block_n));
+  Schedule schedule = with_group_table(traits, tile.block_m);
+  schedule.launches.push_back(
+      {PortableLaunch{.tile = index, .group_ctas = static_cast<int>(std::min(slots, tiles))}});
+  schedule.estimate_us = model.estimate_us(1);
+  return schedule;
+}
+
+Schedule for_list(const GemmTraits& traits) {
+  const bool list = traits.groups && traits.groups->list;
+  Schedule schedule = list ? Schedule{} : with_group_table(traits);
+  const int64_t bytes = (list ? traits.batch : 1) * PortableListLaunch::kEntryBytes;
+  schedule.launches.push_back({PortableListLaunch{}, schedule.workspace.take(bytes)});
+  return schedule;
+}
+
 }  // namespace
 
-std::vector<Schedule> portable_schedules(const GemmTraits& traits, const DeviceModel& device) {
-  std::vector<Schedule> schedules;
-  for (size_t index = 0; index < kPortableTiles.size(); ++index) {
-    const PortableTile& tile = kPortableTiles[index];
-    if (tile.atoms != multiplies_atoms(traits) ||
-        PortableLayout::of(tile, traits).shared_bytes > device.shared_bytes_per_cta)
-      continue;
-    const TileModel model(traits, device, tile);
-    for (int split_k = 1; split_k <= most_parts(traits); split_k *= 2) {
-      // Past a few waves, the last one's idle SMs cost less than the partial sums.
-      const bool enough_work = model.tiles() * (split_k / 2) >= 2 * model.slots();
-      if (split_k > 1 && (enough_work || partial_sum_bytes(traits, split_k) > kWorkspaceLimit)) break;
-      Schedule& schedule = schedules.emplace_back();
-      schedule.text = fmt::format("portable tile={}x{} split={}", tile.block_m, tile.block_n, split_k);
-      schedule.estimate_us = model.estimate_us(split_k);
-      schedule.launches.emplace_back(PortableLaunch{.tile = static_cast<int>(index), .split_k = split_k});
-      if (split_k > 1) {
-        schedule.launches.emplace_back(ReduceLaunch{split_k});
-        schedule.workspace_bytes = static_cast<size_t>(partial_sum_bytes(traits, split_k));
-      }
+Schedules portable_schedules(const GemmTraits& traits, const DeviceModel& device) {
+  if (traits.groups && !traits.groups_divide_m()) return {for_list(traits)};
+  const GemmTraits expected = traits.expected();
+  Schedules schedules;
+  for (int tile = 0; tile < std::ssize(kPortableTiles); ++tile) {
+    if (!takes(kPortableTiles.at(tile), expected, device)) continue;
+    const TileModel model(expected, device, kPortableTiles.at(tile));
+    if (traits.groups) {
+      schedules.push_back(for_row_groups(tile, model, traits));
+    } else {
+      add_dense(tile, model, traits, schedules);
     }
   }
   return schedules;
 }
 
-int64_t portable_slots(const GemmTraits& traits, const DeviceModel& device, const PortableTile& tile) {
-  const int fitting =
-      device.shared_bytes_per_sm / (PortableLayout::of(tile, traits).shared_bytes + kReservedSharedBytes);
-  return int64_t{device.processors} * (device.capped ? 1 : std::clamp(fitting, 1, tile.ctas_per_sm));
-}
-
-size_t portable_workspace_bound(const GemmTraits& traits) {
+int64_t portable_workspace_bound(const GemmTraits& traits) {
+  if (traits.groups) return for_list(traits).workspace.bytes();
   if (most_parts(traits) == 1) return 0;
-  return static_cast<size_t>(std::min(partial_sum_bytes(traits, most_parts(traits)), kWorkspaceLimit));
+  return static_cast<int64_t>(std::min(partial_sum_bytes(traits, most_parts(traits)), kWorkspaceLimit));
 }
 
 }  // namespace lowmm::planning

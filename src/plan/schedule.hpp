@@ -1,39 +1,120 @@
-// A plan: a short list of launches, each described as plain data.
+// The plan of any call: a short list of launches, each plain data with no address in it.
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
 
+#include "core/filter.hpp"
 #include "plan/convert_launch.hpp"
-#include "plan/device_model.hpp"
 #include "plan/hopper_launch.hpp"
 #include "plan/portable_launch.hpp"
-#include "plan/traits.hpp"
+#include "plan/workspace.hpp"
 
 namespace lowmm::planning {
 
 struct CpuLaunch {
   enum Kind : uint8_t { blocked, dot, reference } kind = blocked;
+  std::optional<int> dot_rows{};  // under `blocked`, groups of at most this many rows take `dot`
+  core::FilterOrder order = core::FilterOrder::taps;  // of a convolution's K
+
+  friend bool operator==(const CpuLaunch&, const CpuLaunch&) = default;
 };
 
-struct NaiveLaunch {};
+struct NaiveLaunch {
+  friend bool operator==(const NaiveLaunch&, const NaiveLaunch&) = default;
+};
 
-using Launch =
-    std::variant<CpuLaunch, NaiveLaunch, PortableLaunch, ReduceLaunch, HopperLaunch, ConvertLaunch>;
+// Writes the core::GroupTable that the next GEMM kernel reads.
+struct GroupTableLaunch {
+  int block_m = 1;
 
-inline constexpr size_t kWorkspaceAlignment = 256;              // back ends get a workspace aligned to this
-inline constexpr size_t kMaxWorkspaceBytes = size_t{32} << 20;  // beside the copies of a conversion
+  friend bool operator==(const GroupTableLaunch&, const GroupTableLaunch&) = default;
+};
+
+// Copies an operand of a convolution. The launches after it read the copy.
+struct CopyLaunch {
+  enum Kind : uint8_t {
+    input,         // to core::ConvProblem::input_copy()
+    planar_input,  // to dense NCDHW, in the type that it has
+    filter         // to core::Filter::reordered()
+  } kind = input;
+  core::FilterOrder order = core::FilterOrder::taps;
+
+  friend bool operator==(const CopyLaunch&, const CopyLaunch&) = default;
+};
+
+// A window of one pixel makes x itself the A of the GEMM that follows.
+struct PointwiseLaunch {
+  friend bool operator==(const PointwiseLaunch&, const PointwiseLaunch&) = default;
+};
+
+// Writes a chunk of the windows as a matrix, runs a GEMM on it, and goes on to the next chunk. A chunk is
+// `rows` rows of each of `batches` matrices of the output: either whole matrices, or a part of one.
+// The next `full_launches` launches are the GEMM of a full chunk, and the rest that of one cut short.
+struct Im2colLaunch {
+  core::FilterOrder order = core::FilterOrder::taps;
+  bool planes = false;  // the GEMMs run as convolutions of one tap, whose kernels store NCDHW faster
+  int chunk = 1;        // the rows that a chunk may have, in units of 128
+  int full_launches = 0;
+  int64_t batches = 1;
+  int64_t rows = 0;
+  int64_t pitch = 0;  // elements from one row to the next
+
+  friend bool operator==(const Im2colLaunch&, const Im2colLaunch&) = default;
+};
+
+// One of MoeSteps. `gate_up` and `down` say which grouped GEMM the launches after them compute.
+struct MoeLaunch {
+  enum Step : uint8_t {
+    quantize_tokens,
+    gather,
+    gate_up,
+    swiglu,
+    quantize_rows,
+    down,
+    combine
+  } step = gather;
+
+  friend bool operator==(const MoeLaunch&, const MoeLaunch&) = default;
+};
+
+struct Launch {
+  std::variant<CpuLaunch, NaiveLaunch, PortableLaunch, ReduceLaunch, PortableListLaunch, HopperLaunch,
+               ConvertLaunch, GroupTableLaunch, CopyLaunch, PointwiseLaunch, Im2colLaunch, MoeLaunch>
+      kind;
+  int64_t offset = 0;  // of its part of the workspace
+
+  friend bool operator==(const Launch&, const Launch&) = default;
+};
 
 struct Schedule {
-  std::string text;  // "<back end> key=value ..."
   std::vector<Launch> launches;
-  size_t workspace_bytes = 0;  // from an aligned start
-  double estimate_us = 0;      // ranks the schedules of one back end
-  GemmTraits traits;           // what it was planned for; the planner fills these two in
-  DeviceModel device;
+  WorkspaceLayout workspace{};
+  double estimate_us = 0;
+
+  size_t workspace_bytes() const { return workspace.bytes(); }  // from an aligned start
+
+  // Appends the launches of `part`, whose workspace starts at `offset`.
+  void append(const Schedule& part, int64_t offset) {
+    for (const Launch& launch : part.launches) launches.push_back({launch.kind, offset + launch.offset});
+  }
+
+  // The first launch of a kind, or null.
+  template <class Kind>
+  const Kind* find() const {
+    for (const Launch& launch : launches) {
+      if (const auto* found = std::get_if<Kind>(&launch.kind)) return found;
+    }
+    return nullptr;
+  }
+
+  friend bool operator==(const Schedule& x, const Schedule& y) { return x.launches == y.launches; }
 };
+
+// "<back end> key=value ...", for people. docs/architecture.md explains the words.
+std::string describe(const Schedule& schedule);
 
 }  // namespace lowmm::planning

@@ -1,6 +1,10 @@
 #include "plan/traits.hpp"
 
+#include <algorithm>
 #include <cstdint>
+#include <utility>
+
+#include "core/sizes.hpp"
 
 namespace lowmm::planning {
 namespace {
@@ -40,7 +44,31 @@ OperandTraits operand_traits(const core::Matrix& matrix, int64_t batch) {
   return traits;
 }
 
+bool fits_map_transposed(core::Matrix matrix, int64_t batch) {
+  if (matrix.packing != Packing::plain || matrix.elements.column_stride == 1) return false;
+  std::swap(matrix.elements.row_stride, matrix.elements.column_stride);
+  return is_mappable(matrix.elements, batch, matrix.k, matrix.rows);
+}
+
 }  // namespace
+
+GemmTraits GemmTraits::expected() const {
+  GemmTraits dense = *this;
+  dense.groups.reset();
+  if (!groups || groups->list) return dense;
+  (groups_divide_m() ? dense.m : dense.k) = groups->expected_size;
+  if (groups_divide_m() && groups->kind != Groups::masked)
+    dense.batch = std::min(batch, ceil_div(m, groups->expected_size));
+  return dense;
+}
+
+int64_t GemmTraits::most_row_tiles(int block_m) const {
+  if (!groups || !groups_divide_m() || groups->kind == Groups::masked)
+    return core::capped_product(batch, ceil_div(m, block_m));
+  // A group's first row starts a tile, and so does every `block_m` more.
+  const int64_t begun = std::min(batch, m);
+  return begun + (m - begun) / block_m;
+}
 
 bool fits_map(const core::Array& array, int64_t batch, int64_t rows, int64_t columns) {
   return is_mappable(array, batch, rows, columns);
@@ -65,6 +93,34 @@ GemmTraits traits_of(const core::GemmProblem& problem) {
           .tma_store = tma_store,
           .fast_accum = problem.fast_accum,
           .math = problem.math};
+}
+
+GemmTraits traits_of(const core::GroupedProblem& problem, int64_t expected_size) {
+  const core::GroupRule& rule = problem.groups;
+  GemmTraits traits = traits_of(problem.gemm);
+  const int64_t extent = std::max<int64_t>(rule.axis == Groups::m ? traits.m : traits.k, 1);
+  const int64_t even = rule.kind == Groups::masked ? extent : ceil_div(extent, traits.batch);
+  traits.groups = {.kind = rule.kind,
+                   .axis = rule.axis,
+                   .scatter = rule.out_rows > 0,
+                   .constant = rule.constant,
+                   .a_transposed = fits_map_transposed(problem.gemm.a, rule.count),
+                   .w_transposed = fits_map_transposed(problem.gemm.w, rule.count),
+                   .expected_size = expected_size > 0 ? std::min(expected_size, extent) : even};
+  return traits;
+}
+
+GemmTraits traits_of(std::span<const core::GemmProblem> list) {
+  // A problem with K = 0 has lost its formats.
+  const core::GemmProblem& deepest = *std::ranges::max_element(list, {}, &core::GemmProblem::k);
+  return {.batch = std::ssize(list),
+          .m = std::ranges::max(list, {}, &core::GemmProblem::m).m,
+          .n = std::ranges::max(list, {}, &core::GemmProblem::n).n,
+          .k = deepest.k,
+          .a = {deepest.a.format},
+          .w = {deepest.w.format},
+          .math = deepest.math,
+          .groups = GroupTraits{.list = true}};
 }
 
 }  // namespace lowmm::planning

@@ -1,10 +1,11 @@
 // A problem as the planner sees it: sizes, formats and alignment, and no addresses.
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
+#include <optional>
+#include <span>
 
-#include "core/problem.hpp"
+#include "core/grouped_problem.hpp"
 #include "lowmm/format.hpp"
 
 namespace lowmm::planning {
@@ -21,6 +22,21 @@ struct OperandTraits {
   friend bool operator==(const OperandTraits&, const OperandTraits&) = default;
 };
 
+// How groups divide a GEMM. The values that divide it stay on the device.
+struct GroupTraits {
+  Groups::Kind kind = Groups::sizes;
+  Groups::Axis axis = Groups::m;
+  bool list = false;  // of separate GEMMs, of which the traits hold the greatest of each size
+  bool scatter = false;
+  bool constant = false;  // the groups' values
+  // As OperandTraits::tma, for a plain operand whose rows are contiguous and whose K is not.
+  bool a_transposed = false;
+  bool w_transposed = false;
+  int64_t expected_size = 1;  // of a group that is not empty
+
+  friend bool operator==(const GroupTraits&, const GroupTraits&) = default;
+};
+
 struct GemmTraits {
   int64_t batch = 1;
   int64_t m = 0;
@@ -32,7 +48,16 @@ struct GemmTraits {
   bool tma_store = false;  // a 16-bit output that fits a tensor map and is not accumulated into
   bool fast_accum = false;
   Math math = Math::full;
-  size_t room = SIZE_MAX;  // in the workspace; it counts only if it would serve the portable back end
+  std::optional<GroupTraits> groups{};  // the batch then counts them
+  int taps = 0;                         // if not 0, A is the windows of a convolution
+
+  bool groups_divide_m() const { return groups && !groups->list && groups->axis == Groups::m; }
+
+  // The groups that are not empty, as a dense batch of the expected size.
+  GemmTraits expected() const;
+
+  // The most tiles of `block_m` rows that all matrices or groups can take, where equal ids are adjacent.
+  int64_t most_row_tiles(int block_m) const;
 
   friend bool operator==(const GemmTraits&, const GemmTraits&) = default;
 };
@@ -41,5 +66,7 @@ struct GemmTraits {
 bool fits_map(const core::Array& array, int64_t batch, int64_t rows, int64_t columns);
 
 GemmTraits traits_of(const core::GemmProblem& problem);
+GemmTraits traits_of(const core::GroupedProblem& problem, int64_t expected_size);  // 0 for an even spread
+GemmTraits traits_of(std::span<const core::GemmProblem> list);                     // not empty
 
 }  // namespace lowmm::planning

@@ -16,16 +16,14 @@ namespace {
 
 using Json = nlohmann::json;
 using planning::CostSets;
-using planning::fitted_network;
 using planning::kFittedCosts;
-using enum planning::NetworkKind;
 
 // The planner's first plans for each shape, which take as long as it expects.
 Json record_of(const std::vector<bench::Shape>& shapes, const std::string& kernel, size_t most) {
   Json rows = Json::array();
   for (const bench::Shape& shape : shapes) {
     auto schedules =
-        planning::candidates(benchmark_traits(Kernel::parse(kernel), shape, false), planning::kH100);
+        planning::candidates({benchmark_traits(Kernel::parse(kernel), shape, false), planning::kH100});
     schedules.resize(std::min(schedules.size() - 1, most));
     for (const planning::Schedule& schedule : schedules) {
       rows.push_back({{"op", "gemm"},
@@ -33,7 +31,7 @@ Json record_of(const std::vector<bench::Shape>& shapes, const std::string& kerne
                       {"provider", "lowmm"},
                       {"kernel", kernel},
                       {"role", "ours"},
-                      {"plan", schedule.text},
+                      {"plan", describe(schedule)},
                       {"status", "ok"},
                       {"us", schedule.estimate_us}});
     }
@@ -65,16 +63,15 @@ TEST(Tune, DrawsDistinctShapesThatFavourFewTokens) {
   EXPECT_GT(std::ranges::count_if(shapes, [](const bench::Shape& shape) { return shape.m < 512; }), 120);
 }
 
-TEST(Tune, ModelsAllOfAnEstimateButAFoldsGates) {
+TEST(Tune, ModelsAllOfAnEstimateButTheConditionalLaunches) {
   for (const TunedKernel& tuned : tuned_kernels()) {
     const Sweep sweep = read(record_of({{16, 4096, 4096}, {1000, 2048, 1024}}, tuned.kernel.name(), 1000));
     EXPECT_EQ(sweep.unknown_plans, 0);
     EXPECT_EQ(mean_regret(sweep, by_costs(kFittedCosts)), 0);
     for (const Problem& problem : sweep.problems) {
       EXPECT_TRUE(problem.choice_timed);
-      EXPECT_EQ(by_network(fitted_network(problem.network))(problem).text, problem.plans.front().text);
       for (const TimedPlan& plan : problem.plans)
-        ASSERT_EQ(plan.other_us > 1e-9 || plan.other_us < -1e-9, plan.text.ends_with("=fold"))
+        ASSERT_EQ(plan.other_us > 1e-9 || plan.other_us < -1e-9, plan.text.ends_with("=rowwise"))
             << problem.kernel << " " << plan.text;
     }
   }
@@ -100,7 +97,8 @@ TEST(Tune, ListsTheKernelsThatNeverLead) {
   plans.back().us = 9;
   const std::string text = idle_kernels(sweep);
   for (const TimedPlan& plan : plans) {
-    EXPECT_EQ(text.find("row " + std::to_string(plan.launch.kernel) + ":") == std::string::npos,
+    EXPECT_EQ(text.find("row " + std::to_string(plan.launch.kernel - planning::hopper_kernels().data()) +
+                        ":") == std::string::npos,
               plan.launch.kernel == plans.back().launch.kernel)
         << text;
   }
@@ -162,41 +160,9 @@ TEST(Tune, AFitHoldsOnAFreshDraw) {
   EXPECT_EQ(fitted[planning::kDequantCosts].split_us, kFittedCosts[planning::kDequantCosts].split_us);
 }
 
-TEST(Tune, TheNetworkLearnsWhatTheModelLacks) {
-  const auto timed = [](uint64_t seed) {
-    Sweep sweep = read(record_of(draw_shapes(60, seed), "bf16", 12));
-    for (Problem& problem : sweep.problems) {
-      for (TimedPlan& plan : problem.plans)
-        plan.us *= (problem.traits.m <= 128 ? !plan.launch.pdl_early : plan.launch.cluster_m > 1) ? 1.25 : 1;
-    }
-    return sweep;
-  };
-  const Sweep seen = timed(1);
-  const planning::Network trained = train(seen, 60);
-  const Sweep fresh = timed(2);
-  EXPECT_GT(mean_regret(fresh, by_costs(kFittedCosts)), 0.04);
-  EXPECT_LT(mean_regret(fresh, by_network(trained)), 0.015);
-  EXPECT_EQ(header_for(train(seen, 2), general), header_for(train(seen, 2), general));
-  EXPECT_THROW(train(read(record_of({{16, 64, 64}}, "bf16", 4)), 1), bench::BadInput);
-}
-
-TEST(Tune, KnowsWhichNetworkOrdersAProblem) {
-  const auto kind_of = [](const std::string& kernel, int64_t m) {
-    return read(record_of({{m, 4096, 4096}}, kernel, 4)).problems.front().network;
-  };
-  EXPECT_EQ(kind_of("bf16", 128), general);
-  EXPECT_EQ(kind_of("bf16", 129), direct);
-  EXPECT_EQ(kind_of("bf16:int4_g128", 129), general);
-}
-
-TEST(Tune, PrintsTheHeadersThatAreInUse) {
-  const auto text_of = [](const std::string& name) {
-    std::ifstream file(LOWMM_TEST_DATA "/../../../src/plan/" + name);
-    return std::string(std::istreambuf_iterator<char>(file), {});
-  };
-  EXPECT_EQ(header_for(kFittedCosts), text_of("hopper_fitted_costs.hpp"));
-  EXPECT_EQ(header_for(fitted_network(general), general), text_of("hopper_fitted_network.hpp"));
-  EXPECT_EQ(header_for(fitted_network(direct), direct), text_of("hopper_fitted_direct_network.hpp"));
+TEST(Tune, PrintsTheHeaderThatIsInUse) {
+  std::ifstream file(LOWMM_TEST_DATA "/../../../src/plan/hopper_fitted_costs.hpp");
+  EXPECT_EQ(header_for(kFittedCosts), std::string(std::istreambuf_iterator<char>(file), {}));
 }
 
 TEST(Tune, RefusesARunThatIsNoSweepOnAnH100) {

@@ -7,8 +7,8 @@
 #include "api/conv_check.hpp"
 #include "conv/cases.hpp"
 #include "cuda/conv/tiles.hpp"
-#include "plan/conv_planner.hpp"
 #include "plan/known_devices.hpp"
+#include "plan/planner.hpp"
 #include "support/random.hpp"
 
 namespace lowmm::test {
@@ -16,10 +16,11 @@ namespace {
 
 using cuda::conv::Place;
 using cuda::conv::WindowMap;
-using planning::ConvSchedule;
 using planning::kH100;
+using planning::Schedule;
 
-constexpr planning::DeviceModel kAda{Device::cuda, 58, false, 89, false, 102400, 101376, 48 << 20, 2.04, 300};
+constexpr planning::DeviceModel kAda{Device::cuda, 58,     false,    89,   planning::kPortableBackends,
+                                     102400,       101376, 48 << 20, 2.04, 300};
 
 const ConvCase kLargeVideo{.channels = 64, .filters = 32, .input = {362, 370, 251}};
 
@@ -45,8 +46,8 @@ core::ConvProblem problem_of(const ConvCase& c) {
   return api::CheckedConv(conv).problem();
 }
 
-std::vector<ConvSchedule> schedules_of(const ConvCase& c, const planning::DeviceModel& device) {
-  return planning::candidates(planning::traits_of(problem_of(c)), device);
+std::vector<Schedule> schedules_of(const ConvCase& c, const planning::DeviceModel& device) {
+  return planning::candidates({planning::traits_of(problem_of(c)), device});
 }
 
 TEST(ConvPlanning, NoPlanTakesMoreThanCopiesOfTheOperandsAnd256MiB) {
@@ -61,11 +62,11 @@ TEST(ConvPlanning, NoPlanTakesMoreThanCopiesOfTheOperandsAnd256MiB) {
           2 * round_up(c.channels, 8) *
           (c.batch * core::product(c.input) + round_up(c.filters, 16) * core::product(c.window));
       for (const planning::DeviceModel& device : {kH100, kAda}) {
-        const std::vector<ConvSchedule> schedules = schedules_of(c, device);
+        const std::vector<Schedule> schedules = schedules_of(c, device);
         EXPECT_FALSE(schedules.empty()) << text(c);
-        for (const ConvSchedule& schedule : schedules)
-          EXPECT_LE(schedule.workspace_bytes, static_cast<size_t>(copies + (256 << 20)))
-              << text(c) << schedule.text;
+        for (const Schedule& schedule : schedules)
+          EXPECT_LE(schedule.workspace_bytes(), static_cast<size_t>(copies + (256 << 20)))
+              << text(c) << describe(schedule);
       }
     }
   }
@@ -77,7 +78,7 @@ TEST(ConvPlanning, ASmallPlanarOutputIsStoredByPlanes) {
   c.kernel = "fp32_as_fp4";
   c.x = c.out = kNcdhw;
   c.out_type = DType::f32;
-  const std::string best = schedules_of(c, kH100).front().text;
+  const std::string best = describe(schedules_of(c, kH100).front());
   EXPECT_NE(best.find("planes=1"), std::string::npos) << best;
 }
 
@@ -85,14 +86,14 @@ TEST(ConvPlanning, EveryPlanIsForcedByItsOwnText) {
   for (const char* kernel : {"bf16", "fp8_tensor", "fp32_as_fp4"}) {
     const auto traits =
         planning::traits_of(problem_of({.kernel = kernel, .channels = 64, .input = {16, 32, 32}}));
-    for (const ConvSchedule& schedule : planning::candidates(traits, kH100))
-      EXPECT_EQ(planning::choose(traits, kH100, schedule.text).text, schedule.text);
+    for (const Schedule& schedule : planning::candidates({traits, kH100}))
+      EXPECT_EQ(planning::choose({traits, kH100}, describe(schedule)), schedule);
   }
 }
 
 TEST(ConvPlanning, OperandsThatLieRightAreNotCopied) {
   const auto launches = [](const ConvCase& c) {
-    return planning::choose(planning::traits_of(problem_of(c)), kH100, "portable").launches.size();
+    return planning::choose({planning::traits_of(problem_of(c)), kH100}, "portable split=1").launches.size();
   };
   EXPECT_EQ(launches({.channels = 96}), 1U);
   EXPECT_EQ(launches({.channels = 96, .x = kNcdhw}), 2U);

@@ -14,7 +14,8 @@ std::string order(int64_t m, int64_t n, int64_t k, int threads, const Format& we
   traits.n = n;
   traits.k = k;
   std::string texts;
-  for (const Schedule& schedule : candidates(traits, {.processors = threads})) texts += schedule.text + ' ';
+  for (const Schedule& schedule : candidates({traits, {.processors = threads}}))
+    texts += describe(schedule) + ' ';
   return texts;
 }
 

@@ -21,16 +21,16 @@ GemmTraits gemm(const char* format, int64_t m, int64_t n, int64_t k) {
 
 PortableLaunch best(const GemmTraits& traits, const DeviceModel& device = kA100) {
   return std::get<PortableLaunch>(
-      std::ranges::min(portable_schedules(traits, device), {}, &Schedule::estimate_us).launches[0]);
+      std::ranges::min(portable_schedules(traits, device), {}, &Schedule::estimate_us).launches[0].kind);
 }
 
 void expect_legal(const Schedule& schedule, const GemmTraits& traits) {
-  const int split_k = std::get<PortableLaunch>(schedule.launches[0]).split_k;
+  const int split_k = std::get<PortableLaunch>(schedule.launches[0].kind).split_k;
   EXPECT_TRUE(std::isfinite(schedule.estimate_us) && schedule.estimate_us > 0);
   ASSERT_EQ(schedule.launches.size(), split_k > 1 ? 2 : 1);
-  EXPECT_EQ(schedule.workspace_bytes, split_k > 1 ? split_k * traits.m * traits.n * sizeof(float) : 0);
+  EXPECT_EQ(schedule.workspace_bytes(), split_k > 1 ? split_k * traits.m * traits.n * sizeof(float) : 0);
   if (split_k == 1) return;
-  EXPECT_EQ(std::get<ReduceLaunch>(schedule.launches[1]).split_k, split_k);
+  EXPECT_EQ(std::get<ReduceLaunch>(schedule.launches[1].kind).split_k, split_k);
   EXPECT_LE(split_k, ceil_div(traits.k, kPortableBlockK));
 }
 
@@ -42,10 +42,10 @@ TEST(PortableSchedules, AreLegalDistinctAndWithinTheWorkspaceBoundOfAnyLargerM) 
         const GemmTraits traits = gemm("fp8_block", m, n, k);
         std::set<std::string> texts;
         for (const Schedule& schedule : portable_schedules(traits, kA100)) {
-          SCOPED_TRACE(testing::Message() << m << "x" << n << "x" << k << " " << schedule.text);
+          SCOPED_TRACE(testing::Message() << m << "x" << n << "x" << k << " " << describe(schedule));
           expect_legal(schedule, traits);
-          EXPECT_TRUE(texts.insert(schedule.text).second);
-          needed = std::max(needed, schedule.workspace_bytes);
+          EXPECT_TRUE(texts.insert(describe(schedule)).second);
+          needed = std::max(needed, schedule.workspace_bytes());
         }
         EXPECT_TRUE(texts.contains("portable tile=128x128 split=1"));
         EXPECT_LE(needed, portable_workspace_bound(traits));

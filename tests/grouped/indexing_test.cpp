@@ -8,9 +8,9 @@
 #include "cuda/moe/segments.hpp"
 #include "cuda/portable/row_groups.hpp"
 #include "grouped/cases.hpp"
-#include "plan/grouped_planner.hpp"
 #include "plan/known_devices.hpp"
 #include "plan/moe_steps.hpp"
+#include "plan/planner.hpp"
 #include "support/suite.hpp"
 
 namespace lowmm::test {
@@ -83,7 +83,7 @@ TEST(RowGroups, CoverEachTileOnceWithinThePlannersBound) {
       entries.back().span = span;
       entries.push_back({{}, entries.back().first_tile + ceil_div(span.count, tile.block_m)});
     }
-    ASSERT_LE(entries.back().first_tile, planning::traits_of(problem, 0).most_tiles(tile.block_m));
+    ASSERT_LE(entries.back().first_tile, planning::traits_of(problem, 0).most_row_tiles(tile.block_m));
 
     const cuda::portable::RowGroups groups(problem, {entries.data(), problem.groups.count}, tile);
     std::multiset<Tile> taken;
@@ -110,7 +110,7 @@ TEST(Segments, CoverEachRowOnWholeVectors) {
   }
 }
 
-planning::GroupedTraits bf16_groups(int64_t groups, int64_t rows, int64_t expected_size = 0) {
+planning::GemmTraits bf16_groups(int64_t groups, int64_t rows, int64_t expected_size = 0) {
   core::GroupedProblem problem{{}, {.count = static_cast<int>(groups), .extent = static_cast<int>(rows)}};
   const core::Matrix matrix{{nullptr, DType::bf16, 0, 4096, 1}, {}, {DType::bf16}, rows, 4096};
   problem.gemm = {groups, rows, 4096, 4096, matrix, matrix, {}, false, {Device::cuda}};
@@ -118,20 +118,19 @@ planning::GroupedTraits bf16_groups(int64_t groups, int64_t rows, int64_t expect
 }
 
 TEST(GroupedPlanner, SizesItsTileByTheExpectedGroup) {
-  EXPECT_EQ(planning::choose(bf16_groups(128, 512), planning::kA100).text, "portable tile=16x64");
-  EXPECT_NE(planning::choose(bf16_groups(128, 65536), planning::kA100).text, "portable tile=16x64");
-  EXPECT_EQ(planning::choose(bf16_groups(128, 65536, 2), planning::kA100).text, "portable tile=16x64");
+  EXPECT_EQ(describe(planning::choose({bf16_groups(128, 512), planning::kA100})), "portable tile=16x64");
+  EXPECT_NE(describe(planning::choose({bf16_groups(128, 65536), planning::kA100})), "portable tile=16x64");
+  EXPECT_EQ(describe(planning::choose({bf16_groups(128, 65536, 2), planning::kA100})), "portable tile=16x64");
 }
 
 TEST(GroupedPlanner, TakesNoTallTilesForShortGroups) {
   for (const char* name : {"bf16", "fp8_row"}) {
     for (const int64_t k : {4096, 7168}) {
-      planning::GroupedTraits traits = bf16_groups(32, 8192);
-      planning::GemmTraits& gemm = traits.gemm;
+      planning::GemmTraits gemm = bf16_groups(32, 8192);
       gemm.k = k;
       gemm.a.format = gemm.w.format = Format::parse(name);
       gemm.w.packed = gemm.w.constant = gemm.tma_store = gemm.fast_accum = true;
-      const std::string text = planning::choose(traits, planning::kH100).text;
+      const std::string text = describe(planning::choose({gemm, planning::kH100}));
       EXPECT_NE(text.find("tile=128x256 cluster=1x1"), std::string::npos) << name << ": " << text;
     }
   }
@@ -141,21 +140,21 @@ TEST(GroupedPlanner, TakesFewLaunchesAndLittleWorkspace) {
   planning::DeviceModel capped = planning::kA100;
   capped.processors = 3;
   capped.capped = true;
-  const planning::GroupedTraits traits = bf16_groups(1024, 8192);
+  const planning::GemmTraits traits = bf16_groups(1024, 8192);
   EXPECT_LE(planning::workspace_bound(traits, capped), 1024 * 1024);
-  for (const planning::GroupedSchedule& schedule : planning::candidates(traits, capped)) {
+  for (const planning::Schedule& schedule : planning::candidates({traits, capped})) {
     EXPECT_LE(schedule.launches.size(), 2);
-    EXPECT_LE(schedule.workspace_bytes, planning::workspace_bound(traits, capped));
-    EXPECT_EQ(planning::choose(traits, capped, schedule.text).text, schedule.text);
-    if (const auto* rows = std::get_if<planning::PortableRowsLaunch>(&schedule.launches.back())) {
-      EXPECT_EQ(rows->ctas, 3);
+    EXPECT_LE(schedule.workspace_bytes(), planning::workspace_bound(traits, capped));
+    EXPECT_EQ(describe(planning::choose({traits, capped}, describe(schedule))), describe(schedule));
+    if (const auto* rows = schedule.find<planning::PortableLaunch>()) {
+      EXPECT_EQ(rows->group_ctas, 3);
     }
   }
 }
 
 // Stacked rows and packed experts in one format of four bits.
-planning::GroupedTraits fp4_groups(const char* name, int64_t groups, int64_t rows, int64_t n, int64_t k,
-                                   bool global_for_each = false) {
+planning::GemmTraits fp4_groups(const char* name, int64_t groups, int64_t rows, int64_t n, int64_t k,
+                                bool global_for_each = false) {
   const Format format = Format::parse(name);
   core::GroupedProblem problem{{}, {.count = static_cast<int>(groups), .extent = static_cast<int>(rows)}};
   core::Matrix a{{nullptr, DType::e2m1, 0, k, 1},
@@ -174,17 +173,17 @@ planning::GroupedTraits fp4_groups(const char* name, int64_t groups, int64_t row
 
 TEST(GroupedPlanner, ConvertsTheRowsOnceUnderAGlobalScaleForEachExpert) {
   for (const int64_t rows : {64, 8192}) {
-    const auto one = planning::choose(fp4_groups("nvfp4", 256, rows, 2048, 7168), planning::kH100);
-    const auto each = planning::choose(fp4_groups("nvfp4", 256, rows, 2048, 7168, true), planning::kH100);
-    EXPECT_EQ(each.text, one.text);
-    EXPECT_EQ(each.workspace_bytes, one.workspace_bytes);
-    EXPECT_LE(each.workspace_bytes, 2 * rows * 7168 + (1 << 20));
+    const auto one = planning::choose({fp4_groups("nvfp4", 256, rows, 2048, 7168), planning::kH100});
+    const auto each = planning::choose({fp4_groups("nvfp4", 256, rows, 2048, 7168, true), planning::kH100});
+    EXPECT_EQ(describe(each), describe(one));
+    EXPECT_EQ(each.workspace_bytes(), one.workspace_bytes());
+    EXPECT_LE(each.workspace_bytes(), 2 * rows * 7168 + (1 << 20));
   }
 }
 
 TEST(GroupedPlanner, KeepsManyRowsOfManyExpertsOnHopper) {
   for (const auto& traits : {bf16_groups(1024, 400000), fp4_groups("mxfp4", 256, 400000, 4096, 7168)})
-    EXPECT_TRUE(planning::choose(traits, planning::kH100).text.starts_with("tiled"));
+    EXPECT_TRUE(describe(planning::choose({traits, planning::kH100})).starts_with("tiled"));
 }
 
 // Also where the largest problem is past what a Hopper kernel or a conversion can count.
@@ -192,10 +191,10 @@ TEST(GroupedPlanner, BoundsTheWorkspaceOfEverySmallerM) {
   for (const Groups::Kind kind : {Groups::sizes, Groups::ids}) {
     size_t most = 0;
     for (int64_t rows = 1; rows < 1 << 29; rows += 1 + rows / 2) {
-      planning::GroupedTraits traits = fp4_groups("mxfp4", 256, rows, 4096, 7168);
-      traits.kind = kind;
-      for (const auto& schedule : planning::candidates(traits, planning::kH100))
-        most = std::max(most, schedule.workspace_bytes);
+      planning::GemmTraits traits = fp4_groups("mxfp4", 256, rows, 4096, 7168);
+      traits.groups = {.kind = kind, .expected_size = ceil_div(rows, 256)};
+      for (const auto& schedule : planning::candidates({traits, planning::kH100}))
+        most = std::max(most, schedule.workspace_bytes());
       ASSERT_GE(planning::workspace_bound(traits, planning::kH100), most) << rows << " rows";
     }
   }
@@ -216,7 +215,7 @@ TEST(MoeSteps, FuseTheCommonQuantizersOnAGpuAndKeepRowsAligned) {
     EXPECT_EQ(steps.quantize_tokens.has_value(), !fused.contains(named.name)) << named.name;
     EXPECT_EQ(steps.quantize_rows.has_value(), !fused.contains(named.name)) << named.name;
     for (const core::GroupedProblem* gemm : {&steps.gate_up, &steps.down})
-      EXPECT_TRUE(planning::traits_of(*gemm, 0).gemm.a.tma) << named.name;
+      EXPECT_TRUE(planning::traits_of(*gemm, 0).a.tma) << named.name;
   }
 }
 

@@ -12,6 +12,13 @@
 namespace lowmm::test {
 namespace {
 
+// The first word of each GEMM's plan.
+std::string backends_of(const Plan& plan) {
+  const std::string text = plan.describe();
+  const size_t down = text.find("| ") + 2;
+  return text.substr(0, text.find(' ')) + text.substr(down, text.find(' ', down) - down);
+}
+
 class MoeCases : public DeviceTest {
  protected:
   static void check(const MoeCase& problem) {
@@ -21,8 +28,7 @@ class MoeCases : public DeviceTest {
     std::set<std::string> seen;
     for (const MoePlan& plan : moe_plans(rig.layer(), rig.context())) {
       const bool first = seen.empty();
-      if (seen.insert(backend_of(plan.gate_up()) + "|" + backend_of(plan.down())).second && !first &&
-          !quick()) {
+      if (seen.insert(backends_of(plan)).second && !first && !quick()) {
         EXPECT_TRUE(rig.right_under(&plan));
       }
     }

@@ -20,11 +20,14 @@ TEST(HopperScheduler, DividesExactlyUpTo2To31) {
   }
 }
 
+constexpr planning::HopperKernel kSmallTile{.swap_ab = true, .block_m = 8, .block_n = 64};
+
 TEST(HopperScheduler, CoversEveryStageOfEveryTileOnce) {
-  // The first kernel's tile is 8 by 64, so these sizes leave a short band and ragged clusters.
+  // These sizes leave a short raster group and ragged clusters.
   for (const auto& [cluster_m, cluster_n, split_k, raster_group] :
        {std::array{1, 1, 1, 1}, std::array{2, 1, 3, 2}, std::array{2, 2, 2, 3}, std::array{1, 1, 7, 4}}) {
-    const planning::HopperLaunch launch{.cluster_m = cluster_m,
+    const planning::HopperLaunch launch{.kernel = &kSmallTile,
+                                        .cluster_m = cluster_m,
                                         .cluster_n = cluster_n,
                                         .split_k = split_k,
                                         .clusters = 5,
@@ -48,7 +51,7 @@ TEST(HopperScheduler, CoversEveryStageOfEveryTileOnce) {
 
 TEST(HopperScheduler, CoversEveryRowOfEveryGroupOnce) {
   // Tiles are 16 rows by 64 here, in bands of two.
-  const planning::HopperLaunch launch{.cluster_m = 2, .raster_group = 2};
+  const planning::HopperLaunch launch{.kernel = &kSmallTile, .cluster_m = 2, .raster_group = 2};
   const Scheduler scheduler = Scheduler::of(launch, 5, 100, 130, 128);
   const std::array<GroupRows, 6> groups{
       {{0, 0, 0}, {0, 70, 0}, {70, 0, 5}, {70, 1, 5}, {71, 0, 6}, {0, 0, 6}}};

@@ -62,31 +62,6 @@ std::string initializer_of(const planning::HopperCosts& costs) {
   return filled(items);
 }
 
-template <class Values>
-std::string row_of(const Values& values) {
-  std::vector<std::string> items;
-  items.reserve(values.size());
-  for (const float value : values) items.push_back(fmt::format("{},", value));
-  items.front().insert(0, "{");
-  items.back().insert(items.back().size() - 1, "}");
-  return filled(items);
-}
-
-template <class Layer>
-std::string initializer_of(std::string_view name, const Layer& layer) {
-  std::string text = fmt::format("  .{} = {{.weights = {{{{\n", name);
-  for (const auto& row : layer.weights) text += row_of(row);
-  return text + "  }}, .biases =\n" + row_of(layer.biases) + "  },\n";
-}
-
-std::string header_of(std::string_view summary, std::string_view include, const std::string& definition) {
-  return fmt::format(
-      "// {} See docs/development.md.\n#pragma once\n\n#include \"plan/{}\"\n\nnamespace lowmm::planning "
-      "{{\n\n"
-      "// clang-format off\ninline constexpr {};\n// clang-format on\n\n}}  // namespace lowmm::planning\n",
-      summary, include, definition);
-}
-
 }  // namespace
 
 std::span<const Constant> constants() { return kConstants; }
@@ -94,18 +69,11 @@ std::span<const Constant> constants() { return kConstants; }
 std::string header_for(const planning::CostSets& costs) {
   std::string sets;
   for (const planning::HopperCosts& set : costs) sets += (sets.empty() ? "" : "\n") + initializer_of(set);
-  return header_of("The cost model's constants for an H100 SXM, as `lowmm_tune fit` prints them.",
-                   "hopper_costs.hpp", "CostSets kFittedCosts{{\n" + sets + "}}");
-}
-
-std::string header_for(const planning::Network& network, planning::NetworkKind kind) {
-  const bool direct = kind == planning::NetworkKind::direct;
-  return header_of(fmt::format("A network for an H100 SXM, as `lowmm_tune {}` prints it.",
-                               direct ? "train-direct" : "train"),
-                   "network.hpp",
-                   fmt::format("Network kFitted{}Network{{\n", direct ? "Direct" : "") +
-                       initializer_of("first", network.first) + initializer_of("second", network.second) +
-                       initializer_of("last", network.last) + "}");
+  return "// The cost model's constants for an H100 SXM, as `lowmm_tune fit` prints them. See "
+         "docs/development.md.\n"
+         "#pragma once\n\n#include \"plan/hopper_costs.hpp\"\n\nnamespace lowmm::planning {\n\n"
+         "// clang-format off\ninline constexpr CostSets kFittedCosts{{\n" +
+         sets + "}};\n// clang-format on\n\n}  // namespace lowmm::planning\n";
 }
 
 }  // namespace lowmm::tune

@@ -13,15 +13,12 @@ namespace lowmm::tune {
 namespace {
 
 constexpr int kSteps = 10000;
-constexpr int kEpochs = 300;
 constexpr int64_t kMostShapes = 100000;
 constexpr std::string_view kUsage =
     R"(usage: lowmm_tune shapes COUNT SEED    prints a shape list for `lowmm bench gemm --shapes`
        lowmm_tune score RUN.json...    how far this build's planner is behind the best of the timed plans
        lowmm_tune stumbles RUN.json... the worst shapes beside the vendor, and the steepest steps in M
-       lowmm_tune fit RUN.json...      prints a new src/plan/hopper_fitted_costs.hpp
-       lowmm_tune train RUN.json...    prints a new src/plan/hopper_fitted_network.hpp
-       lowmm_tune train-direct RUN...  prints a new src/plan/hopper_fitted_direct_network.hpp)";
+       lowmm_tune fit RUN.json...      prints a new src/plan/hopper_fitted_costs.hpp)";
 
 Sweep open_sweep(std::span<char* const> files) {
   std::vector<bench::StoredRun> runs;
@@ -52,18 +49,6 @@ void run(std::span<char* const> words) {
     const planning::CostSets fitted = fit(sweep, planning::kFittedCosts, kSteps);
     fmt::print(stderr, "{}", score_table(sweep, by_costs(fitted)));
     fmt::print("{}", header_for(fitted));
-  } else if (command == "train" || command == "train-direct") {
-    const auto kind = command == "train" ? planning::NetworkKind::general : planning::NetworkKind::direct;
-    Sweep sweep = open_sweep(words.subspan(1));
-    std::erase_if(sweep.problems, [&](const Problem& problem) { return problem.network != kind; });
-    if (sweep.problems.empty()) {
-      throw bench::BadInput(
-          fmt::format("every timed product belongs to the other network; use `lowmm_tune {}`",
-                      command == "train" ? "train-direct" : "train"));
-    }
-    const planning::Network trained = train(sweep, kEpochs);
-    fmt::print(stderr, "{}", score_table(sweep, by_network(trained)));
-    fmt::print("{}", header_for(trained, kind));
   } else {
     throw bench::BadInput(std::string(kUsage));
   }

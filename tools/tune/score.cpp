@@ -20,7 +20,7 @@ double mean(const std::vector<double>& values) {
 }
 
 // How many times as long the best plan of any other kernel takes.
-double lead_of(int kernel, const Problem& problem) {
+double lead_of(const planning::HopperKernel* kernel, const Problem& problem) {
   double others = std::numeric_limits<double>::infinity();
   for (const TimedPlan& plan : problem.plans) {
     if (plan.launch.kernel != kernel) others = std::min(others, plan.us);
@@ -39,15 +39,6 @@ Chooser by_costs(const planning::CostSets& costs) {
 
 Chooser by_planner() {
   return [](const Problem& problem) -> const TimedPlan& { return problem.plans.front(); };
-}
-
-Chooser by_network(const planning::Network& network) {
-  return [network](const Problem& problem) -> const TimedPlan& {
-    return *std::ranges::min_element(problem.plans, {}, [&](const TimedPlan& plan) {
-      return std::pair(!plan.features, planning::corrected_log(plan.estimate_us,
-                                                               plan.features ? network(*plan.features) : 0));
-    });
-  };
 }
 
 double regret(const Problem& problem, const Chooser& choose) {
@@ -79,21 +70,20 @@ std::string score_table(const Sweep& sweep, const Chooser& choose) {
 }
 
 std::string idle_kernels(const Sweep& sweep) {
-  std::map<int, double> leads;
+  std::map<const planning::HopperKernel*, double> leads;
   for (const Problem& problem : sweep.problems) {
     for (const TimedPlan& plan : problem.plans)
       leads[plan.launch.kernel] = std::max(leads[plan.launch.kernel], lead_of(plan.launch.kernel, problem));
   }
   std::string text;
-  for (const auto& [index, lead] : leads) {
-    const planning::HopperKernel& kernel = planning::kHopperKernels.at(index);
-    if (lead < kLeastLead)
-      text += fmt::format("  row {}: tile={}x{}\n", index, kernel.block_m(), kernel.block_n());
+  for (const auto& [kernel, lead] : leads) {
+    if (lead >= kLeastLead) continue;
+    text += fmt::format("  row {}: tile={}x{}\n", kernel - planning::hopper_kernels().data(), kernel->block_m,
+                        kernel->block_n);
   }
   return text.empty()
              ? text
-             : "\nKernels that were timed and never lead by 1%, counted from 0 in hopper_kernels.hpp:\n" +
-                   text;
+             : "\nKernels that were timed and never lead by 1%, counted from 0 in hopper_kernels():\n" + text;
 }
 
 }  // namespace lowmm::tune

@@ -24,27 +24,21 @@ using Timings = std::map<std::string, std::vector<double>>;  // by the plan's te
 
 // Takes the plans that it knows out of `timings`.
 void add_plans(Problem& problem, Timings& timings) {
-  const std::vector<planning::Schedule> schedules = planning::candidates(problem.traits, kH100);
-  problem.choice_timed = timings.contains(schedules.front().text);
-  double least_us = schedules.front().estimate_us;
-  for (size_t place = 0; place < std::min(schedules.size(), planning::kShortlist); ++place) {
-    const auto parts = hopper_parts(schedules[place], problem.traits);
-    if (!parts || schedules[place].estimate_us > least_us) continue;
-    least_us = schedules[place].estimate_us;
-    problem.network = network_kind(*parts);
-  }
-  const size_t shortlist = has_shortlist(problem.traits, kH100, least_us) ? planning::kShortlist : 0;
-  for (size_t place = 0; place < schedules.size(); ++place) {
-    const planning::Schedule& schedule = schedules[place];
-    const auto timing = timings.extract(schedule.text);
-    const auto parts = timing ? hopper_parts(schedule, problem.traits) : std::nullopt;
-    if (!parts) continue;
+  const planning::Schedules schedules = planning::candidates({problem.traits, kH100});
+  problem.choice_timed = timings.contains(describe(schedules.front()));
+  for (const planning::Schedule& schedule : schedules) {
+    const auto timing = timings.extract(describe(schedule));
+    const auto* launch = schedule.find<planning::HopperLaunch>();
+    if (!timing || launch == nullptr) continue;
     const std::vector<double>& times = timing.mapped();
-    TimedPlan& plan = problem.plans.emplace_back(*parts, schedule.text);
+    TimedPlan plan{.text = timing.key(), .conversion = {}, .launch = *launch, .seen = problem.traits};
+    if (launch->converted) plan.conversion = *schedule.find<planning::ConvertLaunch>();
+    for (const planning::Route& route : hopper_routes(problem.traits)) {
+      if (route.conversion == plan.conversion && route.upcasts == launch->upcasts) plan.seen = route.traits;
+    }
     plan.us = std::reduce(times.begin(), times.end()) / static_cast<double>(times.size());
-    plan.estimate_us = schedule.estimate_us;
     plan.other_us = schedule.estimate_us - problem.estimate_us(plan, planning::kFittedCosts);
-    if (place < shortlist) plan.features = features_of(plan, plan.estimate_us, least_us, kH100);
+    problem.plans.push_back(std::move(plan));
   }
 }
 
@@ -71,7 +65,7 @@ GemmTraits benchmark_traits(const Kernel& kernel, const bench::Shape& shape, boo
 }
 
 double Problem::estimate_us(const TimedPlan& plan, const CostSets& costs) const {
-  double us = plan.other_us + planning::estimate_us(plan.launch, plan.seen, kH100, /*taps=*/1,
+  double us = plan.other_us + planning::estimate_us(plan.launch, plan.seen, kH100,
                                                     costs[cost_set_of(plan.launch, plan.seen)]);
   if (plan.conversion) {
     us += planning::estimate_us(*plan.conversion, plan.launch, traits, kH100,
@@ -111,8 +105,7 @@ Sweep sweep_of(const std::vector<bench::StoredRun>& runs) {
     if (problem.plans.size() > 1) sweep.problems.push_back(std::move(problem));
   }
   if (sweep.problems.empty())
-    throw bench::BadInput(
-        "no product has the times of two Hopper plans; run the benchmark with --plan all:N");
+    throw bench::BadInput("no GEMM has the times of two Hopper plans; run the benchmark with --plan all:N");
   return sweep;
 }
 

@@ -1,5 +1,4 @@
-// Holds the Hopper planner against sweeps of forced plans, and fits its costs and its network to them. It
-// needs no GPU.
+// Holds the Hopper planner against sweeps of forced plans, and fits its costs to them. It needs no GPU.
 #pragma once
 
 #include <cstdint>
@@ -12,7 +11,7 @@
 #include "cases/shapes.hpp"
 #include "lowmm/registry.hpp"
 #include "plan/hopper_costs.hpp"
-#include "plan/hopper_shortlist.hpp"
+#include "plan/hopper_support.hpp"
 #include "report/record.hpp"
 
 namespace lowmm::tune {
@@ -24,12 +23,14 @@ std::vector<bench::Shape> draw_shapes(int count, uint64_t seed);
 // As `lowmm bench gemm` lays its operands out.
 planning::GemmTraits benchmark_traits(const Kernel& kernel, const bench::Shape& shape, bool fast_accum);
 
-struct TimedPlan : planning::HopperParts {
+struct TimedPlan {
   std::string text;
+  // The launches that take its time. After a rowwise conversion, those that run if it succeeds.
+  std::optional<planning::ConvertLaunch> conversion;
+  planning::HopperLaunch launch;
+  planning::GemmTraits seen;  // by that launch
   double us = 0;
-  double estimate_us = 0;                             // the planner's
-  double other_us = 0;                                // the part of that which is not fitted
-  std::optional<planning::Network::Inputs> features;  // if it is on a shortlist
+  double other_us = 0;  // the part of the planner's estimate that is not fitted
 };
 
 struct Problem {
@@ -38,7 +39,6 @@ struct Problem {
   planning::GemmTraits traits;
   std::vector<TimedPlan> plans;  // in the planner's order
   bool choice_timed = false;     // the first of them is the planner's choice
-  planning::NetworkKind network = planning::NetworkKind::general;
 
   double estimate_us(const TimedPlan& plan, const planning::CostSets& costs) const;
   double best_us() const;
@@ -53,12 +53,10 @@ struct Sweep {
 // sweep.
 Sweep sweep_of(const std::vector<bench::StoredRun>& runs);
 
-// Of the timed plans, the one that the cost model alone would take, or the planner, which may be given
-// another network.
+// Of the timed plans, the one that these constants would take, or the planner.
 using Chooser = std::function<const TimedPlan&(const Problem&)>;
 Chooser by_costs(const planning::CostSets& costs);
 Chooser by_planner();
-Chooser by_network(const planning::Network& network);
 
 // How much longer the chosen plan takes than the fastest: 0.03 for 3%.
 double regret(const Problem& problem, const Chooser& choose);
@@ -76,18 +74,13 @@ std::string stumbles(const bench::StoredRun& run);
 // A seeded search that starts from `costs`. A constant that no timed plan depends on keeps its value.
 planning::CostSets fit(const Sweep& sweep, planning::CostSets costs, int steps);
 
-// Seeded, and from nothing: the network knows only what this sweep holds. Throws BadInput if that has no
-// shortlist.
-planning::Network train(const Sweep& sweep, int epochs);
-
 struct Constant {
   const char* name;
   double planning::HopperCosts::* field;
 };
 std::span<const Constant> constants();
 
-// The texts of src/plan/hopper_fitted_*.hpp.
+// The text of src/plan/hopper_fitted_costs.hpp.
 std::string header_for(const planning::CostSets& costs);
-std::string header_for(const planning::Network& network, planning::NetworkKind kind);
 
 }  // namespace lowmm::tune

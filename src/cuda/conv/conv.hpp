@@ -6,11 +6,8 @@
 
 #include "core/conv_problem.hpp"
 #include "lowmm/context.hpp"
-#include "plan/conv_schedule.hpp"
 
 namespace lowmm::cuda {
-
-void conv3d(const core::ConvProblem& problem, const planning::ConvSchedule& schedule, const Context& context);
 
 // The very next kernel may read a packed result as a constant.
 void reorder_filter(const core::FilterReorderProblem& problem, const Context& context);

@@ -132,4 +132,12 @@ void copy_windows(const WindowMap& map, int tap_channels, const WindowRows& rows
                 queue.stream, job);
 }
 
+// The pixels of x are the windows of a filter with one tap.
+void copy_channels_last(const core::Volume& x, const core::MutableVolume& to, const Queue& queue) {
+  const WindowMap map(core::ConvShape::identity(x), x);
+  const WindowRows rows{0, map.shape().rows(), to.data, to.type, to.channels};
+  if (suits_gathering(x)) return gather_windows(map, {}, rows, queue);
+  copy_windows(map, static_cast<int>(to.channels), rows, queue);
+}
+
 }  // namespace lowmm::cuda::conv

@@ -122,7 +122,7 @@ void pack_filter(const core::Filter& from, const core::Filter& to, const Queue& 
 
 void reorder_filter(const core::FilterReorderProblem& problem, const Context& context) {
   const planning::DeviceModel device = device_model(problem.device.index, context.max_sms);
-  const DeviceGuard guard(problem.device.index);
+  const ContextGuard guard(problem.device.index);
   if (problem.to.packing != Packing::plain) {
     conv::pack_filter(problem.from, problem.to, {device, context.stream});
     launch_kernel(conv::separate_filter, {.grid = dim3(1), .block = dim3(1)}, context.stream);

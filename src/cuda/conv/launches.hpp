@@ -30,6 +30,9 @@ struct Rounding {
 void gather_windows(const WindowMap& map, const Rounding& rounding, const WindowRows& rows,
                     const Queue& queue);
 
+// To `to`, which is dense and channels-last, and may have more channels.
+void copy_channels_last(const core::Volume& x, const core::MutableVolume& to, const Queue& queue);
+
 // Whether x is better gathered than copied to make its channels last. Only then may FP8 be gathered.
 bool suits_gathering(const core::Volume& x);
 

@@ -8,7 +8,6 @@
 #include "cuda/portable/kernel.cuh"
 #include "cuda/portable/portable.hpp"
 #include "cuda/runtime/launch.hpp"
-#include "plan/conv_schedule.hpp"
 
 namespace lowmm::cuda::conv {
 namespace {
@@ -152,7 +151,6 @@ void launch_portable(const core::ConvProblem& problem, const planning::PortableL
                                                         : kernel_for<DType::f16>(plan.tile);
   launch_kernel(kernel, shape, context.stream, parameters,
                 Source{WindowMap(problem.shape, problem.x), Divisor(layout.tap_channels)});
-  if (plan.split_k > 1) portable::launch(gemm, planning::ReduceLaunch{plan.split_k}, device, context);
 }
 
 }  // namespace lowmm::cuda::conv

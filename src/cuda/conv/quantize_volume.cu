@@ -162,7 +162,7 @@ size_t quantize_volume_workspace_bytes(int64_t scales) {
 
 void quantize_volume(const core::VolumeQuantizeProblem& problem, const Context& context) {
   const planning::DeviceModel device = device_model(problem.device.index, context.max_sms);
-  const DeviceGuard guard(problem.device.index);
+  const ContextGuard guard(problem.device.index);
   const conv::Queue queue{device, context.stream};
   const int64_t scales = problem.scale_for_each ? problem.source.outer : 1;
   const int64_t resident = std::min(conv::kMostParts, int64_t{conv::kSearchCtas} * device.processors);

@@ -61,11 +61,13 @@ __global__ void __launch_bounds__(kIdThreads)
 
 }  // namespace
 
-void launch_group_table(const core::GroupRule& rule, int tile_rows, const Context& context) {
+core::GroupTable launch_group_table(const core::GroupRule& rule, int tile_rows, const Context& context) {
   const LaunchShape shape{
       .grid = dim3(1), .block = dim3(rule.kind == Groups::ids ? kIdThreads : 32), .dependent = true};
+  auto* const entries = reinterpret_cast<core::GroupEntry*>(context.workspace.data());
   launch_kernel(group_table_kernel, shape, context.stream, rule, tile_rows,
-                std::span(reinterpret_cast<core::GroupEntry*>(context.workspace.data()), rule.count + 1));
+                std::span(entries, rule.count + 1));
+  return {entries, rule.count};
 }
 
 }  // namespace lowmm::cuda

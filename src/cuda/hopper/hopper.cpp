@@ -1,23 +1,31 @@
-// Finds a kernel of the list, and launches it.
+// Finds a kernel among those that are built, and launches it.
 #include "cuda/hopper/hopper.hpp"
 
-#include <array>
-#include <utility>
+#include <algorithm>
+#include <vector>
 
-#include "cuda/hopper/kernels.hpp"
 #include "cuda/hopper/params.hpp"
-
+#include "cuda/hopper/registry.hpp"
 #include "cuda/runtime/check.hpp"
 #include "cuda/runtime/launch.hpp"
 
 namespace lowmm::cuda::hopper {
 namespace {
 
-const void* kernel_at(int index) {
-  constexpr auto kFinders = []<int... kPart>(std::integer_sequence<int, kPart...>) {
-    return std::array{&kernel_in_part<kPart>...};
-  }(std::make_integer_sequence<int, kParts>());
-  return kFinders[index % kParts](index);
+// In the order of planning::hopper_kernels(), and null for a kernel that is not built.
+std::vector<const void*>& functions() {
+  static std::vector<const void*> all(planning::hopper_kernels().size());
+  return all;
+}
+
+const void* function_of(const planning::HopperKernel& kernel) {
+  return functions().at(&kernel - planning::hopper_kernels().data());
+}
+
+// Null if none is built.
+const planning::HopperKernel* any_kernel() {
+  const auto found = std::ranges::find_if(planning::hopper_kernels(), is_built);
+  return found == planning::hopper_kernels().end() ? nullptr : &*found;
 }
 
 void launch_with(Params& params, const planning::HopperLaunch& plan, const Context& context) {
@@ -28,33 +36,47 @@ void launch_with(Params& params, const planning::HopperLaunch& plan, const Conte
                           .cluster = dim3(plan.cluster_ctas()),
                           .dependent = true};
   void* argument = &params;
-  launch_kernel(kernel_at(plan.kernel), shape, &argument, context.stream);
+  launch_kernel(function_of(plan.config()), shape, &argument, context.stream);
 }
 
 }  // namespace
 
+void register_kernel(const planning::HopperKernel& kernel, const void* function) {
+  const auto all = planning::hopper_kernels();
+  functions().at(std::ranges::find(all, kernel) - all.begin()) = function;
+}
+
+bool is_built(const planning::HopperKernel& kernel) { return function_of(kernel) != nullptr; }
+
 bool kernels_load() {
+  if (any_kernel() == nullptr) return false;
   cudaFuncAttributes attributes{};
-  if (cudaFuncGetAttributes(&attributes, kernel_at(0)) == cudaSuccess) return true;
+  const cudaError_t status = cudaFuncGetAttributes(&attributes, function_of(*any_kernel()));
+  // Any other error, such as a lack of memory, says nothing about the GPU.
+  if (status != cudaErrorNoKernelImageForDevice && status != cudaErrorInvalidDeviceFunction)
+    check(status, "loading the Hopper kernels");
   cudaGetLastError();
-  return false;
+  return status == cudaSuccess;
 }
 
 int clustered_sms(int cluster_ctas, int shared_bytes_per_cta) {
-  const void* kernel = kernel_at(0);
+  const void* kernel = function_of(*any_kernel());
   check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes_per_cta),
         "sizing a kernel's shared memory");
   cudaLaunchAttribute cluster{};
   cluster.id = cudaLaunchAttributeClusterDimension;
   cluster.val.clusterDim = {static_cast<unsigned>(cluster_ctas), 1, 1};
   const cudaLaunchConfig_t config{.gridDim = dim3(cluster_ctas),
-                                  .blockDim = dim3(planning::kHopperKernels[0].threads()),
+                                  .blockDim = dim3(any_kernel()->threads()),
                                   .dynamicSmemBytes = static_cast<size_t>(shared_bytes_per_cta),
                                   .stream = nullptr,
                                   .attrs = &cluster,
                                   .numAttrs = 1};
   int clusters = 0;
-  check(cudaOccupancyMaxActiveClusters(&clusters, kernel, &config), "counting the clusters that fit");
+  const cudaError_t status = cudaOccupancyMaxActiveClusters(&clusters, kernel, &config);
+  // A green context may have no room for a large cluster.
+  if (status != cudaErrorInvalidClusterSize) check(status, "counting the clusters that fit");
+  cudaGetLastError();
   return clusters * cluster_ctas;
 }
 
@@ -76,8 +98,7 @@ void launch(const core::GroupedProblem& problem, const core::GroupEntry* table,
 }
 
 void launch(const core::ConvProblem& problem, const planning::HopperLaunch& plan, const Context& context) {
-  const core::FilterLayout layout = problem.filter_layout(core::FilterOrder::taps);
-  Params params = params_of(problem.gemm(problem.filter.as_matrix(layout)), plan);
+  Params params = params_of(problem.gemm(core::FilterOrder::taps), plan);
   set_windows(params, problem, plan);
   launch_with(params, plan, context);
 }

@@ -9,8 +9,11 @@
 
 namespace lowmm::cuda::hopper {
 
-// False on other GPUs, and when the driver is told to compile everything from PTX.
+// False on other GPUs, and when the driver is told to compile everything from PTX. Throws if CUDA fails.
 bool kernels_load();
+
+// False for a kernel that LOWMM_KERNELS left out of this build.
+bool is_built(const planning::HopperKernel& kernel);
 
 // The SMs that clusters of this size can fill. A cluster stays inside one group of SMs, and the
 // groups differ from one chip to the next.

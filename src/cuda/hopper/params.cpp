@@ -183,7 +183,7 @@ Params params_of(const core::GemmProblem& problem, const planning::HopperLaunch&
   for (int i = 0; i < plan.cluster_n; ++i) params.tokens.receivers |= 1U << i * plan.cluster_m;
   // As BoxStore describes it.
   params.clips_stores = plan.tma_store && plan.num_groups > 0 && out.batch_stride == 0;
-  const int box_rows = std::min(tile.block_m(), 64);
+  const int box_rows = std::min(tile.block_m, 64);
   if (params.clips_stores) {
     const int64_t pitch = 2 * (problem.m > 1 ? out.row_stride : problem.n);
     const auto* before =
@@ -240,7 +240,7 @@ Params params_of(const core::GemmProblem& problem, const planning::HopperLaunch&
 
 void set_windows(Params& params, const core::ConvProblem& problem, const planning::HopperLaunch& plan) {
   const core::ConvShape& shape = problem.shape;
-  const int tokens = plan.config().block_m();
+  const int tokens = plan.config().block_m;
   const int tap_bytes = problem.filter_layout(core::FilterOrder::taps).tap_bytes();
   const int slice_bytes = std::gcd(tap_bytes, planning::kStageBytes);
   params.tokens.rows = INT32_MAX;

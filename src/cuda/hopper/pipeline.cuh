@@ -11,27 +11,13 @@
 //           until their sizes may be read.
 #pragma once
 
-#include <tuple>
-
 #include "cuda/hopper/epilogue.cuh"
-#include "cuda/hopper/loops/dequant.cuh"
-#include "cuda/hopper/loops/direct.cuh"
-#include "cuda/hopper/loops/exact_int4.cuh"
-#include "cuda/hopper/loops/fp32.cuh"
-#include "cuda/hopper/loops/microscaled.cuh"
-#include "cuda/hopper/loops/promoted.cuh"
 #include "cuda/hopper/operand_loader.cuh"
 #include "cuda/hopper/scale_loader.cuh"
 #include "cuda/hopper/tile.cuh"
 #include "cuda/hopper/token_upcaster.cuh"
 
 namespace lowmm::cuda::hopper {
-
-// In the order of HopperKernel::Loop. Each walks along K for one tile, in terms of the MMA's sides.
-template <class T>
-using LoopOf =
-    std::tuple_element_t<T::kLoop, std::tuple<DirectLoop<T>, PromotedLoop<T>, MicroscaledLoop<T>, Fp32Loop<T>,
-                                              DequantLoop<T>, ExactInt4Loop<T>, ExactInt4Loop<T>>>;
 
 // Every warp calls this once, before it touches shared memory that it has not set up itself.
 template <class T>
@@ -81,7 +67,7 @@ __device__ __forceinline__ void consume(const Params& params, const Consumer& se
   await_set_up<T>(params);
   const CtaCoord cta = params.scheduler.coord(static_cast<int>(blockIdx.x));
   const WorkList<T> list(params, cta);
-  LoopOf<T> main_loop(params, cta, self);
+  typename T::Loop main_loop(params, cta, self);
   Epilogue<T> epilogue(params, cta, self);
   if constexpr (T::kMayUpcast) {
     if (params.upcasts) TokenUpcaster<T>(params, cta).run();
@@ -118,10 +104,8 @@ __device__ __forceinline__ void hold_place() {
   for (const int64_t start = clock64(); clock64() - start < kCycles;) __nanosleep(100);
 }
 
-template <int kIndex>
-__global__ void __launch_bounds__(Tile<kIndex>::kThreads, Tile<kIndex>::kCtasPerSm)
-    gemm_kernel(const __grid_constant__ Params params) {
-  using T = Tile<kIndex>;
+template <class T>
+__device__ __forceinline__ void run_pipeline(const Params& params) {
   if (params.pdl_early) ptx::launch_dependents();
   if (T::kStreaming && static_cast<int>(blockIdx.x) >= params.working_ctas) return hold_place();
   if (params.condition.skips()) return;

@@ -73,8 +73,8 @@ struct Scheduler {
             .tiles_n = static_cast<int>(tiles_n),
             .tiles = static_cast<int>(batch * tiles_m * tiles_n),
             .clusters = launch.clusters,
-            .block_m = tile.block_m(),
-            .block_n = tile.block_n(),
+            .block_m = tile.block_m,
+            .block_n = tile.block_n,
             .steps = static_cast<int>(ceil_div(k_bytes, planning::kStageBytes)),
             .tokens = static_cast<int>(m)};
   }

@@ -5,21 +5,11 @@
 
 #include <string>
 
-#include "cuda/runtime/check.hpp"
-#include "plan/hopper_kernels.hpp"
+#include "cuda/runtime/driver.hpp"
+#include "plan/hopper_kernel.hpp"
 
 namespace lowmm::cuda::hopper {
 namespace {
-
-// Looked up at run time, so that the library does not link to the driver.
-template <class Function>
-Function driver_function(const char* name) {
-  void* found = nullptr;
-  check(cudaGetDriverEntryPointByVersion(name, &found, 12000, cudaEnableDefault, nullptr),
-        "looking for the driver's tensor maps");
-  if (found == nullptr) throw Error(Error::device, "device", "the NVIDIA driver has no tensor maps");
-  return reinterpret_cast<Function>(found);
-}
 
 void check_map(CUresult status) {
   if (status == CUDA_SUCCESS) return;

@@ -1,17 +1,18 @@
-// A row of the kernel list as compile-time constants, with the registers that follow from it.
+// A row of a family's table as compile-time constants, with the registers that follow from it.
 #pragma once
 
 #include <algorithm>
 
-#include "plan/hopper_kernels.hpp"
+#include "plan/hopper_kernel.hpp"
 
 namespace lowmm::cuda::hopper {
 
-template <int kIndex>
+template <class Family, int kRow>
 struct Tile {
-  static constexpr planning::HopperKernel kConfig = planning::kHopperKernels[kIndex];
+  static constexpr planning::HopperKernel kConfig = Family::kKernels[kRow];
+  using Loop = typename Family::template Loop<Tile>;
 
-  static constexpr bool kStreaming = kConfig.family == planning::HopperKernel::streaming;
+  static constexpr bool kStreaming = kConfig.scheduling == planning::HopperKernel::streaming;
   static constexpr planning::HopperKernel::Loop kLoop = kConfig.loop;
   static constexpr bool kPromoted = kLoop == planning::HopperKernel::promoted;
   static constexpr bool kScalesWeightRows = kConfig.scales_weight_rows();
@@ -24,15 +25,15 @@ struct Tile {
   static constexpr bool kTransposedTokens = kGroupsDivideK;
   static constexpr bool kTransposedWeights = kSource >= planning::HopperKernel::transposed_weights;
   static constexpr bool kSwapAB = kConfig.swap_ab;
-  static constexpr int kWarpgroups = kConfig.warpgroups;
+  static constexpr int kWarpgroups = kConfig.warpgroups();
   static constexpr int kKSlices = kConfig.k_slices;
   static constexpr int kSliceWarps = 4 * kWarpgroups;
   static constexpr int kWarps = kKSlices * kSliceWarps;  // consumers
   static constexpr int kMmaTiles = kConfig.mma_tiles;
   static constexpr int kRows = kConfig.rows();
-  static constexpr int kColumns = kConfig.columns;
-  static constexpr int kBlockM = kConfig.block_m();
-  static constexpr int kBlockN = kConfig.block_n();
+  static constexpr int kColumns = kConfig.columns();
+  static constexpr int kBlockM = kConfig.block_m;
+  static constexpr int kBlockN = kConfig.block_n;
   static_assert(kBlockN % 16 == 0, "a stage's weights are counted in sixteens");
   static constexpr int kThreads = kConfig.threads();
   static constexpr int kCtasPerSm = kConfig.ctas_per_sm;

@@ -4,15 +4,13 @@
 #include <cstdint>
 
 #include "cuda/alignment.hpp"
-#include "cuda/cuda.hpp"
 #include "cuda/epilogue.cuh"
 #include "cuda/grid_stride.cuh"
-#include "cuda/grouped.hpp"
 #include "cuda/icache_warmup.cuh"
+#include "cuda/moe/moe.hpp"
 #include "cuda/ptx/dependent_launch.cuh"
 #include "cuda/ptx/global_load.cuh"
 #include "cuda/quantize/vectors.cuh"
-#include "cuda/runtime/device.hpp"
 
 namespace lowmm::cuda {
 namespace {
@@ -95,13 +93,12 @@ __global__ void __launch_bounds__(kStrideThreads, 3)
 
 }  // namespace
 
-void combine(const core::CombineProblem& problem, Device device, const Context& context) {
+void combine(const core::CombineProblem& problem, const planning::DeviceModel& model,
+             const Context& context) {
   const Extent vectors(1, problem.tokens, ceil_div(problem.columns, kVectorElements));
   const bool halves = core::element_bytes(problem.results.type) == 2 &&
                       problem.columns % kVectorElements == 0 &&
                       rows_aligned(problem.out.values, sizeof(uint4));
-  const DeviceGuard guard(device.index);
-  const planning::DeviceModel model = device_model(device.index, context.max_sms);
   LaunchShape shape = stride_over(vectors, model, /*dependent=*/true);
   shape.max_shared_carveout = true;
   launch_kernel(halves ? combine_kernel<HalfVector, 8> : combine_kernel<GatheredVector, 2>, shape,

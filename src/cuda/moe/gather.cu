@@ -8,13 +8,11 @@
 #include <type_traits>
 
 #include "cuda/alignment.hpp"
-#include "cuda/cuda.hpp"
-#include "cuda/grouped.hpp"
 #include "cuda/icache_warmup.cuh"
+#include "cuda/moe/moe.hpp"
 #include "cuda/moe/row_writer.cuh"
 #include "cuda/ptx/dependent_launch.cuh"
 #include "cuda/ptx/global_load.cuh"
-#include "cuda/runtime/device.hpp"
 #include "cuda/runtime/launch.hpp"
 
 namespace lowmm::cuda {
@@ -228,7 +226,7 @@ auto kernel_for(const core::GatherProblem& problem) {
 }  // namespace
 }  // namespace moe
 
-void gather(const core::GatherProblem& problem, Device device, const Context& context) {
+void gather(const core::GatherProblem& problem, const planning::DeviceModel& model, const Context& context) {
   const core::Choices& choices = problem.choices;
   const int cta_tokens = ceil_div(choices.tokens, device_model(device.index, context.max_sms).processors);
   const int threads =
@@ -238,7 +236,6 @@ void gather(const core::GatherProblem& problem, Device device, const Context& co
                           .shared_bytes = 2 * sizeof(int) * choices.experts,
                           .dependent = true,
                           .max_shared_carveout = true};
-  const DeviceGuard guard(device.index);
   launch_kernel(moe::kernel_for(problem), shape, context.stream, problem,
                 moe::Segments(cta_tokens, problem.x.k, threads / 32), cta_tokens,
                 needs_icache_warmup(choices.tokens, device_model(device.index, context.max_sms).processors));

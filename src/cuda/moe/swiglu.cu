@@ -2,12 +2,10 @@
 #include <array>
 #include <cstdint>
 
-#include "cuda/cuda.hpp"
-#include "cuda/grouped.hpp"
 #include "cuda/icache_warmup.cuh"
+#include "cuda/moe/moe.hpp"
 #include "cuda/moe/row_writer.cuh"
 #include "cuda/ptx/dependent_launch.cuh"
-#include "cuda/runtime/device.hpp"
 #include "cuda/runtime/launch.hpp"
 
 namespace lowmm::cuda {
@@ -84,8 +82,7 @@ __global__ void __launch_bounds__(32 * kWarps, kCtasPerSm)
 }  // namespace
 }  // namespace moe
 
-void swiglu(const core::SwigluProblem& problem, Device device, const Context& context) {
-  const planning::DeviceModel model = device_model(device.index, context.max_sms);
+void swiglu(const core::SwigluProblem& problem, const planning::DeviceModel& model, const Context& context) {
   const core::MutableMatrix& out = problem.out;
   const moe::Segments segments(out.rows, out.k, model.processors * moe::kWarps * moe::kCtasPerSm);
   const bool halves = core::element_bytes(problem.gate_up.type) == 2 && out.k % kVectorElements == 0;
@@ -93,7 +90,6 @@ void swiglu(const core::SwigluProblem& problem, Device device, const Context& co
                           .block = dim3(32 * moe::kWarps),
                           .dependent = true,
                           .max_shared_carveout = true};
-  const DeviceGuard guard(device.index);
   launch_kernel(halves ? moe::swiglu_kernel<moe::HalfVector> : moe::swiglu_kernel<moe::GatheredVector>, shape,
                 context.stream, problem, segments,
                 needs_icache_warmup(ceil_div(out.rows * segments.in_row(), moe::kWarps), model.processors));

@@ -1,8 +1,6 @@
 // Launches one of the portable kernels.
 #include <cstddef>
 
-#include "cuda/grouped/group_table.hpp"
-#include "cuda/portable/grouped.hpp"
 #include "cuda/portable/kernels.hpp"
 #include "cuda/portable/portable.hpp"
 #include "cuda/runtime/launch.hpp"
@@ -48,12 +46,12 @@ void launch(const core::GemmProblem& problem, const planning::PortableLaunch& pl
   launch_tile(problem, plan.tile, work, {}, out, striding_grid(work.count(), device), context);
 }
 
-void launch(const core::GroupedProblem& problem, const planning::PortableRowsLaunch& plan,
-            const Context& context) {
+void launch(const core::GroupedProblem& problem, const core::GroupTable& table,
+            const planning::PortableLaunch& plan, const Context& context) {
   const planning::PortableTile& tile = planning::kPortableTiles.at(plan.tile);
-  const RowGroups groups(problem, group_table(problem.groups, context), tile);
-  launch_tile(problem.gemm, plan.tile, Work(0, 0, 0, 0, tile, 1), groups, problem.gemm.out, dim3(plan.ctas),
-              context);
+  const RowGroups groups(problem, table, tile);
+  launch_tile(problem.gemm, plan.tile, Work(0, 0, 0, 0, tile, 1), groups, problem.gemm.out,
+              dim3(plan.group_ctas), context);
 }
 
 }  // namespace lowmm::cuda::portable

@@ -6,8 +6,8 @@
 #include <cstdint>
 #include <cstring>
 
-#include "cuda/portable/grouped.hpp"
 #include "cuda/portable/kernel.cuh"
+#include "cuda/portable/portable.hpp"
 #include "cuda/runtime/launch.hpp"
 
 namespace lowmm::cuda::portable {
@@ -119,12 +119,11 @@ auto kernel_for(planning::PortableArithmetic arithmetic) {
 }  // namespace
 
 void launch(std::span<const core::GemmProblem> list, const core::GroupTable& depths,
-            const PortableListLaunch& plan, const planning::GroupedSchedule& schedule,
-            const Context& context) {
+            const planning::DeviceModel& device, const Context& context) {
   const planning::PortableTile& tile = planning::kPortableTiles[PortableListLaunch::kTile];
-  planning::GemmTraits traits = schedule.traits.gemm;
-  traits.w.packed = false;  // so that atoms too are decoded into panels
-  auto* const entries = reinterpret_cast<Entry*>(context.workspace.data() + plan.offset);
+  // These traits call no operand packed, so atoms too are dequantized into panels.
+  const planning::GemmTraits traits = planning::traits_of(list);
+  auto* const entries = reinterpret_cast<Entry*>(context.workspace.data());
 
   int64_t items = 0;
   for (size_t first = 0; first < list.size(); first += kUploadEntries) {
@@ -142,7 +141,7 @@ void launch(std::span<const core::GemmProblem> list, const core::GroupTable& dep
                   context.stream, upload, std::span(reinterpret_cast<uint4*>(entries + first), words));
   }
   const LaunchShape shape{
-      .grid = striding_grid(items, schedule.device),
+      .grid = striding_grid(items, device),
       .block = dim3(tile.threads()),
       .shared_bytes = static_cast<size_t>(planning::PortableLayout::of(tile, traits).shared_bytes),
       .dependent = true};

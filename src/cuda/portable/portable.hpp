@@ -1,7 +1,10 @@
 // The portable kernels, as the rest of the CUDA back end sees them. The problem's device is current.
 #pragma once
 
-#include "core/problem.hpp"
+#include <span>
+
+#include "core/group_table.hpp"
+#include "core/grouped_problem.hpp"
 #include "lowmm/context.hpp"
 #include "plan/device_model.hpp"
 #include "plan/portable_launch.hpp"
@@ -17,6 +20,13 @@ void launch(const core::GemmProblem& problem, const planning::PortableLaunch& pl
             const planning::DeviceModel& device, const Context& context);
 
 void launch(const core::GemmProblem& problem, const planning::ReduceLaunch& plan,
+            const planning::DeviceModel& device, const Context& context);
+
+void launch(const core::GroupedProblem& problem, const core::GroupTable& table,
+            const planning::PortableLaunch& plan, const Context& context);
+
+// The kernel of planning::PortableListLaunch. With a table, each matrix of the batch sums only its span of K.
+void launch(std::span<const core::GemmProblem> list, const core::GroupTable& depths,
             const planning::DeviceModel& device, const Context& context);
 
 }  // namespace lowmm::cuda::portable

@@ -88,7 +88,7 @@ void dequantize(const core::DequantizeProblem& problem, const Context& context) 
   const Extent extent(problem.batch, problem.source.rows, problem.source.k / (vectors ? kVectorElements : 1));
   if (extent.count() == 0) return;
   const planning::DeviceModel device = device_model(problem.device.index, context.max_sms);
-  const DeviceGuard guard(problem.device.index);
+  const ContextGuard guard(problem.device.index);
   launch_kernel(vectors ? dequantize_vectors : dequantize_elements,
                 stride_over(extent, device, /*dependent=*/true), context.stream, problem, extent);
 }

@@ -177,7 +177,7 @@ void quantize(const core::QuantizeProblem& problem, const Context& context) {
   }
   if (blocks_of(problem.out, problem.batch).count() == 0) return;
   const planning::DeviceModel device = device_model(problem.device.index, context.max_sms);
-  const DeviceGuard guard(problem.device.index);
+  const ContextGuard guard(problem.device.index);
   if (problem.out.format.global && !problem.given_global_scale.present()) {
     quantizer::run(quantizer::kGlobalScaleEntries,
                    {quantizer::global_scale_search(problem), device, context});

@@ -161,7 +161,7 @@ Extent padded_blocks_of(const core::MutableMatrix& to, int64_t batch) {
 
 void reorder(const core::ReorderProblem& problem, const Context& context) {
   const planning::DeviceModel device = device_model(problem.device.index, context.max_sms);
-  const DeviceGuard guard(problem.device.index);
+  const ContextGuard guard(problem.device.index);
   const core::MutableMatrix& to = problem.to;
   if (const Extent chunks = chunks_of(to, problem.batch); chunks.count() > 0) {
     const bool aligned = rows_aligned(problem.from, kChunkBytes) && rows_aligned(to, kChunkBytes);
@@ -178,7 +178,7 @@ void reorder(const core::ReorderProblem& problem, const Context& context) {
 
 void convert_scale_tiles(const core::ScaleTilesProblem& problem, const Context& context) {
   const planning::DeviceModel device = device_model(problem.device.index, context.max_sms);
-  const DeviceGuard guard(problem.device.index);
+  const ContextGuard guard(problem.device.index);
   const auto tiles = core::ScaleTiles::of(problem.rows, problem.columns);
   const Extent scales = problem.to_tiles ? Extent(problem.batch, tiles.padded_rows, tiles.padded_columns)
                                          : Extent(problem.batch, problem.rows, problem.columns);

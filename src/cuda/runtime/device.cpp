@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <string>
 
 #include "cuda/cuda.hpp"
@@ -31,11 +32,8 @@ std::string why_runtime_failed(cudaError_t status) {
   return fmt::format("CUDA does not start: {}", cudaGetErrorString(status));
 }
 
+// The device as the current context has it.
 planning::DeviceModel measure(int device_index) {
-  if (const std::string reason = why_unavailable(device_index); !reason.empty()) {
-    throw Error(Error::device, "device", reason);
-  }
-  const DeviceGuard guard(device_index);
   const RelaxedCapture relaxed;
   const auto attribute = [device_index](cudaDeviceAttr which) {
     return device_attribute(which, device_index);
@@ -43,32 +41,24 @@ planning::DeviceModel measure(int device_index) {
   const double transfers_per_ns = 2e-6 * attribute(cudaDevAttrMemoryClockRate);  // two a clock, given in kHz
   planning::DeviceModel model{
       .kind = Device::cuda,
-      .processors = attribute(cudaDevAttrMultiProcessorCount),
+      .processors = current_context_sms(),
       .capped = false,
       .compute_capability = compute_capability(device_index),
-      .hopper_kernels = hopper::kernels_load(),
+      .backends = hopper::kernels_load() ? planning::kHopperBackends : planning::kPortableBackends,
       .shared_bytes_per_sm = attribute(cudaDevAttrMaxSharedMemoryPerMultiprocessor),
       .shared_bytes_per_cta = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin),
       .l2_bytes = attribute(cudaDevAttrL2CacheSize),
       .clock_ghz = 1e-6 * attribute(cudaDevAttrClockRate),
       .memory_gbps = transfers_per_ns * attribute(cudaDevAttrGlobalMemoryBusWidth) / 8};
-  for (int ctas = 2; model.hopper_kernels && ctas <= planning::kMaxClusterCtas; ++ctas) {
-    model.stranded_sms[ctas] = model.processors - hopper::clustered_sms(ctas, model.shared_bytes_per_cta);
+  model.is_built = hopper::is_built;
+  for (int ctas = 2; model.has(planning::BackendId::hopper) && ctas <= planning::kMaxClusterCtas; ++ctas) {
+    model.stranded_sms[ctas] =
+        std::max(model.processors - hopper::clustered_sms(ctas, model.shared_bytes_per_cta), 0);
   }
   return model;
 }
 
 }  // namespace
-
-DeviceGuard::DeviceGuard(int device_index) : current_(device_index) {
-  check(cudaGetDevice(&previous_), "reading the current device");
-  // Also when it is the same: a new thread has no context until then, and the driver's calls need one.
-  check(cudaSetDevice(current_), "selecting the device");
-}
-
-DeviceGuard::~DeviceGuard() {
-  if (previous_ != current_) cudaSetDevice(previous_);
-}
 
 RelaxedCapture::RelaxedCapture() {
   check(cudaThreadExchangeStreamCaptureMode(&mode_), "relaxing the capture mode");
@@ -98,8 +88,10 @@ std::string why_unavailable(int device_index) {
 }
 
 planning::DeviceModel device_model(int device_index, int max_sms) {
-  static OnceMap<int, planning::DeviceModel> models;
-  planning::DeviceModel model = models.get(device_index, [device_index] { return measure(device_index); });
+  static OnceMap<uint64_t, planning::DeviceModel> models;
+  const ContextGuard guard(device_index);
+  planning::DeviceModel model =
+      models.get(current_context_id(), [device_index] { return measure(device_index); });
   if (max_sms > 0 && max_sms < model.processors) {
     model.processors = max_sms;
     model.capped = true;

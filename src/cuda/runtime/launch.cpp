@@ -15,8 +15,10 @@ struct LoadedKernel {
   bool can_wait;
 };
 
-LoadedKernel load(const void* kernel, int device_index) {
+LoadedKernel load(const void* kernel) {
   const RelaxedCapture relaxed;
+  int device_index = 0;
+  check(cudaGetDevice(&device_index), "reading the current device");
   cudaFuncAttributes attributes{};
   check(cudaFuncGetAttributes(&attributes, kernel), "loading a kernel");
   const int dynamic_bytes = device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, device_index) -
@@ -28,11 +30,9 @@ LoadedKernel load(const void* kernel, int device_index) {
 }
 
 const LoadedKernel& loaded(const void* kernel) {
-  static OnceMap<std::pair<uintptr_t, int>, LoadedKernel> kernels;
-  int device_index = 0;
-  check(cudaGetDevice(&device_index), "reading the current device");
-  return kernels.get({reinterpret_cast<uintptr_t>(kernel), device_index},
-                     [&] { return load(kernel, device_index); });
+  static OnceMap<std::pair<uintptr_t, uint64_t>, LoadedKernel> kernels;
+  return kernels.get({reinterpret_cast<uintptr_t>(kernel), current_context_id()},
+                     [&] { return load(kernel); });
 }
 
 }  // namespace

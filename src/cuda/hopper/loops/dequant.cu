@@ -1,0 +1,166 @@
+// 16-bit tokens against narrower weights, which pass through registers. A warpgroup decodes one batch of
+// fragments while the tensor cores work on the one before.
+#include <type_traits>
+
+#include "cuda/hopper/family.cuh"
+#include "cuda/hopper/loops/dequantizers.cuh"
+#include "cuda/hopper/loops/stages.cuh"
+#include "plan/kernels/dequant.hpp"
+
+namespace lowmm::cuda::hopper {
+
+template <class T>
+class DequantLoop {
+ public:
+  __device__ DequantLoop(const Params& params, const CtaCoord& cta, const Consumer& self)
+      : params_(params),
+        self_(self),
+        stages_(params, cta, self),
+        block_scales_(params, cta, self),
+        tiles_(params) {}
+
+  template <class Idle>
+  __device__ __forceinline__ void run(typename T::Acc& acc, Steps steps, Idle between_stages) {
+    const Work work =
+        tiles_.next(params_.dequantizer == Dequantizer::int4_mixed && params_.atoms.scale_groups == 0);
+    if (params_.mma_type == ptx::MmaType::bf16) return run_as<DType::bf16>(acc, work, steps, between_stages);
+    run_as<DType::f16>(acc, work, steps, between_stages);
+  }
+
+ private:
+  static constexpr int kSteps = core::AtomLayout::kSteps;
+  static constexpr int kBatchSteps = T::kFragmentBatch / T::kMmaTiles;
+
+  using Batch = std::array<ptx::Fragment, T::kFragmentBatch>;
+
+  template <DType kType, class... Arguments>
+  __device__ __forceinline__ void run_as(Arguments&... arguments) {
+    const Dequantizer dequantizer = params_.dequantizer;
+    if (dequantizer == Dequantizer::int4_g128) return sum<Int4Dequantizer<kType, true>>(arguments...);
+    if (dequantizer == Dequantizer::int4_groups) return sum<Int4Dequantizer<kType, false>>(arguments...);
+    // With more tokens the tensor cores hide a second multiplication.
+    if constexpr (kType == DType::bf16 && T::kStreaming && T::kColumns <= 48) {
+      if (dequantizer == Dequantizer::mxfp4)
+        return sum<Mxfp4Dequantizer<kType, true>, Mxfp4Dequantizer<kType>>(arguments...);
+    } else {
+      if (dequantizer == Dequantizer::mxfp4) return sum<Mxfp4Dequantizer<kType>>(arguments...);
+    }
+    if (dequantizer == Dequantizer::nvfp4) return sum<Nvfp4Dequantizer<kType>>(arguments...);
+    // With many tokens, whole bytes leave the ring too short.
+    if constexpr (T::kStreaming) {
+      if (dequantizer == Dequantizer::e4m3)
+        return sum<ByteDequantizer<kType, DType::e4m3, false>>(arguments...);
+      if (dequantizer == Dequantizer::e4m3_blocks)
+        return sum<ByteDequantizer<kType, DType::e4m3, true>>(arguments...);
+      if (dequantizer == Dequantizer::int8)
+        return sum<ByteDequantizer<kType, DType::i8, false>>(arguments...);
+    }
+    if (params_.atoms.scale_groups <= 1) return sum<MixedInt4Dequantizer<kType, true>>(arguments...);
+    sum<MixedInt4Dequantizer<kType, false>>(arguments...);
+  }
+
+  template <ptx::MmaType kMma>
+  __device__ __forceinline__ static void start(typename T::Acc& acc, Batch& batch, const Stage& stage,
+                                               int first, bool add) {
+#pragma unroll
+    for (ptx::Fragment& fragment : batch) ptx::pin(fragment);
+    ptx::wgmma_fence();
+#pragma unroll
+    for (int i = 0; i < kBatchSteps * T::kMmaTiles; ++i) {
+      const int k = first + i / T::kMmaTiles;
+      ptx::wgmma<kMma>(acc[i % T::kMmaTiles], batch[i], columns_at<T>(stage, k), add || k > 0);
+    }
+    ptx::wgmma_commit();
+  }
+
+  // Where a decoder declines a stage, the fallback takes it and all the rest.
+  template <class D, class Fallback = void, class Idle>
+  __device__ __forceinline__ void sum(typename T::Acc& acc, const Work& work, Steps steps,
+                                      Idle between_stages) {
+    Stage stage;
+    int step = 0;
+    [[maybe_unused]] const bool done = walk<D, false>(acc, work, steps, between_stages, stage, step);
+    if constexpr (!std::is_void_v<Fallback>) {
+      if (!done) walk<Fallback, true>(acc, work, steps, between_stages, stage, step);
+    }
+    if (D::kReadsBlockScales) block_scales_.finish();
+#pragma unroll
+    for (int mma = 0; mma < T::kMmaTiles; ++mma) {
+      ptx::pin(acc[mma]);
+#pragma unroll
+      for (float& sum : acc[mma]) sum *= D::kGain;
+    }
+  }
+
+  // Returns false at a stage that the decoder declines, which is then taken already.
+  template <class D, bool kResumes, class Idle>
+  __device__ __forceinline__ bool walk(typename T::Acc& acc, const Work& work, Steps steps,
+                                       Idle between_stages, Stage& stage, int& step) {
+    constexpr ptx::MmaType kMma = D::kType == DType::f16 ? ptx::MmaType::f16 : ptx::MmaType::bf16;
+    auto dequantizers = [&]<int... kMmaTile>(std::integer_sequence<int, kMmaTile...>) {
+      return std::array{D(params_, self_, work, self_.row<T>(kMmaTile))...};
+    }(std::make_integer_sequence<int, T::kMmaTiles>());
+    Batch batch;
+    bool declined = false;
+    const auto dequantize = [&](int first) {
+#pragma unroll
+      for (int i = 0; i < kBatchSteps * T::kMmaTiles; ++i)
+        batch[i] = dequantizers[i % T::kMmaTiles].fragment(first + i / T::kMmaTiles);
+    };
+    const auto open = [&](bool taken) {
+      if (!taken) {
+        if (D::kReadsBlockScales) block_scales_.reach(steps.first + step, steps);
+        stage = stages_.take();
+        stage.b = uniform(static_cast<int>(stage.b));
+      }
+#pragma unroll
+      for (int mma = 0; mma < T::kMmaTiles; ++mma) {
+        dequantizers[mma].open(
+            quantized_weights_at(params_, stage.slot, self_.mma_row<T>(mma) + 16 * self_.warp),
+            block_scales_.offset(steps.first + step));
+        if constexpr (requires { dequantizers[0].declines(); }) declined |= dequantizers[mma].declines();
+      }
+      dequantize(0);
+    };
+
+    if (!kResumes) ptx::prime(acc);
+    // Nothing is in flight from one turn to the next: ptxas would keep such fragments' registers for this
+    // loop alone.
+    open(kResumes);
+#pragma unroll 1
+    while (!declined) {
+#pragma unroll
+      for (int first = 0; first < kSteps; first += kBatchSteps) {
+        start<kMma>(acc, batch, stage, first, step > 0);
+        if (first == 0) between_stages();
+        if (first > 0) ptx::wgmma_wait<1>();
+        if (first + kBatchSteps < kSteps) dequantize(first + kBatchSteps);
+      }
+      if (++step == steps.count) {
+        ptx::wgmma_wait<0>();
+        stages_.release(stage.slot);
+        return true;
+      }
+      const int slot = stage.slot;
+      open(/*taken=*/false);
+      ptx::wgmma_wait<0>();
+      stages_.release(slot);
+    }
+    return false;
+  }
+
+  const Params& params_;
+  Consumer self_;
+  StageReader<T> stages_;
+  BlockScaleReader<T> block_scales_;
+  TilePeeker tiles_;
+};
+
+struct Dequant {
+  static constexpr auto kKernels = planning::kernels::kDequant;
+  template <class T>
+  using Loop = DequantLoop<T>;
+};
+const Instantiation<Dequant> kInstantiation;
+
+}  // namespace lowmm::cuda::hopper

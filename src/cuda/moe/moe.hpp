@@ -1,0 +1,14 @@
+// The expert layer's steps around its two GEMMs. The problem's device is current.
+#pragma once
+
+#include "core/moe_problem.hpp"
+#include "lowmm/context.hpp"
+#include "plan/device_model.hpp"
+
+namespace lowmm::cuda {
+
+void gather(const core::GatherProblem& problem, const planning::DeviceModel& model, const Context& context);
+void swiglu(const core::SwigluProblem& problem, const planning::DeviceModel& model, const Context& context);
+void combine(const core::CombineProblem& problem, const planning::DeviceModel& model, const Context& context);
+
+}  // namespace lowmm::cuda

@@ -1,0 +1,231 @@
+#include "launch/launcher.hpp"
+
+#include <algorithm>
+#include <optional>
+#include <type_traits>
+
+#include "cpu/conv.hpp"
+#include "cpu/cpu.hpp"
+#include "cpu/grouped.hpp"
+#include "cuda/conv/launches.hpp"
+#include "cuda/convert/convert.hpp"
+#include "cuda/cuda.hpp"
+#include "cuda/grouped/group_table.hpp"
+#include "cuda/hopper/hopper.hpp"
+#include "cuda/moe/moe.hpp"
+#include "cuda/naive.hpp"
+#include "cuda/portable/portable.hpp"
+#include "cuda/runtime/context_guard.hpp"
+#include "launch/im2col.hpp"
+#include "plan/moe_steps.hpp"
+#include "reference/conv.hpp"
+#include "reference/grouped.hpp"
+#include "reference/reference.hpp"
+
+namespace lowmm::launch {
+namespace {
+
+using namespace planning;
+using core::FilterOrder;
+
+// A build without CUDA plans no GPU launch, and has no code to link one to.
+constexpr bool kWithCuda = LOWMM_WITH_CUDA;
+
+// A launch may change the problem that the launches after it see: a copy takes the place of its operand, and
+// a convolution or an expert layer hands over to one of its GEMMs.
+class Launcher {
+ public:
+  Launcher(const Problem& problem, const DeviceModel& device, const Context& context)
+      : problem_(problem), device_(device), workspace_(context.workspace), context_(context) {
+    if (const auto* moe = as<core::MoeProblem>()) moe_ = steps_of(*moe, workspace_.data());
+  }
+
+  void run(std::span<const Launch> launches) {
+    for (rest_ = launches; !rest_.empty();) {
+      const Launch& launch = rest_.front();
+      rest_ = rest_.subspan(1);
+      // An offset at which nothing was taken may lie past the end.
+      context_.workspace = workspace_.subspan(std::min<size_t>(launch.offset, workspace_.size()));
+      std::visit([this](const auto& kind) { dispatch(kind); }, launch.kind);
+    }
+  }
+
+ private:
+  template <class Kind>
+  void dispatch(const Kind& launch) {
+    if constexpr (requires { on_cpu(launch); }) {
+      if (device_.kind == Device::cpu) return on_cpu(launch);
+    }
+    if constexpr (kWithCuda && !std::is_same_v<Kind, CpuLaunch>) on_gpu(launch);
+  }
+
+  template <class Kind>
+  Kind* as() {
+    return std::get_if<Kind>(&problem_);
+  }
+  core::ConvProblem& conv() { return std::get<core::ConvProblem>(problem_); }
+  const MoeSteps& moe() const { return moe_.value(); }  // NOLINT(bugprone-unchecked-optional-access)
+  std::byte* scratch() const { return context_.workspace.data(); }
+  cuda::conv::Queue queue() const { return {device_, context_.stream}; }
+
+  core::GemmProblem gemm() {
+    if (const auto* grouped = as<core::GroupedProblem>()) return grouped->gemm;
+    return as<core::ConvProblem>() != nullptr ? conv().gemm(FilterOrder::taps)
+                                              : std::get<core::GemmProblem>(problem_);
+  }
+
+  void on_cpu(const CpuLaunch& launch) {
+    const int threads = device_.processors;
+    const bool exact = launch.kind == CpuLaunch::reference;
+    const int64_t dot_rows = launch.kind == CpuLaunch::dot ? INT64_MAX : launch.dot_rows.value_or(0);
+    if (const auto* windows = as<core::ConvProblem>()) {
+      exact ? reference::conv3d(*windows, threads) : cpu::conv3d(*windows, launch.order, threads);
+    } else if (const auto* grouped = as<core::GroupedProblem>()) {
+      exact ? reference::grouped_gemm(*grouped, threads) : cpu::grouped_gemm(*grouped, dot_rows, threads);
+    } else {
+      for (const core::GemmProblem& each :
+           as<GemmList>() ? *as<GemmList>() : GemmList(as<core::GemmProblem>(), 1))
+        exact ? reference::gemm(each, threads) : cpu::gemm(each, dot_rows, threads);
+    }
+  }
+
+  void on_cpu(const CopyLaunch& launch) {
+    const core::ConvProblem from = conv();
+    if (launch.kind == CopyLaunch::filter) {
+      conv().filter = from.filter.reordered(scratch(), launch.order, from.operands, Device::cpu);
+      cpu::reorder_filter({from.filter, conv().filter, from.device}, device_.processors);
+    } else {
+      conv().x = from.input_copy(scratch()).readable();
+      cpu::copy_volume(from.x, conv().x.writable(), device_.processors);
+    }
+  }
+
+  void on_gpu(const CopyLaunch& launch) {
+    const core::ConvProblem from = conv();
+    if (launch.kind == CopyLaunch::filter) {
+      conv().filter = from.filter.reordered(scratch(), launch.order, from.operands, Device::cuda);
+      cuda::conv::pack_filter(from.filter, conv().filter, queue());
+    } else if (launch.kind == CopyLaunch::input) {
+      conv().x = from.input_copy(scratch()).readable();
+      cuda::conv::copy_channels_last(from.x, conv().x.writable(), queue());
+    } else {
+      conv().x =
+          core::channels_first(scratch(), from.x.type, from.x.outer, from.x.channels, from.x.dims).readable();
+      cuda::conv::copy_to_planes(from.x, scratch(), queue());
+    }
+  }
+
+  void on_cpu(const MoeLaunch& launch) {
+    const int threads = device_.processors;
+    switch (launch.step) {
+      case MoeLaunch::gather: return cpu::gather(moe().gather, threads);
+      case MoeLaunch::swiglu: return cpu::swiglu(moe().swiglu, threads);
+      case MoeLaunch::combine: return cpu::combine(moe().combine, threads);
+      case MoeLaunch::gate_up:
+      case MoeLaunch::down: return enter_gemm(launch);
+      default: return cpu::quantize(quantizer(launch), threads);
+    }
+  }
+
+  void on_gpu(const MoeLaunch& launch) {
+    switch (launch.step) {
+      case MoeLaunch::gather: return cuda::gather(moe().gather, device_, context_);
+      case MoeLaunch::swiglu: return cuda::swiglu(moe().swiglu, device_, context_);
+      case MoeLaunch::combine: return cuda::combine(moe().combine, device_, context_);
+      case MoeLaunch::gate_up:
+      case MoeLaunch::down: return enter_gemm(launch);
+      default: return cuda::quantize(quantizer(launch), context_);
+    }
+  }
+
+  void enter_gemm(const MoeLaunch& launch) {
+    problem_ = launch.step == MoeLaunch::gate_up ? moe().gate_up : moe().down;
+    table_ = {};
+  }
+
+  const core::QuantizeProblem& quantizer(const MoeLaunch& launch) const {
+    // NOLINTNEXTLINE(bugprone-unchecked-optional-access): the schedule has the step only if it exists
+    return (launch.step == MoeLaunch::quantize_tokens ? moe().quantize_tokens : moe().quantize_rows).value();
+  }
+
+  void on_gpu(const PointwiseLaunch& /*launch*/) { problem_ = pointwise_gemm(conv()); }
+
+  void on_gpu(const Im2colLaunch& launch) {
+    const core::ConvProblem whole = conv();
+    const cuda::conv::WindowMap map(whole.shape, whole.x);
+    const std::span<const Launch> gemms = rest_;
+    std::byte* const rows = scratch();
+    for_each_chunk(whole, launch, rows, [&](int64_t first_row, const core::GemmProblem& chunk) {
+      const cuda::conv::WindowRows out{first_row, chunk.batch * chunk.m, rows, whole.operands, launch.pitch};
+      if (launch.order == FilterOrder::taps) {
+        cuda::conv::copy_windows(map, whole.filter_layout(launch.order).tap_channels, out, queue());
+      } else {
+        cuda::conv::gather_windows(map, {whole.fp4_block, whole.act_amax}, out, queue());
+      }
+      problem_ = launch.planes ? Problem(one_tap_conv(whole, chunk)) : Problem(chunk);
+      const bool full = chunk.batch == launch.batches && chunk.m == launch.rows;
+      run(full ? gemms.first(launch.full_launches) : gemms.subspan(launch.full_launches));
+    });
+  }
+
+  void on_gpu(const GroupTableLaunch& launch) {
+    table_ =
+        cuda::launch_group_table(std::get<core::GroupedProblem>(problem_).groups, launch.block_m, context_);
+  }
+
+  void on_gpu(const ConvertLaunch& launch) { converted_ = cuda::convert(gemm(), launch, device_, context_); }
+
+  void on_gpu(const HopperLaunch& launch) {
+    if (const auto* windows = as<core::ConvProblem>())
+      return cuda::hopper::launch(*windows, launch, context_);
+    const core::GemmProblem problem = launch.converted ? converted_ : gemm();
+    if (const auto* grouped = as<core::GroupedProblem>())
+      return cuda::hopper::launch({problem, grouped->groups}, table_.entries, launch, context_);
+    cuda::hopper::launch(problem, launch, context_);
+  }
+
+  void on_gpu(const PortableLaunch& launch) {
+    if (const auto* windows = as<core::ConvProblem>())
+      return cuda::conv::launch_portable(*windows, launch, device_, context_);
+    if (const auto* grouped = as<core::GroupedProblem>())
+      return cuda::portable::launch(*grouped, table_, launch, context_);
+    cuda::portable::launch(gemm(), launch, device_, context_);
+  }
+
+  void on_gpu(const ReduceLaunch& launch) { cuda::portable::launch(gemm(), launch, device_, context_); }
+
+  void on_gpu(const PortableListLaunch& /*launch*/) {
+    const auto* grouped = as<core::GroupedProblem>();
+    cuda::portable::launch(grouped != nullptr ? GemmList(&grouped->gemm, 1) : std::get<GemmList>(problem_),
+                           table_, device_, context_);
+  }
+
+  void on_gpu(const NaiveLaunch& /*launch*/) {
+    if (const auto* grouped = as<core::GroupedProblem>())
+      return cuda::launch_naive(*grouped, table_, device_, context_);
+    cuda::launch_naive(gemm(), device_, context_);
+  }
+
+  Problem problem_;
+  const DeviceModel& device_;
+  std::span<std::byte> workspace_;
+  Context context_;  // with the current launch's part of the workspace
+  std::span<const Launch> rest_;
+  std::optional<MoeSteps> moe_;
+  core::GemmProblem converted_;  // by the latest conversion
+  core::GroupTable table_{};
+};
+
+}  // namespace
+
+void run(const Problem& problem, const Schedule& schedule, const DeviceModel& model, Device device,
+         const Context& context) {
+  Launcher launcher(problem, model, context);
+  if (device.kind == Device::cpu) return launcher.run(schedule.launches);
+  if constexpr (kWithCuda) {
+    const cuda::ContextGuard guard(device.index);
+    launcher.run(schedule.launches);
+  }
+}
+
+}  // namespace lowmm::launch

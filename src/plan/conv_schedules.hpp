@@ -1,0 +1,27 @@
+// A convolution's schedule: copies that bring the operands into the form that a kernel reads, then a GEMM.
+#pragma once
+
+#include "plan/backends.hpp"
+#include "plan/conv_traits.hpp"
+
+namespace lowmm::planning {
+
+// The portable GEMM's estimates only rank its own plans. On an H100 it takes this many times as long.
+inline constexpr double kPortableShortfall = 1.8;
+
+// Those that the search admits, the fastest first.
+Schedules schedules(const ConvTraits& traits, const DeviceModel& device, const Search& search);
+
+// The start of a schedule: whichever copies are needed so that the filter is a matrix in this order and, if
+// `channels_last`, so that x is as ConvTraits::x_ready describes it. Their time is in its estimate.
+Schedule with_ready_operands(const ConvTraits& traits, const DeviceModel& device, core::FilterOrder order,
+                             bool channels_last = true);
+
+// A launch that moves this many bytes to and from a GPU's memory.
+double copy_us(double bytes, const DeviceModel& device);
+
+// Each adds the schedules whose description opens with its name. The search can force im2col's chunk.
+void add_pointwise(const ConvTraits& traits, const DeviceModel& device, const Search& search, Schedules& all);
+void add_im2col(const ConvTraits& traits, const DeviceModel& device, const Search& search, Schedules& all);
+
+}  // namespace lowmm::planning

@@ -1,0 +1,117 @@
+// The compile-time configuration of one Hopper kernel. plan/kernels/ lists those that are built. The element
+// types, the scales, the output type and split-K are left to run time.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+namespace lowmm::planning {
+
+inline constexpr int kStageBytes = 128;      // of K, in each stage of the ring
+inline constexpr int kScaleChunkStages = 8;  // stages whose block scales are loaded together
+inline constexpr int kMmaRows = 64;          // of one wgmma
+inline constexpr int kFp32Parts = 3;         // BF16 values that add up to an FP32 one
+
+struct HopperKernel {
+  enum Scheduling : uint8_t {
+    tiled,     // persistent CTAs, for large M
+    streaming  // split-K inside a cluster, for small M
+  };
+  enum Loop : uint8_t {
+    direct,       // the accumulator stays in the tensor core
+    promoted,     // FP8: each stage is added to an FP32 accumulator, times its block scales
+    microscaled,  // MXFP8: the same for each 32 elements
+    fp32,         // 3xTF32, promoted
+    // In the other loops a stage is 128 elements, and the weights are dequantized in registers.
+    dequant,     // to the type of 16-bit activations, scaled
+    int4_fp8,    // INT4 to FP8, exactly; the promotion applies the scales
+    int4_bf16x3  // INT4 to BF16, likewise, against FP32 activations as three BF16 parts
+  };
+  enum Source : uint8_t {
+    matrices,            // both operands are K-major
+    windows,             // A is a convolution's input, gathered by TMA's im2col mode
+    transposed_weights,  // W is N-major
+    transposed           // A is M-major too, and the groups divide K
+  };
+
+  Loop loop = direct;
+  Scheduling scheduling = tiled;
+  bool swap_ab = false;  // W takes the MMA's rows and A its columns, so block_m can be as small as 8
+  Source source = matrices;
+  bool wave_filler = false;  // listed only for dense GEMMs of large M, where its tile may fill the last wave
+
+  int block_m = 0;
+  int block_n = 0;
+  int mma_tiles = 1;  // of 64 rows, for each consumer warpgroup
+  // Split-K inside a CTA: sets of warpgroups that take the stages in turn. One warp alone cannot keep its
+  // scheduler busy.
+  int k_slices = 1;
+  int ctas_per_sm = 1;  // that the registers are budgeted for
+
+  friend constexpr bool operator==(const HopperKernel&, const HopperKernel&) = default;
+
+  // The tile in the MMA's terms.
+  constexpr int rows() const { return swap_ab ? block_n : block_m; }
+  constexpr int columns() const { return swap_ab ? block_m : block_n; }
+
+  constexpr int warpgroups() const { return rows() / (mma_tiles * kMmaRows); }  // consumers, in one K slice
+  constexpr int consumers() const { return warpgroups() * k_slices; }
+  constexpr int threads() const { return (consumers() + 1) * 128; }
+  // For fp8_group weights, under tokens with no block scales.
+  constexpr bool scales_weight_rows() const { return loop == promoted && scheduling == tiled && swap_ab; }
+  constexpr bool dequantizes() const { return loop >= dequant; }
+  constexpr bool multiplies_int8() const {
+    return loop == direct && source == matrices && (columns() == 8 || columns() % 16 == 0);
+  }
+  // With more tokens it is quicker to widen them once, in a launch of their own, than in every CTA.
+  constexpr bool may_upcast() const { return loop == dequant && columns() == 8; }
+
+  // A stage's tokens come as this many boxes, each with 128 bytes of K.
+  constexpr int token_boxes() const { return loop == dequant ? 2 : loop == int4_bf16x3 ? 2 * kFp32Parts : 1; }
+  constexpr int token_bytes() const { return token_boxes() * block_m * kStageBytes; }
+
+  // A loop's own shared memory: each warpgroup's copy of what TF32 leaves of its rows and of the columns, or
+  // each warp's copy of a stage's token scales in FP32.
+  constexpr int scratch_bytes() const {
+    if (loop == microscaled) return consumers() * 4 * 16 * (columns() < 16 ? 16 : columns());
+    return loop == fp32 ? warpgroups() * (kMmaRows + columns()) * kStageBytes : 0;
+  }
+
+  // Registers of a thread. The consumers can take those that the producers give up.
+  constexpr int other_registers() const {
+    return dequantizes() ? 56 + 12 * mma_tiles : 36 + (loop == microscaled ? columns() / 4 : 0);
+  }  // beside the sums
+  constexpr int entry_registers() const { return 65536 / (threads() * ctas_per_sm) / 8 * 8; }
+  constexpr int producer_registers() const {
+    return threads() * ctas_per_sm <= 384 || consumers() == 1 ? 40 : 32;
+  }
+  constexpr int consumer_registers() const {
+    return (entry_registers() * (consumers() + 1) - producer_registers()) / consumers() / 8 * 8;
+  }
+
+  // Whether a tile's narrowed results can wait in registers while the next tile is summed.
+  constexpr bool defers_stores() const {
+    return scheduling == tiled && (loop == direct || loop == dequant) &&
+           mma_tiles * columns() * 3 / 4 + other_registers() <= consumer_registers();
+  }
+
+  // Block scales that do not come with the elements. A plane has four stages' words for each token that has
+  // some, and then for the weights: for each row, or for the one block that the tile lies in.
+  constexpr int a_block_scales() const {
+    return (loop == promoted && !scales_weight_rows()) || loop == microscaled ? block_m : 0;
+  }
+  constexpr int w_block_scales() const {
+    if (loop == promoted) return scales_weight_rows() ? block_n : 1;
+    return loop == microscaled || (loop == dequant && scheduling == streaming) ? block_n : 0;
+  }
+  constexpr int scale_plane_bytes() const { return (a_block_scales() + w_block_scales()) * 16; }
+  // Or else the rows' scales of a whole chunk make one box for TMA, in as many bytes.
+  constexpr bool tma_block_scales() const {
+    return loop == promoted && scheduling == tiled && source == matrices;
+  }
+};
+
+// The kernels of all families.
+std::span<const HopperKernel> hopper_kernels();
+
+}  // namespace lowmm::planning

@@ -1,0 +1,91 @@
+#include "plan/schedule.hpp"
+
+#include <fmt/core.h>
+
+#include <array>
+#include <string_view>
+#include <utility>
+
+namespace lowmm::planning {
+namespace {
+
+// Of each GEMM, only the first kernel is described. Those after it are a fallback, or serve a short chunk.
+class Describer {
+ public:
+  std::string text() const { return text_; }
+
+  void operator()(const CpuLaunch& launch) {
+    constexpr std::array kNames{"blocked", "dot", "reference"};
+    gemm(launch.dot_rows ? fmt::format("blocked dot_rows={}", *launch.dot_rows) : kNames.at(launch.kind));
+  }
+  void operator()(const NaiveLaunch& /*launch*/) { gemm("naive"); }
+  void operator()(const PortableLaunch& launch) {
+    gemm(portable(launch.tile) + (launch.group_ctas > 0 ? "" : fmt::format(" split={}", launch.split_k)));
+  }
+  void operator()(const PortableListLaunch& /*launch*/) { gemm(portable(PortableListLaunch::kTile)); }
+
+  void operator()(const HopperLaunch& launch) {
+    const HopperKernel& kernel = launch.config();
+    const bool streaming = kernel.scheduling == HopperKernel::streaming;
+    gemm(
+        fmt::format("{}{} tile={}x{} cluster={}x{} split={} stages={} ctas={} raster_group={} tma_store={:d} "
+                    "pdl_early={:d}{}"
+                    " convert={}",
+                    kernel.source == HopperKernel::windows && text_.empty() ? "implicit " : "",
+                    streaming ? "streaming" : "tiled", kernel.block_m, kernel.block_n, launch.cluster_m,
+                    launch.cluster_n, launch.split_k, launch.stages, launch.clusters * launch.cluster_ctas(),
+                    launch.raster_group, launch.tma_store, launch.pdl_early,
+                    streaming ? fmt::format(" k_slices={}", kernel.k_slices) : "", conversion_));
+  }
+
+  void operator()(const ConvertLaunch& launch) {
+    switch (launch.kind) {
+      case ConvertLaunch::upcast: conversion_ = launch.w.present() ? "upcast" : "upcast_a"; break;
+      case ConvertLaunch::mx_to_rowwise: conversion_ = launch.w.present() ? "rowwise" : "rowwise_a"; break;
+      case ConvertLaunch::recode: conversion_ = "recode"; break;
+      case ConvertLaunch::split_bf16x3: conversion_ = "bf16x3"; break;
+      case ConvertLaunch::dequantize: conversion_ = "dequantize"; break;
+    }
+  }
+
+  void operator()(const PointwiseLaunch& /*launch*/) { text_ += "pointwise "; }
+  void operator()(const Im2colLaunch& launch) {
+    text_ += fmt::format("im2col order={} chunk={} planes={:d} ",
+                         launch.order == core::FilterOrder::taps ? "taps" : "channels", launch.chunk,
+                         launch.planes);
+  }
+  void operator()(const MoeLaunch& launch) {
+    if (launch.step != MoeLaunch::down) return;
+    text_ += " | ";
+    conversion_ = "none";
+    described_ = false;
+  }
+
+  void operator()(const ReduceLaunch& /*launch*/) {}
+  void operator()(const GroupTableLaunch& /*launch*/) {}
+  void operator()(const CopyLaunch& /*launch*/) {}
+
+ private:
+  static std::string portable(int tile) {
+    return fmt::format("portable tile={}x{}", kPortableTiles.at(tile).block_m,
+                       kPortableTiles.at(tile).block_n);
+  }
+
+  void gemm(const std::string& words) {
+    if (!std::exchange(described_, true)) text_ += words;
+  }
+
+  std::string text_;
+  std::string_view conversion_ = "none";
+  bool described_ = false;
+};
+
+}  // namespace
+
+std::string describe(const Schedule& schedule) {
+  Describer describer;
+  for (const Launch& launch : schedule.launches) std::visit(describer, launch.kind);
+  return describer.text();
+}
+
+}  // namespace lowmm::planning
