@@ -152,7 +152,9 @@ MoeSteps steps_of(const core::MoeProblem& problem, std::byte* workspace) {
 
   // The second product's results take the place of all that comes before its input.
   Pieces late = pieces;
-  const core::MutableArray results = late.elements(between, rows, hidden).elements;
+  // An expert's result may pass FP16's range until its routing weight is applied.
+  const Format result{between.element == DType::f16 ? DType::f32 : between.element};
+  const core::MutableArray results = late.elements(result, rows, hidden).elements;
 
   const core::Matrix tokens = gather_tokens(problem, format, pieces, steps);
   const core::MutableArray gate_up = pieces.elements(between, rows, 2 * width).elements;

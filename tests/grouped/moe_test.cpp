@@ -141,6 +141,29 @@ TEST_P(MoeCases, OneWorkspaceServesFewerTokensAndRunsRepeatExactly) {
   }
 }
 
+// Each expert gives 64 x 8 x silu(16) x 16 = 131072, and the two routing weights are 1/16 each.
+TEST_P(MoeCases, AnFp16ExpertMayPassItsRangeBeforeTheRoutingWeight) {
+  const auto filled = [](DType type, const Dims& shape, float value) {
+    Tensor tensor(GetParam(), type, shape);
+    tensor.fill(constant(value));
+    return tensor;
+  };
+  const Tensor x = filled(DType::f16, {3, 64}, 1);
+  const Tensor ids(GetParam(), DType::i32, {3, 2});
+  ids.restore(Bytes(ids.image().size()));
+  const Tensor weights = filled(DType::f32, {3, 2}, 1.0F / 16);
+  const Tensor gate_up = filled(DType::f16, {2, 128, 64}, 0.25F);
+  const Tensor down = filled(DType::f16, {2, 64, 64}, 8);
+  const Tensor out(GetParam(), DType::f16, {3, 64});
+  const Moe layer{{x.view()}, ids.view(), weights.view(), {gate_up.view()}, {down.view()}, out.view()};
+  for (const Plan& plan : moe_plans(layer)) {
+    out.poison();
+    with_workspace(GetParam(), context_for(GetParam()), plan.workspace_bytes(),
+                   [&](const Context& context) { moe(layer, context, &plan); });
+    ASSERT_TRUE(same_values(out.values(), std::vector<float>(3 * 64, 16384), 64)) << plan.describe();
+  }
+}
+
 TEST_P(MoeCases, APlanIsForcedByItsOwnText) {
   const MoeRig rig({"bf16", 4, 2, 3, 64, 64}, GetParam());
   for (const MoePlan& listed : moe_plans(rig.layer()))

@@ -15,6 +15,7 @@
 namespace lowmm::cuda {
 namespace {
 
+using quantizer::FloatVector;
 using quantizer::GatheredVector;
 using quantizer::HalfVector;
 
@@ -96,13 +97,14 @@ __global__ void __launch_bounds__(kStrideThreads, 3)
 void combine(const core::CombineProblem& problem, const planning::DeviceModel& model,
              const Context& context) {
   const Extent vectors(1, problem.tokens, ceil_div(problem.columns, kVectorElements));
-  const bool halves = core::element_bytes(problem.results.type) == 2 &&
-                      problem.columns % kVectorElements == 0 &&
-                      rows_aligned(problem.out.values, sizeof(uint4));
+  const bool aligned =
+      problem.columns % kVectorElements == 0 && rows_aligned(problem.out.values, sizeof(uint4));
   LaunchShape shape = stride_over(vectors, model, /*dependent=*/true);
   shape.max_shared_carveout = true;
-  launch_kernel(halves ? combine_kernel<HalfVector, 8> : combine_kernel<GatheredVector, 2>, shape,
-                context.stream, problem, vectors,
+  const auto kernel = !aligned                             ? combine_kernel<GatheredVector, 2>
+                      : problem.results.type == DType::f32 ? combine_kernel<FloatVector, 4>
+                                                           : combine_kernel<HalfVector, 8>;
+  launch_kernel(kernel, shape, context.stream, problem, vectors,
                 needs_icache_warmup(ceil_div(vectors.count(), kStrideThreads), model.processors));
 }
 
