@@ -22,7 +22,8 @@ struct Layout {
 };
 
 Layout layout_for(const CheckedOperand& weights, const Dims& shape, const Format& activations) {
-  api::require_known(activations, {"activations"});
+  // An unscaled operand may leave its format out.
+  if (activations != Format{}) api::require_known(activations, {"activations"});
   const core::Matrix& matrix = weights.matrix;
   const bool gpu = weights.elements.device.kind == Device::cuda;
   const Packing packing = gpu ? core::gpu_packing(matrix.format.element) : Packing::plain;

@@ -216,5 +216,14 @@ TEST_P(GpuOnly, KBlocksHoldTheElementsAndZeros) {
   }
 }
 
+TEST(Pack, TakesTheFormatOfAnOperandThatIsOnlyAView) {
+  const std::array<float, 2> row{1, 2};
+  const Operand a{{row.data(), DType::f32, {1, 2}}};
+  alignas(16) std::array<std::byte, 256> storage{};
+  float out = 0;
+  gemm({.a = a, .w = pack(a, a.format, storage), .out = {&out, DType::f32, {1, 1}}});
+  EXPECT_EQ(out, 5);
+}
+
 }  // namespace
 }  // namespace lowmm::test
