@@ -114,7 +114,7 @@ ConvCheck::Rows ConvCheck::filters(const Operand& filter) const {
 SampledProduct ConvCheck::convolve(const Conv3d& problem, bool as_ours) const {
   Rows x = windows(problem);
   Rows w = filters(problem.filter);
-  if (as_ours && problem.x.data.type == DType::f32) {
+  if (as_ours && (problem.options.as_bf16 || problem.options.fp4_block_size != 0)) {
     if (const int block = problem.options.fp4_block_size; block != 0) {
       const auto act_amax = static_cast<float>(fetch(problem.options.act_amax, {0})[0]);
       for (std::vector<double>& row : x) reference::fake_quantize(row, block, act_amax);

@@ -27,14 +27,14 @@ Fields size_fields(const ConvSizes& sizes) {
 std::vector<ConvSetup> setups_for(const ConvBench& bench, const SelectedKernel& selected) {
   const ConvSettings& settings = bench.settings;
   const Conv3dKernel kernel = conv_kernel_of(selected);
-  ConvSetup setup{.kernel = kernel,
-                  .channels_last = settings.layout.empty() ? !kernel.name.starts_with("fp32_as_")
-                                                           : settings.layout == "ndhwc",
-                  .fp4_block_size = kernel.fp4 ? settings.fp4_block_size : 0,
-                  .fast_accum = settings.fast_accum && kernel.x.scaled,
-                  .with_quantize = settings.with_quantize && kernel.x.scaled,
-                  .for_us = !selected.our_providers.empty(),
-                  .for_peer = bench.peer != nullptr && selected.vendor};
+  ConvSetup setup{
+      .kernel = kernel,
+      .channels_last = settings.layout.empty() ? kernel.x.element != DType::f32 : settings.layout == "ndhwc",
+      .fp4_block_size = kernel.fp4 ? settings.fp4_block_size : 0,
+      .fast_accum = settings.fast_accum && kernel.x.scaled,
+      .with_quantize = settings.with_quantize && kernel.x.scaled,
+      .for_us = !selected.our_providers.empty(),
+      .for_peer = bench.peer != nullptr && selected.vendor};
   if (!setup.for_peer || kernel.x.element != DType::f32) return {setup};
   ConvSetup peers = setup;
   peers.for_us = setup.for_peer = false;

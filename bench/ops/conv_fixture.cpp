@@ -21,8 +21,8 @@ Dims ncdhw_strides(const Dims& shape) {
 Work conv_work(const ConvSizes& sizes, const ConvSetup& setup, const Peaks& peaks) {
   const Conv3d conv = sizes.problem();
   const Conv3dKernel& kernel = setup.kernel;
-  const bool fp32 = kernel.x.element == DType::f32;
-  const Format filter = fp32 && setup.for_us ? Format{DType::bf16} : kernel.filter;  // once it is packed
+  const Format filter = (kernel.as_bf16 || kernel.fp4) && setup.for_us ? Format{DType::bf16}
+                                                                       : kernel.filter;  // once it is packed
   const size_t bytes =
       stored_bytes(setup.with_quantize ? Format{DType::bf16} : kernel.x, as_row(conv.x.data.shape)) +
       stored_bytes(filter, as_rows(conv.filter.data.shape)) + dense_bytes(setup.out_type(), conv.out.shape);
@@ -63,7 +63,7 @@ ConvFixture::ConvFixture(Machine& machine, const ConvSizes& sizes, const ConvSet
   out_.poison_all();  // on a CPU this also takes the page faults out of the time
 
   const Conv3d plain = plain_problem(0);
-  const FilterPackOptions options{.for_fp4 = setup.fp4_block_size != 0};
+  const FilterPackOptions options{.for_fp4 = setup.fp4_block_size != 0, .as_bf16 = setup.kernel.as_bf16};
   for (int copy = 0; setup.for_us && copy < rotation.copies; ++copy) {
     const std::span<std::byte> memory = machine.arena().allocate(packed_filter_bytes(plain.filter, options));
     packed_.push_back(pack_filter(plain.filter, memory, machine.context(), options));
@@ -96,7 +96,9 @@ Conv3d ConvFixture::plain_problem(int copy) const {
   conv.x = in_five_sides(x_[copy], conv.x.data.shape);
   conv.filter = in_five_sides(filter_[setup_.for_peer ? copy : 0], conv.filter.data.shape);
   conv.out = in_five_sides(out_[copy], conv.out.shape).data;
-  conv.options = {.fast_accum = setup_.fast_accum, .fp4_block_size = setup_.fp4_block_size};
+  conv.options = {.fast_accum = setup_.fast_accum,
+                  .fp4_block_size = setup_.fp4_block_size,
+                  .as_bf16 = setup_.kernel.as_bf16};
   if (setup_.fp4_block_size != 0) conv.options.act_amax = act_amax_[0].data;
   return conv;
 }

@@ -23,10 +23,12 @@ struct Conv3dOptions {
   bool fast_accum = false;  // let FP8 sums stay in the tensor core, which keeps fewer bits
   int fp4_block_size = 0;   // 16, 32, 64, 128 or 256 fake-quantizes each window of x to FP4
   View act_amax{};          // for FP4 alone: one FP32 value, on the operands' device
+  bool as_bf16 = false;     // round FP32 operands to BF16, which is about twice as fast
 };
 
-// FP32 operands are rounded to BF16. FP16 goes with FP16, and fp8_tensor with an fp8_tensor or fp8_row
-// filter. Under FP4, each operand may be FP32, BF16 or FP16, and the products are of BF16 values.
+// FP32 goes with FP32 or BF16, and a GPU rounds it to TF32. FP16 goes with FP16, and fp8_tensor with an
+// fp8_tensor or fp8_row filter. Under FP4, each operand may be FP32, BF16 or FP16, and the products are of
+// BF16 values.
 struct Conv3d {
   Operand x{};                         // [N, C, D, H, W]
   Operand filter{};                    // [K, C, T, R, S], plain or from pack_filter()
@@ -60,13 +62,13 @@ void conv3d(const Conv3d& problem, const Context& context = {}, const Conv3dPlan
 // it on each call.
 struct FilterPackOptions {
   bool for_fp4 = false;
+  bool as_bf16 = false;  // for Conv3dOptions::as_bf16
 };
 
 // Null data is allowed.
 size_t packed_filter_bytes(const Operand& filter, const FilterPackOptions& options = {});
 
-// As pack(), for a filter. The result holds the values that a convolution multiplies: an FP32 filter becomes
-// BF16, and so does an FP16 one that is packed for FP4.
+// As pack(), for a filter. It keeps its type, but becomes BF16 for FP4, and from FP32 under `as_bf16`.
 Operand pack_filter(const Operand& filter, std::span<std::byte> into, const Context& context = {},
                     const FilterPackOptions& options = {});
 
@@ -90,6 +92,7 @@ struct Conv3dKernel {
   Format x{};
   Format filter{};
   bool fp4 = false;
+  bool as_bf16 = false;  // for Conv3dOptions and FilterPackOptions
 
   static Conv3dKernel parse(std::string_view name);  // throws, listing the known names
 };

@@ -92,7 +92,7 @@ CheckedConv::CheckedConv(const Conv3d& conv)
   out_ = check_written_volume(conv.out, {"out"});
   bias_ = check_bias(conv.options.bias, shape_.filters);
   check_fp4(conv.options);
-  operands_ = operand_type();
+  operands_ = operand_type(conv.options.as_bf16);
   require_one_device(
       {&x_.elements.memory, &x_.scales, &filter_.elements.memory, &filter_.scales, &out_.memory});
   require_one_device({&x_.elements.memory, &bias_, &act_amax_});
@@ -114,7 +114,7 @@ void CheckedConv::check_fp4(const Conv3dOptions& options) {
   fp4_block_ = block;
 }
 
-DType CheckedConv::operand_type() const {
+DType CheckedConv::operand_type(bool as_bf16) const {
   const Format& x = x_.format;
   const Format& filter = filter_.format;
   if (x.block_rows != 0)
@@ -132,7 +132,7 @@ DType CheckedConv::operand_type() const {
          "is {}, but x is {}; both must be FP8, both fp16, or each of them bf16 or fp32", filter.name(),
          x.name());
   }
-  return rounded(x);
+  return !as_bf16 && (x.element == DType::f32 || filter.element == DType::f32) ? DType::f32 : rounded(x);
 }
 
 void CheckedConv::check_memory(const Context& context) const {

@@ -31,7 +31,7 @@ class CheckedConv {
 
  private:
   void check_fp4(const Conv3dOptions& options);
-  DType operand_type() const;
+  DType operand_type(bool as_bf16) const;
 
   CheckedVolumeOperand x_;
   CheckedVolumeOperand filter_;

@@ -25,7 +25,8 @@ Layout layout_for(const CheckedVolumeOperand& filter, const FilterPackOptions& o
   if (options.for_fp4 && format.scaled)
     api::fail(Error::type, {"filter"}, "is {}, but under FP4 must be fp32, bf16 or fp16", format.name());
   const auto order = options.for_fp4 ? core::FilterOrder::channels : core::FilterOrder::taps;
-  const DType type = options.for_fp4 || format.element == DType::f32 ? DType::bf16 : format.element;
+  const DType type =
+      options.for_fp4 || (options.as_bf16 && format.element == DType::f32) ? DType::bf16 : format.element;
   const int64_t scales = format.scaled ? filter.scales.rows() : 0;
   const int64_t scales_at =
       round_up(filter.filter().reordered_bytes(order, type, filter.elements.memory.device.kind),

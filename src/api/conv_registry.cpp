@@ -28,8 +28,9 @@ std::span<const Conv3dKernel> conv3d_kernels() {
         {"fp16", {DType::f16}, {DType::f16}},
         {"fp8_tensor", tensor, tensor},
         {"fp8_tensor:fp8_row", tensor, Format::parse("fp8_row")},
-        {"fp32_as_bf16", f32, f32},
+        {"fp32_as_bf16", f32, f32, false, true},
         {"fp32_as_fp4", f32, f32, true},
+        {"tf32", f32, f32},
     });
   }();
   return kKernels;

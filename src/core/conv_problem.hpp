@@ -61,7 +61,7 @@ struct ConvProblem {
   Filter filter;
   Output out;                    // [batch, pixel, filter], or [1, row, filter] where the strides allow that
   bool batch_merged = true;      // the second form
-  DType operands = DType::bf16;  // what both operands are rounded to: BF16, FP16 or E4M3
+  DType operands = DType::bf16;  // what both operands are converted to: FP32, BF16, FP16 or E4M3
   int fp4_block = 0;             // 0 without fake quantization
   const float* act_amax = nullptr;
   bool fast_accum = false;
@@ -83,7 +83,8 @@ struct ConvProblem {
             .w = weights,
             .out = out,
             .fast_accum = fast_accum,
-            .device = device};
+            .device = device,
+            .math = operands == DType::f32 ? Math::tf32 : Math::full};
   }
 
   // The same for a filter that lies as a matrix in this order.

@@ -121,7 +121,7 @@ void read_windows_by_channels(const core::ConvProblem& problem, const Block& blo
   for_each_window(problem, block, values, [&](const Place& window, float* row) {
     if (type == DType::f32) {
       gather_codes(problem, window, columns, row);
-      if (fp4_block == 0) simd.round_to_bf16(row, block.columns);
+      if (fp4_block == 0 && problem.operands != DType::f32) simd.round_to_bf16(row, block.columns);
     } else {
       std::array<uint16_t, kDepth> codes;
       gather_codes(problem, window, columns, codes.data());

@@ -136,7 +136,7 @@ TEST(ConvCommand, RecordsEveryKernelInBothLayouts) {
       EXPECT_EQ(row.at("with_quantize"), kernel.starts_with("fp8"));
       EXPECT_EQ(row.value("fp4_block_size", 0), kernel == "fp32_as_fp4" ? 64 : 0);
     }
-    EXPECT_EQ(ours, "bf16 fp16 fp8_tensor fp8_tensor:fp8_row fp32_as_bf16 fp32_as_fp4 ");
+    EXPECT_EQ(ours, "bf16 fp16 fp8_tensor fp8_tensor:fp8_row fp32_as_bf16 fp32_as_fp4 tf32 ");
   }
 }
 

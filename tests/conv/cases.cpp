@@ -196,8 +196,11 @@ std::vector<ConvCase> conv_fp4_cases() {
                        .out = kNcdhw});
     }
   }
-  cases.push_back({.kernel = "fp32_as_bf16", .x_type = DType::bf16});
-  cases.push_back({.kernel = "fp32_as_bf16", .filter_type = DType::bf16});
+  for (const char* kernel : {"fp32_as_bf16", "tf32"}) {
+    cases.push_back({.kernel = kernel, .x_type = DType::bf16});
+    cases.push_back({.kernel = kernel, .channels = 40, .x_type = DType::bf16, .x = kNcdhw});
+    cases.push_back({.kernel = kernel, .filter_type = DType::bf16});
+  }
   return cases;
 }
 

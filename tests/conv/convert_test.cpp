@@ -98,7 +98,7 @@ TEST_P(ConvConversions, UnpackingGivesBackWhatAConvolutionMultiplies) {
         unpack_filter(packed, {back.view(), wide, format.scaled ? scales_back.view() : MutableView{}},
                       context_for(GetParam()));
         std::vector<float> expected = filter.values();
-        if (for_fp4 || format.element == DType::f32) {
+        if (for_fp4) {
           for (float& value : expected) value = core::decode_bf16(core::encode_bf16(value));
         }
         EXPECT_TRUE(same_values(back.values(), expected, std::ssize(expected) / shape[0]));

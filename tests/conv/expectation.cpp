@@ -40,7 +40,7 @@ std::vector<Row> filters_of(const ConvRig& rig) {
   std::vector<Row> filters;
   for (int64_t i = 0; i < rig.problem.filters; ++i) {
     Row& row = filters.emplace_back(values.begin() + i * k, values.begin() + (i + 1) * k);
-    if (rig.kernel.filter.element == DType::f32) reference::round_to_bf16(row);
+    if (rig.kernel.filter.element == DType::f32 && rig.kernel.name != "tf32") reference::round_to_bf16(row);
     for (double& value : row) value *= rig.kernel.filter.scaled ? scales[i % std::ssize(scales)] : 1;
   }
   return filters;
@@ -65,14 +65,16 @@ ConvExpectation::ConvExpectation(const ConvRig& rig) : rig_(&rig) {
 
   // As for a GEMM: FP32 sums, FP8 tensor cores that align their terms to about 14 bits, and one rounding.
   const bool fp8_cores = rig.kernel.x.scaled && rig.out.view().device == kGpu;
-  const double per_norm = static_cast<double>(filters[0].size() + 16) * 0x1p-23 + (fp8_cores ? 0x1p-10 : 0);
+  const bool tf32 = rig.kernel.name == "tf32" && rig.out.view().device == kGpu;
+  const double per_norm =
+      static_cast<double>(filters[0].size() + 16) * 0x1p-23 + (fp8_cores || tf32 ? 0x1p-10 : 0);
   const double rounding = c.out_type == DType::f32 ? 0x1p-24 : c.out_type == DType::f16 ? 0x1p-11 : 0x1p-8;
   values_.resize(before.size());
   bounds_.resize(before.size());
   for (int64_t row = 0; row < c.batch * pixels; ++row) {
     Row window = window_of(c, x, row / pixels, core::place_in(output, row % pixels));
     if (rig.kernel.fp4) reference::fake_quantize(window, c.fp4_block_size, act_amax);
-    if (rig.kernel.x.element == DType::f32) reference::round_to_bf16(window);
+    if (rig.kernel.as_bf16) reference::round_to_bf16(window);
     const double norm = x_scale * std::sqrt(dot(window, window));
     for (int64_t filter = 0; filter < c.filters; ++filter) {
       const int64_t i = (row / pixels * c.filters + filter) * pixels + row % pixels;

@@ -135,13 +135,37 @@ TEST_P(ConvAnswers, AnAmaxOfZeroGivesZeros) {
 }
 
 TEST_P(ConvAnswers, ValuesThatAreNotFiniteReachOnlyTheirWindows) {
-  for (const char* kernel : {"bf16", "fp8_tensor", "fp32_as_bf16", "fp32_as_fp4"}) {
+  for (const char* kernel : {"bf16", "fp8_tensor", "fp32_as_bf16", "fp32_as_fp4", "tf32"}) {
     for (const float bad :
          {std::numeric_limits<float>::quiet_NaN(), std::numeric_limits<float>::infinity()}) {
       const ConvRig rig({.kernel = kernel, .channels = 19, .filters = 2, .input = {1, 1, 9}}, GetParam());
       rig.x.fill([bad](int64_t /*row*/, int64_t column) { return column == 13 ? bad : 1.0F; });
       const ConvExpectation expectation(rig);
       for (const Conv3dPlan& plan : plans_of(rig)) EXPECT_TRUE(expectation.met_under(&plan));
+    }
+  }
+}
+
+// Rounding would give 1 in BF16, and cutting off would give 1 + 2^-10 in TF32.
+TEST_P(ConvAnswers, Fp32KeepsTheBitsOfTf32RoundedToNearest) {
+  const float value = 1 + 0x1p-9F - 0x1p-14F;
+  for (const VolumeLayout& layout : {kNdhwc, kNcdhw}) {
+    const ConvRig rig({.kernel = "tf32",
+                       .channels = 32,
+                       .filters = 16,
+                       .input = {1, 1, 8},
+                       .window = {1, 1, 1},
+                       .pad_before = {},
+                       .pad_after = {},
+                       .out_type = DType::f32,
+                       .x = layout},
+                      GetParam());
+    rig.x.fill(constant(value));
+    rig.filter.fill(constant(value));
+    for (const Conv3dPlan& plan : plans_of(rig)) {
+      EXPECT_TRUE(same_values(rig.out.values(rig.run(&plan)), std::vector<float>(16 * 8, 32 * value * value),
+                              8, 0x1p-12))
+          << plan.describe();
     }
   }
 }

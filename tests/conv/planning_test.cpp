@@ -43,6 +43,7 @@ core::ConvProblem problem_of(const ConvCase& c) {
       c.pad_before,
       c.pad_after};
   if (kernel.fp4) conv.options = {.fp4_block_size = 128, .act_amax = {nullptr, DType::f32, {}, {}, kGpu}};
+  conv.options.as_bf16 = kernel.as_bf16;
   return api::CheckedConv(conv).problem();
 }
 
@@ -59,7 +60,7 @@ TEST(ConvPlanning, NoPlanTakesMoreThanCopiesOfTheOperandsAnd256MiB) {
       c.kernel = kernel.name;
       c.x = c.out = kernel.fp4 ? kNdhwc : kNcdhw;  // which is copied
       const int64_t copies =
-          2 * round_up(c.channels, 8) *
+          (kernel.name == "tf32" ? 4 : 2) * round_up(c.channels, 8) *
           (c.batch * core::product(c.input) + round_up(c.filters, 16) * core::product(c.window));
       for (const planning::DeviceModel& device : {kH100, kAda}) {
         const std::vector<Schedule> schedules = schedules_of(c, device);

@@ -41,11 +41,10 @@ ConvRig::ConvRig(const ConvCase& c, Device device)
   if (c.accumulate) out.fill(normal(4));
   initial_out_ = out.image();
   if (c.packed == Packed::no) return;
-  const FilterPackOptions options{.for_fp4 = c.packed == Packed::for_this ? kernel.fp4 : !kernel.fp4};
+  const FilterPackOptions options{.for_fp4 = c.packed == Packed::for_this ? kernel.fp4 : !kernel.fp4,
+                                  .as_bf16 = kernel.as_bf16};
   // Packing for FP4 would change the other types.
-  if (options.for_fp4 && !kernel.fp4 && kernel.filter.element != DType::bf16 &&
-      kernel.filter.element != DType::f32)
-    return;
+  if (options.for_fp4 && !kernel.fp4 && kernel.filter.element != DType::bf16 && !kernel.as_bf16) return;
   packed_memory_ = raw_memory(device, packed_filter_bytes(plain_filter(), options));
   packed_ = pack_filter(plain_filter(), packed_memory_->span(), context(), options);
 }
@@ -70,7 +69,8 @@ Conv3d ConvRig::conv() const {
                       .accumulate = problem.accumulate,
                       .fast_accum = problem.fast_accum,
                       .fp4_block_size = kernel.fp4 ? problem.fp4_block_size : 0,
-                      .act_amax = kernel.fp4 ? View(act_amax.view()) : View{}}};
+                      .act_amax = kernel.fp4 ? View(act_amax.view()) : View{},
+                      .as_bf16 = kernel.as_bf16}};
 }
 
 Context ConvRig::context() const { return context_for(out.view().device, problem.cap); }

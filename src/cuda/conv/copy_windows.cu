@@ -49,6 +49,7 @@ __device__ __forceinline__ uint4 read_unit(const Job& job, int64_t index, int co
     } else {
       vector.load<false>(source, index, count);
     }
+    if (job.out.type == DType::f32) return core::bit_cast<std::array<uint4, 2>>(vector.wide)[0];
     const auto pair = [&](int first) {
       return narrow_pair({vector.wide[first], vector.wide[first + 1]}, job.out.type);
     };

@@ -37,6 +37,7 @@ struct Packer {
         from.index(row, static_cast<int>(channel), static_cast<int>(tap),
                    {static_cast<int>(at.batch), static_cast<int>(at.row), static_cast<int>(at.column)});
     const core::Volume& source = from.elements;
+    if (layout.type == DType::f32) return __float_as_uint(load_float(source.data, source.type, index));
     if (source.type != layout.type) return core::encode_bf16(load_float(source.data, source.type, index));
     return source.type == DType::e4m3 ? static_cast<const uint8_t*>(source.data)[index]
                                       : static_cast<const uint16_t*>(source.data)[index];
@@ -114,7 +115,8 @@ void pack_filter(const core::Filter& from, const core::Filter& to, const Queue& 
                                               : Extent(k_blocks.padded_rows, groups, group_units),
                       .taps = Extent(window[0], window[1], window[2]),
                       .tap_count = Divisor(layout.taps)};
-  launch_kernel(layout.type == DType::e4m3 ? pack_filter_kernel<1> : pack_filter_kernel<2>,
+  const std::array kernels{pack_filter_kernel<1>, pack_filter_kernel<2>, pack_filter_kernel<4>};
+  launch_kernel(kernels.at(core::element_bytes(layout.type) / 2),
                 stride_over(packer.units, queue.device, /*dependent=*/true), queue.stream, packer);
 }
 

@@ -80,10 +80,10 @@ __device__ __forceinline__ void fake_quantize(Run& run, const Job& job, float gl
 }
 
 // Four words from each kWordElements x 4 of the run, to the lane's row of the staging buffer.
-template <int kWordElements, class Word>
+template <int kWordElements, int kElements = kRun, class Word>
 __device__ __forceinline__ void stage(uint4* own, const Word& word) {
 #pragma unroll
-  for (int first = 0; first < kRun; first += 4 * kWordElements) {
+  for (int first = 0; first < kElements; first += 4 * kWordElements) {
     *own++ = {word(first), word(first + kWordElements), word(first + 2 * kWordElements),
               word(first + 3 * kWordElements)};
   }
@@ -111,14 +111,15 @@ __device__ __forceinline__ void narrow_and_stage(Run& run, const Job& job, uint4
 // The warp's staged rows from `top` on, of which `height` are real.
 __device__ __forceinline__ void store_staged(const Staging& staging, const WindowRows& out, int64_t top,
                                              int height, int64_t left) {
-  const int element_shift = out.type == DType::e4m3 ? 0 : 1;
+  const int element_shift = core::element_bytes(out.type) / 2;
+  const int unit_shift = element_shift == 0 ? 1 : 2;  // a staged row has two units, or four
   const int lane = static_cast<int>(threadIdx.x % 32);
-  const int unit = lane & ((2 << element_shift) - 1);
-  const int row_step = 16 >> element_shift;
+  const int unit = lane & ((1 << unit_shift) - 1);
+  const int row_step = 32 >> unit_shift;
   const int64_t row_units = out.pitch << element_shift >> 4;
   const int64_t column = (left << element_shift >> 4) + unit;
   if (column >= row_units) return;
-  int row = lane >> (1 + element_shift);
+  int row = lane >> unit_shift;
   uint4* target = static_cast<uint4*>(out.data) + (top + row) * row_units + column;
 #pragma unroll
   for (int i = 0; i < 4; ++i, row += row_step, target += row_step * row_units) {
@@ -186,10 +187,23 @@ __global__ void __launch_bounds__(kWindowThreads, GatherTiles::kCtasPerSm)
           read_run<kSource, Places>(map, first_channel * map.x().channel_stride,
                                     rows[min(first_row + thread % 32, height - 1)], columns + own_column);
       if (fp4) fake_quantize(run, job, global, maxima[pass % 2]);
-      narrow_and_stage<kSource>(run, job, &staging[warp][thread % 32 * kStagedUnits]);
-      __syncwarp();
-      store_staged(staging[warp], job.out, top + first_row, height - first_row, left + own_column);
-      __syncwarp();
+      uint4* const own = &staging[warp][thread % 32 * kStagedUnits];
+      const auto store = [&](int column) {
+        __syncwarp();
+        store_staged(staging[warp], job.out, top + first_row, height - first_row, left + own_column + column);
+        __syncwarp();
+      };
+      if (kSource != DType::f16 && kSource != DType::e4m3 && job.out.type == DType::f32) {
+        // A staged row holds half a run.
+#pragma unroll
+        for (int column = 0; column < kRun; column += kHalfRun) {
+          stage<1, kHalfRun>(own, [&](int i) { return __float_as_uint(run[column + i]); });
+          store(column);
+        }
+      } else {
+        narrow_and_stage<kSource>(run, job, own);
+        store(0);
+      }
     }
     __syncthreads();
   }

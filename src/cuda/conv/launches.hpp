@@ -15,7 +15,7 @@ struct Queue {
 };
 
 // In the order of taps, each `tap_channels` wide. It is fastest where x's channels are contiguous.
-// The rows have x's type, or are BF16.
+// The rows have x's type, or are BF16 or FP32.
 void copy_windows(const WindowMap& map, int tap_channels, const WindowRows& rows, const Queue& queue);
 
 // What gather_windows() does to the values. With neither pointer it only rounds them.

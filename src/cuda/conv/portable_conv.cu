@@ -21,7 +21,7 @@ struct Source {
 template <class Config>
 class WindowLoader : public portable::Loader<Config, Config::kBlockM> {
   static constexpr int kUnitBytes = 16;
-  static constexpr int kMostRows = Config::kBlockM * Config::kDepth * 2 / kUnitBytes / Config::kThreads;
+  static constexpr int kMostRows = Config::kBlockM * Config::kTile.depth * 2 / kUnitBytes / Config::kThreads;
 
  public:
   __device__ __forceinline__ WindowLoader(const portable::OperandPanel& operand, const portable::Rows& rows,
@@ -73,8 +73,8 @@ class WindowLoader : public portable::Loader<Config, Config::kBlockM> {
 };
 
 // A convolution's operands have no 4-bit elements, which saves the registers of their decoder.
-template <DType kType>
-struct Arithmetic : portable::HalfArithmetic<kType> {
+template <class Base>
+struct Arithmetic : Base {
   static constexpr bool kTakesNibbles = false;
 };
 
@@ -113,19 +113,19 @@ __global__ void __launch_bounds__(Config::kThreads, Config::kMinCtas)
 
 using Kernel = void (*)(portable::Parameters, Source);
 
-template <DType kType, size_t kTile>
+template <class Base, size_t kTile>
 constexpr Kernel kernel_or_null() {
   if constexpr (planning::loads_windows(planning::kPortableTiles[kTile])) {
-    return portable_conv_kernel<portable::Config<Arithmetic<kType>, kTile>>;
+    return portable_conv_kernel<portable::Config<Arithmetic<Base>, kTile>>;
   } else {
     return nullptr;
   }
 }
 
-template <DType kType>
+template <class Base>
 Kernel kernel_for(int tile) {
   return [tile]<size_t... kTiles>(std::index_sequence<kTiles...>) {
-    return std::array{kernel_or_null<kType, kTiles>()...}.at(tile);
+    return std::array{kernel_or_null<Base, kTiles>()...}.at(tile);
   }(std::make_index_sequence<planning::kPortableTiles.size()>());
 }
 
@@ -134,7 +134,7 @@ Kernel kernel_for(int tile) {
 void launch_portable(const core::ConvProblem& problem, const planning::PortableLaunch& plan,
                      const planning::DeviceModel& device, const Context& context) {
   const core::FilterLayout layout = problem.filter_layout(core::FilterOrder::taps);
-  const core::GemmProblem gemm = problem.gemm(problem.filter.as_matrix(layout));
+  const core::GemmProblem gemm = problem.gemm(layout.order);
   const planning::PortableTile& tile = planning::kPortableTiles.at(plan.tile);
   const planning::GemmTraits traits = planning::traits_of(gemm);
   const portable::Parameters parameters{
@@ -147,8 +147,10 @@ void launch_portable(const core::ConvProblem& problem, const planning::PortableL
       .shared_bytes = static_cast<size_t>(planning::PortableLayout::of(tile, traits).shared_bytes),
       .dependent = true};
   // FP16 holds FP8 exactly.
-  const Kernel kernel = problem.operands == DType::bf16 ? kernel_for<DType::bf16>(plan.tile)
-                                                        : kernel_for<DType::f16>(plan.tile);
+  const Kernel kernel =
+      problem.operands == DType::f32    ? kernel_for<portable::FloatArithmetic<false>>(plan.tile)
+      : problem.operands == DType::bf16 ? kernel_for<portable::HalfArithmetic<DType::bf16>>(plan.tile)
+                                        : kernel_for<portable::HalfArithmetic<DType::f16>>(plan.tile);
   launch_kernel(kernel, shape, context.stream, parameters,
                 Source{WindowMap(problem.shape, problem.x), Divisor(layout.tap_channels)});
 }

@@ -102,7 +102,7 @@ class WindowCursor {
       const auto distance = [&](int tap, int axis) {
         return static_cast<uint16_t>(tap * windows.dilation[axis]);
       };
-      load(ptx::Column{part * windows.slice_bytes, first_[2], first_[1], first_[0], n_, distance(w, 2),
+      load(ptx::Column{part * windows.slice_width, first_[2], first_[1], first_[0], n_, distance(w, 2),
                        distance(h, 1), distance(d, 0)},
            i * T::kBlockM * windows.slice_bytes);
     }

@@ -13,8 +13,14 @@ namespace {
 
 using ptx::MmaType;
 
+MapElement map_element(DType type, const planning::HopperKernel& kernel) {
+  return type == DType::f32 && kernel.loop == planning::HopperKernel::direct ? MapElement::tf32
+                                                                             : MapElement::byte;
+}
+
 // Boxes start at multiples of `box_rows`, unless groups shift them.
-TmaOperand tma_operand_of(const core::Matrix& matrix, int64_t batch, int box_rows, int boxes, bool shifted) {
+TmaOperand tma_operand_of(const core::Matrix& matrix, int64_t batch, int box_rows, int boxes, bool shifted,
+                          MapElement element) {
   const core::Array& elements = matrix.elements;
   const int64_t bytes = core::element_bytes(elements.type);
   const bool batched = elements.batch_stride != 0;
@@ -31,9 +37,9 @@ TmaOperand tma_operand_of(const core::Matrix& matrix, int64_t batch, int box_row
   if (matrix.packing == Packing::plain) {
     make_maps(matrix.rows, [&](int rows) {
       return make_tensor_map(elements.data, {matrix.k * bytes, matrix.rows, matrices},
-                             elements.row_stride * bytes, elements.batch_stride * bytes, rows);
+                             elements.row_stride * bytes, elements.batch_stride * bytes, rows, element);
     });
-    operand.x_step = boxes * planning::kStageBytes;
+    operand.x_step = width_in(element, boxes * planning::kStageBytes);
     operand.z_batch = batched ? 1 : 0;
   } else if (matrix.packing == core::kAtomPacking) {
     const core::AtomLayout layout = matrix.atom_layout();
@@ -50,7 +56,7 @@ TmaOperand tma_operand_of(const core::Matrix& matrix, int64_t batch, int box_row
     make_maps(matrix.rows, [&](int rows) {
       return make_tensor_map(elements.data,
                              {planning::kStageBytes, layout.padded_rows, layout.k_blocks * matrices},
-                             layout.offset(1, 0), layout.offset(0, planning::kStageBytes), rows);
+                             layout.offset(1, 0), layout.offset(0, planning::kStageBytes), rows, element);
     });
     operand.z_step = 1;
     operand.z_batch = batched ? static_cast<int>(layout.k_blocks) : 0;
@@ -172,11 +178,12 @@ Params params_of(const core::GemmProblem& problem, const planning::HopperLaunch&
     params.tokens = transposed_operand_of(problem.a, problem.batch, true);
   } else if (tile.source != windows) {
     params.tokens = tma_operand_of(problem.a, problem.batch, plan.token_share(), tile.token_boxes(),
-                                   /*shifted=*/plan.num_groups > 0);
+                                   /*shifted=*/plan.num_groups > 0, map_element(a, tile));
   }
   params.weights = tile.source >= transposed_weights
                        ? transposed_operand_of(problem.w, problem.batch, tile.source == transposed)
-                       : tma_operand_of(problem.w, problem.batch, plan.weight_share(), 1, /*shifted=*/false);
+                       : tma_operand_of(problem.w, problem.batch, plan.weight_share(), 1, /*shifted=*/false,
+                                        map_element(w, tile));
   params.tokens.share = plan.token_share();
   params.weights.share = plan.weight_share();
   params.weights.receivers = (1U << plan.cluster_m) - 1;
@@ -244,7 +251,8 @@ void set_windows(Params& params, const core::ConvProblem& problem, const plannin
   const int tap_bytes = problem.filter_layout(core::FilterOrder::taps).tap_bytes();
   const int slice_bytes = std::gcd(tap_bytes, planning::kStageBytes);
   params.tokens.rows = INT32_MAX;
-  params.tokens.map = make_window_map(problem.x, shape, slice_bytes, plan.token_share());
+  const MapElement element = map_element(problem.operands, plan.config());
+  params.tokens.map = make_window_map(problem.x, shape, slice_bytes, plan.token_share(), element);
 
   Windows& windows = params.windows;
   for (int axis = 0; axis < 3; ++axis) windows.output[axis] = SmallDivisor(shape.output[axis]);
@@ -257,6 +265,7 @@ void set_windows(Params& params, const core::ConvProblem& problem, const plannin
   windows.batch_pixels = static_cast<int>(shape.pixels());
   windows.slices = shape.taps() * windows.tap_slices.value();
   windows.slice_bytes = slice_bytes;
+  windows.slice_width = width_in(element, slice_bytes);
   windows.stage_slices = planning::kStageBytes / slice_bytes;
 
   // A slice's swizzle is as wide as it is. With none, the field from bit 16 leads to the next 16 bytes of K.

@@ -82,6 +82,7 @@ struct Windows {
   int batch_pixels;  // from one matrix of the output to the next
   int slices;
   int slice_bytes;
+  int slice_width;  // in the tensor map's elements
   int stage_slices;
 
   // The tokens' descriptors: the high word, and what each 32 bytes of a stage add to the low one.

@@ -19,6 +19,10 @@ void check_map(CUresult status) {
 
 cuuint64_t wide(int64_t value) { return static_cast<cuuint64_t>(value); }
 
+CUtensorMapDataType type_of(MapElement element) {
+  return element == MapElement::tf32 ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32 : CU_TENSOR_MAP_DATA_TYPE_UINT8;
+}
+
 struct Boxes {
   CUtensorMapDataType type;
   int64_t width;  // in elements of that type
@@ -45,14 +49,15 @@ CUtensorMap encode(const void* data, std::array<int64_t, 3> extents, int64_t row
 }  // namespace
 
 CUtensorMap make_tensor_map(const void* data, std::array<int64_t, 3> extents, int64_t row_stride,
-                            int64_t plane_stride, int box_rows) {
+                            int64_t plane_stride, int box_rows, MapElement element) {
   // Where rows lie far apart, memory is faster if a miss also brings the next stage's bytes.
   const CUtensorMapL2promotion promotion = extents[0] > planning::kStageBytes
                                                ? CU_TENSOR_MAP_L2_PROMOTION_L2_256B
                                                : CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
+  extents[0] /= static_cast<int>(element);
   return encode(data, extents, row_stride, plane_stride,
-                {CU_TENSOR_MAP_DATA_TYPE_UINT8, planning::kStageBytes, box_rows, CU_TENSOR_MAP_SWIZZLE_128B,
-                 promotion});
+                {type_of(element), width_in(element, planning::kStageBytes), box_rows,
+                 CU_TENSOR_MAP_SWIZZLE_128B, promotion});
 }
 
 CUtensorMap make_atom_map(const void* data, std::array<int64_t, 3> extents, int box_rows) {
@@ -71,13 +76,14 @@ CUtensorMap make_block_scale_map(const void* data, std::array<int64_t, 3> extent
 }
 
 CUtensorMap make_window_map(const core::Volume& x, const core::ConvShape& shape, int slice_bytes,
-                            int box_rows) {
+                            int box_rows, MapElement element) {
   static const auto kEncode = driver_function<PFN_cuTensorMapEncodeIm2col_v12000>("cuTensorMapEncodeIm2col");
   const auto bytes = [&](int64_t extent, int64_t stride) {
     return wide(extent > 1 ? core::bytes_of(x.type, stride) : 16);
   };
   // The map's sides run from the channels to the batch.
-  std::array<cuuint64_t, 5> dims{wide(core::bytes_of(x.type, x.channels)), 0, 0, 0, wide(x.outer)};
+  std::array<cuuint64_t, 5> dims{wide(core::bytes_of(x.type, x.channels) / static_cast<int>(element)), 0, 0,
+                                 0, wide(x.outer)};
   std::array<cuuint64_t, 4> strides{0, 0, 0, bytes(x.outer, x.outer_stride)};
   std::array<cuuint32_t, 5> steps{1, 1, 1, 1, 1};
   std::array<int, 3> lower{};
@@ -92,8 +98,8 @@ CUtensorMap make_window_map(const core::Volume& x, const core::ConvShape& shape,
   constexpr std::array kSwizzles{CU_TENSOR_MAP_SWIZZLE_NONE, CU_TENSOR_MAP_SWIZZLE_32B,
                                  CU_TENSOR_MAP_SWIZZLE_64B, CU_TENSOR_MAP_SWIZZLE_128B};
   CUtensorMap map;
-  check_map(kEncode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT8, 5, const_cast<void*>(x.data), dims.data(),
-                    strides.data(), lower.data(), upper.data(), slice_bytes, box_rows, steps.data(),
+  check_map(kEncode(&map, type_of(element), 5, const_cast<void*>(x.data), dims.data(), strides.data(),
+                    lower.data(), upper.data(), width_in(element, slice_bytes), box_rows, steps.data(),
                     CU_TENSOR_MAP_INTERLEAVE_NONE, kSwizzles.at(trailing_zeros(slice_bytes / 16)),
                     CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
   return map;

@@ -45,6 +45,8 @@ class DirectLoop {
       if (type == e4m3_e5m2) return sum<e4m3_e5m2>(acc, steps.count, between_stages);
       if (type == e5m2_e4m3) return sum<e5m2_e4m3>(acc, steps.count, between_stages);
       if (type == e5m2_e5m2) return sum<e5m2_e5m2>(acc, steps.count, between_stages);
+    }
+    if constexpr (!T::kTransposedWeights) {
       if (type == tf32) return sum<tf32>(acc, steps.count, between_stages);
     }
     if constexpr (T::kMultipliesInt8) {
