@@ -3,6 +3,7 @@ add_executable(lowmm_tests
   api/bad_format_test.cpp
   api/bad_gemm_test.cpp
   api/plan_test.cpp
+  api/recent_writes_test.cpp
   api/registry_test.cpp
   convert/codec_test.cpp
   convert/pack_test.cpp

@@ -36,7 +36,7 @@ struct Groups {
   // of rows. An index outside them skips the row.
   View scatter{};
   int64_t expected_size = 0;  // of a group that is not empty, for the planner; 0 assumes an even spread
-  bool constant = false;      // no kernel still in flight writes the values, as for an Operand
+  bool constant = false;      // as for an Operand
 };
 
 // Rows of `out` that belong to no group are not written. An operand without a batch side may still have

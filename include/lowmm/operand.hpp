@@ -18,7 +18,7 @@ struct BasicOperand {
   Format format{};           // may be left out for unscaled data
   BasicView<Void> scales{};  // of format.scale_shape(); without the batch side they serve every matrix
   Packing packing = Packing::plain;
-  bool constant = false;           // no kernel still in flight writes it, so that loading may start early
+  bool constant = false;           // only lowmm's kernels may still be writing it, so loads may start early
   BasicView<Void> offsets{};       // shaped as the scales; of their type, or FP32
   BasicView<Void> global_scale{};  // FP32: one value, or [B]
 

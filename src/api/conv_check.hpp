@@ -1,6 +1,7 @@
 // From a caller's Conv3d to a core::ConvProblem.
 #pragma once
 
+#include "api/call.hpp"
 #include "api/volume_check.hpp"
 #include "core/conv_problem.hpp"
 #include "lowmm/conv.hpp"
@@ -24,6 +25,8 @@ class CheckedConv {
 
   bool empty() const { return out_.memory.bytes == 0; }
   const Argument& first_argument() const { return x_.elements.memory; }
+  Arguments outputs() const { return {&out_.memory}; }
+  Arguments constants() const { return {&filter_.elements.memory, &filter_.scales}; }
 
   // An empty problem comes back with its empty sides set to 1, so that it too has plans.
   core::ConvProblem problem() const;

@@ -1,5 +1,6 @@
 // A packed filter is its elements and then its scales, each a whole number of alignments long.
 #include "api/call.hpp"
+#include "api/stream_order.hpp"
 #include "api/volume_check.hpp"
 #include "cpu/conv.hpp"
 #include "cpu/cpu.hpp"
@@ -82,6 +83,9 @@ void reorder(const CheckedVolumeOperand& from, const CheckedVolumeOperand& to, c
     cpu::reorder_filter(problem, model.processors);
   } else {
     cuda::reorder_filter(problem, context);
+    const api::StreamOrder order(device, context);
+    to.packing == Packing::plain ? order.record(api::Arguments{&to.elements.memory, &to.scales})
+                                 : order.clear();
   }
 }
 

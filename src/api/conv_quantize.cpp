@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "api/call.hpp"
+#include "api/stream_order.hpp"
 #include "api/volume_check.hpp"
 #include "cpu/conv.hpp"
 #include "cpu/cpu.hpp"
@@ -108,6 +109,7 @@ void conv3d_quantize(const View& source, const MutableOperand& out, const Contex
   const Context aligned = api::with_aligned_workspace(context, aligned_workspace_bytes(from, to.format),
                                                       "conv3d_quantize_workspace_bytes()");
   matrix ? cuda::quantize(*matrix, aligned) : cuda::quantize_volume(problem, aligned);
+  api::StreamOrder(problem.device, context).record(api::Arguments{&to.elements.memory, &to.scales});
 }
 
 }  // namespace lowmm

@@ -28,6 +28,8 @@ class CheckedGemm {
   const Argument& first_argument() const { return a_.elements; }
   Arguments inputs() const { return {&a_, &w_, &bias_}; }
   const Argument& output() const { return out_; }
+  Arguments outputs() const { return {&out_}; }
+  Arguments constants() const { return {&w_}; }
 
   core::GemmProblem problem() const;
   planning::GemmTraits traits() const { return planning::traits_of(problem()); }

@@ -214,6 +214,13 @@ CheckedList::CheckedList(std::span<const Gemm> gemms) {
   traits_ = planning::traits_of(all);
 }
 
+std::vector<const Argument*> CheckedList::outputs() const {
+  std::vector<const Argument*> all;
+  all.reserve(members_.size());
+  for (const CheckedGemm& member : members_) all.push_back(&member.output());
+  return all;
+}
+
 void CheckedList::check_memory(const Context& context) const {
   for (size_t index = 0; index < members_.size(); ++index)
     check_member(index, [&] { members_[index].check_memory(context); });

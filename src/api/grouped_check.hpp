@@ -24,6 +24,8 @@ class CheckedGrouped {
 
   bool empty() const { return out_.bytes == 0 || count_ == 0 || a_.matrix.rows == 0; }
   const Argument& first_argument() const { return a_.elements; }
+  Arguments outputs() const { return {&out_}; }
+  Arguments constants() const { return problem_.groups.constant ? Arguments{&w_, &values_} : Arguments{&w_}; }
   const core::GroupedProblem& problem() const { return problem_; }
   const planning::GemmTraits& traits() const { return traits_; }
 
@@ -51,6 +53,8 @@ class CheckedList {
 
   bool empty() const { return problems_.empty(); }
   const Argument& first_argument() const { return members_.front().first_argument(); }
+  std::vector<const Argument*> outputs() const;
+  static Arguments constants() { return {}; }  // its kernel waits before it reads anything
   std::span<const core::GemmProblem> problem() const { return problems_; }  // those that are not empty
   const planning::GemmTraits& traits() const { return traits_; }
 

@@ -1,7 +1,7 @@
 // From a caller's Moe to a core::MoeProblem.
 #pragma once
 
-#include "api/operand_check.hpp"
+#include "api/call.hpp"
 #include "core/moe_problem.hpp"
 #include "lowmm/moe.hpp"
 #include "plan/moe_schedules.hpp"
@@ -17,6 +17,8 @@ class CheckedMoe {
 
   bool empty() const { return out_.bytes == 0; }
   const Argument& first_argument() const { return x_.elements; }
+  Arguments outputs() const { return {&out_}; }
+  Arguments constants() const { return {&gate_up_, &down_}; }
 
   // An empty problem comes back with its empty sides set to 1, so that it too has plans.
   const core::MoeProblem& problem() const { return problem_; }

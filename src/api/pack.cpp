@@ -2,6 +2,7 @@
 
 #include "api/call.hpp"
 #include "api/operand_check.hpp"
+#include "api/stream_order.hpp"
 #include "core/sizes.hpp"
 #include "cpu/cpu.hpp"
 #include "cuda/cuda.hpp"
@@ -96,6 +97,8 @@ void reorder(const CheckedOperand& from, const CheckedOperand& to, const Context
     cpu::reorder(problem, device.processors);
   } else {
     cuda::reorder(problem, context);
+    const api::StreamOrder order(problem.device, context);
+    to.matrix.packing == Packing::plain ? order.record(api::Arguments{&to}) : order.clear();
   }
 }
 

@@ -1,12 +1,14 @@
 // From a checked problem to its plans and its launches, for every operation that has plans.
 //
-// A `Checked` has traits(), problem(), first_argument(), check_memory() and empty().
+// A `Checked` has traits(), problem(), first_argument(), check_memory() and empty(). It lists its outputs(),
+// and as constants() the inputs that a kernel could read early.
 #pragma once
 
 #include <string_view>
 #include <vector>
 
 #include "api/call.hpp"
+#include "api/stream_order.hpp"
 #include "launch/launcher.hpp"
 #include "lowmm/plan.hpp"
 #include "plan/planner.hpp"
@@ -39,8 +41,13 @@ void call(const Checked& checked, const Context& context, const Plan* given, std
   if (checked.empty()) return;
   const Plan plan = plan_to_run(request, context, given);
   const planning::Schedule& schedule = plan.planned().schedule;
-  launch::run(checked.problem(), schedule, request.device, checked.first_argument().device,
-              with_aligned_workspace(context, schedule.workspace_bytes(), sizer));
+  const Context aligned = with_aligned_workspace(context, schedule.workspace_bytes(), sizer);
+  const Device device = checked.first_argument().device;
+  const StreamOrder order(device, context);
+  launch::Problem problem = checked.problem();
+  if (order.may_be_writing(checked.constants())) launch::drop_constants(problem);
+  launch::run(problem, schedule, request.device, device, aligned);
+  order.record(checked.outputs());
 }
 
 }  // namespace lowmm::api

@@ -2,6 +2,7 @@
 
 #include "api/call.hpp"
 #include "api/operand_check.hpp"
+#include "api/stream_order.hpp"
 #include "core/sizes.hpp"
 #include "cpu/cpu.hpp"
 #include "cuda/cuda.hpp"
@@ -112,6 +113,7 @@ void quantize(const View& source, const MutableOperand& out, const Context& cont
   } else {
     cuda::quantize(problem, api::with_aligned_workspace(context, aligned_workspace_bytes(from, format),
                                                         "quantize_workspace_bytes()"));
+    api::StreamOrder(problem.device, context).record(api::Arguments{&to});
   }
 }
 
@@ -129,6 +131,7 @@ void dequantize(const Operand& source, const MutableView& out, const Context& co
     cpu::dequantize(problem, device.processors);
   } else {
     cuda::dequantize(problem, context);
+    api::StreamOrder(problem.device, context).record(api::Arguments{&to});
   }
 }
 

@@ -1,6 +1,7 @@
 #include "lowmm/scale_layout.hpp"
 
 #include "api/call.hpp"
+#include "api/stream_order.hpp"
 #include "core/scale_tiles.hpp"
 #include "core/sizes.hpp"
 #include "cpu/cpu.hpp"
@@ -50,6 +51,7 @@ void convert(const View& scales, std::span<const std::byte> tiled, bool to_tiles
     cpu::convert_scale_tiles(problem, device.processors);
   } else {
     cuda::convert_scale_tiles(problem, context);
+    api::StreamOrder(problem.device, context).record(api::Arguments{to_tiles ? &tiles : &plain});
   }
 }
 

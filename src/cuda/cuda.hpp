@@ -17,6 +17,9 @@ std::string why_unavailable(int device_index);
 // `max_sms` is the caller's cap; 0 takes them all.
 planning::DeviceModel device_model(int device_index, int max_sms);
 
+// The id of the capture that the stream is in, or 0.
+uint64_t capture_id(int device_index, CUstream_st* stream);
+
 // Workspaces here are aligned to planning::kWorkspaceAlignment and large enough.
 size_t quantize_workspace_bytes(const Format& format, int64_t batch, int64_t rows, int64_t k);
 void quantize(const core::QuantizeProblem& problem, const Context& context);

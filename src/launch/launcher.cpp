@@ -218,6 +218,14 @@ class Launcher {
 
 }  // namespace
 
+void drop_constants(Problem& problem) {
+  if (auto* gemm = std::get_if<core::GemmProblem>(&problem)) gemm->w.constant = false;
+  if (auto* grouped = std::get_if<core::GroupedProblem>(&problem))
+    grouped->gemm.w.constant = grouped->groups.constant = false;
+  if (auto* conv = std::get_if<core::ConvProblem>(&problem)) conv->filter.constant = false;
+  if (auto* moe = std::get_if<core::MoeProblem>(&problem)) moe->gate_up.constant = moe->down.constant = false;
+}
+
 void run(const Problem& problem, const Schedule& schedule, const DeviceModel& model, Device device,
          const Context& context) {
   Launcher launcher(problem, model, context);

@@ -16,6 +16,9 @@ using GemmList = std::span<const core::GemmProblem>;
 using Problem =
     std::variant<core::GemmProblem, core::GroupedProblem, GemmList, core::ConvProblem, core::MoeProblem>;
 
+// Makes the kernels wait for those ahead of them before they read anything.
+void drop_constants(Problem& problem);
+
 // Runs a schedule's launches in order. The workspace is aligned and large enough.
 void run(const Problem& problem, const planning::Schedule& schedule, const planning::DeviceModel& model,
          Device device, const Context& context);

@@ -111,6 +111,24 @@ TEST_P(Chains, OutputIsTheNextOperand) {
   }
 }
 
+TEST_P(Chains, ConstantWeightsWereWrittenSomeCallsBack) {
+  const Tensor x = square(1);
+  const Tensor weights = square(2);
+  const OwnedOperand between(kGpu, Format::parse("fp8_row"), {1, kSide});
+  const View row{x.view().data, DType::bf16, {1, kSide}, {}, kGpu};
+  std::vector<Tensor> sources;
+  std::vector<Tensor> results;
+  std::vector<Step> steps;
+  for (int round = 0; round < kRounds; ++round) {
+    steps.push_back(gemm_of({{sources.emplace_back(square(3 + round)).view()}, {x.view()}, weights.view()}));
+    for (int call = 0; call < round % 4; ++call)
+      steps.emplace_back([&](const Context& context) { quantize(row, between.operand(), context); });
+    const MutableView out = results.emplace_back(kGpu, DType::bf16, Dims{kSide, kSide}).view();
+    steps.push_back(gemm_of({{x.view()}, {.data = weights.view(), .constant = true}, out}));
+  }
+  check(steps, results);
+}
+
 TEST_P(Chains, QuantizeAndPackFeedTheNextGemm) {
   for (const char* name : {"fp8_tensor", "fp8_row", "fp8_group:fp8_block", "nvfp4", "mxfp4", "int8_row"}) {
     SCOPED_TRACE(name);

@@ -87,6 +87,14 @@ std::string why_unavailable(int device_index) {
   return {};
 }
 
+uint64_t capture_id(int device_index, CUstream_st* stream) {
+  const ContextGuard guard(device_index);
+  cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+  unsigned long long id = 0;
+  check(cudaStreamGetCaptureInfo(stream, &status, &id), "asking whether the stream is capturing");
+  return status == cudaStreamCaptureStatusNone ? 0 : id + 1;
+}
+
 planning::DeviceModel device_model(int device_index, int max_sms) {
   static OnceMap<uint64_t, planning::DeviceModel> models;
   const ContextGuard guard(device_index);
