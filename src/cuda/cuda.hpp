@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "core/problem.hpp"
 #include "lowmm/context.hpp"
@@ -16,6 +17,9 @@ std::string why_unavailable(int device_index);
 
 // `max_sms` is the caller's cap; 0 takes them all.
 planning::DeviceModel device_model(int device_index, int max_sms);
+
+// The mangled names of the kernels that this process has launched.
+std::vector<std::string> launched_kernels();
 
 // The id of the capture that the stream is in, or 0.
 uint64_t capture_id(int device_index, CUstream_st* stream);

@@ -14,6 +14,8 @@ std::string why_unavailable(int /*device_index*/) { return "this build of lowmm 
 
 planning::DeviceModel device_model(int /*device_index*/, int /*max_sms*/) { refuse(); }
 
+std::vector<std::string> launched_kernels() { return {}; }
+
 uint64_t capture_id(int /*device_index*/, CUstream_st* /*stream*/) { refuse(); }
 
 size_t quantize_workspace_bytes(const Format& /*format*/, int64_t /*batch*/, int64_t /*rows*/,

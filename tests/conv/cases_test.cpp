@@ -4,6 +4,7 @@
 #include <rapidcheck.h>
 
 #include <algorithm>
+#include <set>
 
 #include "conv/expectation.hpp"
 #include "support/random.hpp"
@@ -18,8 +19,10 @@ constexpr size_t kQuickStride = 5;  // shares no factor with the number of kerne
 class ConvCases : public BackendTest {
  protected:
   // The best plan, and others from all over the list.
-  static void check(const std::vector<ConvCase>& cases) {
+  // `leaves_out` names the back ends that take none of the cases.
+  static void check(const std::vector<ConvCase>& cases, const std::set<std::string_view>& leaves_out = {}) {
     Random random(1);
+    int taken = 0;
     for (size_t i = 0; i < cases.size() && !failed_enough(); i += quick() ? kQuickStride : 1) {
       const ConvRig rig(cases[i], device());
       std::vector<Conv3dPlan> plans = rig.plans(GetParam().name);
@@ -27,6 +30,7 @@ class ConvCases : public BackendTest {
         ASSERT_EQ(plans.size(), 1U) << text(rig.problem);
       }
       if (plans.empty()) continue;
+      ++taken;
       const ConvExpectation expectation(rig);
       const std::string preferred = conv3d_plan(rig.conv(), {}, rig.context()).describe();
       for (size_t each = 0; each < std::min(plans.size(), kMostPlans); ++each) {
@@ -36,6 +40,8 @@ class ConvCases : public BackendTest {
         EXPECT_TRUE(expectation.met_under(plans[each].describe() == preferred ? nullptr : &plans[each]));
       }
     }
+    EXPECT_TRUE(taken > 0 || quick() || leaves_out.contains(GetParam().name))
+        << "it lists no plan for any case";
   }
 };
 
@@ -43,7 +49,7 @@ TEST_P(ConvCases, Channels) { check(conv_channel_cases()); }
 TEST_P(ConvCases, Windows) { check(conv_window_cases()); }
 TEST_P(ConvCases, Layouts) { check(conv_layout_cases()); }
 TEST_P(ConvCases, Epilogues) { check(conv_epilogue_cases()); }
-TEST_P(ConvCases, Fp4Blocks) { check(conv_fp4_cases()); }
+TEST_P(ConvCases, Fp4Blocks) { check(conv_fp4_cases(), {"pointwise"}); }
 TEST_P(ConvCases, ManyTiles) { check(conv_many_tile_cases()); }
 
 LOWMM_ON_BACKENDS(ConvCases, conv3d_backends());

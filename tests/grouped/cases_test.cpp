@@ -1,6 +1,7 @@
 // The list of cases, and seeded random ones, on every back end that takes them.
 #include <algorithm>
 #include <deque>
+#include <set>
 
 #include "gemm/expectation.hpp"
 #include "grouped/rig.hpp"
@@ -14,11 +15,12 @@ namespace {
 class GroupedCases : public DeviceTest {
  protected:
   // The library's own choice, and a few plans of each back end: the best, and others from all over the list.
-  static void check(const GroupedCase& problem, Random& random) {
+  void check(const GroupedCase& problem, Random& random) {
     const GroupedRig rig(problem, GetParam());
     EXPECT_TRUE(rig.right_under(nullptr));
     for (const Backend& backend : backends()) {
       std::vector<GroupedPlan> plans = rig.plans(backend.name);
+      if (!plans.empty()) used_.insert(backend.name);
       const int64_t count = std::min<int64_t>(std::ssize(plans), quick() ? 2 : 4);
       for (int64_t i = 0; i < count; ++i) {
         if (i > 0) std::swap(plans[i], plans[i + random.below(std::ssize(plans) - i)]);
@@ -27,11 +29,15 @@ class GroupedCases : public DeviceTest {
     }
   }
 
-  static void check(const std::vector<GroupedCase>& cases) {
+  void check(const std::vector<GroupedCase>& cases) {
     Random random(2);
     for (const GroupedCase& problem : cases) {
       check(problem, random);
       if (failed_enough()) return;
+    }
+    for (const Backend& backend : backends()) {
+      EXPECT_TRUE(used_.contains(backend.name) || !why_unavailable(backend, GetParam()).empty())
+          << backend.name << " lists no plan for any case";
     }
   }
 
@@ -55,6 +61,9 @@ class GroupedCases : public DeviceTest {
       }
     }
   }
+
+ private:
+  std::set<std::string_view> used_;
 };
 
 TEST_P(GroupedCases, Sizes) { check(grouped_size_cases()); }

@@ -3,6 +3,7 @@
 #include <array>
 #include <utility>
 
+#include "cuda/cuda.hpp"
 #include "cuda/runtime/check.hpp"
 #include "cuda/runtime/device.hpp"
 #include "cuda/runtime/once_map.hpp"
@@ -13,6 +14,7 @@ namespace {
 struct LoadedKernel {
   // Code built for an older GPU has no griddepcontrol.wait, even when the driver compiles it for a newer one.
   bool can_wait;
+  std::string name;  // mangled
 };
 
 LoadedKernel load(const void* kernel) {
@@ -26,16 +28,26 @@ LoadedKernel load(const void* kernel) {
   check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, dynamic_bytes),
         "raising a kernel's shared memory limit");
 
-  return {.can_wait = attributes.ptxVersion >= 90};
+  const char* name = nullptr;
+  check(cudaFuncGetName(&name, kernel), "reading a kernel's name");
+  return {.can_wait = attributes.ptxVersion >= 90, .name = name};
 }
 
+// By a kernel's address and the context's id.
+OnceMap<std::pair<uintptr_t, uint64_t>, LoadedKernel> loaded_kernels;
+
 const LoadedKernel& loaded(const void* kernel) {
-  static OnceMap<std::pair<uintptr_t, uint64_t>, LoadedKernel> kernels;
-  return kernels.get({reinterpret_cast<uintptr_t>(kernel), current_context_id()},
-                     [&] { return load(kernel); });
+  return loaded_kernels.get({reinterpret_cast<uintptr_t>(kernel), current_context_id()},
+                            [&] { return load(kernel); });
 }
 
 }  // namespace
+
+std::vector<std::string> launched_kernels() {
+  std::vector<std::string> names;
+  loaded_kernels.for_each([&](const LoadedKernel& kernel) { names.push_back(kernel.name); });
+  return names;
+}
 
 void launch_kernel(const void* kernel, const LaunchShape& shape, void** arguments, CUstream_st* stream) {
   const bool can_wait = loaded(kernel).can_wait;

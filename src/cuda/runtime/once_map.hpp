@@ -22,6 +22,12 @@ class OnceMap {
     return values_.try_emplace(key, value).first->second;
   }
 
+  template <class Visit>
+  void for_each(const Visit& visit) {
+    const std::shared_lock lock(mutex_);
+    for (const auto& [key, value] : values_) visit(value);
+  }
+
  private:
   std::shared_mutex mutex_;
   std::map<Key, Value> values_;
