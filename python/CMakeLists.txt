@@ -12,7 +12,8 @@ if(NOT EXISTS ${torch_folder}/include/torch/csrc/stable/version.h)
 endif()
 
 add_library(lowmm_torch MODULE
-  bindings/call.cpp bindings/description.cpp bindings/operand.cpp bindings/operators.cpp)
+  bindings/arguments.cpp bindings/call.cpp bindings/description.cpp bindings/layout.cpp bindings/memory.cpp
+  bindings/operators.cpp)
 target_include_directories(lowmm_torch SYSTEM PRIVATE ${torch_folder}/include)
 target_compile_definitions(lowmm_torch PRIVATE TORCH_TARGET_VERSION=0x020a000000000000)
 target_link_libraries(lowmm_torch PRIVATE lowmm ${torch_folder}/lib/libtorch_cpu.so ${CMAKE_DL_LIBS})

@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <limits>
 
+#include "text.hpp"
+
 namespace lowmm::bindings {
 namespace {
 
@@ -28,24 +30,6 @@ CUstream_st* current_stream(int device_index) {
 int saturated(int64_t value) {
   using Limits = std::numeric_limits<int>;
   return static_cast<int>(std::clamp<int64_t>(value, Limits::min(), Limits::max()));
-}
-
-OptionalTensor try_allocate(std::span<const int64_t> shape, int32_t dtype, Device device) {
-  std::vector<int64_t> strides(shape.size(), 1);
-  for (size_t axis = shape.size(); axis-- > 1;)
-    strides[axis - 1] = strides[axis] * std::max<int64_t>(shape[axis], 1);
-  const int32_t kind =
-      device.kind == Device::cuda ? aoti_torch_device_type_cuda() : aoti_torch_device_type_cpu();
-  AtenTensorHandle handle = nullptr;
-  const AOTITorchError status = aoti_torch_empty_strided(std::ssize(shape), shape.data(), strides.data(),
-                                                         dtype, kind, device.index, &handle);
-  return status == AOTI_TORCH_SUCCESS ? OptionalTensor(Tensor(handle)) : std::nullopt;
-}
-
-Tensor allocate(size_t bytes, Device device, std::string_view name) {
-  const auto size = static_cast<int64_t>(bytes);
-  if (OptionalTensor tensor = try_allocate({&size, 1}, aoti_torch_dtype_uint8(), device)) return *tensor;
-  throw Error(Error::workspace, std::string(name), text("out of memory for ", bytes, " bytes"));
 }
 
 std::string unavailable(Device device) {
@@ -72,18 +56,32 @@ Call::Call(Device device, std::string_view name, int64_t max_sms) : device_(devi
 }
 
 const Context& Call::context(size_t workspace_bytes) {
-  if (workspace_bytes > 0) {
-    workspace_ = allocate(workspace_bytes, device_, "workspace");
-    context_.workspace = {static_cast<std::byte*>(workspace_->data_ptr()), workspace_bytes};
-  }
+  if (!try_workspace(workspace_bytes)) out_of_memory(workspace_bytes, device_, "workspace");
   return context_;
 }
 
-void rethrow(const Error& error) {
-  // The library blames "device" where CUDA itself has failed.
-  const bool failure = error.code == Error::workspace || error.argument == "device";
-  const char* type = failure ? "RuntimeError" : error.code == Error::type ? "TypeError" : "ValueError";
-  throw std::runtime_error(text("lowmm ", type, ": ", error.what()));
+bool Call::is_baseline(std::string_view plan) {
+  return plan.find("naive") != std::string_view::npos || plan.find("reference") != std::string_view::npos;
+}
+
+bool Call::try_workspace(size_t bytes) {
+  workspace_.reset();
+  context_.workspace = {};
+  if (bytes == 0) return true;
+  workspace_ = try_allocate(bytes, device_);
+  if (workspace_) context_.workspace = {static_cast<std::byte*>(workspace_->data_ptr()), bytes};
+  return workspace_.has_value();
+}
+
+size_t Call::smaller_workspace(std::span<const size_t> sizes, size_t failed) {
+  const size_t least = sizes.empty() ? failed : std::ranges::min(sizes);
+  for (size_t i = 0; i < sizes.size() && least < failed; ++i) {
+    // A failed allocation synchronizes and empties torch's cache, so each try must be well below the last.
+    if (sizes[i] > std::max(least, failed / 4 * 3)) continue;
+    if (try_workspace(sizes[i])) return i;
+    failed = sizes[i];
+  }
+  out_of_memory(failed, device_, "workspace");
 }
 
 }  // namespace lowmm::bindings

@@ -1,9 +1,14 @@
-// What every operator does around its call of the library.
+// The context of an operator's call of the library: torch's stream and thread count, and a workspace.
 #pragma once
 
-#include <torch/csrc/stable/library.h>
+#include <algorithm>
+#include <lowmm/lowmm.hpp>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
 
-#include "operand.hpp"
+#include "memory.hpp"
 
 namespace lowmm::bindings {
 
@@ -13,37 +18,59 @@ std::string unavailable(Device device);
 // As an int, such that a value which is out of range stays so.
 int saturated(int64_t value);
 
-// A contiguous tensor, or nothing if memory has run out. `dtype` is one of the stable ABI's.
-OptionalTensor try_allocate(std::span<const int64_t> shape, int32_t dtype, Device device);
-Tensor allocate(size_t bytes, Device device, std::string_view name);
+// Whether a problem writes nothing. The library then checks its arguments, but has no plan for it.
+template <class Problem>
+bool is_empty(const Problem& problem) {
+  return std::ranges::count(problem.out.shape, 0) > 0;
+}
 
-// torch's current stream and thread count, and a workspace from torch's allocator. The allocator gives the
-// workspace out again only to later work on the same stream, so it may be freed as soon as the call returns.
+inline bool is_empty(const GroupedGemm& problem) {
+  return is_empty<GroupedGemm>(problem) || problem.a.data.shape[0] == 0 || problem.w.data.shape[0] == 0;
+}
+
+inline bool is_empty(std::span<const Gemm> problems) { return std::ranges::all_of(problems, is_empty<Gemm>); }
+
 class Call {
  public:
   Call(Device device, std::string_view name, int64_t max_sms = 0);
 
+  // The context, with a new workspace of that size.
   const Context& context(size_t workspace_bytes = 0);
 
+  // Launches the fastest plan whose workspace can be allocated. `Problem` is the functions' parameter type.
+  template <class Problem, class AnyPlan>
+  void run(Problem problem, AnyPlan (*best_plan)(Problem, std::string_view, const Context&),
+           std::vector<AnyPlan> (*all_plans)(Problem, const Context&),
+           void (*launch)(Problem, const Context&, const AnyPlan*)) {
+    if (is_empty(problem)) {
+      launch(problem, context_, nullptr);
+      return;
+    }
+    AnyPlan chosen = best_plan(problem, {}, context_);
+    if (!try_workspace(chosen.workspace_bytes())) {
+      std::vector<AnyPlan> others = all_plans(problem, context_);
+      std::erase_if(others, [](const AnyPlan& other) { return is_baseline(other.describe()); });
+      std::vector<size_t> sizes;
+      sizes.reserve(others.size());
+      for (const AnyPlan& other : others) sizes.push_back(other.workspace_bytes());
+      chosen = others[smaller_workspace(sizes, chosen.workspace_bytes())];
+    }
+    launch(problem, context_, &chosen);
+  }
+
  private:
+  // Whether a plan uses a back end that exists only for comparison, and is too slow to fall back on.
+  static bool is_baseline(std::string_view plan);
+
+  bool try_workspace(size_t bytes);
+
+  // Allocates one of `sizes` below `failed`, the earlier the better, and returns its index. Throws if none
+  // fits.
+  size_t smaller_workspace(std::span<const size_t> sizes, size_t failed);
+
   Device device_;
   Context context_;
   OptionalTensor workspace_;
 };
-
-// Which Python exception a C++ one becomes differs between versions of torch, so the text names the type,
-// and lowmm/_native.py raises it.
-[[noreturn]] void rethrow(const Error& error);
-
-using BoxedKernel = void (*)(StableIValue*, uint64_t, uint64_t);
-
-template <BoxedKernel kernel>
-void with_named_errors(StableIValue* stack, uint64_t arguments, uint64_t results) {
-  try {
-    kernel(stack, arguments, results);
-  } catch (const Error& error) {
-    rethrow(error);
-  }
-}
 
 }  // namespace lowmm::bindings

@@ -1,5 +1,7 @@
 // Questions that involve no tensor, as C functions for ctypes. They also answer while torch traces.
 #include "call.hpp"
+#include "layout.hpp"
+#include "text.hpp"
 
 using lowmm::bindings::Layout;
 using lowmm::bindings::text;

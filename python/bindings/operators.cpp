@@ -2,6 +2,7 @@
 // shapes stand in one place and tracing needs no kernel for each.
 #include <utility>
 
+#include "boxing.hpp"
 #include "call.hpp"
 
 namespace lowmm::bindings {
@@ -9,14 +10,14 @@ namespace {
 
 using Text = std::string;
 
-void quantize_op(const Tensor& source, const Parts& out, const Text& layout, const OptionalTensor& scale_ub,
-                 const OptionalTensor& scale, const OptionalTensor& global_scale, int64_t rounding,
-                 int64_t int4_rule) {
-  const View from = view_of(source, "source");
-  const MutableOperand to = plain_operand_of(out, layout, "out");
-  const QuantizeOptions options{view_of(scale_ub, "scale_ub"), view_of(scale, "scale"),
+void quantize_op(Arguments& args, const Tensor& source, const Parts& out, const Text& layout,
+                 const OptionalTensor& scale_ub, const OptionalTensor& scale,
+                 const OptionalTensor& global_scale, int64_t rounding, int64_t int4_rule) {
+  const View from = args.input(source, "source");
+  const MutableOperand to = args.output(out, layout, "out");
+  const QuantizeOptions options{args.input(scale_ub, "scale_ub"), args.input(scale, "scale"),
                                 static_cast<ScaleRounding>(rounding), static_cast<Int4Rule>(int4_rule),
-                                view_of(global_scale, "global_scale")};
+                                args.input(global_scale, "global_scale")};
   Call call(from.device, "source");
   if (is_volume(from)) {
     conv3d_quantize(from, to, call.context(conv3d_quantize_workspace_bytes(from, to.format)), options);
@@ -25,49 +26,53 @@ void quantize_op(const Tensor& source, const Parts& out, const Text& layout, con
   }
 }
 
-void dequantize_op(const Parts& source, const Text& layout, const Tensor& out) {
-  const Operand from = operand_of(source, layout, "source");
-  dequantize(from, view_of(out, "out"), Call(from.data.device, "source").context());
+void dequantize_op(Arguments& args, const Parts& source, const Text& layout, const Tensor& out) {
+  const Operand from = args.input(source, layout, "source");
+  dequantize(from, args.output(out, "out"), Call(from.data.device, "source").context());
 }
 
-Tensor pack_op(const Parts& weights, const Text& layout, const Text& out_layout) {
-  const Operand from = operand_of(weights, layout, "weights");
+Tensor pack_op(Arguments& args, const Parts& weights, const Text& layout, const Text& out_layout) {
+  const Operand from = args.input(weights, layout, "weights");
   const Layout& to = Layout::parse(out_layout);
   Call call(from.data.device, "weights");
-  Tensor out = allocate(to.packed_size(), from.data.device, "weights");
+  const size_t size = to.packed_size();
+  Tensor out = allocate(size, from.data.device, "weights");
+  const std::span bytes(static_cast<std::byte*>(out.data_ptr()), size);
   if (is_volume(from.data)) {
-    pack_filter(from, bytes_of(out, "out"), call.context(), to.filter);
+    pack_filter(from, bytes, call.context(), to.filter);
   } else {
-    pack(from, to.activations, bytes_of(out, "out"), call.context());
+    pack(from, to.activations, bytes, call.context());
   }
   return out;
 }
 
-void unpack_op(const Parts& packed, const Text& layout, const Parts& out, const Text& out_layout) {
-  const Operand from = operand_of(packed, layout, "packed");
+void unpack_op(Arguments& args, const Parts& packed, const Text& layout, const Parts& out,
+               const Text& out_layout) {
+  const Operand from = args.input(packed, layout, "packed");
   const auto undo = is_volume(from.data) ? unpack_filter : unpack;
-  undo(from, plain_operand_of(out, out_layout, "out"), Call(from.data.device, "packed").context());
+  undo(from, args.output(out, out_layout, "out"), Call(from.data.device, "packed").context());
 }
 
 // The bits of `flags` are those of lowmm/_gemm.py.
 constexpr int64_t kAsRows = 8;
 constexpr int64_t kFp32Result = 16;
 
-GemmOptions options_of(const OptionalTensor& bias, int64_t flags) {
-  return {.bias = view_of(bias, "bias"),
+GemmOptions options_of(Arguments& args, const OptionalTensor& bias, int64_t flags) {
+  return {.bias = args.input(bias, "bias"),
           .accumulate = (flags & 1) != 0,
           .fast_accum = (flags & 2) != 0,
           .math = (flags & 4) != 0 ? Math::tf32 : Math::full};
 }
 
-void gemm_op(const Parts& a, const Text& a_layout, const Parts& w, const Text& w_layout, const Tensor& out,
-             const OptionalTensor& bias, int64_t flags, int64_t max_sms) {
+void gemm_op(Arguments& args, const Parts& a, const Text& a_layout, const Parts& w, const Text& w_layout,
+             const Tensor& out, const OptionalTensor& bias, int64_t flags, int64_t max_sms) {
   const bool as_rows = (flags & kAsRows) != 0;
-  const Gemm problem{as_rows ? Operand{rows_of(a.at(0), "a")} : operand_of(a, a_layout, "a"),
-                     operand_of(w, w_layout, "w"), as_rows ? rows_of(out, "out") : view_of(out, "out"),
-                     options_of(bias, flags)};
+  const Gemm problem{as_rows ? Operand{args.input_rows(a.at(0), "a")} : args.input(a, a_layout, "a"),
+                     args.input(w, w_layout, "w"),
+                     as_rows ? args.output_rows(out, "out") : args.output(out, "out"),
+                     options_of(args, bias, flags)};
   Call call(problem.a.data.device, "a", max_sms);
-  gemm(problem, call.context(workspace_bytes(problem)));
+  call.run<const Gemm&>(problem, plan, plans, gemm);
 }
 
 // Room for `source` in the format, in one new tensor, which `storage` keeps.
@@ -98,10 +103,10 @@ MutableOperand room_for(const View& source, const Format& format, OptionalTensor
 
 // A layer's whole pass in one call, since the host's time bounds an eager model. The input is quantized to
 // the format that the weights are packed for.
-Tensor linear_op(const Tensor& input, const Tensor& packed, const Text& layout, const OptionalTensor& bias,
-                 const OptionalTensor& input_scale, int64_t flags) {
-  const View rows = rows_of(input, "input");
-  Gemm problem{{rows}, operand_of({packed}, layout, "weight"), {}, options_of(bias, flags)};
+Tensor linear_op(Arguments& args, const Tensor& input, const Tensor& packed, const Text& layout,
+                 const OptionalTensor& bias, const OptionalTensor& input_scale, int64_t flags) {
+  const View rows = args.input_rows(input, "input");
+  Gemm problem{{rows}, args.input(Parts{packed}, layout, "weight"), {}, options_of(args, bias, flags)};
   if (problem.w.data.device != rows.device)
     throw Error(Error::device, "input", "is not on the layer's device");
   Call call(rows.device, "input");
@@ -111,38 +116,39 @@ Tensor linear_op(const Tensor& input, const Tensor& packed, const Text& layout, 
   int32_t dtype = aoti_torch_dtype_float32();
   if ((flags & kFp32Result) == 0) TORCH_ERROR_CODE_CHECK(aoti_torch_get_dtype(input.get(), &dtype));
   const OptionalTensor out = try_allocate(shape, dtype, rows.device);
-  if (!out) throw Error(Error::workspace, "input", "out of memory for its result");
-  problem.out = rows_of(*out, "out");
+  if (!out)
+    out_of_memory(rows.shape[0] * shape.back() * aoti_torch_dtype_element_size(dtype), rows.device, "out");
+  problem.out = args.output_rows(*out, "out");
 
   OptionalTensor storage;
   if (const Format& format = Layout::parse(layout).activations; format.scaled) {
     const MutableOperand quantized = room_for(rows, format, storage);
     QuantizeOptions options;
-    (format.global ? options.global_scale : options.scale) = view_of(input_scale, "input_scale");
+    (format.global ? options.global_scale : options.scale) = args.input(input_scale, "input_scale");
     quantize(rows, quantized, call.context(quantize_workspace_bytes(rows, format)), options);
     problem.a = quantized;
   }
-  gemm(problem, call.context(workspace_bytes(problem)));
+  call.run<const Gemm&>(problem, plan, plans, gemm);
   return *out;
 }
 
-void grouped_gemm_op(const Parts& a, const Text& a_layout, const Parts& w, const Text& w_layout,
-                     const Tensor& out, const OptionalTensor& bias, const Tensor& groups,
-                     const OptionalTensor& scatter, int64_t kind, bool along_k, int64_t expected_size,
-                     int64_t flags, int64_t max_sms) {
-  const GroupedGemm problem{operand_of(a, a_layout, "a"),
-                            operand_of(w, w_layout, "w"),
-                            view_of(out, "out"),
-                            {static_cast<Groups::Kind>(kind), view_of(groups, "groups.values"),
-                             along_k ? Groups::k : Groups::m, view_of(scatter, "scatter"), expected_size},
-                            options_of(bias, flags)};
+void grouped_gemm_op(Arguments& args, const Parts& a, const Text& a_layout, const Parts& w,
+                     const Text& w_layout, const Tensor& out, const OptionalTensor& bias,
+                     const Tensor& groups, const OptionalTensor& scatter, int64_t kind, bool along_k,
+                     int64_t expected_size, int64_t flags, int64_t max_sms) {
+  const GroupedGemm problem{args.input(a, a_layout, "a"),
+                            args.input(w, w_layout, "w"),
+                            args.output(out, "out"),
+                            {static_cast<Groups::Kind>(kind), args.input(groups, "groups.values"),
+                             along_k ? Groups::k : Groups::m, args.input(scatter, "scatter"), expected_size},
+                            options_of(args, bias, flags)};
   Call call(problem.a.data.device, "a", max_sms);
-  grouped_gemm(problem, call.context(grouped_workspace_bytes(problem)));
+  call.run<const GroupedGemm&>(problem, grouped_plan, grouped_plans, grouped_gemm);
 }
 
 // The operands lie end to end, a and w in turn, each with its count of parts and a layout, between commas.
-void gemm_list_op(const Parts& parts, const std::vector<int64_t>& counts, const Text& layouts,
-                  const Parts& out, const Parts& bias, int64_t flags, int64_t max_sms) {
+void gemm_list_op(Arguments& args, const Parts& parts, const std::vector<int64_t>& counts,
+                  const Text& layouts, const Parts& out, const Parts& bias, int64_t flags, int64_t max_sms) {
   std::istringstream layout_list(layouts);
   size_t operands = 0;
   size_t used = 0;
@@ -151,64 +157,71 @@ void gemm_list_op(const Parts& parts, const std::vector<int64_t>& counts, const 
     std::getline(layout_list, layout, ',');
     Parts own;
     for (int64_t left = counts.at(operands++); left > 0; --left) own.push_back(parts.at(used++));
-    return operand_of(own, layout, name);
+    return args.input(own, layout, name);
   };
   std::vector<Gemm> problems;
   problems.reserve(out.size());
   for (size_t i = 0; i < out.size(); ++i) {
-    problems.push_back({next_operand("a"), next_operand("w"), view_of(out[i], "out"),
-                        options_of(bias.empty() ? OptionalTensor() : bias.at(i), flags)});
+    problems.push_back({next_operand("a"), next_operand("w"), args.output(out[i], "out"),
+                        options_of(args, bias.empty() ? OptionalTensor() : bias.at(i), flags)});
   }
-  const std::span<const Gemm> list(problems);
   Call call(problems.at(0).a.data.device, "a", max_sms);
-  grouped_gemm(list, call.context(grouped_workspace_bytes(list)));
+  call.run<std::span<const Gemm>>(problems, grouped_plan, grouped_plans, grouped_gemm);
 }
 
-void moe_op(const Parts& x, const Text& x_layout, const Tensor& topk_ids, const Tensor& topk_weights,
-            const Parts& gate_up, const Text& gate_up_layout, const Parts& down, const Text& down_layout,
-            const Tensor& out, const OptionalTensor& gate_up_bias, const OptionalTensor& down_bias,
-            const Text& activations, bool clamped, bool interleaved, double alpha, double limit,
-            int64_t flags, int64_t max_sms) {
-  const GemmOptions sums = options_of({}, flags);
-  const Moe problem{operand_of(x, x_layout, "x"),
-                    view_of(topk_ids, "topk_ids"),
-                    view_of(topk_weights, "topk_weights"),
-                    operand_of(gate_up, gate_up_layout, "gate_up"),
-                    operand_of(down, down_layout, "down"),
-                    view_of(out, "out"),
+// moe_plans() varies one GEMM at a time, so all its plans are large when both GEMMs convert their weights.
+auto moe_fallbacks(const Moe& problem, const Context& context) {
+  auto all = moe_plans(problem, context);
+  if (problem.out.device.kind == Device::cuda) all.push_back(moe_plan(problem, "portable", context));
+  return all;
+}
+
+void moe_op(Arguments& args, const Parts& x, const Text& x_layout, const Tensor& topk_ids,
+            const Tensor& topk_weights, const Parts& gate_up, const Text& gate_up_layout, const Parts& down,
+            const Text& down_layout, const Tensor& out, const OptionalTensor& gate_up_bias,
+            const OptionalTensor& down_bias, const Text& activations, bool clamped, bool interleaved,
+            double alpha, double limit, int64_t flags, int64_t max_sms) {
+  const GemmOptions sums = options_of(args, {}, flags);
+  const Moe problem{args.input(x, x_layout, "x"),
+                    args.input(topk_ids, "topk_ids"),
+                    args.input(topk_weights, "topk_weights"),
+                    args.input(gate_up, gate_up_layout, "gate_up"),
+                    args.input(down, down_layout, "down"),
+                    args.output(out, "out"),
                     {.activations = activations.empty() ? Format{} : Layout::parse(activations).format,
                      .swiglu = clamped ? Swiglu::clamped : Swiglu::plain,
                      .interleaved = interleaved,
                      .alpha = static_cast<float>(alpha),
                      .limit = static_cast<float>(limit),
-                     .gate_up_bias = view_of(gate_up_bias, "gate_up_bias"),
-                     .down_bias = view_of(down_bias, "down_bias"),
+                     .gate_up_bias = args.input(gate_up_bias, "gate_up_bias"),
+                     .down_bias = args.input(down_bias, "down_bias"),
                      .accumulate = sums.accumulate,
                      .fast_accum = sums.fast_accum,
                      .math = sums.math}};
   Call call(problem.x.data.device, "x", max_sms);
-  moe(problem, call.context(moe_workspace_bytes(problem)));
+  call.run<const Moe&>(problem, moe_plan, moe_fallbacks, moe);
 }
 
 // `window` is the stride, the dilation, and the padding before and after, each along D, H and W.
-void conv3d_op(const Parts& x, const Text& x_layout, const Parts& filter, const Text& filter_layout,
-               const Tensor& out, const OptionalTensor& bias, const std::vector<int64_t>& window,
-               const OptionalTensor& act_amax, int64_t fp4_block_size, int64_t flags, int64_t max_sms) {
+void conv3d_op(Arguments& args, const Parts& x, const Text& x_layout, const Parts& filter,
+               const Text& filter_layout, const Tensor& out, const OptionalTensor& bias,
+               const std::vector<int64_t>& window, const OptionalTensor& act_amax, int64_t fp4_block_size,
+               int64_t flags, int64_t max_sms) {
   const auto three = [&window](size_t at) {
     return std::array{saturated(window.at(at)), saturated(window.at(at + 1)), saturated(window.at(at + 2))};
   };
-  const GemmOptions sums = options_of(bias, flags);
-  const Conv3d problem{operand_of(x, x_layout, "x"),
-                       operand_of(filter, filter_layout, "filter"),
-                       view_of(out, "out"),
+  const GemmOptions sums = options_of(args, bias, flags);
+  const Conv3d problem{args.input(x, x_layout, "x"),
+                       args.input(filter, filter_layout, "filter"),
+                       args.output(out, "out"),
                        three(0),
                        three(3),
                        three(6),
                        three(9),
                        {sums.bias, sums.accumulate, sums.fast_accum, saturated(fp4_block_size),
-                        view_of(act_amax, "act_amax")}};
+                        args.input(act_amax, "act_amax")}};
   Call call(problem.x.data.device, "x", max_sms);
-  conv3d(problem, call.context(conv3d_workspace_bytes(problem, call.context())));
+  call.run<const Conv3d&>(problem, conv3d_plan, conv3d_plans, conv3d);
 }
 
 }  // namespace
@@ -244,16 +257,16 @@ STABLE_TORCH_LIBRARY(lowmm, library) {
 
 // One kernel serves every device, so that a device which this build lacks gets our message.
 STABLE_TORCH_LIBRARY_IMPL(lowmm, CompositeExplicitAutograd, library) {
-  library.impl("quantize", with_named_errors<TORCH_BOX(&quantize_op)>);
-  library.impl("dequantize", with_named_errors<TORCH_BOX(&dequantize_op)>);
-  library.impl("pack", with_named_errors<TORCH_BOX(&pack_op)>);
-  library.impl("unpack", with_named_errors<TORCH_BOX(&unpack_op)>);
-  library.impl("gemm", with_named_errors<TORCH_BOX(&gemm_op)>);
-  library.impl("linear", with_named_errors<TORCH_BOX(&linear_op)>);
-  library.impl("grouped_gemm", with_named_errors<TORCH_BOX(&grouped_gemm_op)>);
-  library.impl("gemm_list", with_named_errors<TORCH_BOX(&gemm_list_op)>);
-  library.impl("moe", with_named_errors<TORCH_BOX(&moe_op)>);
-  library.impl("conv3d", with_named_errors<TORCH_BOX(&conv3d_op)>);
+  library.impl("quantize", boxed<quantize_op>);
+  library.impl("dequantize", boxed<dequantize_op>);
+  library.impl("pack", boxed<pack_op>);
+  library.impl("unpack", boxed<unpack_op>);
+  library.impl("gemm", boxed<gemm_op>);
+  library.impl("linear", boxed<linear_op>);
+  library.impl("grouped_gemm", boxed<grouped_gemm_op>);
+  library.impl("gemm_list", boxed<gemm_list_op>);
+  library.impl("moe", boxed<moe_op>);
+  library.impl("conv3d", boxed<conv3d_op>);
 }
 
 }  // namespace lowmm::bindings

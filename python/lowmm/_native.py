@@ -31,10 +31,12 @@ version, *format_lines = _library.lowmm_describe().decode().splitlines()
 AS_ROWS = 8  # gemm's `a` and `out` are contiguous, and each is taken as one matrix
 FP32_RESULT = 16  # for linear, whose result otherwise has its input's dtype
 
-_ERROR = re.compile(r"lowmm (TypeError|ValueError|RuntimeError): (.*)")
+_ERROR = re.compile(r"lowmm (TypeError|ValueError|RuntimeError|OutOfMemoryError): (.*)")
 # torch's own check of an option against the schema. Repeating it here would cost host time at each call.
 _WRONG_TYPE = re.compile(r"Expected a value of type '(\w+)' for argument '(\w+)'.*\n.*\nValue: (.*)")
-_ERROR_TYPES = {error.__name__: error for error in (TypeError, ValueError, RuntimeError)}
+_ERROR_TYPES = {
+    error.__name__: error for error in (TypeError, ValueError, RuntimeError, torch.OutOfMemoryError)
+}
 
 
 def call(operator: Any, *arguments: object) -> Any:
