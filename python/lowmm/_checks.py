@@ -87,8 +87,8 @@ def output(
         raise TypeError(f"out_dtype: is {out_dtype}, but out has {out.dtype}")
     if tuple(out.shape) != tuple(shape):
         raise ValueError(f"out: has the shape {list(out.shape)}, but the result has {list(shape)}")
-    if out.requires_grad and torch.is_grad_enabled():
-        raise ValueError("out: requires a gradient, but lowmm is for inference; use torch.no_grad()")
+    if out.requires_grad and torch.is_grad_enabled() and (out if out._base is None else out._base).is_leaf:
+        raise ValueError("out: is a leaf that requires a gradient, or a view of one; use torch.no_grad()")
     if not torch.compiler.is_compiling():
         torch.autograd.graph.increment_version(out)
     return out

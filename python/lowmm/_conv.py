@@ -7,7 +7,7 @@ import torch
 from lowmm import _checks, _native
 from lowmm._formats import CONV_RANK
 from lowmm._gemm import flags
-from lowmm._gradient import for_inference
+from lowmm._gradient import for_inference, for_inference_out
 from lowmm._packed import Operand, input_operand, operand
 from lowmm._tensor import QuantizedTensor
 
@@ -81,7 +81,8 @@ def conv3d(
     _native.call(_native.conv3d, x_parts, x_layout, filter_parts, filter_layout, target, *options)
     if staged:
         result.copy_(target.view(shape))
-    return for_inference(result, x, filter, bias) if out is None else result
+    inputs = (x, filter, bias, act_amax)
+    return for_inference(result, *inputs) if out is None else for_inference_out(out, accumulate, *inputs)
 
 
 def _channels_last(x: torch.Tensor, memory_format: torch.memory_format) -> bool:

@@ -6,6 +6,7 @@ import torch
 
 from lowmm import _checks, _native
 from lowmm._formats import CONV_RANK, DTYPES, Format, find_format, plain_layout
+from lowmm._gradient import for_inference, history
 from lowmm._packed import Operand, PackedTensor, operand
 from lowmm._tensor import QuantizedTensor, check_shape, empty_parts
 
@@ -55,7 +56,7 @@ def quantize(
         if not spec.scaled:
             raise ValueError(f"format: is {format}, but five sides take fp8_tensor or fp8_row; to() casts")
         parts[0] = parts[0].view(shape[0], *shape[2:], shape[1]).movedim(-1, 1)  # conv3d reads NDHWC fastest
-    result = QuantizedTensor._of(format, shape, parts)
+    result = QuantizedTensor._of(format, shape, parts, history(source, scale_ub, scale, global_scale))
     if source.numel() == 0:  # the library writes nothing then, not even the scale of a row with no elements
         for part in parts[1:]:
             part.zero_()
@@ -76,13 +77,14 @@ def dequantize(source: Operand, dtype: torch.dtype = torch.float32) -> torch.Ten
     if isinstance(source, PackedTensor) and source.ndim == CONV_RANK:
         source = source.unpack()
     if isinstance(source, QuantizedTensor) and source.ndim == CONV_RANK:
-        values = source.data.float()
-        return (values if source.scales is None else values * source.scales).to(dtype)
+        if source.scales is None:
+            return for_inference(source.data.to(dtype, copy=True), source)
+        return for_inference((source.data.float() * source.scales).to(dtype), source)
     matrices = source._as_batch() if isinstance(source, QuantizedTensor) else source
     parts, layout = operand(matrices, "source")
     out = parts[0].new_empty(source.shape, dtype=dtype)
     _native.call(_native.dequantize, parts, layout, out if matrices is source else out.view(matrices.shape))
-    return out
+    return for_inference(out, source)
 
 
 def _scale_dtype(spec: Format, source: torch.Tensor, chosen: torch.dtype | None) -> torch.dtype | None:

@@ -1,5 +1,6 @@
 """The library's table of formats, and what follows from it for torch tensors."""
 
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -88,7 +89,7 @@ def parse_kernel(kernel: str) -> tuple[str, str]:
     return find_format(activations, "kernel").name, find_format(weights if colon else kernel, "kernel").name
 
 
-# The texts that python/bindings/operand.hpp reads.
+# The texts that python/bindings/layout.hpp reads.
 
 
 def plain_layout(format: Format, k: int) -> str:
@@ -105,5 +106,6 @@ def packed_layout(
 ) -> str:
     scales = FLOAT_NAMES[scale_dtype] if scale_dtype and format.scale == "fp32" else format.scale
     offsets = FLOAT_NAMES[offset_dtype] if offset_dtype is not None else "none"
-    sides = " ".join([str(side.__index__()) for side in shape])
+    # operator.index() makes a traced dimension constant, as the text needs.
+    sides = " ".join([str(operator.index(side)) for side in shape])
     return f"{format.name} packed {activations} {device.type} {scales} {offsets} {sides}"

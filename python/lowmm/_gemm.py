@@ -6,7 +6,7 @@ import torch
 
 from lowmm import _checks, _native
 from lowmm._formats import CONV_RANK
-from lowmm._gradient import for_inference
+from lowmm._gradient import for_inference, for_inference_out
 from lowmm._packed import Operand, PackedTensor, input_operand, operand
 from lowmm._tensor import QuantizedTensor
 
@@ -69,7 +69,9 @@ def gemm(
     _native.call(_native.gemm, a_parts, a_layout, w_parts, w_layout, target, bias, options, max_sms)
     if staged:
         result.copy_(target.view(shape))
-    return for_inference(result, a, w, bias) if out is None else result
+    return (
+        for_inference(result, a, w, bias) if out is None else for_inference_out(out, accumulate, a, w, bias)
+    )
 
 
 def _batched_shape(a: Operand, w: Operand) -> tuple[int, ...]:

@@ -1,8 +1,19 @@
-"""lowmm computes no gradients. A forward pass works with autograd on, and the backward pass says so."""
+"""lowmm computes no derivatives. A forward pass works with autograd on, and asking for a derivative raises.
 
+Each result is tied to its differentiable inputs by a node whose derivative raises. Quantized and packed
+tensors have integer parts, which autograd cannot follow, so they carry a History instead.
+"""
+
+import weakref
+from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
+
+# References to what a quantized or packed tensor was made from. A leaf's is weak, so that quantizing a
+# parameter does not keep it alive. Any other tensor is represented by its zero.
+History = tuple[Callable[[], torch.Tensor | None], ...]
 
 _MESSAGE = "lowmm's operators and quantized layers are for inference, and have no gradient"
 
@@ -19,23 +30,119 @@ _library.impl("refuse_gradient", _refuse, "CompositeExplicitAutograd")
 torch.library.register_fake("lowmm::refuse_gradient", lambda _, like: torch.empty_like(like), lib=_library)
 
 
-class _NoGradient(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, result: torch.Tensor, source: torch.Tensor) -> torch.Tensor:
-        ctx.source_shape, ctx.source_dtype = source.shape, source.dtype
-        return result.clone()  # autograd forbids changes in place to an input that is handed back
+class _Tie(torch.autograd.Function):
+    """Ties a result to its sources in place, with no kernel. Only eager reverse mode can use it."""
 
     @staticmethod
-    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        like = gradient.new_empty((), dtype=ctx.source_dtype).expand(ctx.source_shape)
-        # Handing the gradient on keeps earlier refusals from being moved into a compiled forward pass.
-        return gradient, torch.ops.lowmm.refuse_gradient(gradient, like)
+    def forward(ctx: Any, result: torch.Tensor, *sources: torch.Tensor) -> torch.Tensor:
+        ctx.mark_dirty(result)
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Any) -> Any:
+        raise RuntimeError(_MESSAGE)
+
+
+class _Zero(torch.autograd.Function):
+    """A scalar zero that depends on a tensor. Subtracting it ties a result, and changes no value."""
+
+    @staticmethod
+    def forward(ctx: Any, source: torch.Tensor, device: torch.device) -> torch.Tensor:
+        ctx.source_shape, ctx.source_dtype, ctx.source_device = source.shape, source.dtype, source.device
+        return torch.zeros((), dtype=torch.float32, device=device)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> Any:
+        like = torch.empty((), dtype=ctx.source_dtype, device=ctx.source_device).expand(ctx.source_shape)
+        return torch.ops.lowmm.refuse_gradient(gradient, like), None
+
+
+class _TransformedZero(torch.autograd.Function):
+    """_Zero for forward mode and torch.func. This form is slower, and torch.compile cannot trace it."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(source: torch.Tensor, device: torch.device) -> torch.Tensor:
+        return torch.zeros((), dtype=torch.float32, device=device)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+        """There is nothing to save, but torch.func requires the method."""
+
+    @staticmethod
+    def backward(ctx: Any, *derivatives: Any) -> Any:
+        raise RuntimeError(_MESSAGE)
+
+    jvp = backward
+
+
+class _StrongReference:
+    def __init__(self, tensor: torch.Tensor) -> None:
+        self.tensor = tensor
+
+    def __call__(self) -> torch.Tensor:
+        return self.tensor
+
+
+def _transformed() -> bool:
+    """Whether a tensor may be differentiated although its requires_grad is False."""
+    return forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active()
+
+
+def _plain_autograd() -> bool:
+    return not torch.compiler.is_compiling() and not _transformed()
+
+
+def _differentiable(inputs: tuple[object, ...]) -> list[torch.Tensor]:
+    """Those tensors among the inputs and their histories by which a derivative can be asked for."""
+    transformed = _transformed()
+    found = []
+    for value in inputs:
+        if value is None:
+            continue
+        if isinstance(value, torch.Tensor):
+            if value.is_floating_point() if transformed else value.requires_grad:
+                found.append(value)
+        elif references := getattr(value, "_history", None):
+            found += _differentiable(tuple([reference() for reference in references]))
+    return found
+
+
+def _zero(source: torch.Tensor, device: torch.device) -> torch.Tensor:
+    transformed = _transformed()
+    if transformed and torch.compiler.is_compiling():
+        raise RuntimeError(_MESSAGE)
+    zero: torch.Tensor = (_TransformedZero if transformed else _Zero).apply(source, device)  # type: ignore[no-untyped-call]
+    return zero
+
+
+def history(*inputs: object) -> History:
+    """The History of a quantized or packed tensor that is made from these inputs."""
+    if not torch.is_grad_enabled() and forward_ad._current_level < 0:
+        return ()
+    if not (sources := _differentiable(inputs)):
+        return ()
+    plain = _plain_autograd()
+    return tuple(
+        [weakref.ref(s) if plain and s.is_leaf else _StrongReference(_zero(s, s.device)) for s in sources]
+    )
 
 
 def for_inference(result: torch.Tensor, *inputs: object) -> torch.Tensor:
-    """`result`, tied to the inputs that want a gradient, so that asking for one raises."""
-    if torch.is_grad_enabled():
-        for source in inputs:
-            if isinstance(source, torch.Tensor) and source.requires_grad:
-                result = _NoGradient.apply(result, source)  # type: ignore[no-untyped-call]
+    """Ties `result`, in place, to the inputs, so that asking for a derivative by any of them raises."""
+    if (torch.is_grad_enabled() or forward_ad._current_level >= 0) and (sources := _differentiable(inputs)):
+        if _plain_autograd():
+            _Tie.apply(result, *sources)  # type: ignore[no-untyped-call]
+        else:
+            for source in sources:
+                result.sub_(_zero(source, result.device))
     return result
+
+
+def for_inference_out(out: torch.Tensor, keeps_values: bool, *inputs: object) -> torch.Tensor:
+    """for_inference() for the caller's `out`. `keeps_values` says whether its old values count in the new."""
+    outdated = out.requires_grad and not keeps_values and out._base is None
+    if outdated and torch.is_grad_enabled() and _plain_autograd():
+        out.detach_()  # or a buffer that is used again and again would keep the graphs of all its calls
+    return for_inference(out, out, *inputs)

@@ -8,7 +8,7 @@ import torch
 from lowmm import _checks, _native
 from lowmm._formats import INDICES
 from lowmm._gemm import flags
-from lowmm._gradient import for_inference
+from lowmm._gradient import for_inference, for_inference_out
 from lowmm._packed import Operand, input_operand, operand
 from lowmm._tensor import QuantizedTensor
 
@@ -128,7 +128,7 @@ def grouped_gemm(
         _native.call(_native.grouped_gemm, a_parts, a_layout, w_parts, w_layout, *arguments)
     except ValueError as error:
         raise ValueError(str(error).replace("groups.values", name).replace("groups.", "")) from None
-    return for_inference(result, a, w, bias) if out is None else result
+    return for_inference(result, a, w, bias) if out is None else for_inference_out(out, True, a, w, bias)
 
 
 def _gemm_list(

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 
 from lowmm._formats import CONV_RANK, FORMATS
+from lowmm._gradient import history
 from lowmm._tensor import QuantizedTensor
 
 
@@ -27,10 +28,10 @@ def cat(tensors: Sequence[QuantizedTensor]) -> QuantizedTensor:
     columns = _columns(tensors)
     shared = []
     if first.global_scale is not None:
-        shared = [_shared_global_scale(columns.pop())]
+        shared = [torch.ops.lowmm.shared_global_scale(columns.pop())]
     shape = (*first.shape[:axis], sum(tensor.shape[axis] for tensor in tensors), *first.shape[axis + 1 :])
     return QuantizedTensor._of(
-        tensors[0].format, shape, [torch.cat(parts, axis) for parts in columns] + shared
+        tensors[0].format, shape, [torch.cat(parts, axis) for parts in columns] + shared, history(*tensors)
     )
 
 
@@ -43,7 +44,7 @@ def stack(tensors: Sequence[QuantizedTensor]) -> QuantizedTensor:
         if tensor.shape != first.shape:
             raise _other_shape(i, tensor, first, "must be equal")
     parts = [torch.stack(column) for column in _columns(tensors)]
-    return QuantizedTensor._of(first.format, (len(tensors), *first.shape), parts)
+    return QuantizedTensor._of(first.format, (len(tensors), *first.shape), parts, history(*tensors))
 
 
 def _check(tensors: Sequence[QuantizedTensor]) -> QuantizedTensor:
@@ -86,8 +87,15 @@ def _shared_global_scale(scales: list[torch.Tensor]) -> torch.Tensor:
         "quantize them together, or with one global_scale"
     )
     equal = (torch.stack(scales) == scales[0]).all()
-    if torch.compiler.is_compiling() or (equal.is_cuda and torch.cuda.is_current_stream_capturing()):
-        return torch.where(equal, scales[0], torch.nan)  # the host cannot look, so the fault shows as NaN
-    if not equal.is_meta and not equal:
+    if equal.is_cuda and torch.cuda.is_current_stream_capturing():
+        torch._assert_async(equal, rule)  # the host cannot read a value during capture
+    elif not equal:
         raise ValueError(rule)
     return scales[0].clone()
+
+
+# An operator, so that a compiled graph checks the values each time it runs.
+_library = torch.library.Library("lowmm", "FRAGMENT")
+_library.define("shared_global_scale(Tensor[] scales) -> Tensor")
+_library.impl("shared_global_scale", _shared_global_scale, "CompositeExplicitAutograd")
+torch.library.register_fake("lowmm::shared_global_scale", lambda scales: scales[0].clone(), lib=_library)

@@ -8,7 +8,7 @@ import torch
 from lowmm import _checks, _native
 from lowmm._formats import INDICES, find_format
 from lowmm._gemm import flags
-from lowmm._gradient import for_inference
+from lowmm._gradient import for_inference, for_inference_out
 from lowmm._packed import Operand, input_operand, operand
 from lowmm._tensor import QuantizedTensor
 
@@ -82,6 +82,5 @@ def moe(
     _native.call(_native.moe, x_parts, x_layout, ids, shares, *weights, target, *options)
     if target is not result and not result.is_contiguous():
         result.copy_(target.view(result.shape))
-    if out is not None:
-        return result
-    return for_inference(result, x, topk_weights, gate_up, down, gate_up_bias, down_bias)
+    inputs = (x, topk_weights, gate_up, down, gate_up_bias, down_bias)
+    return for_inference(result, *inputs) if out is None else for_inference_out(out, accumulate, *inputs)

@@ -6,6 +6,7 @@ import torch
 
 from lowmm import _checks, _native
 from lowmm._formats import CONV_RANK, FLOAT_NAMES, FORMATS, find_format, packed_layout, plain_layout
+from lowmm._gradient import History, history
 from lowmm._tensor import QuantizedTensor, empty_parts
 
 
@@ -24,12 +25,13 @@ class Packing:
 class PackedTensor:
     """What pack() returns. Its bytes suit one kind of device and one version of lowmm, so save `unpack()`."""
 
-    def __init__(self, data: torch.Tensor, packing: Packing) -> None:
+    def __init__(self, data: torch.Tensor, packing: Packing, made_from: History = ()) -> None:
         self.data = data
         self.format = packing.format
         self.shape = packing.shape
         self.activations = packing.activations
         self._packing = packing
+        self._history = made_from
 
     @property
     def device(self) -> torch.device:
@@ -54,14 +56,14 @@ class PackedTensor:
         spec, packing = FORMATS[self.format], self._packing
         parts = empty_parts(spec, self.shape, self.data, packing.scale_dtype, packing.offset_dtype)
         _native.call(_native.unpack, [self.data], packing.layout, parts, plain_layout(spec, self.shape[-1]))
-        return QuantizedTensor._of(self.format, self.shape, parts)
+        return QuantizedTensor._of(self.format, self.shape, parts, history(self))
 
     def to(self, device: torch.device | str | int) -> "PackedTensor":
         """The same weights on another device, packed again if it is of another kind."""
         target = _checks.device(device)
         if target.type != self.device.type:
             return pack(self.unpack().to(target), self.activations)
-        return PackedTensor(self.data.to(target), self._packing)
+        return PackedTensor(self.data.to(target), self._packing, history(self))
 
 
 Operand = torch.Tensor | QuantizedTensor | PackedTensor
@@ -115,4 +117,5 @@ def pack(weights: Operand, activations: str) -> PackedTensor:
     offset_dtype = parts[2].dtype if spec.offset else None
     out_layout = packed_layout(spec, shape, activations, weights.device, scale_dtype, offset_dtype)
     data = _native.call(_native.pack, parts, layout, out_layout)
-    return PackedTensor(data, Packing(spec.name, shape, activations, scale_dtype, offset_dtype, out_layout))
+    packing = Packing(spec.name, shape, activations, scale_dtype, offset_dtype, out_layout)
+    return PackedTensor(data, packing, history(weights))

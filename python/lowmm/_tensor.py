@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 import torch
 
 from lowmm import _checks
-from lowmm._formats import CONV_RANK, DTYPES, FLOATS, FORMATS, Format, block_count, find_format
+from lowmm._formats import CONV_RANK, DTYPES, FORMATS, Format, block_count, find_format
+from lowmm._gradient import History, history
 
 PART_NAMES = ("data", "scales", "offsets", "global_scale")
 
@@ -40,6 +41,7 @@ class QuantizedTensor:
     scales: torch.Tensor | None
     offsets: torch.Tensor | None
     global_scale: torch.Tensor | None
+    _history: History = ()
 
     def __init__(
         self,
@@ -54,6 +56,7 @@ class QuantizedTensor:
         """Takes existing parts, and shares their memory wherever the kernels can read it as it lies."""
         spec = find_format(format)
         self.format = format
+        self._history = history(data, scales, offsets, global_scale)
         if not isinstance(shape, Iterable):
             raise TypeError(f"shape: is {shape!r}, but must list the sides")
         self.shape = shape = check_shape(spec, [_checks.whole(side, "shape") for side in shape], "shape")
@@ -93,7 +96,9 @@ class QuantizedTensor:
             )
 
     @staticmethod
-    def _of(format: str, shape: Sequence[int], parts: Sequence[torch.Tensor]) -> "QuantizedTensor":
+    def _of(
+        format: str, shape: Sequence[int], parts: Sequence[torch.Tensor], made_from: History = ()
+    ) -> "QuantizedTensor":
         """From parts that are known to be right, in the order of `_parts`."""
         spec = FORMATS[format]
         self = object.__new__(QuantizedTensor)
@@ -103,7 +108,16 @@ class QuantizedTensor:
         self.scales = parts[1] if spec.scaled else None
         self.offsets = parts[2] if spec.offset else None
         self.global_scale = parts[-1] if spec.global_scale else None
+        self._history = made_from
         return self
+
+    def _derived(self, format: str, shape: Sequence[int], parts: Sequence[torch.Tensor]) -> "QuantizedTensor":
+        """From parts that hold some or all of this tensor's values."""
+        return QuantizedTensor._of(format, shape, parts, history(self))
+
+    def __getstate__(self) -> dict[str, object]:
+        """As for torch's tensors, autograd's graph is not pickled."""
+        return {name: value for name, value in vars(self).items() if name != "_history"}
 
     def _parts(self) -> list[torch.Tensor]:
         return [
@@ -111,7 +125,7 @@ class QuantizedTensor:
         ]
 
     def _map(self, change: Callable[[torch.Tensor], torch.Tensor]) -> "QuantizedTensor":
-        return QuantizedTensor._of(self.format, self.shape, [change(part) for part in self._parts()])
+        return self._derived(self.format, self.shape, [change(part) for part in self._parts()])
 
     @property
     def device(self) -> torch.device:
@@ -149,7 +163,7 @@ class QuantizedTensor:
         if self.ndim in (2, CONV_RANK):
             raise TypeError("index: picks a matrix of a batch, but this is no batch; use a slice")
         position = _checks.whole(index, "index")
-        return QuantizedTensor._of(self.format, self.shape[1:], [part[position] for part in self._parts()])
+        return self._derived(self.format, self.shape[1:], [part[position] for part in self._parts()])
 
     def narrow(self, dim: int, start: int, length: int) -> "QuantizedTensor":
         """A range of one side, as a view. Along K it must start where a block does.
@@ -164,9 +178,7 @@ class QuantizedTensor:
         if self.ndim == CONV_RANK:
             block = spec.block_rows if dim == 0 else 0
         elif dim < self.ndim - 2:
-            return QuantizedTensor._of(
-                self.format, shape, [p.narrow(dim, start, length) for p in self._parts()]
-            )
+            return self._derived(self.format, shape, [p.narrow(dim, start, length) for p in self._parts()])
         else:
             block = spec.block_rows if dim == self.ndim - 2 else spec.block_k
 
@@ -187,7 +199,7 @@ class QuantizedTensor:
         if block:
             for i in range(1, 3 if spec.offset else 2):
                 parts[i] = parts[i].narrow(dim, start // block, block_count(length, block))
-        return QuantizedTensor._of(self.format, shape, parts)
+        return self._derived(self.format, shape, parts)
 
     def split(self, sizes: int | Sequence[int], dim: int = 0) -> list["QuantizedTensor"]:
         """As torch.split: pieces of one size, the last maybe shorter, or of the sizes listed."""
@@ -224,7 +236,7 @@ class QuantizedTensor:
         scales = self.scales
         if spec.block_rows:
             scales = scales.repeat_interleave(spec.block_rows, -2)[..., : blocks[-2], :]
-        return QuantizedTensor._of(name, self.shape, [self.data, scales.expand(blocks).contiguous()])
+        return self._derived(name, self.shape, [self.data, scales.expand(blocks).contiguous()])
 
     def _as_rows(self) -> "QuantizedTensor | None":
         """As one matrix, unless rows share scales that differ between the matrices."""
@@ -232,14 +244,14 @@ class QuantizedTensor:
         if spec.scaled and (spec.block_rows != 1 or spec.global_scale or self.ndim == CONV_RANK):
             return None
         shape = (math.prod(self.shape[:-1]), self.shape[-1])
-        return QuantizedTensor._of(self.format, shape, [part.flatten(0, -2) for part in self._parts()])
+        return self._derived(self.format, shape, [part.flatten(0, -2) for part in self._parts()])
 
     def _as_batch(self) -> "QuantizedTensor":
         """With its batch sides made one, since the library takes no more."""
         if self.ndim != 4:
             return self
         shape = (self.shape[0] * self.shape[1], *self.shape[2:])
-        return QuantizedTensor._of(self.format, shape, [part.flatten(0, 1) for part in self._parts()])
+        return self._derived(self.format, shape, [part.flatten(0, 1) for part in self._parts()])
 
 
 def empty_parts(
@@ -274,7 +286,7 @@ def check_shape(spec: Format, shape: Sequence[int], name: str) -> tuple[int, ...
 def _as_type(part: torch.Tensor, name: str, type_name: str) -> torch.Tensor:
     dtype = DTYPES[type_name]
     part = _checks.tensor(part, name, (dtype, *_ALIASES.get(type_name, ())))
-    return (part.detach() if dtype in FLOATS else part) if part.dtype == dtype else part.view(dtype)
+    return (part.detach() if dtype.is_floating_point else part) if part.dtype == dtype else part.view(dtype)
 
 
 def _as_blocks(part: torch.Tensor, name: str, spec: Format, shape: Sequence[int]) -> torch.Tensor:

@@ -102,6 +102,37 @@ def test_tensors_are_built_and_split_in_a_graph_of_any_size():
             assert_same(compiled(*parts), halves(*parts))
 
 
+def test_weights_of_several_shapes_are_packed_in_a_graph():
+    compiled = torch.compile(
+        lambda w: lowmm.dequantize(lowmm.pack(w, "bf16")), fullgraph=True, backend="aot_eager"
+    )
+    for shape in ((6, 32), (9, 32), (20, 48)):
+        w = torch.randn(shape)
+        assert torch.equal(compiled(w), w)
+
+
+def joined(a, b):
+    return lowmm.dequantize(lowmm.cat([a, b]))
+
+
+def test_a_graph_compares_global_scales_each_time_it_runs(device):
+    w = torch.randn(4, 32, device=device)
+    a, equal, unequal = (lowmm.quantize(factor * w, "nvfp4") for factor in (1, -1, 2))
+    compiled = torch.compile(joined, fullgraph=True, backend="aot_eager")
+    assert torch.equal(compiled(a, equal), joined(a, equal))
+    with pytest.raises(ValueError, match=r"^tensors: have different global scales"):
+        compiled(a, unequal)
+
+
+def test_equal_global_scales_join_in_a_captured_graph(gpu):
+    a = lowmm.quantize(torch.randn(4, 32, device=gpu), "nvfp4")
+    expected, graph = joined(a, a), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = joined(a, a)
+    graph.replay()
+    assert torch.equal(result, expected)
+
+
 def test_a_compiled_model_runs_forwards_and_refuses_backwards(device):
     model = torch.nn.Sequential(torch.nn.Linear(64, 32), torch.nn.ReLU(), torch.nn.Linear(32, 8)).to(device)
     lowmm.quantize_model(model, "fp8_row")
