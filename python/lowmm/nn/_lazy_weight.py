@@ -1,28 +1,33 @@
 """What `layer.weight` gives once the layer is quantized."""
 
+import numbers
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import nn
-from torch.utils._pytree import tree_map_only
 
-READ_ONLY = "a quantized layer's weight cannot be changed; change it before quantizing"
+from lowmm._rescale import rescale_
+from lowmm.nn._read_only import READ_ONLY, ReadOnlyCopy, ReadOnlyTensor
 
-# Writes that would otherwise change only a copy, and reads that do not go through the dispatcher.
-_SETTERS = (torch.Tensor.__setitem__, torch.Tensor.data.__set__)  # type: ignore[attr-defined]
-_EXPORTS = (torch.Tensor.tolist, torch.Tensor.numpy, torch.Tensor.__array__)
+_aten = torch.ops.aten
+_MULTIPLICATIONS = (_aten.mul_.Tensor, _aten.mul_.Scalar)
+_DIVISIONS = (_aten.div_.Tensor, _aten.div_.Scalar)
 
 
-class LazyWeight(torch.Tensor):
-    """Stands in for `layer.weight`. Its shape, dtype and device cost nothing; any use dequantizes it anew."""
+class LazyWeight(ReadOnlyTensor):
+    """Stands in for `layer.weight`. Its shape, dtype and device cost nothing; any use dequantizes it anew.
+
+    The one write that it takes is to be multiplied or divided by a number, as RWKV does at its first call.
+    """
 
     layer: Any
 
     @staticmethod
     def of(layer: Any, shape: tuple[int, ...]) -> torch.Tensor:
         if torch.compiler.is_compiling():  # the compiler drops the work if only the dtype is read
-            return torch.as_tensor(layer.dequantized_weight())
+            values: torch.Tensor = ReadOnlyCopy(layer.dequantized_weight())
+            return values
         stored = layer.quantized
         weight: LazyWeight = torch.Tensor._make_wrapper_subclass(
             LazyWeight, shape, dtype=stored.dtype, device=stored.packed.device
@@ -30,8 +35,18 @@ class LazyWeight(torch.Tensor):
         weight.layer = layer
         return weight
 
-    def __repr__(self) -> str:  # type: ignore[override]
-        return f"LazyWeight({self.layer.dequantized_weight()!r})"
+    @staticmethod
+    def belongs_to(value: object, layer: nn.Module) -> bool:
+        """Whether `value` is the layer's own weight, which `weight *= 2` assigns back to it."""
+        return isinstance(value, LazyWeight) and value.layer is layer
+
+    def _read(self) -> torch.Tensor:
+        values: torch.Tensor = self.layer.dequantized_weight()
+        return values
+
+    def _assign(self, value: object) -> None:
+        if not self.belongs_to(value, self.layer):
+            raise RuntimeError(READ_ONLY)
 
     @classmethod
     def __torch_function__(
@@ -42,10 +57,6 @@ class LazyWeight(torch.Tensor):
             layer = args[1].layer
             if isinstance(layer, nn.Linear):
                 return args[1].layer.product(args[0], *args[2:], **kwargs)
-        if func in _SETTERS and isinstance(args[0], LazyWeight):
-            raise RuntimeError(READ_ONLY)
-        if func in _EXPORTS:
-            args = (args[0].layer.dequantized_weight(), *args[1:])
         with torch._C.DisableTorchFunctionSubclass():
             return func(*args, **kwargs)
 
@@ -53,12 +64,18 @@ class LazyWeight(torch.Tensor):
     def __torch_dispatch__(  # type: ignore[override]
         cls, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        kwargs = kwargs or {}
-        if func is torch.ops.aten.detach.default:  # as `weight.data` does
-            return LazyWeight.of(args[0].layer, tuple(args[0].shape))
-        given = dict(zip((argument.name for argument in func._schema.arguments), args, strict=False)) | kwargs
-        for argument in func._schema.arguments:
-            if argument.is_write and isinstance(given.get(argument.name), LazyWeight):
-                raise RuntimeError(READ_ONLY)
-        args, kwargs = tree_map_only(LazyWeight, lambda lazy: lazy.layer.dequantized_weight(), (args, kwargs))
-        return func(*args, **kwargs)
+        weight = args[0] if args else None
+        if isinstance(weight, LazyWeight):
+            if func is _aten.detach.default:  # as `weight.data` does
+                with torch.inference_mode(weight.is_inference()):
+                    return LazyWeight.of(weight.layer, tuple(weight.shape))
+            if (func in _MULTIPLICATIONS or func in _DIVISIONS) and (number := _positive_number(args[1])):
+                rescale_(weight.layer.quantized.operand(), 1 / number if func in _DIVISIONS else number)
+                return weight
+        return super().__torch_dispatch__(func, types, args, kwargs)
+
+
+def _positive_number(value: object) -> float | None:
+    if isinstance(value, torch.Tensor) and value.dim() == 0:
+        value = value.item()
+    return float(value) if isinstance(value, numbers.Real) and float(value) > 0 else None
