@@ -7,7 +7,8 @@ from typing import Any, ClassVar
 import torch
 from torch import nn
 
-from lowmm.nn._lazy_weight import READ_ONLY
+from lowmm.nn._lazy_weight import LazyWeight
+from lowmm.nn._read_only import READ_ONLY
 from lowmm.nn._stored import StoredWeight
 
 
@@ -65,9 +66,10 @@ class QuantizedLayer(nn.Module):
         return {}
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in self.CHILDREN:
+        if name not in self.CHILDREN:
+            super().__setattr__(name, value)
+        elif not LazyWeight.belongs_to(value, self):
             raise RuntimeError(READ_ONLY)
-        super().__setattr__(name, value)
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         mixin = next(kind for kind in type(self).__mro__ if QuantizedLayer in kind.__bases__)
