@@ -1,3 +1,4 @@
+import os
 from collections import Counter
 
 import pytest
@@ -14,6 +15,11 @@ def pytest_terminal_summary(terminalreporter):
 
 def why_no_gpu():
     return lowmm.why_unavailable("cuda") or ("" if torch.cuda.is_available() else "torch sees no GPU")
+
+
+def pytest_sessionstart():
+    if os.environ.get("LOWMM_REQUIRE_GPU") == "1" and (reason := why_no_gpu()):
+        pytest.exit(f"LOWMM_REQUIRE_GPU is set, but {reason}", returncode=pytest.ExitCode.TESTS_FAILED)
 
 
 @pytest.fixture
