@@ -35,7 +35,7 @@ Dims dims_of(torch::headeronly::IntHeaderOnlyArrayRef values) {
 
 // torch counts the bytes of four-bit data, and lowmm its elements.
 void count_nibbles(MutableView& view, bool odd, std::string_view name) {
-  if (view.shape.empty()) fail(Error::value, name, "has no sides");
+  if (view.shape.empty()) fail(Error::value, name, "has no dimensions");
   const size_t last = view.shape.size() - 1;
   if (view.shape[last] > 1 && view.strides[last] != 1)
     fail(Error::value, name, "holds four-bit elements, whose rows must be contiguous");
@@ -55,7 +55,7 @@ MutableView view_of(const Tensor& tensor, std::string_view name, DType in_bytes 
   if (tensor.layout() != torch::headeronly::Layout::Strided) fail(Error::type, name, "is not a dense tensor");
   const auto sizes = tensor.sizes();
   if (sizes.size() > Dims::kMaxRank)
-    fail(Error::value, name, text("has ", sizes.size(), " sides, but may have ", Dims::kMaxRank));
+    fail(Error::value, name, text("has ", sizes.size(), " dimensions, but may have ", Dims::kMaxRank));
   const DType type = type_of(tensor, name, in_bytes);
   const Device device = device_of(tensor, name);
   return {tensor.data_ptr(), type, dims_of(sizes), dims_of(tensor.strides()), device};

@@ -11,7 +11,7 @@
 namespace lowmm::bindings {
 namespace {
 
-// Looked up rather than linked, so that a build with CUDA also loads beside a torch that has none.
+// torch's getter is looked up rather than linked, so that a CUDA build also loads with a CPU-only torch.
 CUstream_st* current_stream(int device_index) {
   using Getter = AOTITorchError (*)(int32_t, void**);
   static const auto getter = [] {

@@ -12,10 +12,10 @@
 
 namespace lowmm::bindings {
 
-// Empty if lowmm runs there. A build for the CPU says how to get the other.
+// Why lowmm cannot run on the device, or "". A CPU-only build adds how to get a CUDA build.
 std::string unavailable(Device device);
 
-// As an int, such that a value which is out of range stays so.
+// Clamps to int, so that the library's range checks still refuse a value that is too large.
 int saturated(int64_t value);
 
 // Whether a problem writes nothing. The library then checks its arguments, but has no plan for it.

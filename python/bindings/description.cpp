@@ -1,4 +1,4 @@
-// Questions that involve no tensor, as C functions for ctypes. They also answer while torch traces.
+// Queries that involve no tensor, as C functions for ctypes, so that they also work while torch traces.
 #include "call.hpp"
 #include "layout.hpp"
 #include "text.hpp"

@@ -19,9 +19,9 @@ Operand parse_unpacked(std::istream& words, const Format& format) {
   std::string scales;
   std::string offsets;
   words >> kind >> scales >> offsets;
-  std::vector<int64_t> sides;
-  for (int64_t side = 0; words >> side;) sides.push_back(side);
-  const Dims shape(sides);
+  std::vector<int64_t> sizes;
+  for (int64_t size = 0; words >> size;) sizes.push_back(size);
+  const Dims shape(sizes);
   const Device device{kind == "cuda" ? Device::cuda : Device::cpu};
   const auto part = [&](bool present, DType type, const Dims& part_shape) {
     return present ? View{nullptr, type, part_shape, {}, device} : View{};

@@ -1,5 +1,5 @@
-// torch.ops.lowmm. All but pack and linear write into tensors that the Python side has made, so the rules for
-// shapes stand in one place and tracing needs no kernel for each.
+// torch.ops.lowmm. All but pack and linear write into tensors that Python has allocated, so the rules for
+// shapes are written once and those operators share one fake kernel.
 #include <utility>
 
 #include "boxing.hpp"
@@ -8,9 +8,7 @@
 namespace lowmm::bindings {
 namespace {
 
-using Text = std::string;
-
-void quantize_op(Arguments& args, const Tensor& source, const Parts& out, const Text& layout,
+void quantize_op(Arguments& args, const Tensor& source, const Parts& out, const std::string& layout,
                  const OptionalTensor& scale_ub, const OptionalTensor& scale,
                  const OptionalTensor& global_scale, int64_t rounding, int64_t int4_rule) {
   const View from = args.input(source, "source");
@@ -26,12 +24,13 @@ void quantize_op(Arguments& args, const Tensor& source, const Parts& out, const 
   }
 }
 
-void dequantize_op(Arguments& args, const Parts& source, const Text& layout, const Tensor& out) {
+void dequantize_op(Arguments& args, const Parts& source, const std::string& layout, const Tensor& out) {
   const Operand from = args.input(source, layout, "source");
   dequantize(from, args.output(out, "out"), Call(from.data.device, "source").context());
 }
 
-Tensor pack_op(Arguments& args, const Parts& weights, const Text& layout, const Text& out_layout) {
+Tensor pack_op(Arguments& args, const Parts& weights, const std::string& layout,
+               const std::string& out_layout) {
   const Operand from = args.input(weights, layout, "weights");
   const Layout& to = Layout::parse(out_layout);
   Call call(from.data.device, "weights");
@@ -46,8 +45,8 @@ Tensor pack_op(Arguments& args, const Parts& weights, const Text& layout, const 
   return out;
 }
 
-void unpack_op(Arguments& args, const Parts& packed, const Text& layout, const Parts& out,
-               const Text& out_layout) {
+void unpack_op(Arguments& args, const Parts& packed, const std::string& layout, const Parts& out,
+               const std::string& out_layout) {
   const Operand from = args.input(packed, layout, "packed");
   const auto undo = is_volume(from.data) ? unpack_filter : unpack;
   undo(from, args.output(out, out_layout, "out"), Call(from.data.device, "packed").context());
@@ -64,8 +63,9 @@ GemmOptions options_of(Arguments& args, const OptionalTensor& bias, int64_t flag
           .math = (flags & 4) != 0 ? Math::tf32 : Math::full};
 }
 
-void gemm_op(Arguments& args, const Parts& a, const Text& a_layout, const Parts& w, const Text& w_layout,
-             const Tensor& out, const OptionalTensor& bias, int64_t flags, int64_t max_sms) {
+void gemm_op(Arguments& args, const Parts& a, const std::string& a_layout, const Parts& w,
+             const std::string& w_layout, const Tensor& out, const OptionalTensor& bias, int64_t flags,
+             int64_t max_sms) {
   const bool as_rows = (flags & kAsRows) != 0;
   const Gemm problem{as_rows ? Operand{args.input_rows(a.at(0), "a")} : args.input(a, a_layout, "a"),
                      args.input(w, w_layout, "w"),
@@ -75,8 +75,8 @@ void gemm_op(Arguments& args, const Parts& a, const Text& a_layout, const Parts&
   call.run<const Gemm&>(problem, plan, plans, gemm);
 }
 
-// Room for `source` in the format, in one new tensor, which `storage` keeps.
-MutableOperand room_for(const View& source, const Format& format, OptionalTensor& storage) {
+// Allocates all parts of `source` in that format as one tensor, which `storage` owns.
+MutableOperand allocate_quantized(const View& source, const Format& format, OptionalTensor& storage) {
   constexpr size_t kAlignment = 256;
   const auto part = [&](bool present, DType type, const Dims& shape) {
     return present ? MutableView{nullptr, type, shape, {}, source.device} : MutableView{};
@@ -101,9 +101,9 @@ MutableOperand room_for(const View& source, const Format& format, OptionalTensor
   return operand;
 }
 
-// A layer's whole pass in one call, since the host's time bounds an eager model. The input is quantized to
+// A linear layer in one operator, since host time bounds an eager model. The input is quantized to
 // the format that the weights are packed for.
-Tensor linear_op(Arguments& args, const Tensor& input, const Tensor& packed, const Text& layout,
+Tensor linear_op(Arguments& args, const Tensor& input, const Tensor& packed, const std::string& layout,
                  const OptionalTensor& bias, const OptionalTensor& input_scale, int64_t flags) {
   const View rows = args.input_rows(input, "input");
   Gemm problem{{rows}, args.input(Parts{packed}, layout, "weight"), {}, options_of(args, bias, flags)};
@@ -122,7 +122,7 @@ Tensor linear_op(Arguments& args, const Tensor& input, const Tensor& packed, con
 
   OptionalTensor storage;
   if (const Format& format = Layout::parse(layout).activations; format.scaled) {
-    const MutableOperand quantized = room_for(rows, format, storage);
+    const MutableOperand quantized = allocate_quantized(rows, format, storage);
     QuantizeOptions options;
     (format.global ? options.global_scale : options.scale) = args.input(input_scale, "input_scale");
     quantize(rows, quantized, call.context(quantize_workspace_bytes(rows, format)), options);
@@ -132,8 +132,8 @@ Tensor linear_op(Arguments& args, const Tensor& input, const Tensor& packed, con
   return *out;
 }
 
-void grouped_gemm_op(Arguments& args, const Parts& a, const Text& a_layout, const Parts& w,
-                     const Text& w_layout, const Tensor& out, const OptionalTensor& bias,
+void grouped_gemm_op(Arguments& args, const Parts& a, const std::string& a_layout, const Parts& w,
+                     const std::string& w_layout, const Tensor& out, const OptionalTensor& bias,
                      const Tensor& groups, const OptionalTensor& scatter, int64_t kind, bool along_k,
                      int64_t expected_size, int64_t flags, int64_t max_sms) {
   const GroupedGemm problem{args.input(a, a_layout, "a"),
@@ -146,14 +146,16 @@ void grouped_gemm_op(Arguments& args, const Parts& a, const Text& a_layout, cons
   call.run<const GroupedGemm&>(problem, grouped_plan, grouped_plans, grouped_gemm);
 }
 
-// The operands lie end to end, a and w in turn, each with its count of parts and a layout, between commas.
+// `parts` holds the tensors of a[0], w[0], a[1] and so on. Each operand has an entry in `counts`, and one in
+// the comma-separated `layouts`.
 void gemm_list_op(Arguments& args, const Parts& parts, const std::vector<int64_t>& counts,
-                  const Text& layouts, const Parts& out, const Parts& bias, int64_t flags, int64_t max_sms) {
+                  const std::string& layouts, const Parts& out, const Parts& bias, int64_t flags,
+                  int64_t max_sms) {
   std::istringstream layout_list(layouts);
   size_t operands = 0;
   size_t used = 0;
   const auto next_operand = [&](std::string_view name) {
-    Text layout;
+    std::string layout;
     std::getline(layout_list, layout, ',');
     Parts own;
     for (int64_t left = counts.at(operands++); left > 0; --left) own.push_back(parts.at(used++));
@@ -176,12 +178,13 @@ auto moe_fallbacks(const Moe& problem, const Context& context) {
   return all;
 }
 
-void moe_op(Arguments& args, const Parts& x, const Text& x_layout, const Tensor& topk_ids,
-            const Tensor& topk_weights, const Parts& gate_up, const Text& gate_up_layout, const Parts& down,
-            const Text& down_layout, const Tensor& out, const OptionalTensor& gate_up_bias,
-            const OptionalTensor& down_bias, const Text& activations, bool clamped, bool interleaved,
-            double alpha, double limit, int64_t flags, int64_t max_sms) {
-  const GemmOptions sums = options_of(args, {}, flags);
+void moe_op(Arguments& args, const Parts& x, const std::string& x_layout, const Tensor& topk_ids,
+            const Tensor& topk_weights, const Parts& gate_up, const std::string& gate_up_layout,
+            const Parts& down, const std::string& down_layout, const Tensor& out,
+            const OptionalTensor& gate_up_bias, const OptionalTensor& down_bias,
+            const std::string& activations, bool clamped, bool interleaved, double alpha, double limit,
+            int64_t flags, int64_t max_sms) {
+  const GemmOptions gemm_options = options_of(args, {}, flags);
   const Moe problem{args.input(x, x_layout, "x"),
                     args.input(topk_ids, "topk_ids"),
                     args.input(topk_weights, "topk_weights"),
@@ -195,22 +198,22 @@ void moe_op(Arguments& args, const Parts& x, const Text& x_layout, const Tensor&
                      .limit = static_cast<float>(limit),
                      .gate_up_bias = args.input(gate_up_bias, "gate_up_bias"),
                      .down_bias = args.input(down_bias, "down_bias"),
-                     .accumulate = sums.accumulate,
-                     .fast_accum = sums.fast_accum,
-                     .math = sums.math}};
+                     .accumulate = gemm_options.accumulate,
+                     .fast_accum = gemm_options.fast_accum,
+                     .math = gemm_options.math}};
   Call call(problem.x.data.device, "x", max_sms);
   call.run<const Moe&>(problem, moe_plan, moe_fallbacks, moe);
 }
 
 // `window` is the stride, the dilation, and the padding before and after, each along D, H and W.
-void conv3d_op(Arguments& args, const Parts& x, const Text& x_layout, const Parts& filter,
-               const Text& filter_layout, const Tensor& out, const OptionalTensor& bias,
+void conv3d_op(Arguments& args, const Parts& x, const std::string& x_layout, const Parts& filter,
+               const std::string& filter_layout, const Tensor& out, const OptionalTensor& bias,
                const std::vector<int64_t>& window, const OptionalTensor& act_amax, int64_t fp4_block_size,
                int64_t flags, int64_t max_sms) {
   const auto three = [&window](size_t at) {
     return std::array{saturated(window.at(at)), saturated(window.at(at + 1)), saturated(window.at(at + 2))};
   };
-  const GemmOptions sums = options_of(args, bias, flags);
+  const GemmOptions gemm_options = options_of(args, bias, flags);
   const Conv3d problem{args.input(x, x_layout, "x"),
                        args.input(filter, filter_layout, "filter"),
                        args.output(out, "out"),
@@ -218,8 +221,8 @@ void conv3d_op(Arguments& args, const Parts& x, const Text& x_layout, const Part
                        three(3),
                        three(6),
                        three(9),
-                       {sums.bias, sums.accumulate, sums.fast_accum, saturated(fp4_block_size),
-                        args.input(act_amax, "act_amax")}};
+                       {gemm_options.bias, gemm_options.accumulate, gemm_options.fast_accum,
+                        saturated(fp4_block_size), args.input(act_amax, "act_amax")}};
   Call call(problem.x.data.device, "x", max_sms);
   call.run<const Conv3d&>(problem, conv3d_plan, conv3d_plans, conv3d);
 }

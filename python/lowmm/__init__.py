@@ -1,4 +1,4 @@
-"""Low-precision matrix products and convolutions for PyTorch. docs/python.md is the manual."""
+"""Low-precision GEMM, MoE and convolutions for PyTorch. docs/python.md is the manual."""
 
 from lowmm import _native, nn
 from lowmm._conv import conv3d

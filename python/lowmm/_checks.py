@@ -27,7 +27,7 @@ def float_dtype(value: torch.dtype, name: str) -> torch.dtype:
 
 
 def whole(value: Any, name: str) -> int:
-    """Also takes NumPy's integers, as torch does."""
+    """`value` as an int. NumPy's integers count, as they do for torch."""
     if isinstance(value, int | torch.SymInt):  # operator.index() would tie a traced graph to the value
         return value  # type: ignore[return-value]
     try:

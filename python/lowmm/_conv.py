@@ -55,25 +55,25 @@ def conv3d(
     if bias is not None:
         _checks.tensor(bias, "bias")
     strides, dilations = _per_axis(stride, "stride"), _per_axis(dilation, "dilation")
-    reach = [step * (size - 1) + 1 for step, size in zip(dilations, filter.shape[2:], strict=True)]
-    before, after = _padding(padding, reach, strides)
+    kernel_span = [step * (size - 1) + 1 for step, size in zip(dilations, filter.shape[2:], strict=True)]
+    before, after = _padding(padding, kernel_span, strides)
     padded = [x.shape[axis] + before[axis] + after[axis] for axis in (-3, -2, -1)]
-    if any(size < least for size, least in zip(padded, reach, strict=True)):
-        raise ValueError(f"filter: reaches over {reach}, but the padded input has only {padded}")
-    sides = (filter.shape[0], *[(padded[i] - reach[i]) // strides[i] + 1 for i in range(3)])
+    if any(size < least for size, least in zip(padded, kernel_span, strict=True)):
+        raise ValueError(f"filter: spans {kernel_span}, but the padded input has only {padded}")
+    out_dims = (filter.shape[0], *[(padded[i] - kernel_span[i]) // strides[i] + 1 for i in range(3)])
 
     if x.ndim != CONV_RANK:
         x_parts = [x_parts[0][None] if x.ndim < CONV_RANK else x_parts[0].flatten(0, -CONV_RANK)]
-    shape = (*x.shape[:-4], *sides)
+    shape = (*x.shape[:-4], *out_dims)
     if out is None and _channels_last(x_parts[0], memory_format):
-        stored = (*x.shape[:-4], *sides[1:], sides[0])
+        stored = (*x.shape[:-4], *out_dims[1:], out_dims[0])
         result = _checks.output(None, out_dtype, accumulate, stored, x_parts[0]).movedim(-1, -4)
     else:
         result = _checks.output(out, out_dtype, accumulate, shape, x_parts[0])
     staged = out is not None and x.ndim > CONV_RANK and not out.is_contiguous()
     target = result.contiguous() if staged else result
     if x.ndim != CONV_RANK:
-        target = target.view(x_parts[0].shape[0], *sides)
+        target = target.view(x_parts[0].shape[0], *out_dims)
 
     window = [*strides, *dilations, *before, *after]
     fp4 = (_checks.scale(act_amax, "act_amax", x_parts[0]), fp4_block_size)
@@ -89,7 +89,7 @@ def _channels_last(x: torch.Tensor, memory_format: torch.memory_format) -> bool:
     if memory_format == torch.preserve_format:
         return x.stride(1) == 1 and x.shape[1] > 1 and not x.is_contiguous()
     if memory_format not in (torch.contiguous_format, torch.channels_last_3d):
-        raise ValueError(f"memory_format: is {memory_format}, which does not serve five sides")
+        raise ValueError(f"memory_format: is {memory_format}, which is not for 5-D tensors")
     return memory_format == torch.channels_last_3d
 
 
@@ -111,10 +111,10 @@ def _per_axis(value: PerAxis, name: str) -> list[int]:
     return [_whole(entry, name, 1) for entry in _three(value, name)]
 
 
-def _padding(padding: Padding, reach: list[int], strides: list[int]) -> tuple[list[int], list[int]]:
+def _padding(padding: Padding, kernel_span: list[int], strides: list[int]) -> tuple[list[int], list[int]]:
     if isinstance(padding, str):
         if padding == "same" and strides == [1, 1, 1]:
-            return [(size - 1) // 2 for size in reach], [size // 2 for size in reach]
+            return [(size - 1) // 2 for size in kernel_span], [size // 2 for size in kernel_span]
         if padding != "valid":
             raise ValueError(f'padding: is "{padding}", but must be "valid", or "same" with a stride of 1')
         padding = 0

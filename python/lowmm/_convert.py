@@ -29,7 +29,7 @@ def quantize(
     scale_dtype: torch.dtype | None = None,
     int4_rule: Int4Rule = "amax_over_7",
 ) -> QuantizedTensor:
-    """Quantizes [..., rows, K] in blocks along K, or a convolution's five-sided tensor.
+    """Quantizes [..., rows, K] in blocks along K, or a convolution's 5-D tensor.
 
     Args:
         scale_ub: a cap on each block's amax.
@@ -54,7 +54,7 @@ def quantize(
     parts = empty_parts(spec, shape, source, scale_dtype, scale_dtype)
     if len(shape) == CONV_RANK:
         if not spec.scaled:
-            raise ValueError(f"format: is {format}, but five sides take fp8_tensor or fp8_row; to() casts")
+            raise ValueError(f"format: is {format}, but 5-D tensors take fp8_tensor or fp8_row; to() casts")
         parts[0] = parts[0].view(shape[0], *shape[2:], shape[1]).movedim(-1, 1)  # conv3d reads NDHWC fastest
     result = QuantizedTensor._of(format, shape, parts, history(source, scale_ub, scale, global_scale))
     if source.numel() == 0:  # the library writes nothing then, not even the scale of a row with no elements

@@ -12,7 +12,8 @@ FLOATS = (torch.float32, torch.bfloat16, torch.float16)
 INDICES = (torch.int32, torch.int64)
 CONV_RANK = 5
 
-# By the library's names. Four-bit elements lie two to a byte, and E8M0 is not in torch 2.10's stable ABI.
+# torch's dtypes by the library's names for them. Four-bit elements lie two to a byte, and E8M0 is not in
+# torch 2.10's stable ABI.
 DTYPES = {
     "fp32": torch.float32,
     "bf16": torch.bfloat16,
@@ -31,7 +32,7 @@ FLOAT_NAMES = {torch.float32: "fp32", torch.bfloat16: "bf16", torch.float16: "fp
 class Format:
     name: str
     element: str
-    block_rows: int  # 0 spans the whole side
+    block_rows: int  # 0 spans the whole dimension
     block_k: int
     scale: str  # "none" if unscaled; INT4 may also have 16-bit scales
     offset: bool
@@ -89,7 +90,7 @@ def parse_kernel(kernel: str) -> tuple[str, str]:
     return find_format(activations, "kernel").name, find_format(weights if colon else kernel, "kernel").name
 
 
-# The texts that python/bindings/layout.hpp reads.
+# The layout strings that python/bindings/layout.hpp parses.
 
 
 def plain_layout(format: Format, k: int) -> str:
@@ -106,6 +107,6 @@ def packed_layout(
 ) -> str:
     scales = FLOAT_NAMES[scale_dtype] if scale_dtype and format.scale == "fp32" else format.scale
     offsets = FLOAT_NAMES[offset_dtype] if offset_dtype is not None else "none"
-    # operator.index() makes a traced dimension constant, as the text needs.
-    sides = " ".join([str(operator.index(side)) for side in shape])
-    return f"{format.name} packed {activations} {device.type} {scales} {offsets} {sides}"
+    # operator.index() makes a traced dimension constant, as the string needs.
+    dims = " ".join([str(operator.index(size)) for size in shape])
+    return f"{format.name} packed {activations} {device.type} {scales} {offsets} {dims}"

@@ -1,4 +1,4 @@
-"""The dense product."""
+"""Dense GEMM."""
 
 import math
 
@@ -12,7 +12,7 @@ from lowmm._tensor import QuantizedTensor
 
 
 def flags(accumulate: bool, fast_accum: bool, tf32: bool) -> int:
-    """The options of a product, as the operators take them."""
+    """The options of a GEMM, as the operators take them."""
     return (1 if accumulate else 0) + (2 if fast_accum else 0) + (4 if tf32 else 0)
 
 
@@ -35,7 +35,7 @@ def gemm(
         out: where to write the result.
         out_dtype: float32, bfloat16 or float16. By default that of `a`, or bfloat16 if `a` is quantized.
         accumulate: add to what `out` holds.
-        fast_accum: let FP8 sums stay in the tensor core, which keeps fewer bits.
+        fast_accum: let the FP8 accumulator stay in the tensor core, which keeps fewer bits.
         tf32: let FP32 operands be rounded to TF32.
         max_sms: a cap on the SMs used, which leaves room for communication.
     """
@@ -56,15 +56,15 @@ def gemm(
     options = flags(accumulate, fast_accum, tf32)
     one_bias = bias is None or bias.dim() == 1
     if len(w_shape) == 2 and one_bias and out is None and isinstance(a, torch.Tensor) and a.is_contiguous():
-        options += _native.AS_ROWS  # which saves the host two views
+        options += _native.AS_ROWS  # the bindings flatten `a` and `out`, which saves two views
     elif len(shape) != 2 or len(w_shape) != 2:
         left, right = _as_matrices(a, w, shape, one_bias)
         a_parts, w_parts = operand(left, "a")[0], operand(right, "w")[0]
-        sides = (left.shape[-2], shape[-1])
+        out_shape = (left.shape[-2], shape[-1])
         if left.ndim == 3 or right.ndim == 3:
-            sides = (math.prod(shape[: len(shape) - min(len(a_shape), 2)]), *sides)  # type: ignore[assignment]
-        staged = out is not None and sides != shape and not out.is_contiguous()
-        target = (result.contiguous() if staged else result).view(sides)
+            out_shape = (math.prod(shape[: len(shape) - min(len(a_shape), 2)]), *out_shape)  # type: ignore[assignment]
+        staged = out is not None and out_shape != shape and not out.is_contiguous()
+        target = (result.contiguous() if staged else result).view(out_shape)
 
     _native.call(_native.gemm, a_parts, a_layout, w_parts, w_layout, target, bias, options, max_sms)
     if staged:
@@ -79,15 +79,15 @@ def _batched_shape(a: Operand, w: Operand) -> tuple[int, ...]:
     a_batch, w_batch = (((1,) * rank + tuple(value.shape[:-2]))[-rank:] for value in (a, w))
     if any(i != j and 1 not in (i, j) for i, j in zip(a_batch, w_batch, strict=True)):
         raise ValueError(
-            f"w: has the shape {list(w.shape)}, but a has {list(a.shape)}, and their batch sides must be "
-            "equal or 1"
+            f"w: has the shape {list(w.shape)}, but a has {list(a.shape)}, and their batch dimensions "
+            "must be equal or 1"
         )
     batch = [j if i == 1 else i for i, j in zip(a_batch, w_batch, strict=True)]
     return (*batch, *a.shape[-2:-1], w.shape[-2])
 
 
 def _as_matrices(a: Operand, w: Operand, shape: tuple[int, ...], one_bias: bool) -> tuple[Operand, Operand]:
-    """The operands with at most one batch side, and with none if all rows can meet the weights at once."""
+    """The operands with at most one batch dimension, and with none if one GEMM can take all rows of `a`."""
     if w.ndim == 2 and (one_bias or a.ndim == 1) and not isinstance(a, PackedTensor):
         rows = (
             a.reshape(math.prod(a.shape[:-1]), a.shape[-1]) if isinstance(a, torch.Tensor) else a._as_rows()
@@ -105,7 +105,9 @@ def _as_batch(value: Operand, name: str, batch: tuple[int, ...]) -> Operand:
     if value.ndim == 2 or len(batch) < 2:
         return value
     if isinstance(value, PackedTensor):
-        raise ValueError(f"{name}: is a packed batch, which cannot be repeated for the sides {list(batch)}")
+        raise ValueError(
+            f"{name}: is a packed batch, which cannot be repeated for the batch shape {list(batch)}"
+        )
 
     def spread(part: torch.Tensor) -> torch.Tensor:
         return part.expand(*batch, *part.shape[value.ndim - 2 :]).flatten(0, len(batch) - 1)

@@ -1,4 +1,4 @@
-"""Products in groups."""
+"""Grouped GEMM."""
 
 from collections.abc import Sequence
 from typing import overload
@@ -78,10 +78,10 @@ def grouped_gemm(
     expected_size: int = 0,
     max_sms: int = 0,
 ) -> torch.Tensor | list[torch.Tensor]:
-    """G products in one call. Give one of the five layouts, as an integer tensor on the operands' device.
+    """G GEMMs in one call. Give one of the five layouts, as an integer tensor on the operands' device.
 
     Rows of no group are left alone in the caller's `out`, and are zeros in a new one. Lists for `a` and `w`
-    are separate products, take no layout, and give a list. Other options are as for gemm().
+    are separate GEMMs, take no layout, and give a list. Other options are as for gemm().
 
     Args:
         m_sizes: [G] rows of each group, which lie end to end in `a` [M, K]; `w` is [G, N, K].
@@ -97,7 +97,7 @@ def grouped_gemm(
     options = flags(accumulate, fast_accum, tf32)
     if isinstance(a, Sequence):
         if given or scatter is not None or out is not None or accumulate:
-            raise ValueError("a: is a list of separate products, which take no layout, scatter or out")
+            raise ValueError("a: is a list of separate GEMMs, which take no layout, scatter or out")
         return _gemm_list(a, w, bias, out_dtype, options, max_sms)
     if isinstance(w, Sequence) or isinstance(bias, Sequence):
         raise TypeError("w: and bias may be lists only where a is one; stack() makes one tensor of experts")
@@ -105,7 +105,7 @@ def grouped_gemm(
         raise ValueError(f"{', '.join(_LAYOUTS)}: {len(given)} are given, but a call needs just one")
     name, values = given[0]
     kind, along_k = _LAYOUTS[name]
-    _checks.rank(_checks.tensor(values, name, INDICES).shape, name, (1,), "one-sided")
+    _checks.rank(_checks.tensor(values, name, INDICES).shape, name, (1,), "1-D")
     a_parts, a_layout = input_operand(a, "a")
     w_parts, w_layout = operand(w, "w")
     masked = name == "masked_m"

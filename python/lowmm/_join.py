@@ -10,10 +10,10 @@ from lowmm._tensor import QuantizedTensor
 
 
 def cat(tensors: Sequence[QuantizedTensor]) -> QuantizedTensor:
-    """Joins matrices along their rows, as Q, K and V are joined for one product.
+    """Joins matrices along their rows, as Q, K and V are joined for one GEMM.
 
     Where scales would have to be shared, each row gets its own: *_tensor becomes *_row, and fp8_block
-    becomes fp8_group unless the joints lie between blocks. nvfp4 tensors must have equal global scales.
+    becomes fp8_group unless the boundaries lie between blocks. nvfp4 tensors must have equal global scales.
     """
     first = _check(tensors)
     axis = 0 if first.ndim == CONV_RANK else first.ndim - 2
@@ -22,8 +22,8 @@ def cat(tensors: Sequence[QuantizedTensor]) -> QuantizedTensor:
             raise _other_shape(i, tensor, first, "may differ only in their rows")
 
     block = FORMATS[first.format].block_rows
-    joints_fit = all(block and tensor.shape[axis] % block == 0 for tensor in tensors[:-1])
-    if not joints_fit or any(tensor.format != first.format for tensor in tensors):
+    boundaries_fit = all(block and tensor.shape[axis] % block == 0 for tensor in tensors[:-1])
+    if not boundaries_fit or any(tensor.format != first.format for tensor in tensors):
         tensors = [tensor._with_row_scales() for tensor in tensors]
     columns = _columns(tensors)
     shared = []
@@ -39,7 +39,9 @@ def stack(tensors: Sequence[QuantizedTensor]) -> QuantizedTensor:
     """Makes a batch [E, rows, K] of matrices, such as experts. Each keeps its scales."""
     first = _check(tensors)
     if first.ndim > 3:
-        raise ValueError(f"tensors[0]: has the shape {list(first.shape)}, but a batch has at most two sides")
+        raise ValueError(
+            f"tensors[0]: has the shape {list(first.shape)}, but a tensor has at most two batch dimensions"
+        )
     for i, tensor in enumerate(tensors):
         if tensor.shape != first.shape:
             raise _other_shape(i, tensor, first, "must be equal")
@@ -68,15 +70,15 @@ def _other_shape(i: int, tensor: QuantizedTensor, first: QuantizedTensor, rule: 
 
 
 def _columns(tensors: Sequence[QuantizedTensor]) -> list[list[torch.Tensor]]:
-    """All the data, all the scales, and so on. INT4 scales of several types meet in FP32."""
+    """All the data, all the scales, and so on. INT4 scales of mixed dtypes become FP32."""
     for i, tensor in enumerate(tensors):
         if tensor.format != tensors[0].format:
             raise TypeError(f"tensors[{i}]: is {tensor.format}, but tensors[0] is {tensors[0].format}")
     columns = [list(parts) for parts in zip(*[tensor._parts() for tensor in tensors], strict=True)]
-    widen = False
+    upcast = False
     for i, parts in enumerate(columns):
-        widen = widen or any(part.dtype != parts[0].dtype for part in parts)
-        if widen:  # the offsets follow the scales
+        upcast = upcast or any(part.dtype != parts[0].dtype for part in parts)
+        if upcast:  # offsets are upcast whenever their scales are
             columns[i] = [part.float() for part in parts]
     return columns
 

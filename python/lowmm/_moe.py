@@ -43,7 +43,7 @@ def moe(
         topk_ids: [..., top k], the experts e; one outside [0, E), such as -1, is skipped.
         gate_up: [E, 2 I, H], with all gate rows first, or alternating with up rows if `interleaved`.
         down: [E, H, I].
-        activations: the format that rows take before each product; by default that of `x`.
+        activations: the format that rows take before each GEMM; by default that of `x`.
         swiglu: "clamped" is gpt-oss's form, which takes `alpha` and `limit`.
     """
     x_parts, x_layout = input_operand(x, "x")
@@ -66,20 +66,20 @@ def moe(
         )
     result = target = _checks.output(out, out_dtype, accumulate, x.shape, x_parts[0])
 
-    ids, shares = topk_ids, topk_weights
+    ids, routing_weights = topk_ids, topk_weights
     if x.ndim != 2:
         tokens = math.prod(x.shape[:-1])
         rows = x.reshape(tokens, x.shape[-1]) if isinstance(x, torch.Tensor) else x._as_rows()
         if rows is None:
             raise ValueError(f"x: is a batch {list(x.shape)} whose rows share scales; quantize it as [T, H]")
         x_parts = operand(rows, "x")[0]
-        ids, shares = (part.reshape(tokens, topk_ids.shape[-1]) for part in (ids, shares))
+        ids, routing_weights = (part.reshape(tokens, topk_ids.shape[-1]) for part in (ids, routing_weights))
         target = result.contiguous().view(rows.shape)
 
-    between = "" if activations is None else find_format(activations, "activations").name
+    a_format = "" if activations is None else find_format(activations, "activations").name
     gate = (swiglu == "clamped", interleaved, alpha, limit)
-    options = (gate_up_bias, down_bias, between, *gate, flags(accumulate, fast_accum, tf32), max_sms)
-    _native.call(_native.moe, x_parts, x_layout, ids, shares, *weights, target, *options)
+    options = (gate_up_bias, down_bias, a_format, *gate, flags(accumulate, fast_accum, tf32), max_sms)
+    _native.call(_native.moe, x_parts, x_layout, ids, routing_weights, *weights, target, *options)
     if target is not result and not result.is_contiguous():
         result.copy_(target.view(result.shape))
     inputs = (x, topk_weights, gate_up, down, gate_up_bias, down_bias)

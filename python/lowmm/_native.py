@@ -59,7 +59,7 @@ def why_unavailable(device: torch.device | str) -> str:
 
 
 def _trace_writer(*arguments: object) -> None:
-    """Stands in for an operator that only writes to its arguments, when they are fake or meta tensors."""
+    """The fake and meta kernel of an operator that returns nothing."""
     values = [value for entry in arguments for value in (entry if isinstance(entry, list) else [entry])]
     devices = {str(value.device) for value in values if isinstance(value, torch.Tensor)}
     if len(devices) > 1:
@@ -85,7 +85,9 @@ _registrations = torch.library.Library("lowmm", "FRAGMENT")
 
 def _operator(name: str, trace: Any = _trace_writer) -> Any:
     torch.library.register_fake(f"lowmm::{name}", trace, lib=_registrations)
-    _registrations.impl(name, torch.library.fallthrough_kernel, "Autograd")  # _gradient.py sees to that
+    _registrations.impl(
+        name, torch.library.fallthrough_kernel, "Autograd"
+    )  # _gradient.py refuses derivatives
     return getattr(torch.ops.lowmm, name).default
 
 

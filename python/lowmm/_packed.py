@@ -12,7 +12,7 @@ from lowmm._tensor import QuantizedTensor, empty_parts
 
 @dataclass(frozen=True)
 class Packing:
-    """All about packed weights but their bytes."""
+    """The metadata of packed weights."""
 
     format: str
     shape: tuple[int, ...]
@@ -70,7 +70,7 @@ Operand = torch.Tensor | QuantizedTensor | PackedTensor
 
 
 def operand(value: Operand, name: str) -> tuple[list[torch.Tensor], str]:
-    """The two arguments by which an operator takes it."""
+    """An operand's tensors and layout string, as the operators take them."""
     if isinstance(value, PackedTensor):
         return [value.data], value._packing.layout
     if isinstance(value, QuantizedTensor):
@@ -94,18 +94,18 @@ def input_operand(value: torch.Tensor | QuantizedTensor, name: str) -> tuple[lis
 
 
 def pack(weights: Operand, activations: str) -> PackedTensor:
-    """A copy of weights [N, K] or [E, N, K], ordered for products with activations of that format.
+    """A copy of weights [N, K] or [E, N, K], ordered for GEMMs with activations of that format.
 
     No value changes, and the one copy serves every number of rows.
 
-    Five sides are a filter for conv3d, whose activations may also be "fp4". It is kept as conv3d would
+    A 5-D tensor is a filter for conv3d, whose activations may also be "fp4". It is kept as conv3d would
     round it: FP32 becomes BF16, and so does FP16 for "fp4".
     """
     if isinstance(weights, PackedTensor):
         weights = weights.unpack()
     parts, layout = operand(weights, "weights")
     shape = tuple(weights.shape)
-    _checks.rank(shape, "weights", (2, 3, CONV_RANK), "[N, K], [E, N, K] or a five-sided filter")
+    _checks.rank(shape, "weights", (2, 3, CONV_RANK), "[N, K], [E, N, K] or a 5-D filter")
     for_fp4 = len(shape) == CONV_RANK and activations == "fp4"
     if not for_fp4:
         find_format(activations, "activations")

@@ -21,12 +21,12 @@ _ALIASES = {
 
 
 class QuantizedTensor:
-    """A matrix [rows, K] in a low-precision format, with any batch sides in front.
+    """A matrix [rows, K] in a low-precision format, with any batch dimensions in front.
 
     value = element x the scale of its block (x the global scale) (+ the offset of its block)
 
-    Each matrix of a batch has scales of its own. Five sides are a convolution's input or filter instead,
-    whose rows are its first side.
+    Each matrix of a batch has scales of its own. A 5-D tensor is a convolution's input or filter instead,
+    whose rows are its first dimension.
 
     Attributes:
         data: the elements. Four-bit ones lie two to a byte, [..., rows, ceil(K / 2)].
@@ -58,8 +58,8 @@ class QuantizedTensor:
         self.format = format
         self._history = history(data, scales, offsets, global_scale)
         if not isinstance(shape, Iterable):
-            raise TypeError(f"shape: is {shape!r}, but must list the sides")
-        self.shape = shape = check_shape(spec, [_checks.whole(side, "shape") for side in shape], "shape")
+            raise TypeError(f"shape: is {shape!r}, but must list the dimensions")
+        self.shape = shape = check_shape(spec, [_checks.whole(size, "shape") for size in shape], "shape")
         self.data = _as_type(data, "data", spec.element)
         if tuple(data.shape) != spec.data_shape(self.shape):
             raise ValueError(
@@ -152,25 +152,25 @@ class QuantizedTensor:
         return self._map(lambda part: part.clone(memory_format=torch.contiguous_format))
 
     def __getitem__(self, index: int | slice) -> "QuantizedTensor":
-        """One matrix of a batch, or a range along the first side."""
+        """One matrix of a batch, or a range along the first dimension."""
         if isinstance(index, slice):
             start, stop, step = index.indices(self.shape[0])
             if step != 1:
                 raise ValueError(f"index: has the step {step}, but only 1 is allowed")
             return self.narrow(0, start, max(stop - start, 0))
         if isinstance(index, tuple):
-            raise TypeError("index: has several sides, but may have only the first; narrow() cuts the others")
+            raise TypeError("index: is a tuple, but may index only dimension 0; narrow() cuts the others")
         if self.ndim in (2, CONV_RANK):
             raise TypeError("index: picks a matrix of a batch, but this is no batch; use a slice")
         position = _checks.whole(index, "index")
         return self._derived(self.format, self.shape[1:], [part[position] for part in self._parts()])
 
     def narrow(self, dim: int, start: int, length: int) -> "QuantizedTensor":
-        """A range of one side, as a view. Along K it must start where a block does.
+        """A range of one dimension, as a view. Along K it must start where a block does.
 
         A range of fp8_block rows that starts inside a block comes back as fp8_group, with the same values.
         """
-        dim, start, length = self._side(dim), _checks.whole(start, "start"), _checks.whole(length, "length")
+        dim, start, length = self._dim(dim), _checks.whole(start, "start"), _checks.whole(length, "length")
         if start < 0 or length < 0 or start + length > self.shape[dim]:
             raise ValueError(f"start: {start} and the length {length} do not lie within {self.shape[dim]}")
         spec = FORMATS[self.format]
@@ -203,24 +203,24 @@ class QuantizedTensor:
 
     def split(self, sizes: int | Sequence[int], dim: int = 0) -> list["QuantizedTensor"]:
         """As torch.split: pieces of one size, the last maybe shorter, or of the sizes listed."""
-        extent = self.shape[self._side(dim)]
+        extent = self.shape[self._dim(dim)]
         if not isinstance(sizes, Iterable):
             if _checks.whole(sizes, "sizes") < 1:
                 raise ValueError(f"sizes: is {sizes}, but must be positive")
             sizes = [min(sizes, extent - start) for start in range(0, extent, sizes)]
         sizes = [_checks.whole(size, "sizes") for size in sizes]
         if sum(sizes) != extent:
-            raise ValueError(f"sizes: sum to {sum(sizes)}, but the side has {extent}")
+            raise ValueError(f"sizes: sum to {sum(sizes)}, but the dimension has {extent}")
         return [self.narrow(dim, sum(sizes[:i]), size) for i, size in enumerate(sizes)]
 
     def chunk(self, chunks: int, dim: int = 0) -> list["QuantizedTensor"]:
         """That many pieces of equal size, as for the ranks of a tensor-parallel layer."""
-        extent = self.shape[self._side(dim)]
+        extent = self.shape[self._dim(dim)]
         if _checks.whole(chunks, "chunks") < 1 or extent % chunks:
             raise ValueError(f"chunks: is {chunks}, but must divide {extent}; split() takes uneven sizes")
         return self.split([extent // chunks] * chunks, dim)
 
-    def _side(self, dim: int) -> int:
+    def _dim(self, dim: int) -> int:
         dim = _checks.whole(dim, "dim")
         if not -self.ndim <= dim < self.ndim:
             raise ValueError(f"dim: is {dim}, but the shape is {list(self.shape)}")
@@ -247,7 +247,7 @@ class QuantizedTensor:
         return self._derived(self.format, shape, [part.flatten(0, -2) for part in self._parts()])
 
     def _as_batch(self) -> "QuantizedTensor":
-        """With its batch sides made one, since the library takes no more."""
+        """With its two batch dimensions flattened, since the library takes only one."""
         if self.ndim != 4:
             return self
         shape = (self.shape[0] * self.shape[1], *self.shape[2:])
@@ -272,13 +272,12 @@ def empty_parts(
 
 
 def check_shape(spec: Format, shape: Sequence[int], name: str) -> tuple[int, ...]:
-    _checks.rank(shape, name, (2, 3, 4, CONV_RANK), "[rows, K] with up to two batch sides, or five-sided")
+    _checks.rank(shape, name, (2, 3, 4, CONV_RANK), "[rows, K] with up to two batch dimensions, or 5-D")
     if min(shape) < 0:
-        raise ValueError(f"{name}: has the shape {list(shape)}, but no side may be negative")
+        raise ValueError(f"{name}: has the shape {list(shape)}, but no dimension may be negative")
     if len(shape) == CONV_RANK and spec.scaled and spec.name not in ("fp8_tensor", "fp8_row"):
         raise ValueError(
-            f"{name}: has the five sides of a convolution's tensor, which take fp8_tensor or fp8_row, "
-            f"not {spec.name}"
+            f"{name}: is a convolution's 5-D tensor, which takes fp8_tensor or fp8_row, not {spec.name}"
         )
     return tuple(shape)
 
@@ -290,14 +289,14 @@ def _as_type(part: torch.Tensor, name: str, type_name: str) -> torch.Tensor:
 
 
 def _as_blocks(part: torch.Tensor, name: str, spec: Format, shape: Sequence[int]) -> torch.Tensor:
-    """Scales or offsets in their full shape. Sides of 1 at the end, and the batch, may be left out."""
+    """Scales or offsets in their full shape. Outer dimensions of size 1, and the batch, may be left out."""
     full = spec.scale_shape(shape)
     given = tuple(part.shape)
-    for sides in (full, (1,) * (len(full) - 2) + full[-2:]) if len(shape) < CONV_RANK else (full,):
-        for first in range(len(sides) + 1):
-            for last in range(len(sides), first - 1, -1):
-                if given == sides[first:last] and math.prod(given) == math.prod(sides):
-                    return part.detach().reshape(sides).expand(full)
+    for dims in (full, (1,) * (len(full) - 2) + full[-2:]) if len(shape) < CONV_RANK else (full,):
+        for first in range(len(dims) + 1):
+            for last in range(len(dims), first - 1, -1):
+                if given == dims[first:last] and math.prod(given) == math.prod(dims):
+                    return part.detach().reshape(dims).expand(full)
     raise ValueError(
         f"{name}: has the shape {list(given)}, but {spec.name} of the shape {list(shape)} needs {list(full)}"
     )

@@ -33,7 +33,7 @@ def main() -> None:
         "gemm, bf16": lambda: lowmm.gemm(a, w),
         "gemm, bf16:int4_g128, packed": lambda: lowmm.gemm(a, int4),
         "gemm, fp8_row, packed": lambda: lowmm.gemm(a8, w8),
-        "gemm, bf16:int4_g128, with a batch side": lambda: lowmm.gemm(batch, int4),
+        "gemm, bf16:int4_g128, with a batch dimension": lambda: lowmm.gemm(batch, int4),
         "quantize, fp8_row": lambda: lowmm.quantize(a, "fp8_row"),
         "torch.nn.Linear": lambda: layers[0](batch),
         "a layer, bf16:int4_g128": lambda: layers[1](batch),

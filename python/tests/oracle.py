@@ -1,4 +1,4 @@
-"""Decoding and comparing without any of lowmm's code."""
+"""Dequantizing and comparing without any of lowmm's code."""
 
 import ml_dtypes
 import numpy as np
@@ -10,7 +10,7 @@ SCALED = [name for name in lowmm.formats() if name not in ("fp32", "bf16", "fp16
 
 
 def block_of(format):
-    """Rows and columns; None spans the side."""
+    """Rows and columns; None spans the dimension."""
     fixed = {
         "fp8_group": (1, 128),
         "fp8_block": (128, 128),
@@ -36,8 +36,8 @@ def elements(q):
 
 
 def spread(q, blocks):
-    for side, block in zip((-2, -1), block_of(q.format), strict=True):
-        blocks = blocks.repeat_interleave(block or q.shape[side], side).narrow(side, 0, q.shape[side])
+    for dim, block in zip((-2, -1), block_of(q.format), strict=True):
+        blocks = blocks.repeat_interleave(block or q.shape[dim], dim).narrow(dim, 0, q.shape[dim])
     return blocks
 
 

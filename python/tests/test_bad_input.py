@@ -8,7 +8,7 @@ import torch
 import lowmm
 from lowmm import QuantizedTensor, cat, conv3d, gemm, grouped_gemm, moe, pack, quantize, stack
 
-# Each takes a [4, 64], a five-sided v, and int64 sizes [2].
+# Each takes a [4, 64], a 5-D v, and int64 sizes [2].
 CASES = [
     (TypeError, "source", lambda a, v, n: quantize(a.double(), "fp8_row")),
     (TypeError, "source", lambda a, v, n: quantize([[1.0]], "fp8_row")),

@@ -33,7 +33,7 @@ def test_agrees_with_torch(device, x_format, filter_format, layout, channels):
             assert out.is_contiguous(memory_format=layout if torch.is_tensor(x) else torch.channels_last_3d)
 
 
-def test_causal_padding_batch_sides_and_strides(device):
+def test_causal_padding_batch_dims_and_strides(device):
     x = torch.randn(2, 3, 4, 3, 12, 5, device=device).bfloat16()[..., ::2, :]
     filter = torch.randn(6, 4, 3, 3, 3, device=device).bfloat16()
     expected = F.conv3d(F.pad(values(x).flatten(0, 1), (1, 1, 1, 1, 2, 0)), values(filter)).unflatten(
@@ -49,7 +49,7 @@ def test_causal_padding_batch_sides_and_strides(device):
     assert error(lowmm.conv3d(x, filter, padding=causal, out=out, accumulate=True), expected + 1) < 1e-4
 
 
-def test_five_sides_share_scales_as_a_convolution_needs(device):
+def test_5d_tensors_share_scales_as_a_convolution_needs(device):
     filter = torch.randn(6, 4, 3, 2, 3, device=device)
     for format, count in (("fp8_tensor", 1), ("fp8_row", 6)):
         q = lowmm.quantize(filter, format)

@@ -17,7 +17,7 @@ KERNELS = [
 
 @pytest.mark.parametrize(("a_format", "w_format"), KERNELS)
 @pytest.mark.parametrize(("m", "n", "k"), [(1, 256, 512), (17, 15, 161), (200, 144, 256)])
-def test_product(device, a_format, w_format, m, n, k):
+def test_gemm(device, a_format, w_format, m, n, k):
     a, w = (
         operand(torch.randn(m, k, device=device), a_format),
         operand(torch.randn(n, k, device=device), w_format),
@@ -41,13 +41,13 @@ def test_product(device, a_format, w_format, m, n, k):
         ((2, 4, 3), (2, 4, 5)),
     ],
 )
-def test_batch_sides(device, format, a_shape, w_shape):
+def test_batch_dims(device, format, a_shape, w_shape):
     a, w = (operand(torch.randn(*shape, 32, device=device), format) for shape in (a_shape, w_shape))
     bias = torch.randn(5, device=device)
     assert error(lowmm.gemm(a, w, bias), values(a) @ values(w).mT + values(bias)) < 4e-3
 
 
-def test_vectors_many_sides_and_a_bias_for_each_matrix(device):
+def test_vectors_many_dims_and_a_bias_for_each_matrix(device):
     for a_shape, w_shape in [((), (5,)), ((), (2, 5)), ((), (2, 3, 5)), ((2, 1, 2, 2, 3), (5,))]:
         a, w = (torch.randn(*shape, 8, device=device) for shape in (a_shape, w_shape))
         assert error(lowmm.gemm(a, w), values(a) @ values(w).mT) < 1e-5

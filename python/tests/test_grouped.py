@@ -45,7 +45,7 @@ def test_masked_scattered_and_along_k(device):
     assert error(lowmm.grouped_gemm(dy.T, x.T, k_sizes=sizes), torch.stack(expected)) < 1e-5
 
 
-def test_a_list_of_products(device):
+def test_a_list_of_gemms(device):
     shapes = [(3, 16, 32), (1, 5, 65)]
     a = [torch.randn(m, k, device=device).bfloat16() for m, _, k in shapes]
     w = [lowmm.quantize(torch.randn(n, k, device=device), "int4z_g32") for _, n, k in shapes]

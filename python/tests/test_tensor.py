@@ -94,7 +94,7 @@ def test_cat_and_stack_keep_values(device, format):
     assert same_bits(stacked[1], experts[1]) and same_bits(stacked[1:], lowmm.stack(experts[1:]))
 
 
-def test_cat_keeps_whole_blocks_and_widens_mixed_scales():
+def test_cat_keeps_whole_blocks_and_upcasts_mixed_scales():
     blocks = [lowmm.quantize(torch.randn(n, 128), "fp8_block") for n in (128, 60)]
     assert lowmm.cat(blocks).format == "fp8_block" and lowmm.cat(blocks[::-1]).format == "fp8_group"
     mixed = [
@@ -135,4 +135,4 @@ def test_numpys_numbers_serve_as_pythons():
     q = lowmm.quantize(torch.ones(4, 8), "int8_tensor", scale=np.float32(0.5))
     again = lowmm.QuantizedTensor(q.format, np.array(q.shape), q.data, q.scales)
     for piece in (again, *q.split(np.int64(2)), *q.split(np.array([1, 3]))):
-        assert {type(side) for side in piece.shape} == {int} and piece.data.eq(2).all()
+        assert {type(size) for size in piece.shape} == {int} and piece.data.eq(2).all()
