@@ -1,7 +1,6 @@
 """A quantized model as one safetensors file."""
 
 import os
-import uuid
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +9,9 @@ import torch
 from torch import nn
 
 from lowmm import _checks, _saved
+from lowmm._alignment import align_linear_layers
+from lowmm._huggingface import fp32_rule, record_in_config
+from lowmm._replace import replacement_for
 from lowmm._weight import QuantizedWeight
 from lowmm.checkpoints._folder import CheckpointError, open_safetensors
 from lowmm.nn import QuantizedLayer, StoredWeight
@@ -17,8 +19,12 @@ from lowmm.nn._kinds import expected_shapes, kind_for, kind_of
 
 
 def save(model: nn.Module, path: str | os.PathLike[str]) -> None:
-    """Writes the model's state_dict as safetensors. An earlier file stays whole until the new one is."""
+    """Writes the model's state_dict as safetensors. An earlier file stays whole until the new one is.
+
+    Raises CheckpointError if `path` is some other kind of file.
+    """
     _checks.model(model)
+    _refuse_other_kinds(Path(path))
 
     def to_host(_: nn.Module, state: dict[str, Any], prefix: str, __: object) -> None:
         for key in [prefix + name for name in _saved.NAMES if prefix + name in state]:
@@ -26,18 +32,24 @@ def save(model: nn.Module, path: str | os.PathLike[str]) -> None:
 
     stored = [module for module in model.modules() if isinstance(module, StoredWeight)]
     hooks = [module.register_state_dict_post_hook(to_host) for module in stored]  # type: ignore[no-untyped-call]
-    target = Path(path)
-    partial = target.with_name(f".{target.name}.{uuid.uuid4().hex}")
     try:
-        partial.touch()
-        mode = partial.stat().st_mode  # safetensors would leave the file to its owner alone
-        safetensors.torch.save_model(model, str(partial), {"format": "pt"})
-        partial.chmod(mode)
-        partial.replace(target)
+        with replacement_for(Path(path)) as new:
+            safetensors.torch.save_model(model, str(new), {"format": "pt"})
     finally:
-        partial.unlink(missing_ok=True)
         for hook in hooks:
             hook.remove()
+
+
+def _refuse_other_kinds(path: Path) -> None:
+    if not path.exists() or (path.is_file() and path.stat().st_size == 0):
+        return
+    try:
+        with open_safetensors(path):
+            pass
+    except CheckpointError:
+        raise CheckpointError(
+            f"{path}: exists and is not a safetensors file, so it is not replaced"
+        ) from None
 
 
 def load(model: nn.Module, path: str | os.PathLike[str]) -> None:
@@ -52,6 +64,20 @@ def load(model: nn.Module, path: str | os.PathLike[str]) -> None:
     modules = dict(model.named_modules(remove_duplicate=False))
     layers = _quantized_layers(state, modules)
 
+    keeps_fp32 = fp32_rule(model)
+
+    def dtype_for(key: str, dtype: torch.dtype, saved: torch.Tensor | None) -> torch.dtype:
+        """The model's dtype, unless that would narrow what its library keeps in FP32."""
+        was_fp32 = saved is None or saved.dtype == torch.float32
+        return torch.float32 if was_fp32 and keeps_fp32(key, dtype) else dtype
+
+    dtypes = {}
+    for name in layers:
+        for parameter, child, dtype in _weights_of(modules[name]):
+            key = f"{name}.{parameter}".removeprefix(".")
+            is_placeholder = key in state and _saved.is_placeholder(state[key].shape)
+            dtypes[name, child] = dtype_for(key, dtype, state.pop(key) if is_placeholder else None)
+
     wanted = _plain_tensors(modules, layers)
     by_identity = {id(tensor): state[name] for name, tensor in wanted.items() if name in state}
     for name, tensor in wanted.items():
@@ -64,18 +90,36 @@ def load(model: nn.Module, path: str | os.PathLike[str]) -> None:
         raise CheckpointError(f"{extra[0]}: is in {path}, but has no place in the model")
 
     for name, weights in layers.items():
-        _install(modules[name], weights)
-    with torch.no_grad():
-        for tensor in {id(tensor): tensor for tensor in wanted.values()}.values():
-            saved = by_identity[id(tensor)]
-            if not tensor.is_meta:
-                tensor.copy_(saved)
-                continue
-            filled = saved.to(tensor.dtype, copy=True)
-            is_parameter = isinstance(tensor, nn.Parameter)
-            torch.utils.swap_tensors(
-                tensor, nn.Parameter(filled, tensor.requires_grad) if is_parameter else filled
-            )
+        _install(modules[name], {child: (weight, dtypes[name, child]) for child, weight in weights.items()})
+    for name, tensor in {id(tensor): (name, tensor) for name, tensor in wanted.items()}.values():
+        saved = by_identity[id(tensor)]
+        _fill(tensor, saved, dtype_for(name, tensor.dtype, saved))
+    align_linear_layers(model)
+    record_in_config(model)
+
+
+@torch.no_grad()
+def _fill(tensor: torch.Tensor, saved: torch.Tensor, dtype: torch.dtype) -> None:
+    """Gives `tensor` the saved values and the dtype. It stays the same object, so tied tensors stay tied."""
+    if tensor.is_meta:
+        filled = saved.to(dtype, copy=True)
+        is_parameter = isinstance(tensor, nn.Parameter)
+        torch.utils.swap_tensors(
+            tensor, nn.Parameter(filled, tensor.requires_grad) if is_parameter else filled
+        )
+    elif tensor.dtype == dtype:
+        tensor.copy_(saved)
+    else:
+        tensor.data = saved.to(tensor.device, dtype, copy=True)
+
+
+def _weights_of(layer: nn.Module) -> list[tuple[str, str, torch.dtype]]:
+    """Each weight's parameter name, child name and dtype, whether or not the layer is quantized yet."""
+    if isinstance(layer, QuantizedLayer):
+        children = {name: layer.CHILDREN[name] for name in layer.replaced_shapes()}
+        return [(name, child, getattr(layer, child).dtype) for name, child in children.items()]
+    children = kind_for(layer).parameters_of(layer)
+    return [(name, child, layer.get_parameter(name).dtype) for name, child in children.items()]
 
 
 def _quantized_layers(
@@ -114,14 +158,16 @@ def _plain_tensors(modules: dict[str, nn.Module], quantized: dict[str, Any]) -> 
     return tensors
 
 
-def _install(layer: nn.Module, weights: dict[str, QuantizedWeight]) -> None:
+def _install(layer: nn.Module, weights: dict[str, tuple[QuantizedWeight, torch.dtype]]) -> None:
     kind = kind_for(layer)
     if isinstance(layer, QuantizedLayer):
-        for child, weight in weights.items():
-            layer.get_submodule(child).load_state_dict(_saved.encode(weight))
+        for child, (weight, dtype) in weights.items():
+            stored = getattr(layer, child)
+            stored.load_state_dict(_saved.encode(weight))
+            stored.dtype = dtype
         return
     old = layer.get_parameter(next(iter(kind.parameters_of(layer))))
     device = "cpu" if old.is_meta else old.device
     kind.install(
-        layer, {child: StoredWeight(weight.to(device), old.dtype) for child, weight in weights.items()}
+        layer, {child: StoredWeight(weight.to(device), dtype) for child, (weight, dtype) in weights.items()}
     )

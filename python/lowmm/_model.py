@@ -9,8 +9,11 @@ import torch
 from torch import nn
 
 from lowmm import _checks
+from lowmm._adapters import roles_of
+from lowmm._alignment import align_linear_layers, aligned
 from lowmm._convert import quantize
-from lowmm._formats import CONV_RANK, DTYPES, FLOATS, FORMATS, parse_kernel
+from lowmm._formats import CONV_RANK, DTYPES, FLOAT_NAMES, FLOATS, FORMATS, parse_kernel
+from lowmm._huggingface import record_in_config
 from lowmm._native import why_unavailable
 from lowmm._tensor import QuantizedTensor
 from lowmm._weight import QuantizedWeight
@@ -18,6 +21,7 @@ from lowmm.nn import QuantizedConv, QuantizedLayer, StoredWeight
 from lowmm.nn._kinds import kind_of
 
 Skip = str | Iterable[str] | Callable[[str, nn.Module], bool]
+Formats = tuple[str | None, str]  # of the activations, where None is the layer's dtype, and of the weights
 
 _CONV_KERNELS = {
     "bf16": ("bf16", "bf16"),
@@ -72,7 +76,8 @@ def quantize_model(
     If it fails, each layer is either converted or as it was, and a second call goes on from there.
 
     Args:
-        kernel: "A:W", the formats of the activations and of the weights, or one name for both.
+        kernel: "A:W", the formats of the activations and of the weights, or one name for both. An INT4
+            name alone means the weights only.
         skip: layers to leave alone, with all below them: names or runs of their dotted parts, with shell
             wildcards ("down_proj", "layers.0.*_proj"). Or a function of the name and the layer, which is
             asked about each layer that could be converted, and not about its parents.
@@ -82,25 +87,28 @@ def quantize_model(
         include_routers: also convert those routers of experts that are linear layers.
     """
     _checks.model(model)
-    formats = ("bf16", "bf16") if kernel == "fp32_as_bf16" else parse_kernel(kernel)
+    formats = _formats(kernel)
     conv_formats = _conv_formats(formats, conv_kernel)
-    if kernel == "tf32":
-        formats = ("tf32", "fp32")
     modules = dict(model.named_modules())
+    roles = roles_of(modules)
     skipped_by_caller = _skip_rule(skip, modules)
     head = model.get_output_embeddings() if hasattr(model, "get_output_embeddings") else None  # type: ignore[operator]
+    heads = {*_TOP_LEVEL_HEADS, *(roles[name].base_name for name, layer in modules.items() if layer is head)}
 
     report = Report()
-    chosen: list[tuple[str, type[QuantizedLayer], tuple[str, str]]] = []
+    chosen: list[tuple[str, type[QuantizedLayer], Formats]] = []
     for name, layer in modules.items():
         kind = kind_of(layer)
         own_formats = conv_formats if kind is QuantizedConv else formats
+        role = roles[name]
         if kind is None:
             if reason := _unknown_layer(name, layer):
                 report.skipped[name] = reason
+        elif role.why_kept and not isinstance(layer, QuantizedLayer):
+            report.skipped[name] = role.why_kept
         elif skipped_by_caller(name, layer):
             report.skipped[name] = "named in skip"
-        elif not include_head and (layer is head or name in _TOP_LEVEL_HEADS or name.endswith(_HEADS)):
+        elif not include_head and (role.base_name in heads or role.base_name.endswith(_HEADS)):
             report.skipped[name] = "the output head"
         elif not include_routers and _is_router(name, modules):
             report.skipped[name] = "a router"
@@ -129,14 +137,27 @@ def quantize_model(
             weights[child] = done[key]
         kind.install(layer, weights)
         report.converted[name] = next(iter(weights.values())).kernel
+    align_linear_layers(model)
+    record_in_config(model)
     return report
+
+
+def _formats(kernel: str) -> Formats:
+    if kernel == "fp32_as_bf16":
+        return "bf16", "bf16"
+    if kernel == "tf32":
+        return "tf32", "fp32"
+    activations, weights = parse_kernel(kernel)
+    weight_only = ":" not in kernel and FORMATS[weights].element == "int4"
+    return None if weight_only else activations, weights
 
 
 def _parameter_ids(kind: type[QuantizedLayer], layer: nn.Module) -> dict[str, int]:
     return {name: id(layer.get_parameter(name)) for name in kind.parameters_of(layer)}
 
 
-def _store(weight: torch.Tensor, activations: str, format: str) -> StoredWeight:
+def _store(weight: torch.Tensor, activations: str | None, format: str) -> StoredWeight:
+    weight, activations = aligned(weight), activations or FLOAT_NAMES[weight.dtype]
     if not FORMATS[format].scaled:
         tensor = QuantizedTensor(format, weight.shape, weight.to(DTYPES[format]))
     else:
@@ -148,7 +169,7 @@ def _store(weight: torch.Tensor, activations: str, format: str) -> StoredWeight:
     return StoredWeight(QuantizedWeight(tensor, activations), weight.dtype)
 
 
-def _conv_formats(formats: tuple[str, str], conv_kernel: str | None) -> tuple[str, str] | None:
+def _conv_formats(formats: Formats, conv_kernel: str | None) -> Formats | None:
     if conv_kernel is not None:
         if conv_kernel not in _CONV_KERNELS:
             raise ValueError(
@@ -157,7 +178,8 @@ def _conv_formats(formats: tuple[str, str], conv_kernel: str | None) -> tuple[st
         return _CONV_KERNELS[conv_kernel]
     if formats in _CONV_KERNELS.values():
         return formats
-    return _CONV_KERNELS["fp8_tensor:fp8_row"] if all(name.startswith("fp8_") for name in formats) else None
+    all_fp8 = all(name is not None and name.startswith("fp8_") for name in formats)
+    return _CONV_KERNELS["fp8_tensor:fp8_row"] if all_fp8 else None
 
 
 def _skip_rule(skip: Skip, modules: dict[str, nn.Module]) -> Callable[[str, nn.Module], bool]:

@@ -5,10 +5,11 @@ a new version, and a reader for each older one.
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import torch
 
+from lowmm._alignment import aligned
 from lowmm._formats import find_format
 from lowmm._tensor import PART_NAMES, QuantizedTensor
 from lowmm._weight import QuantizedWeight
@@ -39,7 +40,7 @@ def encode(weight: QuantizedWeight) -> dict[str, torch.Tensor]:
 def decode(tensors: Mapping[str, torch.Tensor], prefix: str) -> QuantizedWeight:
     """The weight whose tensors' names start with `prefix`. Raises ValueError, naming the one at fault."""
     header = _read_header(tensors[prefix + HEADER], prefix + HEADER)
-    parts = {name: tensors.get(prefix + name) for name in NAMES}
+    parts = {name: aligned(tensors[prefix + name]) if prefix + name in tensors else None for name in NAMES}
     try:
         data, scale, order = parts["data"], parts["input_scale"], parts["order"]
         if data is None:
@@ -58,6 +59,19 @@ def decode(tensors: Mapping[str, torch.Tensor], prefix: str) -> QuantizedWeight:
     except (TypeError, ValueError) as error:
         raise ValueError(f"{prefix}{error}") from None
     return QuantizedWeight(tensor, activations, scale, order)
+
+
+def placeholder(shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+    """What a state_dict holds under the name of a weight that is quantized: its dtype, and no elements.
+
+    transformers and diffusers fill a missing weight with random numbers, but refuse one of the wrong shape.
+    The other dimensions stay, because save_pretrained() splits and joins weights along them.
+    """
+    return torch.empty((*shape[:-1], 0), dtype=dtype, device="cpu")
+
+
+def is_placeholder(shape: Sequence[int]) -> bool:
+    return len(shape) > 1 and 0 in shape  # in any dimension, since save_pretrained() may transpose it
 
 
 def _read_header(tensor: torch.Tensor, name: str) -> dict[str, object]:

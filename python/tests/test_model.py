@@ -52,6 +52,24 @@ def test_qwen3_moe_in_16_bits(device, kernel, most):
     assert model.generate(tiny.TOKENS[:1].to(device), min_new_tokens=3, max_new_tokens=3).shape == (1, 33)
 
 
+@pytest.mark.parametrize("format", ["int4_g128", "int4z_g64", "int4_row"])
+@pytest.mark.parametrize(
+    ("dtype", "name"), [(torch.bfloat16, "bf16"), (torch.half, "fp16"), (torch.float, "fp32")]
+)
+def test_an_int4_name_alone_leaves_the_activations(device, format, dtype, name):
+    original = nn.Linear(256, 8).to(device, dtype)
+    (layer, report), (explicit, _) = (
+        quantized_copy(original, kernel) for kernel in (format, f"{name}:{format}")
+    )
+    x = torch.randn(3, 256).to(device, dtype)
+    assert report.converted == {"": f"{name}:{format}"} and torch.equal(layer(x), explicit(x))
+
+    both, report = quantized_copy(original, f"{format}:{format}")
+    assert report.converted == {"": f"{format}:{format}"} and error(both(x), layer(x)) > 0.02
+    layer.load_state_dict(both.state_dict())
+    assert torch.equal(layer(x), both(x))
+
+
 def test_qwen3_moe_compiles_whole(device):
     model, _ = quantized_copy(tiny.language_model("qwen3_moe").to(device), "fp32:int4_g32")
     compiled = torch.compile(model, fullgraph=True, backend="eager")
@@ -234,10 +252,11 @@ def test_one_copy_of_the_weights_remains(device):
 def test_moves_and_casts_change_no_bit(device, kernel):
     model = nn.ModuleList([nn.Linear(161, 19, bias=False), nn.Conv3d(3, 5, 2, bias=False)])
     lowmm.quantize_model(model, kernel, conv_kernel="fp8_tensor:fp8_row")
-    state = model.state_dict()
+    weights = [layer.quantized.state_dict() for layer in model]
     model.to(device).half().type(torch.bfloat16).to(device)
     assert model[0].weight.dtype == torch.bfloat16 and model[0].weight.device == device
-    assert same_bits(model.state_dict(), state) and same_bits(copy.deepcopy(model).cpu().state_dict(), state)
+    for moved in (model, copy.deepcopy(model).cpu()):
+        assert all(map(same_bits, [layer.quantized.state_dict() for layer in moved], weights))
 
 
 def test_autocast_gradients_and_wrong_inputs():

@@ -125,6 +125,21 @@ def test_a_quantized_router_is_decoded(tmp_path):
     assert torch.equal(lowmm.from_pretrained(tmp_path).model.layers[0].mlp.gate.weight.double(), values)
 
 
+def test_class_targets_follow_the_models_classes(tmp_path):
+    checkpoint_of(tmp_path, "gpt2", "ct_fp8_static")
+    tensors = safetensors.torch.load((tmp_path / "model.safetensors").read_bytes())
+    parts, values = LAYOUTS["ct_int4"][0](*tensors.pop("transformer.wte.weight").shape)
+    tensors |= {f"transformer.wte.{name}": tensor for name, tensor in parts.items()}
+    config = json.loads((tmp_path / "config.json").read_text())
+    fp8, int4 = (LAYOUTS[name][1]["config_groups"]["group_0"] for name in ("ct_fp8_static", "ct_int4"))
+    targets = {"Linear": fp8, "Conv1D": fp8 | {"input_activations": None}, "Embedding": int4}
+    groups = {name: group | {"targets": [name]} for name, group in targets.items()}
+    config["quantization_config"]["config_groups"] = groups
+    model = lowmm.from_pretrained(writers.save(tmp_path, tensors, config))
+    assert model.transformer.h[0].mlp.c_fc.quantized.kernel == "fp32:fp8_tensor"
+    assert torch.equal(model.transformer.wte.weight.double(), values)
+
+
 def without(prefix):
     return lambda tensors, config: [tensors.pop(key) for key in list(tensors) if key.startswith(prefix)]
 

@@ -75,6 +75,53 @@ def test_settings_in_files_of_their_own_and_for_single_layers(tmp_path):
     assert (weight.tensor.format, weight.activations) == ("nvfp4", None)
 
 
+def fp8_groups(*targets, **settings):
+    """A config whose first group quantizes activations, and whose others do not."""
+    weights, activations = (
+        writers.scheme("float", 8, "channel"),
+        writers.scheme("float", 8, "token", dynamic=True),
+    )
+    groups = {f"group_{i}": {"targets": names, "weights": weights} for i, names in enumerate(targets)}
+    groups["group_0"]["input_activations"] = activations
+    return writers.compressed("float-quantized", None) | {"config_groups": groups} | settings
+
+
+@pytest.mark.parametrize(
+    ("winner", "loser"),
+    [
+        ("layer", "re:.*"),
+        ("re:.*ayer", "re:.*er"),
+        ("re:z|layer", "Linear"),
+        ("Linear", "Module"),
+        ("Module", "Embedding"),
+        ("Linear", "re:ayer"),
+    ],
+)
+def test_overlapping_targets_rank_as_in_compressed_tensors(tmp_path, winner, loser):
+    tensors, _ = writers.fp8(8, 32, block=(1, 32))
+    for targets, activations in [
+        (([winner], [loser]), "fp8_row"),
+        (([loser], [winner]), None),
+        (([winner], [winner]), None),
+    ]:
+        weight = lowmm.Checkpoint(one_layer(tmp_path, tensors, fp8_groups(*targets)))["layer"]
+        assert weight.activations == activations
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        (fp8_groups(["Linear"], ignore=["re:lay"]), "layer: .* under ignore"),
+        (fp8_groups(["Linear"], ignore=["re:("]), "ignore: has the unusable entry"),
+        (fp8_groups(["a"], ["b"]), "layer: .* no entry of config_groups"),
+        (fp8_groups(["Linear"], ["FalconLinear"]), "layer: may or may not be a FalconLinear"),
+    ],
+)
+def test_targets_that_do_not_settle_a_layers_group(tmp_path, settings, message):
+    with pytest.raises(lowmm.CheckpointError, match="^" + message):
+        lowmm.Checkpoint(one_layer(tmp_path, writers.fp8(8, 32, block=(1, 32))[0], settings))["layer"]
+
+
 def test_openais_own_names_for_mxfp4(tmp_path):
     (data, elements), (scales, spread) = writers.e2m1(2, 6, 96), writers.e8m0(2, 6, 3)
     folder = one_layer(tmp_path, {"blocks": data.view(2, 6, 3, 16), "scales": scales}, None)

@@ -17,6 +17,15 @@ SETTINGS = {
     "gelu_experts": {"model_type": "mixtral", "hidden_act": "gelu", **EXPERTS},
     "gpt_oss": {"model_type": "gpt_oss", **EXPERTS},
     "llama4": {"model_type": "llama4_text", "intermediate_size_mlp": 256, **EXPERTS},
+    # Its experts' activation is a function, where the others have a module.
+    "lfm2_moe": {
+        "model_type": "lfm2_moe",
+        "layer_types": ["full_attention"] * 2,
+        "num_dense_layers": 1,
+        "num_experts": 4,
+        "num_experts_per_tok": 2,
+        "moe_intermediate_size": 64,
+    },
 }
 TOKENS = torch.arange(3, 63).view(2, 30)
 
@@ -29,6 +38,21 @@ def language_model(name, dtype=torch.float32):
             if key.endswith("bias") or "experts" in key:  # so that a fault in either shows in the logits
                 parameter.normal_(std=0.1)
     return model
+
+
+def video_transformer():
+    """diffusers keeps its time embedder, norms and modulation tables in FP32."""
+    from diffusers import WanTransformer3DModel
+
+    sizes = {"num_attention_heads": 2, "attention_head_dim": 24, "ffn_dim": 64, "num_layers": 1}
+    return WanTransformer3DModel(in_channels=4, out_channels=4, text_dim=32, freq_dim=32, **sizes).eval()
+
+
+def denoised(model):
+    seed = torch.Generator().manual_seed(1)
+    latent, text = torch.randn(1, 4, 1, 4, 4, generator=seed), torch.randn(1, 3, 32, generator=seed)
+    with torch.no_grad():
+        return model(latent.to(model.dtype), torch.tensor([300]), text.to(model.dtype)).sample
 
 
 def logits(model):

@@ -220,6 +220,13 @@ def save(folder, tensors, config):
     return folder
 
 
+def misalign(path):
+    """Ends a safetensors file's header at an odd offset, as writers that do not pad it may."""
+    content = path.read_bytes()
+    end = 8 + int.from_bytes(content[:8], "little")
+    path.write_bytes((end - 7).to_bytes(8, "little") + content[8:end] + b" " + content[end:])
+
+
 def one_layer(folder, tensors, settings):
     return save(
         folder, {f"layer.{name}": t for name, t in tensors.items()}, {"quantization_config": settings}

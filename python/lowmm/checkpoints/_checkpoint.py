@@ -8,13 +8,13 @@ from typing import Any
 
 import torch
 
-from lowmm import _checks
+from lowmm import _checks, _saved
 from lowmm._weight import QuantizedWeight
 from lowmm.checkpoints._compressed_tensors import CompressedTensors
 from lowmm.checkpoints._floats import Fp8, GptOss, Lowmm, ModelOptimizer
 from lowmm.checkpoints._folder import CheckpointError, Tensors, read_json
 from lowmm.checkpoints._gptq import Awq, Gptq
-from lowmm.checkpoints._layer import Layer, Reader, setting
+from lowmm.checkpoints._layer import Layer, ModuleInfo, Reader, setting
 
 _READERS: dict[str, type[Reader]] = {
     "gptq": Gptq,
@@ -53,6 +53,8 @@ class Checkpoint(Mapping[str, QuantizedWeight]):
         settings = self._settings()
         self.method: str = setting(settings, "quant_method method", list(_READERS))
         self._reader = _READERS[self.method](settings)
+        if self.method == "lowmm":
+            self._tensors.drop(_saved.is_placeholder)
 
         self._layers: dict[str, list[str]] = {}
         for name in self._tensors:
@@ -97,9 +99,12 @@ class Checkpoint(Mapping[str, QuantizedWeight]):
         )
 
     def __getitem__(self, name: str) -> QuantizedWeight:
+        return self._read(name, None)
+
+    def _read(self, name: str, module: ModuleInfo | None) -> QuantizedWeight:
         if name not in self._layers:
             raise KeyError(name)
-        layer = Layer(self._tensors, name, self.device)
+        layer = Layer(self._tensors, name, self.device, module)
         weight = self._reader.read(layer)
         for unknown in sorted({*self._below[name], *self._layers[name]} - layer.taken):
             raise CheckpointError(

@@ -1,7 +1,6 @@
 """compressed-tensors, which llm-compressor writes."""
 
 import re
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -12,8 +11,7 @@ from lowmm._weight import QuantizedWeight
 from lowmm.checkpoints._folder import CheckpointError
 from lowmm.checkpoints._integers import fields, group_count, integer_weights
 from lowmm.checkpoints._layer import Layer, Reader, setting
-
-Settings = Mapping[str, Any]
+from lowmm.checkpoints._targets import Settings, Targets
 
 _FORMATS = [
     *("pack-quantized", "int-quantized", "float-quantized", "naive-quantized"),
@@ -60,31 +58,15 @@ class CompressedTensors(Reader):
         setting(setting(config, "sparsity_config", dict, {}), "format", ["dense"], "dense")
         if config.get("transform_config"):
             raise CheckpointError("transform_config: asks for rotations, which lowmm does not apply")
-        groups = setting(config, "config_groups", dict)
-        self.groups = [setting(groups, name, dict) for name in groups]
-        for group in self.groups:
+        named = setting(config, "config_groups", dict)
+        groups = [setting(named, name, dict) for name in named]
+        for group in groups:
             if group.get("weights"):
                 setting(group, "format", _FORMATS, config.get("format"))
-
-    def _group(self, name: str) -> Settings:
-        """A target that names the layer wins over a pattern, and a pattern over a class such as Linear."""
-        found: list[tuple[list[bool], Settings]] = []
-        for group in self.groups:
-            for target in map(str, setting(group, "targets", list)):
-                try:
-                    is_pattern = target.startswith("re:") and re.match(target[3:], name)
-                except re.error as error:
-                    raise CheckpointError(f"targets: has the unusable entry {target!r}: {error}") from None
-                is_class = target.isidentifier() and target[0].isupper()
-                ranks = (target == name, is_pattern, target == "Linear", is_class, len(self.groups) == 1)
-                if group.get("weights") and any(ranks):
-                    found.append(([bool(rank) for rank in ranks], group))
-        if not found:
-            raise CheckpointError(f"{name}: is quantized, but no entry of config_groups targets it")
-        return max(found, key=lambda entry: entry[0])[1]
+        self.targets = Targets(groups, setting(config, "ignore", list, []))
 
     def read(self, layer: Layer) -> QuantizedWeight:
-        group = self._group(layer.name)
+        group = self.targets.group_of(layer)
         weight = _read_weight(layer, setting(group, "weights", dict))
         activations, scale = _read_activations(layer, setting(group, "input_activations", dict, {}))
         return replace(weight, activations=activations, input_scale=scale)

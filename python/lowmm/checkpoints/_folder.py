@@ -2,12 +2,14 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
+
+from lowmm._alignment import aligned
 
 _MOST_LEVELS = 64
 _SINGLE = "model.safetensors"
@@ -57,7 +59,7 @@ def open_safetensors(path: Path) -> Any:
 
 
 class Tensors(Mapping[str, torch.Tensor]):
-    """A folder's tensors by name. The files are mapped, so a tensor takes no memory until it is copied."""
+    """A folder's tensors by name. The files are mapped, and only a misaligned tensor is copied."""
 
     def __init__(self, folder: Path) -> None:
         self._files: dict[str, Any] = {}
@@ -91,8 +93,7 @@ class Tensors(Mapping[str, torch.Tensor]):
             self._files.update(dict.fromkeys(names - listed.keys(), file))
 
     def __getitem__(self, name: str) -> torch.Tensor:
-        tensor: torch.Tensor = self._files[name].get_tensor(name)
-        return tensor
+        return aligned(self._files[name].get_tensor(name))
 
     def __contains__(self, name: object) -> bool:
         return name in self._files
@@ -106,6 +107,14 @@ class Tensors(Mapping[str, torch.Tensor]):
     def type_name(self, name: str) -> str:
         """As safetensors spells it, such as "F8_E4M3"."""
         return str(self._files[name].get_slice(name).get_dtype())
+
+    def drop(self, has_shape: Callable[[Sequence[int]], bool]) -> None:
+        """Forgets the tensors of some shapes."""
+        self._files = {
+            name: file
+            for name, file in self._files.items()
+            if not has_shape(file.get_slice(name).get_shape())
+        }
 
 
 def _read_index(index: Path) -> dict[str, str]:

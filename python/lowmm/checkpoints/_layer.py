@@ -1,7 +1,7 @@
 """What the readers share: a layer's tensors and a config's settings, checked as they are taken."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 
@@ -14,11 +14,19 @@ E4M3 = (torch.float8_e4m3fn,)
 Shape = Sequence[int | None]  # None allows any extent
 
 
+class ModuleInfo(NamedTuple):
+    """The module that a checkpoint's layer becomes in a model."""
+
+    name: str
+    classes: tuple[str, ...]  # the names of its class and of that class's bases
+
+
 class Layer:
     """The tensors whose names start with `prefix`, on the device where they are to be decoded."""
 
-    def __init__(self, tensors: Tensors, name: str, device: torch.device) -> None:
+    def __init__(self, tensors: Tensors, name: str, device: torch.device, module: ModuleInfo | None) -> None:
         self.name = name
+        self.module = module
         self.tensors = tensors
         self.device = device
         self.prefix = name + "."

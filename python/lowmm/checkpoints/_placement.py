@@ -9,13 +9,15 @@ import torch
 from torch import nn
 
 from lowmm import _saved
+from lowmm._huggingface import fp32_rule
 from lowmm._weight import QuantizedWeight
 from lowmm.checkpoints._checkpoint import Checkpoint
 from lowmm.checkpoints._experts import join_experts
 from lowmm.checkpoints._folder import CheckpointError
+from lowmm.checkpoints._layer import ModuleInfo
 from lowmm.nn import QuantizedExperts
 from lowmm.nn._experts import fused_gate
-from lowmm.nn._kinds import expected_shapes, kind_of
+from lowmm.nn._kinds import expected_shapes, kind_for, kind_of
 
 _JOINS = {"MergeModulelist", "Concatenate"}
 
@@ -27,6 +29,7 @@ class Placement:
         whole: by layer and child, the name in the checkpoint.
         pieces: the same for experts that are kept one by one, and then by expert and projection.
         loose: names of quantized weights whose modules lowmm does not convert, such as routers.
+        dtypes: by layer and child, the dtype in which transformers would have loaded the weight.
     """
 
     def __init__(self, checkpoint: Checkpoint, model: Any) -> None:
@@ -38,6 +41,7 @@ class Placement:
         self.whole: dict[str, dict[str, str]] = defaultdict(dict)
         self.pieces: dict[str, dict[str, dict[tuple[int, int], str]]] = defaultdict(lambda: defaultdict(dict))
         self.loose: list[str] = []
+        self._module_of: dict[str, ModuleInfo] = {}
 
         conversions = get_model_conversion_mapping(model)
         self._renamings = [entry for entry in conversions if isinstance(entry, WeightRenaming)]
@@ -58,6 +62,15 @@ class Placement:
         for name in self.layers():
             for child in self.shapes[name].keys() - self.whole[name].keys() - self.pieces[name].keys():
                 raise CheckpointError(f"{name}: has only some of its weights quantized; {child} is missing")
+        keeps_fp32 = fp32_rule(model)
+        self.dtypes: dict[str, dict[str, torch.dtype]] = defaultdict(dict)
+        for name in self.layers():
+            layer = self.modules[name]
+            for parameter, child in kind_for(layer).parameters_of(layer).items():
+                dtype = layer.get_parameter(parameter).dtype
+                self.dtypes[name][child] = (
+                    torch.float32 if keeps_fp32(f"{name}.{parameter}", dtype) else dtype
+                )
 
     def layers(self) -> list[str]:
         return [name for name in self.modules if self.whole.get(name) or self.pieces.get(name)]
@@ -90,6 +103,7 @@ class Placement:
             return
         layer, _, part = key.removesuffix("." + _saved.HEADER).rpartition(".")
         kind = kind_of(self.modules[layer])
+        self._module_of[name] = _module_info(name if pattern else layer, self.modules[layer])
         if layer not in self.shapes or kind is None:
             self.loose.append(name)
         elif pattern is None:
@@ -106,12 +120,15 @@ class Placement:
                 int(expert[1]), converter.source_patterns.index(pattern)
             ] = name
 
+    def _weight(self, name: str) -> QuantizedWeight:
+        return self.checkpoint._read(name, self._module_of[name])
+
     def loose_values(self, name: str) -> torch.Tensor:
-        return self.checkpoint[name].dequantize().cpu()
+        return self._weight(name).dequantize().cpu()
 
     def read(self, name: str) -> Mapping[str, QuantizedWeight]:
         """The layer's weights, by the names of their children."""
-        weights = {child: self.checkpoint[source] for child, source in self.whole[name].items()}
+        weights = {child: self._weight(source) for child, source in self.whole[name].items()}
         if self.pieces[name]:
             weights = self._read_experts(name)
         for child, weight in weights.items():
@@ -140,5 +157,11 @@ class Placement:
                 raise CheckpointError(f"{missing}: is missing, or is not quantized as the other experts are")
             lists.append([[found[expert, i] for i in range(count)] for expert in range(experts)])
         linear_in_up = fused_gate(layer) == "plain" and not layer.has_bias
-        first, down = join_experts(self.checkpoint.__getitem__, lists[0], lists[1], linear_in_up)
+        first, down = join_experts(self._weight, lists[0], lists[1], linear_in_up)
         return {"quantized_gate_up": first, "quantized_down": down}
+
+
+def _module_info(name: str, module: nn.Module) -> ModuleInfo:
+    """All but embeddings count as Linear, which experts and routers are while a producer quantizes them."""
+    classes = tuple(kind.__name__ for kind in type(module).__mro__)
+    return ModuleInfo(name, classes if isinstance(module, nn.Embedding) else (*classes, "Linear"))

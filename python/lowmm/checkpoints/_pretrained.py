@@ -12,7 +12,9 @@ from typing import Any
 import torch
 
 from lowmm import _checks
+from lowmm._alignment import align_linear_layers
 from lowmm._formats import FLOATS
+from lowmm._huggingface import record_in_config
 from lowmm._native import why_unavailable
 from lowmm.checkpoints._checkpoint import Checkpoint
 from lowmm.checkpoints._folder import CheckpointError, read_json
@@ -83,10 +85,12 @@ def from_pretrained(
                 child: replace(weight, activations=None, input_scale=None)
                 for child, weight in weights.items()
             }
-        layer = placement.modules[name]
+        layer, dtypes = placement.modules[name], placement.dtypes[name]
         kind_for(layer).install(
-            layer, {child: StoredWeight(weight, dtype) for child, weight in weights.items()}
+            layer, {child: StoredWeight(weight, dtypes[child]) for child, weight in weights.items()}
         )
+    align_linear_layers(model)
+    record_in_config(model)
     return model.eval()
 
 
@@ -166,7 +170,8 @@ def _refuse_faults(model: Any, found: dict[str, Any], placement: Placement) -> N
         if (wanted := placement.plain_shapes[name]) != (shape := reported.get(name, tensor.shape)):
             raise CheckpointError(f"{name}: has the shape {list(shape)}, but the config gives {list(wanted)}")
     for name in sorted(found["missing_keys"]):
-        raise CheckpointError(f"{name}: is missing from the checkpoint")
+        if 0 not in placement.plain_shapes[name]:  # an empty weight is dropped along with the placeholders
+            raise CheckpointError(f"{name}: is missing from the checkpoint")
     for name in sorted(found["unexpected_keys"]):
         if not placement.is_spare(name):
             raise CheckpointError(

@@ -23,11 +23,9 @@ def _is_llama4(layer: nn.Module) -> bool:
 
 def fused_gate(layer: Any) -> Swiglu | None:
     """Which of moe()'s gates the layer has, if any. Configs mislead (gpt-oss's says silu), so it is run."""
-    if (
-        _is_llama4(layer)
-        or not layer.has_gate
-        or any(True for _ in getattr(layer, "act_fn", nn.Module()).parameters())
-    ):
+    activation = getattr(layer, "act_fn", None)  # a module or a function
+    is_learned = isinstance(activation, nn.Module) and any(True for _ in activation.parameters())
+    if _is_llama4(layer) or not layer.has_gate or is_learned:
         return None
     values = torch.tensor(
         [-1e4, -50, -9, -2, -0.3, 0.4, 1.5, 6, 8, 50, 1e4], dtype=torch.float32, device="cpu"
@@ -84,6 +82,13 @@ class QuantizedExperts(QuantizedLayer):
     @classmethod
     def _attributes(cls, layer: nn.Module) -> dict[str, Any]:
         return {"_swiglu": fused_gate(layer)}
+
+    def replaced_shapes(self) -> dict[str, tuple[int, ...]]:
+        first = "gate_up_proj" if _is_llama4(self) or self.has_gate else "up_proj"
+        return {
+            name: tuple(self.oriented(self, torch.empty(stored.shape, device="meta")).shape)
+            for name, stored in ((first, self.quantized_gate_up), ("down_proj", self.quantized_down))
+        }
 
     def forward(
         self,

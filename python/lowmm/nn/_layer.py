@@ -7,6 +7,9 @@ from typing import Any, ClassVar
 import torch
 from torch import nn
 
+from lowmm import _saved
+from lowmm._alignment import align_parameters
+from lowmm._formats import FLOATS
 from lowmm.nn._lazy_weight import LazyWeight
 from lowmm.nn._read_only import READ_ONLY
 from lowmm.nn._stored import StoredWeight
@@ -49,6 +52,7 @@ class QuantizedLayer(nn.Module):
         ancestry: tuple[Any, ...] = (cls, base, type(layer))
         new_class = _mixed_class(*ancestry)
         attributes = cls._attributes(layer)  # whatever can fail comes before the first change
+        align_parameters(layer, cls.CHILDREN)
         for name in cls.CHILDREN:
             if hasattr(layer, name):
                 delattr(layer, name)
@@ -64,6 +68,38 @@ class QuantizedLayer(nn.Module):
     def _attributes(cls, layer: nn.Module) -> dict[str, Any]:
         """What the layer needs once it is one of these, besides its weights."""
         return {}
+
+    def replaced_shapes(self) -> dict[str, tuple[int, ...]]:
+        """The shapes of the parameters that this layer had before it was quantized, by their names."""
+        return {name: tuple(getattr(self, name).shape) for name in self.CHILDREN}
+
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        for name, shape in self.replaced_shapes().items():
+            destination[prefix + name] = _saved.placeholder(shape, getattr(self, self.CHILDREN[name]).dtype)
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+
+    def _load_from_state_dict(
+        self,
+        state_dict: dict[str, Any],
+        prefix: str,
+        local_metadata: dict[str, Any],
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        for name, child in self.CHILDREN.items():
+            if (given := state_dict.pop(prefix + name, None)) is None:
+                continue
+            if not _saved.is_placeholder(given.shape):
+                error_msgs.append(f"{prefix}{name}: {READ_ONLY}")
+                return
+            if local_metadata.get("assign_to_params_buffers") and given.dtype in FLOATS:
+                getattr(self, child).dtype = given.dtype
+        super()._load_from_state_dict(
+            state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
+        )
+        align_parameters(self)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name not in self.CHILDREN:

@@ -40,7 +40,7 @@ class StoredWeight(nn.Module):
         self._packing = packed._packing
         self.register_buffer("packed", packed.data, persistent=False)
         for name, part in (("input_scale", weight.input_scale), ("order", weight.order)):
-            self.register_buffer(name, None if part is None else part.clone(), persistent=False)
+            self.register_buffer(name, None if part is None else part.detach().clone(), persistent=False)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -48,10 +48,12 @@ class StoredWeight(nn.Module):
 
     @property
     def kernel(self) -> str:
+        """The name under which quantize_model() gives this pair of formats."""
         format = self._packing.format
-        return (
-            "tf32" if self.tf32 else format if self.activations == format else f"{self.activations}:{format}"
-        )
+        if self.tf32:
+            return "tf32"
+        one_name = self.activations == format and FORMATS[format].element != "int4"
+        return format if one_name else f"{self.activations}:{format}"
 
     @property
     def nbytes(self) -> int:
@@ -63,7 +65,8 @@ class StoredWeight(nn.Module):
     def plain(self) -> QuantizedWeight:
         """A copy in the plain layout."""
         activations = "tf32" if self.tf32 else self.activations
-        return QuantizedWeight(self.operand().unpack(), activations, self.input_scale, self.order)
+        scale, order = (None if part is None else part.clone() for part in (self.input_scale, self.order))
+        return QuantizedWeight(self.operand().unpack(), activations, scale, order)
 
     def values(self) -> torch.Tensor:
         return in_input_order(dequantize(self.operand(), self.dtype), self.order)
@@ -135,7 +138,11 @@ class StoredWeight(nn.Module):
             error_msgs.append(str(error))
             return
         assign = local_metadata.get("assign_to_params_buffers") or self.packed.is_meta
-        before = (self._packing, self.packed)
+        packing, buffers = self._packing, dict(self._buffers)
         self._keep(weight if assign else weight.to(self.packed.device))
-        if not assign and self._packing == before[0]:  # a captured graph reads the old address
-            self.packed = before[1].data.copy_(self.packed)
+        if assign or self._packing != packing:
+            return
+        for name, old in buffers.items():  # a captured graph goes on reading the old addresses
+            if old is not None and (new := self._buffers[name]) is not None:
+                with torch.inference_mode(old.is_inference()):
+                    self._buffers[name] = old.copy_(new.view(old.shape))
