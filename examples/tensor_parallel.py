@@ -15,7 +15,7 @@ HIDDEN, INNER = 512, 2048
 
 def mlp(x: torch.Tensor, gate_up: lowmm.PackedTensor, down: lowmm.PackedTensor) -> torch.Tensor:
     gate, up = lowmm.gemm(x, gate_up).chunk(2, dim=-1)
-    # In FP32, so that the ranks' shares are rounded only after they are summed.
+    # In FP32, so that the ranks' partial results are rounded only after the all-reduce.
     return lowmm.gemm(torch.nn.functional.silu(gate) * up, down, out_dtype=torch.float32)
 
 
@@ -35,7 +35,7 @@ def main() -> None:
     def on_device(weights: lowmm.QuantizedTensor) -> lowmm.PackedTensor:
         return lowmm.pack(weights.to(device), "bf16")
 
-    # Gate and up are split by rows and down along K, so a rank needs no values but its own until the sum.
+    # Gate and up are split by rows and down along K, so ranks share nothing until the all-reduce.
     my_gate_up = lowmm.cat([gate.chunk(ranks)[rank], up.chunk(ranks)[rank]])
     y = mlp(x, on_device(my_gate_up), on_device(down.chunk(ranks, dim=1)[rank]))
     dist.all_reduce(y)

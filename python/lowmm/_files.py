@@ -81,7 +81,7 @@ def load(model: nn.Module, path: str | os.PathLike[str]) -> None:
     wanted = _plain_tensors(modules, layers)
     by_identity = {id(tensor): state[name] for name, tensor in wanted.items() if name in state}
     for name, tensor in wanted.items():
-        if id(tensor) not in by_identity:  # of tied tensors, the file holds one
+        if id(tensor) not in by_identity:  # the file holds only one of each set of tied tensors
             raise CheckpointError(f"{name}: is missing from {path}")
         saved = state.setdefault(name, by_identity[id(tensor)])
         if saved.shape != tensor.shape:
@@ -125,11 +125,11 @@ def _weights_of(layer: nn.Module) -> list[tuple[str, str, torch.dtype]]:
 def _quantized_layers(
     state: dict[str, torch.Tensor], modules: dict[str, nn.Module]
 ) -> dict[str, dict[str, QuantizedWeight]]:
-    """Takes the quantized weights out of `state`, by layer and child."""
+    """Removes the quantized weights from `state`, and returns them by layer name and child name."""
     layers: dict[str, dict[str, QuantizedWeight]] = {}
     for prefix in [key.removesuffix(_saved.HEADER) for key in state if key.endswith("." + _saved.HEADER)]:
         try:
-            weight = _saved.decode(state, prefix)
+            weight = _saved.deserialize(state, prefix)
         except ValueError as error:
             raise CheckpointError(str(error)) from None
         name, _, child = prefix[:-1].rpartition(".")
@@ -163,7 +163,7 @@ def _install(layer: nn.Module, weights: dict[str, tuple[QuantizedWeight, torch.d
     if isinstance(layer, QuantizedLayer):
         for child, (weight, dtype) in weights.items():
             stored = getattr(layer, child)
-            stored.load_state_dict(_saved.encode(weight))
+            stored.load_state_dict(_saved.serialize(weight))
             stored.dtype = dtype
         return
     old = layer.get_parameter(next(iter(kind.parameters_of(layer))))

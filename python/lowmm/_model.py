@@ -39,8 +39,8 @@ _GATES = ("gate", "gating", "shared_expert_gate")
 class Report:
     """What quantize_model() did, by layer name. Printing it gives a summary."""
 
-    converted: dict[str, str] = field(default_factory=dict)  # the kernel
-    skipped: dict[str, str] = field(default_factory=dict)  # the reason
+    converted: dict[str, str] = field(default_factory=dict)  # each layer's kernel
+    skipped: dict[str, str] = field(default_factory=dict)  # each layer's reason
     bytes_before: int = 0  # of the converted weights
     bytes_after: int = 0
 
@@ -53,12 +53,12 @@ class Report:
 
 
 def _tally(layers: dict[str, str]) -> list[str]:
-    groups: dict[str, list[str]] = {}
+    by_label: dict[str, list[str]] = {}
     for name, label in layers.items():
-        groups.setdefault(label, []).append(name)
+        by_label.setdefault(label, []).append(name)
     return [
         f"  {label}: {names[0]}" + (f" and {len(names) - 1} more" if len(names) > 1 else "")
-        for label, names in groups.items()
+        for label, names in by_label.items()
     ]
 
 
@@ -81,8 +81,8 @@ def quantize_model(
         skip: layers to leave alone, with all below them: names or runs of their dotted parts, with shell
             wildcards ("down_proj", "layers.0.*_proj"). Or a function of the name and the layer, which is
             asked about each layer that could be converted, and not about its parents.
-        conv_kernel: "bf16", "fp16", "fp8_tensor" or "fp8_tensor:fp8_row". By default a kernel of one of
-            these names serves, any other with FP8 on both sides gives the last, and the rest skip them.
+        conv_kernel: "bf16", "fp16", "fp8_tensor" or "fp8_tensor:fp8_row". By default, `kernel` if it is
+            one of these, the last if both its operands are FP8, and otherwise convolutions are skipped.
         include_head: also convert the output head.
         include_routers: also convert those routers of experts that are linear layers.
     """
@@ -120,7 +120,7 @@ def quantize_model(
             _require_device(name, kind, layer)
             chosen.append((name, kind, own_formats))
 
-    # Layers that share a parameter share its quantized form. The old one is freed with its last layer.
+    # Layers that share a parameter share its quantized form. The parameter is freed with its last layer.
     ids = {name: _parameter_ids(kind, modules[name]) for name, kind, _ in chosen}
     done: dict[tuple[int, type | None], StoredWeight] = {}
     for name, kind, own_formats in chosen:
@@ -161,7 +161,7 @@ def _store(weight: torch.Tensor, activations: str | None, format: str) -> Stored
     if not FORMATS[format].scaled:
         tensor = QuantizedTensor(format, weight.shape, weight.to(DTYPES[format]))
     else:
-        # 16-bit scales serve 16-bit activations as well as FP32 ones would, at half the bytes.
+        # With 16-bit activations, 16-bit scales are as accurate as FP32 scales, at half the bytes.
         narrow = FORMATS[format].element == "int4" and weight.dtype == torch.float32 and activations != "fp32"
         source = weight if weight.dim() == CONV_RANK else weight.contiguous()
         scale_dtype = torch.float16 if activations == "fp16" else torch.bfloat16

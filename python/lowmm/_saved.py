@@ -20,7 +20,7 @@ NAMES = (HEADER, *PART_NAMES, "input_scale", "order")
 _MOST_HEADER_BYTES = 512
 
 
-def encode(weight: QuantizedWeight) -> dict[str, torch.Tensor]:
+def serialize(weight: QuantizedWeight) -> dict[str, torch.Tensor]:
     tensor = weight.tensor
     header = {
         "version": VERSION,
@@ -37,7 +37,7 @@ def encode(weight: QuantizedWeight) -> dict[str, torch.Tensor]:
     return {name: part.contiguous() for name, part in parts.items() if part is not None}
 
 
-def decode(tensors: Mapping[str, torch.Tensor], prefix: str) -> QuantizedWeight:
+def deserialize(tensors: Mapping[str, torch.Tensor], prefix: str) -> QuantizedWeight:
     """The weight whose tensors' names start with `prefix`. Raises ValueError, naming the one at fault."""
     header = _read_header(tensors[prefix + HEADER], prefix + HEADER)
     parts = {name: aligned(tensors[prefix + name]) if prefix + name in tensors else None for name in NAMES}
@@ -88,7 +88,7 @@ def _read_header(tensor: torch.Tensor, name: str) -> dict[str, object]:
     for key, kind in (("format", str), ("shape", list), ("activations", str | None)):
         if not isinstance(header.get(key, 0), kind):
             raise ValueError(f"{name}: has no usable {key}")
-    if not all(isinstance(side, int) for side in header["shape"]):
+    if not all(isinstance(dim, int) for dim in header["shape"]):
         raise ValueError(f"{name}: has the shape {header['shape']}, which must hold whole numbers")
     return header
 

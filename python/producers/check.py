@@ -2,7 +2,7 @@
 
     python check.py FOLDER
 
-A producer decodes into the model's 16-bit type, so weights may differ by that rounding and no more.
+A producer dequantizes into the model's 16-bit type, so weights may differ by that rounding and no more.
 """
 
 import sys

@@ -65,7 +65,7 @@ def autogptq(folder: Path, **settings: Any) -> None:
     from auto_gptq.modeling._utils import find_layers, pack_model
     from auto_gptq.quantization import GPTQ
 
-    # Its driver wants a GPU, so this calls its solver and its packer for each layer.
+    # AutoGPTQ's driver needs a GPU, so this calls its solver and its packer for each layer.
     torch.cuda.synchronize = lambda *_: None
     config = BaseQuantizeConfig(bits=4, **settings)
     model = transformers.AutoModelForCausalLM.from_pretrained(small_model(folder, torch.float16))
@@ -92,7 +92,7 @@ def autoawq(folder: Path, group: int) -> None:
     from awq.modules.linear import gemm
     from awq.utils.packing_utils import dequantize_gemm
 
-    gemm.TRITON_AVAILABLE = False  # so that it runs on the CPU
+    gemm.TRITON_AVAILABLE = False  # so that AutoAWQ runs on the CPU
     source = small_model(folder, torch.float16)
     model = AutoAWQForCausalLM.from_pretrained(source, device_map="cpu")
     settings = {"zero_point": True, "q_group_size": group, "w_bit": 4, "version": "GEMM"}
@@ -126,13 +126,13 @@ def llmcompressor(folder: Path, scheme: str, experts: bool = False, act_order: b
     model = oneshot(model=source, recipe=recipe, dataset=data, num_calibration_samples=len(TOKENS))
     model.save_pretrained(str(folder), save_compressed=True)
 
-    if act_order:  # only releases up to 0.10 write it, and theirs is another way to read
+    if act_order:  # only llm-compressor up to 0.10 writes act-order, and it reads back differently
         from compressed_tensors.compressors import ModelCompressor
 
         model = transformers.AutoModelForCausalLM.from_pretrained(source, dtype=torch.bfloat16)
         ModelCompressor.from_pretrained(str(folder)).decompress(str(folder), model)
     with torch.no_grad():
-        model(TOKENS[:1])  # the first pass decompresses it
+        model(TOKENS[:1])  # the first forward pass decompresses the weights
     model.apply(disable_quantization)
     expect(folder, {name: m.weight for name, m in model.named_modules() if hasattr(m, "weight_scale")}, model)
 

@@ -115,7 +115,7 @@ def test_autogptqs_biases_of_zeros_are_dropped(tmp_path, name):
     assert tiny.token_error(tiny.logits(lowmm.from_pretrained(tmp_path)), expected) < 1e-4
 
 
-def test_a_quantized_router_is_decoded(tmp_path):
+def test_a_quantized_router_is_dequantized(tmp_path):
     parts, values = writers.fp8(4, 128, block=(128, 128), scale="weight_scale_inv")
 
     def router(tensors, config):

@@ -39,7 +39,7 @@ def test_tensor_parallel_over_nccl(gpu, monkeypatch):
 def test_perplexity_of_a_real_model():
     script = runpy.run_path(str(ROOT / "python/measure/perplexity.py"))
     model, tokens = script["load"](script["MODEL"], TEXT, 1024)
-    # The order of the sums alone moves one window's perplexity by 2%, and that of nine by under 0.5%.
+    # The accumulation order alone moves one window's perplexity by 2%, and that of nine by under 0.5%.
     tokens = tokens.unfold(0, script["WINDOW"], 64).contiguous()
     ours, by_torch = script["compare"](model, "fp8_row", tokens)
     # This text is too short to hold FP8 to its usual distance from BF16, but it shows a broken layer.

@@ -15,7 +15,7 @@ E4M3 = torch.float8_e4m3fn
 
 
 def words(codes, bits=4, places=None):
-    """int32 words along the last side; field i holds element places[i] of its run."""
+    """int32 words along the last dimension; field i holds element places[i] of its run."""
     count = 32 // bits
     runs = torch.nn.functional.pad(codes.long(), (0, -codes.shape[-1] % count)).unflatten(-1, (-1, count))
     return sum(runs[..., place] << (bits * i) for i, place in enumerate(places or range(count))).int()

@@ -27,7 +27,7 @@ _READERS: dict[str, type[Reader]] = {
 }
 _WIDE_TYPES = ("F64", "F32", "F16", "BF16")
 
-# Scales for a quantized cache of keys and values, or for quantized outputs. Both stay unquantized here.
+# Scales for a quantized KV cache, or for quantized outputs. Both stay unquantized here.
 _UNUSED = (".k_scale", ".v_scale", ".q_scale", ".kv_scale", ".output_scale", ".output_zero_point")
 
 
@@ -60,7 +60,7 @@ class Checkpoint(Mapping[str, QuantizedWeight]):
         for name in self._tensors:
             marks = [mark for mark in self._reader.MARKS if name.endswith(mark)]
             if name.endswith(".weight") and self._tensors.type_name(name) not in _WIDE_TYPES:
-                marks.append(".weight")  # even if its scales are missing, it must not pass for plain numbers
+                marks.append(".weight")  # a low-precision weight is quantized even if its scales are missing
             if marks:
                 self._layers.setdefault(name.removesuffix(marks[0]), []).append(name)
         if not self._layers:

@@ -38,7 +38,7 @@ def _scheme(settings: Settings) -> tuple[str, int, str, Any]:
     strategy = setting(settings, "strategy", str, "group" if settings.get("group_size") else "tensor")
     block: Any = None
     if strategy == "block":
-        block = tuple(int(side) for side in re.findall(r"\d+", str(settings.get("block_structure"))))
+        block = tuple(int(dim) for dim in re.findall(r"\d+", str(settings.get("block_structure"))))
     elif strategy in ("group", "tensor_group"):
         block = setting(settings, "group_size", int)
     return (
@@ -85,7 +85,7 @@ def _read_weight(layer: Layer, settings: Settings) -> QuantizedWeight:
         if layer.tensors[name].float().any():
             raise layer.error("weight_zero_point", f"is not zero, but {format} has no zero points")
         layer.taken.add(name)
-    # This producer's global scales are divisors.
+    # compressed-tensors' global scales are divisors.
     global_scale = _inverse(layer, "weight_global_scale") if format == "nvfp4" else None
     return QuantizedWeight(
         layer.plain(format, "weight_packed" if bits == 4 else "weight", "weight_scale", global_scale)
@@ -106,7 +106,7 @@ def _read_integers(layer: Layer, bits: int, group: int, settings: Settings) -> Q
         values = layer.take(part, (torch.int8,), *shapes)
         if values.min() < -half or values.max() > half - 1:
             raise layer.error(part, f"holds values that do not fit in {bits} bits")
-        return values.view(torch.uint8).add(half)  # which wraps round
+        return values.view(torch.uint8).add(half)  # uint8 addition wraps around
 
     if layer.has("weight"):
         codes = unsigned("weight", (None, None))
@@ -114,21 +114,21 @@ def _read_integers(layer: Layer, bits: int, group: int, settings: Settings) -> Q
     else:
         n, k = layer.take("weight_shape", (torch.int64, torch.int32), (2,)).tolist()
         codes = fields(layer.take("weight_packed", (torch.int32,), (n, -(-k // per_word))), bits)[:, :k]
-    groups = group_count(k, group)
-    scales = layer.scales("weight_scale", FLOATS, (n, groups))
+    scale_groups = group_count(k, group)
+    scales = layer.scales("weight_scale", FLOATS, (n, scale_groups))
 
     zeros = None
     symmetric = setting(settings, "symmetric", bool, True)
     if layer.has("weight_zero_point") and layer.tensors.type_name(layer.prefix + "weight_zero_point") == "I8":
-        zeros = unsigned("weight_zero_point", (n, groups))
+        zeros = unsigned("weight_zero_point", (n, scale_groups))
     elif layer.has("weight_zero_point") or not symmetric:
-        words = layer.take("weight_zero_point", (torch.int32,), (-(-n // per_word), groups))
+        words = layer.take("weight_zero_point", (torch.int32,), (-(-n // per_word), scale_groups))
         zeros = fields(words.T, bits)[:, :n].T
     if symmetric and zeros is not None and (zeros != half).any():
         raise layer.error("weight_zero_point", "is not zero, but the config says symmetric")
     if (
         settings.get("actorder") in ("group", "dynamic", True)
-        and groups > 1
+        and scale_groups > 1
         and not layer.has("weight_g_idx")
     ):
         raise layer.error("weight_g_idx", "is missing, but actorder needs it")
@@ -136,7 +136,7 @@ def _read_integers(layer: Layer, bits: int, group: int, settings: Settings) -> Q
 
 
 def _read_activations(layer: Layer, settings: Settings) -> tuple[str | None, torch.Tensor | None]:
-    """Those of a kind that lowmm lacks, such as asymmetric ones, stay unquantized, which loses nothing."""
+    """The activations' format and calibrated scale. Schemes that lowmm lacks stay unquantized."""
     layer.taken |= {layer.prefix + part for part in ("input_scale", "input_zero_point", "input_global_scale")}
     usable = settings and settings.get("symmetric", True) and settings.get("num_bits", 8) in (4, 8)
     format = _SCHEMES.get(_scheme(settings)) if usable else None

@@ -25,7 +25,7 @@ def join_experts(
         if not torch.equal(order, _order(parts[-1])):
             raise CheckpointError(f"{first_names[-1]}: has another act-order than {first_names[0]}")
         try:
-            if last.order is not None:  # the rows before it can be made in its order
+            if last.order is not None:  # permuting the gate and up rows applies down's act-order
                 tensors = [_take_rows(tensor, last.order) for tensor in tensors]
             if linear_in_up:
                 tensors[-1], last_tensor = _share_global_scale(tensors[0], tensors[-1], last_tensor)
@@ -44,7 +44,7 @@ def join_experts(
     columns = None
     if any(order is not None for order in orders):
         columns = torch.stack([_order(QuantizedWeight(firsts[0], order=order)) for order in orders])
-    # Calibrated scales are for one expert each. A scale for each row, found at each call, is no coarser.
+    # Calibrated input scales differ by expert, so dynamic per-row scales replace them, with no loss.
     activations = parts[0].activations and parts[0].activations.replace("_tensor", "_row")
     return QuantizedWeight(stacked[0], activations, order=columns), QuantizedWeight(stacked[1], activations)
 

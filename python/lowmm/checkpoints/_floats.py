@@ -1,4 +1,4 @@
-"""The layouts whose elements already lie as lowmm's do: block FP8, gpt-oss, Model-Optimizer and our own."""
+"""Readers whose elements need no repacking: block FP8, gpt-oss, Model-Optimizer and lowmm's own."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -25,7 +25,7 @@ class Fp8(Reader):
         self.static = setting(config, "activation_scheme", schemes, "dynamic") == "static"
 
     def read(self, layer: Layer) -> QuantizedWeight:
-        if self.blocks:  # weight_scale_inv multiplies, whatever its name says
+        if self.blocks:  # weight_scale_inv is a multiplier, despite its name
             return QuantizedWeight(layer.plain("fp8_block", "weight", "weight_scale_inv"), "fp8_group")
         scale = "weight_scale_inv" if layer.has("weight_scale_inv") else "weight_scale"
         tensor = layer.plain("fp8_tensor", "weight", scale)
@@ -101,6 +101,6 @@ class Lowmm(Reader):
     def read(self, layer: Layer) -> QuantizedWeight:
         layer.taken |= {layer.prefix + name for name in _saved.NAMES}
         try:
-            return _saved.decode(layer.tensors, layer.prefix).to(layer.device)
+            return _saved.deserialize(layer.tensors, layer.prefix).to(layer.device)
         except ValueError as error:
             raise CheckpointError(str(error)) from None

@@ -53,13 +53,13 @@ class Gptq(Reader):
         bits, group = setting(settings, "bits", [4, 8]), _group_size(settings)
         codes = fields(layer.take("qweight", WORDS, (None, None)).T, bits)
         n, k = codes.shape
-        groups = group_count(k, group)
-        scales = layer.scales("scales", FLOATS, (groups, n)).T
-        words = layer.take("qzeros", WORDS, (groups, -(-n * bits // 32)))
+        scale_groups = group_count(k, group)
+        scales = layer.scales("scales", FLOATS, (scale_groups, n)).T
+        words = layer.take("qzeros", WORDS, (scale_groups, -(-n * bits // 32)))
         if (
             settings.get("desc_act")
             and not settings.get("static_groups")
-            and groups > 1
+            and scale_groups > 1
             and not layer.has("g_idx")
         ):
             raise layer.error("g_idx", "is missing, but desc_act needs it")
@@ -67,7 +67,7 @@ class Gptq(Reader):
         if self.version == 1:
             # Version 1 stores each zero point less 1. For a zero point of 0, GPTQModel borrows from the next
             # field, which adding to the whole word undoes. AutoGPTQ overwrites the fields above it.
-            lower_fields = fields(words, bits).view(groups, -1, 32 // bits)[..., :-1]
+            lower_fields = fields(words, bits).view(scale_groups, -1, 32 // bits)[..., :-1]
             if not self.borrows and (lower_fields == 2**bits - 1).any():
                 raise layer.error(
                     "qzeros", "holds a zero point of 0, which its producer stored over its neighbours"
@@ -94,9 +94,9 @@ class Awq(Reader):
     def read(self, layer: Layer) -> QuantizedWeight:
         codes = _along_n(layer.take("qweight", WORDS, (None, None)))
         n, k = codes.shape
-        groups = group_count(k, self.group)
-        scales = layer.scales("scales", FLOATS, (groups, n)).T
-        zeros = _along_n(layer.take("qzeros", WORDS, (groups, n // 8)))
+        scale_groups = group_count(k, self.group)
+        scales = layer.scales("scales", FLOATS, (scale_groups, n)).T
+        zeros = _along_n(layer.take("qzeros", WORDS, (scale_groups, n // 8)))
         return integer_weights(layer, codes, 4, self.group, scales, zeros, "g_idx")
 
 

@@ -10,7 +10,7 @@ from lowmm.checkpoints._layer import Layer
 
 
 def fields(words: torch.Tensor, bits: int) -> torch.Tensor:
-    """The unsigned fields of int32 words along the last side, lowest first, one to a byte."""
+    """The unsigned fields of int32 words along the last dimension, lowest first, one to a byte."""
     data = words.contiguous().flatten().view(torch.uint8).view(*words.shape[:-1], words.shape[-1] * 4)
     return data if bits == 8 else torch.stack([data & 15, data >> 4], -1).flatten(-2)
 
@@ -30,22 +30,22 @@ def integer_weights(
 ) -> QuantizedWeight:
     """(codes - zeros) x scales, from unsigned codes [N, K], and scales and zeros [N, groups].
 
-    With no zeros, they lie at half the range. The part `groups_of_columns`, if the layer has it, gives each
-    column's group.
+    Without `zeros`, each zero point is half the range. The tensor named `groups_of_columns`, if the layer
+    has it, gives each column's scale group.
     """
     n, k = codes.shape
     whole_rows = group_count(k, group) == 1
     order = None
     if layer.has(groups_of_columns):
-        groups = layer.take(groups_of_columns, INDICES, (k,))
-        in_order, columns = groups.sort(stable=True)
+        group_ids = layer.take(groups_of_columns, INDICES, (k,))
+        in_order, columns = group_ids.sort(stable=True)
         if not torch.equal(
             in_order.long(), torch.arange(k, device=codes.device) // (k if whole_rows else group)
         ):
             raise layer.error(
                 groups_of_columns, f"does not put {k if whole_rows else group} columns in each group"
             )
-        if not torch.equal(in_order, groups):
+        if not torch.equal(in_order, group_ids):
             order, codes = columns.int(), codes[:, columns]
 
     if bits == 8:
@@ -65,7 +65,7 @@ def integer_weights(
         scales, zeros = scales[:, blocks], None if zeros is None else zeros[:, blocks]
     codes = torch.nn.functional.pad(codes ^ 8, (0, k % 2))  # two's complement
     data = codes[:, 0::2] | (codes[:, 1::2] << 4)
-    # FP32 holds the product of a 16-bit scale and a 4-bit number exactly, as a 16-bit offset would not.
+    # Offsets are FP32, which holds a 16-bit scale times a 4-bit zero point exactly.
     offsets = None if zeros is None else ((8 - zeros.float()) * scales.float()).contiguous()
     format = f"int4_{suffix}" if zeros is None else f"int4z_{suffix}"
     return QuantizedWeight(

@@ -22,7 +22,7 @@ class ModuleInfo(NamedTuple):
 
 
 class Layer:
-    """The tensors whose names start with `prefix`, on the device where they are to be decoded."""
+    """The tensors whose names start with `prefix`, on the device where they are to be unpacked."""
 
     def __init__(self, tensors: Tensors, name: str, device: torch.device, module: ModuleInfo | None) -> None:
         self.name = name
@@ -48,7 +48,7 @@ class Layer:
                 part, f"has the dtype {tensor.dtype}, but must be {' or '.join(map(str, dtypes))}"
             )
         if not any(_fits(tensor.shape, shape) for shape in shapes):
-            wanted = ", ".join("*" if side is None else str(side) for side in shapes[0])
+            wanted = ", ".join("*" if dim is None else str(dim) for dim in shapes[0])
             rule = f"has the shape {list(tensor.shape)}, but the config and the other parts give [{wanted}]"
             raise self.error(part, rule)
         if tensor.numel() == 0:
@@ -62,7 +62,7 @@ class Layer:
         e8m0 = tensor.dtype == torch.uint8
         if (tensor == 255).any() if e8m0 else not tensor.float().isfinite().all():
             raise self.error(part, "holds a scale that is not finite")
-        return tensor.reshape([-1 if side is None else side for side in shapes[0]])
+        return tensor.reshape([-1 if dim is None else dim for dim in shapes[0]])
 
     def one_scale(self, part: str) -> torch.Tensor:
         return self.scales(part, FLOATS, (), (1,), (1, 1)).float()
@@ -81,7 +81,7 @@ class Layer:
     def plain(
         self, format: str, data: str, scales: str, global_scale: torch.Tensor | None = None
     ) -> QuantizedTensor:
-        """Weights that already lie as lowmm's do."""
+        """Weights whose elements are already in lowmm's plain layout."""
         spec = FORMATS[format]
         elements = self.take(data, (DTYPES[spec.element],), (None, None))
         n, k = elements.shape[0], elements.shape[1] * (2 if spec.four_bit else 1)
@@ -91,7 +91,7 @@ class Layer:
 
 def _fits(actual: Sequence[int], wanted: Shape) -> bool:
     return len(actual) == len(wanted) and all(
-        side in (None, have) for have, side in zip(actual, wanted, strict=True)
+        dim in (None, have) for have, dim in zip(actual, wanted, strict=True)
     )
 
 
@@ -109,7 +109,7 @@ class Reader:
 
 
 def setting(config: Mapping[str, Any], keys: str, allowed: Sequence[Any] | type, default: Any = None) -> Any:
-    """The value under the first of the keys, given with spaces between, that is there and is not null."""
+    """The first non-null value under the space-separated `keys`, checked against `allowed`."""
     key = next((key for key in keys.split() if config.get(key) is not None), keys.split()[0])
     value = default if config.get(key) is None else config[key]
     if isinstance(allowed, type):

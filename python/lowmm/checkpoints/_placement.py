@@ -23,7 +23,7 @@ _JOINS = {"MergeModulelist", "Concatenate"}
 
 
 class Placement:
-    """Made while the model is still on the meta device, with all its parameters.
+    """Maps a checkpoint's weights to a model that is still on the meta device, with all its parameters.
 
     Attributes:
         whole: by layer and child, the name in the checkpoint.
@@ -79,7 +79,7 @@ class Placement:
         return self._rename(key)[0] in self._keys
 
     def is_spare(self, key: str) -> bool:
-        """Whether the model is known to have no use for it, as for DeepSeek's layers that predict ahead."""
+        """Whether the model is known not to use the tensor, as with DeepSeek's multi-token prediction."""
         layer = re.search(r"\blayers\.(\d+)\.", key)
         ahead = layer is not None and self._depth <= int(layer[1]) < self._depth + self._predictors
         return ahead or any(re.search(pattern, key) for pattern in self._spare)

@@ -121,7 +121,7 @@ def _model_config(transformers: Any, checkpoint: Checkpoint) -> Any:
         Path(folder, "config.json").write_text(json.dumps(unquantized(checkpoint.config)))
         try:
             return transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
-        except Exception as error:  # its checks raise types of their own
+        except Exception as error:  # transformers' config checks raise exception types of their own
             raise CheckpointError(f"{checkpoint.folder / 'config.json'}: {error}") from error
 
 
@@ -151,7 +151,7 @@ def _strip(model: Any, placement: Placement, state: dict[str, torch.Tensor]) -> 
     for name in placement.layers():
         layer = placement.modules[name]
         for parameter in kind_for(layer).parameters_of(layer):
-            # It stays, on the meta device, for the code that draws a model's initial weights.
+            # The meta tensor stays as a plain attribute, because the model's _init_weights() reads it.
             vars(layer)[parameter] = layer._parameters.pop(parameter)
         if model.all_tied_weights_keys.pop(f"{name}.weight", None):
             model.config.tie_word_embeddings = model.config.get_text_config().tie_word_embeddings = False

@@ -64,11 +64,11 @@ class QuantizedConv(QuantizedLayer):
         if input.dim() < rank:
             x = x[None]
         if flat:
-            # torch lets one entry serve both axes.
+            # A stride, dilation or padding with one entry applies to both axes.
             x, stride, dilation = x.unsqueeze(2), (1, stride[0], stride[-1]), (1, dilation[0], dilation[-1])
             padding = padding if isinstance(padding, str) else (0, padding[0], padding[-1])
 
-        # The result keeps the input's layout, which the code round the layer may rely on for view().
+        # The result keeps the input's layout, which the surrounding code may rely on for view().
         channels_last = x.stride(1) == 1 and not x.is_contiguous()
         layout = torch.channels_last_3d if channels_last else torch.contiguous_format
         a = stored.as_activations(x)

@@ -1,4 +1,4 @@
-"""The experts that transformers keeps as three-sided parameters."""
+"""The experts that transformers keeps as 3D parameters."""
 
 from collections.abc import Mapping
 from typing import Any, ClassVar
@@ -17,12 +17,15 @@ from lowmm.nn._stored import StoredWeight
 
 
 def _is_llama4(layer: nn.Module) -> bool:
-    """Its experts take rows that are already laid out as [E, T, H], and know nothing of the router."""
+    """Llama 4's experts take rows that are already laid out as [E, T, H], and no routing arguments."""
     return any(kind.__name__ == "Llama4TextExperts" for kind in type(layer).__mro__)
 
 
 def fused_gate(layer: Any) -> Swiglu | None:
-    """Which of moe()'s gates the layer has, if any. Configs mislead (gpt-oss's says silu), so it is run."""
+    """Which of moe()'s SwiGLU variants the layer computes, if any.
+
+    The layer's gate is run on sample values, because configs mislead: gpt-oss's says silu.
+    """
     activation = getattr(layer, "act_fn", None)  # a module or a function
     is_learned = isinstance(activation, nn.Module) and any(True for _ in activation.parameters())
     if _is_llama4(layer) or not layer.has_gate or is_learned:
@@ -30,10 +33,10 @@ def fused_gate(layer: Any) -> Swiglu | None:
     values = torch.tensor(
         [-1e4, -50, -9, -2, -0.3, 0.4, 1.5, 6, 8, 50, 1e4], dtype=torch.float32, device="cpu"
     )
-    gate, up = (side.flatten() for side in torch.meshgrid(values, values, indexing="ij"))
+    gate, up = (grid.flatten() for grid in torch.meshgrid(values, values, indexing="ij"))
     try:
         actual = layer._apply_gate(torch.stack([gate, up], 0 if layer.is_concatenated else 1).view(1, -1))[0]
-    except RuntimeError:  # it depends on the layer's width or device, as none of moe()'s gates does
+    except RuntimeError:  # the gate depends on the layer's width or device, so it is not SwiGLU
         return None
     if torch.allclose(actual, nn.functional.silu(gate) * up, rtol=1e-4, atol=1e-6):
         return "plain"
@@ -45,7 +48,7 @@ def fused_gate(layer: Any) -> Swiglu | None:
 
 
 class QuantizedExperts(QuantizedLayer):
-    """SwiGLU experts are one call of moe(). Others are two of grouped_gemm(), round their own activation."""
+    """SwiGLU experts run as one moe() call, and others as two grouped GEMMs around their activation."""
 
     CHILDREN: ClassVar[Mapping[str, str]] = {
         "gate_up_proj": "quantized_gate_up",
@@ -63,7 +66,7 @@ class QuantizedExperts(QuantizedLayer):
 
     @classmethod
     def base_class(cls, layer: nn.Module) -> type[nn.Module] | None:
-        # transformers sets these on each class that follows its interface for experts.
+        # transformers sets these attributes on each class that follows its interface for experts.
         if _is_llama4(layer) or all(
             hasattr(layer, name) for name in ("has_gate", "is_transposed", "_apply_gate")
         ):
@@ -73,7 +76,7 @@ class QuantizedExperts(QuantizedLayer):
     @classmethod
     def why_unsupported(cls, layer: nn.Module) -> str:
         ranks = [layer.get_parameter(name).dim() for name in cls.parameters_of(layer)]
-        return "" if ranks == [3, 3] else "its weights are not two three-sided parameters"
+        return "" if ranks == [3, 3] else "its weights are not two 3D parameters"
 
     @classmethod
     def oriented(cls, layer: nn.Module, weight: torch.Tensor) -> torch.Tensor:
@@ -101,18 +104,18 @@ class QuantizedExperts(QuantizedLayer):
     ) -> torch.Tensor:
         x = _checks.tensor(hidden_states, "hidden_states")
         ids = router_indices if top_k_index is None else top_k_index
-        shares = routing_weights if top_k_weights is None else top_k_weights
-        if ids is None or shares is None:
+        routing = routing_weights if top_k_weights is None else top_k_weights
+        if ids is None or routing is None:
             return for_inference(self._every_expert(x), x)
         rows = x.reshape(-1, x.shape[-1])
-        ids, shares = ids.reshape(-1, ids.shape[-1]), shares.reshape(-1, ids.shape[-1])
+        ids, routing = ids.reshape(-1, ids.shape[-1]), routing.reshape(-1, ids.shape[-1])
         order = self.quantized_gate_up.order
         if order is None:
-            return for_inference(self._routed(rows, ids, shares, x.dtype).view(x.shape), x)
-        # Each expert reads the columns in an order of its own, so each choice becomes a token.
+            return for_inference(self._routed(rows, ids, routing, x.dtype).view(x.shape), x)
+        # Each expert reads the columns in its own act-order, so each (token, expert) pair becomes a row.
         columns = order[ids.clamp(0, len(order) - 1)].long()
         rows = rows[:, None].expand(columns.shape).gather(2, columns).flatten(0, 1)
-        each = self._routed(rows, ids.reshape(-1, 1), shares.reshape(-1, 1), torch.float32)
+        each = self._routed(rows, ids.reshape(-1, 1), routing.reshape(-1, 1), torch.float32)
         return for_inference(each.view(columns.shape).sum(1).to(x.dtype).view(x.shape), x)
 
     def _biases(self) -> tuple[torch.Tensor | None, torch.Tensor | None]:
@@ -120,17 +123,17 @@ class QuantizedExperts(QuantizedLayer):
         return first, getattr(self, "down_proj_bias", None)
 
     def _routed(
-        self, x: torch.Tensor, ids: torch.Tensor, shares: torch.Tensor, dtype: torch.dtype
+        self, x: torch.Tensor, ids: torch.Tensor, routing: torch.Tensor, dtype: torch.dtype
     ) -> torch.Tensor:
         first, second = self.quantized_gate_up, self.quantized_down
         first_bias, second_bias = self._biases()
         if self._swiglu is None:
-            return self._in_steps(x, ids, shares).to(dtype)
+            return self._unfused(x, ids, routing).to(dtype)
         gate = {"alpha": self.alpha, "limit": self.limit} if self._swiglu == "clamped" else {}
         return moe(
             first.narrowed(x),
             ids,
-            shares,
+            routing,
             first.operand(),
             second.operand(),
             activations=first.activations if FORMATS[first.activations].scaled else None,
@@ -143,25 +146,25 @@ class QuantizedExperts(QuantizedLayer):
             **gate,  # type: ignore[arg-type]
         )
 
-    def _in_steps(self, x: torch.Tensor, ids: torch.Tensor, shares: torch.Tensor) -> torch.Tensor:
-        groups, choices = ids.flatten().sort(stable=True)
+    def _unfused(self, x: torch.Tensor, ids: torch.Tensor, routing: torch.Tensor) -> torch.Tensor:
+        group_ids, permutation = ids.flatten().sort(stable=True)
 
-        def product(rows: torch.Tensor, stored: StoredWeight, bias: torch.Tensor | None) -> torch.Tensor:
+        def project(rows: torch.Tensor, stored: StoredWeight, bias: torch.Tensor | None) -> torch.Tensor:
             a = stored.as_activations(rows)
             return grouped_gemm(
-                a, stored.operand(), bias, group_ids=groups, out_dtype=x.dtype, tf32=stored.tf32
+                a, stored.operand(), bias, group_ids=group_ids, out_dtype=x.dtype, tf32=stored.tf32
             )
 
         first_bias, second_bias = self._biases()
-        hidden = product(x[choices // ids.shape[1]], self.quantized_gate_up, first_bias)
+        hidden = project(x[permutation // ids.shape[1]], self.quantized_gate_up, first_bias)
         hidden = self._apply_gate(hidden) if self.has_gate else self.act_fn(hidden)
-        each = product(hidden, self.quantized_down, second_bias)[choices.argsort()]
-        return (each.view(*ids.shape, x.shape[-1]).float() * shares[..., None]).sum(1)
+        each = project(hidden, self.quantized_down, second_bias)[permutation.argsort()]
+        return (each.view(*ids.shape, x.shape[-1]).float() * routing[..., None]).sum(1)
 
     def _every_expert(self, x: torch.Tensor) -> torch.Tensor:
-        def product(rows: torch.Tensor, stored: StoredWeight) -> torch.Tensor:
+        def project(rows: torch.Tensor, stored: StoredWeight) -> torch.Tensor:
             return gemm(stored.as_activations(rows), stored.operand(), out_dtype=x.dtype, tf32=stored.tf32)
 
         experts, _, width = self.quantized_gate_up.shape
-        gate, up = product(x.view(experts, -1, width), self.quantized_gate_up).chunk(2, -1)
-        return product(up * self.act_fn(gate), self.quantized_down).view(-1, width)
+        gate, up = project(x.view(experts, -1, width), self.quantized_gate_up).chunk(2, -1)
+        return project(up * self.act_fn(gate), self.quantized_down).view(-1, width)

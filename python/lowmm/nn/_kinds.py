@@ -15,7 +15,7 @@ def kind_of(layer: nn.Module) -> type[QuantizedLayer] | None:
 
 
 def kind_for(layer: nn.Module) -> type[QuantizedLayer]:
-    """For a layer that is known to have one."""
+    """As kind_of(), for a layer that is known to be convertible."""
     kind = kind_of(layer)
     assert kind is not None
     return kind

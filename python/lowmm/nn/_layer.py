@@ -16,9 +16,9 @@ from lowmm.nn._stored import StoredWeight
 
 
 class QuantizedLayer(nn.Module):
-    """Mixed into a layer's class, just before the class whose arithmetic it replaces.
+    """A mixin that goes into a layer's MRO just before the class whose `forward` it replaces.
 
-    So the layer keeps its identity, attributes and hooks, and a subclass keeps its own `forward`.
+    The layer thus keeps its identity, attributes and hooks, and a subclass keeps its own `forward`.
     """
 
     # Each weight's old parameter, and the child that now holds it.
@@ -36,7 +36,7 @@ class QuantizedLayer(nn.Module):
 
     @classmethod
     def oriented(cls, layer: nn.Module, weight: torch.Tensor) -> torch.Tensor:
-        """One of the layer's parameters, with its sides as the kernels take them."""
+        """One of the layer's parameters, with its dimensions in the order that the kernels take."""
         return weight
 
     @classmethod
@@ -46,7 +46,7 @@ class QuantizedLayer(nn.Module):
 
     @classmethod
     def install(cls, layer: nn.Module, weights: Mapping[str, StoredWeight]) -> None:
-        """Turns the layer into one of these, with its weights by the names of their children."""
+        """Converts the layer in place. `weights` is keyed by the child names of CHILDREN."""
         base = cls.base_class(layer)
         assert base is not None
         ancestry: tuple[Any, ...] = (cls, base, type(layer))
@@ -59,14 +59,14 @@ class QuantizedLayer(nn.Module):
         layer.__class__ = new_class
         for name, weight in weights.items():
             layer.add_module(name, weight)
-        vars(layer)["_is_hf_initialized"] = True  # or transformers would draw random weights for it
+        vars(layer)["_is_hf_initialized"] = True  # keeps transformers from initializing the layer
         if "_old_forward" in vars(layer):  # accelerate's hook has kept the former class's method
             vars(layer)["_old_forward"] = new_class.forward.__get__(layer)
         vars(layer).update(attributes)
 
     @classmethod
     def _attributes(cls, layer: nn.Module) -> dict[str, Any]:
-        """What the layer needs once it is one of these, besides its weights."""
+        """The attributes that the layer needs once it is converted, besides its weights."""
         return {}
 
     def replaced_shapes(self) -> dict[str, tuple[int, ...]]:

@@ -72,7 +72,7 @@ class StoredWeight(nn.Module):
         return in_input_order(dequantize(self.operand(), self.dtype), self.order)
 
     def narrowed(self, x: torch.Tensor) -> torch.Tensor:
-        """The input, cast if the kernel names a plain type. Quantized weights take either 16-bit type."""
+        """The input, cast if the activations' format is unscaled. Scaled weights take any 16-bit input."""
         if FORMATS[self.activations].scaled:
             return x
         if x.dtype != torch.float32 and FORMATS[self._packing.format].scaled:
@@ -96,7 +96,9 @@ class StoredWeight(nn.Module):
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> "StoredWeight":
         probe = fn(self.packed.new_empty(0, dtype=self.dtype))
-        keeps_bytes = fn(self.packed.new_empty(0)).dtype == torch.uint8  # all but Module.type()
+        keeps_bytes = (
+            fn(self.packed.new_empty(0)).dtype == torch.uint8
+        )  # true of every cast but Module.type()
 
         def on_bytes(part: torch.Tensor) -> torch.Tensor:
             data = part.reshape(-1).view(torch.uint8)
@@ -112,7 +114,7 @@ class StoredWeight(nn.Module):
         return self
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
-        destination.update({prefix + name: part for name, part in _saved.encode(self.plain()).items()})
+        destination.update({prefix + name: part for name, part in _saved.serialize(self.plain()).items()})
 
     def _load_from_state_dict(
         self,
@@ -129,7 +131,7 @@ class StoredWeight(nn.Module):
             missing_keys.append(prefix + _saved.HEADER)
             return
         try:
-            weight = _saved.decode(state_dict, prefix)
+            weight = _saved.deserialize(state_dict, prefix)
             if weight.tensor.shape != self.shape:
                 raise ValueError(
                     f"{prefix}data: is {list(weight.tensor.shape)}, but the layer's {list(self.shape)}"
