@@ -26,15 +26,16 @@ add_library(lowmm_bench STATIC
   ops/quantize_bench.cpp
   peers/cublas_scales.cpp peers/nvml.cpp peers/onednn.cpp peers/onednn_conv.cpp peers/shared_library.cpp
   peers/tiled_scales.cpp
-  report/comparison.cpp report/csv.cpp report/journal.cpp report/json.cpp report/output_file.cpp
-  report/record.cpp report/result.cpp report/table.cpp report/trace.cpp
+  report/comparison.cpp report/csv.cpp report/file_kind.cpp report/journal.cpp report/json.cpp
+  report/output_file.cpp report/record.cpp report/result.cpp report/table.cpp report/trace.cpp
   timing/contest.cpp timing/walk.cpp
   ${commit_source})
 add_dependencies(lowmm_bench lowmm_commit)
 target_include_directories(lowmm_bench PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(lowmm_bench
   PUBLIC lowmm lowmm_internal
-  PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX Threads::Threads ${CMAKE_DL_LIBS})
+  PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX Threads::Threads
+          ${CMAKE_DL_LIBS})
 
 # Nothing here is inside a measurement but a few calls, so a quick build counts for more than quick code.
 target_compile_options(lowmm_bench PRIVATE $<$<AND:$<COMPILE_LANGUAGE:CXX>,$<CONFIG:Release>>:-O1>)

@@ -12,6 +12,10 @@ struct BadInput : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+inline ExitStatus status_for(const std::exception& error) {
+  return dynamic_cast<const BadInput*>(&error) != nullptr ? kBadInput : kFailed;
+}
+
 // A provider does not serve this case. The run goes on.
 struct Unsupported : std::runtime_error {
   using std::runtime_error::runtime_error;

@@ -10,6 +10,7 @@
 #include "cases/words.hpp"
 #include "ops/copies.hpp"
 #include "report/means.hpp"
+#include "report/noise.hpp"
 
 namespace lowmm::bench {
 namespace {
@@ -57,6 +58,8 @@ void add_step(Pass& pass, const Rows& rows, int64_t count, bool is_vendors) {
     return;
   }
   pass.us = pass.us.value_or(0) + row->timing->us * static_cast<double>(count);
+  pass.us_p10 += row->timing->us_p10 * static_cast<double>(count);
+  pass.us_p90 += row->timing->us_p90 * static_cast<double>(count);
   if (row->plan.find("portable") != std::string::npos) ++pass.portable_steps;
 }
 
@@ -104,6 +107,30 @@ const Pass* winner(const std::vector<Contender>& contenders) {
   return best;
 }
 
+std::vector<Contender> contenders_at(const Advice& advice, int64_t tokens) {
+  std::vector<Contender> contenders;
+  for (const Pass& pass : advice.passes) {
+    if (pass.tokens == tokens && is_eligible(pass, advice))
+      contenders.push_back({&pass, pass.us.value_or(0)});
+  }
+  return contenders;
+}
+
+// The noise that puts the choice at that count in doubt: the winner's own, or that of a rival which may be
+// faster. Empty if the choice is safe.
+std::optional<double> doubtful_noise(const Advice& advice, int64_t tokens) {
+  const std::vector<Contender> contenders = contenders_at(advice, tokens);
+  const Pass* best = winner(contenders);
+  if (best == nullptr) return std::nullopt;
+  for (const auto& [pass, us] : contenders) {  // the winner is among them
+    if (too_noisy(best->noise, pass->noise) &&
+        !clearly_slower(us, best->us.value_or(0), best->noise + pass->noise)) {
+      return std::max(best->noise, pass->noise);
+    }
+  }
+  return std::nullopt;
+}
+
 // By the geometric mean of its times, among those that serve every token count.
 const Pass* best_overall(const Advice& advice, size_t token_counts) {
   std::map<std::string, std::pair<const Pass*, GeometricMean>> means;
@@ -123,6 +150,31 @@ const Pass* best_overall(const Advice& advice, size_t token_counts) {
 std::string in_words(const std::vector<std::string>& items) {
   if (items.size() < 2) return names_of(items);
   return names_of(std::span(items).first(items.size() - 1)) + " and " + items.back();
+}
+
+// As "1 and 16 tokens".
+std::string tokens_in_words(const std::vector<int64_t>& tokens) {
+  std::vector<std::string> counts;
+  counts.reserve(tokens.size());
+  for (const int64_t count : tokens) counts.push_back(std::to_string(count));
+  return in_words(counts) + (tokens.back() == 1 ? " token" : " tokens");
+}
+
+// Why no kernel is recommended at some token counts. Empty if noise withholds none.
+std::string why_withheld(const Advice& advice, const std::vector<int64_t>& all_tokens) {
+  std::vector<int64_t> noisy_tokens;
+  double worst = 0;
+  for (const int64_t tokens : all_tokens) {
+    if (const std::optional<double> noise = doubtful_noise(advice, tokens)) {
+      noisy_tokens.push_back(tokens);
+      worst = std::max(worst, *noise);
+    }
+  }
+  if (noisy_tokens.empty()) return "";
+  return fmt::format(
+      "None at {}: the timings are too noisy, with a p90 of {:.2f} times the p10. Repeat the run on a quiet "
+      "machine.",
+      tokens_in_words(noisy_tokens), 1 + worst);
 }
 
 // Of one kernel over another at those counts, as "1.50x to 2.00x". Empty if they were not both timed.
@@ -169,6 +221,7 @@ void Advice::add_up(std::span<const Result> results, const std::vector<PassStep>
   for (size_t i = 0; i < steps.size(); ++i) cases_by_tokens[steps[i].tokens].push_back(i);
 
   const Rows kinds = distinct_kernels(results);
+  const double noise = run_noise(spreads_of(results));
   for (const auto& [tokens, indices] : cases_by_tokens) {
     const auto first = std::ssize(passes);
     for (const Result* kind : kinds) {
@@ -181,6 +234,7 @@ void Advice::add_up(std::span<const Result> results, const std::vector<PassStep>
       for (const size_t i : indices) add_step(pass, cases[i], steps[i].count, kind->role != Role::ours);
       if (std::cmp_equal(pass.borrowed_steps, indices.size())) pass.why_untimed = "unsupported here";
       if (!pass.why_untimed.empty()) pass.us.reset();
+      pass.noise = timing_noise(spread(pass.us_p10, pass.us_p90), noise);
       const std::optional<double> reference_us = passes[first].us;
       if (pass.us && reference_us) pass.speedup = *reference_us / *pass.us;
     }
@@ -190,11 +244,7 @@ void Advice::add_up(std::span<const Result> results, const std::vector<PassStep>
 }
 
 const Pass* Advice::best_at(int64_t tokens) const {
-  std::vector<Contender> contenders;
-  for (const Pass& pass : passes) {
-    if (pass.tokens == tokens && is_eligible(pass, *this)) contenders.push_back({&pass, pass.us.value_or(0)});
-  }
-  return winner(contenders);
+  return doubtful_noise(*this, tokens) ? nullptr : winner(contenders_at(*this, tokens));
 }
 
 std::string Advice::recommendation() const {
@@ -208,18 +258,20 @@ std::string Advice::recommendation() const {
     if (choice == choices.end()) choice = choices.insert(choice, {best, {}});
     choice->second.push_back(tokens);
   }
+  std::string withheld = why_withheld(*this, all_tokens);
   if (choices.empty()) {
+    if (!withheld.empty()) return withheld;
     return least_sqnr_db ? fmt::format("None: no kernel that was timed reaches {:g} dB.", *least_sqnr_db)
                          : "None: no kernel could be timed on every product.";
   }
   std::vector<std::string> clauses;
+  clauses.reserve(choices.size());
   for (const auto& [pass, tokens] : choices) {
-    std::vector<std::string> counts;
-    for (const int64_t count : tokens) counts.push_back(std::to_string(count));
-    clauses.push_back(fmt::format("{} at {} token{} ({})", pass->name(), in_words(counts),
-                                  tokens.back() == 1 ? "" : "s", merits(*this, *pass, tokens)));
+    clauses.push_back(
+        fmt::format("{} at {} ({})", pass->name(), tokens_in_words(tokens), merits(*this, *pass, tokens)));
   }
   std::string text = "Use " + in_words(clauses) + ".";
+  if (!withheld.empty()) return text + " " + withheld;
   if (const Pass* overall = choices.size() > 1 ? best_overall(*this, all_tokens.size()) : nullptr) {
     text += fmt::format(" If one must serve all sizes, take {}", overall->name());
     text += overall->is_reference ? "." : fmt::format(" ({}).", merits(*this, *overall, all_tokens));

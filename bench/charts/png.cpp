@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <spawn.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -21,12 +22,17 @@ std::optional<std::string> find_svg_converter() {
   return std::nullopt;
 }
 
-std::string png_of(const std::string& converter, const std::string& svg_path) {
+std::string png_of(const std::string& converter, const std::string& svg) {
+  const int input = memfd_create("svg", MFD_CLOEXEC);
+  if (input < 0) return "";
   std::array<int, 2> ends{};
-  if (pipe2(ends.data(), O_CLOEXEC) != 0) return "";
+  if (pwrite(input, svg.data(), svg.size(), 0) != std::ssize(svg) || pipe2(ends.data(), O_CLOEXEC) != 0) {
+    close(input);
+    return "";
+  }
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, svg_path.c_str(), O_RDONLY, 0);
+  posix_spawn_file_actions_adddup2(&actions, input, STDIN_FILENO);
   posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
   std::string program = converter;
   const std::array<char*, 2> arguments{program.data(), nullptr};
@@ -34,6 +40,7 @@ std::string png_of(const std::string& converter, const std::string& svg_path) {
   const bool started =
       posix_spawn(&child, program.c_str(), &actions, nullptr, arguments.data(), environ) == 0;
   posix_spawn_file_actions_destroy(&actions);
+  close(input);
   close(ends[1]);
 
   std::string png;

@@ -9,6 +9,6 @@ namespace lowmm::bench {
 std::optional<std::string> find_svg_converter();  // on the PATH
 
 // The PNG's bytes, or none if the converter fails.
-std::string png_of(const std::string& converter, const std::string& svg_path);
+std::string png_of(const std::string& converter, const std::string& svg);
 
 }  // namespace lowmm::bench

@@ -88,15 +88,39 @@ std::vector<double> efforts(const Agenda& agenda, Device::Kind device) {
   return result;
 }
 
-ExitStatus judge(const std::vector<Result>& results, const Sweep& sweep) {
-  if (const auto wrong = std::ranges::count(results, Status::wrong, &Result::status)) {
-    notice(fmt::format("{} of {} results are wrong", wrong, results.size()));
-    return kFailed;
+std::optional<OutputFile> open_record(const BenchOptions& options, const std::vector<Export>& exports) {
+  std::vector<const OutputFile*> files;
+  files.reserve(exports.size() + 1);
+  for (const Export& one : exports) files.push_back(&one.file);
+  std::optional<OutputFile> record;
+  if (options.json) files.push_back(&record.emplace(*options.json, FileKind::record));
+  for (size_t i = 0; i < files.size(); ++i) {
+    for (size_t j = 0; j < i; ++j) files[i]->require_distinct(*files[j]);
   }
-  sweep.require_sensible();
-  if (std::ranges::count(results, Status::ok, &Result::status) > 0) return kDone;
-  notice("no case could be measured");
-  return kFailed;
+  return record;
+}
+
+// Ends a run whose cases have all had their turn. It is judged first, since a bad run replaces no file.
+ExitStatus conclude(Sweep& sweep, Journal& journal) {
+  journal.nothing_running();
+  const std::vector<Result> results = journal.results();
+  const auto wrong = std::ranges::count(results, Status::wrong, &Result::status);
+  Ending ending;
+  ExitStatus status = wrong > 0 ? kFailed : kDone;
+  try {
+    ending = sweep.conclude(results);
+    if (wrong == 0) sweep.require_sensible();
+    if (wrong == 0 && std::ranges::count(results, Status::ok, &Result::status) == 0) {
+      throw std::runtime_error("no case could be measured");
+    }
+  } catch (const std::exception& error) {
+    ending.outcome = Ending::failed;
+    ending.message = error.what();
+    status = status_for(error);
+  }
+  if (const std::string message = journal.finish(ending); !message.empty()) notice(message);
+  if (wrong > 0) notice(fmt::format("{} of {} results are wrong", wrong, results.size()));
+  return status;
 }
 
 }  // namespace
@@ -119,8 +143,7 @@ ExitStatus run_sweep(const BenchOptions& options, const SweepMaker& make) {
   }
   std::vector<Export> exports = requested_exports(options, agenda.op);
   for (Export& own : sweep->exports()) exports.push_back(std::move(own));
-  std::optional<OutputFile> json;
-  if (options.json) json.emplace(*options.json);
+  const std::optional<OutputFile> json = open_record(options, exports);
 
   machine = open_machine(device, options.threads);
   machine->set_seed(options.seed);
@@ -138,7 +161,6 @@ ExitStatus run_sweep(const BenchOptions& options, const SweepMaker& make) {
   Table table = table_for(agenda, environment);
   if (agenda.quiet) table.hide_rows();
   watch.guard(journal.emplace(environment, table, json, stdout, std::move(exports)));
-  Ending ending;
   try {
     Contest contest(*machine, *journal, environment.timing);
     Progress progress(efforts(agenda, device.kind));
@@ -146,13 +168,11 @@ ExitStatus run_sweep(const BenchOptions& options, const SweepMaker& make) {
       journal->show_progress(progress.line(index, now_us() * 1e-6));
       sweep->measure(index, *machine, contest);
     }
-    ending = sweep->conclude(journal->results());
   } catch (const std::exception& error) {
     notice(journal->finish({Ending::failed, error.what()}));
     return kFailed;
   }
-  journal->finish(ending);
-  return judge(journal->results(), *sweep);
+  return conclude(*sweep, *journal);
 }
 
 Command bench_command(const std::string& op, const std::string& summary, std::vector<std::string> examples,

@@ -40,18 +40,20 @@ std::string dated_path(const std::string& stem, const char* suffix) {
   }
 }
 
+std::string svg_of(const Environment& environment, std::span<const Result> results) {
+  return plot(std::array{read_run(to_json(environment, results, {}), "the record")});
+}
+
 void add_plots(std::vector<Export>& exports, const std::string& stem) {
-  exports.push_back({"Plot", OutputFile(stem + ".svg"), [](const Environment& environment, auto results) {
-                       return plot(std::array{read_run(to_json(environment, results, {}), "the record")});
-                     }});
+  exports.push_back({"Plot", OutputFile(stem + ".svg", FileKind::svg), svg_of});
   const std::optional<std::string> converter = find_svg_converter();
   if (!converter) return;
-  exports.push_back(
-      {"Plot", OutputFile(stem + ".png"), [program = *converter, stem](const Environment&, auto) {
-         std::string png = png_of(program, stem + ".svg");
-         if (png.empty()) notice("no PNG, as " + program + " failed");
-         return png;
-       }});
+  exports.push_back({"Plot", OutputFile(stem + ".png", FileKind::png),
+                     [program = *converter](const Environment& environment, auto results) {
+                       std::string png = png_of(program, svg_of(environment, results));
+                       if (png.empty()) notice("no PNG, as " + program + " failed");
+                       return png;
+                     }});
 }
 
 }  // namespace
@@ -62,13 +64,13 @@ std::vector<Export> requested_exports(const BenchOptions& options, Op op) {
   const std::string stem =
       created_folder(options) / (op == Op::conv ? "conv_ops_benchmark" : "quantize_ops_benchmark");
   if (options.export_csv) {
-    exports.push_back({"CSV", OutputFile(dated_path(stem, ".csv")),
+    exports.push_back({"CSV", OutputFile(dated_path(stem, ".csv"), FileKind::dated),
                        [typed = comma_separated(options.kernels)](const Environment&, auto results) {
                          return wide_csv(results, typed);
                        }});
   }
   if (options.timing.trace)
-    exports.push_back({"Trace", OutputFile(dated_path(stem, ".trace.json")), to_trace});
+    exports.push_back({"Trace", OutputFile(dated_path(stem, ".trace.json"), FileKind::dated), to_trace});
   if (options.plot) add_plots(exports, stem);
   return exports;
 }

@@ -74,7 +74,7 @@ class GemmSweep final : public Sweep {
     std::vector<bool> fast_accum;
     fast_accum.reserve(cases_.size());
     for (const GemmCase& one : cases_) fast_accum.push_back(one.fast_accum);
-    return {{"CSV", OutputFile(*flags_.torchao.file),
+    return {{"CSV", OutputFile(*flags_.torchao.file, FileKind::torchao_csv),
              [fast_accum, kernel = low_precision_](const Environment&, std::span<const Result> results) {
                return torchao_csv(results, kernel, fast_accum);
              }}};

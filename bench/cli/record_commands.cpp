@@ -39,9 +39,10 @@ ExitStatus report(const ReportFlags& flags) {
   std::vector<StoredRun> runs;
   runs.reserve(flags.runs.size());
   for (const std::string& file : flags.runs) runs.push_back(open_run(file));
-  const OutputFile output(path);
-  output.write(lower_case(path).ends_with(".svg") ? plot(runs, charts) : report_page(runs, charts));
-  if (output.replaceable()) fmt::print("Report saved to {}\n", printable(path));
+  const bool charts_only = lower_case(path).ends_with(".svg");
+  OutputFile output(path, charts_only ? FileKind::svg : FileKind::page);
+  const std::string written = output.write(charts_only ? plot(runs, charts) : report_page(runs, charts));
+  if (!output.is_stream()) fmt::print("Report saved to {}\n", printable(written));
   return kDone;
 }
 
@@ -50,7 +51,7 @@ ExitStatus compare(const CompareFlags& flags) {
   const StoredRun before = open_run(flags.before.value_or(""));
   const Comparison comparison = compare_runs(before, open_run(flags.after.value_or("")), flags.options);
   (void)std::fputs(comparison.text.c_str(), stdout);
-  return comparison.regressed ? kFailed : kDone;
+  return comparison.regressed || comparison.unfinished ? kFailed : kDone;
 }
 
 }  // namespace
@@ -78,7 +79,7 @@ Command compare_command() {
                "The change to allow beyond the recorded spread;\nby default 5 on a GPU and 25 on a CPU");
   flags.toggle("--all", own->options.all_rows, "List the rows within noise too");
   return {"compare",
-          "Say what is faster, slower or within noise; exit with 1 on a regression",
+          "Say what is faster, slower or within noise; exit with 1 on a regression or a failed run",
           {"compare old.json new.json", "compare old.json new.json --threshold 2 --all"},
           flags,
           [own](const std::vector<std::string>&) { return compare(*own); }};

@@ -17,7 +17,7 @@ constexpr int kWakeUp = SIGUSR2;
 sigset_t watched_signals() {
   sigset_t signals;
   sigemptyset(&signals);
-  for (const int number : {SIGINT, SIGTERM, kWakeUp}) sigaddset(&signals, number);
+  for (const int number : {SIGINT, SIGQUIT, SIGTERM, SIGXCPU, kWakeUp}) sigaddset(&signals, number);
   struct sigaction hang_up{};
   sigaction(SIGHUP, nullptr, &hang_up);
   if (hang_up.sa_handler != SIG_IGN) sigaddset(&signals, SIGHUP);  // nohup ignores it

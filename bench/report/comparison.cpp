@@ -10,8 +10,8 @@
 #include "cases/words.hpp"
 #include "errors.hpp"
 #include "report/means.hpp"
+#include "report/noise.hpp"
 #include "report/table.hpp"
-#include "timing/walk.hpp"
 
 namespace lowmm::bench {
 namespace {
@@ -52,23 +52,20 @@ std::vector<Pair> pair_rows(const StoredRun& before, const StoredRun& after) {
   return pairs;
 }
 
-// By how much the 90th percentile exceeds the 10th.
 double spread_of(const StoredRow& row) {
   const double us = row.us.value_or(1);
-  return std::max(0.0, row.us_p90.value_or(us) / row.us_p10.value_or(us) - 1);
+  return spread(row.us_p10.value_or(us), row.us_p90.value_or(us));
 }
 
-// The upper quartile. With the median, runs on a busy CPU still showed regressions against each other.
-double typical_spread(const StoredRun& run) {
+double noise_of(const StoredRun& run) {
   std::vector<double> spreads;
   for (const StoredRow& row : run.rows) {
     if (row.us) spreads.push_back(spread_of(row));
   }
-  return spreads.empty() ? 0 : percentile(std::move(spreads), 0.75);
+  return run_noise(std::move(spreads));
 }
 
-// A few samples can agree by chance, so no row is taken to be steadier than is typical of its run.
-void judge(Pair& pair, double threshold, double typical_before, double typical_after) {
+void judge(Pair& pair, double threshold, double noise_before, double noise_after) {
   const std::optional<double> before = pair.before->us;
   const std::optional<double> after = pair.after->us;
   if (!before || !after) {
@@ -81,18 +78,26 @@ void judge(Pair& pair, double threshold, double typical_before, double typical_a
   constexpr double kPeerAllowance = 0.1;
   if (pair.after->role != Role::ours) threshold += kPeerAllowance;
   pair.speedup = *before / *after;
-  pair.margin = threshold + std::max(spread_of(*pair.before), typical_before) +
-                std::max(spread_of(*pair.after), typical_after);
+  pair.margin = threshold + timing_noise(spread_of(*pair.before), noise_before) +
+                timing_noise(spread_of(*pair.after), noise_after);
   pair.outcome = noise;
-  if (*after > *before * (1 + pair.margin)) pair.outcome = slower;
-  if (*before > *after * (1 + pair.margin)) pair.outcome = faster;
+  if (clearly_slower(*after, *before, pair.margin)) pair.outcome = slower;
+  if (clearly_slower(*before, *after, pair.margin)) pair.outcome = faster;
 }
 
 std::string describe(const StoredRun& run) {
-  std::string text = fmt::format("{}: {}, {} cache, {}, commit {}", run.file, run.fact("device"),
-                                 run.fact("cache"), run.fact("timing"), run.fact("commit"));
+  return printable(fmt::format("{}: {}, {} cache, {}, commit {}", run.file, run.fact("device"),
+                               run.fact("cache"), run.fact("timing"), run.fact("commit")));
+}
+
+// A line that says why the run is not complete. Empty if it is, or if its record has no outcome.
+std::string why_unfinished(const StoredRun& run) {
   const std::string outcome = run.fact("outcome");
-  return printable(outcome.empty() || outcome == "complete" ? text : text + " (" + outcome + ")");
+  if (outcome.empty() || outcome == "complete") return "";
+  const std::string message = run.fact("message");
+  return printable(fmt::format("{} is not a complete run: its outcome is '{}'{}.", run.file, outcome,
+                               message.empty() ? "" : " (" + message + ")")) +
+         "\n";
 }
 
 std::string heading(const StoredRun& before, const StoredRun& after) {
@@ -160,11 +165,11 @@ Comparison compare_runs(const StoredRun& before, const StoredRun& after, const C
   // What differs between runs and not within one: clocks, the placement of memory, other programs.
   const double usual_percent = after.fact("timing").starts_with("wall_clock") ? 25 : 5;
   const double threshold = options.threshold_percent.value_or(usual_percent) / 100;
-  const double typical_before = typical_spread(before);
-  const double typical_after = typical_spread(after);
+  const double noise_before = noise_of(before);
+  const double noise_after = noise_of(after);
   std::array<size_t, kOutcomes.size()> counts{};
   for (Pair& pair : pairs) {
-    judge(pair, threshold, typical_before, typical_after);
+    judge(pair, threshold, noise_before, noise_after);
     ++counts.at(pair.outcome);
   }
 
@@ -180,15 +185,20 @@ Comparison compare_runs(const StoredRun& before, const StoredRun& after, const C
     if (count > 0) summary += fmt::format(fmt::runtime(format), count);
   }
   summary += "\n" + mean_speedups(pairs);
-  if (const double spread = typical_before + typical_after; spread > 0.5) {
+  if (too_noisy(noise_before, noise_after)) {
     summary += fmt::format(
         "The runs are noisy, so a change under {:.0f}% cannot show. Repeat them on a quiet machine.\n",
-        100 * (threshold + spread));
+        100 * (threshold + noise_before + noise_after));
   }
 
   if (!options.all_rows) std::erase_if(pairs, [](const Pair& pair) { return pair.outcome >= noise; });
   std::ranges::stable_sort(pairs, {}, &Pair::outcome);
-  return {heading(before, after) + listing(pairs) + summary, counts[broken] + counts[slower] > 0};
+  const auto wrong = std::ranges::count(after.rows, "wrong", &StoredRow::status);
+  if (wrong > 0) summary += fmt::format("{} of the new run's results are wrong.\n", wrong);
+  const std::string unfinished = why_unfinished(before) + why_unfinished(after);
+  return {.text = heading(before, after) + listing(pairs) + summary + unfinished,
+          .regressed = counts[broken] + counts[slower] > 0 || wrong > 0,
+          .unfinished = !unfinished.empty()};
 }
 
 }  // namespace lowmm::bench

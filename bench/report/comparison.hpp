@@ -16,6 +16,7 @@ struct ComparisonOptions {
 struct Comparison {
   std::string text;
   bool regressed = false;
+  bool unfinished = false;  // one of the runs failed, was interrupted or is still running
 };
 
 // Throws BadInput if the runs have no row in common.

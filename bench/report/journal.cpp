@@ -10,6 +10,17 @@
 #include "report/json.hpp"
 
 namespace lowmm::bench {
+namespace {
+
+bool is_wrong(const Result& row) { return row.status == Status::wrong; }
+
+// A run that has measured nothing puts no file beside an older one.
+bool worth_saving(const std::vector<Result>& rows, const OutputFile& file) {
+  return !file.holds_older_file() ||
+         std::ranges::any_of(rows, [](const Result& row) { return row.timing || is_wrong(row); });
+}
+
+}  // namespace
 
 Journal::Journal(Environment environment, Table table, std::optional<OutputFile> json, std::FILE* out,
                  std::vector<Export> exports)
@@ -26,7 +37,7 @@ void Journal::show_progress(const std::string& line) {
   if (on_terminal) (void)std::fprintf(stderr, "\r\x1B[K%s", line.c_str());
 }
 
-// A reader that has gone away, such as `head`, is no reason to lose the record.
+// A failure to print must not cost the record, so the run goes on. main() reports it at the end.
 void Journal::print(const std::string& text) {
   show_progress("");
   (void)std::fputs(text.c_str(), out_);
@@ -36,6 +47,11 @@ void Journal::print(const std::string& text) {
 void Journal::now_running(const Result& row) {
   const std::scoped_lock lock(mutex_);
   running_ = row;
+}
+
+void Journal::nothing_running() {
+  const std::scoped_lock lock(mutex_);
+  running_.reset();
 }
 
 void Journal::add(Result row) {
@@ -62,31 +78,30 @@ std::vector<Result> Journal::results() const {
 
 void Journal::checkpoint() {
   const std::scoped_lock saving(saving_);
-  if (finished_ || !json_ || !json_->replaceable()) return;
+  if (finished_ || !json_ || json_->is_stream()) return;
   const std::vector<Result> rows = results();
-  if (std::exchange(saved_, rows.size()) != rows.size()) json_->write(to_json(environment_, rows, {}));
+  if (std::exchange(saved_, rows.size()) != rows.size() && worth_saving(rows, *json_)) {
+    json_->write_partial(to_json(environment_, rows, {}));
+  }
 }
 
-// Returns a line for each file. One that cannot be written does not cost the others.
-std::string Journal::save(const std::vector<Result>& rows, const Ending& ending, std::string& failure) const {
-  std::vector<Export> files = exports_;
-  if (json_) {
-    files.insert(files.begin(), {"Record", *json_, [&ending](const Environment& environment, auto results) {
-                                   return to_json(environment, results, ending);
-                                 }});
-  }
+// Returns a line for each file. A file that cannot be written does not stop the others.
+std::string Journal::save(const std::vector<Result>& rows, const Ending& ending, std::string& failure) {
+  const bool good = ending.outcome == Ending::complete && std::ranges::none_of(rows, is_wrong);
   std::string lines;
-  for (const Export& one : files) {
+  const auto save_one = [&](const std::string& title, OutputFile& file, const auto& make_contents) {
     try {
-      const std::string contents = one.contents(environment_, rows);
-      if (contents.empty()) continue;
-      one.file.write(contents);
-      if (one.file.replaceable())
-        lines += fmt::format("{} saved to {}\n", one.title, printable(one.file.path()));
-    } catch (const std::runtime_error& error) {
+      const std::string contents = good || worth_saving(rows, file) ? make_contents() : "";
+      if (contents.empty()) return;
+      const std::string path = good ? file.write(contents) : file.write_partial(contents);
+      if (!file.is_stream()) lines += fmt::format("{} saved to {}\n", title, printable(path));
+    } catch (const std::exception& error) {
       failure.append(failure.empty() ? "" : "; ").append(error.what());
     }
-  }
+  };
+  if (json_) save_one("Record", *json_, [&] { return to_json(environment_, rows, ending); });
+  for (Export& one : exports_)
+    save_one(one.title, one.file, [&] { return one.contents(environment_, rows); });
   return lines.empty() ? lines : "\n" + lines;
 }
 
@@ -103,7 +118,8 @@ std::string Journal::finish(Ending ending) {
   std::string failure;
   const std::string paths = save(rows, ending, failure);
   print(last_rows + table_.summary(rows) + ending.conclusion + paths);
-  if (!failure.empty()) throw std::runtime_error(failure);
+  if (!failure.empty())
+    throw std::runtime_error(ending.message.empty() ? failure : ending.message + "; " + failure);
   return ending.message;
 }
 

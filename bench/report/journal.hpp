@@ -33,27 +33,28 @@ class Journal {
   void show_progress(const std::string& line);
 
   void now_running(const Result& row);
+  void nothing_running();
   void add(Result row);
   void end_shape();  // prints the rows added since the last call
 
-  void checkpoint();  // saves what is new, against an end that allows no last words
+  void checkpoint();  // saves the rows so far, in case the program is killed
 
-  // Saves the record and prints the rest of the table. The first call counts. Returns the message, to
-  // which an unfinished run adds what was running.
+  // Saves the files and prints the rest of the table. Only a complete run with no wrong result replaces older
+  // files. The first call counts. Returns the message, to which an unfinished run adds what was running.
   std::string finish(Ending ending);
 
   std::vector<Result> results() const;
 
  private:
   std::string close_shape();
-  std::string save(const std::vector<Result>& rows, const Ending& ending, std::string& failure) const;
+  std::string save(const std::vector<Result>& rows, const Ending& ending, std::string& failure);
   void print(const std::string& text);
 
   const Environment environment_;
   const Table table_;
-  const std::optional<OutputFile> json_;
+  std::optional<OutputFile> json_;
   std::FILE* out_;
-  const std::vector<Export> exports_;
+  std::vector<Export> exports_;
 
   std::mutex saving_;  // taken before mutex_, which is never held during output
   size_t saved_ = 0;

@@ -10,6 +10,7 @@
 
 #include "cases/words.hpp"
 #include "report/means.hpp"
+#include "report/noise.hpp"
 
 namespace lowmm::bench {
 namespace {
@@ -120,6 +121,23 @@ std::string Table::rows(std::span<const Result> of_one_shape) const {
 }
 
 std::string Table::summary(std::span<const Result> results) const {
+  if (hidden_) return "";
+  const std::vector<double> spreads = spreads_of(results);
+  if (const double noise = run_noise(spreads); too_noisy(noise, noise)) {
+    return fmt::format(
+        "\nThe run is too noisy to rank kernels or plans, so it has no mean speed-ups: in a quarter of its "
+        "rows, p90 "
+        "is at least {:.2f} times p10. Repeat it on a quiet machine.\n",
+        1 + noise);
+  }
+  const auto noisy = std::ranges::count_if(spreads, [](double one) { return too_noisy(one, one); });
+  if (noisy == 0) return geometric_means(results);
+  return geometric_means(results) +
+         fmt::format("\nToo noisy to rank: {} of {} rows, whose p90 is up to {:.2f} times their p10.\n",
+                     noisy, spreads.size(), 1 + std::ranges::max(spreads));
+}
+
+std::string Table::geometric_means(std::span<const Result> results) const {
   using Key = std::tuple<std::string, std::string, bool, std::string>;
   std::map<Key, std::pair<GeometricMean, GeometricMean>> means;
   for (const Result& row : results) {
@@ -141,7 +159,7 @@ std::string Table::summary(std::span<const Result> results) const {
     for (const Column& column : columns_) line += fmt::format("  {:>{}}", column.cell(row), column.width);
     text += without_trailing_blanks(line);
   }
-  return text.empty() || hidden_ ? "" : "\n" + text;
+  return text.empty() ? "" : "\n" + text;
 }
 
 std::string figure(std::optional<double> value) {

@@ -27,7 +27,8 @@ class Table {
 
   std::string heading() const;
   std::string rows(std::span<const Result> of_one_shape) const;
-  // The geometric mean of each of our kernels' speed-ups, in each setting. Empty if no kernel has two.
+  // The geometric mean of each of our kernels' speed-ups, in each setting, for kernels that have two.
+  // For a noisy run, why there are none.
   std::string summary(std::span<const Result> results) const;
 
  private:
@@ -37,6 +38,7 @@ class Table {
     std::function<std::string(const Result&)> cell;
   };
 
+  std::string geometric_means(std::span<const Result> results) const;
   std::string lead(std::string_view shape, std::string_view kernel, std::string_view provider) const;
 
   Environment environment_;

@@ -13,6 +13,7 @@ add_executable(lowmm_bench_tests
   grouped_test.cpp
   model_test.cpp
   other_tools_test.cpp
+  output_test.cpp
   report_test.cpp
   timing_test.cpp
   tune_test.cpp)

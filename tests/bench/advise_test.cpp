@@ -129,7 +129,8 @@ TEST(Architecture, BadConfigsAreRefusedByName) {
 }
 
 // Two products, met 10 times and once, at 1 and at 4096 tokens. A time of 0 is a refusal.
-Advice advice_for(std::optional<double> least_sqnr_db) {
+Advice advice_for(std::optional<double> least_sqnr_db,
+                  const std::function<bool(const Result&)>& is_noisy = {}) {
   struct Times {
     const char* provider;
     const char* kernel;
@@ -150,7 +151,8 @@ Advice advice_for(std::optional<double> least_sqnr_db) {
       if (ours) row.role = Role::ours;
       row.plan = sqnr_db == 20 ? "portable" : "tiled";
       row.accuracy = Accuracy{.sqnr_db = sqnr_db};
-      if (us.at(index) > 0) row.timing = Timing{.us = us.at(index)};
+      const double time = us.at(index);
+      if (time > 0) row.timing = Timing{time, time, time * (is_noisy && is_noisy(row) ? 13 : 1.01)};
       if (us.at(index) == 0) row.status = ours ? Status::out_of_memory : Status::unsupported;
     }
   }
@@ -183,6 +185,23 @@ TEST(Advice, RecommendsTheFastestThatIsAccurateEnough) {
   EXPECT_TRUE(
       advice_for(40).recommendation().starts_with("Use cublas/bf16 at 1 and 4096 tokens (nothing else"));
   EXPECT_EQ(advice_for(70).recommendation(), "None: no kernel that was timed reaches 70 dB.");
+}
+
+TEST(Advice, NoisyTimingsGiveNoRecommendation) {
+  const Advice noisy = advice_for({}, [](const Result&) { return true; });
+  EXPECT_TRUE(noisy.recommendation().starts_with(
+      "None at 1 and 4096 tokens: the timings are too noisy, with a p90 of 13.00 times the p10."));
+  EXPECT_FALSE(mentions(advice_text(noisy), "best"));
+  EXPECT_FALSE(mentions(advice_json(noisy), R"("recommended": true)"));
+
+  // One noisy row, of the winner or of a rival that may be faster, withholds only its own token count.
+  for (const std::string kernel : {"bf16:nvfp4", "fp8_row:int4_g128"}) {
+    const auto is_noisy = [&](const Result& row) { return row.kernel == kernel && row.case_index == 0; };
+    const std::string text = advice_for({}, is_noisy).recommendation();
+    EXPECT_TRUE(text.starts_with("Use fp8_row at 4096 tokens")) << text;
+    EXPECT_TRUE(mentions(text, "None at 1 token: the timings are too noisy"));
+    EXPECT_TRUE(advice_for(25, is_noisy).recommendation().starts_with("Use fp8_row at 1 and 4096 tokens"));
+  }
 }
 
 TEST(Advice, WithExpertsAFormatIsHeldAgainstOurBf16) {

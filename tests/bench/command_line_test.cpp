@@ -132,6 +132,7 @@ TEST_F(CommandLine, EachDistinctPlanIsTimedOnce) {
   EXPECT_EQ(column("forced_plan"), "false, true, true");
   ASSERT_EQ(bench("gemm", one_case + "--plan all:1"), 0);
   EXPECT_EQ(column("plan"), "dot");
+  fs::remove(folder_.path("run.json"));
   EXPECT_EQ(bench("gemm", one_case + "--plan streaming --plan dot"), 2);
   EXPECT_TRUE(mentions(err_, "'streaming' is legal in no case"));
   EXPECT_EQ(column("status"), "unsupported, ok");

@@ -145,7 +145,8 @@ TEST_F(OtherTools, TorchaosLineWritesItsCsv) {
 
 TEST_F(OtherTools, TheTableKeepsAKernelsSettingsApart) {
   const auto means = [&](const std::string& arguments) {
-    EXPECT_EQ(bench("gemm", "--M 1,2 --N 16 --K 32 " + arguments), 0) << err_;
+    EXPECT_EQ(bench("gemm", "--samples 1 --M 1,2 --N 16 --K 32 " + arguments), 0)
+        << err_;  // one sample has no noise
     std::vector<std::string> found;
     for (const std::string& line : lines_of(out_)) {
       std::vector<std::string> cells = split(line, ' ');

@@ -3,6 +3,7 @@
 #include "charts/charts.hpp"
 #include "program.hpp"
 #include "report/comparison.hpp"
+#include "report/table.hpp"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size);
 
@@ -149,7 +150,40 @@ TEST(Compare, ARowThatNoLongerRunsIsARegression) {
   EXPECT_FALSE(compared({wrong}, {good}).regressed);
 }
 
+TEST(Compare, AWrongRowFailsEvenIfTheOldRunLacksIt) {
+  const std::string good = row("1x1x1", "lowmm", "bf16", 1);
+  EXPECT_TRUE(
+      compared({good}, {good, row("2x1x1", "lowmm", "bf16", 1, 0, R"(, "status": "wrong")")}).regressed);
+}
+
+TEST(Summary, OfANoisyRunHasNoMeans) {
+  const auto summary = [](size_t noisy_rows) {
+    std::vector<Result> rows(8, {.kernel = "bf16", .timing = Timing{10, 10, 11}, .speedup_over_peer = 2});
+    for (size_t i = 0; i < noisy_rows; ++i) rows[i].timing = Timing{10, 5, 65};
+    return Table({.peer = "onednn"}, 0, 0).summary(rows);
+  };
+  EXPECT_TRUE(mentions(summary(0), "2.00x"));
+  EXPECT_FALSE(mentions(summary(0), "noisy"));
+  EXPECT_TRUE(mentions(summary(1), "2.00x"));
+  EXPECT_TRUE(mentions(summary(1), "1 of 8 rows, whose p90 is up to 13.00 times"));
+  EXPECT_FALSE(mentions(summary(4), "2.00x"));
+  EXPECT_TRUE(mentions(summary(4), "too noisy to rank"));
+}
+
 using Reports = CommandLine;
+
+TEST_F(Reports, CompareFailsIfEitherRunIsUnfinished) {
+  Json stored = Json::parse(record_of({row("1x1x1", "lowmm", "bf16", 10)}));
+  folder_.write("whole.json", stored.dump());
+  for (const std::string outcome : {"complete", "failed", "interrupted", "running"}) {
+    stored["outcome"] = outcome;
+    folder_.write("other.json", stored.dump());
+    for (const char* command : {"compare whole.json other.json", "compare other.json whole.json"}) {
+      EXPECT_EQ(run(command), outcome == "complete" ? 0 : 1) << outcome;
+      EXPECT_EQ(bool(mentions(out_, "other.json is not a complete run")), outcome != "complete");
+    }
+  }
+}
 
 TEST_F(Reports, CompareExitsWithOneOnARegression) {
   folder_.write("old.json",
