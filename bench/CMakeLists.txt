@@ -34,7 +34,7 @@ add_dependencies(lowmm_bench lowmm_commit)
 target_include_directories(lowmm_bench PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(lowmm_bench
   PUBLIC lowmm lowmm_internal
-  PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX Threads::Threads
+  PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json lowmm_icu OpenMP::OpenMP_CXX Threads::Threads
           ${CMAKE_DL_LIBS})
 
 # Nothing here is inside a measurement but a few calls, so a quick build counts for more than quick code.

@@ -21,11 +21,14 @@ class Records {
   bool done() const { return text_.empty(); }
   int64_t line() const { return line_; }  // on which the last record started
   bool ended_in_quotes() const { return quoted_; }
+  bool too_long() const { return too_long_; }  // the last record passed kMaxRowBytes, and was cut there
 
   Cells next() {
     line_ = next_line_;
     Cells cells(1);
-    while (!done()) {
+    for (const size_t left_at_start = text_.size(); !done();) {
+      too_long_ = left_at_start - text_.size() > kMaxRowBytes;
+      if (too_long_) break;
       const char letter = take();
       if (letter == '"' && quoted_) {
         quoted_ = text_.starts_with('"');
@@ -60,7 +63,14 @@ class Records {
   int64_t line_ = 0;
   int64_t next_line_ = 1;
   bool quoted_ = false;
+  bool too_long_ = false;
 };
+
+BadInput row_too_long(const std::string& what, int64_t line) {
+  return BadInput{
+      fmt::format("{}, line {}: is past the limit of {} kB for a row, or a quotation mark is never closed",
+                  what, line, kMaxRowBytes / 1000)};
+}
 
 struct Header {
   Records rest;
@@ -75,9 +85,14 @@ Header find_header(std::string_view text, const std::string& what, const std::ve
     if (column.otherwise == 0) needed.push_back(column.name);
   }
   std::vector<std::string> missing = needed;
+  std::optional<int64_t> long_line;
   for (const char separator : {',', ';', '\t', '|'}) {
     for (Records records(text, separator); !records.done() && records.line() < kMostLinesAbove;) {
       Cells titles = records.next();
+      if (records.too_long()) {  // under another separator the quotation marks may pair up
+        long_line = records.line();
+        break;
+      }
       for (std::string& title : titles) title = lower_case(title);
       if (titles[0].starts_with('#')) titles[0] = std::string(trimmed(std::string_view(titles[0]).substr(1)));
       std::vector<std::string> lacking = needed;
@@ -87,6 +102,7 @@ Header find_header(std::string_view text, const std::string& what, const std::ve
       if (lacking.size() < missing.size()) missing = lacking;
     }
   }
+  if (long_line) throw row_too_long(what, *long_line);
   throw BadInput(fmt::format("{}: needs a header row with the columns {}, and has none named {}", what,
                              names_of(needed), names_of(missing)));
 }
@@ -113,11 +129,14 @@ int64_t parse_cell(std::string_view cell, const std::string& where, int64_t leas
 
 }  // namespace
 
-std::vector<SizeRow> read_size_table(std::string_view text, const std::string& what,
+std::vector<SizeRow> read_size_table(std::string_view bytes, const std::string& what,
                                      const std::vector<SizeColumn>& columns) {
-  require_utf8(text, what);
-  if (text.starts_with("PK\x03\x04")) throw BadInput(what + ": is a workbook or an archive; save it as CSV");
-  if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
+  if (bytes.size() > kMaxTableBytes) {
+    throw BadInput(
+        fmt::format("{}: is past the limit of {} MB for a shape list", what, kMaxTableBytes / 1'000'000));
+  }
+  if (bytes.starts_with("PK\x03\x04")) throw BadInput(what + ": is a workbook or an archive; save it as CSV");
+  const std::string text = to_utf8(bytes);
   auto [records, titles] = find_header(text, what, columns);
   std::vector<std::optional<size_t>> positions;
   positions.reserve(columns.size());
@@ -127,6 +146,7 @@ std::vector<SizeRow> read_size_table(std::string_view text, const std::string& w
   std::vector<SizeRow> rows;
   while (!records.done()) {
     Cells cells = records.next();
+    if (records.too_long()) throw row_too_long(what, records.line());
     const std::string where = fmt::format("{}, line {}", what, records.line());
     if (records.ended_in_quotes()) throw BadInput(where + ": a quotation mark is never closed");
     while (!cells.empty() && cells.back().empty()) cells.pop_back();

@@ -9,6 +9,9 @@
 
 namespace lowmm::bench {
 
+inline constexpr size_t kMaxTableBytes = 32'000'000;
+inline constexpr size_t kMaxRowBytes = 64'000;
+
 struct SizeColumn {
   std::string name;
   int64_t otherwise = 0;  // where the column or its cell is left out; 0 if it must not be
@@ -23,8 +26,8 @@ struct SizeRow {
   std::vector<std::string> axes{};  // and one for each of those, for the caller to read
 };
 
-// `what` names the text in errors. Throws BadInput.
-std::vector<SizeRow> read_size_table(std::string_view text, const std::string& what,
+// `bytes` are a file's, and `what` names it in errors. Throws BadInput.
+std::vector<SizeRow> read_size_table(std::string_view bytes, const std::string& what,
                                      const std::vector<SizeColumn>& columns);
 
 }  // namespace lowmm::bench

@@ -1,45 +1,40 @@
 #include "cases/words.hpp"
 
+#include <unicode/ucnv.h>
+#include <unicode/unistr.h>
+#include <unicode/utf8.h>
+
 #include <cstdint>
 
-#include "errors.hpp"
-
-namespace lowmm::bench {
-namespace {
-
-// The bytes of the character that starts `text`, or 0 if it is malformed or no XML file may hold it.
-size_t printable_bytes(std::string_view text) {
-  const auto first = static_cast<uint8_t>(text[0]);
-  if (first < 0x80) return first < ' ' || first == 0x7F ? 0 : 1;
-  const size_t bytes = 2 + (first >= 0xE0 ? 1 : 0) + (first >= 0xF0 ? 1 : 0);
-  if (first < 0xC2 || first > 0xF4 || text.size() < bytes) return 0;
-  uint32_t code = first & (0x7FU >> bytes);
-  for (const char next : text.substr(1, bytes - 1)) {
-    if ((next & 0xC0) != 0x80) return 0;
-    code = code << 6 | (next & 0x3F);
-  }
-  const bool fits = bytes == 2 ? code >= 0xA0 : code >= (bytes == 3 ? 0x800U : 0x10000U) && code <= 0x10FFFF;
-  return fits && (code < 0xD800 || code > 0xDFFF) && code != 0xFFFE && code != 0xFFFF ? bytes : 0;
+// An empty stand-in for ICU's 31 MB of data, as ICU's own stubdata library is. Its Unicode converters use
+// none.
+extern "C" {
+alignas(16) extern const char U_ICUDATA_ENTRY_POINT[64] = {};
 }
 
-}  // namespace
+namespace lowmm::bench {
+
+std::string to_utf8(std::string_view bytes) {
+  const auto size = static_cast<int32_t>(bytes.size());
+  int32_t mark = 0;
+  UErrorCode status = U_ZERO_ERROR;
+  const char* encoding = ucnv_detectUnicodeSignature(bytes.data(), size, &mark, &status);
+  std::string text;
+  icu::UnicodeString(bytes.data() + mark, size - mark, encoding).toUTF8String(text);
+  return text;
+}
 
 std::string printable(std::string_view text) {
   std::string safe(text);
-  for (size_t i = 0; i < text.size();) {
-    const size_t bytes = printable_bytes(text.substr(i));
-    if (bytes == 0) safe[i] = '?';
-    i += std::max<size_t>(bytes, 1);
+  const auto* bytes = reinterpret_cast<const uint8_t*>(text.data());
+  for (size_t end = 0; end < text.size();) {
+    const size_t start = end;
+    UChar32 code = 0;
+    U8_NEXT(bytes, end, text.size(), code);  // NOLINT(bugprone-*): ICU's macro; a negative code if malformed
+    const bool is_control = code < ' ' || (code >= 0x7F && code < 0xA0);
+    if (is_control || U_IS_UNICODE_NONCHAR(code)) safe.replace(start, end - start, end - start, '?');
   }
   return safe;
-}
-
-void require_utf8(std::string_view text, const std::string& what) {
-  const bool unmarked =
-      text.size() >= 4 && (text[0] == 0) != (text[1] == 0) && (text[2] == 0) != (text[3] == 0);
-  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF") || unmarked) {
-    throw BadInput(what + ": is UTF-16; save it as UTF-8");
-  }
 }
 
 }  // namespace lowmm::bench

@@ -25,8 +25,9 @@ inline std::string lower_case(std::string_view text) {
 // Text from a file as UTF-8, with '?' for each byte that is not, or that a terminal would obey.
 std::string printable(std::string_view text);
 
-// Throws BadInput for a file's text that is UTF-16. `what` names it.
-void require_utf8(std::string_view text, const std::string& what);
+// The text of a file of under 2 GB: UTF-8, or the encoding that its byte-order mark names. A byte that is
+// malformed becomes U+FFFD.
+std::string to_utf8(std::string_view bytes);
 
 // The parts between separators, without the blanks around them. Empty parts are kept.
 inline std::vector<std::string> split(std::string_view text, char separator) {

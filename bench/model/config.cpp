@@ -21,7 +21,7 @@ constexpr double kLargestCount = 1 << 24;
 
 Config::Config(std::string_view text, std::string what)
     : what_(std::move(what)),
-      root_(std::make_shared<Json>(parse_json_object(text, what_))),
+      root_(std::make_shared<Json>(parse_json_file(text, what_))),
       language_(root_.get()) {
   if (const Json* nested = find("text_config", false)) {
     if (!nested->is_object()) refuse("its text_config is not an object");

@@ -28,12 +28,13 @@ std::string_view non_number_at(std::string_view text) {
   return {};
 }
 
-// The text with each non-number as null. Depth is counted here, so that a file of nothing but brackets never
-// reaches the parser.
-std::string screened(std::string_view text, const std::string& what) {
+// The text with each non-number as null. Depth and values are counted here, because the parser takes tens
+// of bytes of memory for each bracket or comma.
+std::string screened(std::string_view text, const std::string& what, size_t most_values) {
   std::string result;
   result.reserve(text.size());
   int depth = 0;
+  size_t values = 0;
   bool in_string = false;
   bool escaped = false;
   for (size_t i = 0; i < text.size(); ++i) {
@@ -43,15 +44,22 @@ std::string screened(std::string_view text, const std::string& what) {
       escaped = !escaped && letter == '\\';
     } else if (letter == '"') {
       in_string = true;
+    } else if (letter == ',') {
+      ++values;
     } else if (letter == ']' || letter == '}') {
       --depth;
     } else if (letter == '[' || letter == '{') {
+      ++values;
       if (++depth > kMaxJsonDepth)
         throw BadInput(fmt::format("{}: is nested past {} levels", what, kMaxJsonDepth));
     } else if (const std::string_view word = non_number_at(text.substr(i)); !word.empty()) {
       result += "null";
       i += word.size() - 1;
       continue;
+    }
+    if (values > most_values) {
+      throw BadInput(
+          fmt::format("{}: is past the limit of {} million values", what, most_values / 1'000'000));
     }
     result += letter;
   }
@@ -105,10 +113,13 @@ void MappedFile::forget() const {
 }
 
 nlohmann::json parse_json_object(std::string_view text, const std::string& what, bool limited) {
-  if (limited && text.size() > kMaxJsonBytes) throw BadInput(what + ": is past the limit of 100 MB");
-  require_utf8(text, what);
+  // A large file of another kind is refused before it is copied.
+  constexpr size_t kFirstBytes = 4096;
+  if (text.size() > kFirstBytes && !trimmed(to_utf8(text.substr(0, kFirstBytes))).starts_with('{')) {
+    throw BadInput(what + ": is not a JSON object");
+  }
   try {
-    nlohmann::json value = nlohmann::json::parse(screened(text, what));
+    nlohmann::json value = nlohmann::json::parse(screened(text, what, limited ? kMaxJsonValues : SIZE_MAX));
     if (!value.is_object()) throw BadInput(what + ": is not a JSON object");
     return value;
   } catch (const nlohmann::json::exception& error) {
@@ -121,6 +132,11 @@ nlohmann::json parse_json_object(std::string_view text, const std::string& what,
     throw BadInput(
         fmt::format("{}: is not valid JSON: {}", what, message.substr(message.find(' ') + 1, 200)));
   }
+}
+
+nlohmann::json parse_json_file(std::string_view bytes, const std::string& what) {
+  if (bytes.size() > kMaxJsonBytes) throw BadInput(what + ": is past the limit of 100 MB");
+  return parse_json_object(to_utf8(bytes), what);
 }
 
 }  // namespace lowmm::bench

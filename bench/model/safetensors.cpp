@@ -81,7 +81,7 @@ void read_file(const std::string& path, Checkpoint& checkpoint) {
   read_tensors(MappedFile::open(path), path, checkpoint);
 }
 
-Json read_json(const fs::path& path) { return parse_json_object(MappedFile::open(path).bytes, path); }
+Json read_json(const fs::path& path) { return parse_json_file(MappedFile::open(path).bytes, path); }
 
 void read_shards(const fs::path& index_path, Checkpoint& checkpoint) {
   const Json index = read_json(index_path);

@@ -33,7 +33,7 @@ prepare_toolchain() {
   have cmake || tools+=(cmake)
   have ninja || have make || tools+=(ninja-build)
   install_packages "${tools[@]}" ca-certificates libhwy-dev libfmt-dev libcli11-dev nlohmann-json3-dev \
-    libdnnl-dev "$@" && return
+    libicu-dev libdnnl-dev "$@" && return
   if ! have "${CXX:-c++}" || ! have cmake || ! { have ninja || have make; }; then
     fail "cannot build without ${tools[*]}"
   fi

@@ -59,6 +59,15 @@ TEST(ShapeLists, AreReadAsPeopleSaveThem) {
             "4bx1x2x3 a, \"b\"\nc, 4x5x6 #2");
 }
 
+TEST(ShapeLists, AreReadInTheEncodingThatTheirMarkNames) {
+  for (const bool big_endian : {false, true}) {
+    EXPECT_EQ(listed(utf16_file(u"name\tM\tN\tK\r\ngröße 形状 🙂\t1\t2\t3\r\n", big_endian)),
+              "1x2x3 größe 形状 🙂");
+  }
+  // A letter of a Windows code page costs neither the separator after it nor the row.
+  EXPECT_EQ(listed("name,M,N,K\ncaf\xE9,1,2,3\n"), "1x2x3 caf\uFFFD");
+}
+
 TEST(ShapeLists, AreRefusedWithTheLineAndTheCause) {
   const std::vector<std::pair<std::string, std::string>> cases{
       {"1,2,3\n", "needs a header row"},
@@ -75,8 +84,9 @@ TEST(ShapeLists, AreRefusedWithTheLineAndTheCause) {
       {"M,N,K\n1,2.5,3\n", "'2.5'"},
       {"M,N,K\n0,2,3\n", "line 2, M: '0'"},
       {"M,N,K\n1,99999999999,99999999999\n", "byte count overflows"},
-      {std::string("\xFF\xFEM\0,\0", 6), "UTF-16"},
-      {std::string("M\0,\0N\0", 6), "UTF-16"},
+      {std::string(32'000'001, ','), "past the limit of 32 MB"},  // NOLINT(bugprone-string-constructor)
+      {std::string(70'000, ','), "line 1: is past the limit of 64 kB"},
+      {"M,N,K\n1,2,3\n" + std::string(70'000, ','), "line 3: is past the limit of 64 kB"},
       {"PK\x03\x04", "save it as CSV"}};
   for (const auto& [text, message] : cases) {
     EXPECT_TRUE(mentions(listed(text), message));

@@ -270,7 +270,7 @@ TEST_F(OtherTools, NamesFromAShapeListStayText) {
   const std::vector<std::string> lines = lines_of(saved("CSV"));
   EXPECT_TRUE(lines.at(0).ends_with(",lowmm/fp8_row_gb/s,name"));
   EXPECT_TRUE(lines.at(1).ends_with(",'=cmd|' /C calc'!A0"));
-  EXPECT_TRUE(lines.at(2).ends_with(R"(,"<script>a,""b""&?")"));
+  EXPECT_TRUE(lines.at(2).ends_with(",\"<script>a,\"\"b\"\"&\uFFFD\""));
   EXPECT_EQ(lines.at(3), "1,1,9000000,9000000,,,,,,,,,huge");
   EXPECT_TRUE(mentions(saved("Plot"), "&lt;script&gt;a,&quot;b&quot;&amp;"));
   EXPECT_FALSE(mentions(saved("Plot"), "<script"));

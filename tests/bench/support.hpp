@@ -56,6 +56,16 @@ class TemporaryFolder {
   std::string path_;
 };
 
+// As Excel and Notepad save "Unicode" text.
+inline std::string utf16_file(std::u16string_view text, bool big_endian = false) {
+  std::string bytes;
+  for (const char16_t unit : u"\uFEFF" + std::u16string(text)) {
+    bytes += static_cast<char>(big_endian ? unit >> 8 : unit);
+    bytes += static_cast<char>(big_endian ? unit : unit >> 8);
+  }
+  return bytes;
+}
+
 inline std::string with_header(const std::string& header, const std::string& data = "") {
   const uint64_t size = header.size();
   return std::string(reinterpret_cast<const char*>(&size), sizeof(size)) + header + data;
