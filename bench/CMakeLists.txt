@@ -15,7 +15,7 @@ add_library(lowmm_bench STATIC
   cases/size_table.cpp cases/suggestion.cpp cases/torchao.cpp cases/words.cpp
   charts/canvas.cpp charts/charts.cpp charts/page.cpp charts/panel.cpp charts/plots.cpp charts/png.cpp
   charts/section.cpp charts/speedups.cpp
-  check/conv_check.cpp check/product_check.cpp check/quantize_check.cpp check/sampled_rows.cpp
+  check/conv_check.cpp check/gemm_check.cpp check/quantize_check.cpp check/sampled_rows.cpp
   cli/advise_command.cpp cli/bench.cpp cli/bench_options.cpp cli/conv_command.cpp cli/exports.cpp
   cli/flags.cpp cli/gemm_command.cpp cli/grouped_command.cpp cli/list.cpp cli/parser.cpp cli/progress.cpp
   cli/quantize_command.cpp cli/record_commands.cpp cli/signal_watch.cpp
@@ -28,7 +28,7 @@ add_library(lowmm_bench STATIC
   peers/tiled_scales.cpp
   report/comparison.cpp report/csv.cpp report/file_kind.cpp report/journal.cpp report/json.cpp
   report/output_file.cpp report/record.cpp report/result.cpp report/table.cpp report/trace.cpp
-  timing/contest.cpp timing/walk.cpp
+  timing/runner.cpp timing/sample_plan.cpp
   ${commit_source})
 add_dependencies(lowmm_bench lowmm_commit)
 target_include_directories(lowmm_bench PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})

@@ -23,9 +23,8 @@ using Rows = std::vector<const Result*>;
 double weight_bytes(const Architecture& model, const std::string& kernel) {
   const Format format = Kernel::parse(kernel).w;
   double bytes = static_cast<double>(model.table_values) * (format.element == DType::f32 ? 4 : 2);
-  for (const Product& product : model.products) {
-    bytes += static_cast<double>(stored_bytes(format, {product.n, product.k})) *
-             static_cast<double>(product.count);
+  for (const LayerGemm& gemm : model.gemms) {
+    bytes += static_cast<double>(stored_bytes(format, {gemm.n, gemm.k})) * static_cast<double>(gemm.count);
   }
   return bytes;
 }
@@ -53,7 +52,7 @@ void add_step(Pass& pass, const Rows& rows, int64_t count, bool is_vendors) {
   }
   if (row == nullptr || !row->timing) {
     pass.why_untimed = row == nullptr
-                           ? "it lacks one of the products"
+                           ? "it lacks one of the GEMMs"
                            : fmt::format("{} at {}: {}", name(row->status), row->shape_label(), row->reason);
     return;
   }
@@ -92,37 +91,37 @@ bool is_eligible(const Pass& pass, const Advice& advice) {
   return pass.us && (!advice.least_sqnr_db || pass.sqnr_db >= *advice.least_sqnr_db);
 }
 
-struct Contender {
+struct Candidate {
   const Pass* pass;
   double us;
 };
 
-const Pass* winner(const std::vector<Contender>& contenders) {
-  if (contenders.empty()) return nullptr;
-  const Contender& fastest = *std::ranges::min_element(contenders, {}, &Contender::us);
+const Pass* winner(const std::vector<Candidate>& candidates) {
+  if (candidates.empty()) return nullptr;
+  const Candidate& fastest = *std::ranges::min_element(candidates, {}, &Candidate::us);
   const Pass* best = fastest.pass;
-  for (const auto& [pass, us] : contenders) {
+  for (const auto& [pass, us] : candidates) {
     if (us <= fastest.us * kTie && pass->sqnr_db > best->sqnr_db + 1) best = pass;
   }
   return best;
 }
 
-std::vector<Contender> contenders_at(const Advice& advice, int64_t tokens) {
-  std::vector<Contender> contenders;
+std::vector<Candidate> candidates_at(const Advice& advice, int64_t tokens) {
+  std::vector<Candidate> candidates;
   for (const Pass& pass : advice.passes) {
     if (pass.tokens == tokens && is_eligible(pass, advice))
-      contenders.push_back({&pass, pass.us.value_or(0)});
+      candidates.push_back({&pass, pass.us.value_or(0)});
   }
-  return contenders;
+  return candidates;
 }
 
 // The noise that puts the choice at that count in doubt: the winner's own, or that of a rival which may be
 // faster. Empty if the choice is safe.
 std::optional<double> doubtful_noise(const Advice& advice, int64_t tokens) {
-  const std::vector<Contender> contenders = contenders_at(advice, tokens);
-  const Pass* best = winner(contenders);
+  const std::vector<Candidate> candidates = candidates_at(advice, tokens);
+  const Pass* best = winner(candidates);
   if (best == nullptr) return std::nullopt;
-  for (const auto& [pass, us] : contenders) {  // the winner is among them
+  for (const auto& [pass, us] : candidates) {  // the winner is among them
     if (too_noisy(best->noise, pass->noise) &&
         !clearly_slower(us, best->us.value_or(0), best->noise + pass->noise)) {
       return std::max(best->noise, pass->noise);
@@ -139,12 +138,12 @@ const Pass* best_overall(const Advice& advice, size_t token_counts) {
     means[pass.name()].first = &pass;
     means[pass.name()].second.add(pass.us);
   }
-  std::vector<Contender> contenders;
+  std::vector<Candidate> candidates;
   for (const auto& [name, entry] : means) {
     const auto& [pass, mean] = entry;
-    if (std::cmp_equal(mean.count, token_counts)) contenders.push_back({pass, mean.value().value_or(0)});
+    if (std::cmp_equal(mean.count, token_counts)) candidates.push_back({pass, mean.value().value_or(0)});
   }
-  return winner(contenders);
+  return winner(candidates);
 }
 
 std::string in_words(const std::vector<std::string>& items) {
@@ -244,7 +243,7 @@ void Advice::add_up(std::span<const Result> results, const std::vector<PassStep>
 }
 
 const Pass* Advice::best_at(int64_t tokens) const {
-  return doubtful_noise(*this, tokens) ? nullptr : winner(contenders_at(*this, tokens));
+  return doubtful_noise(*this, tokens) ? nullptr : winner(candidates_at(*this, tokens));
 }
 
 std::string Advice::recommendation() const {
@@ -262,7 +261,7 @@ std::string Advice::recommendation() const {
   if (choices.empty()) {
     if (!withheld.empty()) return withheld;
     return least_sqnr_db ? fmt::format("None: no kernel that was timed reaches {:g} dB.", *least_sqnr_db)
-                         : "None: no kernel could be timed on every product.";
+                         : "None: no kernel could be timed on every GEMM.";
   }
   std::vector<std::string> clauses;
   clauses.reserve(choices.size());

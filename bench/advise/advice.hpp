@@ -1,4 +1,4 @@
-// From the times of a model's products to a recommendation.
+// From the times of a model's GEMMs to a recommendation.
 #pragma once
 
 #include <cstdint>

@@ -16,8 +16,8 @@ using Json = nlohmann::ordered_json;
 
 constexpr size_t kWorstLayers = 3;
 
-// `sides` has an 'l' or an 'r' for each column. The rest lie to the right.
-std::string aligned(const std::vector<Cells>& rows, std::string_view sides) {
+// `alignments` has an 'l' or an 'r' for each column. The rest lie to the right.
+std::string aligned(const std::vector<Cells>& rows, std::string_view alignments) {
   std::vector<size_t> widths;
   for (const Cells& row : rows) {
     widths.resize(std::max(widths.size(), row.size()));
@@ -28,7 +28,7 @@ std::string aligned(const std::vector<Cells>& rows, std::string_view sides) {
     std::string line;
     for (size_t i = 0; i < row.size(); ++i) {
       const std::string padding(widths[i] - row[i].size(), ' ');
-      line += (i < sides.size() && sides[i] == 'l' ? row[i] + padding : padding + row[i]) + "  ";
+      line += (i < alignments.size() && alignments[i] == 'l' ? row[i] + padding : padding + row[i]) + "  ";
     }
     text += printable(line.erase(line.find_last_not_of(' ') + 1)) + "\n";
   }
@@ -39,16 +39,16 @@ std::string decibels(double sqnr_db) {
   return std::isinf(sqnr_db) ? "exact" : fmt::format("{:.1f}", sqnr_db);
 }
 
-std::string products(int count) { return fmt::format("{} product{}", count, count == 1 ? "" : "s"); }
+std::string gemms(int count) { return fmt::format("{} GEMM{}", count, count == 1 ? "" : "s"); }
 
 std::string remarks(const Advice& advice, const Pass& pass) {
   if (!pass.us) return pass.why_untimed;
   Cells notes;
   if (advice.best_at(pass.tokens) == &pass) notes.emplace_back("best");
   if (advice.least_sqnr_db > pass.sqnr_db) notes.emplace_back("below --min-sqnr");
-  if (pass.portable_steps > 0) notes.push_back("portable path for " + products(pass.portable_steps));
+  if (pass.portable_steps > 0) notes.push_back("portable path for " + gemms(pass.portable_steps));
   if (pass.borrowed_steps > 0)
-    notes.push_back(products(pass.borrowed_steps) + " unsupported, and counted in BF16");
+    notes.push_back(gemms(pass.borrowed_steps) + " unsupported, and counted in BF16");
   return names_of(notes);
 }
 
@@ -105,7 +105,7 @@ std::string accuracy_text(const Advice& advice) {
     Cells& row = kinds.emplace_back(Cells{kind, std::to_string(noises.begin()->second.count)});
     for (const auto& [kernel, noise] : noises) row.push_back(decibels(noise.sqnr_db()));
   }
-  return "SQNR in dB of each product, on sampled rows of the model's own weights, with round to nearest and "
+  return "SQNR in dB of each GEMM, on sampled rows of the model's own weights, with round to nearest and "
          "normal\n"
          "activations. Calibration would do better, and the outliers of real activations worse.\n\n" +
          aligned(kinds, "l") + (worst.empty() ? "" : "\nThe worst layers:\n" + aligned(worst, "ll"));
@@ -139,7 +139,7 @@ std::string advice_text(const Advice& advice) {
                                            model.model_type.empty() ? "model" : model.model_type,
                                            static_cast<double>(model.parameters()) * 1e-9));
   if (advice.ranks > 1) text += fmt::format(" on each of {} ranks", advice.ranks);
-  text += ". A pass is all its matrix products, activation quantization included.\n\n";
+  text += ". A pass is all its GEMMs, activation quantization included.\n\n";
   text += pass_table(advice) + "\n" + accuracy_text(advice) + "\n";
   for (const std::string& note : advice.notes) text += printable(note) + "\n";
   return text + fmt::format("Left out: {}.\n\nRecommendation: {}\n", names_of(left_out(advice)),
@@ -154,9 +154,8 @@ std::string advice_json(const Advice& advice) {
               {"sqnr_of", advice.layers.empty() ? "normal_weights" : "model_weights"},
               {"left_out", left_out(advice)},
               {"notes", advice.notes}};
-  for (const Product& product : advice.model.products) {
-    object["products"].push_back(
-        {{"name", product.name}, {"n", product.n}, {"k", product.k}, {"count", product.count}});
+  for (const LayerGemm& gemm : advice.model.gemms) {
+    object["products"].push_back({{"name", gemm.name}, {"n", gemm.n}, {"k", gemm.k}, {"count", gemm.count}});
   }
   for (const Pass& pass : advice.passes) object["passes"].push_back(describe(advice, pass));
   for (const auto& [kind, noises] : noise_by_kind(advice)) {

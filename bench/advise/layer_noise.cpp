@@ -57,7 +57,7 @@ std::vector<std::byte> sampled_blocks(const ModelWeight& weight, int64_t values)
   return bytes;
 }
 
-std::vector<double> product(Machine& host, const Operand& a, const Operand& w, const Kernel& kernel) {
+std::vector<double> gemm(Machine& host, const Operand& a, const Operand& w, const Kernel& kernel) {
   const Arena::Scope scratch(host.arena());
   const auto converted = [&host](const Operand& source, const Format& format) {
     Copies copy(host, format, source.data.shape, 1);
@@ -95,14 +95,14 @@ std::vector<LayerNoise> measure_layer_noise(Machine& host, const std::vector<Mod
         {rows.data(), type, {static_cast<int64_t>(rows.size() / dense_bytes(type, {weight.k})), weight.k}}};
     Copies a(host, {DType::bf16}, {kTokens, weight.k}, 1);
     a.fill_normal(1);
-    const std::vector<double> exact = product(host, a[0], w, Kernel::parse("fp32"));
+    const std::vector<double> exact = gemm(host, a[0], w, Kernel::parse("fp32"));
     const auto is_finite = [](double value) { return std::isfinite(value); };
     if (!std::ranges::all_of(exact, is_finite) || std::ranges::count(exact, 0.0) == std::ssize(exact))
       continue;
     LayerNoise& layer = layers.emplace_back(LayerNoise{weight.name, kind_of(weight.name), {}});
     for (const Kernel& kernel : kernels) {
       // A format that overflows keeps none of the signal.
-      const std::vector<double> values = product(host, a[0], w, kernel);
+      const std::vector<double> values = gemm(host, a[0], w, kernel);
       layer.sqnr_db[kernel.name()] =
           std::ranges::all_of(values, is_finite) ? noise_of(values, exact).sqnr_db : 0;
     }

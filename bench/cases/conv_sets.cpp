@@ -29,7 +29,7 @@ std::vector<NamedConv> wan_decoder() {
 
 std::vector<NamedConv> mslk_default() {
   struct Layer {
-    int side;
+    int extent;
     int channels;
     int filters;
     int window = 3;
@@ -43,11 +43,11 @@ std::vector<NamedConv> mslk_default() {
                                                  {32, 64, 64},
                                                  {16, 64, 128, 1},
                                                  {16, 128, 256, 1}});
-  const auto cube = [](int side) { return Three{side, side, side}; };
+  const auto cube = [](int extent) { return Three{extent, extent, extent}; };
   std::vector<NamedConv> shapes;
   for (const int batch : {1, 4, 8, 16}) {
     for (const Layer& layer : kLayers) {
-      shapes.push_back({{batch, layer.channels, cube(layer.side), layer.filters, cube(layer.window), kOne,
+      shapes.push_back({{batch, layer.channels, cube(layer.extent), layer.filters, cube(layer.window), kOne,
                          cube(layer.window / 2)}});
     }
   }

@@ -156,9 +156,9 @@ void tell_namesakes_apart(std::vector<NamedConv>& shapes) {
 void require_valid(const NamedConv& shape) {
   try {
     const Conv3d problem = shape.problem();
-    for (const Dims& sides : {problem.x.data.shape, problem.out.shape}) {
+    for (const Dims& dims : {problem.x.data.shape, problem.out.shape}) {
       // The limit leaves room to count the bytes of several FP32 copies in 64 bits.
-      if (dense_bytes(DType::i8, sides) > size_t{1} << 54)
+      if (dense_bytes(DType::i8, dims) > size_t{1} << 54)
         throw Error(Error::value, "shape", "its byte count overflows");
     }
   } catch (const Error& error) {
@@ -176,7 +176,7 @@ Conv3d ConvSizes::problem() const {
   return conv;
 }
 
-Shape ConvSizes::product() const {
+Shape ConvSizes::gemm_shape() const {
   const Dims out = problem().out.shape;
   return {
       .m = batch * out[2] * out[3] * out[4], .n = filters, .k = channels * window[0] * window[1] * window[2]};

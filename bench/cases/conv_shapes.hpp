@@ -26,8 +26,8 @@ struct ConvSizes {
   Three pad_after = pad_before;
   Three dilation{1, 1, 1};
 
-  Conv3d problem() const;  // with shapes and settings, but no types or data
-  Shape product() const;   // the implicit one
+  Conv3d problem() const;    // with shapes and settings, but no types or data
+  Shape gemm_shape() const;  // the implicit one
 
   // As the flags take them: one value if all three agree, or else DxHxW.
   std::string pad_text() const;

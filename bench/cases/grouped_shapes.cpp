@@ -149,38 +149,37 @@ std::vector<Shape> GroupedShape::members(uint64_t seed) const {
 
 Shape GroupedShape::mean() const {
   Shape result{.batch = groups};
-  for (const auto side : {&Shape::m, &Shape::n, &Shape::k}) {
-    for (const Shape& member : listed) result.*side += std::min(member.*side, int64_t{1} << 40);
-    result.*side = ceil_div(result.*side, listed.size());
+  for (const auto dim : {&Shape::m, &Shape::n, &Shape::k}) {
+    for (const Shape& member : listed) result.*dim += std::min(member.*dim, int64_t{1} << 40);
+    result.*dim = ceil_div(result.*dim, listed.size());
   }
   if (total_m > 0) result.m = ceil_div(total_m, groups);
   if (total_k > 0) result.k = ceil_div(total_k, groups);
   return result;
 }
 
-std::string GroupedShape::side_label(int64_t Shape::* side) const {
-  if (side == &Shape::m && total_m > 0) return fmt::format("sum{}", total_m);
-  if (side == &Shape::k && total_k > 0) return fmt::format("sum{}", total_k);
-  if (!varies(side)) return std::to_string(listed.front().*side);
+std::string GroupedShape::dim_label(int64_t Shape::* dim) const {
+  if (dim == &Shape::m && total_m > 0) return fmt::format("sum{}", total_m);
+  if (dim == &Shape::k && total_k > 0) return fmt::format("sum{}", total_k);
+  if (!varies(dim)) return std::to_string(listed.front().*dim);
   constexpr size_t kMostShown = 8;
   std::string text;
   for (size_t i = 0; i < std::min(listed.size(), kMostShown); ++i)
-    text += fmt::format("{}{}", i == 0 ? "" : "+", listed[i].*side);
+    text += fmt::format("{}{}", i == 0 ? "" : "+", listed[i].*dim);
   if (listed.size() <= kMostShown) return text;
   uint64_t digest = 0;  // since runs are compared by their labels
-  for (const Shape& member : listed) digest = random_bits(digest, member.*side);
+  for (const Shape& member : listed) digest = random_bits(digest, member.*dim);
   return fmt::format("{}+...{:08x}", text, digest >> 32);
 }
 
 std::string GroupedShape::label() const {
-  return fmt::format("{}g_{}x{}x{}", groups, side_label(&Shape::m), side_label(&Shape::n),
-                     side_label(&Shape::k));
+  return fmt::format("{}g_{}x{}x{}", groups, dim_label(&Shape::m), dim_label(&Shape::n),
+                     dim_label(&Shape::k));
 }
 
-bool GroupedShape::varies(int64_t Shape::* side) const {
-  if ((side == &Shape::m && total_m > 0) || (side == &Shape::k && total_k > 0)) return true;
-  return std::ranges::any_of(listed,
-                             [&](const Shape& member) { return member.*side != listed.front().*side; });
+bool GroupedShape::varies(int64_t Shape::* dim) const {
+  if ((dim == &Shape::m && total_m > 0) || (dim == &Shape::k && total_k > 0)) return true;
+  return std::ranges::any_of(listed, [&](const Shape& member) { return member.*dim != listed.front().*dim; });
 }
 
 GroupLayout GroupedShape::implied_layout() const {

@@ -1,4 +1,4 @@
-// Which grouped products and expert layers a run measures.
+// Which grouped GEMMs and expert layers a run measures.
 #pragma once
 
 #include <array>
@@ -32,11 +32,11 @@ std::optional<GroupLayout> layout_named(std::string_view text);  // empty for an
 
 constexpr bool divides_k(GroupLayout layout) { return layout >= GroupLayout::wgrad; }
 
-// In every layout M, N and K are those of each group's own product, of which K is the summed side.
+// In every layout M, N and K are those of each group's own GEMM, of which K is the summed dimension.
 struct GroupedShape {
   int64_t groups = 1;
   std::vector<Shape> listed;  // one for each group, or one for all
-  int64_t total_m = 0;        // where not 0, the sum of drawn sizes that replace that side
+  int64_t total_m = 0;        // where not 0, the sum of drawn sizes that replace that dimension
   int64_t total_k = 0;
   std::string name{};
 
@@ -44,9 +44,9 @@ struct GroupedShape {
   Shape mean() const;  // as a batch of equal groups
 
   std::string label() const;  // "16g_4x2048x5120", "16g_sum4096x2048x5120" or "3g_64+0+200x256x512"
-  std::string side_label(int64_t Shape::* side) const;
+  std::string dim_label(int64_t Shape::* dim) const;
 
-  bool varies(int64_t Shape::* side) const;
+  bool varies(int64_t Shape::* dim) const;
   bool uneven() const { return varies(&Shape::m) || varies(&Shape::n) || varies(&Shape::k); }
 
   GroupLayout implied_layout() const;
@@ -79,7 +79,7 @@ struct MoeShape {
   int64_t intermediate = 0;
 
   std::string label() const;  // "128e_top8_16x2048x768": the tokens, the hidden and the intermediate size
-  Shape product() const { return {tokens * top_k, 3 * intermediate, hidden}; }  // of as many operations
+  Shape gemm_shape() const { return {tokens * top_k, 3 * intermediate, hidden}; }  // of as many operations
 
   void require_sensible() const;  // throws BadInput
 

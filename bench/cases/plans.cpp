@@ -21,7 +21,7 @@ std::string backend_of(const auto& plan) {
 
 // The plans worth a sweep: those of the fastest kind of back end that serves the problem.
 template <class Plan>
-std::vector<Plan> contenders(std::vector<Plan> all, std::string_view provider) {
+std::vector<Plan> candidates(std::vector<Plan> all, std::string_view provider) {
   if (provider != kOurProvider) {
     std::erase_if(all, [&](const Plan& plan) { return backend_of(plan) != provider; });
     return all;
@@ -91,7 +91,7 @@ auto PlanRequests::resolve_with(std::string_view provider, const Best& best, con
   };
   for (Request& request : requests_) {
     if (request.kind == Request::all) {
-      const std::vector<Plan> all = contenders(every(), provider);
+      const std::vector<Plan> all = candidates(every(), provider);
       for (int64_t i = 0; i < std::min<int64_t>(std::ssize(all), request.most); ++i) add(all[i], true);
       continue;
     }

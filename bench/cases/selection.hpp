@@ -18,7 +18,7 @@ std::string_view vendor_of(Device::Kind device);
 // Whether the benchmark has a cuBLASLt kernel for this pair.
 bool has_cublas_peer(const Kernel& kernel);
 
-// MXFP8 or NVFP4 on both sides, which cuBLASLt has from Blackwell on.
+// MXFP8 or NVFP4 on both operands, which cuBLASLt has from Blackwell on.
 bool is_native_from_blackwell(const Kernel& kernel);
 
 struct SelectedKernel {

@@ -22,7 +22,7 @@ std::vector<ShapeSet> make_sets() {
        multiply_out(tokens, {{896, 5120}, {5120, 640}, {2048, 5120}, {5120, 1024}})}};
   Layers decode = llama3_70b;
   decode.insert(decode.end(), {{13312, 6656}, {16384, 16384}, {896, 5120}, {5120, 640}});
-  const DefaultSides sides;
+  const DefaultDims dims;
   return {{"decode", "up to 128 tokens, bound by memory",
            joined({multiply_out({1, 16, 64, 128}, decode), {{16, 4864, 896}}})},
           {"prefill", "many tokens, bound by arithmetic",
@@ -41,7 +41,7 @@ std::vector<ShapeSet> make_sets() {
                    multiply_out({32768},
                                 {{128, 8192}, {8192, 1024}, {8192, 3072}, {3072, 8192}, {1024, 8192}})})},
           {"fbgemm", "the default sweep of FBGEMM's benchmark",
-           multiply_out(sides.m, every_pair(sides.n, sides.k))}};
+           multiply_out(dims.m, every_pair(dims.n, dims.k))}};
 }
 
 }  // namespace

@@ -23,8 +23,8 @@ const std::vector<ShapeSet>& shape_sets();
 // What a run measures when it is given no size.
 std::vector<Shape> short_set(Device::Kind device);
 
-// The sides of the set "fbgemm", which also stand in for a side that the command line leaves out.
-struct DefaultSides {
+// The dimensions of the set "fbgemm", which also stand in for a dimension that the command line leaves out.
+struct DefaultDims {
   Sizes m{1, 4, 8, 16, 32, 64, 128, 2048, 4096, 8192, 16384};
   Sizes n{1280, 2304, 7168, 8192, 16384};
   Sizes k{1024, 3584, 8192, 16384};

@@ -26,23 +26,23 @@ Sizes parse_sizes(const std::vector<std::string>& lists, std::string_view flag, 
 double count_of(const auto& list) { return static_cast<double>(list.size()); }
 
 Shape parse_label(const std::string& label) {
-  std::vector<std::string> sides = split(label, 'x');
+  std::vector<std::string> dims = split(label, 'x');
   Shape shape;
-  if (sides.size() == 4 && sides[0].ends_with('b')) {
-    sides[0].pop_back();
-    shape.batch = parse_size(sides[0], "--shapes");
-    sides.erase(sides.begin());
+  if (dims.size() == 4 && dims[0].ends_with('b')) {
+    dims[0].pop_back();
+    shape.batch = parse_size(dims[0], "--shapes");
+    dims.erase(dims.begin());
   }
-  if (sides.size() != 3) {
+  if (dims.size() != 3) {
     std::vector<std::string> sets;
     for (const ShapeSet& set : shape_sets()) sets.emplace_back(set.name);
     throw BadInput(
         fmt::format("--shapes: '{}' is not a set, a file or a label such as 16x1280x8192.{} The sets: {}",
                     label, suggestion(label, sets), names_of(sets)));
   }
-  shape.m = parse_size(sides[0], "--shapes");
-  shape.n = parse_size(sides[1], "--shapes");
-  shape.k = parse_size(sides[2], "--shapes");
+  shape.m = parse_size(dims[0], "--shapes");
+  shape.n = parse_size(dims[1], "--shapes");
+  shape.k = parse_size(dims[2], "--shapes");
   return shape;
 }
 
@@ -75,7 +75,7 @@ std::vector<NamedShape> listed_shapes(const std::vector<std::string>& lists) {
 }
 
 std::vector<Shape> swept_shapes(const ShapeFlags& flags) {
-  const DefaultSides defaults;
+  const DefaultDims defaults;
   const Sizes batch = parse_sizes(flags.batch, "--B", {1});
   const Sizes m = parse_sizes(flags.m, "--M", defaults.m);
   const Sizes n = parse_sizes(flags.n, "--N", defaults.n);
@@ -158,7 +158,7 @@ std::vector<NamedShape> read_shape_list(std::string_view text, const std::string
   for (SizeRow& row : read_size_table(text, what, {{"M"}, {"N"}, {"K"}, {"B", 1}, {"groups", 1}})) {
     if (row.sizes[4] > 1) {
       throw BadInput(
-          fmt::format("{}, line {}: has {} groups, and a list holds plain products. Remove the column "
+          fmt::format("{}, line {}: has {} groups, and a list holds plain GEMMs. Remove the column "
                       "groups, and give --groups",
                       what, row.line, row.sizes[4]));
     }

@@ -21,10 +21,10 @@ std::vector<NamedShape> generated(const std::string& generator) {
             {{16384, 7168, 8192}, "ffn.w13"},
             {{16384, 8192, 3584}, "ffn.w2"}};
   }
-  const Sizes sides = generator == "pow2" ? powers_of_two(10, 14) : powers_of_two(8, 15);
+  const Sizes sizes = generator == "pow2" ? powers_of_two(10, 14) : powers_of_two(8, 15);
   std::vector<NamedShape> shapes;
-  for (const int64_t m : sides) {
-    for (const auto& [k, n] : generator == "sweep" ? every_pair(sides, sides) : Layers{{m, m}}) {
+  for (const int64_t m : sizes) {
+    for (const auto& [k, n] : generator == "sweep" ? every_pair(sizes, sizes) : Layers{{m, m}}) {
       shapes.push_back({{m, n, k}, std::to_string(shapes.size())});
     }
   }

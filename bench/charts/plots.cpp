@@ -8,7 +8,7 @@
 #include "charts/charts.hpp"
 #include "charts/panel.hpp"
 #include "report/means.hpp"
-#include "timing/walk.hpp"
+#include "timing/sample_plan.hpp"
 
 namespace lowmm::bench {
 namespace {

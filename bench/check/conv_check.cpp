@@ -15,7 +15,7 @@ namespace {
 
 constexpr int64_t kCorners = 8;
 
-core::Sides sides_of(const Dims& shape) {
+core::Sides spatial_dims(const Dims& shape) {
   return {static_cast<int>(shape[2]), static_cast<int>(shape[3]), static_cast<int>(shape[4])};
 }
 
@@ -27,7 +27,7 @@ int64_t index_in(const View& view, int64_t outer, int64_t channel, const core::S
 
 // About a quarter of a million values for each operand, so that the reference takes milliseconds.
 int64_t sample_count(const Dims& filter) {
-  return std::clamp<int64_t>((1 << 18) / (filter[1] * core::product(sides_of(filter))), 8, 64);
+  return std::clamp<int64_t>((1 << 18) / (filter[1] * core::product(spatial_dims(filter))), 8, 64);
 }
 
 double dot(const std::vector<double>& x, const std::vector<double>& y) {
@@ -39,14 +39,14 @@ double dot(const std::vector<double>& x, const std::vector<double>& y) {
 ConvCheck::ConvCheck(Machine& machine, const Conv3d& problem)
     : machine_(machine), filters_(pick(problem.out.shape[1], sample_count(problem.filter.data.shape))) {
   const int64_t batch = problem.out.shape[0];
-  const core::Sides sides = sides_of(problem.out.shape);
-  const int64_t pixels = core::product(sides);
+  const core::Sides out_dims = spatial_dims(problem.out.shape);
+  const int64_t pixels = core::product(out_dims);
   for (const int64_t row : pick(batch * pixels, sample_count(problem.filter.data.shape)))
-    pixels_.push_back({row / pixels, core::place_in(sides, row % pixels)});
+    pixels_.push_back({row / pixels, core::place_in(out_dims, row % pixels)});
   // The first and the last corner are among those.
   for (int64_t corner = 1; corner < kCorners - 1; ++corner) {
     core::Sides at = core::place_in({2, 2, 2}, corner);
-    for (size_t axis = 0; axis < at.size(); ++axis) at[axis] *= sides[axis] - 1;
+    for (size_t axis = 0; axis < at.size(); ++axis) at[axis] *= out_dims[axis] - 1;
     pixels_.push_back({corner % batch, at});
   }
 }
@@ -61,7 +61,7 @@ std::vector<double> ConvCheck::fetch(const View& view, const std::vector<int64_t
 
 ConvCheck::Rows ConvCheck::windows(const Conv3d& problem) const {
   const View& x = problem.x.data;
-  const core::Sides window = sides_of(problem.filter.data.shape);
+  const core::Sides window = spatial_dims(problem.filter.data.shape);
   const int64_t taps = core::product(window);
   Rows rows(pixels_.size(), std::vector<double>(x.shape[1] * taps));
   std::vector<int64_t> indices;
@@ -89,7 +89,7 @@ ConvCheck::Rows ConvCheck::windows(const Conv3d& problem) const {
 
 ConvCheck::Rows ConvCheck::filters(const Operand& filter) const {
   const Dims& shape = filter.data.shape;
-  const core::Sides window = sides_of(shape);
+  const core::Sides window = spatial_dims(shape);
   const int64_t taps = core::product(window);
   const int64_t k = shape[1] * taps;
   const std::vector<std::byte> bytes =
@@ -111,7 +111,7 @@ ConvCheck::Rows ConvCheck::filters(const Operand& filter) const {
   return rows;
 }
 
-SampledProduct ConvCheck::convolve(const Conv3d& problem, bool as_ours) const {
+SampledOutput ConvCheck::convolve(const Conv3d& problem, bool as_ours) const {
   Rows x = windows(problem);
   Rows w = filters(problem.filter);
   if (as_ours && (problem.options.as_bf16 || problem.options.fp4_block_size != 0)) {
@@ -123,18 +123,18 @@ SampledProduct ConvCheck::convolve(const Conv3d& problem, bool as_ours) const {
   }
   std::vector<double> w_squares;
   for (const std::vector<double>& filter : w) w_squares.push_back(dot(filter, filter));
-  SampledProduct product;
+  SampledOutput output;
   for (const std::vector<double>& window : x) {
     const double mean_square = dot(window, window) / static_cast<double>(window.size());
     for (size_t i = 0; i < w.size(); ++i) {
-      product.values.push_back(dot(window, w[i]));
-      product.typical.push_back(std::sqrt(mean_square * w_squares[i]));
+      output.values.push_back(dot(window, w[i]));
+      output.typical.push_back(std::sqrt(mean_square * w_squares[i]));
     }
   }
-  return product;
+  return output;
 }
 
-Verdict ConvCheck::judge(const View& out, const SampledProduct& expected, const SampledProduct& unquantized,
+Verdict ConvCheck::judge(const View& out, const SampledOutput& expected, const SampledOutput& unquantized,
                          double limit) const {
   const auto count = static_cast<int64_t>(dense_bytes(DType::i8, out.shape));
   if (const int64_t bad = machine_.count_non_finite(out.data, out.type, count)) {

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "check/product_check.hpp"
+#include "check/gemm_check.hpp"
 #include "core/volume.hpp"
 #include "lowmm/conv.hpp"
 
@@ -16,10 +16,10 @@ class ConvCheck {
   ConvCheck(Machine& machine, const Conv3d& problem);
 
   // With `as_ours`, FP32 operands are first rounded or fake-quantized as our kernels do it.
-  SampledProduct convolve(const Conv3d& problem, bool as_ours) const;
+  SampledOutput convolve(const Conv3d& problem, bool as_ours) const;
 
   // All of `out` must be finite, and the sampled elements close to `expected`.
-  Verdict judge(const View& out, const SampledProduct& expected, const SampledProduct& unquantized,
+  Verdict judge(const View& out, const SampledOutput& expected, const SampledOutput& unquantized,
                 double limit) const;
 
  private:

@@ -22,24 +22,24 @@ std::vector<std::byte> fetch_rows(Machine& machine, const View& matrix, int64_t 
 }
 
 // A band is the rows that share their scales.
-bool band_matches_cpu(Machine& machine, const View& source, const Operand& quantized, int64_t band,
-                      int64_t band_rows) {
+bool block_row_matches_cpu(Machine& machine, const View& source, const Operand& quantized, int64_t block_row,
+                           int64_t block_height) {
   const Format& format = quantized.format;
-  const int64_t first = band * band_rows;
-  const Dims shape{std::min(band_rows, source.shape[0] - first), source.shape[1]};
+  const int64_t first = block_row * block_height;
+  const Dims shape{std::min(block_height, source.shape[0] - first), source.shape[1]};
   const std::vector<std::byte> values = fetch_rows(machine, source, first, shape[0]);
   const View view{values.data(), source.type, shape};
 
   // The parts of the band, as the device wrote them and as the CPU does.
   std::vector<std::vector<std::byte>> theirs;
   std::vector<std::vector<std::byte>> ours;
-  const auto add_part = [&](const View& part, int64_t first_row, const Dims& sides) {
-    theirs.push_back(fetch_rows(machine, part, first_row, sides[0]));
-    return MutableView{ours.emplace_back(theirs.back().size()).data(), part.type, sides};
+  const auto add_part = [&](const View& part, int64_t first_row, const Dims& dims) {
+    theirs.push_back(fetch_rows(machine, part, first_row, dims[0]));
+    return MutableView{ours.emplace_back(theirs.back().size()).data(), part.type, dims};
   };
   MutableOperand out{add_part(quantized.data, first, shape), format};
-  if (format.scaled) out.scales = add_part(quantized.scales, band, format.scale_shape(shape));
-  if (format.offset) out.offsets = add_part(quantized.offsets, band, format.scale_shape(shape));
+  if (format.scaled) out.scales = add_part(quantized.scales, block_row, format.scale_shape(shape));
+  if (format.offset) out.offsets = add_part(quantized.offsets, block_row, format.scale_shape(shape));
   // A band alone cannot find the global scale, so it is given the device's.
   float global = 0;
   float global_copy = 0;
@@ -68,8 +68,8 @@ Verdict judge_quantized(Machine& machine, const Operand& source, const Operand& 
   const int64_t rows = source.data.shape[0];
   const std::array<int64_t, 1> batch{0};
   const std::vector<int64_t> sampled = pick(rows, 16);
-  const Noise noise = noise_of(decoded_rows(machine, quantized, batch, sampled),
-                               decoded_rows(machine, source, batch, sampled));
+  const Noise noise = noise_of(dequantized_rows(machine, quantized, batch, sampled),
+                               dequantized_rows(machine, source, batch, sampled));
   Verdict verdict{Accuracy{std::nullopt, noise.sqnr_db, noise.mean_squared_error}};
   double half_step = quantized.data.type == DType::e5m2 ? 0x1p-3 : 0x1p-4;
   if (bit_width(quantized.data.type) == 4) half_step = 0x1p-2;
@@ -78,11 +78,12 @@ Verdict judge_quantized(Machine& machine, const Operand& source, const Operand& 
     return verdict;
   }
 
-  int64_t band_rows = quantized.format.scaled ? quantized.format.block_rows : 1;
-  if (band_rows == 0) band_rows = rows;
-  for (const int64_t band : pick(ceil_div(rows, band_rows), band_rows == 1 ? 16 : 3)) {
-    if (band_matches_cpu(machine, source.data, quantized, band, band_rows)) continue;
-    verdict.fault = fmt::format("the blocks from row {} differ from the CPU quantizer's", band * band_rows);
+  int64_t block_height = quantized.format.scaled ? quantized.format.block_rows : 1;
+  if (block_height == 0) block_height = rows;
+  for (const int64_t block_row : pick(ceil_div(rows, block_height), block_height == 1 ? 16 : 3)) {
+    if (block_row_matches_cpu(machine, source.data, quantized, block_row, block_height)) continue;
+    verdict.fault =
+        fmt::format("the blocks from row {} differ from the CPU quantizer's", block_row * block_height);
     break;
   }
   return verdict;

@@ -23,8 +23,8 @@ std::vector<int64_t> pick(int64_t count, int64_t most) {
   return picked;
 }
 
-std::vector<double> decoded_rows(Machine& machine, const Operand& operand, std::span<const int64_t> batches,
-                                 std::span<const int64_t> rows) {
+std::vector<double> dequantized_rows(Machine& machine, const Operand& operand,
+                                     std::span<const int64_t> batches, std::span<const int64_t> rows) {
   const Dims& shape = operand.data.shape;
   const int64_t k = shape[shape.size() - 1];
   // The rows of an array that has one for every `block_rows` of the operand's.

@@ -1,4 +1,4 @@
-// A few rows of an operand, brought to the host and decoded by the FP64 reference.
+// A few rows of an operand, brought to the host and dequantized by the FP64 reference.
 #pragma once
 
 #include <cstdint>
@@ -14,8 +14,8 @@ namespace lowmm::bench {
 std::vector<int64_t> pick(int64_t count, int64_t most);
 
 // The listed rows of each listed matrix, one after another. The operand is plain and dense.
-std::vector<double> decoded_rows(Machine& machine, const Operand& operand, std::span<const int64_t> batches,
-                                 std::span<const int64_t> rows);
+std::vector<double> dequantized_rows(Machine& machine, const Operand& operand,
+                                     std::span<const int64_t> batches, std::span<const int64_t> rows);
 
 // The signal-to-noise ratio and mean squared error of `values`.
 struct Noise {

@@ -64,16 +64,16 @@ class AdviseSweep final : public Sweep {
     if (!flags.common.dry_run && is_folder(path_) && holds_checkpoint(path_)) open_weights();
   }
 
-  Agenda agenda() const override {
-    Agenda agenda{.lean = true, .quiet = true};
-    for (const Case& one : cases_) agenda.cases.push_back({one.label(), one.shape.flops()});
-    return agenda;
+  SweepSpec spec() const override {
+    SweepSpec spec{.lean = true, .quiet = true};
+    for (const Case& one : cases_) spec.cases.push_back({one.label(), one.shape.flops()});
+    return spec;
   }
 
   std::optional<std::string> dry_run() const override {
     std::string text;
-    for (const Product& product : advice_.model.products) {
-      text += fmt::format("{} {}x{} {}\n", product.name, product.n, product.k, product.count);
+    for (const LayerGemm& gemm : advice_.model.gemms) {
+      text += fmt::format("{} {}x{} {}\n", gemm.name, gemm.n, gemm.k, gemm.count);
     }
     for (const std::string& part : advice_.model.unknown) notice("left out: " + part);
     return text + fmt::format("parameters {}\n", advice_.model.parameters());
@@ -84,15 +84,15 @@ class AdviseSweep final : public Sweep {
     environment.model = path_;
   }
 
-  void measure(size_t index, Machine& machine, Contest& contest) override {
+  void measure(size_t index, Machine& machine, Runner& runner) override {
     const Case& one = cases_[index];
     if (one.experts) {
-      GroupedBench{machine, contest, peer_.get(), selection_.kernels, plans_, /*fast_accum=*/true}.run(
+      GroupedBench{machine, runner, peer_.get(), selection_.kernels, plans_, /*fast_accum=*/true}.run(
           *one.experts, one.shape.name);
       return;
     }
     GemmBench{machine,
-              contest,
+              runner,
               peer_.get(),
               selection_.kernels,
               plans_,
@@ -111,7 +111,7 @@ class AdviseSweep final : public Sweep {
     }
     if (advice_.model.experts && peer_) {
       advice_.notes.emplace_back(
-          "The vendor has no expert layer. Its time is a call for each product of each chosen expert, with "
+          "The vendor has no expert layer. Its time is a call for each GEMM of each chosen expert, with "
           "no sorting or "
           "summing, so our bf16 is the fairer measure of a format.");
     }
@@ -130,26 +130,26 @@ class AdviseSweep final : public Sweep {
     std::string label() const { return experts ? experts->label() : shape.label(); }
   };
 
-  // Products of one shape are timed once.
+  // GEMMs of one shape are timed once.
   void add_cases(int64_t tokens) {
     const auto first = std::ssize(cases_);
-    for (const Product& product : advice_.model.products) {
-      if (product.routed) continue;
-      const Shape shape{tokens, product.n, product.k};
+    for (const LayerGemm& gemm : advice_.model.gemms) {
+      if (gemm.routed) continue;
+      const Shape shape{tokens, gemm.n, gemm.k};
       require_countable(shape);
       const auto same = std::find_if(cases_.begin() + first, cases_.end(),
                                      [&](const Case& one) { return Shape(one.shape) == shape; });
       if (same == cases_.end()) {
-        cases_.push_back({{tokens, product.count}, {shape, product.name}});
+        cases_.push_back({{tokens, gemm.count}, {shape, gemm.name}});
       } else {
-        same->count += product.count;
-        same->shape.name += ", " + product.name;
+        same->count += gemm.count;
+        same->shape.name += ", " + gemm.name;
       }
     }
     if (const std::optional<ExpertLayers>& layers = advice_.model.experts) {
       const MoeShape layer{tokens, layers->experts, layers->top_k, layers->hidden, layers->intermediate};
       layer.require_sensible();
-      cases_.push_back({{tokens, layers->layers}, {layer.product(), "experts"}, layer});
+      cases_.push_back({{tokens, layers->layers}, {layer.gemm_shape(), "experts"}, layer});
     }
   }
 
@@ -164,12 +164,12 @@ class AdviseSweep final : public Sweep {
     double stored = 0;
     for (const ModelWeight& weight : weights_) stored += static_cast<double>(weight.n * weight.k);
     double derived = 0;
-    for (const Product& product : architecture_of(path_, 1).products) {
-      derived += static_cast<double>(product.n * product.k * product.count);
+    for (const LayerGemm& gemm : architecture_of(path_, 1).gemms) {
+      derived += static_cast<double>(gemm.n * gemm.k * gemm.count);
     }
     if (std::abs(stored - derived) > 0.02 * derived) {
       advice_.notes.push_back(
-          fmt::format("The plain matrices in the files hold {:.0f}% as many values as the config's products. "
+          fmt::format("The plain matrices in the files hold {:.0f}% as many values as the config's GEMMs. "
                       "Times follow the "
                       "config, and accuracy those matrices.",
                       100 * stored / derived));

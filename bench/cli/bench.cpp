@@ -61,28 +61,28 @@ std::string utc_now() {
   return {text.data(), std::strftime(text.data(), text.size(), "%FT%TZ", gmtime_r(&now, &parts))};
 }
 
-std::string distinct_labels(const Agenda& agenda) {
+std::string distinct_labels(const SweepSpec& spec) {
   std::set<std::string_view> seen;
   std::string text;
-  for (const Agenda::Case& one : agenda.cases) {
+  for (const SweepSpec::Case& one : spec.cases) {
     if (seen.insert(one.label).second) text += printable(one.label) + "\n";
   }
   return text;
 }
 
-Table table_for(const Agenda& agenda, const Environment& environment) {
+Table table_for(const SweepSpec& spec, const Environment& environment) {
   size_t shape_width = 0;
   size_t kernel_width = 0;
-  for (const Agenda::Case& one : agenda.cases) shape_width = std::max(shape_width, one.label.size());
-  for (const std::string& kernel : agenda.kernels) kernel_width = std::max(kernel_width, kernel.size());
-  return {environment, shape_width, kernel_width, agenda.columns};
+  for (const SweepSpec::Case& one : spec.cases) shape_width = std::max(shape_width, one.label.size());
+  for (const std::string& kernel : spec.kernels) kernel_width = std::max(kernel_width, kernel.size());
+  return {environment, shape_width, kernel_width, spec.columns};
 }
 
 // A case costs its set-up, and more once its arithmetic takes longer than that.
-std::vector<double> efforts(const Agenda& agenda, Device::Kind device) {
+std::vector<double> efforts(const SweepSpec& spec, Device::Kind device) {
   std::vector<double> result;
-  result.reserve(agenda.cases.size());
-  for (const Agenda::Case& one : agenda.cases) {
+  result.reserve(spec.cases.size());
+  for (const SweepSpec::Case& one : spec.cases) {
     result.push_back(1 + one.flops / (device == Device::cpu ? 1e9 : 5e11));
   }
   return result;
@@ -135,38 +135,38 @@ ExitStatus run_sweep(const BenchOptions& options, const SweepMaker& make) {
 
   const Device device = choose_device(options);
   sweep = make(options, device.kind);
-  const Agenda agenda = sweep->agenda();
-  require_few_cases(static_cast<double>(agenda.cases.size()));
+  const SweepSpec spec = sweep->spec();
+  require_few_cases(static_cast<double>(spec.cases.size()));
   if (options.dry_run) {
-    (void)std::fputs(sweep->dry_run().value_or(distinct_labels(agenda)).c_str(), stdout);
+    (void)std::fputs(sweep->dry_run().value_or(distinct_labels(spec)).c_str(), stdout);
     return kDone;
   }
-  std::vector<Export> exports = requested_exports(options, agenda.op);
+  std::vector<Export> exports = requested_exports(options, spec.op);
   for (Export& own : sweep->exports()) exports.push_back(std::move(own));
   const std::optional<OutputFile> json = open_record(options, exports);
 
   machine = open_machine(device, options.threads);
   machine->set_seed(options.seed);
-  Environment environment{.op = agenda.op,
+  Environment environment{.op = spec.op,
                           .device = machine->info(),
                           .command = options.arguments,
                           .started = utc_now(),
                           .timing = options.timing,
                           .seed = options.seed};
   environment.timing.clock = choose_clock(options, *machine);
-  environment.timing.brief = agenda.brief;
-  environment.timing.lean = agenda.lean;
+  environment.timing.brief = spec.brief;
+  environment.timing.lean = spec.lean;
   sweep->open(*machine, environment);
 
-  Table table = table_for(agenda, environment);
-  if (agenda.quiet) table.hide_rows();
+  Table table = table_for(spec, environment);
+  if (spec.quiet) table.hide_rows();
   watch.guard(journal.emplace(environment, table, json, stdout, std::move(exports)));
   try {
-    Contest contest(*machine, *journal, environment.timing);
-    Progress progress(efforts(agenda, device.kind));
-    for (size_t index = 0; index < agenda.cases.size(); ++index) {
+    Runner runner(*machine, *journal, environment.timing);
+    Progress progress(efforts(spec, device.kind));
+    for (size_t index = 0; index < spec.cases.size(); ++index) {
       journal->show_progress(progress.line(index, now_us() * 1e-6));
-      sweep->measure(index, *machine, contest);
+      sweep->measure(index, *machine, runner);
     }
   } catch (const std::exception& error) {
     notice(journal->finish({Ending::failed, error.what()}));
@@ -176,10 +176,10 @@ ExitStatus run_sweep(const BenchOptions& options, const SweepMaker& make) {
 }
 
 Command bench_command(const std::string& op, const std::string& summary, std::vector<std::string> examples,
-                      Flags flags, SweepMaker make, bool products) {
+                      Flags flags, SweepMaker make, bool gemm_flags) {
   const auto options = std::make_shared<BenchOptions>();
   add_device_flags(flags, *options);
-  if (products) add_product_flags(flags, *options);
+  if (gemm_flags) add_gemm_flags(flags, *options);
   add_timing_flags(flags, *options);
   add_record_flags(flags, *options);
   add_export_flags(flags, *options);

@@ -33,10 +33,10 @@ void add_device_flags(Flags& flags, BenchOptions& options) {
   flags.count("--seed", options.seed, 0, INT_MAX, "Draw other random inputs; 0 by default");
 }
 
-void add_product_flags(Flags& flags, BenchOptions& options) {
+void add_gemm_flags(Flags& flags, BenchOptions& options) {
   flags.list("--plan", options.plans, "TEXT", "A plan to force, auto, all or all:N; may be repeated");
   flags.toggle("--bench-quantize", options.with_quantize, "Include quantizing the activations in the time");
-  flags.toggle("--disable-fast-accum", options.disable_fast_accum, "Keep FP8 sums in full precision");
+  flags.toggle("--disable-fast-accum", options.disable_fast_accum, "Keep FP8 accumulation in full precision");
   flags.ignored("--enable-amd-env-vars", "lowmm does not run on AMD GPUs");
   flags.ignored("--torch-compile", "no kernel here is called through PyTorch");
 }

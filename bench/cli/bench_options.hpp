@@ -33,7 +33,7 @@ struct BenchOptions {
 };
 
 void add_device_flags(Flags& flags, BenchOptions& options);
-void add_product_flags(Flags& flags, BenchOptions& options);
+void add_gemm_flags(Flags& flags, BenchOptions& options);
 void add_timing_flags(Flags& flags, BenchOptions& options);
 void add_record_flags(Flags& flags, BenchOptions& options);
 void add_export_flags(Flags& flags, BenchOptions& options);

@@ -38,14 +38,14 @@ class ConvSweep final : public Sweep {
       notice("sizes have no effect beside --shapes");  // as in MSLK's tool
   }
 
-  Agenda agenda() const override {
-    Agenda agenda{
+  SweepSpec spec() const override {
+    SweepSpec spec{
         .op = Op::conv,
         .columns = {{"layout", "layout"}, {"M", "implicit_m"}, {"K", "implicit_k"}, {"N", "implicit_n"}},
         .brief = plans_.is_sweep()};
-    for (const NamedConv& shape : shapes_) agenda.cases.push_back({shape.label(), shape.product().flops()});
-    for (const SelectedKernel& kernel : selection_.kernels) agenda.kernels.push_back(kernel.name);
-    return agenda;
+    for (const NamedConv& shape : shapes_) spec.cases.push_back({shape.label(), shape.gemm_shape().flops()});
+    for (const SelectedKernel& kernel : selection_.kernels) spec.kernels.push_back(kernel.name);
+    return spec;
   }
 
   void open(Machine& machine, Environment& environment) override {
@@ -53,8 +53,8 @@ class ConvSweep final : public Sweep {
         open_vendor(machine, selection_, environment, conv_vendor_of(machine.device().kind), open_conv_peer);
   }
 
-  void measure(size_t index, Machine& machine, Contest& contest) override {
-    ConvBench{machine, contest, peer_.get(), selection_.kernels, plans_, settings_}.run(shapes_[index]);
+  void measure(size_t index, Machine& machine, Runner& runner) override {
+    ConvBench{machine, runner, peer_.get(), selection_.kernels, plans_, settings_}.run(shapes_[index]);
   }
 
   void require_sensible() const override { plans_.require_each_legal_somewhere(); }

@@ -49,12 +49,12 @@ class GemmSweep final : public Sweep {
     if (torchao) low_precision_ = flags.torchao.kernel(options.kernels);
   }
 
-  Agenda agenda() const override {
-    Agenda agenda{.brief = plans_.is_sweep(), .lean = flags_.model.has_value()};
-    if (flags_.torchao.given()) agenda.columns = {{"fast accum", "fast_accum"}};
-    for (const GemmCase& one : cases_) agenda.cases.push_back({one.label(), one.flops()});
-    for (const SelectedKernel& kernel : selection_.kernels) agenda.kernels.push_back(kernel.name);
-    return agenda;
+  SweepSpec spec() const override {
+    SweepSpec spec{.brief = plans_.is_sweep(), .lean = flags_.model.has_value()};
+    if (flags_.torchao.given()) spec.columns = {{"fast accum", "fast_accum"}};
+    for (const GemmCase& one : cases_) spec.cases.push_back({one.label(), one.flops()});
+    for (const SelectedKernel& kernel : selection_.kernels) spec.kernels.push_back(kernel.name);
+    return spec;
   }
 
   void open(Machine& machine, Environment& environment) override {
@@ -62,10 +62,10 @@ class GemmSweep final : public Sweep {
     environment.model = flags_.model.value_or("");
   }
 
-  void measure(size_t index, Machine& machine, Contest& contest) override {
+  void measure(size_t index, Machine& machine, Runner& runner) override {
     const GemmCase& one = cases_[index];
     const auto weight = weights_.find({one.n, one.k});
-    GemmBench{machine, contest, peer_.get(), selection_.kernels, plans_, one.fast_accum, with_quantize_}.run(
+    GemmBench{machine, runner, peer_.get(), selection_.kernels, plans_, one.fast_accum, with_quantize_}.run(
         one, weight == weights_.end() ? nullptr : &weight->second, one.name);
   }
 
@@ -114,7 +114,7 @@ class GemmSweep final : public Sweep {
 
 void add_shape_flags(Flags& flags, GemmFlags& own) {
   flags.group("Shapes");
-  flags.list("--B", own.shapes.batch, "N,...", "Products in a batch");
+  flags.list("--B", own.shapes.batch, "N,...", "GEMMs in a batch");
   flags.list("--M", own.shapes.m, "N,...", "Rows of the activations: tokens");
   flags.list("--N", own.shapes.n, "N,...", "Rows of the weights: output channels");
   flags.list("--K", own.shapes.k, "N,...", "Columns of both: input channels");
@@ -150,7 +150,7 @@ Command gemm_command() {
     return grouped_sweep(own->groups, own->shapes, options, device);
   };
   return bench_command(
-      "gemm", "Time matrix products beside the vendor's",
+      "gemm", "Time GEMMs beside the vendor's",
       {"bench gemm --shapes decode --kernels bf16,fp8_row --json decode.json",
        "bench gemm --groups 16,128 --total-M 4096 --M 1 --N 2048 --K 5120",
        "bench gemm --model path/to/model --M 1,16,128",

@@ -28,14 +28,14 @@ class KernelSweep : public Sweep {
     require_runnable(selection_, plans_, shapes);
   }
 
-  Agenda agenda_for(Op op, std::vector<DetailColumn> columns) const {
-    Agenda agenda{.op = op, .columns = std::move(columns), .brief = plans_.is_sweep(), .lean = true};
-    for (const SelectedKernel& kernel : selection_.kernels) agenda.kernels.push_back(kernel.name);
-    return agenda;
+  SweepSpec spec_for(Op op, std::vector<DetailColumn> columns) const {
+    SweepSpec spec{.op = op, .columns = std::move(columns), .brief = plans_.is_sweep(), .lean = true};
+    for (const SelectedKernel& kernel : selection_.kernels) spec.kernels.push_back(kernel.name);
+    return spec;
   }
 
-  GroupedBench bench(Machine& machine, Contest& contest) {
-    return {machine, contest, peer_.get(), selection_.kernels, plans_, fast_accum_};
+  GroupedBench bench(Machine& machine, Runner& runner) {
+    return {machine, runner, peer_.get(), selection_.kernels, plans_, fast_accum_};
   }
 
  private:
@@ -54,14 +54,14 @@ class GroupedSweep final : public KernelSweep {
         layout_(layout),
         with_quantize_(options.with_quantize) {}
 
-  Agenda agenda() const override {
-    Agenda agenda = agenda_for(Op::gemm, {{"group layout", "group_layout"}});
-    for (const GroupedShape& shape : shapes_) agenda.cases.push_back({shape.label(), shape.mean().flops()});
-    return agenda;
+  SweepSpec spec() const override {
+    SweepSpec spec = spec_for(Op::gemm, {{"group layout", "group_layout"}});
+    for (const GroupedShape& shape : shapes_) spec.cases.push_back({shape.label(), shape.mean().flops()});
+    return spec;
   }
 
-  void measure(size_t index, Machine& machine, Contest& contest) override {
-    bench(machine, contest).run(shapes_[index], layout_, with_quantize_);
+  void measure(size_t index, Machine& machine, Runner& runner) override {
+    bench(machine, runner).run(shapes_[index], layout_, with_quantize_);
   }
 
  private:
@@ -93,10 +93,10 @@ class MoeSweep final : public KernelSweep {
   MoeSweep(std::vector<MoeShape> shapes, const BenchOptions& options, Device::Kind device)
       : KernelSweep(options, device, shapes.size()), shapes_(std::move(shapes)) {}
 
-  Agenda agenda() const override {
-    Agenda agenda = agenda_for(Op::moe, {{"read us", "read_us"}});
-    for (const MoeShape& shape : shapes_) agenda.cases.push_back({shape.label(), shape.product().flops()});
-    return agenda;
+  SweepSpec spec() const override {
+    SweepSpec spec = spec_for(Op::moe, {{"read us", "read_us"}});
+    for (const MoeShape& shape : shapes_) spec.cases.push_back({shape.label(), shape.gemm_shape().flops()});
+    return spec;
   }
 
   void open(Machine& machine, Environment& environment) override {
@@ -104,8 +104,8 @@ class MoeSweep final : public KernelSweep {
     memory_gbps_ = memory_gbps(machine);
   }
 
-  void measure(size_t index, Machine& machine, Contest& contest) override {
-    bench(machine, contest).run(shapes_[index], "", memory_gbps_);
+  void measure(size_t index, Machine& machine, Runner& runner) override {
+    bench(machine, runner).run(shapes_[index], "", memory_gbps_);
   }
 
   Ending conclude(std::span<const Result> results) override {
@@ -114,7 +114,7 @@ class MoeSweep final : public KernelSweep {
     return {.outcome = Ending::complete,
             .conclusion =
                 fmt::format("\n'read us' is the chosen experts' bytes at {:.0f} GB/s.{}\n", memory_gbps_,
-                            with_peer ? " The vendor's rows are the experts' products alone, with no "
+                            with_peer ? " The vendor's rows are the experts' GEMMs alone, with no "
                                         "sort, SwiGLU, quantization or sum."
                                       : "")};
   }
@@ -124,8 +124,8 @@ class MoeSweep final : public KernelSweep {
   double memory_gbps_ = 0;
 };
 
-// One side of a layer, as typed. The defaults are those of Qwen3-30B-A3B.
-struct Side {
+// One dimension of a layer, as typed. The defaults are those of Qwen3-30B-A3B.
+struct MoeDim {
   const char* flag;
   int64_t MoeShape::* field;
   const char* otherwise;
@@ -133,18 +133,18 @@ struct Side {
   std::vector<std::string> lists{};
 };
 
-std::vector<MoeShape> moe_shapes(const std::vector<Side>& sides) {
+std::vector<MoeShape> moe_shapes(const std::vector<MoeDim>& dims) {
   std::vector<MoeShape> shapes(1);
-  for (const Side& side : sides) {
+  for (const MoeDim& dim : dims) {
     Sizes sizes;
     for (const std::string& word :
-         comma_separated(side.lists.empty() ? std::vector<std::string>{side.otherwise} : side.lists))
-      add_once(sizes, parse_size(word, side.flag));
+         comma_separated(dim.lists.empty() ? std::vector<std::string>{dim.otherwise} : dim.lists))
+      add_once(sizes, parse_size(word, dim.flag));
     require_few_cases(static_cast<double>(shapes.size()) * static_cast<double>(sizes.size()));
     std::vector<MoeShape> more;
     for (MoeShape shape : shapes) {
       for (const int64_t size : sizes) {
-        shape.*side.field = size;
+        shape.*dim.field = size;
         more.push_back(shape);
       }
     }
@@ -173,18 +173,18 @@ std::unique_ptr<Sweep> grouped_sweep(const GroupFlags& flags, const ShapeFlags& 
 }
 
 Command moe_command() {
-  const auto sides = std::make_shared<std::vector<Side>>(
-      std::vector<Side>{{"--experts", &MoeShape::experts, "128", "Experts in the layer"},
-                        {"--top-k", &MoeShape::top_k, "8", "Experts for each token"},
-                        {"--hidden", &MoeShape::hidden, "2048", "The width of a token"},
-                        {"--intermediate", &MoeShape::intermediate, "768", "The width inside an expert"},
-                        {"--tokens", &MoeShape::tokens, "1,16,128,4096", "Batch sizes"}});
+  const auto dims = std::make_shared<std::vector<MoeDim>>(
+      std::vector<MoeDim>{{"--experts", &MoeShape::experts, "128", "Experts in the layer"},
+                          {"--top-k", &MoeShape::top_k, "8", "Experts for each token"},
+                          {"--hidden", &MoeShape::hidden, "2048", "The width of a token"},
+                          {"--intermediate", &MoeShape::intermediate, "768", "The width inside an expert"},
+                          {"--tokens", &MoeShape::tokens, "1,16,128,4096", "Batch sizes"}});
   Flags flags;
   flags.group("The layer; by default Qwen3-30B-A3B's");
-  for (Side& side : *sides)
-    flags.list(side.flag, side.lists, "N,...", fmt::format("{}; {}", side.help, side.otherwise));
-  const auto make = [sides](const BenchOptions& options, Device::Kind device) {
-    return std::make_unique<MoeSweep>(moe_shapes(*sides), options, device);
+  for (MoeDim& dim : *dims)
+    flags.list(dim.flag, dim.lists, "N,...", fmt::format("{}; {}", dim.help, dim.otherwise));
+  const auto make = [dims](const BenchOptions& options, Device::Kind device) {
+    return std::make_unique<MoeSweep>(moe_shapes(*dims), options, device);
   };
   return bench_command(
       "moe", "Time a whole expert layer under random routing",

@@ -69,7 +69,7 @@ void list() {
   for (const ShapeSet& set : shape_sets()) {
     print_item(set.name, fmt::format("{} shapes: {}", set.shapes.size(), set.summary));
   }
-  print_item(kGroupedSetName, fmt::format("{} shapes: the experts' grouped products", grouped_set().size()));
+  print_item(kGroupedSetName, fmt::format("{} shapes: the experts' grouped GEMMs", grouped_set().size()));
 }
 
 }  // namespace lowmm::bench

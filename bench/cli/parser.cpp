@@ -36,7 +36,7 @@ std::string overview(const std::vector<Command>& commands) {
     examples += fmt::format("  lowmm {}\n", command.examples.front());
   }
   return fmt::format(
-      "Low-precision matrix products, checked and timed beside the vendor's.\n"
+      "Low-precision GEMMs, checked and timed beside the vendor's.\n"
       "Usage: lowmm COMMAND [OPTIONS]\n\nCommands:\n{}\nExamples:\n{}\n"
       "`lowmm COMMAND --help` lists a command's options, and `lowmm --version` names this build.\n"
       "The exit status is 0 when done, 1 for a wrong result, a failed run or a regression, and 2 for bad "

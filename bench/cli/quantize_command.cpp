@@ -20,18 +20,18 @@ class QuantizeSweep final : public Sweep {
     require_few_cases(static_cast<double>(shapes_.size() * formats_.size()));
   }
 
-  Agenda agenda() const override {
-    constexpr double kFlopsPerValue = 1000;  // that a product would do in the time of quantizing one
-    Agenda agenda{.op = Op::quantize};
+  SweepSpec spec() const override {
+    constexpr double kFlopsPerValue = 1000;  // that a GEMM would do in the time of quantizing one
+    SweepSpec spec{.op = Op::quantize};
     for (const Shape& shape : shapes_) {
-      agenda.cases.push_back({shape.label(), kFlopsPerValue * static_cast<double>(shape.m * shape.k)});
+      spec.cases.push_back({shape.label(), kFlopsPerValue * static_cast<double>(shape.m * shape.k)});
     }
-    for (const Format& format : formats_) agenda.kernels.emplace_back(format.name());
-    return agenda;
+    for (const Format& format : formats_) spec.kernels.emplace_back(format.name());
+    return spec;
   }
 
-  void measure(size_t index, Machine& machine, Contest& contest) override {
-    run_quantizers(machine, contest, shapes_[index], formats_, given_global_scale_);
+  void measure(size_t index, Machine& machine, Runner& runner) override {
+    run_quantizers(machine, runner, shapes_[index], formats_, given_global_scale_);
   }
 
  private:
@@ -54,7 +54,7 @@ Command quantize_command() {
   };
   return bench_command("quantize", "Time the quantizers beside a plain copy",
                        {"bench quantize --kernels fp8_row,nvfp4 --M 16,4096 --K 8192"}, flags, make,
-                       /*products=*/false);
+                       /*gemms=*/false);
 }
 
 }  // namespace lowmm::bench

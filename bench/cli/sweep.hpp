@@ -13,11 +13,11 @@
 #include "cli/bench_options.hpp"
 #include "cli/commands.hpp"
 #include "report/journal.hpp"
-#include "timing/contest.hpp"
+#include "timing/runner.hpp"
 
 namespace lowmm::bench {
 
-struct Agenda {
+struct SweepSpec {
   struct Case {
     std::string label;  // what --dry-run prints
     double flops = 0;   // roughly, for the time left
@@ -36,13 +36,13 @@ class Sweep {
  public:
   virtual ~Sweep() = default;
 
-  virtual Agenda agenda() const = 0;
+  virtual SweepSpec spec() const = 0;
 
   // Opens the peer, and names it in `environment`. Throws BadInput if one that was asked for is missing.
   virtual void open(Machine& /*machine*/, Environment& /*environment*/) {}
 
-  // Measures one of the agenda's cases, by one call of Contest::run_shape.
-  virtual void measure(size_t index, Machine& machine, Contest& contest) = 0;
+  // Measures one of the spec's cases, by one call of Runner::run_shape.
+  virtual void measure(size_t index, Machine& machine, Runner& runner) = 0;
 
   // Few operations need the rest.
   virtual std::optional<std::string> dry_run() const { return std::nullopt; }  // in place of the labels
@@ -56,9 +56,9 @@ using SweepMaker = std::function<std::unique_ptr<Sweep>(const BenchOptions& opti
 
 ExitStatus run_sweep(const BenchOptions& options, const SweepMaker& make);
 
-// `flags` are the operation's own, and `make` owns their variables. With `products`, the command also takes
+// `flags` are the operation's own, and `make` owns their variables. With `gemm_flags`, the command also takes
 // --plan, --bench-quantize and --disable-fast-accum.
 Command bench_command(const std::string& op, const std::string& summary, std::vector<std::string> examples,
-                      Flags flags, SweepMaker make, bool products = true);
+                      Flags flags, SweepMaker make, bool gemm_flags = true);
 
 }  // namespace lowmm::bench

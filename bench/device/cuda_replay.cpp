@@ -2,7 +2,7 @@
 
 #include "device/kernels.hpp"
 #include "peers/cupti.hpp"
-#include "timing/walk.hpp"
+#include "timing/sample_plan.hpp"
 
 namespace lowmm::bench {
 namespace {
@@ -88,20 +88,20 @@ Stopwatch::Stopwatch(cudaStream_t stream)
     : stream_(stream),
       start_(create("create an event", cudaEventDestroy, cudaEventCreate)),
       stop_(create("create an event", cudaEventDestroy, cudaEventCreate)),
-      gate_(create("map host memory", cudaFreeHost, [](void** memory) {
+      latch_(create("map host memory", cudaFreeHost, [](void** memory) {
         return cudaHostAlloc(memory, sizeof(uint32_t), cudaHostAllocMapped);
       })) {}
 
-double Stopwatch::time_us(const std::function<void()>& queue_work, bool gated) {
-  auto* gate = static_cast<volatile uint32_t*>(gate_.get());
-  if (gated) {
-    kernels::wait_at_gate(stream_, gate, ++ticket_);
+double Stopwatch::time_us(const std::function<void()>& queue_work, bool latched) {
+  auto* latch = static_cast<volatile uint32_t*>(latch_.get());
+  if (latched) {
+    kernels::wait_at_latch(stream_, latch, ++ticket_);
     check_launch();
   }
   check(cudaEventRecord(start_.get(), stream_), "record an event");
   queue_work();
   check(cudaEventRecord(stop_.get(), stream_), "record an event");
-  *gate = ticket_;
+  *latch = ticket_;
   check(cudaEventSynchronize(stop_.get()), "run a kernel");
   float milliseconds = 0;
   check(cudaEventElapsedTime(&milliseconds, start_.get(), stop_.get()), "read the events");

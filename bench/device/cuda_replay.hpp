@@ -15,15 +15,15 @@ class Stopwatch {
 
   cudaStream_t stream() const { return stream_; }
 
-  // With `gated`, the stream waits until both events and the work are queued, so that the time between the
+  // With `latched`, the stream waits until both events and the work are queued, so that the time between the
   // events holds none of the host's.
-  double time_us(const std::function<void()>& queue_work, bool gated);
+  double time_us(const std::function<void()>& queue_work, bool latched);
 
  private:
   cudaStream_t stream_;
   cuda_support::Owned<cudaEvent_t> start_;
   cuda_support::Owned<cudaEvent_t> stop_;
-  cuda_support::Owned<void*> gate_;
+  cuda_support::Owned<void*> latch_;
   uint32_t ticket_ = 0;
 };
 

@@ -6,7 +6,8 @@
 namespace lowmm::bench {
 
 Peaks tensor_peaks(std::string_view gpu_name) {
-  // An A100 multiplies FP8 operands on its 16-bit units. GeForce cards halve their rate for FP32 sums.
+  // An A100 multiplies FP8 operands on its 16-bit units. GeForce cards halve their rate for FP32
+  // accumulation.
   static constexpr std::array<std::pair<std::string_view, Peaks>, 10> kKnown{{
       {"NVIDIA H100 80GB HBM3", {989.4, 1978.9, 494.7, 66.9, 1978.9}},
       {"NVIDIA H100 PCIe", {756.5, 1513, 378, 51.2, 1513}},

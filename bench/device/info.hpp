@@ -9,7 +9,7 @@
 
 namespace lowmm::bench {
 
-// Dense rates, with FP32 sums.
+// Dense rates, with FP32 accumulation.
 struct Peaks {
   double tflops_16bit = 0;
   double tflops_8bit = 0;
@@ -17,7 +17,7 @@ struct Peaks {
   double tflops_fp32 = 0;  // without tensor cores
   double tops_int8 = 0;
   double gbps = 0;
-  double tflops_4bit = 0;  // FP4 on both sides, where the tensor cores have it
+  double tflops_4bit = 0;  // FP4 on both operands, where the tensor cores have it
 };
 
 struct DeviceInfo {

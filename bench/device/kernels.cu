@@ -48,10 +48,10 @@ __global__ void count_non_finite_kernel(const void* data, DType type, int64_t co
   if (found != 0) atomicAdd(total, found);
 }
 
-__global__ void gate_kernel(const volatile uint32_t* gate, uint32_t ticket) {
+__global__ void latch_kernel(const volatile uint32_t* latch, uint32_t ticket) {
   constexpr int64_t kPatienceCycles = 10'000'000;
   const int64_t start = clock64();
-  while (*gate != ticket && clock64() - start < kPatienceCycles) {
+  while (*latch != ticket && clock64() - start < kPatienceCycles) {
   }
 }
 
@@ -79,8 +79,8 @@ void count_non_finite(CUstream_st* stream, const void* data, DType type, int64_t
                                                                       reinterpret_cast<AtomicCount*>(total));
 }
 
-void wait_at_gate(CUstream_st* stream, const volatile uint32_t* gate, uint32_t ticket) {
-  gate_kernel<<<1, 1, 0, stream>>>(gate, ticket);
+void wait_at_latch(CUstream_st* stream, const volatile uint32_t* latch, uint32_t ticket) {
+  latch_kernel<<<1, 1, 0, stream>>>(latch, ticket);
 }
 
 }  // namespace lowmm::bench::kernels

@@ -15,8 +15,8 @@ void gather(CUstream_st* stream, void* to, const void* from, size_t run_bytes, c
             size_t run_count);
 void count_non_finite(CUstream_st* stream, const void* data, DType type, int64_t count, uint64_t* total);
 
-// Holds the stream until the host writes `ticket` to `gate`. It gives up after a few milliseconds, since
+// Holds the stream until the host writes `ticket` to `latch`. It gives up after a few milliseconds, since
 // under a profiler the host waits for it in turn.
-void wait_at_gate(CUstream_st* stream, const volatile uint32_t* gate, uint32_t ticket);
+void wait_at_latch(CUstream_st* stream, const volatile uint32_t* latch, uint32_t ticket);
 
 }  // namespace lowmm::bench::kernels

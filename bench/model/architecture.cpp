@@ -37,7 +37,7 @@ class Builder {
   Builder(const Config& config, int64_t ranks)
       : config_(config),
         ranks_(ranks),
-        model_{.model_type = config.text("model_type"), .products = {}, .experts = {}, .unknown = {}},
+        model_{.model_type = config.text("model_type"), .gemms = {}, .experts = {}, .unknown = {}},
         hidden_(config.required({"hidden_size", "n_embd", "n_embed", "dim"})),
         layers_(config.required({"num_hidden_layers", "n_layer", "n_layers", "num_layers"})),
         encoder_(std::ranges::count(kEncoders, model_.model_type) > 0),
@@ -63,7 +63,7 @@ class Builder {
     if (static_cast<double>(n) * static_cast<double>(k) * static_cast<double>(count) > 0x1p54) {
       config_.refuse(fmt::format("the byte count of its {} matrices overflows", name));
     }
-    if (count > 0) model_.products.push_back({name, n, k, count, routed});
+    if (count > 0) model_.gemms.push_back({name, n, k, count, routed});
   }
 
   void add_mlp(const std::string& prefix, int64_t width, int64_t count, bool routed = false) {
@@ -189,7 +189,7 @@ class Builder {
 
 int64_t Architecture::parameters() const {
   int64_t total = table_values;
-  for (const Product& product : products) total += product.n * product.k * product.count;
+  for (const LayerGemm& gemm : gemms) total += gemm.n * gemm.k * gemm.count;
   return total;
 }
 
@@ -198,7 +198,7 @@ Architecture read_architecture(std::string_view text, const std::string& what, i
   const Config config(text, what);
   if (config.has("is_encoder_decoder")) {
     config.refuse(
-        "is an encoder with a decoder, whose products are not known here. `lowmm bench gemm --model` "
+        "is an encoder with a decoder, whose GEMMs are not known here. `lowmm bench gemm --model` "
         "times the matrices of its weights");
   }
   if (config.count({"num_hidden_layers", "n_layer", "n_layers", "num_layers"}) > kMostLayers) {

@@ -1,4 +1,4 @@
-// The matrix products of a transformer, from its Hugging Face config.json.
+// The GEMMs of a transformer, from its Hugging Face config.json.
 #pragma once
 
 #include <cstdint>
@@ -9,7 +9,7 @@
 
 namespace lowmm::bench {
 
-struct Product {
+struct LayerGemm {
   std::string name;
   int64_t n = 0;
   int64_t k = 0;
@@ -27,8 +27,8 @@ struct ExpertLayers {
 
 struct Architecture {
   std::string model_type;
-  std::vector<Product> products;
-  std::optional<ExpertLayers> experts;  // the routed products, as layers
+  std::vector<LayerGemm> gemms;
+  std::optional<ExpertLayers> experts;  // the routed GEMMs, as layers
   int64_t table_values = 0;             // of the token embedding, unless it is the head too
   std::vector<std::string> unknown;     // parts that the config has and these rules lack
 

@@ -46,7 +46,7 @@ std::vector<ConvSetup> setups_for(const ConvBench& bench, const SelectedKernel& 
 std::vector<Result> rows_for(const SelectedKernel& selected, const ConvSetup& setup, const NamedConv& shape,
                              const DeviceInfo& device) {
   Result row{.op = Op::conv,
-             .shape = shape.product(),
+             .shape = shape.gemm_shape(),
              .tensor = shape.name,
              .kernel = selected.name,
              .fast_accum = setup.fast_accum,
@@ -75,21 +75,21 @@ std::vector<Result> rows_for(const SelectedKernel& selected, const ConvSetup& se
 }
 
 // A row with its ways to run, or with the reason why it has none.
-struct Contender {
+struct Candidate {
   Result row;
   std::vector<Variant> variants{};
   std::string why_unsupported{};
 };
 
-void add_peer(ConvBench& bench, const Result& row, ConvFixture& fixture, std::vector<Contender>& contenders) {
+void add_peer(ConvBench& bench, const Result& row, ConvFixture& fixture, std::vector<Candidate>& candidates) {
   try {
-    contenders.push_back({row, bench.peer->variants(fixture)});
+    candidates.push_back({row, bench.peer->variants(fixture)});
   } catch (const Unsupported& error) {
-    contenders.push_back({row, {}, error.what()});
+    candidates.push_back({row, {}, error.what()});
   }
 }
 
-void add_plans(ConvBench& bench, Result row, ConvFixture& fixture, std::vector<Contender>& contenders) {
+void add_plans(ConvBench& bench, Result row, ConvFixture& fixture, std::vector<Candidate>& candidates) {
   Context context = bench.machine.context();
   const auto plans = bench.plans.resolve(fixture.packed_problem(0), row.provider, context);
   size_t bytes = 0;
@@ -98,11 +98,11 @@ void add_plans(ConvBench& bench, Result row, ConvFixture& fixture, std::vector<C
   for (const auto& chosen : plans) {
     row.plan = chosen.text;
     row.forced_plan = chosen.forced;
-    Contender& contender = contenders.emplace_back(Contender{row, {}, chosen.why_illegal});
+    Candidate& candidate = candidates.emplace_back(Candidate{row, {}, chosen.why_illegal});
     if (!chosen.plan) continue;
-    contender.row.details.push_back(
+    candidate.row.details.push_back(
         {"workspace_bytes", static_cast<int64_t>(chosen.plan->workspace_bytes())});
-    contender.variants.push_back({chosen.text, [context, &fixture, plan = *chosen.plan](int copy) {
+    candidate.variants.push_back({chosen.text, [context, &fixture, plan = *chosen.plan](int copy) {
                                     fixture.quantize_input(copy);
                                     conv3d(fixture.packed_problem(copy), context, &plan);
                                   }});
@@ -113,16 +113,16 @@ void add_plans(ConvBench& bench, Result row, ConvFixture& fixture, std::vector<C
 void enter(ConvBench& bench, const ConvSizes& sizes, const ConvSetup& setup,
            const std::vector<Result>& rows) {
   const auto fixture = std::make_shared<ConvFixture>(bench.machine, sizes, setup);
-  std::vector<Contender> contenders;
+  std::vector<Candidate> candidates;
   for (const Result& row : rows) {
-    row.role == Role::ours ? add_plans(bench, row, *fixture, contenders)
-                           : add_peer(bench, row, *fixture, contenders);
+    row.role == Role::ours ? add_plans(bench, row, *fixture, candidates)
+                           : add_peer(bench, row, *fixture, candidates);
   }
-  for (Contender& contender : contenders) {
-    if (contender.variants.empty()) {
-      bench.contest.refuse(contender.row, Status::unsupported, contender.why_unsupported);
+  for (Candidate& candidate : candidates) {
+    if (candidate.variants.empty()) {
+      bench.runner.refuse(candidate.row, Status::unsupported, candidate.why_unsupported);
     } else {
-      bench.contest.enter(contender.row, fixture, std::move(contender.variants));
+      bench.runner.enter(candidate.row, fixture, std::move(candidate.variants));
     }
   }
 }
@@ -130,7 +130,7 @@ void enter(ConvBench& bench, const ConvSizes& sizes, const ConvSetup& setup,
 }  // namespace
 
 void ConvBench::run(const NamedConv& shape) {
-  std::vector<Contest::Entry> entries;
+  std::vector<Runner::Entry> entries;
   for (const SelectedKernel& selected : kernels) {
     for (const ConvSetup& setup : setups_for(*this, selected)) {
       const std::vector<Result> rows = rows_for(selected, setup, shape, machine.info());
@@ -138,7 +138,7 @@ void ConvBench::run(const NamedConv& shape) {
         entries.push_back({rows, [this, &shape, setup, rows] { enter(*this, shape, setup, rows); }});
     }
   }
-  contest.run_shape([] {}, entries);
+  runner.run_shape([] {}, entries);
 }
 
 }  // namespace lowmm::bench

@@ -8,7 +8,7 @@
 #include "cases/conv_shapes.hpp"
 #include "cases/plans.hpp"
 #include "peers/conv_peer.hpp"
-#include "timing/contest.hpp"
+#include "timing/runner.hpp"
 
 namespace lowmm::bench {
 
@@ -21,7 +21,7 @@ struct ConvSettings {
 
 struct ConvBench {
   Machine& machine;
-  Contest& contest;
+  Runner& runner;
   ConvPeer* peer;  // null if there is none
   const std::vector<SelectedKernel>& kernels;
   PlanRequests& plans;

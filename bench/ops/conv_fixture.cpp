@@ -26,12 +26,13 @@ Work conv_work(const ConvSizes& sizes, const ConvSetup& setup, const Peaks& peak
   const size_t bytes =
       stored_bytes(setup.with_quantize ? Format{DType::bf16} : kernel.x, as_row(conv.x.data.shape)) +
       stored_bytes(filter, as_rows(conv.filter.data.shape)) + dense_bytes(setup.out_type(), conv.out.shape);
-  return {sizes.product().flops(), static_cast<double>(bytes), peak_for({filter, filter, Math::tf32}, peaks)};
+  return {sizes.gemm_shape().flops(), static_cast<double>(bytes),
+          peak_for({filter, filter, Math::tf32}, peaks)};
 }
 
 ConvFixture::ConvFixture(Machine& machine, const ConvSizes& sizes, const ConvSetup& setup)
-    : Fixture(copies_for(conv_work(sizes, setup, {}).bytes, machine.info(),
-                         machine.arena().capacity() - machine.arena().used())),
+    : Fixture(cold_cache_copies(conv_work(sizes, setup, {}).bytes, machine.info(),
+                                machine.arena().capacity() - machine.arena().used())),
       machine_(machine),
       shapes_(sizes.problem()),
       setup_(setup),
@@ -51,8 +52,8 @@ ConvFixture::ConvFixture(Machine& machine, const ConvSizes& sizes, const ConvSet
     filter.fill_normal(kWeightSeed);
     x_.convert((*unquantized_x_)[0]);
     filter_.convert(filter[0]);
-    unquantized.x = in_five_sides((*unquantized_x_)[0], shapes_.x.data.shape);
-    unquantized.filter = in_five_sides(filter[0], shapes_.filter.data.shape);
+    unquantized.x = as_5d((*unquantized_x_)[0], shapes_.x.data.shape);
+    unquantized.filter = as_5d(filter[0], shapes_.filter.data.shape);
   } else {
     x_.fill_normal(kActivationSeed);
     filter_.fill_normal(kWeightSeed);
@@ -85,7 +86,7 @@ void ConvFixture::measure_amax() {
   machine_.copy(act_amax_[0].data.data, &amax, sizeof(amax));
 }
 
-MutableOperand ConvFixture::in_five_sides(MutableOperand matrix, const Dims& shape) const {
+MutableOperand ConvFixture::as_5d(MutableOperand matrix, const Dims& shape) const {
   matrix.data.shape = shape;
   matrix.data.strides = setup_.channels_last ? ndhwc_strides(shape) : ncdhw_strides(shape);
   return matrix;
@@ -93,9 +94,9 @@ MutableOperand ConvFixture::in_five_sides(MutableOperand matrix, const Dims& sha
 
 Conv3d ConvFixture::plain_problem(int copy) const {
   Conv3d conv = shapes_;
-  conv.x = in_five_sides(x_[copy], conv.x.data.shape);
-  conv.filter = in_five_sides(filter_[setup_.for_peer ? copy : 0], conv.filter.data.shape);
-  conv.out = in_five_sides(out_[copy], conv.out.shape).data;
+  conv.x = as_5d(x_[copy], conv.x.data.shape);
+  conv.filter = as_5d(filter_[setup_.for_peer ? copy : 0], conv.filter.data.shape);
+  conv.out = as_5d(out_[copy], conv.out.shape).data;
   conv.options = {.fast_accum = setup_.fast_accum,
                   .fp4_block_size = setup_.fp4_block_size,
                   .as_bf16 = setup_.kernel.as_bf16};
@@ -112,8 +113,7 @@ Conv3d ConvFixture::packed_problem(int copy) const {
 void ConvFixture::quantize_input(int copy) const {
   if (!setup_.with_quantize || !unquantized_x_) return;
   const Dims& shape = shapes_.x.data.shape;
-  conv3d_quantize(in_five_sides((*unquantized_x_)[copy], shape).data, in_five_sides(x_[copy], shape),
-                  machine_.context());
+  conv3d_quantize(as_5d((*unquantized_x_)[copy], shape).data, as_5d(x_[copy], shape), machine_.context());
 }
 
 std::span<std::byte> ConvFixture::add_workspace(size_t bytes) {

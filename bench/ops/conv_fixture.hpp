@@ -8,7 +8,7 @@
 #include "cases/conv_shapes.hpp"
 #include "check/conv_check.hpp"
 #include "ops/copies.hpp"
-#include "timing/contest.hpp"
+#include "timing/runner.hpp"
 
 namespace lowmm::bench {
 
@@ -46,7 +46,7 @@ class ConvFixture final : public Fixture {
   Verdict check() override;
 
  private:
-  MutableOperand in_five_sides(MutableOperand matrix, const Dims& shape) const;
+  MutableOperand as_5d(MutableOperand matrix, const Dims& shape) const;
   void measure_amax();
 
   Machine& machine_;
@@ -60,8 +60,8 @@ class ConvFixture final : public Fixture {
   std::vector<Operand> packed_;
   std::vector<std::span<std::byte>> workspaces_;
   ConvCheck check_;
-  SampledProduct unquantized_;
-  SampledProduct expected_;
+  SampledOutput unquantized_;
+  SampledOutput expected_;
 };
 
 }  // namespace lowmm::bench

@@ -27,7 +27,7 @@ GemmInputs make_inputs(Machine& machine, const Shape& shape, const ModelWeight* 
       throw Unsupported("the weight holds NaN or infinity");
     }
   }
-  return {shape, a[0], w[0], ProductCheck(machine, shape, a[0], w[0]), weight != nullptr};
+  return {shape, a[0], w[0], GemmCheck(machine, shape, a[0], w[0]), weight != nullptr};
 }
 
 void enter_peer(GemmBench& bench, const Result& row, const std::shared_ptr<GemmFixture>& fixture) {
@@ -35,10 +35,10 @@ void enter_peer(GemmBench& bench, const Result& row, const std::shared_ptr<GemmF
   try {
     variants = bench.peer->variants(*fixture);
   } catch (const Unsupported& error) {
-    bench.contest.refuse(row, Status::unsupported, error.what());
+    bench.runner.refuse(row, Status::unsupported, error.what());
     return;
   }
-  bench.contest.enter(row, fixture, std::move(variants));
+  bench.runner.enter(row, fixture, std::move(variants));
 }
 
 void enter_plans(GemmBench& bench, Result row, const std::shared_ptr<GemmFixture>& fixture) {
@@ -47,14 +47,14 @@ void enter_plans(GemmBench& bench, Result row, const std::shared_ptr<GemmFixture
     row.plan = chosen.text;
     row.forced_plan = chosen.forced;
     if (!chosen.plan) {
-      bench.contest.refuse(row, Status::unsupported, chosen.why_illegal);
+      bench.runner.refuse(row, Status::unsupported, chosen.why_illegal);
       continue;
     }
     const auto call = [&context, operands = fixture.get(), plan = *chosen.plan](int copy) {
       operands->quantize_activations(copy, operands->activations(copy));
       gemm(operands->packed_problem(copy), context, &plan);
     };
-    bench.contest.enter(row, fixture, {{chosen.text, call}});
+    bench.runner.enter(row, fixture, {{chosen.text, call}});
   }
 }
 
@@ -63,7 +63,7 @@ std::vector<GemmSetup> setups_for(GemmSetup setup) {
   if (!setup.for_peer || setup.kernel.a.element != DType::i8) return {setup};
   GemmSetup peers = setup;
   peers.for_us = false;
-  peers.integer_sums = true;
+  peers.int32_acc = true;
   setup.for_peer = false;
   return {peers, setup};
 }
@@ -95,7 +95,7 @@ std::vector<Result> rows_for(const SelectedKernel& selected, const GemmSetup& se
 
 void GemmBench::run(const Shape& shape, const ModelWeight* weight, const std::string& name) {
   std::optional<GemmInputs> inputs;
-  std::vector<Contest::Entry> entries;
+  std::vector<Runner::Entry> entries;
   for (const SelectedKernel& selected : kernels) {
     const Kernel& kernel = selected.kernel;
     const GemmSetup both{.kernel = kernel,
@@ -104,7 +104,7 @@ void GemmBench::run(const Shape& shape, const ModelWeight* weight, const std::st
                          .for_us = !selected.our_providers.empty(),
                          .for_peer = peer != nullptr && (selected.vendor || (selected.vendor_if_native &&
                                                                              peer->has_microscaling())),
-                         .lean = contest.options().lean};
+                         .lean = runner.options().lean};
     for (const GemmSetup& setup : setups_for(both)) {
       const std::vector<Result> rows =
           rows_for(selected, setup, {.shape = shape, .tensor = name}, machine.info());
@@ -118,7 +118,7 @@ void GemmBench::run(const Shape& shape, const ModelWeight* weight, const std::st
                          }});
     }
   }
-  contest.run_shape([&] { inputs.emplace(make_inputs(machine, shape, weight)); }, entries);
+  runner.run_shape([&] { inputs.emplace(make_inputs(machine, shape, weight)); }, entries);
 }
 
 }  // namespace lowmm::bench

@@ -7,13 +7,13 @@
 #include "cases/selection.hpp"
 #include "model/weights.hpp"
 #include "peers/peer.hpp"
-#include "timing/contest.hpp"
+#include "timing/runner.hpp"
 
 namespace lowmm::bench {
 
 struct GemmBench {
   Machine& machine;
-  Contest& contest;
+  Runner& runner;
   Peer* peer;  // null if there is none
   const std::vector<SelectedKernel>& kernels;
   PlanRequests& plans;

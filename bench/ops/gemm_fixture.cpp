@@ -11,15 +11,15 @@ namespace {
 
 // FP32 stands in for INT32, which has its size.
 Format output_format(const GemmSetup& setup) {
-  if (setup.integer_sums) return {DType::f32};
+  if (setup.int32_acc) return {DType::f32};
   return {setup.kernel.a.scaled ? DType::bf16 : setup.kernel.a.element};
 }
 
 int copy_count(Machine& machine, const Shape& shape, const GemmSetup& setup) {
   if (setup.copies > 0) return setup.copies;
   const bool lean = setup.lean && machine.device().kind == Device::cpu;
-  return copies_for(gemm_work(shape, setup, {}).bytes, machine.info(),
-                    lean ? 0 : machine.arena().capacity() - machine.arena().used());
+  return cold_cache_copies(gemm_work(shape, setup, {}).bytes, machine.info(),
+                           lean ? 0 : machine.arena().capacity() - machine.arena().used());
 }
 
 bool keeps_values(const Format& format, const Operand& source) {
@@ -103,8 +103,8 @@ void GemmFixture::poison() {
 
 Verdict GemmFixture::check() {
   const View out = out_.last().data;
-  return setup_.integer_sums ? checker().judge_integer_sums(out.data, a_.last(), w_.last(), expected_)
-                             : checker().judge(out, expected_, setup_.options());
+  return setup_.int32_acc ? checker().judge_int32_acc(out.data, a_.last(), w_.last(), expected_)
+                          : checker().judge(out, expected_, setup_.options());
 }
 
 }  // namespace lowmm::bench

@@ -5,11 +5,11 @@
 #include <vector>
 
 #include "cases/shapes.hpp"
-#include "check/product_check.hpp"
+#include "check/gemm_check.hpp"
 #include "lowmm/gemm.hpp"
 #include "lowmm/registry.hpp"
 #include "ops/copies.hpp"
-#include "timing/contest.hpp"
+#include "timing/runner.hpp"
 
 namespace lowmm::bench {
 
@@ -21,7 +21,7 @@ struct GemmInputs {
   Shape shape;
   Operand a;
   Operand w;
-  ProductCheck check;
+  GemmCheck check;
   bool real_weights = false;
 };
 
@@ -38,9 +38,9 @@ struct GemmSetup {
   bool with_quantize = false;  // each call quantizes its activations first
   bool for_us = false;
   bool for_peer = false;
-  bool integer_sums = false;   // the output is INT32 and unscaled, as the vendor's INT8 kernels write it
+  bool int32_acc = false;      // the output is INT32 and unscaled, as the vendor's INT8 kernels write it
   bool lean = false;           // on a CPU, no more copies than a cold cache needs
-  int copies = 0;              // if not 0, as many as the other products of the same call have
+  int copies = 0;              // if not 0, as many as the other GEMMs of the same call have
   bool call_for_each = false;  // the peer takes the matrices of a batch one by one, as it must take groups
 
   GemmOptions options() const { return {.fast_accum = fast_accum, .math = kernel.math}; }
@@ -72,7 +72,7 @@ class GemmFixture final : public Fixture {
   const Context& context() const { return context_; }  // with room for any of our plans
 
  private:
-  const ProductCheck& checker() const { return fp32_check_ ? *fp32_check_ : inputs_.check; }
+  const GemmCheck& checker() const { return fp32_check_ ? *fp32_check_ : inputs_.check; }
 
   Machine& machine_;
   const GemmInputs& inputs_;
@@ -84,8 +84,8 @@ class GemmFixture final : public Fixture {
   Copies out_;
   std::optional<Copies> unquantized_a_;
   std::vector<Operand> packed_;
-  std::optional<ProductCheck> fp32_check_;  // where the inputs are finer than the shape's common ones
-  SampledProduct expected_;
+  std::optional<GemmCheck> fp32_check_;  // where the inputs are finer than the shape's common ones
+  SampledOutput expected_;
 };
 
 }  // namespace lowmm::bench

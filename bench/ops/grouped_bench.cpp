@@ -36,11 +36,11 @@ Result row_for(Result row, const SelectedKernel& selected, const GemmSetup& setu
 // `members` outlives the entry. `note` starts the text of its plan.
 void add_peer(GroupedBench& bench, const SelectedKernel& selected, GemmSetup setup, const Result& common,
               const std::vector<Shape>& members, const std::string& note,
-              std::vector<Contest::Entry>& entries) {
+              std::vector<Runner::Entry>& entries) {
   if (bench.peer == nullptr ||
       !(selected.vendor || (selected.vendor_if_native && bench.peer->has_microscaling())))
     return;
-  setup.integer_sums = setup.kernel.a.element == DType::i8;
+  setup.int32_acc = setup.kernel.a.element == DType::i8;
   Result row = row_for(common, selected, setup, vendor_of(bench.machine.device().kind));
   row.role = selected.baseline ? Role::baseline : Role::peer;
   row.work = grouped_work(members, setup, bench.machine.info().peaks);
@@ -50,16 +50,16 @@ void add_peer(GroupedBench& bench, const SelectedKernel& selected, GemmSetup set
                        try {
                          variants = fixture->variants(*bench.peer);
                        } catch (const Unsupported& error) {
-                         bench.contest.refuse(row, Status::unsupported, error.what());
+                         bench.runner.refuse(row, Status::unsupported, error.what());
                          return;
                        }
                        for (Variant& variant : variants) variant.plan.insert(0, note);
-                       bench.contest.enter(row, fixture, std::move(variants));
+                       bench.runner.enter(row, fixture, std::move(variants));
                      }});
 }
 
 void add_ours(const SelectedKernel& selected, const GemmSetup& setup, const Result& common,
-              const std::function<void(const Rows&)>& enter, std::vector<Contest::Entry>& entries) {
+              const std::function<void(const Rows&)>& enter, std::vector<Runner::Entry>& entries) {
   Rows rows;
   for (const std::string& provider : selected.our_providers)
     rows.push_back(row_for(common, selected, setup, provider));
@@ -75,10 +75,10 @@ void enter_plans(GroupedBench& bench, const Rows& rows, const std::shared_ptr<Fi
       row.plan = chosen.text;
       row.forced_plan = chosen.forced;
       if (chosen.plan) {
-        bench.contest.enter(row, fixture,
-                            {{chosen.text, [call, plan = *chosen.plan](int copy) { call(copy, plan); }}});
+        bench.runner.enter(row, fixture,
+                           {{chosen.text, [call, plan = *chosen.plan](int copy) { call(copy, plan); }}});
       } else {
-        bench.contest.refuse(row, Status::unsupported, chosen.why_illegal);
+        bench.runner.refuse(row, Status::unsupported, chosen.why_illegal);
       }
     }
   }
@@ -103,13 +103,13 @@ void enter_groups(GroupedBench& bench, const Rows& rows, const std::vector<Shape
 void GroupedBench::run(const GroupedShape& shape, std::optional<GroupLayout> layout, bool with_quantize) {
   const std::vector<Shape> members = shape.members(machine.seeded(kSizeSeed));
   Result common{.shape = shape.mean(), .tensor = shape.name, .label = shape.label()};
-  for (const auto& [title, side] : {std::pair("M", &Shape::m), {"N", &Shape::n}, {"K", &Shape::k}}) {
-    common.sizes.push_back(shape.varies(side) ? Field{title, shape.side_label(side)}
-                                              : Field{title, members[0].*side});
+  for (const auto& [title, dim] : {std::pair("M", &Shape::m), {"N", &Shape::n}, {"K", &Shape::k}}) {
+    common.sizes.push_back(shape.varies(dim) ? Field{title, shape.dim_label(dim)}
+                                             : Field{title, members[0].*dim});
   }
   common.sizes.push_back({"groups", shape.groups});
 
-  std::vector<Contest::Entry> entries;
+  std::vector<Runner::Entry> entries;
   for (const SelectedKernel& selected : kernels) {
     const GroupLayout own =
         layout.value_or(layout_named(selected.group_layout).value_or(shape.implied_layout()));
@@ -123,14 +123,14 @@ void GroupedBench::run(const GroupedShape& shape, std::optional<GroupLayout> lay
     };
     add_ours(selected, setup, common, enter, entries);
   }
-  contest.run_shape([] {}, entries);
+  runner.run_shape([] {}, entries);
 }
 
 void GroupedBench::run(const MoeShape& shape, const std::string& name, double memory_gbps) {
   const MoeRouting routing(shape, machine.seeded(kRoutingSeed));
-  const std::vector<Shape> products = routing.products();
+  const std::vector<Shape> gemms = routing.gemms();
   Result common{.op = Op::moe,
-                .shape = shape.product(),
+                .shape = shape.gemm_shape(),
                 .tensor = name,
                 .label = shape.label(),
                 .sizes = {{"tokens", shape.tokens},
@@ -138,14 +138,14 @@ void GroupedBench::run(const MoeShape& shape, const std::string& name, double me
                           {"top_k", shape.top_k},
                           {"hidden", shape.hidden},
                           {"intermediate", shape.intermediate}}};
-  std::vector<Contest::Entry> entries;
+  std::vector<Runner::Entry> entries;
   for (const SelectedKernel& selected : kernels) {
     common.details = {{"experts_read", std::ssize(routing.sizes)}};
     if (memory_gbps > 0)
       common.details.push_back({"read_us", routing.expert_bytes(selected.kernel.w) / memory_gbps * 1e-3});
     common.work = routing.work(selected.kernel, machine.info().peaks);
-    add_peer(*this, selected, setup_for(*this, selected.kernel, false), common, products,
-             "only the products: ", entries);
+    add_peer(*this, selected, setup_for(*this, selected.kernel, false), common, gemms,
+             "only the GEMMs: ", entries);
     const GemmSetup setup = setup_for(*this, selected.kernel, true);
     const auto enter = [this, &routing, setup](const Rows& rows) {
       const auto fixture = std::make_shared<MoeFixture>(machine, routing, setup);
@@ -156,7 +156,7 @@ void GroupedBench::run(const MoeShape& shape, const std::string& name, double me
     };
     add_ours(selected, setup, common, enter, entries);
   }
-  contest.run_shape([] {}, entries);
+  runner.run_shape([] {}, entries);
 }
 
 }  // namespace lowmm::bench

@@ -9,13 +9,13 @@
 #include "cases/plans.hpp"
 #include "cases/selection.hpp"
 #include "peers/peer.hpp"
-#include "timing/contest.hpp"
+#include "timing/runner.hpp"
 
 namespace lowmm::bench {
 
 struct GroupedBench {
   Machine& machine;
-  Contest& contest;
+  Runner& runner;
   Peer* peer;  // null if there is none
   const std::vector<SelectedKernel>& kernels;
   PlanRequests& plans;
@@ -24,7 +24,7 @@ struct GroupedBench {
   // Without `layout`, a kernel takes that of its operator's name, or else the one that the shape implies.
   void run(const GroupedShape& shape, std::optional<GroupLayout> layout, bool with_quantize);
 
-  // The vendor has no such layer, so its rows time only the experts' products. With `memory_gbps`, rows get
+  // The vendor has no such layer, so its rows time only the experts' GEMMs. With `memory_gbps`, rows get
   // the detail read_us: the time in which the chosen experts' bytes pass at that rate.
   void run(const MoeShape& shape, const std::string& name = {}, double memory_gbps = 0);
 };

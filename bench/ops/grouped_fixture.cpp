@@ -67,14 +67,14 @@ View uploaded(Machine& machine, std::span<const int32_t> values) {
 
 GroupedFixture::GroupedFixture(Machine& machine, const std::vector<Shape>& members, GroupLayout layout,
                                const GemmSetup& setup)
-    : Fixture(copies_for(grouped_work(members, setup, {}).bytes, machine.info(), 0)),
+    : Fixture(cold_cache_copies(grouped_work(members, setup, {}).bytes, machine.info(), 0)),
       machine_(machine),
       layout_(layout),
       setup_(setup) {
   if (((layout == GroupLayout::dgrad || layout == GroupLayout::wgrad) &&
        core::is_4bit(setup.kernel.w.element)) ||
       (layout == GroupLayout::wgrad && core::is_4bit(setup.kernel.a.element)))
-    throw Unsupported("4-bit elements lie along the summed side, so they cannot be stored transposed");
+    throw Unsupported("4-bit elements lie along the summed dimension, so they cannot be stored transposed");
   for (const Shape& member : members) deepest_ = std::max(deepest_, member.k);
   if (layout != GroupLayout::list) {
     add_shared_part(members);
@@ -191,20 +191,20 @@ void GroupedFixture::add_part(const Dims& a_shape, const Dims& w_shape, const Di
 }
 
 void GroupedFixture::sample(const Place& place, const Operand& a, const Operand& w,
-                            SampledProduct& product) const {
+                            SampledOutput& output) const {
   std::vector<int64_t> rows = pick(place.shape.m, kSampledRows);
   for (int64_t& row : rows) row += place.first_row;
-  const std::vector<double> left = decoded_rows(machine_, a, {&place.a_matrix, 1}, rows);
+  const std::vector<double> left = dequantized_rows(machine_, a, {&place.a_matrix, 1}, rows);
   const std::vector<double> right =
-      decoded_rows(machine_, w, {&place.w_matrix, 1}, pick(place.shape.n, kSampledColumns));
+      dequantized_rows(machine_, w, {&place.w_matrix, 1}, pick(place.shape.n, kSampledColumns));
   const size_t pitch = left.size() / rows.size();
   const int64_t k = place.shape.k;
   const auto dot = [k](const double* x, const double* y) { return std::inner_product(x, x + k, y, 0.0); };
   for (size_t row = place.first_k; row < left.size(); row += pitch) {
     for (size_t column = place.first_k; column < right.size(); column += pitch) {
-      product.values.push_back(dot(&left[row], &right[column]));
-      product.typical.push_back(std::sqrt(dot(&left[row], &left[row]) * dot(&right[column], &right[column]) /
-                                          static_cast<double>(k)));
+      output.values.push_back(dot(&left[row], &right[column]));
+      output.typical.push_back(std::sqrt(dot(&left[row], &left[row]) * dot(&right[column], &right[column]) /
+                                         static_cast<double>(k)));
     }
   }
 }

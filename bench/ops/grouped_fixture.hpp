@@ -58,7 +58,7 @@ class GroupedFixture final : public Fixture {
   void add_shared_part(const std::vector<Shape>& members);
   void add_part(const Dims& a_shape, const Dims& w_shape, const Dims& out_shape,
                 std::span<const Place> sampled);
-  void sample(const Place& place, const Operand& a, const Operand& w, SampledProduct& product) const;
+  void sample(const Place& place, const Operand& a, const Operand& w, SampledOutput& output) const;
   Gemm gemm_of(const Part& part, int copy) const;
 
   Machine& machine_;
@@ -69,8 +69,8 @@ class GroupedFixture final : public Fixture {
   std::vector<int32_t> scatter_;
   std::span<std::byte> zeros_;
   int64_t deepest_ = 1;
-  SampledProduct expected_;
-  SampledProduct unquantized_;
+  SampledOutput expected_;
+  SampledOutput unquantized_;
 };
 
 }  // namespace lowmm::bench

@@ -8,7 +8,7 @@
 namespace lowmm::bench {
 
 GroupedPeer::GroupedPeer(Machine& machine, std::span<const Shape> members, GemmSetup setup)
-    : Fixture(copies_for(grouped_work(members, setup, {}).bytes, machine.info(), 0)) {
+    : Fixture(cold_cache_copies(grouped_work(members, setup, {}).bytes, machine.info(), 0)) {
   setup.for_us = false;
   setup.for_peer = setup.call_for_each = true;
   setup.copies = rotation.copies;
@@ -22,7 +22,7 @@ GroupedPeer::GroupedPeer(Machine& machine, std::span<const Shape> members, GemmS
     Copies w(machine, {DType::bf16}, shape.dims(shape.n, shape.k), 1);
     a.fill_normal(kActivationSeed);
     w.fill_normal(kWeightSeed);
-    inputs_.push_back({shape, a[0], w[0], ProductCheck(machine, shape, a[0], w[0])});
+    inputs_.push_back({shape, a[0], w[0], GemmCheck(machine, shape, a[0], w[0])});
     fixtures_.emplace_back(machine, inputs_.back(), setup);
   }
 }

@@ -53,7 +53,7 @@ MoeRouting::MoeRouting(const MoeShape& layer, uint64_t seed) : shape(layer), ids
   for (int32_t& id : ids) id = numbers[id];
 }
 
-std::vector<Shape> MoeRouting::products() const {
+std::vector<Shape> MoeRouting::gemms() const {
   std::vector<Shape> members;
   for (const int64_t rows : sizes) {
     members.push_back({rows, 2 * shape.intermediate, shape.hidden});
@@ -71,11 +71,11 @@ double MoeRouting::expert_bytes(const Format& weights) const {
 Work MoeRouting::work(const Kernel& kernel, const Peaks& peaks) const {
   const auto token_bytes =
       static_cast<double>(stored_bytes(token_format(kernel), {shape.tokens, shape.hidden}));
-  return {shape.product().flops(), expert_bytes(kernel.w) + 2 * token_bytes, peak_for(kernel, peaks)};
+  return {shape.gemm_shape().flops(), expert_bytes(kernel.w) + 2 * token_bytes, peak_for(kernel, peaks)};
 }
 
 MoeFixture::MoeFixture(Machine& machine, const MoeRouting& routing, const GemmSetup& setup)
-    : Fixture(copies_for(routing.work(setup.kernel, {}).bytes, machine.info(), 0)),
+    : Fixture(cold_cache_copies(routing.work(setup.kernel, {}).bytes, machine.info(), 0)),
       machine_(machine),
       routing_(routing),
       setup_(setup),
@@ -165,12 +165,13 @@ void MoeFixture::make_experts(const Dims& shape, uint64_t seed, std::vector<Oper
 // [sampled token, slot, intermediate], of the last copy.
 std::vector<double> MoeFixture::activated(const Operand& gate_up) const {
   const auto [tokens, experts, top_k, hidden, width] = routing_.shape;
-  const std::vector<double> x = decoded_rows(machine_, x_[0], std::vector<int64_t>{0}, sampled_tokens_);
+  const std::vector<double> x = dequantized_rows(machine_, x_[0], std::vector<int64_t>{0}, sampled_tokens_);
   std::vector<double> rows;
   for (int64_t i = 0; i < std::ssize(sampled_tokens_) * top_k; ++i) {
     const int64_t expert =
         expert_of(rotation.copies - 1, routing_.ids[sampled_tokens_[i / top_k] * top_k + i % top_k]);
-    const std::vector<double> w = decoded_rows(machine_, gate_up, {&expert, 1}, pick(2 * width, 2 * width));
+    const std::vector<double> w =
+        dequantized_rows(machine_, gate_up, {&expert, 1}, pick(2 * width, 2 * width));
     const double* token = &x[i / top_k * hidden];
     for (int64_t row = 0; row < width; ++row) {
       const double gate = dot(token, &w[row * hidden], hidden);
@@ -180,28 +181,28 @@ std::vector<double> MoeFixture::activated(const Operand& gate_up) const {
   return rows;
 }
 
-SampledProduct MoeFixture::combined(const Operand& down, const std::vector<double>& rows) const {
+SampledOutput MoeFixture::combined(const Operand& down, const std::vector<double>& rows) const {
   constexpr double kLeastMeanSquare = 0.1;  // a short row can be small by luck, though its errors are not
   const auto [tokens, experts, top_k, hidden, width] = routing_.shape;
   const int64_t columns = std::ssize(sampled_columns_);
-  SampledProduct product{std::vector<double>(sampled_tokens_.size() * columns), {}};
-  product.typical = product.values;
+  SampledOutput output{std::vector<double>(sampled_tokens_.size() * columns), {}};
+  output.typical = output.values;
   for (int64_t i = 0; i < std::ssize(sampled_tokens_) * top_k; ++i) {
     const int64_t choice = sampled_tokens_[i / top_k] * top_k + i % top_k;
     const int64_t expert = expert_of(rotation.copies - 1, routing_.ids[choice]);
-    const std::vector<double> w = decoded_rows(machine_, down, {&expert, 1}, sampled_columns_);
+    const std::vector<double> w = dequantized_rows(machine_, down, {&expert, 1}, sampled_columns_);
     const double* row = &rows[i * width];
     const double mean_square = std::max(dot(row, row, width) / static_cast<double>(width), kLeastMeanSquare);
     for (int64_t column = 0; column < columns; ++column) {
       const double* weights = &w[column * width];
       const int64_t sample = i / top_k * columns + column;
-      product.values[sample] += host_weights_[choice] * dot(row, weights, width);
-      product.typical[sample] =
-          std::hypot(product.typical[sample],
+      output.values[sample] += host_weights_[choice] * dot(row, weights, width);
+      output.typical[sample] =
+          std::hypot(output.typical[sample],
                      host_weights_[choice] * std::sqrt(mean_square * dot(weights, weights, width)));
     }
   }
-  return product;
+  return output;
 }
 
 Moe MoeFixture::layer(int copy) const {

@@ -13,8 +13,8 @@ namespace lowmm::bench {
 struct MoeRouting {
   MoeRouting(const MoeShape& layer, uint64_t seed);
 
-  // The two products of each expert that is chosen.
-  std::vector<Shape> products() const;
+  // The two GEMMs of each expert that is chosen.
+  std::vector<Shape> gemms() const;
 
   double expert_bytes(const Format& weights) const;  // of those experts
   Work work(const Kernel& kernel, const Peaks& peaks) const;
@@ -41,7 +41,7 @@ class MoeFixture final : public Fixture {
   void make_experts(const Dims& shape, uint64_t seed, std::vector<Operand>& packed,
                     const std::function<void(const Operand& stored, const Operand& unquantized)>& use);
   std::vector<double> activated(const Operand& gate_up) const;
-  SampledProduct combined(const Operand& down, const std::vector<double>& rows) const;
+  SampledOutput combined(const Operand& down, const std::vector<double>& rows) const;
 
   Machine& machine_;
   const MoeRouting& routing_;
@@ -58,8 +58,8 @@ class MoeFixture final : public Fixture {
   std::vector<Operand> down_;
   std::vector<int64_t> sampled_tokens_;
   std::vector<int64_t> sampled_columns_;
-  SampledProduct expected_;
-  SampledProduct unquantized_;
+  SampledOutput expected_;
+  SampledOutput unquantized_;
 };
 
 }  // namespace lowmm::bench

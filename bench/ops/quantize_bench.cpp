@@ -67,11 +67,11 @@ class PlainCopy final : public Transfer {
   }
 };
 
-void enter_format(Machine& machine, Contest& contest, const Format& format, bool given_global_scale,
+void enter_format(Machine& machine, Runner& runner, const Format& format, bool given_global_scale,
                   const std::vector<Result>& rows) {
   const Result& ours = rows.back();
   const int copies =
-      copies_for(ours.work.bytes, machine.info(), machine.arena().capacity() - machine.arena().used());
+      cold_cache_copies(ours.work.bytes, machine.info(), machine.arena().capacity() - machine.arena().used());
   const auto values = static_cast<int64_t>(ours.work.bytes + 3) / 4;  // half the bytes are read, half written
   const auto plain = std::make_shared<PlainCopy>(machine, values, copies);
   const auto fixture =
@@ -84,19 +84,19 @@ void enter_format(Machine& machine, Contest& contest, const Format& format, bool
                         values * sizeof(uint16_t));
     };
   };
-  contest.enter(rows.front(), plain,
-                {{"memcpy", copy_with(&Machine::copy)}, {"parallel", copy_with(&Machine::parallel_copy)}});
-  contest.enter(ours, fixture,
-                {{given_global_scale ? "given global scale" : "",
-                  [operands = fixture.get()](int copy) { operands->run(copy); }}});
+  runner.enter(rows.front(), plain,
+               {{"memcpy", copy_with(&Machine::copy)}, {"parallel", copy_with(&Machine::parallel_copy)}});
+  runner.enter(ours, fixture,
+               {{given_global_scale ? "given global scale" : "",
+                 [operands = fixture.get()](int copy) { operands->run(copy); }}});
 }
 
 }  // namespace
 
-void run_quantizers(Machine& machine, Contest& contest, const Shape& shape, std::span<const Format> formats,
+void run_quantizers(Machine& machine, Runner& runner, const Shape& shape, std::span<const Format> formats,
                     bool given_global_scale) {
   const Dims dims{shape.m, shape.k};
-  std::vector<Contest::Entry> entries;
+  std::vector<Runner::Entry> entries;
   for (const Format& format : formats) {
     const Result ours{.op = Op::quantize,
                       .shape = shape,
@@ -108,10 +108,10 @@ void run_quantizers(Machine& machine, Contest& contest, const Shape& shape, std:
     rows.front().provider = "copy";
     rows.front().role = Role::peer;
     entries.push_back({rows, [&, rows] {
-                         enter_format(machine, contest, format, given_global_scale && format.global, rows);
+                         enter_format(machine, runner, format, given_global_scale && format.global, rows);
                        }});
   }
-  contest.run_shape([] {}, entries);
+  runner.run_shape([] {}, entries);
 }
 
 }  // namespace lowmm::bench

@@ -61,12 +61,12 @@ class PeerScales {
   Copies copies_;
 };
 
-// One fixture's product, as cuBLASLt describes it.
-class Product {
+// One fixture's GEMM, as cuBLASLt describes it.
+class Matmul {
  public:
   using Description = CublasApi::Owned<cublasLtMatmulDesc_t>;
 
-  Product(const CublasApi& api, cublasLtHandle_t handle, Machine& machine, const GemmFixture& fixture)
+  Matmul(const CublasApi& api, cublasLtHandle_t handle, Machine& machine, const GemmFixture& fixture)
       : api_(api), handle_(handle), context_(machine.context()), fixture_(fixture) {
     const Format& a = fixture.setup().kernel.a;
     const Format& w = fixture.setup().kernel.w;
@@ -140,24 +140,24 @@ class Product {
     fixture_.quantize_activations(copy, scales_.empty() ? a : scales_[1].in(a, copy));
     if (!tiled_.empty() && fixture_.setup().with_quantize) tiled_[1].write(a.scales, copy);
     // Both are read as INT32 where the sums are.
-    float factor = integer() ? std::bit_cast<float>(int32_t{1}) : 1;
+    float alpha = integer() ? std::bit_cast<float>(int32_t{1}) : 1;
     const float zero = 0;
     for (int64_t batch = 0; batch < calls(); ++batch) {
       point_to_scales(description, copy, batch);
-      if (!tiled_.empty()) factor = tiled_[0].global_scale(batch) * tiled_[1].global_scale(batch);
+      if (!tiled_.empty()) alpha = tiled_[0].global_scale(batch) * tiled_[1].global_scale(batch);
       void* out = matrix_of(fixture_.output(copy), batch);
-      api_.check(api_.Matmul(
-                     handle_, description.get(), &factor, matrix_of(fixture_.plain_weights(copy).data, batch),
-                     w_.get(), matrix_of(a.data, batch), a_.get(), &zero, out, out_.get(), out, out_.get(),
-                     &algorithm, context_.workspace.data(), context_.workspace.size(), context_.stream),
-                 "the call");
+      api_.check(
+          api_.Matmul(handle_, description.get(), &alpha, matrix_of(fixture_.plain_weights(copy).data, batch),
+                      w_.get(), matrix_of(a.data, batch), a_.get(), &zero, out, out_.get(), out, out_.get(),
+                      &algorithm, context_.workspace.data(), context_.workspace.size(), context_.stream),
+          "the call");
     }
   }
 
  private:
   using Layout = CublasApi::Owned<cublasLtMatrixLayout_t>;
 
-  bool integer() const { return fixture_.setup().integer_sums; }
+  bool integer() const { return fixture_.setup().int32_acc; }
 
   template <class Void>
   static Void* matrix_of(const BasicView<Void>& view, int64_t batch) {
@@ -217,7 +217,7 @@ class Cublas final : public Peer {
   bool has_microscaling() const override { return std::stoi(machine_.info().compute_capability) >= 10; }
 
   std::vector<Variant> variants(const GemmFixture& fixture) override {
-    const auto product = std::make_shared<const Product>(api_, handle_.get(), machine_, fixture);
+    const auto matmul = std::make_shared<const Matmul>(api_, handle_.get(), machine_, fixture);
     std::vector<Variant> found;
     std::string refusal = "cuBLASLt has no algorithm for this shape in these formats";
     const auto unless_refused = [&refusal](const auto& step) {
@@ -231,12 +231,12 @@ class Cublas final : public Peer {
     for (const bool fast_accum : {true, false}) {
       if (fast_accum && !fixture.setup().fast_accum) continue;
       unless_refused([&] {
-        const Product::Description description = product->describe(fast_accum);
+        const Matmul::Description description = matmul->describe(fast_accum);
         int rank = 0;
-        for (const auto& result : product->algorithms(description, found.empty() ? 8 : 3)) {
+        for (const auto& result : matmul->algorithms(description, found.empty() ? 8 : 3)) {
           Variant variant{fmt::format("heuristic={}{}{}", rank++, fast_accum ? " fast_accum" : "",
-                                      product->calls() > 1 ? " looped" : ""),
-                          [=](int copy) { product->run(description, result.algo, copy); }};
+                                      matmul->calls() > 1 ? " looped" : ""),
+                          [=](int copy) { matmul->run(description, result.algo, copy); }};
           unless_refused([&] {
             variant.call(0);  // lets the library set itself up outside a capture
             found.push_back(std::move(variant));

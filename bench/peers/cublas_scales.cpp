@@ -7,9 +7,9 @@ namespace {
 
 constexpr int64_t kBlock = 128;
 
-// The block of side `side` in which block `index` of side `finer_side` lies.
-int64_t enclosing(int64_t index, int64_t finer_side, int64_t side) {
-  return side == 0 ? 0 : index * finer_side / side;
+// The index of the block of `size` elements that holds block `index` of `finer_size` elements.
+int64_t enclosing(int64_t index, int64_t finer_size, int64_t size) {
+  return size == 0 ? 0 : index * finer_size / size;
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// cuDNN's convolution, as a graph: the convolution alone or, for FP8, followed by a product with each scale.
+// cuDNN's convolution, as a graph: the convolution alone or, for FP8, followed by a multiply for each scale.
 // FP32 operands run as TF32, as they do in PyTorch.
 #include <fmt/core.h>
 
@@ -21,7 +21,7 @@ constexpr size_t kMostPlans = 10;           // as many as PyTorch's benchmark mo
 constexpr size_t kMostCompiledPlans = 4;    // FP8's are compiled on the spot
 constexpr int64_t kMostWorkspaceBytes = int64_t{8} << 30;
 
-enum TensorId : int64_t { kX = 1, kFilter, kOut, kXScale, kFilterScales, kSums, kScaledSums };
+enum TensorId : int64_t { kX = 1, kFilter, kOut, kXScale, kFilterScales, kAcc, kScaledAcc };
 
 cudnnDataType_t cudnn_type(DType type) {
   switch (type) {
@@ -102,7 +102,7 @@ class Cudnn final : public ConvPeer {
         .set_sizes(CUDNN_ATTR_TENSOR_STRIDES, strides)
         .set(CUDNN_ATTR_TENSOR_UNIQUE_ID, CUDNN_TYPE_INT64, id)
         .set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, CUDNN_TYPE_INT64, int64_t{32})
-        .set(CUDNN_ATTR_TENSOR_IS_VIRTUAL, CUDNN_TYPE_BOOLEAN, id >= kSums)
+        .set(CUDNN_ATTR_TENSOR_IS_VIRTUAL, CUDNN_TYPE_BOOLEAN, id >= kAcc)
         .finalize();
   }
 
@@ -134,14 +134,14 @@ class Cudnn final : public ConvPeer {
 
   // By one scale, or one for each output channel.
   Descriptor scaling(const Descriptor& values, TensorId id, int64_t count, const Descriptor& result) const {
-    const Descriptor product =
-        Descriptor(api_, CUDNN_BACKEND_POINTWISE_DESCRIPTOR, "a product")
+    const Descriptor multiply =
+        Descriptor(api_, CUDNN_BACKEND_POINTWISE_DESCRIPTOR, "a multiply")
             .set(CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, CUDNN_POINTWISE_MUL)
             .set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT)
             .finalize();
     const Dims shape{1, count, 1, 1, 1};
     return Descriptor(api_, CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR, "the scaling")
-        .set_parts(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, {product})
+        .set_parts(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, {multiply})
         .set_parts(CUDNN_ATTR_OPERATION_POINTWISE_XDESC, {values})
         .set_parts(CUDNN_ATTR_OPERATION_POINTWISE_BDESC,
                    {tensor(id, DType::f32, shape, ndhwc_strides(shape))})
@@ -155,9 +155,9 @@ class Cudnn final : public ConvPeer {
     const Descriptor out = tensor(kOut, conv.out);
     std::vector<Descriptor> operations;
     if (conv.x.format.scaled) {
-      const Descriptor sums = tensor(kSums, DType::f32, conv.out.shape, conv.out.strides);
-      const Descriptor scaled = tensor(kScaledSums, DType::f32, conv.out.shape, conv.out.strides);
-      operations = {convolution(conv, sums), scaling(sums, kXScale, 1, scaled),
+      const Descriptor acc = tensor(kAcc, DType::f32, conv.out.shape, conv.out.strides);
+      const Descriptor scaled = tensor(kScaledAcc, DType::f32, conv.out.shape, conv.out.strides);
+      operations = {convolution(conv, acc), scaling(acc, kXScale, 1, scaled),
                     scaling(scaled, kFilterScales, conv.filter.scales.shape[0], out)};
     } else {
       operations = {convolution(conv, out)};

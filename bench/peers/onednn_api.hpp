@@ -54,7 +54,7 @@ class OneDnnApi {
     return {made, library.get<int(void*)>(("dnnl_" + kind + "_destroy").c_str())};
   }
 
-  // An FP32 layout of five sides. Without strides, a primitive chooses them.
+  // An FP32 layout of five dimensions. Without strides, a primitive chooses them.
   Handle layout(const Sizes& shape, const Sizes* strides) const {
     constexpr int kFp32 = 3;
     constexpr int kAnyOrder = 1;

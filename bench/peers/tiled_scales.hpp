@@ -18,7 +18,7 @@ class TiledScales {
   void write(const View& scales, int copy) const;  // queues their rearrangement
   const std::byte* at(int copy, int64_t batch) const;
 
-  // cuBLASLt knows no global scale, so it goes into the product's factor. 1 where the format has none.
+  // cuBLASLt knows no global scale, so it goes into the GEMM's alpha. 1 where the format has none.
   float global_scale(int64_t batch) const { return global_scales_[batch]; }
 
  private:

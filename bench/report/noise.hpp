@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "report/result.hpp"
-#include "timing/walk.hpp"
+#include "timing/sample_plan.hpp"
 
 namespace lowmm::bench {
 

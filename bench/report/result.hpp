@@ -57,7 +57,7 @@ using Fields = std::vector<Field>;
 
 struct Result {
   Op op = Op::gemm;
-  Shape shape{};         // of any operation that multiplies, the product that it amounts to
+  Shape shape{};         // of any operation that multiplies, the GEMM that it amounts to
   std::string tensor{};  // the model's weight, or the name that a list gives the shape
   std::string provider{};
   std::string kernel{};

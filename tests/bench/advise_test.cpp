@@ -20,11 +20,11 @@ std::string config(const std::string& base, const std::string& more = "") {
   return "{" + base + (more.empty() ? "" : ", ") + more + "}";
 }
 
-std::string products(const std::string& text, int ranks = 1) {
+std::string gemms(const std::string& text, int ranks = 1) {
   std::string listed;
   const std::string refusal = refusal_of([&] {
     const Architecture model = read_architecture(text, "config.json", ranks);
-    for (const Product& one : model.products)
+    for (const LayerGemm& one : model.gemms)
       listed += fmt::format("{} {}x{} {}; ", one.name, one.n, one.k, one.count);
     listed += std::to_string(model.parameters());
   });
@@ -33,44 +33,43 @@ std::string products(const std::string& text, int ranks = 1) {
 
 TEST(Architecture, KnownModelsHaveTheirShapesAndSizes) {
   EXPECT_EQ(
-      products(config(kDense)),
+      gemms(config(kDense)),
       "qkv 6144x4096 32; o 4096x4096 32; gate_up 28672x4096 32; down 4096x14336 32; head 128256x4096 1; "
       "8029995008");
-  EXPECT_EQ(products(config(kLatent, R"("q_lora_rank": 1536)")),
+  EXPECT_EQ(gemms(config(kLatent, R"("q_lora_rank": 1536)")),
             "q_a 1536x7168 61; q_b 24576x1536 61; kv_a 576x7168 61; kv_b 32768x512 61; o 7168x16384 61; "
             "gate_up 36864x7168 3; down 7168x18432 3; router 256x7168 58; expert_gate_up 4096x7168 14848; "
             "expert_down 7168x2048 14848; shared_gate_up 4096x7168 58; shared_down 7168x2048 58; "
             "head 129280x7168 1; 671025397760");
   EXPECT_EQ(
-      products(R"({"hidden_size": 2048, "num_hidden_layers": 48, "num_attention_heads": 32, "head_dim": 128,
+      gemms(R"({"hidden_size": 2048, "num_hidden_layers": 48, "num_attention_heads": 32, "head_dim": 128,
       "num_key_value_heads": 4, "intermediate_size": 6144, "num_experts": 128, "num_experts_per_tok": 8, "top_k": 20,
       "moe_intermediate_size": 768, "vocab_size": 151936, "tie_word_embeddings": false})"),
       "qkv 5120x2048 48; o 2048x4096 48; router 128x2048 48; expert_gate_up 1536x2048 6144; "
       "expert_down 2048x768 6144; head 151936x2048 1; 30531911680");
-  EXPECT_EQ(
-      products(R"({"hidden_size": 2880, "num_hidden_layers": 24, "num_attention_heads": 64, "head_dim": 64,
+  EXPECT_EQ(gemms(R"({"hidden_size": 2880, "num_hidden_layers": 24, "num_attention_heads": 64, "head_dim": 64,
       "num_key_value_heads": 8, "intermediate_size": 2880, "num_local_experts": 32, "experts_per_token": 4,
       "vocab_size": 201088, "tie_word_embeddings": false})"),
-      "qkv 5120x2880 24; o 2880x4096 24; router 32x2880 24; expert_gate_up 5760x2880 768; "
-      "expert_down 2880x2880 768; head 201088x2880 1; 20907786240");
-  EXPECT_EQ(products(R"({"model_type": "gpt2", "n_embd": 768, "n_layer": 12, "n_head": 12, "n_inner": null,
+            "qkv 5120x2880 24; o 2880x4096 24; router 32x2880 24; expert_gate_up 5760x2880 768; "
+            "expert_down 2880x2880 768; head 201088x2880 1; 20907786240");
+  EXPECT_EQ(gemms(R"({"model_type": "gpt2", "n_embd": 768, "n_layer": 12, "n_head": 12, "n_inner": null,
       "vocab_size": 50257})"),
             "qkv 2304x768 12; o 768x768 12; up 3072x768 12; down 768x3072 12; head 50257x768 1; 123532032");
 }
 
 TEST(Architecture, ARankHasItsShareButWholeKvHeadsAndCompressions) {
   EXPECT_TRUE(
-      mentions(products(config(kDense), 16),
+      mentions(gemms(config(kDense), 16),
                "qkv 512x4096 32; o 4096x256 32; gate_up 1792x4096 32; down 4096x896 32; head 8016x4096"));
-  EXPECT_TRUE(mentions(products(config(kLatent), 8),
-                       "q 3072x7168 61; kv_a 576x7168 61; kv_b 4096x512 61; o 7168x2048"));
-  EXPECT_TRUE(mentions(products(config(kLatent), 8), "router 256x7168 58; expert_gate_up 512x7168 14848"));
-  EXPECT_TRUE(mentions(products(config(kDense), 3), "--tp 3 does not divide its 32 attention heads"));
+  EXPECT_TRUE(
+      mentions(gemms(config(kLatent), 8), "q 3072x7168 61; kv_a 576x7168 61; kv_b 4096x512 61; o 7168x2048"));
+  EXPECT_TRUE(mentions(gemms(config(kLatent), 8), "router 256x7168 58; expert_gate_up 512x7168 14848"));
+  EXPECT_TRUE(mentions(gemms(config(kDense), 3), "--tp 3 does not divide its 32 attention heads"));
 }
 
 TEST(Architecture, EachFamilyChoosesItsExpertLayers) {
   const auto with = [](const std::string& more) {
-    return products(
+    return gemms(
         config(kTiny, R"("num_hidden_layers": 6, "num_experts": 4, "num_experts_per_tok": 2, )" + more));
   };
   EXPECT_TRUE(mentions(with(R"("decoder_sparse_step": 2, "mlp_only_layers": [0, 1])"),
@@ -84,17 +83,16 @@ TEST(Architecture, EachFamilyChoosesItsExpertLayers) {
 }
 
 TEST(Architecture, ExpertsUnderOtherNamesAreNeverCountedAsDense) {
-  EXPECT_EQ(products(R"({"hidden_size": 2560, "num_hidden_layers": 28, "num_attention_heads": 20,
+  EXPECT_EQ(gemms(R"({"hidden_size": 2560, "num_hidden_layers": 28, "num_attention_heads": 20,
     "num_key_value_heads": 4, "intermediate_size": 12288, "vocab_size": 103424, "moe_num_experts": 64, "moe_k": 6,
     "moe_intermediate_size": 1536, "moe_num_shared_experts": 2, "moe_layer_start_index": 1})"),
             "qkv 3584x2560 28; o 2560x2560 28; gate_up 24576x2560 1; down 2560x12288 1; router 64x2560 27; "
             "expert_gate_up 3072x2560 1728; expert_down 2560x1536 1728; shared_gate_up 6144x2560 27; "
             "shared_down 2560x3072 27; head 103424x2560 1; 21825290240");
-  EXPECT_TRUE(
-      mentions(products(config(kTiny, R"("expert_count": 8)")), "has expert_count, but no num_experts"));
+  EXPECT_TRUE(mentions(gemms(config(kTiny, R"("expert_count": 8)")), "has expert_count, but no num_experts"));
   for (const char* dense : {R"("num_local_experts": 0, "num_experts_per_tok": 2)",
                             R"("num_experts": null, "use_experts": false)"})
-    EXPECT_EQ(products(config(kTiny, dense)), products(config(kTiny)));
+    EXPECT_EQ(gemms(config(kTiny, dense)), gemms(config(kTiny)));
 }
 
 TEST(Architecture, ConfigsAreReadAsTheyAreSaved) {
@@ -104,7 +102,7 @@ TEST(Architecture, ConfigsAreReadAsTheyAreSaved) {
       config(kDense, R"("tie_word_embeddings": null, "head_dim": null, "hidden_size": 4096.0,
                                                "limit": Infinity, "layer_types": ["linear_attention"])") +
       "}\r\n";
-  EXPECT_EQ(products(nested), products(config(kDense)));
+  EXPECT_EQ(gemms(nested), gemms(config(kDense)));
   EXPECT_EQ(names_of(read_architecture(nested, "").unknown),
             "the vision tower, linear attention (counted as full attention)");
 }
@@ -123,12 +121,12 @@ TEST(Architecture, BadConfigsAreRefusedByName) {
       {config(kDense, R"("is_encoder_decoder": true)"), "bench gemm --model"},
       {R"({"a": )" + std::string(65, '['), "nested past 64"}};
   for (const auto& [text, message] : cases) {
-    EXPECT_TRUE(mentions(products(text), message));
-    EXPECT_TRUE(products(text).starts_with("config.json: "));
+    EXPECT_TRUE(mentions(gemms(text), message));
+    EXPECT_TRUE(gemms(text).starts_with("config.json: "));
   }
 }
 
-// Two products, met 10 times and once, at 1 and at 4096 tokens. A time of 0 is a refusal.
+// Two GEMMs, met 10 times and once, at 1 and at 4096 tokens. A time of 0 is a refusal.
 Advice advice_for(std::optional<double> least_sqnr_db,
                   const std::function<bool(const Result&)>& is_noisy = {}) {
   struct Times {
@@ -161,7 +159,7 @@ Advice advice_for(std::optional<double> least_sqnr_db,
   return advice;
 }
 
-TEST(Advice, APassIsTheSumOfItsProducts) {
+TEST(Advice, APassIsTheSumOfItsGemms) {
   const Advice advice = advice_for({});
   EXPECT_EQ(names_of(advice.passes,
                      [](const Pass& pass) { return fmt::format("{} {}", pass.name(), pass.us.value_or(0)); }),
@@ -169,7 +167,7 @@ TEST(Advice, APassIsTheSumOfItsProducts) {
             "fp8_row:int4_g128 1000, fp8_row 1020, cublas/fp8_row 1600, cublas/bf16 2000, bf16:nvfp4 0");
   EXPECT_EQ(advice.passes[4].weight_bytes, 2 * 8029995008.0);
   for (const char* part :
-       {"portable path for 2 products", "1 product unsupported, and counted in BF16", "out_of_memory"}) {
+       {"portable path for 2 GEMMs", "1 GEMM unsupported, and counted in BF16", "out_of_memory"}) {
     EXPECT_TRUE(mentions(advice_text(advice), part));
   }
 }
@@ -219,7 +217,7 @@ class Advise : public CommandLine {
   }
 };
 
-TEST_F(Advise, ADryRunListsTheProducts) {
+TEST_F(Advise, ADryRunListsTheGemms) {
   folder_.write("config.json", config(kTiny));
   ASSERT_EQ(run("advise . --dry-run --tp 2"), 0) << err_;
   EXPECT_EQ(out_, "qkv 96x64 2\no 64x32 2\ngate_up 96x64 2\ndown 64x48 2\nhead 150x64 1\nparameters 44416\n");
@@ -280,8 +278,7 @@ TEST_F(Advise, WeightsAddEachKindOfLayerAndTheWorst) {
   EXPECT_EQ(worst.at("name"), "model.layers.1.mlp.down_proj.weight");
   EXPECT_NEAR(worst.at("sqnr_db"), 10 * std::log10((225 + 6) / 6.0), 2);
   EXPECT_GT(advice.at("sqnr_db_by_kind").at("self_attn.q_proj").at("bf16:int4_g128"), 50);
-  for (const char* part :
-       {"round to nearest", "The worst layers", "as many values as the config's products"}) {
+  for (const char* part : {"round to nearest", "The worst layers", "as many values as the config's GEMMs"}) {
     EXPECT_TRUE(mentions(out_, part));
   }
 }

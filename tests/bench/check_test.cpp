@@ -35,7 +35,7 @@ TEST(Sampling, InputsAreStandardNormalWhateverTheThreads) {
   constexpr int64_t kCount = 100'001;
   const auto draw = [](int threads, uint64_t seed) {
     const auto machine = open_cpu(threads);
-    return decoded_rows(*machine, normal_values(*machine, {1, kCount}, seed)[0], pick(1, 1), pick(1, 1));
+    return dequantized_rows(*machine, normal_values(*machine, {1, kCount}, seed)[0], pick(1, 1), pick(1, 1));
   };
   const std::vector<double> values = draw(1, 1);
   const std::vector<double> others = draw(1, 2);
@@ -51,12 +51,12 @@ TEST(Sampling, InputsAreStandardNormalWhateverTheThreads) {
   EXPECT_NEAR(mean([&](int64_t i) { return values[i] * others[i]; }), 0, 0.02);
 }
 
-class Product : public testing::Test {
+class GemmResult : public testing::Test {
  protected:
   static constexpr Shape kShape{.m = 130, .n = 300, .k = 260, .batch = 2};
   static constexpr int64_t kCount = kShape.batch * kShape.m * kShape.n;
 
-  Product() {
+  GemmResult() {
     fixture_.poison();
     gemm(fixture_.packed_problem(last_), machine_->context());
   }
@@ -69,12 +69,12 @@ class Product : public testing::Test {
   std::unique_ptr<Machine> machine_ = open_cpu(1);
   Operand a_ = normal_values(*machine_, kShape.dims(kShape.m, kShape.k), 1)[0];
   Operand w_ = normal_values(*machine_, kShape.dims(kShape.n, kShape.k), 2)[0];
-  GemmInputs inputs_{kShape, a_, w_, ProductCheck(*machine_, kShape, a_, w_)};
+  GemmInputs inputs_{kShape, a_, w_, GemmCheck(*machine_, kShape, a_, w_)};
   GemmFixture fixture_{*machine_, inputs_, {.kernel = Kernel::parse("fp8_group:fp8_block"), .for_us = true}};
   int last_ = fixture_.rotation.copies - 1;
 };
 
-TEST_F(Product, ARightOnePassesWithTheNoiseOfItsFormats) {
+TEST_F(GemmResult, ARightOnePassesWithTheNoiseOfItsFormats) {
   const Verdict verdict = fixture_.check();
   EXPECT_EQ(verdict.fault, "");
   const Accuracy accuracy = verdict.accuracy.value_or(Accuracy{});
@@ -82,23 +82,23 @@ TEST_F(Product, ARightOnePassesWithTheNoiseOfItsFormats) {
   EXPECT_NEAR(accuracy.sqnr_db, 28.6, 0.5);                       // of two E4M3 operands
 }
 
-TEST_F(Product, OneWrongCornerFails) {
+TEST_F(GemmResult, OneWrongCornerFails) {
   change(kCount - 1, 1, 2);
   EXPECT_TRUE(mentions(fixture_.check().fault, "out[1, 129, 299]"));
 }
 
-TEST_F(Product, ASmallErrorEverywhereFails) {
+TEST_F(GemmResult, ASmallErrorEverywhereFails) {
   for (int64_t i = 0; i < kCount; ++i) change(i, 1.01F, 0);
   EXPECT_TRUE(mentions(fixture_.check().fault, "relative error"));
 }
 
-TEST_F(Product, AnUnwrittenElementFailsWhereverItLies) {
+TEST_F(GemmResult, AnUnwrittenElementFailsWhereverItLies) {
   for (int row = 1; row <= 20; ++row)
     machine_->poison(static_cast<uint16_t*>(fixture_.output(last_).data) + row * 301, 2);
   EXPECT_TRUE(mentions(fixture_.check().fault, "20 of 78000 outputs"));
 }
 
-TEST_F(Product, Fp32InputsShowLostBits) {
+TEST_F(GemmResult, Fp32InputsShowLostBits) {
   for (const auto& [name, passes] : {std::pair{"fp32", false}, {"fp32:int4_g128", false}, {"tf32", true}}) {
     GemmFixture fixture(*machine_, inputs_, {.kernel = Kernel::parse(name), .for_us = true});
     const int last = fixture.rotation.copies - 1;
@@ -111,19 +111,18 @@ TEST_F(Product, Fp32InputsShowLostBits) {
   }
 }
 
-TEST_F(Product, IntegerAccAreScaledAndChecked) {
-  GemmFixture fixture(
-      *machine_, inputs_,
-      {.kernel = Kernel::parse("int8_tensor:int8_row"), .for_peer = true, .integer_sums = true});
+TEST_F(GemmResult, Int32AccumulatorsAreScaledAndChecked) {
+  GemmFixture fixture(*machine_, inputs_,
+                      {.kernel = Kernel::parse("int8_tensor:int8_row"), .for_peer = true, .int32_acc = true});
   const int last = fixture.rotation.copies - 1;
   const auto* a = static_cast<const int8_t*>(fixture.activations(last).data.data);
   const auto* w = static_cast<const int8_t*>(fixture.plain_weights(last).data.data);
-  auto* sums = static_cast<int32_t*>(fixture.output(last).data);
+  auto* acc = static_cast<int32_t*>(fixture.output(last).data);
   const auto [m, n, k, batch] = kShape;
   for (int64_t i = 0; i < kCount; ++i)
-    sums[i] = std::inner_product(a + i / n * k, a + (i / n + 1) * k, w + (i / n / m * n + i % n) * k, 0);
+    acc[i] = std::inner_product(a + i / n * k, a + (i / n + 1) * k, w + (i / n / m * n + i % n) * k, 0);
   EXPECT_EQ(fixture.check().fault, "");
-  sums[kCount - 1] += 100;
+  acc[kCount - 1] += 100;
   EXPECT_TRUE(mentions(fixture.check().fault, "out[1, 129, 299]"));
 }
 

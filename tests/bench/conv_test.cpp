@@ -29,11 +29,11 @@ TEST(ConvShapes, SetsHaveTheirSizes) {
   EXPECT_EQ(labels({}), "small_16x32_3x3x3");
   EXPECT_EQ(set("default").size(), 36U);
   EXPECT_EQ(set("wan_decoder").size(), 7U);
-  EXPECT_EQ(set("wan_decoder")[6].product(), (Shape{4 * 480 * 832, 96, 81}));
-  EXPECT_EQ(set("wan22_512x128")[0].product(), (Shape{133560, 128, 13824}));
-  EXPECT_EQ(set("wan22_512x512")[0].product(), (Shape{133560, 512, 512}));
-  EXPECT_EQ(set("stride2_64x128")[0].product(), (Shape{2048, 128, 1728}));
-  EXPECT_EQ(set("med_128x128_1x3x3")[0].product(), (Shape{16384, 128, 1152}));
+  EXPECT_EQ(set("wan_decoder")[6].gemm_shape(), (Shape{4 * 480 * 832, 96, 81}));
+  EXPECT_EQ(set("wan22_512x128")[0].gemm_shape(), (Shape{133560, 128, 13824}));
+  EXPECT_EQ(set("wan22_512x512")[0].gemm_shape(), (Shape{133560, 512, 512}));
+  EXPECT_EQ(set("stride2_64x128")[0].gemm_shape(), (Shape{2048, 128, 1728}));
+  EXPECT_EQ(set("med_128x128_1x3x3")[0].gemm_shape(), (Shape{16384, 128, 1152}));
 }
 
 TEST(ConvShapes, FlagsMultiplyOut) {

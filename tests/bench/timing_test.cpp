@@ -7,7 +7,7 @@
 #include "cli/progress.hpp"
 #include "ops/gemm_fixture.hpp"
 #include "support.hpp"
-#include "timing/contest.hpp"
+#include "timing/runner.hpp"
 
 namespace lowmm::bench {
 namespace {
@@ -22,31 +22,31 @@ Work work_of(const Shape& shape, const char* kernel) {
   return gemm_work(shape, {.kernel = Kernel::parse(kernel)}, h100().peaks);
 }
 
-TEST(Walk, CopiesTotalThreeCachesWithinLimits) {
+TEST(SamplePlan, CopiesTotalThreeCachesWithinLimits) {
   constexpr size_t kRoom = size_t{64} << 30;
-  EXPECT_EQ(copies_for(16 << 20, h100(), kRoom), 10);
-  EXPECT_EQ(copies_for(1000, h100(), kRoom), 128);
-  EXPECT_EQ(copies_for(1e9, h100(), kRoom), 2);
-  EXPECT_EQ(copies_for(3e10, h100(), kRoom), 1);
+  EXPECT_EQ(cold_cache_copies(16 << 20, h100(), kRoom), 10);
+  EXPECT_EQ(cold_cache_copies(1000, h100(), kRoom), 128);
+  EXPECT_EQ(cold_cache_copies(1e9, h100(), kRoom), 2);
+  EXPECT_EQ(cold_cache_copies(3e10, h100(), kRoom), 1);
 }
 
-TEST(Walk, AGraphHoldsWholeWalksAndArithmeticRestsLonger) {
+TEST(SamplePlan, AGraphHoldsWholeRotationsAndArithmeticRestsLonger) {
   const Work decode = work_of({16, 1280, 8192}, "fp8_row");
   const Work prefill = work_of({16384, 7168, 8192}, "bf16");
-  EXPECT_EQ(plan_walk(decode, 15, h100(), false).calls, 150);
-  EXPECT_EQ(plan_walk(decode, 15, h100(), true).calls, 45);
-  EXPECT_EQ(plan_walk(prefill, 2, h100(), false).calls, 2);
-  EXPECT_LT(plan_walk(decode, 15, h100(), false).rest_per_us, 0.5);
-  EXPECT_GT(plan_walk(prefill, 2, h100(), false).rest_per_us, 1.9);
+  EXPECT_EQ(plan_sample(decode, 15, h100(), false).calls, 150);
+  EXPECT_EQ(plan_sample(decode, 15, h100(), true).calls, 45);
+  EXPECT_EQ(plan_sample(prefill, 2, h100(), false).calls, 2);
+  EXPECT_LT(plan_sample(decode, 15, h100(), false).rest_per_us, 0.5);
+  EXPECT_GT(plan_sample(prefill, 2, h100(), false).rest_per_us, 1.9);
 }
 
-TEST(Walk, PercentilesInterpolate) {
+TEST(SamplePlan, PercentilesInterpolate) {
   EXPECT_DOUBLE_EQ(percentile({7}, 0.9), 7);
   EXPECT_DOUBLE_EQ(percentile({4, 1, 3, 2}, 0.5), 2.5);
   EXPECT_DOUBLE_EQ(percentile({30, 10, 20}, 0.1), 12);
 }
 
-TEST(Walk, KernelsThatOverlapCountOnce) {
+TEST(SamplePlan, KernelsThatOverlapCountOnce) {
   EXPECT_DOUBLE_EQ(busy_us({{"a", 10, 5}, {"b", 12, 5}, {"c", 13, 1}, {"d", 30, 2}}), 9);
 }
 
@@ -115,7 +115,7 @@ struct Toy : Fixture {
   bool written = false;
 };
 
-class Contests : public testing::Test {
+class Runners : public testing::Test {
  protected:
   // Each call outlasts a sample, and logs its name and copy.
   Variant variant(const std::string& name, bool right = true, int milliseconds = 3) {
@@ -126,26 +126,26 @@ class Contests : public testing::Test {
             }};
   }
 
-  Contest::Entry entry(const std::vector<Variant>& variants, Role role = Role::ours) {
-    return {{Result{}}, [=, this] { contest_->enter({.role = role}, toy_, variants); }};
+  Runner::Entry entry(const std::vector<Variant>& variants, Role role = Role::ours) {
+    return {{Result{}}, [=, this] { runner_->enter({.role = role}, toy_, variants); }};
   }
 
-  std::vector<Result> run(const std::vector<Contest::Entry>& entries,
+  std::vector<Result> run(const std::vector<Runner::Entry>& entries,
                           const TimingOptions& options = {.samples = 2}) {
-    contest_ = std::make_unique<Contest>(*machine_, journal_, options);
-    contest_->run_shape([] {}, entries);
+    runner_ = std::make_unique<Runner>(*machine_, journal_, options);
+    runner_->run_shape([] {}, entries);
     return journal_.results();
   }
 
   std::unique_ptr<Machine> machine_ = open_cpu(1);
   std::unique_ptr<std::FILE, int (*)(std::FILE*)> table_{std::tmpfile(), std::fclose};
   Journal journal_{{}, Table({}, 0, 0), std::nullopt, table_.get()};
-  std::unique_ptr<Contest> contest_;
+  std::unique_ptr<Runner> runner_;
   std::shared_ptr<Toy> toy_ = std::make_shared<Toy>();
   std::string log_;
 };
 
-TEST_F(Contests, AllAreCheckedThenTakeTurnsOnFreshCopies) {
+TEST_F(Runners, AllAreCheckedThenTakeTurnsOnFreshCopies) {
   const auto rows = run({entry({variant("peer")}, Role::peer), entry({variant("ours")})});
   EXPECT_EQ(log_, "peer2 ours2 peer0 ours1 peer2 ours0 ");
   const double peer_us = rows[0].timing.value_or(Timing{}).us;
@@ -153,25 +153,25 @@ TEST_F(Contests, AllAreCheckedThenTakeTurnsOnFreshCopies) {
   EXPECT_EQ(rows[1].speedup_over_peer, peer_us / rows[1].timing.value_or(Timing{}).us);
 }
 
-TEST_F(Contests, AWarmCacheIsOneCopyThatIsTouchedBeforeEachSample) {
+TEST_F(Runners, AWarmCacheIsOneCopyThatIsTouchedBeforeEachSample) {
   run({entry({variant("a")}), entry({variant("b")})}, {.samples = 1, .warm_cache = true});
   EXPECT_EQ(log_, "a2 b2 a2 a2 b2 b2 ");
 }
 
-TEST_F(Contests, EachRepeatHasItsWarmUpAndItsCalls) {
+TEST_F(Runners, EachRepeatHasItsWarmUpAndItsCalls) {
   const auto rows = run({entry({variant("a")})}, {.repeats = 2, .warmup_calls = 1, .least_calls = 4});
   EXPECT_EQ(log_, "a2 a2 a0 a1 a2 a0 a2 a0 a1 a2 a0 ");
   EXPECT_EQ(rows[0].timing.value_or(Timing{}).calls, 8);
 }
 
-TEST_F(Contests, ASustainedRowRunsAloneForItsTime) {
+TEST_F(Runners, ASustainedRowRunsAloneForItsTime) {
   const double start_us = now_us();
   run({entry({variant("a")}), entry({variant("b")})}, {.samples = 1, .sustained_seconds = 0.03});
   EXPECT_GE(now_us() - start_us, 60e3);
   EXPECT_LT(log_.rfind('a'), log_.find('b', std::size("a2 b2")));
 }
 
-TEST_F(Contests, AWrongKernelGetsNoTimeAndTheRestGoOn) {
+TEST_F(Runners, AWrongKernelGetsNoTimeAndTheRestGoOn) {
   const Variant throws{"throws", [](int) { throw std::runtime_error("cannot launch"); }};
   const auto rows = run({entry({variant("good")}), entry({variant("bad", false)}), entry({throws})});
   ASSERT_EQ(rows.size(), 3);
@@ -182,16 +182,16 @@ TEST_F(Contests, AWrongKernelGetsNoTimeAndTheRestGoOn) {
   EXPECT_EQ(rows[2].reason, "cannot launch");
 }
 
-TEST_F(Contests, APeerGetsItsFastestRightAlgorithm) {
+TEST_F(Runners, APeerGetsItsFastestRightAlgorithm) {
   const auto rows = run({entry(
       {variant("slow", true, 150), variant("wrong", false, 0), variant("fast", true, 1)}, Role::peer)});
   EXPECT_EQ(rows.at(0).plan, "fast");
 }
 
-TEST_F(Contests, AKernelThatFitsAloneIsRetriedAlone) {
+TEST_F(Runners, AKernelThatFitsAloneIsRetriedAlone) {
   Arena& arena = machine_->arena();
   const auto needing = [&](size_t bytes) {
-    Contest::Entry hungry = entry({variant("kernel")});
+    Runner::Entry hungry = entry({variant("kernel")});
     hungry.enter = [&arena, bytes, base = arena.used(), enter = hungry.enter] {
       if (arena.used() - base + bytes > 4096) throw OutOfMemory("too much");
       arena.allocate(bytes);
@@ -205,7 +205,7 @@ TEST_F(Contests, AKernelThatFitsAloneIsRetriedAlone) {
   EXPECT_EQ(statuses, "ok ok out_of_memory ok ");
 }
 
-TEST_F(Contests, AFailureNamesWhatWasRunning) {
+TEST_F(Runners, AFailureNamesWhatWasRunning) {
   journal_.now_running({.shape = {1, 2, 3}, .provider = "lowmm", .kernel = "bf16", .plan = "tiled"});
   EXPECT_EQ(journal_.finish({Ending::failed, "fault"}),
             "fault, while running 1x2x3 lowmm/bf16 under plan 'tiled'");

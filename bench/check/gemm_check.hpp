@@ -1,4 +1,4 @@
-// Compares a product with FP64 arithmetic on sampled rows and columns.
+// Compares a GEMM with FP64 arithmetic on sampled rows and columns.
 #pragma once
 
 #include <cstdint>
@@ -7,11 +7,11 @@
 #include "cases/shapes.hpp"
 #include "device/machine.hpp"
 #include "lowmm/gemm.hpp"
-#include "timing/contest.hpp"
+#include "timing/runner.hpp"
 
 namespace lowmm::bench {
 
-struct SampledProduct {
+struct SampledOutput {
   std::vector<double> values;
   std::vector<double>
       typical;  // |a| |w| / sqrt(K): the size that such a sum has when nothing cancels by luck
@@ -21,27 +21,27 @@ struct SampledProduct {
 double error_limit(DType output, int64_t k, const GemmOptions& options);
 
 // `values` are sampled outputs of the type `type`, and `indices_of` gives a sample's place for a message.
-Verdict judge_samples(const std::vector<double>& values, DType type, const SampledProduct& expected,
-                      const SampledProduct& unquantized, double limit,
+Verdict judge_samples(const std::vector<double>& values, DType type, const SampledOutput& expected,
+                      const SampledOutput& unquantized, double limit,
                       const std::function<std::string(size_t sample)>& indices_of);
 
-class ProductCheck {
+class GemmCheck {
  public:
   // `a` and `w` are the unquantized inputs.
-  ProductCheck(Machine& machine, const Shape& shape, const Operand& a, const Operand& w);
+  GemmCheck(Machine& machine, const Shape& shape, const Operand& a, const Operand& w);
 
-  SampledProduct multiply(const Operand& a, const Operand& w) const;
-  const SampledProduct& unquantized() const { return unquantized_; }
+  SampledOutput multiply(const Operand& a, const Operand& w) const;
+  const SampledOutput& unquantized() const { return unquantized_; }
 
   // `out` is dense. All of it must be finite, and the sampled elements close to `expected`.
-  Verdict judge(const View& out, const SampledProduct& expected, const GemmOptions& options) const;
+  Verdict judge(const View& out, const SampledOutput& expected, const GemmOptions& options) const;
 
-  // The same for dense INT32 sums that still lack the tensor or row scales of `a` and `w`.
-  Verdict judge_integer_sums(const void* sums, const Operand& a, const Operand& w,
-                             const SampledProduct& expected) const;
+  // The same for dense INT32 accumulators that still lack the tensor or row scales of `a` and `w`.
+  Verdict judge_int32_acc(const void* acc, const Operand& a, const Operand& w,
+                          const SampledOutput& expected) const;
 
  private:
-  Verdict judge_values(const std::vector<double>& values, DType type, const SampledProduct& expected,
+  Verdict judge_values(const std::vector<double>& values, DType type, const SampledOutput& expected,
                        double limit) const;
 
   Machine& machine_;
@@ -50,7 +50,7 @@ class ProductCheck {
   std::vector<int64_t> rows_;
   std::vector<int64_t> columns_;
   std::vector<int64_t> elements_;  // their crossings, as indices into the output
-  SampledProduct unquantized_;
+  SampledOutput unquantized_;
 };
 
 }  // namespace lowmm::bench

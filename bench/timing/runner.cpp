@@ -1,4 +1,4 @@
-#include "timing/contest.hpp"
+#include "timing/runner.hpp"
 
 #include <algorithm>
 #include <chrono>
@@ -12,10 +12,10 @@
 namespace lowmm::bench {
 namespace {
 
-constexpr size_t kMostInHeat = 16;  // each holds a graph
+constexpr size_t kMostInRound = 16;  // each holds a graph
 constexpr size_t kDefaultSamples = 11;
 constexpr size_t kLeastSamples = 3;
-constexpr double kBudgetUs = 1e6;  // of one contestant's samples
+constexpr double kBudgetUs = 1e6;  // of one kernel's samples
 constexpr double kLongestRestUs = 50e3;
 
 // Runs a step that may fail to launch, and returns why it did. A fault that has left the device unusable
@@ -39,7 +39,7 @@ void note_clocks(Clocks& kept, const Clocks& now) {
 
 }  // namespace
 
-bool Contest::succeeds(const std::function<void()>& step, const std::vector<Result>& rows, bool last_try) {
+bool Runner::succeeds(const std::function<void()>& step, const std::vector<Result>& rows, bool last_try) {
   if (!rows.empty()) journal_.now_running(rows.back());
   try {
     step();
@@ -54,7 +54,7 @@ bool Contest::succeeds(const std::function<void()>& step, const std::vector<Resu
   return false;
 }
 
-void Contest::run_shape(const std::function<void()>& prepare, const std::vector<Entry>& entries) {
+void Runner::run_shape(const std::function<void()>& prepare, const std::vector<Entry>& entries) {
   Arena& arena = machine_.arena();
   const Arena::Scope shared(arena);
   std::vector<Result> all_rows;
@@ -64,7 +64,7 @@ void Contest::run_shape(const std::function<void()>& prepare, const std::vector<
     Arena::Scope operands(arena);
     const size_t base = arena.used();
     const auto make_room = [&] {
-      run_heat();
+      run_round();
       operands.release();
     };
     const bool lean = options_.lean && machine_.device().kind == Device::cpu;
@@ -76,38 +76,39 @@ void Contest::run_shape(const std::function<void()>& prepare, const std::vector<
       make_room();
       succeeds(entry.enter, entry.rows, true);
     }
-    run_heat();
+    run_round();
   }
   journal_.end_shape();
 }
 
-void Contest::refuse(Result row, Status status, std::string reason) {
+void Runner::refuse(Result row, Status status, std::string reason) {
   row.order = entered_++;
   row.status = status;
   row.reason = std::move(reason);
   journal_.add(std::move(row));
 }
 
-Contest::Contestant Contest::record(Result row, const std::shared_ptr<Fixture>& fixture,
-                                    const Variant& variant, bool brief) {
+Runner::Measurement Runner::record(Result row, const std::shared_ptr<Fixture>& fixture,
+                                   const Variant& variant, bool brief) {
   row.plan = variant.plan;
   journal_.now_running(row);
   Rotation& rotation = options_.warm_cache ? one_copy_ : fixture->rotation;
   Call call = variant.call;
   if (options_.warm_cache) call = [call, last = fixture->rotation.copies - 1](int) { call(last); };
-  Walk walk = plan_walk(row.work, rotation.copies, machine_.info(), brief);
-  if (options_.sustained_seconds > 0 && !brief) walk = {4 * walk.calls, 0};
-  return {std::move(row), fixture, machine_.record(call, rotation, walk.calls, options_.clock), walk};
+  SamplePlan sample_plan = plan_sample(row.work, rotation.copies, machine_.info(), brief);
+  if (options_.sustained_seconds > 0 && !brief) sample_plan = {4 * sample_plan.calls, 0};
+  return {std::move(row), fixture, machine_.record(call, rotation, sample_plan.calls, options_.clock),
+          sample_plan};
 }
 
-void Contest::rank(const Result& row, const std::shared_ptr<Fixture>& fixture,
-                   std::vector<Variant>& variants) {
+void Runner::rank(const Result& row, const std::shared_ptr<Fixture>& fixture,
+                  std::vector<Variant>& variants) {
   constexpr double kTrialUs = 2000;
   std::multimap<double, Variant> by_time;
   for (Variant& variant : variants) {
     double us = std::numeric_limits<double>::infinity();
     launch_failure(machine_, [&] {
-      Contestant trial = record(row, fixture, variant, true);
+      Measurement trial = record(row, fixture, variant, true);
       // The least of a few samples, so that the first may be slowed by loading the kernel.
       while (trial.call_us.size() < (trial.repeat.us < kTrialUs ? 3 : 2)) take_sample(trial);
       us = std::ranges::min(trial.call_us);
@@ -118,24 +119,24 @@ void Contest::rank(const Result& row, const std::shared_ptr<Fixture>& fixture,
   for (auto& [us, variant] : by_time) variants.push_back(std::move(variant));
 }
 
-void Contest::enter(Result row, const std::shared_ptr<Fixture>& fixture, std::vector<Variant> variants) {
+void Runner::enter(Result row, const std::shared_ptr<Fixture>& fixture, std::vector<Variant> variants) {
   if (variants.size() > 1) rank(row, fixture, variants);
   std::optional<Result> failed;
   for (const Variant& variant : variants) {
-    std::optional<Contestant> contestant;
+    std::optional<Measurement> measurement;
     Verdict verdict;
     // What is checked is the very graph that is timed, with its calls overlapping as they will.
     const std::string failure = launch_failure(machine_, [&] {
-      contestant = record(row, fixture, variant, options_.brief);
+      measurement = record(row, fixture, variant, options_.brief);
       fixture->poison();
-      contestant->replay->warm_up();
+      measurement->replay->warm_up();
       verdict = fixture->check();
     });
-    if (contestant && failure.empty() && verdict.fault.empty()) {
-      contestant->row.accuracy = verdict.accuracy;
-      contestant->row.order = entered_++;
-      heat_.push_back(std::move(*contestant));
-      if (heat_.size() == kMostInHeat) run_heat();
+    if (measurement && failure.empty() && verdict.fault.empty()) {
+      measurement->row.accuracy = verdict.accuracy;
+      measurement->row.order = entered_++;
+      round_.push_back(std::move(*measurement));
+      if (round_.size() == kMostInRound) run_round();
       return;
     }
     if (failed && failed->status == Status::wrong) continue;
@@ -149,86 +150,86 @@ void Contest::enter(Result row, const std::shared_ptr<Fixture>& fixture, std::ve
   if (failed) refuse(*failed, failed->status, failed->reason);
 }
 
-void Contest::take_sample(Contestant& contestant) {
-  journal_.now_running(contestant.row);
-  if (options_.warm_cache) contestant.replay->warm_up();  // the others have used the cache meanwhile
+void Runner::take_sample(Measurement& measurement) {
+  journal_.now_running(measurement.row);
+  if (options_.warm_cache) measurement.replay->warm_up();  // the others have used the cache meanwhile
   const double start_us = now_us();
-  const Sample sample = contestant.replay->sample();
-  if (Result& row = contestant.row; options_.trace) {
+  const Sample sample = measurement.replay->sample();
+  if (Result& row = measurement.row; options_.trace) {
     row.traced_samples.push_back(
         {row.shape_label() + " " + row.provider + "/" + row.kernel, start_us, now_us() - start_us});
   }
-  contestant.call_us.push_back(sample.us / sample.calls);
-  contestant.last = sample;
-  contestant.calls += sample.calls;
-  Contestant::Tally& tally = contestant.repeat;
+  measurement.call_us.push_back(sample.us / sample.calls);
+  measurement.last = sample;
+  measurement.calls += sample.calls;
+  Measurement::Tally& tally = measurement.repeat;
   tally = {tally.samples + 1, tally.calls + sample.calls, tally.us + sample.us};
   // A sleep would overshoot the short rests several times over.
   const std::chrono::duration<double, std::micro> rest(
-      std::min(sample.us * contestant.walk.rest_per_us, kLongestRestUs));
+      std::min(sample.us * measurement.sample_plan.rest_per_us, kLongestRestUs));
   const auto until = std::chrono::steady_clock::now() + rest;
   while (std::chrono::steady_clock::now() < until) std::this_thread::yield();
 }
 
-bool Contest::wants_sample(const Contestant& contestant) const {
-  const auto [samples, calls, us] = contestant.repeat;
+bool Runner::wants_sample(const Measurement& measurement) const {
+  const auto [samples, calls, us] = measurement.repeat;
   if (calls < options_.least_calls || us < 1e3 * options_.least_ms) return true;
   if (options_.samples > 0) return std::cmp_less(samples, options_.samples);
   const bool length_given = options_.least_calls > 0 || options_.least_ms > 0;
   return samples < (us < kBudgetUs && !length_given ? kDefaultSamples : kLeastSamples);
 }
 
-void Contest::take_turns() {
-  for (bool sampled = !heat_.empty(); sampled;) {
+void Runner::measure_interleaved() {
+  for (bool sampled = !round_.empty(); sampled;) {
     const Clocks now = machine_.clocks();
     sampled = false;
-    for (Contestant& contestant : heat_) {
-      note_clocks(contestant.clocks, now);
-      if (!wants_sample(contestant)) continue;
-      take_sample(contestant);
+    for (Measurement& measurement : round_) {
+      note_clocks(measurement.clocks, now);
+      if (!wants_sample(measurement)) continue;
+      take_sample(measurement);
       sampled = true;
     }
   }
 }
 
 // The first half of the time brings the device to its power limit, and only the second half counts.
-void Contest::sustain(Contestant& contestant) {
+void Runner::measure_sustained(Measurement& measurement) {
   const double half_us = options_.sustained_seconds * 0.5e6;
-  for (const double until = now_us() + half_us; now_us() < until;) contestant.replay->warm_up();
-  for (const double until = now_us() + half_us; now_us() < until || wants_sample(contestant);) {
-    take_sample(contestant);
-    note_clocks(contestant.clocks, machine_.clocks());
+  for (const double until = now_us() + half_us; now_us() < until;) measurement.replay->warm_up();
+  for (const double until = now_us() + half_us; now_us() < until || wants_sample(measurement);) {
+    take_sample(measurement);
+    note_clocks(measurement.clocks, machine_.clocks());
   }
 }
 
-void Contest::run_heat() {
+void Runner::run_round() {
   const bool sustained = options_.sustained_seconds > 0;
   for (int repeat = 0; repeat < std::max(options_.repeats, 1); ++repeat) {
-    for (Contestant& contestant : heat_) {
-      journal_.now_running(contestant.row);
-      contestant.repeat = {};
-      for (int64_t calls = 0; calls < options_.warmup_calls;) calls += contestant.replay->warm_up();
-      if (sustained) sustain(contestant);
+    for (Measurement& measurement : round_) {
+      journal_.now_running(measurement.row);
+      measurement.repeat = {};
+      for (int64_t calls = 0; calls < options_.warmup_calls;) calls += measurement.replay->warm_up();
+      if (sustained) measure_sustained(measurement);
     }
-    if (!sustained) take_turns();
+    if (!sustained) measure_interleaved();
   }
-  for (Contestant& contestant : heat_) {
-    contestant.row.timing = {.us = percentile(contestant.call_us, 0.5),
-                             .us_p10 = percentile(contestant.call_us, 0.1),
-                             .us_p90 = percentile(contestant.call_us, 0.9),
-                             .samples = static_cast<int>(contestant.call_us.size()),
-                             .calls_per_sample = contestant.last.calls,
-                             .copies = options_.warm_cache ? 1 : contestant.fixture->rotation.copies,
-                             .clocks = contestant.clocks,
-                             .calls = contestant.calls};
+  for (Measurement& measurement : round_) {
+    measurement.row.timing = {.us = percentile(measurement.call_us, 0.5),
+                              .us_p10 = percentile(measurement.call_us, 0.1),
+                              .us_p90 = percentile(measurement.call_us, 0.9),
+                              .samples = static_cast<int>(measurement.call_us.size()),
+                              .calls_per_sample = measurement.last.calls,
+                              .copies = options_.warm_cache ? 1 : measurement.fixture->rotation.copies,
+                              .clocks = measurement.clocks,
+                              .calls = measurement.calls};
     if (options_.trace) {
       constexpr size_t kMostKernels = 64;
-      std::vector<Span>& kernels = contestant.row.traced_kernels = contestant.replay->trace();
+      std::vector<Span>& kernels = measurement.row.traced_kernels = measurement.replay->trace();
       kernels.resize(std::min(kernels.size(), kMostKernels));
     }
-    journal_.add(std::move(contestant.row));
+    journal_.add(std::move(measurement.row));
   }
-  heat_.clear();
+  round_.clear();
 }
 
 }  // namespace lowmm::bench

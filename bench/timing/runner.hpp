@@ -1,4 +1,4 @@
-// Checks contestants, then times them in turns, so that all meet the same clocks and temperature.
+// Checks kernels, then times them in turns, so that all meet the same clocks and temperature.
 #pragma once
 
 #include <functional>
@@ -10,7 +10,7 @@
 #include "device/machine.hpp"
 #include "report/journal.hpp"
 #include "timing/options.hpp"
-#include "timing/walk.hpp"
+#include "timing/sample_plan.hpp"
 
 namespace lowmm::bench {
 
@@ -19,7 +19,7 @@ struct Verdict {
   std::string fault{};  // empty if the result is right
 };
 
-// Operands on the device, which several contestants may share.
+// Operands on the device, which several kernels may share.
 class Fixture {
  public:
   explicit Fixture(int copies) : rotation{copies} {}
@@ -38,15 +38,15 @@ struct Variant {
   Call call;
 };
 
-class Contest {
+class Runner {
  public:
-  Contest(Machine& machine, Journal& journal, const TimingOptions& options)
+  Runner(Machine& machine, Journal& journal, const TimingOptions& options)
       : machine_(machine), journal_(journal), options_(options) {}
 
   const TimingOptions& options() const { return options_; }
 
   // Measures one shape. Each of `entries` allocates its operands from the machine's arena and enters its
-  // contestants. One that throws OutOfMemory or Unsupported must not have entered any yet; its `rows` are
+  // kernels. One that throws OutOfMemory or Unsupported must not have entered any yet; its `rows` are
   // then recorded with that reason.
   struct Entry {
     std::vector<Result> rows;
@@ -59,11 +59,11 @@ class Contest {
   void refuse(Result row, Status status, std::string reason);
 
  private:
-  struct Contestant {
+  struct Measurement {
     Result row;
     std::shared_ptr<Fixture> fixture;
     std::unique_ptr<Replay> replay;
-    Walk walk;
+    SamplePlan sample_plan;
     std::vector<double> call_us{};
     Sample last{};
     int64_t calls = 0;
@@ -76,18 +76,18 @@ class Contest {
   };
 
   bool succeeds(const std::function<void()>& step, const std::vector<Result>& rows, bool last_try);
-  Contestant record(Result row, const std::shared_ptr<Fixture>& fixture, const Variant& variant, bool brief);
+  Measurement record(Result row, const std::shared_ptr<Fixture>& fixture, const Variant& variant, bool brief);
   void rank(const Result& row, const std::shared_ptr<Fixture>& fixture, std::vector<Variant>& variants);
-  void take_sample(Contestant& contestant);
-  bool wants_sample(const Contestant& contestant) const;
-  void take_turns();
-  void sustain(Contestant& contestant);
-  void run_heat();
+  void take_sample(Measurement& measurement);
+  bool wants_sample(const Measurement& measurement) const;
+  void measure_interleaved();
+  void measure_sustained(Measurement& measurement);
+  void run_round();
 
   Machine& machine_;
   Journal& journal_;
   TimingOptions options_;
-  std::vector<Contestant> heat_;
+  std::vector<Measurement> round_;
   Rotation one_copy_;  // for a warm cache
   int64_t entered_ = 0;
 };

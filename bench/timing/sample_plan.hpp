@@ -10,15 +10,15 @@
 namespace lowmm::bench {
 
 // Enough copies that each has left the cache before its next turn. `room` is the memory that is free.
-int copies_for(double bytes_per_copy, const DeviceInfo& device, size_t room);
+int cold_cache_copies(double bytes_per_copy, const DeviceInfo& device, size_t room);
 
-struct Walk {
+struct SamplePlan {
   int calls = 1;           // in one graph: whole walks through the copies
   double rest_per_us = 0;  // idle time after a sample, for each microsecond that it took
 };
 
 // A `brief` walk serves to rank many plans.
-Walk plan_walk(const Work& work, int copies, const DeviceInfo& device, bool brief);
+SamplePlan plan_sample(const Work& work, int copies, const DeviceInfo& device, bool brief);
 
 // The time in which at least one of the spans runs. They are in the order of their starts.
 double busy_us(const std::vector<Span>& spans);

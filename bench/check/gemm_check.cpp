@@ -1,4 +1,4 @@
-#include "check/product_check.hpp"
+#include "check/gemm_check.hpp"
 
 #include <fmt/core.h>
 
@@ -40,7 +40,7 @@ double error_limit(DType output, int64_t k, const GemmOptions& options) {
   return output == DType::f32 && options.math == Math::full ? 1e-5 * growth_past(65536) : 4e-3;
 }
 
-ProductCheck::ProductCheck(Machine& machine, const Shape& shape, const Operand& a, const Operand& w)
+GemmCheck::GemmCheck(Machine& machine, const Shape& shape, const Operand& a, const Operand& w)
     : machine_(machine),
       shape_(shape),
       batches_(pick(shape.batch, 3)),
@@ -54,17 +54,17 @@ ProductCheck::ProductCheck(Machine& machine, const Shape& shape, const Operand& 
   unquantized_ = multiply(a, w);
 }
 
-SampledProduct ProductCheck::multiply(const Operand& a, const Operand& w) const {
+SampledOutput GemmCheck::multiply(const Operand& a, const Operand& w) const {
   const int64_t k = shape_.k;
-  const std::vector<double> a_rows = decoded_rows(machine_, a, batches_, rows_);
-  const std::vector<double> w_rows = decoded_rows(machine_, w, batches_, columns_);
+  const std::vector<double> a_rows = dequantized_rows(machine_, a, batches_, rows_);
+  const std::vector<double> w_rows = dequantized_rows(machine_, w, batches_, columns_);
   const int64_t rows = std::ssize(rows_);
   const int64_t columns = std::ssize(columns_);
   std::vector<double> a_squares;
   for (size_t start = 0; start < a_rows.size(); start += k) {
     a_squares.push_back(dot(&a_rows[start], &a_rows[start], k));
   }
-  SampledProduct product{std::vector<double>(elements_.size()), std::vector<double>(elements_.size())};
+  SampledOutput output{std::vector<double>(elements_.size()), std::vector<double>(elements_.size())};
   const int64_t lines = std::ssize(batches_) * columns;
 #pragma omp parallel for
   for (int64_t line = 0; line < lines; ++line) {
@@ -73,15 +73,14 @@ SampledProduct ProductCheck::multiply(const Operand& a, const Operand& w) const 
     const int64_t first_row = line / columns * rows;
     for (int64_t row = first_row; row < first_row + rows; ++row) {
       const int64_t index = row * columns + line % columns;
-      product.values[index] = dot(&a_rows[row * k], weights, k);
-      product.typical[index] = std::sqrt(a_squares[row] * w_square / static_cast<double>(k));
+      output.values[index] = dot(&a_rows[row * k], weights, k);
+      output.typical[index] = std::sqrt(a_squares[row] * w_square / static_cast<double>(k));
     }
   }
-  return product;
+  return output;
 }
 
-Verdict ProductCheck::judge(const View& out, const SampledProduct& expected,
-                            const GemmOptions& options) const {
+Verdict GemmCheck::judge(const View& out, const SampledOutput& expected, const GemmOptions& options) const {
   const int64_t count = shape_.batch * shape_.m * shape_.n;
   if (const int64_t bad = machine_.count_non_finite(out.data, out.type, count)) {
     return {.fault = fmt::format("{} of {} outputs are unwritten or not finite", bad, count)};
@@ -92,8 +91,8 @@ Verdict ProductCheck::judge(const View& out, const SampledProduct& expected,
   return judge_values(values, out.type, expected, error_limit(out.type, shape_.k, options));
 }
 
-Verdict ProductCheck::judge_integer_sums(const void* sums, const Operand& a, const Operand& w,
-                                         const SampledProduct& expected) const {
+Verdict GemmCheck::judge_int32_acc(const void* acc, const Operand& a, const Operand& w,
+                                   const SampledOutput& expected) const {
   const auto scales_of = [this](const Operand& operand, bool weights) {
     std::vector<int64_t> indices;
     for (const int64_t element : elements_) {
@@ -105,7 +104,7 @@ Verdict ProductCheck::judge_integer_sums(const void* sums, const Operand& a, con
   };
   const std::vector<std::byte> a_scales = scales_of(a, false);
   const std::vector<std::byte> w_scales = scales_of(w, true);
-  const std::vector<std::byte> fetched = machine_.gather(sums, sizeof(int32_t), elements_);
+  const std::vector<std::byte> fetched = machine_.gather(acc, sizeof(int32_t), elements_);
   std::vector<double> values(elements_.size());
   for (int64_t i = 0; i < std::ssize(values); ++i) {
     int32_t sum = 0;
@@ -116,8 +115,8 @@ Verdict ProductCheck::judge_integer_sums(const void* sums, const Operand& a, con
   return judge_values(values, DType::f32, expected, error_limit(DType::f32, shape_.k, {}));
 }
 
-Verdict ProductCheck::judge_values(const std::vector<double>& values, DType type,
-                                   const SampledProduct& expected, double limit) const {
+Verdict GemmCheck::judge_values(const std::vector<double>& values, DType type, const SampledOutput& expected,
+                                double limit) const {
   return judge_samples(values, type, expected, unquantized_, limit, [this](size_t i) {
     const int64_t row = elements_[i] / shape_.n;
     return fmt::format("{}{}, {}", shape_.batch == 1 ? "" : fmt::format("{}, ", row / shape_.m),
@@ -125,8 +124,8 @@ Verdict ProductCheck::judge_values(const std::vector<double>& values, DType type
   });
 }
 
-Verdict judge_samples(const std::vector<double>& values, DType type, const SampledProduct& expected,
-                      const SampledProduct& unquantized, double limit,
+Verdict judge_samples(const std::vector<double>& values, DType type, const SampledOutput& expected,
+                      const SampledOutput& unquantized, double limit,
                       const std::function<std::string(size_t sample)>& indices_of) {
   // Errors of summation are close to normal, so no right element strays this many times the overall limit.
   constexpr double kElementSlack = 12;

@@ -1,11 +1,11 @@
-#include "timing/walk.hpp"
+#include "timing/sample_plan.hpp"
 
 #include <algorithm>
 #include <cmath>
 
 namespace lowmm::bench {
 
-int copies_for(double bytes_per_copy, const DeviceInfo& device, size_t room) {
+int cold_cache_copies(double bytes_per_copy, const DeviceInfo& device, size_t room) {
   constexpr double kMostCopies = 128;
   const double needed = std::ceil(3 * static_cast<double>(device.cache_bytes) / bytes_per_copy);
   // A copy may be held twice, packed for us and plain for the peer.
@@ -13,7 +13,7 @@ int copies_for(double bytes_per_copy, const DeviceInfo& device, size_t room) {
   return static_cast<int>(std::clamp(needed, least, kMostCopies));
 }
 
-Walk plan_walk(const Work& work, int copies, const DeviceInfo& device, bool brief) {
+SamplePlan plan_sample(const Work& work, int copies, const DeviceInfo& device, bool brief) {
   if (device.device.kind == Device::cpu) return {};
   // Only the length of a sample depends on these guesses.
   constexpr double kLaunchUs = 2;
@@ -24,9 +24,9 @@ Walk plan_walk(const Work& work, int copies, const DeviceInfo& device, bool brie
 
   const double sample_us = brief ? 200 : 750;
   const double least_calls = call_us < sample_us ? 4 : 1;
-  const double walks = std::ceil(std::max(sample_us / call_us, least_calls) / copies);
+  const double rotations = std::ceil(std::max(sample_us / call_us, least_calls) / copies);
   // Busy tensor cores draw more than the power limit, and memory traffic alone does not.
-  return {static_cast<int>(walks) * copies, 0.25 + 1.75 * arithmetic_us / call_us};
+  return {static_cast<int>(rotations) * copies, 0.25 + 1.75 * arithmetic_us / call_us};
 }
 
 double busy_us(const std::vector<Span>& spans) {
