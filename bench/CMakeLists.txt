@@ -37,7 +37,7 @@ target_link_libraries(lowmm_bench
   PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json lowmm_icu OpenMP::OpenMP_CXX Threads::Threads
           ${CMAKE_DL_LIBS})
 
-# Nothing here is inside a measurement but a few calls, so a quick build counts for more than quick code.
+# Almost none of this code is timed, so -O1 shortens the build at no cost.
 target_compile_options(lowmm_bench PRIVATE $<$<AND:$<COMPILE_LANGUAGE:CXX>,$<CONFIG:Release>>:-O1>)
 set_source_files_properties(cli/parser.cpp PROPERTIES COMPILE_OPTIONS -O0)
 

@@ -15,7 +15,7 @@
 namespace lowmm::bench {
 namespace {
 
-// A lead smaller than this is within the noise, and not worth any accuracy.
+// Times within this ratio count as a tie, which the more accurate kernel wins.
 constexpr double kTie = 1.03;
 
 using Rows = std::vector<const Result*>;
@@ -34,7 +34,7 @@ const Result* find_row(const Rows& rows, const std::function<bool(const Result&)
   return found == rows.end() ? nullptr : *found;
 }
 
-// What a user of the vendor's library would run where it lacks the format.
+// The row that stands in where the vendor lacks a format: its baseline, or else BF16.
 const Result* fallback_row(const Rows& rows) {
   const Result* baseline =
       find_row(rows, [](const Result& row) { return row.timing && row.role == Role::baseline; });
@@ -115,8 +115,8 @@ std::vector<Candidate> candidates_at(const Advice& advice, int64_t tokens) {
   return candidates;
 }
 
-// The noise that puts the choice at that count in doubt: the winner's own, or that of a rival which may be
-// faster. Empty if the choice is safe.
+// The noise that puts the choice at this token count in doubt: the winner's own, or that of a rival which may
+// be faster. Empty if the choice is safe.
 std::optional<double> doubtful_noise(const Advice& advice, int64_t tokens) {
   const std::vector<Candidate> candidates = candidates_at(advice, tokens);
   const Pass* best = winner(candidates);
@@ -130,7 +130,7 @@ std::optional<double> doubtful_noise(const Advice& advice, int64_t tokens) {
   return std::nullopt;
 }
 
-// By the geometric mean of its times, among those that serve every token count.
+// The best kernel by the geometric mean of its times, among those that serve every token count.
 const Pass* best_overall(const Advice& advice, size_t token_counts) {
   std::map<std::string, std::pair<const Pass*, GeometricMean>> means;
   for (const Pass& pass : advice.passes) {
@@ -176,7 +176,8 @@ std::string why_withheld(const Advice& advice, const std::vector<int64_t>& all_t
       tokens_in_words(noisy_tokens), 1 + worst);
 }
 
-// Of one kernel over another at those counts, as "1.50x to 2.00x". Empty if they were not both timed.
+// The speed-up of `kernel` over `over` at the token counts, as "1.50x to 2.00x". Empty unless both were
+// timed.
 std::string speedup_range(const Advice& advice, const std::string& kernel, const std::string& over,
                           const std::vector<int64_t>& tokens) {
   std::map<std::pair<std::string, int64_t>, double> times;
@@ -192,13 +193,14 @@ std::string speedup_range(const Advice& advice, const std::string& kernel, const
   return most - least < 0.01 ? fmt::format("{:.2f}x", least) : fmt::format("{:.2f}x to {:.2f}x", least, most);
 }
 
-// The speed-ups of that kernel at those counts, and its costs.
+// The speed-up, memory and accuracy of `chosen` at the token counts, in words.
 std::string merits(const Advice& advice, const Pass& chosen, const std::vector<int64_t>& tokens) {
   const Pass* reference = &*std::ranges::find_if(advice.passes, &Pass::is_reference);
   const std::string accuracy =
       std::isinf(chosen.sqnr_db) ? "exact" : fmt::format("SQNR {:.1f} dB", chosen.sqnr_db);
   if (chosen.is_reference) return "nothing else pays there, " + accuracy;
-  // The vendor's loop over the experts would credit the format with what one grouped call gains.
+  // MoE: compare with our BF16, because the vendor's loop over experts would credit the format with the gain
+  // of a grouped GEMM.
   const auto our_bf16 = std::ranges::find(advice.passes, "bf16", &Pass::name);
   if (advice.model.experts && our_bf16 != advice.passes.end() && chosen.name() != "bf16")
     reference = &*our_bf16;

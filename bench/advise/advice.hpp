@@ -30,7 +30,7 @@ struct Pass {
   double weight_bytes = 0;
   double sqnr_db = 0;
   int portable_steps = 0;
-  int borrowed_steps = 0;  // that the vendor refused, and that count with their time in BF16
+  int borrowed_steps = 0;  // steps that the vendor refused, counted with their BF16 time
   std::string why_untimed{};
   double us_p10 = 0;  // sums over the steps, as `us` is
   double us_p90 = 0;
@@ -50,8 +50,8 @@ struct Advice {
   // `steps` has an entry for each case of the results.
   void add_up(std::span<const Result> results, const std::vector<PassStep>& steps);
 
-  // The fastest at that count that is accurate enough, or a more accurate one that is nearly as fast. Null if
-  // there is none, or if the timings are too noisy to choose.
+  // The fastest pass at this token count that is accurate enough, or a more accurate one that is nearly as
+  // fast. Null if there is none, or if the timings are too noisy to choose.
   const Pass* best_at(int64_t tokens) const;
   std::string recommendation() const;
 };

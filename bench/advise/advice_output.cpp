@@ -16,7 +16,7 @@ using Json = nlohmann::ordered_json;
 
 constexpr size_t kWorstLayers = 3;
 
-// `alignments` has an 'l' or an 'r' for each column. The rest lie to the right.
+// `alignments` has an 'l' or an 'r' for each column. Further columns are right-aligned.
 std::string aligned(const std::vector<Cells>& rows, std::string_view alignments) {
   std::vector<size_t> widths;
   for (const Cells& row : rows) {
@@ -68,7 +68,7 @@ std::string pass_table(const Advice& advice) {
   return aligned(rows, "rllrrrrl");
 }
 
-// By kind of layer, and then by kernel.
+// The mean noise by kind of layer, and then by kernel.
 std::map<std::string, std::map<std::string, MeanNoise>> noise_by_kind(const Advice& advice) {
   std::map<std::string, std::map<std::string, MeanNoise>> kinds;
   for (const LayerNoise& layer : advice.layers) {

@@ -16,8 +16,8 @@ namespace {
 constexpr int64_t kTokens = 32;
 constexpr int64_t kBlockRows = 128;  // rows that share a scale stay together
 constexpr int64_t kMostBlocks = 8;
-constexpr int64_t kValuesToRead = int64_t{1}
-                                  << 28;  // of the whole model, unless that is under a block of each
+// In the whole model, but at least one block of each matrix is read.
+constexpr int64_t kValuesToRead = int64_t{1} << 28;
 constexpr int64_t kExpertsToRead = 4;
 
 bool is_number(const std::string& part) {
@@ -44,7 +44,7 @@ bool is_read(const ModelWeight& weight) {
   return true;
 }
 
-// Blocks from all over the matrix. A short one can only be the last.
+// Samples blocks of rows from all over the matrix. Only the last block can be short.
 std::vector<std::byte> sampled_blocks(const ModelWeight& weight, int64_t values) {
   const int64_t most = std::clamp<int64_t>(values / kBlockRows / weight.k, 1, kMostBlocks);
   const int64_t blocks = ceil_div(weight.n, kBlockRows);

@@ -1,4 +1,4 @@
-// Which convolution kernels a run measures, and from whom.
+// Which convolution kernels a run measures, and from which providers.
 #pragma once
 
 #include <span>

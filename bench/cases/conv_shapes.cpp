@@ -27,7 +27,7 @@ int narrowed(int64_t value, std::string_view what) {
   return static_cast<int>(value);
 }
 
-// `which` counts in kSizeNames.
+// `which` is an index into kSizeNames.
 void set_size(ConvSizes& sizes, size_t which, int64_t value) {
   switch (const char name = kSizeNames[which]) {
     case 'N': sizes.batch = value; break;
@@ -64,7 +64,7 @@ void set_pad(ConvSizes& sizes, const std::string& word, std::string_view flag) {
   }
 }
 
-// What is left out has the values of MSLK's tool. The last flag runs fastest.
+// Flags that are left out take MSLK's defaults. The last flag varies fastest.
 std::vector<NamedConv> swept_shapes(const ConvShapeFlags& flags) {
   constexpr std::array kDefaults{"1,4,8", "8,16", "8,16", "8,16", "64,128", "64,128", "3", "3", "3"};
   const auto words_of = [](const std::vector<std::string>& lists, const char* otherwise) {

@@ -27,7 +27,7 @@ struct ConvSizes {
   Three dilation{1, 1, 1};
 
   Conv3d problem() const;    // with shapes and settings, but no types or data
-  Shape gemm_shape() const;  // the implicit one
+  Shape gemm_shape() const;  // of the implicit GEMM
 
   // As the flags take them: one value if all three agree, or else DxHxW.
   std::string pad_text() const;

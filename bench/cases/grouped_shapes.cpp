@@ -29,7 +29,7 @@ Sizes sizes_in(const std::vector<std::string>& lists, std::string_view flag, int
   return sizes;
 }
 
-// Shares drawn evenly from 0 to twice the mean. Rounding their running sum keeps the total exact.
+// Group sizes are uniform from 0 to twice the mean. Rounding their running sum keeps the total exact.
 Sizes drawn_sizes(int64_t groups, int64_t total, uint64_t seed) {
   Sizes shares(groups);
   for (int64_t group = 0; group < groups; ++group)
@@ -167,7 +167,7 @@ std::string GroupedShape::dim_label(int64_t Shape::* dim) const {
   for (size_t i = 0; i < std::min(listed.size(), kMostShown); ++i)
     text += fmt::format("{}{}", i == 0 ? "" : "+", listed[i].*dim);
   if (listed.size() <= kMostShown) return text;
-  uint64_t digest = 0;  // since runs are compared by their labels
+  uint64_t digest = 0;  // keeps long labels distinct, since `compare` pairs rows by label
   for (const Shape& member : listed) digest = random_bits(digest, member.*dim);
   return fmt::format("{}+...{:08x}", text, digest >> 32);
 }

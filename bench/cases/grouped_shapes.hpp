@@ -32,11 +32,11 @@ std::optional<GroupLayout> layout_named(std::string_view text);  // empty for an
 
 constexpr bool divides_k(GroupLayout layout) { return layout >= GroupLayout::wgrad; }
 
-// In every layout M, N and K are those of each group's own GEMM, of which K is the summed dimension.
+// In every layout, M, N and K are those of each group's own GEMM, and K is the reduction dimension.
 struct GroupedShape {
   int64_t groups = 1;
   std::vector<Shape> listed;  // one for each group, or one for all
-  int64_t total_m = 0;        // where not 0, the sum of drawn sizes that replace that dimension
+  int64_t total_m = 0;        // if not 0, the groups' M are random and add up to this
   int64_t total_k = 0;
   std::string name{};
 
@@ -79,7 +79,7 @@ struct MoeShape {
   int64_t intermediate = 0;
 
   std::string label() const;  // "128e_top8_16x2048x768": the tokens, the hidden and the intermediate size
-  Shape gemm_shape() const { return {tokens * top_k, 3 * intermediate, hidden}; }  // of as many operations
+  Shape gemm_shape() const { return {tokens * top_k, 3 * intermediate, hidden}; }  // with the layer's FLOPs
 
   void require_sensible() const;  // throws BadInput
 

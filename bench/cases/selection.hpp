@@ -1,4 +1,4 @@
-// Which kernels a run measures, and from whom.
+// Which kernels a run measures, and from which providers.
 #pragma once
 
 #include <string>
@@ -45,7 +45,7 @@ Selection select_kernels(const std::vector<std::string>& lists, Device::Kind dev
 // Throws BadInput if a grouped operator was named.
 void require_ungrouped(const Selection& selection);
 
-// The same for the quantizers.
+// The meaning of --kernels for `bench quantize`.
 std::vector<Format> select_formats(const std::vector<std::string>& lists);
 
 }  // namespace lowmm::bench

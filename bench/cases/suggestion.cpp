@@ -7,7 +7,7 @@
 namespace lowmm::bench {
 namespace {
 
-// The fewest insertions, deletions, replacements and swaps of neighbours.
+// The edit distance: the fewest insertions, deletions, replacements and swaps of neighbours.
 size_t edit_distance(std::string_view from, std::string_view to) {
   std::vector<std::vector<size_t>> cost(from.size() + 1, std::vector<size_t>(to.size() + 1));
   for (size_t i = 0; i <= from.size(); ++i) {
@@ -43,7 +43,7 @@ std::string suggestion(std::string_view typed, const std::vector<std::string>& k
     if (wanted.size() >= 3 && letters.find(wanted) != std::string::npos) {
       distance = std::min(distance, wanted.size() / 3);
     }
-    // Of two that are as near, the one that agrees for longer.
+    // Between two names at the same distance, the longer common prefix wins.
     const std::pair<size_t, size_t> rank{distance, wanted.end() - std::ranges::mismatch(wanted, letters).in1};
     if (rank >= least) continue;
     least = rank;

@@ -13,7 +13,7 @@ Sizes powers_of_two(int first, int last) {
   return sizes;
 }
 
-// In its order, and with its names: a count from 0.
+// torchao's shapes, in its order and with its names, which count from 0.
 std::vector<NamedShape> generated(const std::string& generator) {
   if (generator == "llama") {
     return {{{16384, 1280, 8192}, "attn.wqkv"},

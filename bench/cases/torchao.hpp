@@ -20,9 +20,9 @@ struct TorchaoFlags {
   bool given() const;
   std::vector<NamedShape> shapes(const ShapeFlags& sizes, Device::Kind device) const;
 
-  // The one that is held against BF16: the granularity's, or else the first of --kernels.
+  // The kernel that is compared with BF16: the granularity's, or else the first of --kernels.
   std::string kernel(const std::vector<std::string>& typed) const;
-  // All that run, as --kernels would list them.
+  // All kernels that run, as --kernels would list them.
   std::vector<std::string> kernels(std::vector<std::string> typed, Device::Kind device) const;
 };
 

@@ -76,7 +76,7 @@ double text_width(std::string_view text, double size) {
 }
 
 std::string_view Look::color() const {
-  // Eleven, so that a colour comes round again with another shape.
+  // Eleven colours, so that a colour repeats with another marker.
   constexpr std::array<std::string_view, 11> kColors{"#444444", "#0072b2", "#d55e00", "#009e73",
                                                      "#b04fa0", "#d69a00", "#3fa9d9", "#8c510a",
                                                      "#5e3c99", "#7a9a01", "#d1245c"};

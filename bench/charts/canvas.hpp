@@ -17,7 +17,7 @@ std::string escaped(std::string_view text);
 // At most `most` characters, with an ellipsis if there were more.
 std::string shortened(std::string_view text, size_t most);
 
-// A little more than the usual fonts take.
+// An upper estimate of the text's width in common fonts.
 double text_width(std::string_view text, double size = 12);
 
 struct Point {
@@ -58,11 +58,11 @@ class Canvas {
   void line(const std::vector<Point>& points, std::string_view color, double width = 1, bool dashed = false);
   void marker(Point at, Look look, double radius, std::string_view tooltip = {});
 
-  // Each starts below all that is there, and takes its own height.
+  // Each of these draws below the existing contents, and grows the canvas.
   void heading(std::string_view title, std::string_view explanation);
   void append(const Canvas& other);
 
-  void reach(Point corner);  // grows to hold it
+  void reach(Point corner);  // grows the canvas to include this point
   double height() const { return height_; }
   bool empty() const { return body_.empty(); }
 

@@ -8,7 +8,7 @@
 namespace lowmm::bench {
 namespace {
 
-// More are in the file but hidden, since a browser takes seconds to lay out each ten thousand.
+// Further rows are in the file but hidden, since a browser takes seconds to lay out ten thousand.
 constexpr size_t kRowsAtFirst = 1000;
 
 std::string text_cell(std::string_view text) { return "<td class=t>" + escaped(text); }
@@ -69,7 +69,7 @@ std::string environments(std::span<const StoredRun> runs) {
   return text;
 }
 
-// What a reader must not miss.
+// The notes at the top of the page, such as a recommendation.
 std::string notes(std::span<const StoredRun> runs) {
   std::string text;
   for (const StoredRun& run : runs) {

@@ -111,7 +111,7 @@ void draw_roofs(Canvas& canvas, const Panel& panel, const Axis& intensity, const
   }
 }
 
-// Beyond this the output's own rounding is all the noise there is, and FP32 would stretch the axis.
+// Above this SQNR only the output's rounding is left, and FP32 kernels would stretch the axis.
 constexpr double kMostSqnr = 60;
 
 struct Tradeoff {

@@ -35,7 +35,7 @@ struct Section {
 
 std::string tooltip(const Series& of, const StoredRow& row);
 
-// They point into the runs.
+// The sections point into `runs`.
 std::vector<Section> sections_of(std::span<const StoredRun> runs);
 
 }  // namespace lowmm::bench

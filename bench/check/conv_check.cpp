@@ -43,7 +43,7 @@ ConvCheck::ConvCheck(Machine& machine, const Conv3d& problem)
   const int64_t pixels = core::product(out_dims);
   for (const int64_t row : pick(batch * pixels, sample_count(problem.filter.data.shape)))
     pixels_.push_back({row / pixels, core::place_in(out_dims, row % pixels)});
-  // The first and the last corner are among those.
+  // The first and the last corner are sampled already.
   for (int64_t corner = 1; corner < kCorners - 1; ++corner) {
     core::Sides at = core::place_in({2, 2, 2}, corner);
     for (size_t axis = 0; axis < at.size(); ++axis) at[axis] *= out_dims[axis] - 1;

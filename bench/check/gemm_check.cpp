@@ -127,7 +127,7 @@ Verdict GemmCheck::judge_values(const std::vector<double>& values, DType type, c
 Verdict judge_samples(const std::vector<double>& values, DType type, const SampledOutput& expected,
                       const SampledOutput& unquantized, double limit,
                       const std::function<std::string(size_t sample)>& indices_of) {
-  // Errors of summation are close to normal, so no right element strays this many times the overall limit.
+  // Accumulation errors are close to normal, so no correct element is off by this many times the L2 limit.
   constexpr double kElementSlack = 12;
 
   Verdict verdict;
@@ -146,7 +146,7 @@ Verdict judge_samples(const std::vector<double>& values, DType type, const Sampl
     }
   }
   const double kernel_error = error_square == 0 ? 0 : std::sqrt(error_square / expected_square);
-  // A handful of outputs can all be small by chance, and their error is then held against the typical size.
+  // A few outputs can all be small by chance, so the error is then relative to their typical magnitude.
   if (verdict.fault.empty() && kernel_error > limit && error_square > allowed_square) {
     verdict.fault =
         fmt::format("the relative error is {:.2e}, over the limit of {:.2e}", kernel_error, limit);

@@ -13,8 +13,7 @@ namespace lowmm::bench {
 
 struct SampledOutput {
   std::vector<double> values;
-  std::vector<double>
-      typical;  // |a| |w| / sqrt(K): the size that such a sum has when nothing cancels by luck
+  std::vector<double> typical;  // |a| |w| / sqrt(K): the expected magnitude of each dot product
 };
 
 // The relative L2 error that a right kernel stays under.
@@ -49,7 +48,7 @@ class GemmCheck {
   std::vector<int64_t> batches_;
   std::vector<int64_t> rows_;
   std::vector<int64_t> columns_;
-  std::vector<int64_t> elements_;  // their crossings, as indices into the output
+  std::vector<int64_t> elements_;  // the output's indices of the sampled rows and columns
   SampledOutput unquantized_;
 };
 

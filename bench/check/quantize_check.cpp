@@ -21,7 +21,7 @@ std::vector<std::byte> fetch_rows(Machine& machine, const View& matrix, int64_t 
   return bytes;
 }
 
-// A band is the rows that share their scales.
+// A block row is the `block_height` rows that share one row of scales.
 bool block_row_matches_cpu(Machine& machine, const View& source, const Operand& quantized, int64_t block_row,
                            int64_t block_height) {
   const Format& format = quantized.format;
@@ -30,7 +30,7 @@ bool block_row_matches_cpu(Machine& machine, const View& source, const Operand& 
   const std::vector<std::byte> values = fetch_rows(machine, source, first, shape[0]);
   const View view{values.data(), source.type, shape};
 
-  // The parts of the band, as the device wrote them and as the CPU does.
+  // The block row's data, scales and offsets, from the device and from the CPU quantizer.
   std::vector<std::vector<std::byte>> theirs;
   std::vector<std::vector<std::byte>> ours;
   const auto add_part = [&](const View& part, int64_t first_row, const Dims& dims) {
@@ -40,7 +40,7 @@ bool block_row_matches_cpu(Machine& machine, const View& source, const Operand& 
   MutableOperand out{add_part(quantized.data, first, shape), format};
   if (format.scaled) out.scales = add_part(quantized.scales, block_row, format.scale_shape(shape));
   if (format.offset) out.offsets = add_part(quantized.offsets, block_row, format.scale_shape(shape));
-  // A band alone cannot find the global scale, so it is given the device's.
+  // The global scale depends on the whole matrix, so the CPU quantizer is given the device's.
   float global = 0;
   float global_copy = 0;
   QuantizeOptions options;

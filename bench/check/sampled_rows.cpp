@@ -27,7 +27,7 @@ std::vector<double> dequantized_rows(Machine& machine, const Operand& operand,
                                      std::span<const int64_t> batches, std::span<const int64_t> rows) {
   const Dims& shape = operand.data.shape;
   const int64_t k = shape[shape.size() - 1];
-  // The rows of an array that has one for every `block_rows` of the operand's.
+  // The rows of scales or offsets, of which there is one for every `block_rows` rows of the operand.
   const auto fetch = [&](const View& array, int64_t block_rows) {
     const size_t last = array.shape.size() - 1;
     std::vector<int64_t> runs;

@@ -10,7 +10,8 @@
 
 namespace lowmm::bench {
 
-// At most `most` of 0 to count - 1, in order: both ends, and one drawn from each even stretch between them.
+// At most `most` sorted indices below `count`: the first, the last, and a random one from each equal
+// interval.
 std::vector<int64_t> pick(int64_t count, int64_t most);
 
 // The listed rows of each listed matrix, one after another. The operand is plain and dense.

@@ -78,7 +78,7 @@ Table table_for(const SweepSpec& spec, const Environment& environment) {
   return {environment, shape_width, kernel_width, spec.columns};
 }
 
-// A case costs its set-up, and more once its arithmetic takes longer than that.
+// Each case's relative cost, for the time left: 1 for its set-up, plus its arithmetic.
 std::vector<double> efforts(const SweepSpec& spec, Device::Kind device) {
   std::vector<double> result;
   result.reserve(spec.cases.size());
@@ -100,7 +100,8 @@ std::optional<OutputFile> open_record(const BenchOptions& options, const std::ve
   return record;
 }
 
-// Ends a run whose cases have all had their turn. It is judged first, since a bad run replaces no file.
+// Ends a run that has tried every case. The run is judged before it is saved, since a bad one replaces no
+// file.
 ExitStatus conclude(Sweep& sweep, Journal& journal) {
   journal.nothing_running();
   const std::vector<Result> results = journal.results();
@@ -126,7 +127,8 @@ ExitStatus conclude(Sweep& sweep, Journal& journal) {
 }  // namespace
 
 ExitStatus run_sweep(const BenchOptions& options, const SweepMaker& make) {
-  // In this order, so that the watch ends before the journal that it saves and the device that may hang.
+  // Declared in this order so that the watch is destroyed before the journal that it saves, and before the
+  // device, which may hang.
   std::unique_ptr<Machine> machine;
   std::unique_ptr<Sweep> sweep;
   std::optional<Journal> journal;

@@ -70,7 +70,7 @@ class GroupedSweep final : public KernelSweep {
   bool with_quantize_;
 };
 
-// Where the peak is unknown, as on a CPU: the bytes that the best of a few large copies reads and writes.
+// Measures the memory's GB/s as the best of a few large copies, for a device whose peak is unknown.
 double memory_gbps(Machine& machine) {
   if (machine.info().peaks.gbps > 0) return machine.info().peaks.gbps;
   const Arena::Scope scope(machine.arena());

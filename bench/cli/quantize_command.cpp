@@ -21,7 +21,7 @@ class QuantizeSweep final : public Sweep {
   }
 
   SweepSpec spec() const override {
-    constexpr double kFlopsPerValue = 1000;  // that a GEMM would do in the time of quantizing one
+    constexpr double kFlopsPerValue = 1000;  // GEMM FLOPs that take as long as quantizing one value
     SweepSpec spec{.op = Op::quantize};
     for (const Shape& shape : shapes_) {
       spec.cases.push_back({shape.label(), kFlopsPerValue * static_cast<double>(shape.m * shape.k)});

@@ -11,7 +11,7 @@ namespace lowmm::bench {
 
 class SignalWatch {
  public:
-  // Call it before any library starts a thread, since threads inherit the signals that they leave to others.
+  // Construct it before any library starts a thread, so that every thread inherits the blocked signals.
   SignalWatch();
   SignalWatch(const SignalWatch&) = delete;
   SignalWatch& operator=(const SignalWatch&) = delete;

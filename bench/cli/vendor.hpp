@@ -39,7 +39,7 @@ std::unique_ptr<Library> open_vendor(Machine& machine, const Selection& selectio
   }
 }
 
-// The one for GEMMs.
+// Opens the vendor's GEMM library.
 inline std::unique_ptr<Peer> open_vendor(Machine& machine, const Selection& selection,
                                          Environment& environment) {
   return open_vendor(machine, selection, environment, vendor_of(machine.device().kind), open_peer);

@@ -9,14 +9,14 @@ namespace lowmm::bench {
 // What a sample measures. The first is a CPU's, and the rest are a GPU's.
 enum class Clock : uint8_t { wall_clock, graph, launches, kernel_time };
 
-// A stretch of a trace, on the time line of now_us().
+// An interval in a trace, on the clock of now_us().
 struct Span {
   std::string name;
   double start_us = 0;
   double us = 0;
 };
 
-// Since the first call.
+// Microseconds since the first call.
 inline double now_us() {
   static const auto start = std::chrono::steady_clock::now();
   return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();

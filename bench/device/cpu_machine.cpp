@@ -13,7 +13,7 @@
 namespace lowmm::bench {
 namespace {
 
-// A walk through all copies can take seconds here, so each sample goes on from where the last one stopped.
+// One rotation through all copies can take seconds on a CPU, so each sample starts at the next unused copy.
 class CpuReplay final : public Replay {
  public:
   CpuReplay(Call call, Rotation& rotation) : call_(std::move(call)), rotation_(rotation) {}

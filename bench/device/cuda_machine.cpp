@@ -24,7 +24,7 @@ Arena::Source device_memory() {
     cudaGetLastError();
     return static_cast<void*>(nullptr);
   };
-  // Graphs and lazily loaded kernels need some of the rest.
+  // The arena leaves some memory free for CUDA graphs and lazily loaded kernels.
   const size_t capacity = free_bytes / 16 * 15;
   return {take, [](void* memory) { cudaFree(memory); }, capacity / 16, capacity};
 }
@@ -129,7 +129,7 @@ class CudaMachine final : public Machine {
   Clocks clocks() override { return nvml_.clocks(); }
 
  private:
-  // Brings back what the kernel just launched has written.
+  // Copies the last kernel's output to the host.
   void fetch(void* to, const void* from, size_t bytes) {
     check_launch();
     copy(to, from, bytes);

@@ -68,7 +68,7 @@ class GpuReplay final : public Replay {
     if (graph_) check(cudaGraphLaunch(graph_.get(), stopwatch_.stream()), "launch a graph");
     for (int i = 0; !graph_ && i < calls_; ++i) {
       call_(i % copies_);
-      // A kernel that may start early would otherwise count its wait for the call before it.
+      // Under PDL a kernel starts early, and its time would otherwise include its wait for the previous call.
       if (clock_ == Clock::kernel_time) wait();
     }
   }

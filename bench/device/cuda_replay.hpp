@@ -27,7 +27,7 @@ class Stopwatch {
   uint32_t ticket_ = 0;
 };
 
-// A sample is `calls` calls that walk through `copies`. The stopwatch must outlive the result.
+// A sample is `calls` calls that rotate through `copies`. The stopwatch must outlive the result.
 // Its trace is empty unless CUPTI is open, as `profiled` says.
 std::unique_ptr<Replay> gpu_replay(Stopwatch& stopwatch, Clock clock, bool profiled, const Call& call,
                                    int copies, int calls);

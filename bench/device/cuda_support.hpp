@@ -12,7 +12,7 @@ namespace lowmm::bench::cuda_support {
 
 inline void check(cudaError_t status, const char* step) {
   if (status == cudaSuccess) return;
-  cudaGetLastError();  // so that an error which the device survives is not met again
+  cudaGetLastError();  // clears the error, or the next call would report it again
   throw std::runtime_error(fmt::format("CUDA failed to {}: {}", step, cudaGetErrorString(status)));
 }
 

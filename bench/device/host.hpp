@@ -9,10 +9,10 @@ namespace lowmm::bench {
 
 std::string cpu_name();
 
-// The sum of the last-level caches. Where the system does not say, a size that few exceed.
+// The total size of the last-level caches, or a generous guess if the system does not report it.
 int64_t cpu_cache_bytes();
 
-// What can be touched without swapping or passing a container's limit.
+// The bytes of memory that can be used without swapping or passing a container's limit.
 size_t available_memory_bytes();
 
 }  // namespace lowmm::bench

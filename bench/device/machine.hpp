@@ -19,8 +19,8 @@ namespace lowmm::bench {
 // Queues one operation on the given copy of its operands.
 using Call = std::function<void(int copy)>;
 
-// The copies of a set of operands. All who share the set share this, so nobody finds a copy that another
-// has just brought into the cache.
+// Which copy of a set of operands is next. Kernels that share the operands share the rotation, so none gets a
+// copy that another has just brought into the cache.
 struct Rotation {
   int copies = 1;
   int next = 0;
@@ -49,7 +49,7 @@ class Machine {
   const Context& context() const { return context_; }
   Arena& arena() { return arena_; }
 
-  // The seed to draw from, for a purpose that has the number `seed`, under --seed. fill_normal() applies it.
+  // Combines a tensor's own `seed` with --seed. fill_normal() applies it.
   uint64_t seeded(uint64_t seed) const { return seed + (run_seed_ << 16); }
   void set_seed(uint64_t run_seed) { run_seed_ = run_seed; }
 
@@ -61,7 +61,7 @@ class Machine {
   // A copy within the device, by all its processors. Both addresses are aligned to 16 bytes.
   virtual void parallel_copy(void* to, const void* from, size_t bytes) = 0;
 
-  // Fetches the listed runs of an array that consists of runs of `run_bytes`.
+  // Copies the listed elements of a device array to the host. An element has `run_bytes` bytes.
   virtual std::vector<std::byte> gather(const void* data, size_t run_bytes,
                                         std::span<const int64_t> runs) = 0;
   virtual int64_t count_non_finite(const void* data, DType type, int64_t count) = 0;

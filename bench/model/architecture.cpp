@@ -92,7 +92,7 @@ class Builder {
     add("o", hidden_, share(heads) * width, layers_);
   }
 
-  // Every rank computes the compressions whole.
+  // Latent attention: the down-projections are replicated on every rank.
   void add_latent_attention(int64_t heads, int64_t kv_rank) {
     const int64_t plain = config_.required({"qk_nope_head_dim"});
     const int64_t rotary = config_.count({"qk_rope_head_dim"}, 0).value_or(0);
@@ -113,7 +113,7 @@ class Builder {
     return gated_ ? config_.required(keys) : config_.count(keys).value_or(4 * hidden_);
   }
 
-  // Each family has its own settings for this, and those of the others are then absent.
+  // Each model family has its own keys for which layers have experts; the other families' keys are absent.
   int64_t expert_layer_count() const {
     const int64_t first = config_.count({"first_k_dense_replace", "moe_layer_start_index"}, 0).value_or(0);
     const int64_t period = config_.count({"moe_layer_freq"}).value_or(1);

@@ -14,7 +14,7 @@ struct LayerGemm {
   int64_t n = 0;
   int64_t k = 0;
   int64_t count = 0;    // of such matrices in the model
-  bool routed = false;  // an expert's, which only some tokens meet
+  bool routed = false;  // an expert's GEMM, which only the tokens routed to it use
 };
 
 struct ExpertLayers {

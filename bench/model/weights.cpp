@@ -113,7 +113,7 @@ void attach_scales(ModelWeight& weight, const Checkpoint& checkpoint) {
   refuse(weight.name, fmt::format("has {} scales, in blocks of an unknown shape", count));
 }
 
-// A copy, since a file aligns nothing.
+// Copied, because a tensor in a file may be unaligned.
 std::vector<std::byte> aligned_bytes(const StoredTensor& tensor) {
   const auto bytes = std::as_bytes(std::span(tensor.contents.bytes));
   return {bytes.begin(), bytes.end()};

@@ -19,7 +19,7 @@ struct ConvSetup {
   bool fast_accum = false;
   bool with_quantize = false;  // each call quantizes its input first
   bool for_us = false;
-  bool for_peer = false;  // of an FP32 kernel only one of the two, since the peer rounds less
+  bool for_peer = false;  // an FP32 fixture serves us or the peer, since the peer rounds less
 
   DType out_type() const { return kernel.x.scaled ? DType::bf16 : kernel.x.element; }
 };

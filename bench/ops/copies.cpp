@@ -8,7 +8,7 @@
 namespace lowmm::bench {
 namespace {
 
-// With no memory yet.
+// The operand's shapes and types, with no memory yet.
 MutableOperand describe(const Format& format, const Dims& shape, Device device) {
   MutableOperand operand{{nullptr, format.element, shape, {}, device}};
   if (!format.scaled) return operand;

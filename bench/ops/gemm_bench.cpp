@@ -13,7 +13,7 @@ GemmInputs make_inputs(Machine& machine, const Shape& shape, const ModelWeight* 
   Copies w(machine, {weight != nullptr ? weight->value_type() : DType::bf16}, shape.dims(shape.n, shape.k),
            1);
   {
-    const Arena::Scope trial(machine.arena());  // a hopeless case is refused before any time is spent on it
+    const Arena::Scope trial(machine.arena());  // refuses a case that cannot fit before any set-up
     machine.arena().allocate(dense_bytes(DType::bf16, shape.dims(shape.m, shape.n)));
   }
   a.fill_normal(kActivationSeed);

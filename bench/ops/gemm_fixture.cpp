@@ -56,7 +56,7 @@ GemmFixture::GemmFixture(Machine& machine, const GemmInputs& inputs, const GemmS
       a_(machine, setup.kernel.a, inputs.a.data.shape, rotation.copies),
       w_(machine, setup.kernel.w, inputs.w.data.shape, setup.for_peer ? rotation.copies : 1),
       out_(machine, output_format(setup), shape().dims(shape().m, shape().n), rotation.copies) {
-  // FP32 operands get the same draws with all their bits: in BF16 values, a kernel could drop bits unseen.
+  // FP32 operands use all their mantissa bits: with BF16 values, a kernel could drop bits unnoticed.
   const bool fine_a = setup.kernel.a.element == DType::f32;
   const bool fine_w = setup.kernel.w.element == DType::f32 && !inputs.real_weights;
   fine_a ? a_.fill_normal(kActivationSeed) : a_.convert(inputs.a);

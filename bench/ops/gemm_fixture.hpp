@@ -25,7 +25,7 @@ struct GemmInputs {
   bool real_weights = false;
 };
 
-// Whether FP8 tensor cores may do its sums.
+// Whether the kernel may accumulate on FP8 tensor cores, so that fast_accum applies.
 inline bool takes_fast_accum(const Kernel& kernel) {
   const DType a = kernel.a.element;
   return (a == DType::e4m3 || a == DType::e5m2 || kernel.a.narrow_scale == DType::e8m0) &&
@@ -46,7 +46,7 @@ struct GemmSetup {
   GemmOptions options() const { return {.fast_accum = fast_accum, .math = kernel.math}; }
 };
 
-// The rate of the units that take the wider operand.
+// The peak TFLOPS for the wider operand's type.
 double peak_for(const Kernel& kernel, const Peaks& peaks);
 
 Work gemm_work(const Shape& shape, const GemmSetup& setup, const Peaks& peaks);
@@ -59,7 +59,7 @@ class GemmFixture final : public Fixture {
   const GemmSetup& setup() const { return setup_; }
 
   MutableOperand activations(int copy) const { return a_[copy]; }
-  Operand plain_weights(int copy) const { return w_[copy]; }  // past the first only for a peer
+  Operand plain_weights(int copy) const { return w_[copy]; }  // copies after the first exist only for a peer
   MutableView output(int copy) const { return out_[copy].data; }
   Gemm packed_problem(int copy) const;
 
@@ -84,7 +84,7 @@ class GemmFixture final : public Fixture {
   Copies out_;
   std::optional<Copies> unquantized_a_;
   std::vector<Operand> packed_;
-  std::optional<GemmCheck> fp32_check_;  // where the inputs are finer than the shape's common ones
+  std::optional<GemmCheck> fp32_check_;  // for FP32 operands, which have more bits than the shared inputs
   SampledOutput expected_;
 };
 

@@ -36,7 +36,7 @@ std::vector<int64_t> sampled_groups(const std::vector<Shape>& members) {
   return groups;
 }
 
-// The same bytes, with the rows contiguous and K not.
+// The transposed view of the same bytes, in which K is the strided dimension.
 MutableOperand as_stored(MutableOperand operand, bool transposed) {
   if (!transposed) return operand;
   const Dims& shape = operand.data.shape;
@@ -107,7 +107,7 @@ void GroupedFixture::add_shared_part(const std::vector<Shape>& members) {
   if (layout_ == GroupLayout::offsets) groups_.kind = Groups::ends;
   if (masked) {
     groups_.kind = Groups::masked;
-    groups_.expected_size = ceil_div(total, count);  // which a server knows from its batch size
+    groups_.expected_size = ceil_div(total, count);  // a server knows this from its batch size
   } else if (layout_ == GroupLayout::indexed) {
     groups_.kind = Groups::ids;
     values.clear();

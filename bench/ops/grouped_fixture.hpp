@@ -11,7 +11,7 @@
 
 namespace lowmm::bench {
 
-// An empty group counts for nothing, not even its weights.
+// An empty group adds no FLOPs and no bytes, not even for its weights.
 Work grouped_work(std::span<const Shape> members, const GemmSetup& setup, const Peaks& peaks);
 
 // A copy on the device.
@@ -34,7 +34,7 @@ class GroupedFixture final : public Fixture {
   Verdict check() override;
 
  private:
-  // A list has one for each member, and any other layout just one.
+  // The `list` layout has a Part for each group, and any other layout has one in all.
   struct Part {
     Copies a;
     Copies w;
@@ -42,7 +42,7 @@ class GroupedFixture final : public Fixture {
     std::optional<Copies> unquantized_a{};
     std::vector<Operand> packed{};
     std::vector<int64_t> sampled{};  // elements of the output
-    int64_t unwritten = 0;           // as many as belong to no group
+    int64_t unwritten = 0;           // output elements that belong to no group
   };
 
   // Where one group lies in its part. Rows and columns of K are counted within a matrix.

@@ -14,7 +14,7 @@ class GroupedPeer final : public Fixture {
  public:
   GroupedPeer(Machine& machine, std::span<const Shape> members, GemmSetup setup);  // throws OutOfMemory
 
-  // Each takes the same rank of the peer's algorithms in every group. Throws Unsupported.
+  // Variant i uses the peer's i-th algorithm in every group. Throws Unsupported.
   std::vector<Variant> variants(Peer& peer) const;
 
   void poison() override;

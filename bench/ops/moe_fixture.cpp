@@ -22,8 +22,8 @@ constexpr uint64_t kRouterWeightSeed = 8;
 
 Format token_format(const Kernel& kernel) { return {kernel.a.scaled ? DType::bf16 : kernel.a.element}; }
 
-// The reference leaves the rows between the steps unrounded, so the limit follows the activations' format.
-// Each is about twice the error that the format gives.
+// The error limit of a layer, about twice the error of the activations' format. The reference does not
+// quantize the intermediate activations.
 double layer_error_limit(const Kernel& kernel) {
   switch (kernel.a.element) {
     case DType::f32: return kernel.math == Math::full && kernel.w.element == DType::f32 ? 1e-4 : 8e-3;
@@ -112,7 +112,7 @@ int64_t MoeFixture::expert_of(int copy, int32_t id) const {
   return order_[copy % routings_per_copy_ * routing_.sizes.size() + id];
 }
 
-// The weights are standard normal, so tokens of the norm 1 give gates where SwiGLU bends.
+// With standard normal weights, tokens of norm 1 put the gate values in SwiGLU's nonlinear range.
 void MoeFixture::fill_tokens() {
   const MutableView x = x_[0].data;
   const int64_t count = x.shape[0] * x.shape[1];

@@ -24,7 +24,7 @@ struct MoeRouting {
   std::vector<int64_t> sizes;  // of each of them
 };
 
-// Copies of the tokens take different experts, of as few copies of the weights as that needs.
+// Each copy of the tokens is routed to other experts, so few copies of the weights keep the cache cold.
 class MoeFixture final : public Fixture {
  public:
   MoeFixture(Machine& machine, const MoeRouting& routing, const GemmSetup& setup);  // throws OutOfMemory

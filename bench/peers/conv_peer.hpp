@@ -17,8 +17,8 @@ class ConvPeer {
 
   virtual std::string version() const = 0;
 
-  // Its ways to compute the fixture's convolution, with any order of the filter prepared. Throws Unsupported
-  // or OutOfMemory.
+  // The library's algorithms for the fixture's convolution, with the filter reordered as they need. Throws
+  // Unsupported or OutOfMemory.
   virtual std::vector<Variant> variants(ConvFixture& fixture) = 0;
 };
 

@@ -95,7 +95,7 @@ class Matmul {
     out_ = matrix(integer() ? CUDA_R_32I : cuda_type(fixture.output(0).type), m, n);
   }
 
-  // Its batched call has one set of scales for all matrices.
+  // cuBLASLt's batched call has one set of scales for all matrices.
   int64_t calls() const {
     return scales_.empty() && tiled_.empty() && !fixture_.setup().call_for_each ? 1 : fixture_.shape().batch;
   }
@@ -139,7 +139,7 @@ class Matmul {
     const MutableOperand a = fixture_.activations(copy);
     fixture_.quantize_activations(copy, scales_.empty() ? a : scales_[1].in(a, copy));
     if (!tiled_.empty() && fixture_.setup().with_quantize) tiled_[1].write(a.scales, copy);
-    // Both are read as INT32 where the sums are.
+    // cuBLASLt reads alpha and beta as INT32 when the accumulator is INT32.
     float alpha = integer() ? std::bit_cast<float>(int32_t{1}) : 1;
     const float zero = 0;
     for (int64_t batch = 0; batch < calls(); ++batch) {

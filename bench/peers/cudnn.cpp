@@ -132,7 +132,7 @@ class Cudnn final : public ConvPeer {
         .finalize();
   }
 
-  // By one scale, or one for each output channel.
+  // Multiplies by one scale, or by one for each output channel.
   Descriptor scaling(const Descriptor& values, TensorId id, int64_t count, const Descriptor& result) const {
     const Descriptor multiply =
         Descriptor(api_, CUDNN_BACKEND_POINTWISE_DESCRIPTOR, "a multiply")

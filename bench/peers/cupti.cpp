@@ -127,7 +127,7 @@ void open_cupti() {
 
 std::vector<Span> device_activity(const std::function<void()>& step) {
   Recording recording;
-  recording.take();  // what a step that failed has left
+  recording.take();  // discards the records of a step that failed
   const double started_us = now_us();
   step();
   std::vector<Activity> activities = recording.take();

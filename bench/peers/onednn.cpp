@@ -46,7 +46,7 @@ class OneDnn final : public Peer {
  private:
   SharedLibrary library_{"libdnnl.so.3", "libdnnl.so.2", "libdnnl.so"};
   Sgemm* sgemm_ = library_.get<Sgemm>("dnnl_sgemm");
-  // That of the OpenMP runtime which oneDNN was built with, if it was.
+  // The thread count is set through oneDNN's own OpenMP runtime, if it has one.
   void (*set_threads_)(int) = library_.find<void(int)>("omp_set_num_threads");
   int threads_;
 };

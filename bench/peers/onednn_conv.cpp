@@ -45,7 +45,7 @@ class OneDnnConv final : public ConvPeer {
         refusal = error.what();
       }
     }
-    // Its plain loops would take minutes, and never win.
+    // oneDNN's reference implementation would take minutes, and is never the fastest.
     const auto is_reference = [](const Variant& each) { return each.plan.starts_with("ref"); };
     if (!std::ranges::all_of(variants, is_reference)) std::erase_if(variants, is_reference);
     if (variants.empty()) throw Unsupported(refusal);
@@ -147,7 +147,7 @@ class OneDnnConv final : public ConvPeer {
   using Execute = int(void*, void*, int, const Api::Argument*);
   Execute* execute_ = api_.library.get<Execute>("dnnl_primitive_execute");
   int (*wait_)(void*) = api_.library.get<int(void*)>("dnnl_stream_wait");
-  // That of the OpenMP runtime which oneDNN was built with, if it was.
+  // The thread count is set through oneDNN's own OpenMP runtime, if it has one.
   void (*set_threads_)(int) = api_.library.find<void(int)>("omp_set_num_threads");
 };
 

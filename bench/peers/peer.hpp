@@ -18,7 +18,7 @@ class Peer {
   virtual std::string version() const = 0;
   virtual bool has_microscaling() const { return false; }  // MXFP8 and NVFP4, on this device
 
-  // Its ways to compute the fixture's GEMM, with any layout of its own prepared. Throws Unsupported.
+  // The library's algorithms for the fixture's GEMM, with any layout of its own prepared. Throws Unsupported.
   virtual std::vector<Variant> variants(const GemmFixture& fixture) = 0;
 };
 

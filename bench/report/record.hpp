@@ -27,9 +27,9 @@ struct StoredRow {
   double m = 0;        // 0 if unknown
   std::string family;  // the shape with "M" for its tokens; empty if it has no such form
 
-  // Each is positive where it is there. Only a row that is "ok" has a time.
+  // Each of these is positive if present. Only a row whose status is "ok" has a time.
   std::optional<double> us, us_p10, us_p90, tflops, gbps, pct_peak, over_peer, over_baseline, kernel_error;
-  std::optional<double> sqnr_db;  // but this one has any sign
+  std::optional<double> sqnr_db;  // may have either sign
 };
 
 struct StoredRun {

@@ -46,7 +46,7 @@ struct Timing {
   int64_t calls = 0;  // in all samples
 };
 
-// Something that only some operations record.
+// A named value that only some operations record.
 struct Field {
   std::string name;
   std::variant<bool, int64_t, double, std::string> value;
@@ -57,7 +57,7 @@ using Fields = std::vector<Field>;
 
 struct Result {
   Op op = Op::gemm;
-  Shape shape{};         // of any operation that multiplies, the GEMM that it amounts to
+  Shape shape{};         // for a convolution or an MoE layer, the equivalent GEMM
   std::string tensor{};  // the model's weight, or the name that a list gives the shape
   std::string provider{};
   std::string kernel{};

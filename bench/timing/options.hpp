@@ -16,7 +16,7 @@ struct TimingOptions {
   int least_calls = 0;
   int least_ms = 0;
   bool trace = false;
-  bool lean = false;  // large kernels hold their operands one after another, not all at once
+  bool lean = false;  // time kernels with large operands in separate rounds, to save memory
 };
 
 }  // namespace lowmm::bench

@@ -12,10 +12,10 @@
 namespace lowmm::bench {
 namespace {
 
-constexpr size_t kMostInRound = 16;  // each holds a graph
+constexpr size_t kMostInRound = 16;  // each measurement holds a CUDA graph
 constexpr size_t kDefaultSamples = 11;
 constexpr size_t kLeastSamples = 3;
-constexpr double kBudgetUs = 1e6;  // of one kernel's samples
+constexpr double kBudgetUs = 1e6;  // for one measurement's samples
 constexpr double kLongestRestUs = 50e3;
 
 // Runs a step that may fail to launch, and returns why it did. A fault that has left the device unusable
@@ -30,7 +30,7 @@ std::string launch_failure(Machine& machine, const std::function<void()>& step) 
   }
 }
 
-// Keeps the lowest clocks, and every reason for them.
+// Keeps the lowest clocks seen, and every throttle reason.
 void note_clocks(Clocks& kept, const Clocks& now) {
   const uint64_t reasons = kept.throttle_reasons | now.throttle_reasons;
   if (kept.sm_mhz == 0 || now.sm_mhz < kept.sm_mhz) kept = now;
@@ -60,7 +60,7 @@ void Runner::run_shape(const std::function<void()>& prepare, const std::vector<E
   std::vector<Result> all_rows;
   for (const Entry& entry : entries) all_rows.insert(all_rows.end(), entry.rows.begin(), entry.rows.end());
   if (succeeds(prepare, all_rows, true)) {
-    // As many kernels as fit comfortably take turns with each other.
+    // A round holds as many kernels as fit in `most_shared` bytes.
     Arena::Scope operands(arena);
     const size_t base = arena.used();
     const auto make_room = [&] {
@@ -109,7 +109,7 @@ void Runner::rank(const Result& row, const std::shared_ptr<Fixture>& fixture,
     double us = std::numeric_limits<double>::infinity();
     launch_failure(machine_, [&] {
       Measurement trial = record(row, fixture, variant, true);
-      // The least of a few samples, so that the first may be slowed by loading the kernel.
+      // The minimum of a few samples, because the first includes loading the kernel.
       while (trial.call_us.size() < (trial.repeat.us < kTrialUs ? 3 : 2)) take_sample(trial);
       us = std::ranges::min(trial.call_us);
     });
@@ -125,7 +125,7 @@ void Runner::enter(Result row, const std::shared_ptr<Fixture>& fixture, std::vec
   for (const Variant& variant : variants) {
     std::optional<Measurement> measurement;
     Verdict verdict;
-    // What is checked is the very graph that is timed, with its calls overlapping as they will.
+    // The check runs the same graph that is timed, so it also sees faults from overlapping calls.
     const std::string failure = launch_failure(machine_, [&] {
       measurement = record(row, fixture, variant, options_.brief);
       fixture->poison();
@@ -152,7 +152,8 @@ void Runner::enter(Result row, const std::shared_ptr<Fixture>& fixture, std::vec
 
 void Runner::take_sample(Measurement& measurement) {
   journal_.now_running(measurement.row);
-  if (options_.warm_cache) measurement.replay->warm_up();  // the others have used the cache meanwhile
+  if (options_.warm_cache)
+    measurement.replay->warm_up();  // the round's other kernels have evicted its operands
   const double start_us = now_us();
   const Sample sample = measurement.replay->sample();
   if (Result& row = measurement.row; options_.trace) {
@@ -164,7 +165,7 @@ void Runner::take_sample(Measurement& measurement) {
   measurement.calls += sample.calls;
   Measurement::Tally& tally = measurement.repeat;
   tally = {tally.samples + 1, tally.calls + sample.calls, tally.us + sample.us};
-  // A sleep would overshoot the short rests several times over.
+  // Spin, because a sleep would overshoot a short rest several times over.
   const std::chrono::duration<double, std::micro> rest(
       std::min(sample.us * measurement.sample_plan.rest_per_us, kLongestRestUs));
   const auto until = std::chrono::steady_clock::now() + rest;

@@ -1,4 +1,5 @@
-// Checks kernels, then times them in turns, so that all meet the same clocks and temperature.
+// Checks kernels, then times them. The kernels of a round are sampled in turn, so that all see the same
+// clocks and temperature.
 #pragma once
 
 #include <functional>
@@ -25,14 +26,14 @@ class Fixture {
   explicit Fixture(int copies) : rotation{copies} {}
   virtual ~Fixture() = default;
 
-  // Both act on the output of the last copy.
+  // poison() fills the last copy's output with NaN, and check() compares it with the reference.
   virtual void poison() = 0;
   virtual Verdict check() = 0;
 
   Rotation rotation;
 };
 
-// One way to do the work, such as one of a peer's algorithms.
+// One implementation of a row, such as one of the peer's algorithms.
 struct Variant {
   std::string plan;
   Call call;
@@ -71,7 +72,7 @@ class Runner {
       size_t samples = 0;
       int64_t calls = 0;
       double us = 0;
-    } repeat{};  // of the measurement under way
+    } repeat{};  // totals of the current repeat (--num-iters)
     Clocks clocks{};
   };
 
@@ -88,7 +89,7 @@ class Runner {
   Journal& journal_;
   TimingOptions options_;
   std::vector<Measurement> round_;
-  Rotation one_copy_;  // for a warm cache
+  Rotation one_copy_;  // the rotation under --warm-cache
   int64_t entered_ = 0;
 };
 

@@ -8,7 +8,7 @@ namespace lowmm::bench {
 int cold_cache_copies(double bytes_per_copy, const DeviceInfo& device, size_t room) {
   constexpr double kMostCopies = 128;
   const double needed = std::ceil(3 * static_cast<double>(device.cache_bytes) / bytes_per_copy);
-  // A copy may be held twice, packed for us and plain for the peer.
+  // Each copy may be held twice: packed for our kernels and plain for the peer.
   const double least = 4 * bytes_per_copy <= static_cast<double>(room) ? 2 : 1;
   return static_cast<int>(std::clamp(needed, least, kMostCopies));
 }
@@ -25,7 +25,7 @@ SamplePlan plan_sample(const Work& work, int copies, const DeviceInfo& device, b
   const double sample_us = brief ? 200 : 750;
   const double least_calls = call_us < sample_us ? 4 : 1;
   const double rotations = std::ceil(std::max(sample_us / call_us, least_calls) / copies);
-  // Busy tensor cores draw more than the power limit, and memory traffic alone does not.
+  // Tensor cores at full load pass the power limit, so a compute-bound kernel rests longer between samples.
   return {static_cast<int>(rotations) * copies, 0.25 + 1.75 * arithmetic_us / call_us};
 }
 

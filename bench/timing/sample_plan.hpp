@@ -1,4 +1,5 @@
-// The arithmetic of the timing method. It depends on the work alone, so we and a peer get the same walk.
+// How many calls make a timed sample, and on how many copies of the operands. Both depend on the work alone,
+// so our kernels and the peer's are sampled alike.
 #pragma once
 
 #include <cstddef>
@@ -9,21 +10,22 @@
 
 namespace lowmm::bench {
 
-// Enough copies that each has left the cache before its next turn. `room` is the memory that is free.
+// The count of operand copies that keeps the cache cold: each is evicted before its next use, in place of an
+// L2 flush. `room` is the free memory in bytes.
 int cold_cache_copies(double bytes_per_copy, const DeviceInfo& device, size_t room);
 
 struct SamplePlan {
-  int calls = 1;           // in one graph: whole walks through the copies
+  int calls = 1;           // in one CUDA graph; a multiple of the count of copies
   double rest_per_us = 0;  // idle time after a sample, for each microsecond that it took
 };
 
-// A `brief` walk serves to rank many plans.
+// `brief` shortens the sample, for ranking many plans.
 SamplePlan plan_sample(const Work& work, int copies, const DeviceInfo& device, bool brief);
 
-// The time in which at least one of the spans runs. They are in the order of their starts.
+// The time in which at least one of the spans runs. `spans` is sorted by start time.
 double busy_us(const std::vector<Span>& spans);
 
-// Interpolates between neighbours. `values` is not empty.
+// A percentile, with linear interpolation. `values` is not empty.
 double percentile(std::vector<double> values, double fraction);
 
 }  // namespace lowmm::bench
