@@ -18,6 +18,7 @@ std::string to_utf8(std::string_view bytes) {
   const auto size = static_cast<int32_t>(bytes.size());
   int32_t mark = 0;
   UErrorCode status = U_ZERO_ERROR;
+  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): the size is passed
   const char* encoding = ucnv_detectUnicodeSignature(bytes.data(), size, &mark, &status);
   std::string text;
   icu::UnicodeString(bytes.data() + mark, size - mark, encoding).toUTF8String(text);
