@@ -59,6 +59,7 @@ struct HopperKernel {
   constexpr int threads() const { return (consumers() + 1) * 128; }
   // For fp8_group weights, under tokens with no block scales.
   constexpr bool scales_weight_rows() const { return loop == promoted && scheduling == tiled && swap_ab; }
+  constexpr bool may_multicast() const { return block_m >= 64; }
   constexpr bool dequantizes() const { return loop >= dequant; }
   constexpr bool multiplies_int8() const {
     return loop == direct && source == matrices && (columns() == 8 || columns() % 16 == 0);

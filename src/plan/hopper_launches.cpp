@@ -32,7 +32,7 @@ bool can_share(const HopperKernel& tile, int cluster_m, int cluster_n, const Gem
   // Decoded weights are the smaller part, and only some shares of them would be aligned.
   if (tile.dequantizes() && (cluster_m > 1 && (cluster_n > 1 || tile.block_n % 128 != 0))) return false;
   const bool even = tile.block_n % (8 * cluster_m) == 0 && tile.block_m % (8 * cluster_n) == 0;
-  return tile.block_m >= 64 && (even || uneven) && traits.m > int64_t{cluster_m - 1} * tile.block_m &&
+  return tile.may_multicast() && (even || uneven) && traits.m > int64_t{cluster_m - 1} * tile.block_m &&
          traits.n > int64_t{cluster_n - 1} * tile.block_n;
 }
 

@@ -124,7 +124,7 @@ class BoxStore {
       ptx::sync_warpgroup(1 + self_.warpgroup);
     }
     stage(end, units);
-    ptx::publish_to_copy_engine();
+    ptx::fence_async_proxy();
     const int row = mine / kMmaBoxes * 64;
     const int column = 8 * first_unit(mine);
     const ptx::Box box{origin_.x + 2 * (T::kSwapAB ? row : column), origin_.y + (T::kSwapAB ? column : row),

@@ -96,13 +96,17 @@ class Epilogue {
     const Scheduler& scheduler = params_.scheduler;
     const uint32_t barrier = Ring(params_, kEpiloguePair, 1).empty();
     ptx::barrier_arrive(barrier);
+    if constexpr (T::kLoadsFromRing) {
+      __syncwarp();
+      if (scheduler.split_k.value() > 1) ptx::release_to_cluster();
+    }
     if (self_.lane < scheduler.split_k.value() && self_.lane != cta_.part)
-      ptx::barrier_arrive(ptx::in_cta(barrier, scheduler.rank(cta_.m, cta_.n, self_.lane)));
+      ptx::barrier_arrive_in_cluster(ptx::in_cta(barrier, scheduler.rank(cta_.m, cta_.n, self_.lane)));
     __syncwarp();
   }
 
   __device__ __forceinline__ void wait_until_ring_is_read() const {
-    if (params_.reuse_ring) ptx::barrier_wait(Ring(params_, kEpiloguePair, 1).empty(), 0);
+    if (params_.reuse_ring) ptx::barrier_wait_in_cluster(Ring(params_, kEpiloguePair, 1).empty(), 0);
   }
 
   __device__ __forceinline__ static void convert_integers(typename T::Acc& acc) {

@@ -71,6 +71,7 @@ class OperandLoader {
 #pragma unroll 1
       for (; step < end; ++step) {
         ring_.wait_empty();
+        if constexpr (T::kLoadsFromRing && (kWeights || !T::kDequantizes)) ptx::fence_async_proxy();
         ptx::barrier_arrive_expecting(ring_.full(), bytes());
         load(cursor);
       }

@@ -131,6 +131,7 @@ __device__ __forceinline__ void move_box(const Params& params, const Scales& sca
     if (live && !run.constant) ptx::wait_for_previous_grid();
     if (!ptx::elect_one()) return;
     if (!live) return ptx::prefetch_box(params.block_scale_map, box);
+    ptx::fence_async_proxy();  // the consumers have read this slot with ordinary loads
     const uint32_t full = Ring(params, kBlockScalePairs, 2, slot).full();
     ptx::barrier_expect(full, T::kRows * kBoxedScalePitch);
     return ptx::load_box(shared_address(to), params.block_scale_map, box, full);

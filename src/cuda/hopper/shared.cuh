@@ -43,7 +43,9 @@ class Ring {
 
   __device__ bool is_full() const { return ptx::barrier_test(full(), lap_); }
   __device__ void wait_full() const { ptx::barrier_wait(full(), lap_); }
-  __device__ void wait_empty() const { ptx::barrier_wait(empty(), lap_ ^ 1U); }  // at once, on the first lap
+  __device__ void wait_full_in_cluster() const { ptx::barrier_wait_in_cluster(full(), lap_); }
+  // At once, on the first lap.
+  __device__ void wait_empty() const { ptx::barrier_wait_in_cluster(empty(), lap_ ^ 1U); }
 
   template <int kStride = 1>
   __device__ void advance() {
@@ -155,7 +157,7 @@ __device__ __forceinline__ void set_up_shared(const Params& params, int warp) {
     const float value = at < bias ? 1.0F : 0.0F;
     shared_at<float4>(at) = {value, value, value, value};
   }
-  if (T::kTmaBlockScales && params.has_block_scale_map) ptx::publish_to_copy_engine();
+  if (T::kTmaBlockScales && params.has_block_scale_map) ptx::fence_async_proxy();
 }
 
 }  // namespace lowmm::cuda::hopper

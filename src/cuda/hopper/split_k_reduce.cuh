@@ -85,7 +85,7 @@ class SplitKReduce {
     const int parts = (kMost <= 2 ? kMost : split_k()) * T::kKSlices;
     const int slots = owned();
     const PlainStore store(params_, work);
-    arrived().wait_full();
+    arrived().wait_full_in_cluster();
 #pragma unroll 1
     for (int first = self_.number<T>(); first < slots; first += kAtOnce * T::kWarps) {
 #pragma unroll
@@ -106,7 +106,7 @@ class SplitKReduce {
   }
 
   __device__ __forceinline__ void add_up_any(const Work& work) const {
-    arrived().wait_full();
+    arrived().wait_full_in_cluster();
 #pragma unroll 1
     for (int slot = self_.number<T>(); slot < owned(); slot += T::kWarps) {
       float4 quad = read_part(slot, 0);

@@ -17,6 +17,9 @@ struct Tile {
   static constexpr bool kPromoted = kLoop == planning::HopperKernel::promoted;
   static constexpr bool kScalesWeightRows = kConfig.scales_weight_rows();
   static constexpr bool kDequantizes = kConfig.dequantizes();
+  // Whether consumers read the ring with ordinary loads, and not only through wgmma.
+  static constexpr bool kLoadsFromRing = kDequantizes || kLoop == planning::HopperKernel::fp32;
+  static constexpr bool kMayMulticast = kConfig.may_multicast();
   static constexpr bool kMultipliesInt8 = kConfig.multiplies_int8();
   static constexpr bool kMayUpcast = kConfig.may_upcast();
   static constexpr planning::HopperKernel::Source kSource = kConfig.source;

@@ -33,7 +33,7 @@ class TokenUpcaster {
 #pragma unroll 1
       for (int first = thread; first < vectors_; first += kInFlight * kThreads) upcast(first, live);
     });
-    ptx::publish_to_copy_engine();
+    ptx::fence_async_proxy();
     ptx::sync_threads(kBarrier, kThreads);
   }
 

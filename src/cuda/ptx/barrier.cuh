@@ -15,10 +15,21 @@ __device__ __forceinline__ void barrier_init_fence() {
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
 }
 
-// The barrier may lie in any CTA of the cluster. The scope is still the CTA's, so a remote arrival publishes
-// no write: it may only free memory whose reads have finished.
+// For a barrier of this CTA. It releases the thread's loads and stores.
 __device__ __forceinline__ void barrier_arrive(uint32_t barrier) {
   asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(barrier) : "memory");
+}
+
+// The barrier may lie in any CTA of the cluster. The arrival releases only what a release_to_cluster() before
+// it covers. A releasing arrival at this scope would wait for all of the thread's global stores too.
+__device__ __forceinline__ void barrier_arrive_in_cluster(uint32_t barrier) {
+  asm volatile("mbarrier.arrive.relaxed.cluster.shared::cluster.b64 _, [%0];" ::"r"(barrier) : "memory");
+}
+
+// Orders the accesses to this CTA's shared memory before a later arrival. TMA is still in another
+// proxy: see fence_async_proxy().
+__device__ __forceinline__ void release_to_cluster() {
+  asm volatile("fence.release.sync_restrict::shared::cta.cluster;" ::: "memory");
 }
 
 __device__ __forceinline__ void barrier_arrive_expecting(uint32_t barrier, int bytes) {
@@ -40,6 +51,16 @@ __device__ __forceinline__ void barrier_wait(uint32_t barrier, uint32_t parity) 
   asm volatile(
       "{ .reg .pred done; AGAIN: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
       "@!done bra AGAIN; }" ::"r"(barrier),
+      "r"(parity)
+      : "memory");
+}
+
+// The same where other CTAs arrive or write. It acquires shared memory alone, which takes no instruction.
+__device__ __forceinline__ void barrier_wait_in_cluster(uint32_t barrier, uint32_t parity) {
+  asm volatile(
+      "{ .reg .pred done; AGAIN: mbarrier.try_wait.parity.relaxed.cluster.shared::cta.b64 done, [%0], %1;\n"
+      "@!done bra AGAIN; }\n"
+      "fence.acquire.sync_restrict::shared::cluster.cluster;" ::"r"(barrier),
       "r"(parity)
       : "memory");
 }

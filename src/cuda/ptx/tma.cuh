@@ -79,8 +79,9 @@ __device__ __forceinline__ void multicast_box(uint32_t to, const CUtensorMap& ma
 
 #undef LOWMM_COLUMN
 
-// Each writer calls this between its stores to shared memory and the barrier ahead of store_box() or a wgmma.
-__device__ __forceinline__ void publish_to_copy_engine() {
+// TMA and wgmma access shared memory through the async proxy. This fence must lie between an ordinary store
+// and their read of it, and between an ordinary load and TMA's overwriting of it.
+__device__ __forceinline__ void fence_async_proxy() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 

@@ -28,7 +28,7 @@ class Fp32Loop {
       ptx::sync_warpgroup(1 + self_.warpgroup);  // the other warps' wgmmas have read the buffer
       write_remainders<kRowBytes>(stage.slot * T::kSlotBytes + self_.warpgroup * kRowBytes, buffer_);
       write_remainders<kColumnBytes>(stage.slot * T::kSlotBytes + T::kColumnsAt, buffer_ + kRowBytes);
-      ptx::publish_to_copy_engine();
+      ptx::fence_async_proxy();
       ptx::sync_warpgroup(1 + self_.warpgroup);
 
       typename T::MmaAcc scratch;

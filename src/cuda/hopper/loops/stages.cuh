@@ -37,11 +37,16 @@ class StageReader {
     return stage;
   }
 
-  // There is no proxy fence before TMA refills the slot, so the warp's own loads from it must have returned.
-  // Codes have, since they fed finished wgmmas. For exact_int4.cuh's scales only the compiler's order says
-  // so.
+  // The warp's wgmmas on the slot have completed. Its ordinary loads are ordered before the refill by a
+  // release here, and by the proxy fence that the loader executes after its wait.
   __device__ __forceinline__ void release(int slot) const {
-    if (releases_) ptx::barrier_arrive(release_barriers_ + 16 * slot);
+    if constexpr (T::kLoadsFromRing) __syncwarp();
+    if constexpr (T::kMayMulticast) {
+      if constexpr (T::kLoadsFromRing) ptx::release_to_cluster();
+      if (releases_) ptx::barrier_arrive_in_cluster(release_barriers_ + 16 * slot);
+    } else if (releases_) {
+      ptx::barrier_arrive(release_barriers_ + 16 * slot);
+    }
   }
 
   // One slab of a stage whose operands are both in shared memory.
