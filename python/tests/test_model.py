@@ -210,6 +210,20 @@ def test_experts_whose_gate_depends_on_their_width():
     assert tiny.token_error(tiny.logits(model), tiny.logits(original)) < 1e-4
 
 
+@pytest.mark.parametrize("name", ["mixtral", "gelu_experts"])
+def test_an_fp16_expert_may_pass_its_range_before_the_routing_weight(device, name):
+    model = language_model(name, torch.float16).to(device)
+    experts = model.model.layers[0].mlp.experts
+    with torch.no_grad():
+        experts.gate_up_proj.fill_(1 / 8)
+        experts.down_proj.fill_(2)
+    lowmm.quantize_model(model, "fp16")
+    x = torch.ones(3, 128, dtype=torch.float16, device=device)
+    ids, routing = torch.tensor([[0, 1]] * 3, device=device), torch.full((3, 2), 1 / 16, device=device)
+    # Each expert gives 256 x 2 x 16 x 16 = 131072.
+    assert torch.equal(experts(x, ids, routing), torch.full_like(x, 16384))
+
+
 def test_a_failure_leaves_every_layer_working(monkeypatch):
     model = nn.Sequential(*[nn.Linear(32, 32) for _ in range(3)])
     x = torch.randn(2, 32)

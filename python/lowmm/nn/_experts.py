@@ -149,16 +149,20 @@ class QuantizedExperts(QuantizedLayer):
     def _unfused(self, x: torch.Tensor, ids: torch.Tensor, routing: torch.Tensor) -> torch.Tensor:
         group_ids, permutation = ids.flatten().sort(stable=True)
 
-        def project(rows: torch.Tensor, stored: StoredWeight, bias: torch.Tensor | None) -> torch.Tensor:
+        def project(
+            rows: torch.Tensor, stored: StoredWeight, bias: torch.Tensor | None, dtype: torch.dtype
+        ) -> torch.Tensor:
             a = stored.as_activations(rows)
             return grouped_gemm(
-                a, stored.operand(), bias, group_ids=group_ids, out_dtype=x.dtype, tf32=stored.tf32
+                a, stored.operand(), bias, group_ids=group_ids, out_dtype=dtype, tf32=stored.tf32
             )
 
         first_bias, second_bias = self._biases()
-        hidden = project(x[permutation // ids.shape[1]], self.quantized_gate_up, first_bias)
+        hidden = project(x[permutation // ids.shape[1]], self.quantized_gate_up, first_bias, x.dtype)
         hidden = self._apply_gate(hidden) if self.has_gate else self.act_fn(hidden)
-        each = project(hidden, self.quantized_down, second_bias)[permutation.argsort()]
+        # An expert's result may pass FP16's range until its routing weight is applied.
+        dtype = torch.float32 if x.dtype == torch.float16 else x.dtype
+        each = project(hidden, self.quantized_down, second_bias, dtype)[permutation.argsort()]
         return (each.view(*ids.shape, x.shape[-1]).float() * routing[..., None]).sum(1)
 
     def _every_expert(self, x: torch.Tensor) -> torch.Tensor:
