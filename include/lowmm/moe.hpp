@@ -54,7 +54,7 @@ using MoePlan = Plan;  // it serves any routing
 // As plan(). `force` holds for both products, or is two texts round a "|".
 MoePlan moe_plan(const Moe& problem, std::string_view force = {}, const Context& context = {});
 
-// The best plan, and then those that differ from it in one product.
+// The best plan, those that differ from it in one GEMM, and some that are portable in both.
 std::vector<MoePlan> moe_plans(const Moe& problem, const Context& context = {});
 
 // It holds the rows between the steps, on a CPU too, and also serves any smaller T.

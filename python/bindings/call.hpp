@@ -38,21 +38,21 @@ class Call {
   const Context& context(size_t workspace_bytes = 0);
 
   // Launches the fastest plan whose workspace can be allocated. `Problem` is the functions' parameter type.
-  template <class Problem, class AnyPlan>
-  void run(Problem problem, AnyPlan (*best_plan)(Problem, std::string_view, const Context&),
-           std::vector<AnyPlan> (*all_plans)(Problem, const Context&),
-           void (*launch)(Problem, const Context&, const AnyPlan*)) {
+  template <class Problem>
+  void run(Problem problem, Plan (*best_plan)(Problem, std::string_view, const Context&),
+           std::vector<Plan> (*all_plans)(Problem, const Context&),
+           void (*launch)(Problem, const Context&, const Plan*)) {
     if (is_empty(problem)) {
       launch(problem, context_, nullptr);
       return;
     }
-    AnyPlan chosen = best_plan(problem, {}, context_);
+    Plan chosen = best_plan(problem, {}, context_);
     if (!try_workspace(chosen.workspace_bytes())) {
-      std::vector<AnyPlan> others = all_plans(problem, context_);
-      std::erase_if(others, [](const AnyPlan& other) { return is_baseline(other.describe()); });
+      std::vector<Plan> others = all_plans(problem, context_);
+      std::erase_if(others, [](const Plan& other) { return is_baseline(other.describe()); });
       std::vector<size_t> sizes;
       sizes.reserve(others.size());
-      for (const AnyPlan& other : others) sizes.push_back(other.workspace_bytes());
+      for (const Plan& other : others) sizes.push_back(other.workspace_bytes());
       chosen = others[smaller_workspace(sizes, chosen.workspace_bytes())];
     }
     launch(problem, context_, &chosen);

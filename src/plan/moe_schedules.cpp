@@ -42,9 +42,17 @@ Schedules schedules(const MoeTraits& traits, const DeviceModel& device, const Se
   const Schedules down = schedules(traits.down, device, second);
   Schedules all;
   if (gate_up.empty() || down.empty()) return all;
+  if (!search.is_exhaustive()) return {layer_of(traits, gate_up.front(), down.front())};
   for (const Schedule& each : gate_up) all.push_back(layer_of(traits, each, down.front()));
   for (const Schedule& each : std::span(down).subspan(1))
     all.push_back(layer_of(traits, gate_up.front(), each));
+  // Where both GEMMs need much workspace, none of those needs little.
+  const Schedules portable = schedules_on(BackendId::portable, traits.gate_up, device, first);
+  for (const Schedule& each :
+       portable.empty() ? portable : schedules_on(BackendId::portable, traits.down, device, second)) {
+    if (portable.front() != gate_up.front() && each != down.front())
+      all.push_back(layer_of(traits, portable.front(), each));
+  }
   return all;
 }
 

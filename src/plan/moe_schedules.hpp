@@ -21,7 +21,7 @@ struct MoeTraits {
 
 MoeTraits traits_of(const MoeSteps& steps, int64_t quantizer_bytes);
 
-// The best, and then those that differ from it in one GEMM.
+// The best, and then those that differ from it in one GEMM, and then portable ones.
 Schedules schedules(const MoeTraits& traits, const DeviceModel& device, const Search& search);
 
 int64_t workspace_bound(const MoeTraits& traits, const DeviceModel& device);
