@@ -55,6 +55,7 @@ void unpack_op(Arguments& args, const Parts& packed, const std::string& layout, 
 // The bits of `flags` are those of lowmm/_gemm.py.
 constexpr int64_t kAsRows = 8;
 constexpr int64_t kFp32Result = 16;
+constexpr int64_t kAsBf16 = 32;
 
 GemmOptions options_of(Arguments& args, const OptionalTensor& bias, int64_t flags) {
   return {.bias = args.input(bias, "bias"),
@@ -171,13 +172,6 @@ void gemm_list_op(Arguments& args, const Parts& parts, const std::vector<int64_t
   call.run<std::span<const Gemm>>(problems, grouped_plan, grouped_plans, grouped_gemm);
 }
 
-// moe_plans() varies one GEMM at a time, so all its plans are large when both GEMMs convert their weights.
-auto moe_fallbacks(const Moe& problem, const Context& context) {
-  auto all = moe_plans(problem, context);
-  if (problem.out.device.kind == Device::cuda) all.push_back(moe_plan(problem, "portable", context));
-  return all;
-}
-
 void moe_op(Arguments& args, const Parts& x, const std::string& x_layout, const Tensor& topk_ids,
             const Tensor& topk_weights, const Parts& gate_up, const std::string& gate_up_layout,
             const Parts& down, const std::string& down_layout, const Tensor& out,
@@ -202,7 +196,7 @@ void moe_op(Arguments& args, const Parts& x, const std::string& x_layout, const 
                      .fast_accum = gemm_options.fast_accum,
                      .math = gemm_options.math}};
   Call call(problem.x.data.device, "x", max_sms);
-  call.run<const Moe&>(problem, moe_plan, moe_fallbacks, moe);
+  call.run<const Moe&>(problem, moe_plan, moe_plans, moe);
 }
 
 // `window` is the stride, the dilation, and the padding before and after, each along D, H and W.
@@ -222,7 +216,7 @@ void conv3d_op(Arguments& args, const Parts& x, const std::string& x_layout, con
                        three(6),
                        three(9),
                        {gemm_options.bias, gemm_options.accumulate, gemm_options.fast_accum,
-                        saturated(fp4_block_size), args.input(act_amax, "act_amax")}};
+                        saturated(fp4_block_size), args.input(act_amax, "act_amax"), (flags & kAsBf16) != 0}};
   Call call(problem.x.data.device, "x", max_sms);
   call.run<const Conv3d&>(problem, conv3d_plan, conv3d_plans, conv3d);
 }

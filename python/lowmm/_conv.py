@@ -31,11 +31,12 @@ def conv3d(
     memory_format: torch.memory_format = torch.preserve_format,
     accumulate: bool = False,
     fast_accum: bool = False,
+    as_bf16: bool = False,
     max_sms: int = 0,
 ) -> torch.Tensor:
     """As torch.nn.functional.conv3d, for `x` [..., C, D, H, W] and a filter [K, C, T, R, S].
 
-    FP32 operands are rounded to BF16. An fp8_tensor `x` goes with an fp8_tensor or fp8_row filter. Other
+    A GPU rounds FP32 operands to TF32, as torch does. An fp8_tensor `x` goes with an fp8_tensor or fp8_row filter. Other
     options are as for gemm().
 
     Args:
@@ -43,6 +44,7 @@ def conv3d(
         groups: only 1.
         fp4_block_size: 16, 32, 64, 128 or 256 fake-quantizes each window of `x` to FP4.
         act_amax: the calibrated amax of `x`, which FP4 needs.
+        as_bf16: rounds FP32 operands to BF16, on any device, which is about twice as fast on a GPU.
         memory_format: the result's; by default that of `x`, which quantize() makes channels_last_3d.
     """
     x_parts, x_layout = input_operand(x, "x")
@@ -77,7 +79,7 @@ def conv3d(
 
     window = [*strides, *dilations, *before, *after]
     fp4 = (_checks.scale(act_amax, "act_amax", x_parts[0]), fp4_block_size)
-    options = (bias, window, *fp4, flags(accumulate, fast_accum, False), max_sms)
+    options = (bias, window, *fp4, flags(accumulate, fast_accum, False) + _native.AS_BF16 * as_bf16, max_sms)
     _native.call(_native.conv3d, x_parts, x_layout, filter_parts, filter_layout, target, *options)
     if staged:
         result.copy_(target.view(shape))

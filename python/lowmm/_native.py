@@ -30,6 +30,7 @@ version, *format_lines = _library.lowmm_describe().decode().splitlines()
 # Bits of an operator's flags, beside those of _gemm.flags().
 AS_ROWS = 8  # gemm's `a` and `out` are contiguous, and each is taken as one matrix
 FP32_RESULT = 16  # for linear, whose result otherwise has its input's dtype
+AS_BF16 = 32  # for conv3d
 
 _ERROR = re.compile(r"lowmm (TypeError|ValueError|RuntimeError|OutOfMemoryError): (.*)")
 # torch's own check of an option against the schema. Repeating it here would cost host time at each call.

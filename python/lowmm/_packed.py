@@ -98,8 +98,8 @@ def pack(weights: Operand, activations: str) -> PackedTensor:
 
     No value changes, and the one copy serves every number of rows.
 
-    A 5-D tensor is a filter for conv3d, whose activations may also be "fp4". It is kept as conv3d would
-    round it: FP32 becomes BF16, and so does FP16 for "fp4".
+    A 5-D tensor is a filter for conv3d, whose activations may also be "fp4". For "fp4" it becomes BF16,
+    and so does an FP32 one for "bf16".
     """
     if isinstance(weights, PackedTensor):
         weights = weights.unpack()
@@ -109,7 +109,11 @@ def pack(weights: Operand, activations: str) -> PackedTensor:
     for_fp4 = len(shape) == CONV_RANK and activations == "fp4"
     if not for_fp4:
         find_format(activations, "activations")
-    if len(shape) == CONV_RANK and (layout == "fp32" or (for_fp4 and layout == "fp16")):
+    if len(shape) == CONV_RANK and (layout, activations) in (
+        ("fp32", "bf16"),
+        ("fp32", "fp4"),
+        ("fp16", "fp4"),
+    ):
         parts, layout = [parts[0].bfloat16()], "bf16"
 
     spec = FORMATS[layout.partition(" ")[0]]

@@ -33,6 +33,15 @@ def test_agrees_with_torch(device, x_format, filter_format, layout, channels):
             assert out.is_contiguous(memory_format=layout if torch.is_tensor(x) else torch.channels_last_3d)
 
 
+def test_fp32_keeps_tf32s_precision_unless_bf16_is_chosen(device):
+    x, filter = torch.randn(1, 32, 4, 6, 6, device=device), torch.randn(16, 32, 3, 3, 3, device=device)
+    for weights in (filter, lowmm.pack(filter, "fp32")):
+        assert error(lowmm.conv3d(x, weights), F.conv3d(values(x), values(filter))) < 3.5e-4
+    rounded = F.conv3d(values(x.bfloat16()), values(filter.bfloat16()))
+    for weights in (filter, lowmm.pack(filter, "bf16")):
+        assert error(lowmm.conv3d(x, weights, as_bf16=True), rounded) < 1e-5
+
+
 def test_causal_padding_batch_dims_and_strides(device):
     x = torch.randn(2, 3, 4, 3, 12, 5, device=device).bfloat16()[..., ::2, :]
     filter = torch.randn(6, 4, 3, 3, 3, device=device).bfloat16()

@@ -56,7 +56,7 @@ class LazyWeight(ReadOnlyTensor):
         if func is nn.functional.linear and len(args) > 1 and isinstance(args[1], LazyWeight):
             layer = args[1].layer
             if isinstance(layer, nn.Linear):
-                return args[1].layer.product(args[0], *args[2:], **kwargs)
+                return args[1].layer.gemm(args[0], *args[2:], **kwargs)
         with torch._C.DisableTorchFunctionSubclass():
             return func(*args, **kwargs)
 

@@ -43,9 +43,9 @@ class QuantizedLinear(QuantizedLayer):
         return self.oriented(self, self.quantized.values())
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
-        return self.product(input, self.bias)
+        return self.gemm(input, self.bias)
 
-    def product(self, input: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
+    def gemm(self, input: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
         stored = self.quantized
         packing, buffers = stored._packing, stored._buffers  # Module.__getattr__ is slow
         x = autocast_input(_checks.tensor(input, "input"))
