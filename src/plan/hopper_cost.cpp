@@ -42,7 +42,7 @@ class Model {
         rounds_(real(ceil_div(tiles_, launch.clusters))),
         tile_steps_(ceil_div(steps_of(traits), launch.split_k)),
         first_lap_(std::min(real(launch.stages), rounds_ * real(tile_steps_))),
-        load_(ctas_ / reachable_sms(launch, device)),
+        load_(ctas_ / reachable_sms(launch.cluster_ctas(), device)),
         room_(ctas_per_sm_ / (launch.idle_clusters > 0 ? 1 : load_)),
         use_(real(tiles_ * launch.cluster_ctas()) /
              (rounds_ * std::ceil(ctas_ / device.processors) * device.processors)) {}
@@ -66,7 +66,7 @@ class Model {
     double weights_us;
   };
 
-  bool has_spare_room() const { return ctas_per_sm_ > std::ceil(load_); }  // on every SM, for another CTA
+  bool has_spare_room() const { return ctas_per_sm_ > most_; }  // on every SM, for another CTA
   bool has_block_scales() const {
     return launch_.block_scales && (scaled_along_k(traits_.a.format) || scaled_along_k(traits_.w.format));
   }
@@ -81,8 +81,8 @@ class Model {
   }
 
   // The CTAs that share the busiest SM.
-  double crowd() const {
-    const double most = std::ceil(load_);
+  double crowd_of_busiest_sm() const {
+    const double most = most_;
     const double push = launch_.idle_clusters > 0 ? costs_.filled_crowding
                         : launch_.pdl_early       ? costs_.early_crowding
                                                   : costs_.late_crowding;
@@ -127,7 +127,7 @@ class Model {
                             arithmetic * costs_.lone_warp + costs_.awaited_mma * mma / tile_.warpgroups();
     const bool gathers = tile_.loop == HopperKernel::microscaled && traits_.k % kStageBytes != 0;
     const double scale_rows = tile_.block_n + when(scaled_along_k(traits_.a.format), tile_.block_m);
-    const double ctas = crowd();
+    const double ctas = crowd_;
     return soft_max(
         {ctas * (mma + costs_.exposed_work * tile_.warpgroups() * arithmetic), one_warp / tile_.k_slices,
          ctas * tile_.warpgroups() * arithmetic, ctas * operands / costs_.shared_bytes_per_us,
@@ -140,7 +140,7 @@ class Model {
     if (launch_.parts() == 1) return costs_.store_us + costs_.store_us_per_output * outputs * live_share();
     return costs_.split_us + costs_.split_us_per_part * launch_.parts() +
            when(launch_.reuse_ring, costs_.reuse_us) +
-           costs_.split_us_per_sum * outputs * (launch_.parts() - 1) / launch_.split_k * crowd();
+           costs_.split_us_per_sum * outputs * (launch_.parts() - 1) / launch_.split_k * crowd_;
   }
 
   // A CTA's work follows the previous kernel's end, and also its own launch, which may lie some kernels back.
@@ -153,7 +153,7 @@ class Model {
         epilogue_us() * (1 + (rounds_ - 1) * (tile_.defers_stores() ? costs_.deferred_stores : 1)) +
         when(has_block_scales(), costs_.first_scales_us) +
         when(launch_.upcasts,
-             costs_.upcast_us + costs_.upcast_us_per_stage * steps * real(traits_.m) * crowd()) +
+             costs_.upcast_us + costs_.upcast_us_per_stage * steps * real(traits_.m) * crowd_) +
         when(launch_.cluster_m * launch_.cluster_n > 1, costs_.multicast_us) +
         costs_.wave_us * ctas_ / device_.processors;
     const double start = costs_.launch_us + when(!launch_.pdl_early, overlap() * costs_.late_launch_us) +
@@ -223,8 +223,10 @@ class Model {
   int64_t tile_steps_;
   double first_lap_;  // stages
   double load_;       // CTAs for each SM
-  double room_;       // for so many such grids
-  double use_;        // the share of the SMs' turns that have a tile
+  double most_ = std::ceil(load_);
+  double room_;  // for so many such grids
+  double use_;   // the share of the SMs' turns that have a tile
+  double crowd_ = crowd_of_busiest_sm();
 };
 
 }  // namespace

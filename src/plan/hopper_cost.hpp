@@ -25,8 +25,9 @@ inline int64_t tiles_of(const HopperLaunch& launch, const GemmTraits& traits) {
   return traits.batch * launch.tiles_along_m(traits.m) * launch.tiles_along_n(traits.n);
 }
 
-inline int reachable_sms(const HopperLaunch& launch, const DeviceModel& device) {
-  return device.processors - (device.capped ? 0 : device.stranded_sms[launch.cluster_ctas()]);
+// By clusters of this size.
+inline int reachable_sms(int cluster_ctas, const DeviceModel& device) {
+  return device.processors - (device.capped ? 0 : device.stranded_sms[cluster_ctas]);
 }
 
 // CTAs that an SM has room for.

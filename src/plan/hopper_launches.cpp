@@ -95,8 +95,8 @@ class Enumerator {
     std::pair<int, int> last;  // stages and clusters
     for (int ctas_per_sm = 1; ctas_per_sm <= std::min(tile.ctas_per_sm, kMostCtasPerSm); ++ctas_per_sm) {
       // Under a cap each CTA counts as an SM, since nothing makes CTAs share one.
-      const int slots =
-          reachable_sms(launch, device_) / launch.cluster_ctas() * (device_.capped ? 1 : ctas_per_sm);
+      const int slots = reachable_sms(launch.cluster_ctas(), device_) / launch.cluster_ctas() *
+                        (device_.capped ? 1 : ctas_per_sm);
       // The partial sums of a split have one buffer, so its clusters take one tile each.
       if (slots == 0 || (launch.parts() > 1 && tiles > slots)) continue;
       launch.clusters = static_cast<int>(std::min<int64_t>(tiles, slots));
@@ -134,7 +134,8 @@ class Enumerator {
     if (launch.config().scheduling != HopperKernel::streaming || device_.capped || groups_ ||
         ctas_per_sm_of(launch, device_) == 1)
       return 0;
-    return std::max(reachable_sms(launch, device_) / launch.cluster_ctas() - launch.clusters, 0);
+    return std::max(reachable_sms(launch.cluster_ctas(), device_) / launch.cluster_ctas() - launch.clusters,
+                    0);
   }
 
   // Divides one CTA's share of shared memory between the ring and the epilogue.

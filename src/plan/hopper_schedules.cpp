@@ -30,8 +30,6 @@ Schedules schedules_of(const Route& route, const GemmTraits& given, const Device
     if (takes(kernel, route, expected.m) && (device.is_built == nullptr || device.is_built(kernel)))
       kernels.push_back(&kernel);
   }
-  if (!search.is_exhaustive()) keep_shortlist(kernels, expected, device);
-
   std::vector<std::pair<HopperLaunch, double>> launches;
   const LaunchVisitor weigh = [&](const HopperLaunch& launch) {
     double us = given.groups_divide_m()
@@ -45,7 +43,15 @@ Schedules schedules_of(const Route& route, const GemmTraits& given, const Device
       launches.front() = {launch, us};
     }
   };
-  for (const HopperKernel* kernel : kernels) for_each_launch(*kernel, route, expected, device, search, weigh);
+  std::vector<const HopperKernel*> shortlist = kernels;
+  if (!search.is_exhaustive()) keep_shortlist(shortlist, expected, device);
+  for (const HopperKernel* kernel : shortlist)
+    for_each_launch(*kernel, route, expected, device, search, weigh);
+  // A short K, or a route's own rules, can leave every kernel of the shortlist without a legal launch.
+  if (launches.empty() && shortlist.size() < kernels.size()) {
+    for (const HopperKernel* kernel : kernels)
+      for_each_launch(*kernel, route, expected, device, search, weigh);
+  }
 
   Schedules schedules;
   for (const auto& [launch, us] : launches) schedules.push_back(schedule_of(route, launch, us));

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <future>
 #include <random>
 #include <set>
 #include <string>
@@ -130,6 +131,32 @@ TEST(Planner, ListsOnlyLegalLaunchesAndReachesEveryKernel) {
   }
   EXPECT_EQ(kernels.size(),
             std::ranges::count(hopper_kernels(), HopperKernel::matrices, &HopperKernel::source));
+}
+
+TEST(Planner, TheShortlistCostsLittleOfTheBestEstimate) {
+  for (const char* name : {"bf16", "fp8_group:fp8_block", "bf16:int4_g128"}) {
+    double ratios = 0;
+    int count = 0;
+    for (int64_t m = 1; m < 9000; m += 1 + m / 4, ++count) {
+      const GemmTraits traits = problem(name, m, 5888, 3136);
+      ratios += best(traits).estimate_us / schedules(traits, kH100, Search::all()).front().estimate_us;
+    }
+    EXPECT_LT(ratios / count, 1.02) << name;
+  }
+}
+
+TEST(Planner, OneCacheServesAllThreadsAndOutlivesItsLimit) {
+  const Request request{problem("bf16", 7, 4096, 4096), kH100};
+  const std::shared_ptr<const Planned> first = cached_choice(request);
+  EXPECT_EQ(std::async(std::launch::async, cached_choice, request).get(), first);
+  std::vector<std::shared_ptr<const Planned>> plans;
+  const auto on_cpu = [](int64_t m) { return cached_choice({GemmTraits{.m = m, .n = 8, .k = 8}, {}}); };
+  for (int64_t m = 0; m < 18000; ++m) plans.push_back(on_cpu(m));
+  // The shapes pass the limit by a tenth. Evicting the oldest would now miss every one.
+  EXPECT_GT(
+      std::ranges::count_if(plans, [&, m = 0](const auto& plan) mutable { return on_cpu(m++) == plan; }),
+      12000);
+  EXPECT_EQ(cached_choice(request)->schedule, first->schedule);
 }
 
 TEST(Planner, SharesCoverATileInWholeAtoms) {

@@ -228,7 +228,7 @@ auto kernel_for(const core::GatherProblem& problem) {
 
 void gather(const core::GatherProblem& problem, const planning::DeviceModel& model, const Context& context) {
   const core::Choices& choices = problem.choices;
-  const int cta_tokens = ceil_div(choices.tokens, device_model(device.index, context.max_sms).processors);
+  const int cta_tokens = ceil_div(choices.tokens, model.processors);
   const int threads =
       choices.count() <= moe::kChoicesAhead * moe::kFewThreads ? moe::kFewThreads : moe::kMostThreads;
   const LaunchShape shape{.grid = dim3(ceil_div(choices.tokens, cta_tokens)),
@@ -238,7 +238,7 @@ void gather(const core::GatherProblem& problem, const planning::DeviceModel& mod
                           .max_shared_carveout = true};
   launch_kernel(moe::kernel_for(problem), shape, context.stream, problem,
                 moe::Segments(cta_tokens, problem.x.k, threads / 32), cta_tokens,
-                needs_icache_warmup(choices.tokens, device_model(device.index, context.max_sms).processors));
+                needs_icache_warmup(choices.tokens, model.processors));
 }
 
 }  // namespace lowmm::cuda
