@@ -15,11 +15,11 @@ namespace {
 
 constexpr int64_t kCorners = 8;
 
-core::Sides spatial_dims(const Dims& shape) {
+core::Dims3 spatial_dims(const Dims& shape) {
   return {static_cast<int>(shape[2]), static_cast<int>(shape[3]), static_cast<int>(shape[4])};
 }
 
-int64_t index_in(const View& view, int64_t outer, int64_t channel, const core::Sides& at) {
+int64_t index_in(const View& view, int64_t outer, int64_t channel, const core::Dims3& at) {
   const Dims& strides = view.strides;
   return outer * strides[0] + channel * strides[1] + at[0] * strides[2] + at[1] * strides[3] +
          at[2] * strides[4];
@@ -39,13 +39,13 @@ double dot(const std::vector<double>& x, const std::vector<double>& y) {
 ConvCheck::ConvCheck(Machine& machine, const Conv3d& problem)
     : machine_(machine), filters_(pick(problem.out.shape[1], sample_count(problem.filter.data.shape))) {
   const int64_t batch = problem.out.shape[0];
-  const core::Sides out_dims = spatial_dims(problem.out.shape);
+  const core::Dims3 out_dims = spatial_dims(problem.out.shape);
   const int64_t pixels = core::product(out_dims);
   for (const int64_t row : pick(batch * pixels, sample_count(problem.filter.data.shape)))
     pixels_.push_back({row / pixels, core::place_in(out_dims, row % pixels)});
   // The first and the last corner are sampled already.
   for (int64_t corner = 1; corner < kCorners - 1; ++corner) {
-    core::Sides at = core::place_in({2, 2, 2}, corner);
+    core::Dims3 at = core::place_in({2, 2, 2}, corner);
     for (size_t axis = 0; axis < at.size(); ++axis) at[axis] *= out_dims[axis] - 1;
     pixels_.push_back({corner % batch, at});
   }
@@ -61,14 +61,14 @@ std::vector<double> ConvCheck::fetch(const View& view, const std::vector<int64_t
 
 ConvCheck::Rows ConvCheck::windows(const Conv3d& problem) const {
   const View& x = problem.x.data;
-  const core::Sides window = spatial_dims(problem.filter.data.shape);
+  const core::Dims3 window = spatial_dims(problem.filter.data.shape);
   const int64_t taps = core::product(window);
   Rows rows(pixels_.size(), std::vector<double>(x.shape[1] * taps));
   std::vector<int64_t> indices;
   std::vector<double*> targets;
   for (size_t row = 0; row < rows.size(); ++row) {
     for (int64_t tap = 0; tap < taps; ++tap) {
-      core::Sides at = core::place_in(window, tap);
+      core::Dims3 at = core::place_in(window, tap);
       bool inside = true;
       for (size_t axis = 0; axis < at.size(); ++axis) {
         at[axis] = pixels_[row].at[axis] * problem.stride[axis] + at[axis] * problem.dilation[axis] -
@@ -89,7 +89,7 @@ ConvCheck::Rows ConvCheck::windows(const Conv3d& problem) const {
 
 ConvCheck::Rows ConvCheck::filters(const Operand& filter) const {
   const Dims& shape = filter.data.shape;
-  const core::Sides window = spatial_dims(shape);
+  const core::Dims3 window = spatial_dims(shape);
   const int64_t taps = core::product(window);
   const int64_t k = shape[1] * taps;
   const std::vector<std::byte> bytes =
@@ -100,7 +100,7 @@ ConvCheck::Rows ConvCheck::filters(const Operand& filter) const {
   Rows rows(filters_.size(), std::vector<double>(k));
   for (int64_t row = 0; row < std::ssize(rows); ++row) {
     for (int64_t tap = 0; tap < taps; ++tap) {
-      const core::Sides at = core::place_in(window, tap);
+      const core::Dims3 at = core::place_in(window, tap);
       for (int64_t channel = 0; channel < shape[1]; ++channel) {
         rows[row][channel * taps + tap] =
             reference::decode(bytes.data(), filter.data.type, index_in(filter.data, row, channel, at)) *

@@ -25,7 +25,7 @@ class ConvCheck {
  private:
   struct Pixel {
     int64_t batch;
-    core::Sides at;
+    core::Dims3 at;
   };
   using Rows = std::vector<std::vector<double>>;
 

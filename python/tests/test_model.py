@@ -212,7 +212,7 @@ def test_experts_whose_gate_depends_on_their_width():
 
 @pytest.mark.parametrize("name", ["mixtral", "gelu_experts"])
 def test_an_fp16_expert_may_pass_its_range_before_the_routing_weight(device, name):
-    model = language_model(name, torch.float16).to(device)
+    model = tiny.language_model(name, torch.float16).to(device)
     experts = model.model.layers[0].mlp.experts
     with torch.no_grad():
         experts.gate_up_proj.fill_(1 / 8)

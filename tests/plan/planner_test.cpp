@@ -150,7 +150,9 @@ TEST(Planner, OneCacheServesAllThreadsAndOutlivesItsLimit) {
   const std::shared_ptr<const Planned> first = cached_choice(request);
   EXPECT_EQ(std::async(std::launch::async, cached_choice, request).get(), first);
   std::vector<std::shared_ptr<const Planned>> plans;
-  const auto on_cpu = [](int64_t m) { return cached_choice({GemmTraits{.m = m, .n = 8, .k = 8}, {}}); };
+  const auto on_cpu = [](int64_t m) {
+    return cached_choice({GemmTraits{.m = m, .n = 8, .k = 8, .a = {}, .w = {}}, {}});
+  };
   for (int64_t m = 0; m < 18000; ++m) plans.push_back(on_cpu(m));
   // The shapes pass the limit by a tenth. Evicting the oldest would now miss every one.
   EXPECT_GT(
