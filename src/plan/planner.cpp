@@ -42,7 +42,8 @@ Schedule choose(const Request& request, std::string_view force) {
 Schedules candidates(const Request& request) {
   Schedules all = listed(request, Search::all());
   Schedule choice = choose(request);
-  std::erase(all, choice);
+  // The list may hold the choice with another fallback, which its description leaves out.
+  std::erase_if(all, [text = describe(choice)](const Schedule& each) { return describe(each) == text; });
   all.insert(all.begin(), std::move(choice));
   return all;
 }

@@ -116,7 +116,8 @@ TEST_P(BadConversion, Pack) {
   EXPECT_TRUE(refused(call, "into", "overlaps weights"));
   quantized.data.data = nullptr;
   EXPECT_TRUE(refused(call, "weights", "null pointer"));
-  EXPECT_TRUE(refused([this] { pack(quantized, {}, into); }, "activations", "the formats are", Error::type));
+  EXPECT_TRUE(refused([this] { pack(quantized, {DType::e4m3, 3, 5, true}, into); }, "activations",
+                      "the formats are", Error::type));
   // Only the padding makes this one too large.
   const Operand thin{{nullptr, DType::bf16, {int64_t{1} << 58, 1}, {}, kGpu}};
   EXPECT_TRUE(refused([&] { packed_bytes(thin, format); }, "weights", "overflows"));

@@ -106,7 +106,7 @@ TEST_P(BadConv, WorkspacesAndPlans) {
   const Conv3dPlan plan = conv3d_plan(other.conv(), {}, rig.context());
   EXPECT_TRUE(refuses([&] { conv3d(rig.conv(), rig.context()); }, "workspace", "conv3d_workspace_bytes()",
                       Error::workspace));
-  EXPECT_TRUE(refuses([&] { conv3d(rig.conv(), rig.context(), &plan); }, "plan", "other sizes"));
+  EXPECT_TRUE(refuses([&] { conv3d(rig.conv(), rig.context(), &plan); }, "plan", "was made for 84 windows"));
   EXPECT_TRUE(refuses([&] { conv3d_plan(rig.conv(), "fastest"); }, "plan", "matches no plan"));
   EXPECT_TRUE(refuses([] { Conv3dKernel::parse("int4"); }, "kernel", "fp32_as_fp4"));
   EXPECT_TRUE(rig.out.untouched());
