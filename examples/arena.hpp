@@ -13,7 +13,7 @@
 #include <cuda_runtime_api.h>
 #endif
 
-// lowmm works on views and owns nothing. This owns the memory, which the host can reach on either device.
+// Owns the memory behind lowmm's views. The host can access it on either device.
 class Arena {
  public:
   explicit Arena(lowmm::Device device) : device_(device) {}
@@ -43,7 +43,7 @@ class Arena {
   std::vector<std::shared_ptr<void>> blocks_;
 };
 
-// For a format with FP32 scales and nothing else.
+// Allocates a quantized operand, for a format with FP32 scales and nothing else.
 inline lowmm::MutableOperand quantized(Arena& arena, const lowmm::View& source, const lowmm::Format& format) {
   const lowmm::MutableOperand out{
       .data = arena.tensor(format.element, source.shape),

@@ -117,7 +117,7 @@ bool run(Device device) {
     const double error = error_of(layer, floats(gate_up), floats(down));
     std::cout << (device.kind == Device::cpu ? "CPU" : "GPU") << ": on " << used << " of the experts, FP8 is "
               << 100 * error << "% from FP32\n";
-    right = right && error < 0.1;  // E4M3 keeps four bits of each of the five factors
+    right = right && error < 0.1;  // E4M3 keeps four bits of each of the five operands
   }
   return right;
 }

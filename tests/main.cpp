@@ -31,7 +31,7 @@ class LesserSets : public testing::EmptyTestEventListener {
   std::vector<int64_t> sets_ = simd::instruction_sets();  // the best first
 };
 
-// Prints them, and gives their count.
+// Prints the skipped GPU tests, and returns their count.
 int report_skipped_gpu_tests() {
   const testing::UnitTest& tests = *testing::UnitTest::GetInstance();
   int count = 0;

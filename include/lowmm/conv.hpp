@@ -20,14 +20,14 @@ namespace lowmm {
 struct Conv3dOptions {
   View bias{};              // [K]; FP32, BF16 or FP16
   bool accumulate = false;  // add to what `out` holds
-  bool fast_accum = false;  // let FP8 sums stay in the tensor core, which keeps fewer bits
+  bool fast_accum = false;  // let FP8 accumulate in the tensor core, which keeps fewer bits
   int fp4_block_size = 0;   // 16, 32, 64, 128 or 256 fake-quantizes each window of x to FP4
   View act_amax{};          // for FP4 alone: one FP32 value, on the operands' device
   bool as_bf16 = false;     // round FP32 operands to BF16, which is about twice as fast
 };
 
 // FP32 goes with FP32 or BF16, and a GPU rounds it to TF32. FP16 goes with FP16, and fp8_tensor with an
-// fp8_tensor or fp8_row filter. Under FP4, each operand may be FP32, BF16 or FP16, and the products are of
+// fp8_tensor or fp8_row filter. Under FP4, each operand may be FP32, BF16 or FP16, and the GEMM multiplies
 // BF16 values.
 struct Conv3d {
   Operand x{};                         // [N, C, D, H, W]
@@ -44,7 +44,7 @@ struct Conv3d {
 // The strides of a dense tensor of this shape whose channels run fastest.
 Dims ndhwc_strides(const Dims& shape);
 
-// It checks the shapes of x and the filter and the window's settings, and looks at nothing else.
+// Checks only the shapes of x and the filter, and the window's settings.
 Dims conv3d_output_shape(const Conv3d& problem);
 
 using Conv3dPlan = Plan;
@@ -58,8 +58,8 @@ size_t conv3d_workspace_bytes(const Conv3d& problem, const Context& context = {}
 
 void conv3d(const Conv3d& problem, const Context& context = {}, const Conv3dPlan* plan = nullptr);
 
-// A filter packed either way serves any convolution that takes its packed type, but the other kind reorders
-// it on each call.
+// A filter packed with or without `for_fp4` serves any convolution that takes its packed type, but a mismatch
+// reorders it on each call.
 struct FilterPackOptions {
   bool for_fp4 = false;
   bool as_bf16 = false;  // for Conv3dOptions::as_bf16
@@ -82,8 +82,8 @@ void unpack_filter(const Operand& packed, const MutableOperand& plain, const Con
 // Null data is allowed.
 size_t conv3d_quantize_workspace_bytes(const View& source, const Format& format);
 
-// quantize() for five sides: to fp8_tensor, or to fp8_row with a scale for each entry of the first side, as
-// for a filter. `source` and `out` may have different layouts; convolutions read NDHWC fastest.
+// quantize() for 5-D tensors: to fp8_tensor, or to fp8_row with a scale for each index of the first
+// dimension, as for a filter. `source` and `out` may have different layouts; convolutions read NDHWC fastest.
 void conv3d_quantize(const View& source, const MutableOperand& out, const Context& context = {},
                      const QuantizeOptions& options = {});
 

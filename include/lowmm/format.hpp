@@ -9,8 +9,8 @@
 
 namespace lowmm {
 
-// value = element x the scale of its block (x the global scale) (+ the offset of its block).
-// A block side of 0 spans the whole axis.
+// value = element x the scale of its block (x the global scale) (+ the offset of its block). A block
+// dimension of 0 spans the whole axis.
 struct Format {
   DType element = DType::none;
   int64_t block_rows = 0;
@@ -23,7 +23,7 @@ struct Format {
   static Format parse(std::string_view name);  // throws, listing the known names
   std::string_view name() const;               // throws for a combination that is not in formats()
 
-  // [row blocks, K blocks] for [rows, K], with the batch in front if there is one. Empty if unscaled.
+  // [row blocks, K blocks] for [rows, K], with the batch dimension first if there is one. Empty if unscaled.
   Dims scale_shape(const Dims& shape) const;
 
   // The usual type of the scales, and of any offsets, for values of the type `source`. Only INT4 has a
@@ -36,7 +36,7 @@ struct Format {
   friend bool operator==(const Format&, const Format&) = default;
 };
 
-// What a product may do to FP32 operands: keep their accuracy, or round them to TF32's 10 fraction bits.
+// What a GEMM may do to FP32 operands: keep their accuracy, or round them to TF32's 10 fraction bits.
 enum class Math : uint8_t { full, tf32 };
 
 struct NamedFormat {

@@ -1,4 +1,4 @@
-// out[M, N] = a[M, K] x w[N, K]^T (+ bias) (+ out), with an optional batch side in front.
+// out[M, N] = a[M, K] x w[N, K]^T (+ bias) (+ out), with an optional leading batch dimension.
 #pragma once
 
 #include <cstddef>
@@ -15,11 +15,11 @@ namespace lowmm {
 struct GemmOptions {
   View bias{};              // [N] or [B, N]; FP32, BF16 or FP16
   bool accumulate = false;  // add to what `out` holds
-  bool fast_accum = false;  // let FP8 sums stay in the tensor core, which keeps fewer bits
+  bool fast_accum = false;  // let FP8 accumulate in the tensor core, which keeps fewer bits
   Math math = Math::full;
 };
 
-// Where `out` has a batch side, an operand without one serves every product.
+// If `out` has a batch dimension, an operand without one is broadcast.
 struct Gemm {
   Operand a{};
   Operand w{};
@@ -31,7 +31,7 @@ struct Gemm {
 // settings or both, as in "portable" or "streaming split=4"; it throws if no such plan is legal.
 Plan plan(const Gemm& problem, std::string_view force = {}, const Context& context = {});
 
-// Every plan that the planner weighs for the problem, the expected fastest first.
+// Every candidate plan for the problem, the expected fastest first.
 std::vector<Plan> plans(const Gemm& problem, const Context& context = {});
 
 // A workspace size that serves this problem under any plan, and the same with any smaller M.

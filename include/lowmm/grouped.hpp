@@ -1,4 +1,4 @@
-// Many products in one call, whose sizes stay on the device. docs/moe.md has an example of each layout.
+// Grouped GEMM, whose group sizes stay on the device. docs/moe.md has an example of each layout.
 #pragma once
 
 #include <cstddef>
@@ -15,12 +15,12 @@
 
 namespace lowmm {
 
-// How G groups divide a product. The host never reads the values, so bad ones are mended and not refused:
-// no group then reaches outside the operands.
+// How G groups divide a GEMM. The host never reads the values, so bad ones are clamped and not refused: no
+// group then reaches outside the operands.
 struct Groups {
   enum Kind : uint8_t {
     sizes,   // [G]: the groups lie end to end. A negative size counts as 0, and the last row cuts them
-    ends,    // [G]: the same, as running sums. An end counts as at least the one before it
+    ends,    // [G]: the same, as prefix sums. An end counts as at least the one before it
     masked,  // [G]: each group has a matrix of its own, of which this many rows count
     ids      // [M]: each row's group, equal ones adjacent. A row whose id is not in [0, G) is skipped
   };
@@ -39,7 +39,7 @@ struct Groups {
   bool constant = false;      // as for an Operand
 };
 
-// Rows of `out` that belong to no group are not written. An operand without a batch side may still have
+// Rows of `out` that belong to no group are not written. An operand without a batch dimension may still have
 // scales or a global scale for each group, and the bias is [N] or [G, N].
 struct GroupedGemm {
   Operand a{};
@@ -49,11 +49,11 @@ struct GroupedGemm {
   GemmOptions options{};
 };
 
-// The same memory with its last two sides swapped, which is how gradients take their operands as stored.
-// Throws for a packed operand, and for a format whose blocks would no longer run along the last side.
+// The same memory with its last two dimensions swapped, so that backward GEMMs read their operands as stored.
+// Throws for a packed operand, and for a format whose blocks would no longer run along the last dimension.
 Operand transposed(const Operand& operand);
 
-using GroupedPlan = Plan;  // it serves any values of the groups
+using GroupedPlan = Plan;  // valid for any group sizes
 
 // As plan(), plans() and workspace_bytes().
 GroupedPlan grouped_plan(const GroupedGemm& problem, std::string_view force = {},

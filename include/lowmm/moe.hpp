@@ -1,4 +1,4 @@
-// A layer of E gated experts, from T tokens of width H and the router's choices to the combined output:
+// An MoE layer of E experts, from T tokens of width H and the router's choices to the combined output:
 //   out[t] = sum over j, in order, of topk_weights[t, j] x down[e](swiglu(gate_up[e](x[t]))),
 // with e = topk_ids[t, j].
 #pragma once
@@ -25,7 +25,7 @@ enum class Swiglu : uint8_t {
 };
 
 struct MoeOptions {
-  // The format that rows take before each product: the A of a kernel "A:W". Left out, it is that of x.
+  // The format that activations take before each GEMM: the A of a kernel "A:W". Left out, it is that of x.
   // fp8_block acts as fp8_group, since the rows that meet in an expert are unrelated.
   Format activations{};
   Swiglu swiglu = Swiglu::plain;
@@ -40,7 +40,7 @@ struct MoeOptions {
 };
 
 struct Moe {
-  Operand x{};          // [T, H]; if it is quantized already, the first product takes it as it is
+  Operand x{};          // [T, H]; if it is quantized already, the first GEMM takes it as it is
   View topk_ids{};      // [T, top k], INT32 or INT64; an id outside [0, E), such as -1, is skipped
   View topk_weights{};  // [T, top k]; FP32, BF16 or FP16
   Operand gate_up{};    // [E, 2 I, H], plain or packed
@@ -49,15 +49,15 @@ struct Moe {
   MoeOptions options{};
 };
 
-using MoePlan = Plan;  // it serves any routing
+using MoePlan = Plan;  // valid for any routing
 
-// As plan(). `force` holds for both products, or is two texts round a "|".
+// As plan(). `force` applies to both GEMMs, or is two texts joined by a "|".
 MoePlan moe_plan(const Moe& problem, std::string_view force = {}, const Context& context = {});
 
 // The best plan, those that differ from it in one GEMM, and some that are portable in both.
 std::vector<MoePlan> moe_plans(const Moe& problem, const Context& context = {});
 
-// It holds the rows between the steps, on a CPU too, and also serves any smaller T.
+// The workspace holds the intermediate activations, on a CPU too, and also serves any smaller T.
 size_t moe_workspace_bytes(const Moe& largest);
 
 void moe(const Moe& problem, const Context& context = {}, const MoePlan* plan = nullptr);

@@ -16,7 +16,7 @@ template <class Void>
 struct BasicOperand {
   BasicView<Void> data{};
   Format format{};           // may be left out for unscaled data
-  BasicView<Void> scales{};  // of format.scale_shape(); without the batch side they serve every matrix
+  BasicView<Void> scales{};  // of format.scale_shape(); broadcast if they have no batch dimension
   Packing packing = Packing::plain;
   bool constant = false;           // only lowmm's kernels may still be writing it, so loads may start early
   BasicView<Void> offsets{};       // shaped as the scales; of their type, or FP32

@@ -1,4 +1,4 @@
-// Reordering weights once, so that every later product reads them faster. No value changes.
+// Reordering weights once, so that every later GEMM reads them faster. No value changes.
 #pragma once
 
 #include <cstddef>

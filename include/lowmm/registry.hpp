@@ -33,7 +33,7 @@ struct TunedKernel {
 // The pairs that have tuned paths. Every other pair gives the right result too.
 std::span<const TunedKernel> tuned_kernels();
 
-// A way to compute a product. Its name is the first word of a plan's text.
+// A way to compute a GEMM. Its name is the first word of a plan's text.
 struct Backend {
   std::string_view name;
   Device::Kind device;

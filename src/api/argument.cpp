@@ -30,7 +30,7 @@ Argument check_view(const View& view, const Name& name) {
     fail(Error::value, name, "has the strides {}, but no stride may be negative", text(view.strides));
   }
   if (!view.strides.empty() && view.strides.size() != rank) {
-    fail(Error::value, name, "has the strides {}, but its shape {} needs one for each side, or none",
+    fail(Error::value, name, "has the strides {}, but its shape {} needs one for each dimension, or none",
          text(view.strides), text(view.shape));
   }
 
@@ -83,7 +83,8 @@ void require_fp32(const View& view, const Name& name) {
 
 void require_matrix_rank(const View& view, const Name& name) {
   if (view.shape.size() == 2 || view.shape.size() == 3) return;
-  fail(Error::value, name, "has the shape {}, but must have 2 sides, or 3 with a batch", text(view.shape));
+  fail(Error::value, name, "has the shape {}, but must have 2 dimensions, or 3 with a batch",
+       text(view.shape));
 }
 
 void require_same_shape(const View& view, const Name& name, const View& other, const Name& other_name) {

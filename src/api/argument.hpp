@@ -28,14 +28,14 @@ template <class... Args>
   throw Error(code, name.text(), fmt::vformat(rule, fmt::make_format_args(args...)));
 }
 
-// A view that is sound in itself, as [batch, row, column]. One that was left out has no bytes.
+// A validated view, as [batch, row, column]. An omitted one has no bytes.
 struct Argument {
   Name name;
   const void* data = nullptr;
   DType type = DType::none;
   Device device{};
   std::array<int64_t, 3> extents{1, 1, 1};
-  std::array<int64_t, 3> strides{};  // 0 on a side of one entry
+  std::array<int64_t, 3> strides{};  // 0 for a dimension of size 1
   int64_t bytes = 0;                 // from the first element to the end of the last
 
   uintptr_t address() const { return reinterpret_cast<uintptr_t>(data); }
@@ -49,7 +49,7 @@ struct Argument {
     return {const_cast<Void*>(data), type, strides[0], strides[1], strides[2]};
   }
 
-  // The same, where the columns are K.
+  // As array(), where the columns are K.
   template <class Void = const void>
   core::BasicArray<Void> array_along_k() const {
     core::BasicArray<Void> result = array<Void>();
@@ -58,8 +58,7 @@ struct Argument {
   }
 };
 
-// Checks sizes, strides and alignment. The caller has checked the type, and a rank of at most 3.
-// Missing sides are the leading ones.
+// Checks sizes, strides and alignment, given a valid type and rank <= 3. Leading dimensions may be missing.
 Argument check_view(const View& view, const Name& name);
 
 Argument raw_bytes(const void* data, size_t bytes, Device device, const Name& name);

@@ -77,7 +77,7 @@ size_t with_alignment_slack(size_t aligned_bytes) {
 }
 
 Context with_aligned_workspace(const Context& context, size_t aligned_bytes, std::string_view sizer) {
-  // The slack is asked of an aligned workspace too, so that no call works by the luck of an address.
+  // An aligned workspace needs the slack too, so that success never depends on the address.
   const size_t needed = with_alignment_slack(aligned_bytes);
   if (context.workspace.size() < needed) {
     fail(Error::workspace, {"workspace"}, "has {} bytes, but this call needs {}; {} gives a size that serves",

@@ -10,7 +10,7 @@
 
 namespace lowmm::api {
 
-// The given ones among some arguments. An operand stands for all its parts.
+// A list of the arguments that are present. An operand stands for all its parts.
 class Arguments {
  public:
   template <class... Parts>
@@ -38,10 +38,10 @@ class Arguments {
   size_t size_ = 0;
 };
 
-// Every argument lies on the first one's device.
+// Throws unless every argument is on the first one's device.
 void require_one_device(const Arguments& arguments);
 
-// No pointer is null, and what the call writes, the workspace included, overlaps nothing else.
+// Throws if a pointer is null, or if an output or the workspace overlaps anything else.
 void check_memory(const Arguments& inputs, const Arguments& outputs, const Context& context);
 
 void require_available(const Argument& argument);

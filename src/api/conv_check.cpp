@@ -42,7 +42,7 @@ void set_axis(const Conv3d& conv, int axis, core::ConvShape& shape) {
   shape.pad_before[axis] = conv.pad_before[axis];
 }
 
-// As [1, 1, filters].
+// Returns the bias as [1, 1, filters].
 Argument check_bias(const View& bias, int64_t filters) {
   const Name name{"bias"};
   if (!is_given(bias, name)) return {};

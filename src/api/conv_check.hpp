@@ -1,4 +1,4 @@
-// From a caller's Conv3d to a core::ConvProblem.
+// Validates a caller's Conv3d into a core::ConvProblem.
 #pragma once
 
 #include "api/call.hpp"
@@ -9,7 +9,7 @@
 
 namespace lowmm::api {
 
-// From the shapes of x and the filter, and the window's settings.
+// The ConvShape for the shapes of x and the filter, and the window's settings.
 core::ConvShape check_conv_shape(const Conv3d& conv);
 
 inline Dims output_dims(const core::ConvShape& shape) {
@@ -28,7 +28,7 @@ class CheckedConv {
   Arguments outputs() const { return {&out_.memory}; }
   Arguments constants() const { return {&filter_.elements.memory, &filter_.scales}; }
 
-  // An empty problem comes back with its empty sides set to 1, so that it too has plans.
+  // An empty problem comes back with its empty dimensions set to 1, so that it too has plans.
   core::ConvProblem problem() const;
   planning::ConvTraits traits() const { return planning::traits_of(problem()); }
 

@@ -1,4 +1,4 @@
-// The FP8 quantizer for five sides. Tensors that lie alike are matrices, which quantize() takes.
+// The FP8 quantizer for 5-D tensors. Two tensors in the same layout go to quantize() as matrices.
 #include <algorithm>
 #include <optional>
 
@@ -34,7 +34,7 @@ void refuse_other_options(const QuantizeOptions& options, const Format& format) 
     fail(Error::value, {"scale"}, "is given with scale_ub, but it replaces the search that scale_ub limits");
 }
 
-// One value, or one for each of `count` entries.
+// A quantizer option: one value, or one for each of `count` entries.
 Argument check_option(const View& option, int64_t count, const api::Name& name) {
   if (!api::is_given(option, name)) return {};
   const bool one = std::ranges::all_of(option.shape, [](int64_t dim) { return dim == 1; });

@@ -55,7 +55,7 @@ void CheckedGemm::check_shapes(const Gemm& gemm) const {
   const Dims& a_shape = gemm.a.data.shape;
   const Dims& w_shape = gemm.w.data.shape;
   if (w_.matrix.k != a_.matrix.k) {
-    fail(Error::value, {"w"}, "has the shape {}, but a has {}, and their last sides (K) must be equal",
+    fail(Error::value, {"w"}, "has the shape {}, but a has {}, and their last dimensions (K) must be equal",
          text(w_shape), text(a_shape));
   }
   if (a_.batch != w_.batch && a_.batch != 1 && w_.batch != 1) {

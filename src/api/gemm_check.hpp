@@ -1,4 +1,4 @@
-// From a caller's Gemm to a core::GemmProblem.
+// Validates a caller's Gemm into a core::GemmProblem.
 #pragma once
 
 #include "api/call.hpp"
@@ -9,12 +9,12 @@
 
 namespace lowmm::api {
 
-// As [batch, 1, n], or left out.
+// Returns the bias as [batch, 1, n], or empty if omitted.
 Argument check_bias(const View& bias, int64_t batch, int64_t n, const Name& name);
 
 Math check_math(Math math);
 
-// The problem as back ends take it. Empty sides are set to 1, so that an empty problem too has plans.
+// The problem as back ends take it. Empty dimensions are set to 1, so that an empty problem too has plans.
 core::GemmProblem settled(core::GemmProblem problem);
 
 // Construction checks all that planning needs, and so allows null pointers.

@@ -11,7 +11,7 @@ namespace {
 
 constexpr std::string_view kSizer = "grouped_workspace_bytes()";
 
-// A view of fewer than two sides stays as it is.
+// Swaps the last two dimensions, if the view has two.
 View swapped(View view, const Name& name) {
   const size_t rank = view.shape.size();
   if (rank < 2) return view;
@@ -32,7 +32,7 @@ Operand transposed(const Operand& operand) {
     api::fail(Error::value, {"operand"}, "is packed, but only plain operands can be transposed");
   if (format.block_rows != format.block_k) {
     api::fail(Error::type, {"operand"},
-              "is {}, whose scales follow its last side; quantize the transposed values instead",
+              "is {}, whose scales follow its last dimension; quantize the transposed values instead",
               format.name());
   }
   Operand result = operand;

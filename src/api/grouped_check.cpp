@@ -13,7 +13,7 @@ using core::text;
 Argument check_indices(const View& view, const Name& name) {
   require_index_type(view, name);
   if (view.shape.size() != 1)
-    fail(Error::value, name, "has the shape {}, but must have 1 side", text(view.shape));
+    fail(Error::value, name, "has the shape {}, but must have 1 dimension", text(view.shape));
   return check_view(view, name);
 }
 
@@ -37,7 +37,7 @@ void check_layout(const Groups& groups) {
     fail(Error::value, {"groups.expected_size"}, "is {}, but may not be negative", groups.expected_size);
 }
 
-// One matrix for all groups. Where it has scales for each, it counts as a batch that repeats its elements.
+// An operand that all groups share. With per-group scales, it is a batch with broadcast elements.
 CheckedOperand check_shared_operand(const Operand& operand, int64_t groups, std::string_view name,
                                     std::string_view dims) {
   require_rank(operand.data, {name}, 2, dims);
@@ -166,12 +166,12 @@ void CheckedGrouped::check_shapes(const GroupedGemm& gemm) const {
   const Dims& a_shape = gemm.a.data.shape;
   const Dims& w_shape = gemm.w.data.shape;
   if (w_.matrix.k != a_.matrix.k) {
-    fail(Error::value, {"w"}, "has the shape {}, but a has {}, and their last sides (K) must be equal",
+    fail(Error::value, {"w"}, "has the shape {}, but a has {}, and their last dimensions (K) must be equal",
          text(w_shape), text(a_shape));
   }
   const int64_t m = a_.matrix.rows;
   if ((groups.axis == Groups::m ? m : a_.matrix.k) > core::kMaxGroupedExtent) {
-    fail(Error::value, {"a"}, "has the shape {}, but the side that groups divide may be at most {}",
+    fail(Error::value, {"a"}, "has the shape {}, but the dimension that groups divide may be at most {}",
          text(a_shape), core::kMaxGroupedExtent);
   }
   const auto require_one_for_each_row = [&](const Argument& indices) {
@@ -227,7 +227,7 @@ void CheckedList::check_memory(const Context& context) const {
   require_members_apart();
 }
 
-// In the order of their addresses, an argument can only meet those that start before it ends.
+// Sorted by address, an argument can only overlap those that start before it ends.
 void CheckedList::require_members_apart() const {
   struct Use {
     const Argument* argument;

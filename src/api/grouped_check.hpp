@@ -1,4 +1,4 @@
-// From a caller's GroupedGemm, or list of Gemms, to problems for the back ends.
+// Validates a caller's GroupedGemm, or list of Gemms, into problems for the back ends.
 #pragma once
 
 #include <span>
@@ -12,7 +12,7 @@ namespace lowmm::api {
 
 void require_index_type(const View& view, const Name& name);  // INT32 or INT64
 
-// `sides` names them, as in "[G, N, K]".
+// `dims` names the dimensions, as in "[G, N, K]".
 void require_rank(const View& view, const Name& name, size_t rank, std::string_view dims);
 
 // Construction checks all that planning needs, and so allows null pointers.
@@ -44,7 +44,7 @@ class CheckedGrouped {
   planning::GemmTraits traits_;
 };
 
-// The same for a list. Errors name the member, as in "problems[2].w".
+// As CheckedGrouped, for a list of GEMMs. Errors name the member, as in "problems[2].w".
 class CheckedList {
  public:
   explicit CheckedList(std::span<const Gemm> gemms);

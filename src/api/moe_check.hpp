@@ -1,4 +1,4 @@
-// From a caller's Moe to a core::MoeProblem.
+// Validates a caller's Moe into a core::MoeProblem.
 #pragma once
 
 #include "api/call.hpp"
@@ -20,7 +20,7 @@ class CheckedMoe {
   Arguments outputs() const { return {&out_}; }
   Arguments constants() const { return {&gate_up_, &down_}; }
 
-  // An empty problem comes back with its empty sides set to 1, so that it too has plans.
+  // An empty problem comes back with its empty dimensions set to 1, so that it too has plans.
   const core::MoeProblem& problem() const { return problem_; }
   planning::MoeTraits traits() const;
 

@@ -8,7 +8,7 @@ namespace {
 
 using core::text;
 
-// Gives the logical extents.
+// Validates packed elements, and returns their logical shape.
 Argument check_packed(const Operand& operand, std::string_view name) {
   if (operand.packing != core::gpu_packing(operand.data.type)) {
     fail(Error::value, {name, ".packing"}, "is {}, which pack() does not make",
@@ -27,7 +27,7 @@ Argument check_packed(const Operand& operand, std::string_view name) {
 
 Dims without_batch(const Dims& shape) { return {shape[shape.size() - 2], shape[shape.size() - 1]}; }
 
-// Whether a part is there, which it must be just where the format has it.
+// Whether a part is present. Throws unless the format agrees.
 bool has_part(const View& part, const Name& name, const Format& format, bool needed, std::string_view noun) {
   if (is_given(part, name) != needed) {
     fail(Error::value, name, "is {}, but {} {} {}", needed ? "left out" : "given", format.name(),

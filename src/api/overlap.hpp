@@ -8,7 +8,7 @@ namespace lowmm::api {
 // False for disjoint ranges, and for views that take different parts of each row or matrix of one buffer.
 bool may_overlap(const Argument& x, const Argument& y);
 
-// False where each side steps over all that the sides with smaller strides reach.
+// False if each dimension's stride exceeds the span of the dimensions with smaller strides.
 bool may_overlap_itself(const Argument& view);
 
 }  // namespace lowmm::api

@@ -12,8 +12,8 @@ namespace {
 
 using api::CheckedOperand;
 
-// The elements, then the scales, the offsets and the global scales. The CPU's kernels read dense rows as fast
-// as any other order.
+// Packed order: elements, then the scales, the offsets and the global scales. The CPU's kernels read dense
+// rows as fast as any other order.
 struct Layout {
   Packing packing;
   int64_t scales_at;

@@ -95,8 +95,8 @@ Plan plan_to_run(const Request& request, const Context& context, const Plan* giv
   const size_t size = context.workspace.size();
   const GemmTraits* dense = dense_gemm(request);
   if (best.workspace_bytes() <= size || dense == nullptr) return best;
-  // A conversion is never a must. But a workspace that would not serve the portable back end is refused, so
-  // that no forgotten one makes a call slow.
+  // Operand conversion is optional. But a workspace too small for the portable back end is refused, so that a
+  // forgotten workspace never makes a call slow.
   Request smaller = request;
   smaller.room = size - std::min(size, planning::kWorkspaceAlignment - 1);
   return std::cmp_less(smaller.room, planning::portable_workspace_bound(*dense)) ? best : best_plan(smaller);

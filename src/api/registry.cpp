@@ -17,7 +17,7 @@ constexpr auto kBackends = std::to_array<Backend>({
      "mma.sync tensor cores on sm_80 and later, for any shape, stride or alignment"},
     {"naive", Device::cuda, "one thread for each output, as a baseline"},
     {"blocked", Device::cpu, "a blocked SIMD microkernel on all cores"},
-    {"dot", Device::cpu, "decodes and multiplies in one pass, for tiny M"},
+    {"dot", Device::cpu, "dequantizes and multiplies in one pass, for tiny M"},
     {"reference", Device::cpu, "plain FP64 loops"},
 });
 
@@ -28,7 +28,7 @@ constexpr std::string_view kTf32 = "tf32";
 
 std::vector<TunedKernel> list_tuned_kernels() {
   std::vector<TunedKernel> kernels;
-  // The first of a family represents it.
+  // The first kernel of a family is its representative.
   const auto add = [&kernels](std::string_view family, const std::string& prefix,
                               std::initializer_list<const char*> names) {
     for (const char* name : names) {

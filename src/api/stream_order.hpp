@@ -9,7 +9,7 @@
 
 namespace lowmm::api {
 
-// A call's place among the process's launch::RecentWrites. On a CPU it does nothing.
+// Registers a GPU call in the process's launch::RecentWrites. On a CPU it does nothing.
 class StreamOrder {
  public:
   using List = std::span<const Argument* const>;

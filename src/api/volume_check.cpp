@@ -15,7 +15,7 @@ using core::text;
 
 constexpr size_t kRank = 5;
 
-// As core::Volume wants them. Gives the elements from the first to the last.
+// Fills strides by core::Volume's rules. Returns the span in elements.
 int64_t fill_strides(const View& view, std::array<int64_t, kRank>& strides) {
   int64_t count = 1;
   int64_t reach = 1;
@@ -63,10 +63,10 @@ CheckedVolume check_packed(const Operand& operand, std::string_view name) {
 
 void require_volume_shape(const View& view, const Name& name) {
   if (view.shape.size() != kRank) {
-    fail(Error::value, name, "has the shape {}, but must have 5 sides: two, then depth, height and width",
-         text(view.shape));
+    fail(Error::value, name,
+         "has the shape {}, but must have 5 dimensions: two, then depth, height and width", text(view.shape));
   }
-  // Copies pad the channels, and may widen the elements.
+  // Copies pad the channels, and may upcast the elements.
   Dims padded = view.shape;
   if (padded[1] > 0) padded[1] = core::capped_sum(padded[1], 16);
   if (const char* fault = core::shape_fault(DType::f32, padded)) {
@@ -84,7 +84,7 @@ CheckedVolume check_volume(const View& view, const Name& name) {
     fail(Error::value, name, "has the strides {}, but no stride may be negative", text(view.strides));
   }
   if (!view.strides.empty() && view.strides.size() != kRank) {
-    fail(Error::value, name, "has the strides {}, but its shape {} needs one for each side, or none",
+    fail(Error::value, name, "has the strides {}, but its shape {} needs one for each dimension, or none",
          text(view.strides), text(view.shape));
   }
   std::array<int64_t, kRank> strides{};

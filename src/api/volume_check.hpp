@@ -1,4 +1,4 @@
-// Checks of the tensors of five sides that a convolution takes.
+// Checks of a convolution's 5-D tensors.
 #pragma once
 
 #include <string_view>
@@ -10,17 +10,17 @@
 namespace lowmm::api {
 
 struct CheckedVolume {
-  Argument memory;  // as [outer, place, channel] if its places are evenly spaced, or else a run of bytes
+  Argument memory;  // as [outer, pixel, channel] if its pixels are evenly spaced, or else a run of bytes
   core::Volume volume;
 };
 
-// Five sides, none of them negative or too long.
+// Requires five dimensions, none negative or too large.
 void require_volume_shape(const View& view, const Name& name);
 
 // The caller has checked the type.
 CheckedVolume check_volume(const View& view, const Name& name);
 
-// A tensor that a call writes has evenly spaced places, so that overlap can be ruled out.
+// An output must have evenly spaced pixels, so that overlap can be ruled out.
 CheckedVolume check_written_volume(const View& view, const Name& name);
 
 // FP32, BF16, FP16, fp8_tensor or fp8_row; plain, or as pack_filter() left it.
@@ -37,7 +37,7 @@ struct CheckedVolumeOperand {
 CheckedVolumeOperand check_volume_operand(const Operand& operand, std::string_view name);
 CheckedVolumeOperand check_written_operand(const MutableOperand& operand, std::string_view name);
 
-// The same, with a window that is not empty and not too large.
+// Checks a filter operand, and that its window is neither empty nor too large.
 CheckedVolumeOperand check_filter(const Operand& filter, std::string_view name);
 void require_window(const View& filter, const Name& name);
 

@@ -1,5 +1,5 @@
-// A validated convolution, as plain data that kernels take by value. It is a product whose A is implicit: a
-// row is the window of one output pixel, numbered through [batch, depth, height, width] of the output.
+// A validated convolution, as plain data that kernels take by value. It is a GEMM whose A is implicit: a row
+// is the window of one output pixel, numbered through [batch, depth, height, width] of the output.
 #pragma once
 
 #include <cstdint>
@@ -13,8 +13,8 @@ namespace lowmm::core {
 inline constexpr int kMaxPaddedDim = 1 << 30;  // so that coordinates fit 32 bits
 inline constexpr int kMaxWindow = 1 << 26;     // taps x channels, with the channels rounded up to 16
 
-// Back ends never see a batch or filters of 0. An input with no elements has 0 channels here.
-// A stride is 1 where the output's side is, and a dilation is 1 where the window's side is.
+// Back ends never see a batch or filters of 0. An input with no elements has 0 channels here. A stride is 1
+// where the output's size is, and a dilation is 1 where the window's size is.
 struct ConvShape {
   int64_t batch = 1;
   int64_t filters = 1;  // output channels
@@ -38,12 +38,12 @@ struct ConvShape {
     return (output[axis] - 1) * stride[axis] + reach(axis) + 1 - pad_before[axis] - input[axis];
   }
 
-  // Each window is one pixel of the input, in order.
+  // Whether each window is one input pixel, in order.
   bool pointwise() const {
     return taps() == 1 && output == input && stride == Dims3{1, 1, 1} && pad_before == Dims3{};
   }
 
-  // The windows that are the places of a volume.
+  // The 1x1x1 convolution over a volume.
   static ConvShape identity(const Volume& volume) {
     return {.batch = volume.outer,
             .channels = static_cast<int>(volume.channels),
@@ -60,7 +60,7 @@ struct ConvProblem {
   Array x_scale;  // one FP32 value, for FP8
   Filter filter;
   Output out;                    // [batch, pixel, filter], or [1, row, filter] where the strides allow that
-  bool batch_merged = true;      // the second form
+  bool batch_merged = true;      // `out` is [1, row, filter]
   DType operands = DType::bf16;  // what both operands are converted to: FP32, BF16, FP16 or E4M3
   int fp4_block = 0;             // 0 without fake quantization
   const float* act_amax = nullptr;
@@ -71,7 +71,7 @@ struct ConvProblem {
     return filter.layout(order, operands, /*padded=*/device.kind != Device::cpu);
   }
 
-  // The product of the windows and `weights`. Its A has a format and a scale, but no data.
+  // The implicit GEMM of the windows and `weights`. Its A has a format and a scale, but no data.
   GemmProblem gemm(const Matrix& weights) const {
     const int64_t m = batch_merged ? shape.rows() : shape.pixels();
     const Format format{.element = operands, .scaled = x_scale.present()};
@@ -87,7 +87,7 @@ struct ConvProblem {
             .math = operands == DType::f32 ? Math::tf32 : Math::full};
   }
 
-  // The same for a filter that lies as a matrix in this order.
+  // As above, for a filter stored as a matrix in `order`.
   GemmProblem gemm(FilterOrder order) const { return gemm(filter.as_matrix(filter_layout(order))); }
 
   // The channels of x once it is copied: a multiple of 16 bytes on a GPU.

@@ -17,7 +17,7 @@ LOWMM_HD float fp4_block_scale(float amax, float global) {
   return scale < 0x1p-126F ? 0.0F : scale;
 }
 
-// The operand, before it is rounded to BF16.
+// The fake-quantized value, before it is rounded to BF16.
 LOWMM_HD float fake_fp4(float value, float scale) {
   return scale == 0.0F ? 0.0F : decode_e2m1(encode_e2m1(value / scale)) * scale;
 }

@@ -1,8 +1,8 @@
-// A convolution's filter as the weights of a product. A row is an output channel. A tap is a place in the
+// A convolution's filter as the weights of a GEMM. A row is an output channel. A tap is a position in the
 // window, numbered with the width running fastest. K has one of two orders:
 //   by taps      column = tap x tap_channels + channel, with zeros from `channels` to `tap_channels`
 //   by channels  column = channel x taps + tap, the order in which FP4 blocks are defined
-// A packed filter is that matrix in a SlabLayout. On a CPU it is a dense plain one, and no tap is padded.
+// A packed filter is that matrix in a KBlockLayout. On a CPU it is a dense plain one, and no tap is padded.
 #pragma once
 
 #include <cstdint>
@@ -21,7 +21,7 @@ constexpr Packing packing_of(FilterOrder order) {
   return order == FilterOrder::taps ? kTapPacking : kChannelPacking;
 }
 
-// The widest of 128, 64, 32 and 16 bytes whose multiple adds at most an eighth to the narrowest one's.
+// Pads to a multiple of 128, 64, 32 or 16 bytes: the largest that adds at most an eighth over 16's padding.
 LOWMM_HD constexpr int64_t padded_tap_bytes(int64_t channel_bytes) {
   const int64_t least = round_up(channel_bytes, 16);
   for (int multiple = 128; multiple > 16; multiple /= 2) {
@@ -55,7 +55,7 @@ struct FilterLayout {
 
   LOWMM_HD KBlockLayout k_blocks() const { return KBlockLayout::of(filters, bytes_of(type, k())); }
 
-  // From the start of the packed matrix, in elements.
+  // The element offset from the start of the packed matrix.
   LOWMM_HD int64_t index(int64_t filter, int channel, int tap) const {
     const int shift = element_bytes(type) / 2;
     return k_blocks().offset(filter, int64_t{column(channel, tap)} << shift) >> shift;
@@ -79,13 +79,13 @@ struct Filter {
     return layout(packing == kTapPacking ? FilterOrder::taps : FilterOrder::channels, elements.type);
   }
 
-  // From elements.data, in any layout. `at` is the place of `tap`.
+  // The element offset from elements.data, in any layout. `at` is the position of `tap`.
   LOWMM_HD int64_t index(int64_t filter, int channel, int tap, const Dims3& at) const {
     if (packing == Packing::plain) return elements.index(filter, channel, at);
     return packed_layout().index(filter, channel, tap);
   }
 
-  // Whether it already is a matrix in the type and the order of `wanted`.
+  // Whether the filter already is a matrix in the type and the order of `wanted`.
   bool lies_as(const FilterLayout& wanted) const {
     if (elements.type != wanted.type) return false;
     if (packing != Packing::plain) return packing == packing_of(wanted.order);
@@ -93,7 +93,7 @@ struct Filter {
                                wanted.tap_channels == wanted.channels);
   }
 
-  // That matrix.
+  // The filter as a matrix. Requires lies_as(wanted).
   Matrix as_matrix(const FilterLayout& wanted) const {
     const bool plain = packing == Packing::plain;
     return {{elements.data, elements.type, 0, plain ? elements.outer_stride : 0, 1},

@@ -8,8 +8,7 @@
 
 namespace lowmm::core {
 
-// The last index below `count` whose start_of() is at most `position`. The starts rise from 0, and may
-// repeat.
+// The last index below `count` with start_of() <= `position`. The starts rise from 0, and may repeat.
 template <class StartOf>
 LOWMM_HD int last_not_after(int count, int64_t position, const StartOf& start_of) {
   int low = 0;
@@ -32,7 +31,7 @@ struct GroupTable {
 
   LOWMM_HD int64_t tiles() const { return entries[groups].first_tile; }
 
-  // The group that holds a tile below tiles().
+  // The group that owns `tile`, which is below tiles().
   LOWMM_HD int group_of(int64_t tile) const {
     return last_not_after(groups, tile, [this](int group) { return entries[group].first_tile; });
   }

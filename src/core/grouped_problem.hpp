@@ -5,9 +5,9 @@
 
 namespace lowmm::core {
 
-// A batched product with a matrix for each group, of which only that group's span, of M or of K, is computed.
+// A batched GEMM with a matrix for each group, of which only that group's span, of M or of K, is computed.
 // What the groups share has a batch stride of 0: under Groups::m, A and the output unless they are masked;
-// under Groups::k, A and W. With a scatter, the product accumulates and its output has groups.out_rows rows.
+// under Groups::k, A and W. With a scatter, the GEMM accumulates and its output has groups.out_rows rows.
 struct GroupedProblem {
   GemmProblem gemm;
   GroupRule groups;

@@ -45,8 +45,8 @@ struct GroupRule {
   Indices scatter{};
   int64_t out_rows = 0;  // under a scatter; otherwise 0
 
-  // Every kind but ids is a scan. With `before` the join of the earlier groups' values, or 0 for none, a
-  // group's span is span(before, value(group)). join() is associative, so a warp can scan with it.
+  // Every kind but ids is a prefix scan. With `before` the join of the earlier groups' values, or 0 for none,
+  // a group's span is span(before, value(group)). join() is associative, so a warp can scan with it.
   LOWMM_HD uint32_t value(int group) const {
     const int64_t raw = values[group];
     return static_cast<uint32_t>(raw < 0 ? 0 : raw < extent ? raw : extent);

@@ -1,4 +1,4 @@
-// A validated expert layer, and its steps beside the two grouped products. A choice is one entry of topk_ids,
+// A validated MoE layer, and its steps around the two grouped GEMMs. A choice is one entry of topk_ids,
 // numbered row-major. Each choice that is not skipped gets a row: those of expert 0 first, and each expert's
 // in the order of the choices.
 #pragma once
@@ -67,7 +67,7 @@ struct MoeProblem {
   Device device;
 };
 
-// Sorts the choices, and puts each one's token in its row of `out`.
+// Sorts the choices by expert, and gathers each one's token into its row of `out`.
 struct GatherProblem {
   Choices choices;
   Matrix x;
@@ -77,7 +77,7 @@ struct GatherProblem {
   int* rows;          // written: of each choice, or -1
 };
 
-// Narrows each result to the type of `gate_up`, and then quantizes it if `out` has scales.
+// Rounds each SwiGLU result to the type of `gate_up`, and then quantizes it if `out` has scales.
 struct SwigluProblem {
   Array gate_up;
   MutableMatrix out;

@@ -20,7 +20,7 @@ LOWMM_HD constexpr bool scales_in_atoms(Packing packing, const Format& format) {
   return packing == kAtomPacking && format.block_k != 0;
 }
 
-// Elements of whole bytes: [batch][slab of 128 bytes of K][row][128 bytes], with the rows padded to 16.
+// Elements of whole bytes: [batch][K block][row][128 bytes], with the rows padded to 16.
 struct KBlockLayout {
   static constexpr int kKBlockBytes = 128;
   static constexpr int kRowMultiple = 16;
@@ -87,7 +87,7 @@ struct AtomLayout {
     return word * 8 + k % 2 * 4 + k % kStepDepth / 8 * 2 + r / 8;
   }
 
-  // Which of its atom's scales, or offsets, covers an element.
+  // The index in its atom of the scale, or offset, that covers an element.
   LOWMM_HD int slot(int64_t row, int64_t column) const {
     const auto r = static_cast<int>(row & (kRows - 1));
     return static_cast<int>(column & (kDepth - 1)) * scale_groups / kDepth * kRows + r % 8 * 2 + r / 8;
@@ -99,7 +99,7 @@ struct AtomLayout {
 struct SpreadWord {
   static constexpr uint32_t kPlaces = 0x81C081C0U;
 
-  // From nibbles as AtomLayout orders them.
+  // Spreads a word of nibbles in AtomLayout's order.
   LOWMM_HD static constexpr uint32_t of(uint32_t nibbles) {
     uint32_t word = (nibbles & 0x30003000U) << 1 | (nibbles & 0xC000C000U) >> 4;
     for (int i = 0; i < 3; ++i) {
@@ -115,7 +115,7 @@ struct SpreadWord {
     return (index < 3 ? word << 3 * index : last) & kPlaces;
   }
 
-  // The same two in bits 0 to 3 and 16 to 19.
+  // Codes `index` and `index` + 4, in bits 0 to 3 and 16 to 19.
   LOWMM_HD static constexpr uint32_t nibbles(uint32_t word, int index) {
     const uint32_t pair = placed(word, index);
     return (pair >> 12 | pair >> 6) & 0x000F000FU;

@@ -22,7 +22,7 @@ LOWMM_HD constexpr T round_up(T value, U multiple) {
   return ceil_div(value, multiple) * static_cast<T>(multiple);
 }
 
-// Of a positive value below 2^31.
+// `value` is positive and below 2^31.
 LOWMM_HD constexpr int trailing_zeros(int64_t value) {
 #ifdef __CUDA_ARCH__
   if (!__builtin_is_constant_evaluated()) return __ffs(static_cast<int>(value)) - 1;
@@ -30,7 +30,7 @@ LOWMM_HD constexpr int trailing_zeros(int64_t value) {
   return std::countr_zero(static_cast<uint32_t>(value));
 }
 
-// The blocks along an axis, for any length. A side of 0 spans the axis, even an empty one.
+// The blocks along an axis of any length. A block size of 0 spans the axis, even an empty one.
 LOWMM_HD constexpr int64_t block_count(int64_t length, int64_t block) {
   if (block <= 0) return 1;
   return length / block + (length % block > 0 ? 1 : 0);

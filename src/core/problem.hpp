@@ -1,8 +1,7 @@
-// Validated problems, as plain data that kernels take by value. Every operand has a batch side
-// here, strides count elements, and a side that is broadcast or has one entry has a stride of 0.
-// K is the exception: with one entry its stride is 1.
-// Four-bit elements have a column stride of 1 and even outer strides. After an odd K, the rest of a row's
-// last byte is ignored when read, and written as zero.
+// Validated problems, as plain data that kernels take by value. Every operand has a batch dimension here,
+// strides count elements, and a dimension that is broadcast or has one entry has a stride of 0. K is the
+// exception: with one entry its stride is 1. Four-bit elements have a column stride of 1 and even outer
+// strides. After an odd K, the rest of a row's last byte is ignored when read, and written as zero.
 #pragma once
 
 #include <cstddef>
@@ -54,7 +53,7 @@ struct BasicMatrix {
     return AtomLayout::of(format, rows, k, scales.type, offsets.type);
   }
 
-  // Then the data of the scales and the offsets is that of the elements, and their strides do not apply.
+  // If true, the scales and offsets share the elements' data, and their strides do not apply.
   LOWMM_HD bool scales_in_atoms() const { return core::scales_in_atoms(packing, format); }
 
   LOWMM_HD bool is_spread() const { return packing == kAtomPacking && elements.type == DType::e2m1; }
@@ -80,7 +79,7 @@ struct BasicMatrix {
     return SpreadWord::nibbles(word, static_cast<int>(index & 3)) >> (index & 4) * 4 & 15;
   }
 
-  // Block sides are powers of two, and a GPU divides slowly.
+  // Shifts, since block sizes are powers of two and a GPU divides slowly.
   LOWMM_HD int64_t row_block(int64_t row) const {
     return format.block_rows == 0 ? 0 : row >> trailing_zeros(format.block_rows);
   }
@@ -104,7 +103,7 @@ struct BasicMatrix {
            atom_layout().slot(row, column);
   }
 
-  // 1 for a format that has none.
+  // The global scale, or 1 for a format that has none.
   LOWMM_HD float global(int64_t batch) const {
     if (!global_scale.present()) return 1.0F;
     return static_cast<const float*>(global_scale.data)[batch * global_scale.batch_stride];
@@ -113,7 +112,7 @@ struct BasicMatrix {
 using Matrix = BasicMatrix<const void>;
 using MutableMatrix = BasicMatrix<void>;
 
-// What happens to a finished, scaled sum.
+// The epilogue: what happens to a finished, scaled accumulator.
 struct Output {
   MutableArray values;  // [batch, m, n]
   Array bias;           // [batch, 1, n]
@@ -152,8 +151,7 @@ struct DequantizeProblem {
   Device device;
 };
 
-// pack and unpack: the same elements, scales, offsets and global scale in another order.
-// A packed `to` gets its padding zeroed.
+// pack and unpack: elements, scales, offsets and global scale in another order. Padding in `to` is zeroed.
 struct ReorderProblem {
   int64_t batch = 1;
   Matrix from;

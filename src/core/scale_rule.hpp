@@ -20,7 +20,7 @@ struct BlockScale {
   float offset = 0.0F;
 };
 
-// All that one call's blocks have in common.
+// The quantizer settings that all blocks of a call share.
 struct ScaleRule {
   DType element = DType::none;
   DType scale_type = DType::none;
@@ -29,7 +29,7 @@ struct ScaleRule {
   Int4Rule int4_rule = Int4Rule::amax_over_7;
 };
 
-// What a search finds in a block. The sign of a zero does not matter.
+// A block's amax and range. The sign of a zero does not matter.
 struct BlockRange {
   uint32_t amax_bits = 0;  // the largest magnitude_bits()
   float min = 0.0F;        // these two count only with offsets, and only in a finite block

@@ -12,7 +12,7 @@ namespace lowmm::core {
 // No tensor has this many bytes. The room above it lets later code pad and add without checks.
 inline constexpr int64_t kTooLarge = int64_t{1} << 61;
 
-// Both take values that are not negative, and stop at kTooLarge.
+// Saturating arithmetic: both take non-negative values, and stop at kTooLarge.
 inline int64_t capped_product(int64_t x, int64_t y) {
   int64_t product = 0;
   return __builtin_mul_overflow(x, y, &product) ? kTooLarge : std::min(product, kTooLarge);
@@ -21,7 +21,7 @@ inline int64_t capped_sum(int64_t x, int64_t y) {
   return std::min(std::min(x, kTooLarge) + std::min(y, kTooLarge), kTooLarge);
 }
 
-// Why no dense tensor has this shape, or null. The other sides of an empty tensor count, as its strides do.
+// Why no dense tensor has this shape, or null. An empty one's other dimensions count, as its strides do.
 const char* shape_fault(DType type, const Dims& shape);
 
 std::string text(const Dims& dims);  // "[2, 3]"

@@ -31,7 +31,7 @@ std::string_view name(DType type) {
 
 Dims::Dims(std::span<const int64_t> values) : size_(values.size()) {
   if (size_ > kMaxRank) {
-    throw Error(Error::value, "shape", fmt::format("has {} sides, but the most is {}", size_, kMaxRank));
+    throw Error(Error::value, "shape", fmt::format("has {} dimensions, but the most is {}", size_, kMaxRank));
   }
   std::ranges::copy(values, values_.begin());
 }

@@ -1,5 +1,5 @@
-// Validated tensors of five sides: a convolution's input or its filter. Strides count elements. A side of one
-// entry has a stride of 0, except that a single channel has a stride of 1.
+// Validated 5-D tensors: a convolution's input or its filter. Strides count elements. A dimension of size 1
+// has a stride of 0, except that a single channel has a stride of 1.
 #pragma once
 
 #include <array>
@@ -15,7 +15,7 @@ using Dims3 = std::array<int, 3>;
 
 LOWMM_HD constexpr int64_t product(const Dims3& dims) { return int64_t{dims[0]} * dims[1] * dims[2]; }
 
-// Entry `index` of a box whose width runs fastest.
+// The coordinates of linear `index` in a box whose width runs fastest.
 LOWMM_HD constexpr Dims3 place_in(const Dims3& box, int64_t index) {
   return {static_cast<int>(index / box[2] / box[1]), static_cast<int>(index / box[2] % box[1]),
           static_cast<int>(index % box[2])};
@@ -40,7 +40,7 @@ struct BasicVolume {
            at[2] * strides[2];
   }
 
-  // The one stride that walks depth, height and width, if they are evenly spaced. 0 for a single place.
+  // The one stride that walks depth, height and width, if they are evenly spaced. 0 for a single pixel.
   std::optional<int64_t> place_stride() const {
     if (product(dims) == 0) return 0;
     std::optional<int64_t> step;
@@ -53,7 +53,7 @@ struct BasicVolume {
     return step.value_or(0);
   }
 
-  // The one stride that walks an entry's places and then its channels, or its channels and then its places.
+  // The one stride that walks an entry's pixels and channels, in either order.
   std::optional<int64_t> flat_stride(bool channels_fastest) const {
     const std::optional<int64_t> step = place_stride();
     if (!step) return std::nullopt;
@@ -68,7 +68,7 @@ struct BasicVolume {
     return {data, type, outer, channels, dims, outer_stride, channel_stride, strides};
   }
 
-  // Only for one that came from a mutable view.
+  // The volume must come from a mutable view.
   BasicVolume<void> writable() const {
     return {const_cast<void*>(data), type, outer, channels, dims, outer_stride, channel_stride, strides};
   }
@@ -76,7 +76,7 @@ struct BasicVolume {
 using Volume = BasicVolume<const void>;
 using MutableVolume = BasicVolume<void>;
 
-// Dense, with `channel_pitch` elements from one place to the next.
+// Dense, with `channel_pitch` elements from one pixel to the next.
 inline MutableVolume channels_last(void* data, DType type, int64_t outer, int64_t channels, const Dims3& dims,
                                    int64_t channel_pitch) {
   MutableVolume volume{data, type, outer, channels, dims, 0, 1, {}};

@@ -1,4 +1,4 @@
-// Rectangles of plain arrays and matrices, as arrays and matrices of their own.
+// Submatrix views (windows) of plain arrays and matrices.
 #pragma once
 
 #include <cstddef>
@@ -40,13 +40,13 @@ constexpr Matrix no_elements(int64_t rows) {
           .rows = rows};
 }
 
-// The columns at which a window may start are the multiples of this.
+// A window may start only at a multiple of this many columns.
 constexpr int64_t window_step(const Format& format) {
   if (format.block_k != 0) return format.block_k;
   return is_4bit(format.element) ? 2 : 1;
 }
 
-// Its rows must start a block of scales, or lie within one.
+// A submatrix. Its rows must start a block of scales, or lie within one.
 inline Matrix window(Matrix matrix, int64_t batch, int64_t row, int64_t rows, int64_t column, int64_t k) {
   if (k == 0) return no_elements(rows);
   matrix.elements = starting_at(matrix.elements, batch, row, column);

@@ -1,10 +1,10 @@
-// The blocked product. A task is one block of the output, whose FP32 sums a thread keeps in its own
+// The blocked GEMM. A task is one block of the output, whose FP32 accumulators a thread keeps in its own
 // scratch memory until all of K is in them. For each step of simd::kDepth along K it
-//   1. decodes the block's rows of A, scales applied, into a buffer that stays in the L2 cache;
-//   2. decodes and transposes one tile's width of W's rows into a panel that stays in L1;
+//   1. dequantizes the block's rows of A, scales applied, into a buffer that stays in the L2 cache;
+//   2. dequantizes and transposes one tile's width of W's rows into a panel that stays in L1;
 //   3. runs the microkernel down that panel, and goes back to 2.
-// Only read_block() and Sums see a format. An output is always the sum, in order, of the same
-// kDepth-long partial sums, however the blocks are cut.
+// Only read_block() and Sums see a format. An output is always the sum, in order, of the same kDepth-long
+// partial sums, however the blocks are cut.
 #include "cpu/blocked.hpp"
 
 #include <algorithm>
@@ -20,11 +20,10 @@ namespace {
 using simd::kDepth;
 using simd::kDepthPitch;
 
-// W is decoded once for each band of rows and A once for each band of columns, so large blocks are
-// cheaper, until A's buffer outgrows the L2.
+// Larger blocks dequantize W (per row block) and A (per column block) less often, but A's buffer must fit L2.
 constexpr int64_t kMaxRows = 264;
 constexpr int64_t kMaxColumns = 512;
-constexpr int64_t kMinSide = 64;
+constexpr int64_t kMinBlockSize = 64;
 
 // The size of a block, and where its buffers lie in a thread's scratch memory.
 struct Blocking {
@@ -40,7 +39,7 @@ struct Blocking {
   int64_t scratch_floats() const { return sums_offset() + rows * sums_pitch() * floats_per_sum; }
 };
 
-// The side that cuts `extent` into `parts` nearly equal pieces.
+// The block size that cuts `extent` into `parts` nearly equal pieces.
 int64_t block_size(int64_t extent, int64_t parts, int multiple) {
   return round_up(ceil_div(extent, parts), multiple);
 }
@@ -55,7 +54,7 @@ Blocking choose_blocking(const simd::Kernels& simd, const core::GemmProblem& pro
                             Sums::floats_per_sum(problem)};
     const bool enough = problem.batch * row_parts * column_parts >= wanted_tasks &&
                         blocking.scratch_floats() * threads <= kScratchFloats;
-    if (enough || std::max(blocking.rows, blocking.columns) <= kMinSide) return blocking;
+    if (enough || std::max(blocking.rows, blocking.columns) <= kMinBlockSize) return blocking;
     (blocking.columns >= blocking.rows ? column_parts : row_parts) *= 2;
   }
 }
@@ -67,8 +66,8 @@ void multiply_block(const simd::Kernels& simd, const core::GemmProblem& problem,
   float* panel = scratch + blocking.panel_offset();
   const int64_t pitch = blocking.sums_pitch();
   const Sums sums(simd, problem, block, scratch + blocking.sums_offset(), pitch);
-  // A short last panel leaves rows of w_rows as they were. Their sums are dropped, but must not be
-  // made from stray subnormals, which are slow.
+  // A short last panel leaves rows of w_rows as they were. Their results are dropped, but must not be made
+  // from stray subnormals, which are slow.
   std::fill(w_rows, panel, 0.0F);
 
   for (int64_t k = 0; k < problem.k; k += kDepth) {

@@ -1,4 +1,4 @@
-// The blocked product of an A that is not stored as a matrix.
+// The blocked GEMM for an implicit A, which is not stored as a matrix.
 #pragma once
 
 #include <functional>

@@ -1,4 +1,4 @@
-// The blocked GEMM, whose packing step gathers the windows.
+// Convolution as an implicit GEMM: the blocked GEMM's packing step gathers the windows.
 #include "cpu/conv.hpp"
 
 #include <algorithm>
@@ -16,7 +16,7 @@ namespace {
 using simd::kDepth;
 using simd::kDepthPitch;
 
-// Where in x a window's first tap lies, or where a column of K lies from there.
+// The position in x of a window's first tap, or of a column of K relative to that tap.
 struct Place {
   core::Dims3 at;
   int64_t index;
@@ -102,7 +102,7 @@ void read_windows_by_taps(const core::ConvProblem& problem, const Block& block, 
   });
 }
 
-// From any x, which it rounds or fake-quantizes.
+// Takes any x, and rounds or fake-quantizes it.
 void read_windows_by_channels(const core::ConvProblem& problem, const Block& block, float* values) {
   static_assert(kDepth % 256 == 0, "no FP4 block may span two calls");
   const simd::Kernels& simd = simd::kernels();

@@ -8,7 +8,7 @@ namespace lowmm::cpu {
 // The filter lies as a matrix in `order`. By taps, the channels of x are contiguous too.
 void conv3d(const core::ConvProblem& problem, core::FilterOrder order, int threads);
 
-// The same sizes, in other strides and perhaps another unscaled type.
+// Copies to the same shape in other strides, and perhaps another unscaled type.
 void copy_volume(const core::Volume& from, const core::MutableVolume& to, int threads);
 
 void reorder_filter(const core::FilterReorderProblem& problem, int threads);

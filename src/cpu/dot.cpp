@@ -1,6 +1,6 @@
-// The product for a few rows of A, where reading W is the cost. A task is a band of W's rows. It decodes
-// a stretch of A once, then streams its rows of W through the fused kernel, four at a time. What
-// that kernel cannot read in place (a strided K, or the end of a row) is decoded into a buffer first.
+// The GEMM for a few rows of A, bound by reading W. A task is a block of W's rows. It dequantizes a chunk of
+// A once, then streams its rows of W through the fused kernel, four at a time. What that kernel cannot read
+// in place (a strided K, or the end of a row) is dequantized into a buffer first.
 #include <algorithm>
 
 #include "cpu/cpu.hpp"
@@ -67,7 +67,7 @@ class DotTask {
     }
   }
 
-  // Both of these repeat the last row of W to fill a short group; those sums are dropped.
+  // Both add functions repeat the last row of W to fill a short group, and drop those results.
   void add_in_place(ScaleReader& scales, simd::Dot& job, int64_t column, int64_t k) const {
     const core::Matrix& w = sums_.w();
     const auto row = [&](int64_t offset) {

@@ -29,7 +29,7 @@ struct Block {
   int64_t column = 0;
   int64_t columns = 0;
 
-  // Visits it in runs of at most kRunFloats.
+  // Visits the block in runs of at most kRunFloats.
   template <class Visit>
   void for_each_run(const Visit& visit) const {
     for (int64_t r = 0; r < rows; ++r) {
@@ -40,7 +40,7 @@ struct Block {
   }
 };
 
-// As in a Format, a side of 0 spans its axis, even an empty one.
+// As in a Format, a block size of 0 spans its axis, even an empty one.
 inline int64_t blocks_along(int64_t extent, int64_t block) {
   return block == 0 ? 1 : ceil_div(extent, block);
 }
@@ -68,10 +68,10 @@ class Grid {
   int64_t block_elements() const { return rows_ * columns_; }
 
   Block operator[](int64_t index) const {
-    const int64_t band = index / column_blocks_;
-    const int64_t row = band % row_blocks_ * rows_;
+    const int64_t block_row = index / column_blocks_;
+    const int64_t row = block_row % row_blocks_ * rows_;
     const int64_t column = index % column_blocks_ * columns_;
-    return {whole_.batch + band / row_blocks_, whole_.row + row, std::min(rows_, whole_.rows - row),
+    return {whole_.batch + block_row / row_blocks_, whole_.row + row, std::min(rows_, whole_.rows - row),
             whole_.column + column, std::min(columns_, whole_.columns - column)};
   }
 

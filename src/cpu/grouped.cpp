@@ -1,4 +1,4 @@
-// A group is a dense product of windows into the operands, which all threads compute before the next one.
+// Each group is a dense GEMM on submatrices of the operands. All threads finish it before the next.
 #include "cpu/grouped.hpp"
 
 #include <algorithm>
@@ -20,7 +20,7 @@ int64_t buffered_rows(int64_t width) {
   return static_cast<int64_t>(std::bit_floor<uint64_t>(std::max<int64_t>(kBufferFloats / width, 1)));
 }
 
-// An operand over a span of K. One that starts inside a block of scales, or a byte, is decoded first.
+// An operand over a span of K. One that starts inside a block of scales, or a byte, is dequantized first.
 class DepthWindow {
  public:
   DepthWindow(const core::Matrix& matrix, int group, const core::GroupSpan& span, int threads)
@@ -32,15 +32,15 @@ class DepthWindow {
 
   int64_t most_rows() const { return lead_ == 0 ? matrix_.rows : buffered_rows(lead_ + span_.count); }
 
-  // Holds until the next call.
+  // The result is valid until the next call.
   core::Matrix rows_from(int64_t row) {
     const int64_t rows = std::min(most_rows(), matrix_.rows - row);
     const int64_t width = lead_ + span_.count;
     const core::Matrix window = core::window(matrix_, group_, row, rows, span_.first - lead_, width);
     if (lead_ == 0) return window;
-    decoded_.resize(rows * width);
-    dequantize({1, window, {decoded_.data(), DType::f32, 0, width, 1}, {}}, threads_);
-    return {{decoded_.data() + lead_, DType::f32, 0, width, 1}, {}, {DType::f32}, rows, span_.count};
+    dequantized_.resize(rows * width);
+    dequantize({1, window, {dequantized_.data(), DType::f32, 0, width, 1}, {}}, threads_);
+    return {{dequantized_.data() + lead_, DType::f32, 0, width, 1}, {}, {DType::f32}, rows, span_.count};
   }
 
  private:
@@ -49,7 +49,7 @@ class DepthWindow {
   core::GroupSpan span_;
   int threads_;
   int64_t lead_;
-  std::vector<float> decoded_;
+  std::vector<float> dequantized_;
 };
 
 class GroupedGemmRunner {

@@ -1,4 +1,4 @@
-// Grouped products and the expert layer's other steps on the CPU. `threads` is at least 1.
+// Grouped GEMMs and the MoE layer's other steps on the CPU. `threads` is at least 1.
 #pragma once
 
 #include <cstdint>
@@ -11,11 +11,11 @@ namespace lowmm::cpu {
 
 std::vector<core::GroupSpan> spans_of(const core::GroupRule& rule);
 
-// Products of at most `dot_rows` rows take the dot kernel, and others the blocked one.
+// GEMMs of at most `dot_rows` rows take the dot kernel, and others the blocked one.
 void gemm(const core::GemmProblem& problem, int64_t dot_rows, int threads);
 void grouped_gemm(const core::GroupedProblem& problem, int64_t dot_rows, int threads);
 
-void gather(const core::GatherProblem& problem, int threads);  // that only copies
+void gather(const core::GatherProblem& problem, int threads);  // only for a gather that copies
 void swiglu(const core::SwigluProblem& problem, int threads);  // into an unscaled format
 void combine(const core::CombineProblem& problem, int threads);
 

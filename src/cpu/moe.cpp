@@ -1,4 +1,4 @@
-// The expert layer's steps round its two products.
+// The MoE layer's steps around its two GEMMs.
 #include <algorithm>
 #include <array>
 #include <cmath>

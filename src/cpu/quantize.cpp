@@ -23,7 +23,7 @@ class Quantizer {
  public:
   explicit Quantizer(const core::QuantizeProblem& problem) : problem_(problem) {}
 
-  // Of `batches` matrices from whole.batch, which share it.
+  // Sets one global scale for `batches` matrices from whole.batch.
   void set_global_scale(const Block& whole, int64_t batches, int threads) const {
     const core::Array& given = problem_.given_global_scale;
     const core::MutableArray& out = problem_.out.global_scale;
@@ -75,7 +75,7 @@ class Quantizer {
   }
 
  private:
-  using Widen = void (Quantizer::*)(const float* values, int64_t count, core::BlockRange& range) const;
+  using ExtendRange = void (Quantizer::*)(const float* values, int64_t count, core::BlockRange& range) const;
 
   bool given() const { return problem_.given_scales.present(); }
 
@@ -111,7 +111,7 @@ class Quantizer {
   }
 
   template <class ForEachPart>
-  core::BlockRange search(const ForEachPart& for_each_part, Widen extend_by) const {
+  core::BlockRange search(const ForEachPart& for_each_part, ExtendRange extend_by) const {
     std::mutex mutex;
     core::BlockRange all = kEmptyRange;
     for_each_part([&](const Block& part) {

@@ -30,7 +30,7 @@ class ScaleReader {
 
   const simd::ScaleLayout& layout() const { return layout_; }
 
-  // The result holds until the next call with that slot.
+  // The result is valid until the next call with that slot.
   simd::RowScales read(int64_t row, int slot = 0) {
     if (!matrix_.format.scaled) return {};
     blocks_.row = matrix_.format.block_rows == 1 ? row : matrix_.row_block(row);
@@ -57,7 +57,7 @@ class ScaleReader {
 // Copies elements, bit for bit, between arrays of one type.
 void copy_run(const core::Array& from, const core::MutableArray& to, const Run& run);
 
-// values = elements x factor.
+// values = elements x `factor`.
 void read_run(const simd::Kernels& simd, const core::Array& array, const Run& run, float factor,
               float* values);
 

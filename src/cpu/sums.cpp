@@ -94,7 +94,7 @@ bool Sums::all_finite() const {
   return true;
 }
 
-// Rows that hold NaN or infinity are passed over, or one bad input would slow the whole product down.
+// Skips rows that hold NaN or infinity, or one bad input would slow the whole GEMM down.
 void Sums::redo_overflows() const {
   std::bitset<kRunFloats> finite_rows;
   for (int64_t row = 0; row < block_.rows; ++row) {

@@ -1,12 +1,12 @@
-// The sums of one block of a product's output, from zero to the epilogue. The kernels add to them in
-// FP32; the two cases in which that is not enough are handled here.
+// The accumulators of one GEMM output block, from zero to the epilogue. The kernels add to them in FP32; the
+// two cases in which that is not enough are handled here.
 //
 // INT8 x INT8 is summed without its scales. FP32 is exact for kExactDepth such products, after which the
-// sums move on into FP64, so that the scales meet the exact integer sum.
+// accumulators move into FP64, so that the scales meet the exact integer sum.
 //
-// Element x scale can overflow FP32 though the other operand's scale would bring the product back, as
-// with E8M0's 2^127 against 2^-127; so can a sum that a kernel keeps times a power of two. A non-finite
-// sum of finite operands is therefore done again in FP64, unless A is gathered and so has no data.
+// Element x scale can overflow FP32 though the other operand's scale would bring the product back, as with
+// E8M0's 2^127 against 2^-127; so can a sum that a kernel keeps times a power of two. A non-finite sum of
+// finite operands is therefore done again in FP64, unless A is gathered and so has no data.
 #pragma once
 
 #include <cstdint>
@@ -31,15 +31,15 @@ class Sums {
   Sums(const simd::Kernels& simd, const core::GemmProblem& problem, const Block& block, float* memory,
        int64_t pitch);
 
-  // The operands as the kernels must read them, and where they add.
+  // The operands as the kernels must read them, and the accumulators.
   const core::Matrix& a() const { return a_; }
   const core::Matrix& w() const { return w_; }
   float* data() const { return sums_; }
 
-  // Says that all of K before `k` is in data(). An integer product must report each multiple of kExactDepth.
+  // Reports that K up to `k` is accumulated. An integer GEMM must report each multiple of kExactDepth.
   void reached(int64_t k) const;
 
-  // Adds the bias and the old output, and narrows the results into the output.
+  // The epilogue: adds the bias and the old output, and stores in the output's type.
   void write() const;
 
  private:
@@ -54,7 +54,7 @@ class Sums {
   Block block_;
   int64_t pitch_;
   float* sums_;
-  double* totals_ = nullptr;  // of an integer product
+  double* totals_ = nullptr;  // of an integer GEMM
 };
 
 }  // namespace lowmm::cpu

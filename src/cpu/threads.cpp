@@ -25,7 +25,7 @@ planning::DeviceModel device_model(int threads) {
 }
 
 int useful_threads(int threads, const core::GemmProblem& problem) {
-  // Decoding W costs about as much as four more rows, and the epilogue as 16 more of K.
+  // Dequantizing W costs about as much as four more rows, and the epilogue as 16 more of K.
   const double products = static_cast<double>(problem.batch * problem.n) *
                           static_cast<double>(problem.m + 4) * static_cast<double>(problem.k + 16);
   return products < kWakeCycles * kProductsPerCycle ? 1 : threads;
@@ -46,7 +46,7 @@ void run_tasks(int threads, int64_t tasks, int64_t scratch_floats,
     for (int64_t task = 0; task < tasks; ++task) run(task, scratch);
     return;
   }
-  // The team keeps its size and spare threads idle, because libgomp ends the threads that a smaller
+  // The OpenMP team keeps its size and spare threads idle, because libgomp ends the threads that a smaller
   // team leaves out and starts new ones for the next call.
   std::atomic<int64_t> next = 0;
 #pragma omp parallel num_threads(threads)

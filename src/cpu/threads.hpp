@@ -13,7 +13,7 @@ namespace lowmm::cpu {
 inline constexpr int64_t kScratchFloats = (int64_t{32} << 20) / sizeof(float);  // for a whole call
 inline constexpr int64_t kTasksPerThread = 4;  // evens out threads of unequal speed
 
-// `threads`, or 1 where waking the others would take longer than the product.
+// `threads`, or 1 where waking the others would take longer than the GEMM.
 int useful_threads(int threads, const core::GemmProblem& problem);
 
 // Calls run(task, scratch) for every task below `tasks`. `scratch` is the calling thread's own

@@ -1,4 +1,4 @@
-// Copies and quantization between two tensors of five sides that lie differently.
+// Copies and quantization between two 5-D tensors with different layouts.
 #include <algorithm>
 #include <array>
 #include <atomic>

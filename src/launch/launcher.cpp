@@ -28,11 +28,11 @@ namespace {
 using namespace planning;
 using core::FilterOrder;
 
-// A build without CUDA plans no GPU launch, and has no code to link one to.
+// A build without CUDA plans no GPU launch, and links no GPU code.
 constexpr bool kWithCuda = LOWMM_WITH_CUDA;
 
 // A launch may change the problem that the launches after it see: a copy takes the place of its operand, and
-// a convolution or an expert layer hands over to one of its GEMMs.
+// a convolution or an MoE layer hands over to one of its GEMMs.
 class Launcher {
  public:
   Launcher(const Problem& problem, const DeviceModel& device, const Context& context)
@@ -44,7 +44,7 @@ class Launcher {
     for (rest_ = launches; !rest_.empty();) {
       const Launch& launch = rest_.front();
       rest_ = rest_.subspan(1);
-      // An offset at which nothing was taken may lie past the end.
+      // The offset of an empty allocation may lie past the end.
       context_.workspace = workspace_.subspan(std::min<size_t>(launch.offset, workspace_.size()));
       std::visit([this](const auto& kind) { dispatch(kind); }, launch.kind);
     }

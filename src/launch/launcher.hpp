@@ -16,7 +16,7 @@ using GemmList = std::span<const core::GemmProblem>;
 using Problem =
     std::variant<core::GemmProblem, core::GroupedProblem, GemmList, core::ConvProblem, core::MoeProblem>;
 
-// Makes the kernels wait for those ahead of them before they read anything.
+// Clears `constant`, so that under PDL the kernels wait for earlier ones before any read.
 void drop_constants(Problem& problem);
 
 // Runs a schedule's launches in order. The workspace is aligned and large enough.

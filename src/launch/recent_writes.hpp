@@ -37,13 +37,13 @@ class RecentWrites {
  public:
   static constexpr int kCallsInFlight = 128;  // a GPU holds at most this many grids
 
-  // After a call has launched its kernels.
+  // Call after launching a call's kernels.
   void record(const Queue& queue, std::span<const ByteRange> outputs);
 
-  // After a launch that waits for all before it, and whose own end the next one sees.
+  // Call after a launch that waits for all earlier kernels, and that ends before the next one starts.
   void clear(const Queue& queue);
 
-  // In a capture, the streams that it has forked count too.
+  // During graph capture, forked streams count too.
   bool may_be_writing(const Queue& queue, std::span<const ByteRange> inputs) const;
 
  private:

@@ -11,7 +11,7 @@
 namespace lowmm::reference {
 namespace {
 
-constexpr int64_t kBandElements = int64_t{1} << 22;  // of the filter, which share one gathering of a window
+constexpr int64_t kBlockElements = int64_t{1} << 22;  // filter elements that share one gather of a window
 
 double scale_at(const core::Array& scales, int64_t row) {
   return scales.present() ? decode(scales.data, scales.type, scales.index(0, row, 0)) : 1.0;
@@ -91,10 +91,11 @@ void fake_quantize(std::vector<double>& window, int block, float act_amax) {
 void conv3d(const core::ConvProblem& problem, int threads) {
   const core::ConvShape& shape = problem.shape;
   const int64_t matrix_rows = problem.batch_merged ? shape.rows() : shape.pixels();
-  const int64_t band = std::max<int64_t>(kBandElements / (int64_t{shape.channels} * shape.taps() + 1), 1);
-  for (int64_t first = 0; first < shape.filters; first += band) {
+  const int64_t block_filters =
+      std::max<int64_t>(kBlockElements / (int64_t{shape.channels} * shape.taps() + 1), 1);
+  for (int64_t first = 0; first < shape.filters; first += block_filters) {
     std::vector<std::vector<double>> filters;
-    for (int64_t filter = first; filter < std::min(first + band, shape.filters); ++filter) {
+    for (int64_t filter = first; filter < std::min(first + block_filters, shape.filters); ++filter) {
       filters.push_back(filter_row(problem, filter));
       if (problem.filter.elements.type != problem.operands) round_to_bf16(filters.back());
     }

@@ -12,7 +12,7 @@ namespace {
 
 using Positions = std::vector<int64_t>;
 
-constexpr size_t kBandRows = 64;  // rows of A that share one decoding of W
+constexpr size_t kBlockRows = 64;  // rows of A that share one dequantization of W
 
 Positions range(int64_t begin, int64_t end) {
   Positions positions(end - begin);
@@ -45,9 +45,9 @@ void multiply_band(const core::GroupedProblem& problem, int group, std::span<con
                    const Positions& depths, int threads) {
   const core::GemmProblem& gemm = problem.gemm;
   const core::GroupRule& rule = problem.groups;
-  std::vector<double> band;
+  std::vector<double> a_rows;
   for (const int64_t row : rows) {
-    for (const int64_t k : depths) band.push_back(value(gemm.a, group, row, k));
+    for (const int64_t k : depths) a_rows.push_back(value(gemm.a, group, row, k));
   }
 #pragma omp parallel for num_threads(threads)
   for (int64_t column = 0; column < gemm.n; ++column) {
@@ -58,7 +58,7 @@ void multiply_band(const core::GroupedProblem& problem, int group, std::span<con
       const int64_t row = rule.scatter.present() ? rule.scatter[rows[i]] : rows[i];
       if (rule.scatter.present() && (row < 0 || row >= rule.out_rows)) continue;
       finish(gemm.out, group, row, column,
-             std::inner_product(weights.begin(), weights.end(), band.data() + i * depths.size(), 0.0));
+             std::inner_product(weights.begin(), weights.end(), a_rows.data() + i * depths.size(), 0.0));
     }
   }
 }
@@ -71,8 +71,8 @@ void grouped_gemm(const core::GroupedProblem& problem, int threads) {
   const std::vector<Positions> members = members_of(problem.groups);
   for (int group = 0; group < problem.groups.count; ++group) {
     const std::span<const int64_t> rows = along_m ? members[group] : whole;
-    for (size_t first = 0; first < rows.size(); first += kBandRows) {
-      multiply_band(problem, group, rows.subspan(first, std::min(kBandRows, rows.size() - first)),
+    for (size_t first = 0; first < rows.size(); first += kBlockRows) {
+      multiply_band(problem, group, rows.subspan(first, std::min(kBlockRows, rows.size() - first)),
                     along_m ? whole : members[group], threads);
     }
   }

@@ -50,7 +50,7 @@ double magnitude_of(int code, const SmallFloat& layout) {
   return std::ldexp(significand, std::max(exponent, 1) - layout.bias() - layout.fraction_bits);
 }
 
-// Straight from FP64: a stop at FP32 would round twice.
+// Rounds straight from FP64, since going through FP32 would round twice.
 uint16_t nearest_code(double value, const SmallFloat& layout) {
   if (std::isnan(value)) return static_cast<uint16_t>(layout.sign_bit() - 1);
   int code = layout.top_exponent_code();
@@ -63,21 +63,21 @@ uint16_t nearest_code(double value, const SmallFloat& layout) {
   return static_cast<uint16_t>(code + (std::signbit(value) ? layout.sign_bit() : 0));
 }
 
-constexpr int64_t kBandRows = 64;  // rows of A that share one decoding of W
+constexpr int64_t kBlockRows = 64;  // rows of A that share one dequantization of W
 
 void multiply_band(const core::GemmProblem& problem, int64_t batch, int64_t first_row, int threads) {
-  const int64_t rows = std::min(kBandRows, problem.m - first_row);
-  std::vector<double> band(problem.k * rows);
+  const int64_t rows = std::min(kBlockRows, problem.m - first_row);
+  std::vector<double> a_rows(problem.k * rows);
   for (int64_t row = 0; row < rows; ++row) {
     for (int64_t k = 0; k < problem.k; ++k)
-      band[k * rows + row] = value(problem.a, batch, first_row + row, k);
+      a_rows[k * rows + row] = value(problem.a, batch, first_row + row, k);
   }
 #pragma omp parallel for num_threads(threads)
   for (int64_t column = 0; column < problem.n; ++column) {
-    std::array<double, kBandRows> sums{};
+    std::array<double, kBlockRows> sums{};
     for (int64_t k = 0; k < problem.k; ++k) {
       const double weight = value(problem.w, batch, column, k);
-      for (int64_t row = 0; row < rows; ++row) sums[row] += band[k * rows + row] * weight;
+      for (int64_t row = 0; row < rows; ++row) sums[row] += a_rows[k * rows + row] * weight;
     }
     for (int64_t row = 0; row < rows; ++row) finish(problem.out, batch, first_row + row, column, sums[row]);
   }
@@ -129,7 +129,7 @@ void finish(const core::Output& out, int64_t batch, int64_t row, int64_t column,
 
 void gemm(const core::GemmProblem& problem, int threads) {
   for (int64_t batch = 0; batch < problem.batch; ++batch) {
-    for (int64_t row = 0; row < problem.m; row += kBandRows) multiply_band(problem, batch, row, threads);
+    for (int64_t row = 0; row < problem.m; row += kBlockRows) multiply_band(problem, batch, row, threads);
   }
 }
 

@@ -9,7 +9,7 @@ namespace {
 
 class BadFormat : public DeviceTest {
  protected:
-  // Spoils the weights [2, 6, 70] of a valid product.
+  // Spoils the weights [2, 6, 70] of a valid GEMM.
   static testing::AssertionResult gemm_refuses(const char* format, const std::function<void(Operand&)>& spoil,
                                                std::string_view argument, std::string_view words,
                                                Error::Code code = Error::value) {

@@ -1,4 +1,4 @@
-// Each test spoils a valid product in one way at a time.
+// Each test spoils a valid GEMM in one way at a time.
 #include <algorithm>
 #include <memory>
 
@@ -66,9 +66,9 @@ TEST_P(BadGemm, Shapes) {
     EXPECT_TRUE(refused("out", "give [2, 4, 200]"));
   }
   call.a.data.shape = {160};
-  EXPECT_TRUE(refused("a", "must have 2 sides"));
+  EXPECT_TRUE(refused("a", "must have 2 dimensions"));
   call.out.shape = {1, 2, 4, 200};
-  EXPECT_TRUE(refused("out", "must have 2 sides"));
+  EXPECT_TRUE(refused("out", "must have 2 dimensions"));
   for (const Dims& shape : {Dims{199}, Dims{4, 200}, Dims{}, Dims{2, 1, 200}}) {
     call.options.bias.shape = shape;
     EXPECT_TRUE(refused("bias", "must be [N] or [B, N]"));
@@ -81,7 +81,7 @@ TEST_P(BadGemm, SizesAndStrides) {
   call.w.data.strides = {32000, -160, 1};
   EXPECT_TRUE(refused("w", "no stride may be negative"));
   call.out.strides = {200, 1};
-  EXPECT_TRUE(refused("out", "one for each side"));
+  EXPECT_TRUE(refused("out", "one for each dimension"));
   call.a.data.shape = {2, kHuge, kHuge};
   EXPECT_TRUE(refused("a", "overflows"));
   call.a.data.shape = {0, kHuge, kHuge};

@@ -34,7 +34,7 @@ TEST(Views, CountBytesOrRefuse) {
   EXPECT_TRUE(
       refuses([] { dense_bytes(DType::f32, {int64_t{1} << 31, int64_t{1} << 31}); }, "shape", "overflows"));
   EXPECT_TRUE(refuses([] { dense_bytes(DType::f32, {-1, -1}); }, "shape", "negative"));
-  EXPECT_TRUE(refuses([] { static_cast<void>(Dims{1, 2, 3, 4, 5, 6}); }, "shape", "6 sides"));
+  EXPECT_TRUE(refuses([] { static_cast<void>(Dims{1, 2, 3, 4, 5, 6}); }, "shape", "6 dimensions"));
 }
 
 TEST(Kernels, AreNamedByOneFormatOrTwo) {

@@ -57,8 +57,8 @@ TEST(Tune, DrawsDistinctShapesThatFavourFewTokens) {
   EXPECT_EQ(std::set(shapes.begin(), shapes.end()).size(), 200U);
   for (const bench::Shape& shape : shapes) {
     EXPECT_TRUE(shape.m >= 1 && shape.m <= 8192) << shape.label();
-    for (const int64_t side : {shape.n, shape.k})
-      EXPECT_TRUE(side % 64 == 0 && side >= 512 && side <= 32768) << shape.label();
+    for (const int64_t dim : {shape.n, shape.k})
+      EXPECT_TRUE(dim % 64 == 0 && dim >= 512 && dim <= 32768) << shape.label();
   }
   EXPECT_GT(std::ranges::count_if(shapes, [](const bench::Shape& shape) { return shape.m < 512; }), 120);
 }
@@ -116,7 +116,7 @@ TEST(Tune, FindsTheWorstShapesAndTheSteepestSteps) {
     row.update(more);
     record["results"].push_back(row);
   };
-  const auto text = [&] { return stumbles(bench::read_run(record.dump(), "run.json")); };
+  const auto text = [&] { return outliers(bench::read_run(record.dump(), "run.json")); };
   add(8, 32, 10, Json::object());
   EXPECT_THROW(text(), bench::BadInput);
   add(9, 32, 15, {{"speedup_over_peer", 0.5}, {"speedup_over_baseline", 3}});

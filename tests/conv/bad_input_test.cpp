@@ -33,7 +33,7 @@ TEST_P(BadConv, Shapes) {
   EXPECT_TRUE(
       refused("bf16", [](Conv3d& c) { c.dilation[1] = 4; }, "filter", "height of 9 at a dilation of 4"));
   EXPECT_TRUE(refused("bf16", [](Conv3d& c) { c.filter.data.shape[4] = 0; }, "filter", "at least 1"));
-  EXPECT_TRUE(refused("bf16", [](Conv3d& c) { c.x.data.shape = {16, 4, 6, 7}; }, "x", "5 sides"));
+  EXPECT_TRUE(refused("bf16", [](Conv3d& c) { c.x.data.shape = {16, 4, 6, 7}; }, "x", "5 dimensions"));
   EXPECT_TRUE(refused("bf16", [](Conv3d& c) { c.x.data.shape[0] = -1; }, "x", "negative"));
   EXPECT_TRUE(refused("bf16", [](Conv3d& c) { c.x.data.shape[0] = INT64_MAX; }, "x", "overflows"));
   EXPECT_TRUE(refused("bf16", [](Conv3d& c) { c.x.data.shape[4] = int64_t{1} << 32; }, "x", "2^30"));

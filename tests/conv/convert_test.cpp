@@ -1,4 +1,4 @@
-// Packing filters, and the FP8 quantizer for five sides.
+// Packing filters, and the FP8 quantizer for 5-D tensors.
 #include <limits>
 
 #include "conv/owned_volume.hpp"

@@ -63,7 +63,7 @@ ConvExpectation::ConvExpectation(const ConvRig& rig) : rig_(&rig) {
   rig.reset_out();
   const std::vector<float> before = rig.out.values();
 
-  // As for a GEMM: FP32 sums, FP8 tensor cores that align their terms to about 14 bits, and one rounding.
+  // As for a GEMM: FP32 accumulation, FP8 tensor cores that align terms to about 14 bits, and one rounding.
   const bool fp8_cores = rig.kernel.x.scaled && rig.out.view().device == kGpu;
   const bool tf32 = rig.kernel.name == "tf32" && rig.out.view().device == kGpu;
   const double per_norm =
@@ -106,7 +106,7 @@ testing::AssertionResult ConvExpectation::met_by(const Bytes& image) const {
   if (testing::AssertionResult result = wrong.result(actual.size()); !result) return result;
   if (!rig_->out.only_elements_written(image))
     return testing::AssertionFailure() << "a write beside the output";
-  // Over a few elements the figure is mostly chance.
+  // The relative error of only a few elements is mostly noise.
   const double relative_error = std::sqrt(error_squares / value_squares);
   if (actual.size() >= 128 && relative_error > 4e-3)
     return testing::AssertionFailure() << "the relative L2 error is " << relative_error;

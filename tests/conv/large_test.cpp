@@ -11,12 +11,12 @@
 namespace lowmm::test {
 namespace {
 
-constexpr core::Dims3 kSides{362, 370, 251};
+constexpr core::Dims3 kInputDims{362, 370, 251};
 constexpr int64_t kChannels = 64;
 constexpr int64_t kFilters = 32;
-constexpr int64_t kPixels = core::product(kSides);
+constexpr int64_t kPixels = core::product(kInputDims);
 
-// Each turn copies all that is filled so far.
+// Fills by doubling: each step copies all that is filled so far.
 Buffer ones(DType type, int64_t count) {
   const Buffer buffer(kGpu, dense_bytes(type, {count}), true);
   Bytes one(dense_bytes(type, {1}));
@@ -28,7 +28,7 @@ Buffer ones(DType type, int64_t count) {
 }
 
 MutableView video(const Buffer& buffer, DType type, int64_t channels, bool channels_last) {
-  const Dims shape{1, channels, kSides[0], kSides[1], kSides[2]};
+  const Dims shape{1, channels, kInputDims[0], kInputDims[1], kInputDims[2]};
   return {buffer.data(), type, shape, channels_last ? ndhwc_strides(shape) : Dims{}, kGpu};
 }
 
@@ -53,7 +53,7 @@ void check(Conv3d conv, bool channels_last, float last_corner) {
     const Buffer workspace(kGpu, plan.workspace_bytes(), true);
     out.fill(kPoison);
     conv3d(conv, {gpu::stream(), {workspace.data(), workspace.size()}}, &plan);
-    const int64_t inward = kSides[1] * kSides[2] + kSides[2] + 1;
+    const int64_t inward = kInputDims[1] * kInputDims[2] + kInputDims[2] + 1;
     for (const auto& [pixel, value] : {std::pair{int64_t{0}, 512.0F},
                                        {inward, 1728.0F},
                                        {kPixels - 1 - 2 * inward, 1728.0F},

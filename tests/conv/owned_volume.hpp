@@ -8,12 +8,12 @@
 
 namespace lowmm::test {
 
-// How a tensor of five sides lies in its buffer, in elements.
+// The layout of a 5-D tensor in its buffer, in elements.
 struct VolumeLayout {
   bool channels_last = true;
   int offset = 0;      // from an aligned address
-  int pad = 0;         // after each run of the fastest side: the channels, or the width
-  int outer_pad = 0;   // after each entry of the first side
+  int pad = 0;         // after each run of the fastest dimension: the channels, or the width
+  int outer_pad = 0;   // after each entry of the first dimension
   bool exact = false;  // no guard bytes
 
   friend bool operator==(const VolumeLayout&, const VolumeLayout&) = default;
@@ -24,7 +24,7 @@ inline constexpr VolumeLayout kNcdhw{.channels_last = false};
 
 std::string text(const char* name, const VolumeLayout& layout);
 
-// As Tensor, with five sides. A Pattern's row is an entry of the first side, and its column counts the rest.
+// A 5-D Tensor. A Pattern's row is an index of the first dimension, and its column counts the rest.
 class OwnedVolume {
  public:
   OwnedVolume(Device device, DType type, const Dims& shape, const VolumeLayout& layout = {});

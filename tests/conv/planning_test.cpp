@@ -1,4 +1,4 @@
-// What GPU convolutions rest on and a CPU can check: their plans, and their index arithmetic.
+// The plans and index arithmetic of GPU convolutions, checked on the CPU.
 #include <gtest/gtest.h>
 
 #include <algorithm>
@@ -24,7 +24,7 @@ constexpr planning::DeviceModel kAda{Device::cuda, 58,     false,    89,   plann
 
 const ConvCase kLargeVideo{.channels = 64, .filters = 32, .input = {362, 370, 251}};
 
-// With no data.
+// The case's problem, with null data.
 core::ConvProblem problem_of(const ConvCase& c) {
   const Conv3dKernel kernel = Conv3dKernel::parse(c.kernel);
   const auto operand = [](const Format& format, const Dims& shape, const VolumeLayout& layout) {

@@ -20,7 +20,7 @@ class ConvRig {
   Conv3d conv() const;
   Context context() const;
 
-  // Those of one back end, the best first. For one that works in chunks, also with the smallest of them.
+  // One back end's plans, the best first. A chunked back end also gets its smallest chunk size.
   std::vector<Conv3dPlan> plans(std::string_view backend) const;
 
   // Poisons the output, or gives it the values to add to.

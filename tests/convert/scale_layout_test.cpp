@@ -59,7 +59,7 @@ TEST_P(ScaleLayout, RefusesBadInput) {
       refuses([&] { scales_to_128x4(floats.view(), tiled.span()); }, "scales", "e8m0 or e4m3", Error::type));
   EXPECT_TRUE(refuses([&] { scales_to_128x4(scales.view(), tiled.span().first(511)); }, "tiled", "is 512"));
   EXPECT_TRUE(refuses([&] { scales_from_128x4(tiled.span(), inside); }, "scales", "overlaps tiled"));
-  EXPECT_TRUE(refuses([] { scales_128x4_bytes({7}); }, "scale_shape", "2 sides"));
+  EXPECT_TRUE(refuses([] { scales_128x4_bytes({7}); }, "scale_shape", "2 dimensions"));
   EXPECT_TRUE(refuses([] { scales_128x4_bytes({1, int64_t{1} << 60}); }, "scale_shape", "overflows"));
   EXPECT_TRUE(tiled.untouched());
 }

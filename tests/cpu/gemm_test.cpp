@@ -16,7 +16,7 @@
 namespace lowmm::cpu {
 namespace {
 
-constexpr std::array kProducts{gemm_blocked, gemm_dot};
+constexpr std::array kGemms{gemm_blocked, gemm_dot};
 
 std::vector<float> multiply(decltype(gemm_dot)* gemm, const core::Matrix& a, const core::Matrix& w,
                             int threads) {
@@ -32,7 +32,7 @@ void expect_right_for_any_thread_count(const core::Matrix& a, const core::Matrix
   // off by about 1.
   const float tolerance = 8 * static_cast<float>(a.k) * 0x1p-24F;
   for_each_instruction_set([&](const simd::Kernels& /*simd*/) {
-    for (const auto gemm : kProducts) {
+    for (const auto gemm : kGemms) {
       SCOPED_TRACE(gemm == gemm_dot ? "dot" : "blocked");
       const std::vector<float> out = multiply(gemm, a, w, 1);
       for (size_t i = 0; i < out.size(); ++i) ASSERT_NEAR(out[i], exact[i], tolerance) << "output " << i;
@@ -43,7 +43,7 @@ void expect_right_for_any_thread_count(const core::Matrix& a, const core::Matrix
 
 void expect_exactly(const core::Matrix& a, const core::Matrix& w, const std::vector<float>& expected) {
   for_each_instruction_set([&](const simd::Kernels& /*simd*/) {
-    for (const auto gemm : kProducts) {
+    for (const auto gemm : kGemms) {
       EXPECT_EQ(multiply(gemm, a, w, 1), expected) << (gemm == gemm_dot ? "dot" : "blocked");
     }
   });
@@ -90,7 +90,7 @@ TEST(CpuGemm, RowsThatLieMoreThanFourGigabytesApart) {
   const float one = 1;
   const core::Matrix far{
       {memory, DType::e4m3, 0, kPitch, 1}, {&one, DType::f32}, Format::parse("fp8_tensor"), 2, kK};
-  for (const auto gemm : kProducts) {
+  for (const auto gemm : kGemms) {
     EXPECT_EQ(multiply(gemm, far, far, 1), (std::vector<float>{kK, 2 * kK, 2 * kK, 4 * kK}));
   }
   munmap(memory, kPitch + kK);

@@ -9,7 +9,7 @@
 
 namespace lowmm::cpu {
 
-// Seeded normal values, quantized as if from BF16. `column_major` makes K the strided side of the scales
+// Seeded normal values, quantized as if from BF16. `column_major` makes K the strided dimension of the scales
 // and, unless they have four bits, of the elements.
 struct Quantized {
   Quantized(const Format& format, int64_t rows, int64_t k, bool column_major, int threads = 1)

@@ -24,17 +24,17 @@ TEST(CpuSchedules, DotForFewRowsAndBlockedForMany) {
   EXPECT_EQ(order(64, 8192, 8192, 2), "blocked dot reference ");
 }
 
-TEST(CpuSchedules, ShortBlocksLeaveTheDotProductSooner) {
+TEST(CpuSchedules, ShortBlocksLeaveTheDotKernelSooner) {
   EXPECT_EQ(order(10, 8192, 8192, 2, Format::parse("int4_g128")), "dot blocked reference ");
   EXPECT_EQ(order(10, 8192, 8192, 2, Format::parse("nvfp4")), "blocked dot reference ");
 }
 
 TEST(CpuSchedules, TheReferenceIsLastAndThreadsChangeNoChoice) {
   for (int64_t m = 0; m < 40; ++m) {
-    for (const int64_t side : {0, 1, 50, 4096}) {
-      const std::string alone = order(m, side, side, 1);
+    for (const int64_t dim : {0, 1, 50, 4096}) {
+      const std::string alone = order(m, dim, dim, 1);
       EXPECT_TRUE(alone.ends_with("reference ")) << alone;
-      EXPECT_EQ(order(m, side, side, 96), alone);
+      EXPECT_EQ(order(m, dim, dim, 96), alone);
     }
   }
 }

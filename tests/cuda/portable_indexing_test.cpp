@@ -47,7 +47,7 @@ std::vector<int64_t> trace_stage(const OperandPanel& operand, const Rows& rows, 
   return stage;
 }
 
-// What the decoder relies on: [plane][row][elements], with zeros past K.
+// What dequantization relies on: [plane][row][elements], with zeros past K.
 std::vector<int64_t> expected_stage(const core::Matrix& matrix, const PanelLayout& panel, const Rows& rows,
                                     int64_t column, int depth) {
   const int plane = panel.pitch() >> panel.element_shift;

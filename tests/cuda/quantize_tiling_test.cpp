@@ -14,7 +14,7 @@ namespace {
 
 constexpr std::array kCapacities{Capacity{2, 256}, Capacity{4, 256}, Capacity{4, 512}, Capacity{8, 512}};
 
-// Calls visit(position, elements) for each vector that the team of a tile holds.
+// Calls visit(position, elements) for each vector that a tile's threads hold.
 template <class Visit>
 void for_each_vector(const Tiling& tiling, const Capacity& capacity, int64_t tile, const Visit& visit) {
   for (int member = 0; member < tiling.team_threads(); ++member) {
@@ -37,7 +37,7 @@ void expect_exact_cover(const Format& format, int64_t rows, int64_t k, const Cap
   ASSERT_LE(team, capacity.max_threads);
   ASSERT_TRUE(team % kWarpThreads == 0 ||
               (team < kWarpThreads && std::has_single_bit(static_cast<unsigned>(team))));
-  // A team that takes several tiles is a whole CTA.
+  // Threads that take several tiles are a whole CTA.
   ASSERT_TRUE(tiling.tiles_per_block() == 1 || team > kWarpThreads);
 
   const int64_t row_blocks = block_count(rows, format.block_rows);

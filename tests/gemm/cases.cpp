@@ -18,7 +18,7 @@ struct Shape {
   int cap = 0;
 };
 
-// One for each way that sums and scales meet.
+// One kernel for each way of applying scales to accumulators.
 constexpr std::array kMainKernels{"bf16", "fp8_row", "fp8_group:fp8_block"};
 
 const char* other_kernel(Random& random) {
@@ -209,7 +209,7 @@ std::vector<GemmCase> aligned_scale_cases() {
 }
 
 std::vector<GemmCase> every_plan_cases() {
-  // Ragged on every side. A cap of a few SMs gives each CTA several tiles; none lets K be split widely.
+  // Ragged in M, N and K. A cap of a few SMs gives each CTA several tiles; no cap allows a wide split-K.
   constexpr auto kShapes = std::to_array<Shape>({
       {1, 200, 1040},
       {7, 333, 2064},
@@ -296,7 +296,7 @@ std::vector<GemmCase> narrow_loop_cases() {
   return cases;
 }
 
-// Up to 8 may be widened in the kernel. The last shape is the least that tiled kernels take.
+// Up to 8 tokens may be upcast in the kernel. The last shape is the least that tiled kernels take.
 std::vector<GemmCase> few_fp4_token_cases() {
   Random random(11);
   std::vector<GemmCase> cases;
@@ -313,7 +313,7 @@ std::vector<GemmCase> few_fp4_token_cases() {
 }
 
 std::vector<GemmCase> in_narrow_formats(std::vector<GemmCase> cases) {
-  // One for each decoder and kind of sums. Their count shares no factor with the lists' loops.
+  // One kernel for each dequantization and accumulation mode. Their count is coprime to the lists' loops.
   constexpr std::array kKernels{"bf16:int4_g128",
                                 "int8_row",
                                 "bf16:nvfp4",

@@ -1,4 +1,4 @@
-// The one list of products that every back end is checked on.
+// The one list of GEMMs that every back end is checked on.
 #pragma once
 
 #include <cstdint>
@@ -10,7 +10,7 @@
 
 namespace lowmm::test {
 
-// What has no batch side although the output has one.
+// What has no batch dimension although the output has one.
 enum class Shared : uint8_t { nothing, a, w, scales, bias };
 
 struct GemmCase {
@@ -18,7 +18,7 @@ struct GemmCase {
   int64_t m = 1;
   int64_t n = 1;
   int64_t k = 1;
-  int64_t batch = 0;  // 0: no batch side
+  int64_t batch = 0;  // 0: no batch dimension
   Shared shared = Shared::nothing;
   DType out_type = DType::bf16;
   DType bias_type = DType::none;
@@ -52,7 +52,7 @@ std::vector<GemmCase> in_narrow_formats(std::vector<GemmCase> cases);  // the sa
 
 // Each tuned narrow pair, aligned as the Hopper kernels want it, from one token to enough for a conversion.
 std::vector<GemmCase> narrow_loop_cases();
-std::vector<GemmCase> few_fp4_token_cases();  // which a Hopper kernel can widen by itself
+std::vector<GemmCase> few_fp4_token_cases();  // which a Hopper kernel can upcast by itself
 
 Format any_format(const Draw& draw);
 Layout any_layout(const Draw& draw);  // mostly with aligned rows, which every back end takes

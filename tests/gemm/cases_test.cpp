@@ -48,7 +48,7 @@ class Cases : public BackendTest {
     return chosen;
   }
 
-  // A plan's first two words name its tile, and the element types and kind of sums do the rest.
+  // A plan's first two words name its tile, and the element types and accumulation mode do the rest.
   bool is_new_kernel(const GemmCase& problem, const Plan& plan) {
     const std::string words = plan.describe();
     const Kernel kernel = Kernel::parse(problem.kernel);

@@ -15,18 +15,18 @@ namespace {
 
 // The error of a sum, over the product of its operands' norms, which bounds the sum of its terms' magnitudes.
 float sum_error(const GemmCase& problem, Device device) {
-  const float fp32_sums = static_cast<float>(problem.k + 16) * 0x1p-23F;
+  const float fp32_error = static_cast<float>(problem.k + 16) * 0x1p-23F;
   const Kernel kernel = Kernel::parse(problem.kernel);
   const DType a = kernel.a.element;
   // Each operand may be cut to 10 fraction bits.
-  if (kernel.math == Math::tf32) return fp32_sums + 0x1p-9F + (bit_width(a) == 16 ? unit_roundoff(a) : 0);
-  // FP8 tensor cores align their terms to about 14 bits. They also take INT4 weights, and MXFP4 on both
-  // sides.
+  if (kernel.math == Math::tf32) return fp32_error + 0x1p-9F + (bit_width(a) == 16 ? unit_roundoff(a) : 0);
+  // FP8 tensor cores align their terms to about 14 bits. They also take INT4 weights, and MXFP4 as both
+  // operands.
   const DType w = kernel.w.element;
   if ((core::is_fp8(a) && (core::is_fp8(w) || w == DType::i4)) || problem.kernel == "mxfp4")
-    return fp32_sums + (device == kGpu ? 0x1p-10F : 0);
-  // A decoded weight may be rounded to the activations' type.
-  return fp32_sums + (bit_width(a) == 16 && a != kernel.w.element ? unit_roundoff(a) : 0);
+    return fp32_error + (device == kGpu ? 0x1p-10F : 0);
+  // A dequantized weight may be rounded to the activations' type.
+  return fp32_error + (bit_width(a) == 16 && a != kernel.w.element ? unit_roundoff(a) : 0);
 }
 
 double most_relative_error(const GemmCase& problem) {
@@ -40,7 +40,8 @@ struct HostMatrix {
   HostMatrix(const OwnedOperand& operand, int64_t rows)
       : values(operand.values()), norms(operand.elements().rows()) {
     const int64_t k = operand.elements().columns();
-    // A kernel may sum the offsets apart, so its error follows them even where they cancel the rest.
+    // A kernel may accumulate the offsets separately, so its error follows them even where they cancel the
+    // rest.
     float offsets_norm = 0;
     for (const float offset : operand.offsets())
       offsets_norm = std::max(offsets_norm, std::abs(offset) * std::sqrt(static_cast<float>(k)));
@@ -67,7 +68,7 @@ Expectation::Expectation(const Rig& rig) : rig_(&rig) {
   const HostMatrix w(rig.w(), n);
   values_.resize(batch * m * n);
   const core::Output sums{.values = {values_.data(), DType::f32, m * n, n, 1}, .bias = {}};
-  // Small products take less time than waking threads does.
+  // Small GEMMs take less time than waking threads does.
   const int threads = m * n * problem.k < (1 << 22) ? 1 : std::min(cpu::device_model(0).processors, 8);
   reference::gemm({batch, m, n, problem.k, a.matrix, w.matrix, sums, false, kCpu}, threads);
 
@@ -111,7 +112,7 @@ testing::AssertionResult Expectation::met_by(const Bytes& image) {
   if (testing::AssertionResult result = wrong.result(actual.size()); !result) return result;
   if (!rig_->out().only_elements_written(image))
     return testing::AssertionFailure() << "a write beside the output";
-  // Over a few elements the figure is mostly chance.
+  // The relative error of only a few elements is mostly noise.
   const double relative_error = std::sqrt(error_squares / value_squares);
   if (actual.size() >= 128 && relative_error > most_relative_error(rig_->problem())) {
     return testing::AssertionFailure() << "the relative L2 error is " << relative_error;

@@ -18,7 +18,7 @@ std::vector<float> values_of(const Pattern& pattern, int64_t rows, int64_t colum
   return values;
 }
 
-// A format as weights that every back end takes beside it as activations.
+// The kernel that pairs this activation format with weights that every back end takes.
 std::string kernel_for(const NamedFormat& format) {
   return format.name == "fp8_group" ? "fp8_group:fp8_block" : std::string(format.name);
 }
@@ -37,7 +37,7 @@ class KnownAnswer : public BackendTest {
     }
   }
 
-  // Runs the problem as it stands, and in the forms that the choosier back ends take.
+  // Runs the problem as it stands, and in the forms that the more restrictive back ends take.
   void expect(GemmCase problem, const Answer& answer, const Contents& a = {}, const Contents& w = {}) {
     problem.out_type = DType::f32;
     expect(Rig(problem, device(), a, w), answer);
@@ -116,7 +116,7 @@ TEST_P(KnownAnswer, ScalesAlongK) {
     expect({.kernel = "fp8_block", .m = 2, .n = 16, .k = 256, .fast_accum = fast_accum},
            {.values = constant(384), .every_plan = true}, {}, rising);
   }
-  // A short last group, on the other side.
+  // A short last scale group, in the other operand.
   expect({"fp8_group:fp8_block", 2, 16, 160}, {.values = constant(192), .every_plan = true}, rising);
 }
 
@@ -237,7 +237,7 @@ TEST_P(NarrowAnswer, ScalesFarApart) {
   }
 }
 
-// MXFP4 has a quicker decoder for small scales, which must hand over wherever one row has a large one.
+// MXFP4 has a faster dequantization for small scales, which must hand over wherever one row has a large one.
 TEST_P(NarrowAnswer, OneLargeScaleAnywhereAlongK) {
   const auto has_one = [](int64_t row) { return row % 67 == 21; };
   const Contents weights{.scales = [=](int64_t row, int64_t column) {
@@ -250,7 +250,7 @@ TEST_P(NarrowAnswer, OneLargeScaleAnywhereAlongK) {
     expect({kernel, 2, 320, 1024}, {.values = sums, .every_plan = true}, {}, weights);
 }
 
-// Into a 16-bit output the folded product runs first, and the unfolded one overwrites it.
+// With a 16-bit output the GEMM on rowwise-converted operands runs first, and the fallback overwrites it.
 TEST_P(NarrowAnswer, TokenScalesFarApart) {
   const Contents tokens{[](int64_t /*row*/, int64_t column) { return column < 32 ? 0.0F : 1.0F; },
                         by_column(0x1p40F, 0x1p-40F)};

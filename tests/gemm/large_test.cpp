@@ -103,7 +103,7 @@ TEST_P(NarrowPast2To31, Int8Output) { check(1, kLong, kWide, 32, false, "int8_ro
 
 TEST_P(NarrowPast2To31, Int4Weights) {
   check(1, few_rows(), 2 * kLong, kWide, true, "fp8_row:int4_g128");
-  // The Hopper kernels decode only packed ones.
+  // The Hopper kernels dequantize only packed weights.
   if (GetParam().name != "tiled" && GetParam().name != "streaming")
     check(1, 1, 2 * kLong, kWide, false, "fp8_row:int4_g128");
 }

@@ -53,7 +53,7 @@ LOWMM_ON_BACKENDS(Repeats, backends());
 // whether the host waits between the steps.
 class Chains : public BackendTest {
  protected:
-  static constexpr int64_t kSide = 256;
+  static constexpr int64_t kDim = 256;
   static constexpr int kRounds = 8;
 
   using Step = std::function<void(const Context&)>;
@@ -78,14 +78,14 @@ class Chains : public BackendTest {
     };
     const std::vector<float> expected = results_of([&] { launch(true); });
     ASSERT_TRUE(std::ranges::all_of(expected, [](float value) { return std::isfinite(value); }));
-    EXPECT_TRUE(same_values(results_of([&] { launch(false); }), expected, kSide));
+    EXPECT_TRUE(same_values(results_of([&] { launch(false); }), expected, kDim));
     // In a graph the host's work leaves no gaps between the launches.
-    EXPECT_TRUE(same_values(results_of(gpu::capture([&] { launch(false); })), expected, kSide));
+    EXPECT_TRUE(same_values(results_of(gpu::capture([&] { launch(false); })), expected, kDim));
   }
 
   static Tensor square(uint64_t seed) {
-    Tensor tensor(kGpu, DType::bf16, {kSide, kSide});
-    tensor.fill(normal(seed, 1.0F / 16));  // a product keeps this deviation
+    Tensor tensor(kGpu, DType::bf16, {kDim, kDim});
+    tensor.fill(normal(seed, 1.0F / 16));  // a GEMM keeps this deviation
     return tensor;
   }
 
@@ -114,8 +114,8 @@ TEST_P(Chains, OutputIsTheNextOperand) {
 TEST_P(Chains, ConstantWeightsWereWrittenSomeCallsBack) {
   const Tensor x = square(1);
   const Tensor weights = square(2);
-  const OwnedOperand between(kGpu, Format::parse("fp8_row"), {1, kSide});
-  const View row{x.view().data, DType::bf16, {1, kSide}, {}, kGpu};
+  const OwnedOperand between(kGpu, Format::parse("fp8_row"), {1, kDim});
+  const View row{x.view().data, DType::bf16, {1, kDim}, {}, kGpu};
   std::vector<Tensor> sources;
   std::vector<Tensor> results;
   std::vector<Step> steps;
@@ -123,7 +123,7 @@ TEST_P(Chains, ConstantWeightsWereWrittenSomeCallsBack) {
     steps.push_back(gemm_of({{sources.emplace_back(square(3 + round)).view()}, {x.view()}, weights.view()}));
     for (int call = 0; call < round % 4; ++call)
       steps.emplace_back([&](const Context& context) { quantize(row, between.operand(), context); });
-    const MutableView out = results.emplace_back(kGpu, DType::bf16, Dims{kSide, kSide}).view();
+    const MutableView out = results.emplace_back(kGpu, DType::bf16, Dims{kDim, kDim}).view();
     steps.push_back(gemm_of({{x.view()}, {.data = weights.view(), .constant = true}, out}));
   }
   check(steps, results);
@@ -133,8 +133,8 @@ TEST_P(Chains, QuantizeAndPackFeedTheNextGemm) {
   for (const char* name : {"fp8_tensor", "fp8_row", "fp8_group:fp8_block", "nvfp4", "mxfp4", "int8_row"}) {
     SCOPED_TRACE(name);
     const Kernel kernel = Kernel::parse(name);
-    const OwnedOperand a(kGpu, kernel.a, {kSide, kSide});
-    const OwnedOperand w(kGpu, kernel.w, {kSide, kSide});
+    const OwnedOperand a(kGpu, kernel.a, {kDim, kDim});
+    const OwnedOperand w(kGpu, kernel.w, {kDim, kDim});
 
     const PackedOperand packed(w.operand(), kernel.a);
     std::vector<Tensor> sources;
@@ -143,7 +143,7 @@ TEST_P(Chains, QuantizeAndPackFeedTheNextGemm) {
     for (int round = 0; round < (quick() ? 2 : kRounds); ++round) {
       const View source = sources.emplace_back(square(round)).view();
       const View previous = round == 0 ? source : View(results.back().view());
-      const MutableView out = results.emplace_back(kGpu, DType::bf16, Dims{kSide, kSide}).view();
+      const MutableView out = results.emplace_back(kGpu, DType::bf16, Dims{kDim, kDim}).view();
       steps.emplace_back([=, &a](const Context& context) { quantize(previous, a.operand(), context); });
       steps.emplace_back([=, &w](const Context& context) { quantize(source, w.operand(), context); });
       if (round % 2 == 1) {
@@ -158,8 +158,8 @@ TEST_P(Chains, QuantizeAndPackFeedTheNextGemm) {
 
 LOWMM_ON_BACKENDS(Chains, gpu_backends());
 
-// Captures quantize and a product on each back end, then replays with the activations as they were and
-// doubled. Nothing calls on the library's GPU side before the capture.
+// Captures quantize and a GEMM on each back end, then replays with the activations as they were and doubled.
+// Nothing calls on the library's GPU code before the capture.
 testing::AssertionResult replays_follow_the_input() {
   const GemmCase problem{
       .kernel = "fp8_tensor:fp8_row", .m = 48, .n = 136, .k = 2064, .out_type = DType::f32};

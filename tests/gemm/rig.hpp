@@ -26,7 +26,7 @@ class Rig {
   Gemm gemm() const;
   Context context() const;
 
-  // Those of one back end, the best first. None if it cannot take the case.
+  // One back end's plans, the best first. None if it cannot take the case.
   std::vector<Plan> plans(std::string_view backend) const;
 
   // Poisons the output, or gives it the values to add to.

@@ -38,7 +38,7 @@ TEST_P(BadGroups, AreRefusedByName) {
       rig.gemm(), [&](const G& problem) { grouped_gemm(problem, rig.context()); },
       {{"groups.values", "int32 or int64", [](G& p) { p.groups.values = {}; }, Error::type},
        {"groups.values", "int32 or int64", [](G& p) { p.groups.values.type = DType::f32; }, Error::type},
-       {"groups.values", "1 side", [](G& p) { p.groups.values.shape = {2, 1}; }},
+       {"groups.values", "1 dimension", [](G& p) { p.groups.values.shape = {2, 1}; }},
        {"groups.values", "null", [](G& p) { p.groups.values.data = nullptr; }},
        {"groups.values", "aligned to 8",
         [](G& p) { p.groups.values = {static_cast<const int*>(p.groups.values.data) + 1, DType::i64, {2}}; }},

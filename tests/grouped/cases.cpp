@@ -158,7 +158,7 @@ GroupedCase any_grouped_case(Random& random) {
   problem.shuffled = problem.grouping == Grouping::indexed && random.one_in(3);
   if (random.one_in(6)) {
     problem.sizes = sparse_sizes(random.pick({257, 1000, 1024}), random.pick({2, 50}), 4, random);
-    for (int64_t* side : {&problem.gemm.m, &problem.gemm.n, &problem.gemm.k}) *side = 1 + *side % 20;
+    for (int64_t* dim : {&problem.gemm.m, &problem.gemm.n, &problem.gemm.k}) *dim = 1 + *dim % 20;
   } else {
     problem.sizes = sparse_sizes(1 + random.below(8), random.pick({1, 2}), random.pick({4, 40, 200}), random);
   }

@@ -1,4 +1,4 @@
-// The one list of grouped products that every back end is checked on.
+// The one list of grouped GEMMs that every back end is checked on.
 #pragma once
 
 #include <array>
@@ -41,7 +41,7 @@ std::vector<GroupedCase> grouped_option_cases();
 // With empty groups, and now and then a thousand of them.
 GroupedCase any_grouped_case(Random& random);
 
-// Sizes, strides and options for a product of any two formats.
+// Sizes, strides and options for a GEMM of any two formats.
 GemmCase any_gemm(Random& random);
 
 }  // namespace lowmm::test

@@ -80,12 +80,12 @@ TEST_P(LargeGroups, ManyRowsOfManyExpertsReachTheLast) {
 }
 
 TEST_P(LargeGroups, AReplayWithOneRowCostsAFractionOfThatWithAll) {
-  constexpr int64_t kSide = 4096;
-  const Tensor sizes = integers(kGpu, DType::i32, {kSide, kSide});
-  const Buffer out(kGpu, dense_bytes(DType::bf16, {2 * kSide, kSide}), true);
-  const GroupedGemm problem{ones({2 * kSide, kSide}),
-                            ones({2, kSide, kSide}),
-                            {out.data(), DType::bf16, {2 * kSide, kSide}, {}, kGpu},
+  constexpr int64_t kDim = 4096;
+  const Tensor sizes = integers(kGpu, DType::i32, {kDim, kDim});
+  const Buffer out(kGpu, dense_bytes(DType::bf16, {2 * kDim, kDim}), true);
+  const GroupedGemm problem{ones({2 * kDim, kDim}),
+                            ones({2, kDim, kDim}),
+                            {out.data(), DType::bf16, {2 * kDim, kDim}, {}, kGpu},
                             {.values = sizes.view()}};
   const Tensor workspace = raw_memory(kGpu, grouped_workspace_bytes(problem));
   const std::function<void()> replay = gpu::capture([&] {

@@ -30,7 +30,7 @@ Floats fake_quantized(const Floats& values, int64_t columns, Format format) {
   return quantized.values();
 }
 
-// Each choice's row against its expert, with the bias, rounded to `type`. A skipped choice gets zeros.
+// Multiplies each choice's row by its expert, with the bias, rounded to `type`. A skipped choice gets zeros.
 Floats products(const Floats& rows, int64_t rows_for_each, const Integers& ids, const OwnedOperand& experts,
                 const Floats& bias, DType type) {
   const Floats w = experts.values();
@@ -81,13 +81,13 @@ MoeCase any_moe_case(Random& random, int multiple) {
     return {.offset = 1, .pad = 3, .step = random.pick({1, 2}), .transposed = random.one_in(3)};
   };
   const bool many = random.one_in(6);
-  const auto any_side = [&] { return (24 + random.below(many ? 8 : 280)) / multiple * multiple; };
+  const auto any_dim = [&] { return (24 + random.below(many ? 8 : 280)) / multiple * multiple; };
   return {.kernel = any_gemm(random).kernel,
           .tokens = 1 + random.below(random.pick({2, 30})),
           .top_k = 1 + random.below(4),
           .experts = many ? 300 : 1 + random.below(4),
-          .hidden = any_side(),
-          .width = any_side(),
+          .hidden = any_dim(),
+          .width = any_dim(),
           .routing = random.pick({Routing::random, Routing::one_expert, Routing::partial}),
           .x_format = random.pick({"bf16", "bf16", "fp16", "fp32", "fp8_group"}),
           .out_type = random.pick({DType::bf16, DType::f16, DType::f32}),

@@ -1,4 +1,4 @@
-// The expert layer, with its products on every back end that takes them.
+// The MoE layer, with its GEMMs on every back end that takes them.
 #include <algorithm>
 #include <cmath>
 #include <set>

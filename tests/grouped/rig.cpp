@@ -13,7 +13,7 @@
 namespace lowmm::test {
 namespace {
 
-// The case with its product's sides and layouts as the sizes and the grouping make them.
+// The case with the GEMM dimensions and layouts that its sizes and grouping imply.
 GroupedCase completed(GroupedCase problem) {
   GemmCase& gemm = problem.gemm;
   gemm.batch = std::ssize(problem.sizes);
@@ -48,7 +48,7 @@ OperandLayout layout_of(const GemmCase& gemm, const Layout& elements) {
 
 uint64_t seed_of(const GemmCase& gemm) { return (gemm.m * 1000003 + gemm.n) * 1000003 + gemm.k; }
 
-// A kernel may sum the offsets apart, so its error follows them even where they cancel the rest.
+// A kernel may accumulate the offsets separately, so its error follows them even where they cancel the rest.
 double norm_of(const float* values, int64_t count, const Format& format) {
   return std::sqrt(std::inner_product(values, values + count, values, 0.0)) +
          (format.offset ? 2 * std::sqrt(static_cast<double>(count)) : 0);
@@ -198,7 +198,7 @@ void GroupedRig::expect(const std::vector<Row>& rows) {
   const std::vector<float> bias = bias_.values();
   const std::vector<float> before = out_.values(initial_out_);
   const bool adds = gemm.accumulate || problem_.grouping == Grouping::scatter_add;
-  // Either operand may be rounded to 16 bits or TF32 on its way, and FP8 sums keep about 14 bits.
+  // Either operand may be rounded to 16 bits or TF32 on its way, and FP8 accumulators keep about 14 bits.
   const double per_norm = gemm.kernel == "fp32" ? 0x1p-16 : 0x1p-8 + 0x1p-9;
   expected_.assign(before.begin(), before.end());
   bounds_.assign(before.size(), 0);
@@ -242,7 +242,7 @@ testing::AssertionResult GroupedRig::out_is_right() const {
   }
   if (testing::AssertionResult result = wrong.result(actual.size()); !result) return result;
   if (!out_.only_elements_written(image)) return testing::AssertionFailure() << "a write beside the output";
-  // Over a few elements the figure is mostly chance.
+  // The relative error of only a few elements is mostly noise.
   const double relative_error = std::sqrt(error_squares / value_squares);
   if (written >= 128 && relative_error > 4e-3 * std::sqrt(most_additions_))
     return testing::AssertionFailure() << "the relative L2 error is " << relative_error;

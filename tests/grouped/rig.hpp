@@ -13,7 +13,7 @@
 
 namespace lowmm::test {
 
-// Sets an INT32 or INT64 tensor of one or two sides.
+// Sets an INT32 or INT64 tensor of one or two dimensions.
 void write_integers(const Tensor& tensor, const Integers& values);
 Tensor integers(Device device, DType type, const Integers& values, const Layout& layout = {});
 

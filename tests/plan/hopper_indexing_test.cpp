@@ -50,7 +50,7 @@ TEST(HopperScheduler, CoversEveryStageOfEveryTileOnce) {
 }
 
 TEST(HopperScheduler, CoversEveryRowOfEveryGroupOnce) {
-  // Tiles are 16 rows by 64 here, in bands of two.
+  // Tiles are 16 rows by 64 here, in raster groups of two.
   const planning::HopperLaunch launch{.kernel = &kSmallTile, .cluster_m = 2, .raster_group = 2};
   const Scheduler scheduler = Scheduler::of(launch, 5, 100, 130, 128);
   const std::array<GroupRows, 6> groups{

@@ -105,7 +105,7 @@ TEST(Planner, ListsOnlyLegalLaunchesAndReachesEveryKernel) {
     device.capped = i % 5 == 0;
     if (device.capped) device.processors = static_cast<int>(size(7));
     const std::vector<Schedule> all = candidates({traits, device});
-    // Three parts of many tokens may not fit the workspace.
+    // The bf16x3 copy of many tokens may not fit the workspace.
     if (name != "fp32:int4_g128") {
       ASSERT_TRUE(std::holds_alternative<HopperLaunch>(all.front().launches.back().kind))
           << describe(all.front());
@@ -188,7 +188,7 @@ TEST(Planner, HasInt4TilesJustPastEachRoundSize) {
     EXPECT_EQ(chosen(problem("bf16:int4_g128", m, 7168, 8192)).config().block_m, tokens) << m;
 }
 
-// A split's partial sums, and an epilogue that reuses the ring, serve one tile for each cluster.
+// Split-K partial accumulators, and an epilogue that reuses the stage ring, allow one tile per cluster.
 TEST(Planner, GivesGroupsAClusterForEachTileThatTheyCouldHaveWhereItMust) {
   for (const Groups::Kind kind : {Groups::sizes, Groups::masked, Groups::ids}) {
     GemmTraits traits = problem("bf16:int4_g128", 40, 256, 4096);
@@ -230,7 +230,7 @@ TEST(Planner, SplitsKWhereTilesAreFew) {
   EXPECT_EQ(chosen(problem("fp8_row", 4, 32768, 512)).split_k, 1);
 }
 
-TEST(Planner, PromotesFp8SumsUnlessToldOtherwise) {
+TEST(Planner, PromotesFp8AccumulatorsUnlessToldOtherwise) {
   EXPECT_EQ(chosen(problem("fp8_row", 512, 512, 512)).config().loop, HopperKernel::promoted);
   EXPECT_EQ(chosen(problem("fp8_row", 512, 512, 512, true)).config().loop, HopperKernel::direct);
   EXPECT_EQ(chosen(problem("fp8_block", 512, 512, 512, true)).config().loop, HopperKernel::promoted);
@@ -296,7 +296,7 @@ TEST(Planner, ForcesSettingsAndRefusesIllegalOnes) {
   }
 }
 
-// With one, it would wait for its next stage in the slot that it still holds.
+// With one slot, a K slice would wait for its next stage in the slot that it still holds.
 TEST(Planner, GivesEachKSliceTwoSlots) {
   for (const char* name : {"bf16:int4_g128", "bf16:mxfp4", "fp8_row:int4_g128"}) {
     const GemmTraits traits = problem(name, 4, 4096, 4096);

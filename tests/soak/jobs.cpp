@@ -33,7 +33,7 @@ AnyPlan any_of(const std::vector<AnyPlan>& plans, Random& random) {
   return plans[random.one_in(2) ? 0 : random.below(std::ssize(plans))];
 }
 
-// Aligned and large enough for several waves, splits and conversions, which the property tests seldom are.
+// Aligned and large enough for several waves, split-K and conversions, which the property tests seldom are.
 GemmCase any_tuned_case(Random& random) {
   const Draw draw = Draw::from(random);
   const Kernel kernel = draw.from_list(tuned_kernels()).kernel;

@@ -1,4 +1,4 @@
-// What the rigs of all operations do round a call.
+// Helpers that the rigs of all operations wrap around a call.
 #pragma once
 
 #include <gtest/gtest.h>

@@ -49,7 +49,7 @@ OwnedOperand::OwnedOperand(Device device, const Format& format, const Dims& shap
               scale_shape(format, shape, layout.shared_scales), layout.scales),
       row_blocks_(scale_shape(format, shape, true)[0]) {
   if (format.offset) {
-    // Not the scales' strides, which must not be taken for these.
+    // The offsets get strides of their own, so that using the scales' strides shows.
     Layout own = layout.scales;
     own.pad *= 2;
     offsets_.emplace(device, layout.types.fp32_offsets ? DType::f32 : layout.types.scales,

@@ -11,7 +11,7 @@
 
 namespace lowmm::test {
 
-// An operand from its parts, so that a product's test does not rest on a quantizer.
+// An operand from its parts, so that a GEMM's test does not rest on a quantizer.
 struct Contents {
   Pattern elements = constant(1);
   Pattern scales = constant(1);

@@ -14,8 +14,8 @@ namespace {
 
 constexpr size_t kGuardBytes = 1024;
 
-int64_t side_from_end(const Dims& shape, size_t side) {
-  return side < shape.size() ? shape[shape.size() - 1 - side] : 1;
+int64_t dim_from_end(const Dims& shape, size_t dim) {
+  return dim < shape.size() ? shape[shape.size() - 1 - dim] : 1;
 }
 
 Dims strides_for(DType type, int64_t rows, int64_t columns, const Layout& layout) {
@@ -33,9 +33,9 @@ Dims strides_for(DType type, int64_t rows, int64_t columns, const Layout& layout
 
 size_t span_bytes(DType type, const Dims& extents, const Dims& strides) {
   int64_t last = 0;
-  for (size_t side = 0; side < extents.size(); ++side) {
-    if (extents[side] == 0) return 0;
-    last += (extents[side] - 1) * strides[side];
+  for (size_t dim = 0; dim < extents.size(); ++dim) {
+    if (extents[dim] == 0) return 0;
+    last += (extents[dim] - 1) * strides[dim];
   }
   return core::bytes_of(type, last + 1);
 }
@@ -63,9 +63,9 @@ Pattern normal(uint64_t seed, float deviation) {
 }
 
 Tensor::Tensor(Device device, DType type, const Dims& shape, const Layout& layout)
-    : batch_(side_from_end(shape, 2)),
-      rows_(side_from_end(shape, 1)),
-      columns_(side_from_end(shape, 0)),
+    : batch_(dim_from_end(shape, 2)),
+      rows_(dim_from_end(shape, 1)),
+      columns_(dim_from_end(shape, 0)),
       strides_(strides_for(type, rows_, columns_, layout)),
       guard_(is_exact(device, layout) ? 0 : kGuardBytes),
       start_(guard_ + static_cast<size_t>(layout.offset) * core::element_bytes(type)),

@@ -16,7 +16,7 @@ namespace lowmm::test {
 struct Layout {
   int offset = 0;    // from an aligned address
   int pad = 0;       // after each row; any pad also leaves a row between the matrices of a batch
-  int multiple = 1;  // of which the row pitch is one
+  int multiple = 1;  // the row pitch is a multiple of this
   int step = 1;      // between columns
   bool transposed = false;
   bool same_rows = false;  // the row stride is 0
@@ -36,7 +36,7 @@ using Pattern = std::function<float(int64_t row, int64_t column)>;
 Pattern constant(float value);
 Pattern normal(uint64_t seed, float deviation = 1);
 
-// Up to three sides on either device. The gaps between its elements, and the guard bytes round them, are
+// Up to three dimensions on either device. The gaps between its elements, and the guard bytes round them, are
 // poison: a stray write shows there, and a stray read makes a NaN.
 class Tensor {
  public:
@@ -70,7 +70,7 @@ class Tensor {
   int64_t batch_;
   int64_t rows_;
   int64_t columns_;
-  Dims strides_;  // of all three sides
+  Dims strides_;  // of all three dimensions
   size_t guard_;
   size_t start_;
   Buffer buffer_;

@@ -1,5 +1,5 @@
 # All but main(), so that the tests can link it.
-add_library(lowmm_tuning STATIC fit.cpp header.cpp score.cpp shapes.cpp stumbles.cpp sweep.cpp)
+add_library(lowmm_tuning STATIC fit.cpp header.cpp outliers.cpp score.cpp shapes.cpp sweep.cpp)
 target_include_directories(lowmm_tuning PUBLIC ${PROJECT_SOURCE_DIR}/tools)
 target_link_libraries(lowmm_tuning PUBLIC lowmm_bench)
 

@@ -1,5 +1,5 @@
-// The regret itself is flat almost everywhere, so the search lowers a soft one, in which every plan whose
-// estimate is near the least has a share. It changes one or two constants at a time, and keeps what helps.
+// Fits the cost model. Regret is flat almost everywhere, so the search minimizes a softmin regret over the
+// plans' estimates. It changes one or two constants at a time, and keeps what helps.
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -16,8 +16,7 @@ using planning::CostSets;
 
 constexpr double kSoftness = 0.02;  // an estimate this much above the least has 1/e of its share
 constexpr double kLargeRegret = 4;  // the weight of a regret's square, so that the worst cases count more
-// The weight of the estimates' own error. They also choose between routes and convolutions' plans, and must
-// rank the plans that were not timed.
+// The weight of the time error: estimates also choose routes and convolution plans, and rank untimed plans.
 constexpr double kTimeError = 0.1;
 constexpr double kLeastGain = 1e-6;  // a smaller one is noise
 constexpr double kFromZero = 0.01;
@@ -53,7 +52,7 @@ double& value_at(planning::HopperCosts& costs, size_t index) {
   return (index % 2 == 0 ? costs.shares : costs.short_shares).at(index / 2);
 }
 
-// To the three digits that the header keeps.
+// Rounds to the three digits that the header keeps.
 double rounded(double value) {
   const double unit = std::pow(10, std::floor(std::log10(value)) - 2);
   return std::round(value / unit) * unit;

@@ -17,7 +17,7 @@ constexpr int64_t kMostShapes = 100000;
 constexpr std::string_view kUsage =
     R"(usage: lowmm_tune shapes COUNT SEED    prints a shape list for `lowmm bench gemm --shapes`
        lowmm_tune score RUN.json...    how far this build's planner is behind the best of the timed plans
-       lowmm_tune stumbles RUN.json... the worst shapes beside the vendor, and the steepest steps in M
+       lowmm_tune outliers RUN.json... the worst shapes beside the vendor, and the steepest steps in M
        lowmm_tune fit RUN.json...      prints a new src/plan/hopper_fitted_costs.hpp)";
 
 Sweep open_sweep(std::span<char* const> files) {
@@ -42,8 +42,8 @@ void run(std::span<char* const> words) {
   } else if (command == "score") {
     const Sweep sweep = open_sweep(words.subspan(1));
     fmt::print("{}{}", score_table(sweep, by_planner()), idle_kernels(sweep));
-  } else if (command == "stumbles") {
-    for (const char* file : words.subspan(1)) fmt::print("{}\n{}\n", file, stumbles(bench::open_run(file)));
+  } else if (command == "outliers") {
+    for (const char* file : words.subspan(1)) fmt::print("{}\n{}\n", file, outliers(bench::open_run(file)));
   } else if (command == "fit") {
     const Sweep sweep = open_sweep(words.subspan(1));
     const planning::CostSets fitted = fit(sweep, planning::kFittedCosts, kSteps);

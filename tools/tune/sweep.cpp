@@ -22,7 +22,7 @@ using planning::kH100;
 
 using Timings = std::map<std::string, std::vector<double>>;  // by the plan's text
 
-// Takes the plans that it knows out of `timings`.
+// Moves the plans that the planner lists out of `timings`.
 void add_plans(Problem& problem, Timings& timings) {
   const planning::Schedules schedules = planning::candidates({problem.traits, kH100});
   problem.choice_timed = timings.contains(describe(schedules.front()));

@@ -1,4 +1,4 @@
-// Holds the Hopper planner against sweeps of forced plans, and fits its costs to them. It needs no GPU.
+// Scores the Hopper planner against sweeps of forced plans, and fits its costs to them. It needs no GPU.
 #pragma once
 
 #include <cstdint>
@@ -16,8 +16,7 @@
 
 namespace lowmm::tune {
 
-// M is from 1 to 8192, and N and K are multiples of 64 from 512 to 32768, each even in its logarithm. None is
-// in one of the benchmark's sets.
+// Log-uniform M in [1, 8192], and N and K multiples of 64 in [512, 32768]. None is in a benchmark set.
 std::vector<bench::Shape> draw_shapes(int count, uint64_t seed);
 
 // As `lowmm bench gemm` lays its operands out.
@@ -25,10 +24,10 @@ planning::GemmTraits benchmark_traits(const Kernel& kernel, const bench::Shape& 
 
 struct TimedPlan {
   std::string text;
-  // The launches that take its time. After a rowwise conversion, those that run if it succeeds.
+  // The launches that take the plan's time. After a rowwise conversion, those that run if it succeeds.
   std::optional<planning::ConvertLaunch> conversion;
   planning::HopperLaunch launch;
-  planning::GemmTraits seen;  // by that launch
+  planning::GemmTraits seen;  // as that launch sees the GEMM
   double us = 0;
   double other_us = 0;  // the part of the planner's estimate that is not fitted
 };
@@ -49,11 +48,10 @@ struct Sweep {
   int64_t unknown_plans = 0;      // timings of plans that the planner does not list
 };
 
-// Of several timings of one plan, the mean counts. Throws BadInput for a run on another device, or with no
-// sweep.
+// Averages repeated timings of a plan. Throws BadInput for a run on another device, or with no sweep.
 Sweep sweep_of(const std::vector<bench::StoredRun>& runs);
 
-// Of the timed plans, the one that these constants would take, or the planner.
+// Picks one of the timed plans, as given cost constants or the planner would.
 using Chooser = std::function<const TimedPlan&(const Problem&)>;
 Chooser by_costs(const planning::CostSets& costs);
 Chooser by_planner();
@@ -61,15 +59,15 @@ Chooser by_planner();
 // How much longer the chosen plan takes than the fastest: 0.03 for 3%.
 double regret(const Problem& problem, const Chooser& choose);
 
-// The mean and the worst of that for each kernel, and the worst problems.
+// The mean and worst regret for each kernel, and the worst problems.
 std::string score_table(const Sweep& sweep, const Chooser& choose);
 
-// Lists those that were timed and never lead. Two that tie are both listed, so remove one at a time.
+// Lists kernels that were timed and never fastest. Two that tie are both listed, so remove one at a time.
 std::string idle_kernels(const Sweep& sweep);
 
 // For each kernel under the planner's choice: its mean and least speed-ups, and what one more token costs at
 // most. Throws BadInput if the run shows neither.
-std::string stumbles(const bench::StoredRun& run);
+std::string outliers(const bench::StoredRun& run);
 
 // A seeded search that starts from `costs`. A constant that no timed plan depends on keeps its value.
 planning::CostSets fit(const Sweep& sweep, planning::CostSets costs, int steps);

@@ -19,7 +19,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace lowmm::cpu::simd::HWY_NAMESPACE {
 
-// load() gives kStep elements divided by kUnit, a power of two. This general one goes lane by lane.
+// load() gives kStep elements divided by kUnit, a power of two. The generic version goes lane by lane.
 template <DType kType>
 struct Decoder {
   static constexpr float kUnit = 1;

@@ -1,4 +1,4 @@
-// Decode-and-dot: W goes from memory to the multiplier in registers, with vectors along K.
+// Fused dequantize and dot product: W is dequantized in registers, with vectors along K.
 #if defined(LOWMM_CPU_SIMD_DOT_INL) == defined(HWY_TARGET_TOGGLE)  // once for each instruction set
 #ifdef LOWMM_CPU_SIMD_DOT_INL
 #undef LOWMM_CPU_SIMD_DOT_INL
@@ -21,9 +21,9 @@ namespace lowmm::cpu::simd::HWY_NAMESPACE {
 // Integer weights make few distinct products, whose rounding errors add up instead of cancelling.
 inline constexpr int64_t kMaxLaneTerms = 512;
 
-// INT4 decodes faster out of order: a lane takes a whole word, and vector `code` of a group takes that
-// code from each lane. interleave() puts A in the same order. The code stays at the top of the word,
-// because a mask runs on more ports than a second shift.
+// INT4 dequantizes faster out of order: a lane takes a whole word, and vector `code` of a group takes that
+// code from each lane. interleave() puts A in the same order. The code stays at the top of the word, because
+// a mask runs on more ports than a second shift.
 inline constexpr float kInterleavedUnit = 0x1p-28F;
 
 HWY_INLINE Floats interleaved_codes(const std::byte* group, int code) {
@@ -106,7 +106,7 @@ void dot_rows(const Dot& job) {
   if constexpr (kRows > 1) {
     if (job.a_rows < kRows) return dot_rows<kType, kOffsets, kSteps, kRows - 1>(job);
   }
-  // The sums may take half of the registers.
+  // The accumulators may take half of the registers.
   constexpr int kColumns = 2 * kRows * kDotColumns <= kRegisters ? kDotColumns : kDotColumns / 2;
   for (int first = 0; first < kDotColumns; first += kColumns) {
     dot_tile<kType, kOffsets, kSteps, kRows, kColumns>(job, first);

@@ -13,12 +13,12 @@
 
 namespace lowmm::cpu::simd {
 
-// The blocked product takes K in steps of kDepth, in rows of kDepthPitch floats. The padding keeps
-// the rows of a tile in different cache sets.
+// The blocked GEMM takes K in steps of kDepth, in rows of kDepthPitch floats. The padding keeps the rows of a
+// tile in different cache sets.
 inline constexpr int kDepth = 256;
 inline constexpr int kDepthPitch = kDepth + 16;
 
-// The dot product takes K in stretches, which are a multiple of every format's block.
+// The dot kernel takes K in chunks of this size, a multiple of every format's block.
 inline constexpr int64_t kDotStretch = 4096;
 inline constexpr int64_t kDotPitch = kDotStretch + 16;
 inline constexpr int kDotRows = 4;           // the most rows of A in one call
@@ -34,7 +34,7 @@ struct RowScales {
   const float* offsets = nullptr;  // dense; INT4 only
 };
 
-// How they apply, which is the same for every row.
+// How scales apply, which is the same for every row.
 struct ScaleLayout {
   int64_t stride = 0;
   float global = 1;     // E2M1 only
@@ -52,13 +52,13 @@ struct DotColumn {
 };
 
 struct Dot {
-  const float* a = nullptr;  // decoded, [a_rows, kDotPitch]
+  const float* a = nullptr;  // dequantized, [a_rows, kDotPitch]
   int a_rows = 0;
   std::array<DotColumn, kDotColumns> columns{};
   ScaleLayout layout{};      // the runs start a block
   int64_t count = 0;         // it and the blocks are multiples of Kernels::step
-  bool interleaved = false;  // `a` is; only for INT4 without offsets, in whole groups
-  float* sums = nullptr;     // [a_rows, kDotColumns], added to
+  bool interleaved = false;  // `a` is interleaved; only for INT4 without offsets, in whole groups
+  float* sums = nullptr;     // the accumulators, [a_rows, kDotColumns]
   int64_t sums_pitch = 0;
 };
 
@@ -103,8 +103,8 @@ struct Kernels {
 
 const Kernels& kernels();
 
-// For tests: the instruction sets of this build that run here, and a way to make kernels() take one
-// of them, or the best again with 0. No product may be in flight meanwhile.
+// For tests: the instruction sets of this build that run here, and a way to make kernels() take one of them,
+// or the best again with 0. No GEMM may be in flight meanwhile.
 std::vector<int64_t> instruction_sets();
 void use_instruction_set(int64_t set);
 

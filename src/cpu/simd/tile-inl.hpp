@@ -1,4 +1,4 @@
-// The FP32 microkernel. A tile is kTileRows rows of A by two vectors of W's rows, and its sums take
+// The FP32 microkernel. A tile is kTileRows rows of A by two vectors of W's rows, and its accumulators take
 // three quarters of the registers: 6 x 16 on AVX2, 12 x 32 on AVX-512 and 12 x 8 on NEON.
 #if defined(LOWMM_CPU_SIMD_TILE_INL) == defined(HWY_TARGET_TOGGLE)  // once for each instruction set
 #ifdef LOWMM_CPU_SIMD_TILE_INL

@@ -1,4 +1,4 @@
-// Where the planner's own choices do worst in a run: beside the vendor, and beside one token fewer.
+// The planner's worst choices in a run: against the vendor library, and against one token fewer.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -48,7 +48,7 @@ std::string steepest(Ratios steps) {
 
 }  // namespace
 
-std::string stumbles(const bench::StoredRun& run) {
+std::string outliers(const bench::StoredRun& run) {
   std::map<std::string, Findings> kernels;
   std::string failures;
   for (const bench::StoredRow& row : run.rows) {
