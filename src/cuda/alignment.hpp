@@ -14,7 +14,7 @@ bool rows_aligned(const core::BasicArray<Void>& array, int bytes) {
          core::bytes_of(array.type, array.batch_stride) % bytes == 0;
 }
 
-// For `bytes` up to 16, to which a packed matrix is always aligned.
+// The same for a matrix and `bytes` up to 16, to which a packed matrix is always aligned.
 template <class Void>
 bool rows_aligned(const core::BasicMatrix<Void>& matrix, int bytes) {
   return matrix.packing != Packing::plain || rows_aligned(matrix.elements, bytes);

@@ -1,4 +1,4 @@
-// How a launch learns, on the device, whether it is the one to run.
+// A conditional launch: how a kernel learns, on the device, whether it is the one to run.
 #pragma once
 
 #include <vector_types.h>
@@ -12,7 +12,7 @@
 namespace lowmm::cuda {
 
 struct ConditionFlags {
-  const uint4* flags = nullptr;  // those of a fold; null for a launch that always runs
+  const uint4* flags = nullptr;  // written by mx_to_rowwise; null for a launch that always runs
   bool runs_if_flagged = false;
 
   static ConditionFlags of(planning::LaunchCondition condition, const void* workspace) {
@@ -21,7 +21,7 @@ struct ConditionFlags {
   }
 
 #ifdef __CUDACC__
-  // For whole warps.
+  // Whether this launch has nothing to do. Whole warps must call it.
   __device__ __forceinline__ bool skips() const {
     static_assert(planning::kRowwiseFlags == 32 * sizeof(uint4));
     if (flags == nullptr) return false;

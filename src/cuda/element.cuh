@@ -31,7 +31,7 @@ __device__ __forceinline__ float scale_at(const core::Matrix& matrix, int64_t ba
   return matrix.format.scaled ? load_scale(matrix.scales, matrix.scale_index(batch, row, column)) : 1.0F;
 }
 
-// Adding -0 changes no value, not even a zero's sign.
+// An absent offset is -0, since adding that changes no value, not even a zero's sign.
 __device__ __forceinline__ float offset_at(const core::Matrix& matrix, int64_t batch, int64_t row,
                                            int64_t column) {
   return matrix.format.offset ? load_scale(matrix.offsets, matrix.offset_index(batch, row, column)) : -0.0F;

@@ -23,13 +23,13 @@ __device__ __forceinline__ void store_float(void* data, DType type, int64_t inde
   }
 }
 
-// Adding -0 changes no value.
+// An absent bias is -0, since adding that changes no value.
 __device__ __forceinline__ float bias_at(const core::Output& out, int64_t batch, int64_t column) {
   return out.bias.present() ? load_float(out.bias.data, out.bias.type, out.bias.index(batch, 0, column))
                             : -0.0F;
 }
 
-// Adds the old value to a scaled sum that has its bias, narrows it once and stores it.
+// Adds the old value to a scaled accumulator that has its bias, narrows it once and stores it.
 __device__ __forceinline__ void finish(const core::Output& out, int64_t index, float sum) {
   if (out.accumulate) sum += load_float(out.values.data, out.values.type, index);
   store_float(out.values.data, out.values.type, index, sum);

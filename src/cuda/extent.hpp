@@ -38,7 +38,7 @@ class Extent {
   Divisor columns_;
 };
 
-// A tile's side, where only `left` remains of the axis.
+// A tile's extent along an axis of which only `left` remains.
 LOWMM_HD int cut(int block, int64_t left) { return left < block ? static_cast<int>(left) : block; }
 
 // One position for each scale.

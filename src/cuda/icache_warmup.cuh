@@ -1,5 +1,5 @@
-// With few tokens a step's time is mostly that of fetching its own instructions, which the weights have
-// pushed out of the caches. It starts long before its input is ready, so it can run through them once first.
+// Instruction cache warm-up. With few tokens a kernel's time is mostly that of fetching its instructions,
+// which the weights have evicted. Under PDL it starts long before its input is ready, so it can do a dry run.
 #pragma once
 
 #include <cstdint>
@@ -8,11 +8,11 @@
 
 namespace lowmm::cuda {
 
-// Whether a grid is so small that all of it waits for the kernel before it.
+// Whether a grid is so small that all its CTAs are resident and waiting while the previous kernel runs.
 inline bool needs_icache_warmup(int64_t ctas, int processors) { return ctas <= processors; }
 
-// Calls step(true) once the previous kernel has ended. In a rehearsal step(false) comes before that, and
-// must touch no global memory. The two share one copy of the code.
+// Calls step(true) once the previous kernel has ended. With `icache_warmup`, step(false) comes before that,
+// and must touch no global memory. The two share one copy of the code.
 template <class Step>
 __device__ __forceinline__ void after_previous_grid(bool icache_warmup, const Step& step) {
 #pragma unroll 1

@@ -66,7 +66,7 @@ __global__ void __launch_bounds__(kStrideThreads, 3)
   });
 }
 
-// The tiles of the table are single rows. `outputs` has no batch side where the groups share their rows.
+// The tiles of the table are single rows. `outputs` has no batch dimension where the groups share their rows.
 __global__ void __launch_bounds__(kStrideThreads, 2)
     naive_grouped_kernel(const __grid_constant__ core::GroupedProblem problem, const core::GroupTable table,
                          const Extent outputs) {

@@ -23,10 +23,10 @@ struct NibbleBits {
   static constexpr bool kHalf = kType == DType::f16;
   static constexpr uint32_t kNibbles = 0x000F000FU;
 
-  // 8 more than the power of two whose last fraction bit counts ones.
+  // The magic number of INT4 conversion: 8 more than the power of two whose last fraction bit counts ones.
   static constexpr uint32_t kInt4Bias = kHalf ? 0x64086408U : 0x43084308U;
 
-  // Too large by kInt4Bias.
+  // The two INT4 values, too large by kInt4Bias.
   LOWMM_HD static uint32_t biased_int4(uint32_t word) {
 #ifdef __CUDA_ARCH__
     return ptx::and_xor(word, kNibbles, kInt4Bias);

@@ -22,13 +22,13 @@ __device__ __forceinline__ uint32_t bits_of(__nv_bfloat162_raw pair) {
   return core::bit_cast<uint32_t>(pair);
 }
 
-// `type` is BF16 or FP16.
+// Converts a pair of `type`, BF16 or FP16, to FP32.
 __device__ __forceinline__ float2 upcast_pair(uint32_t pair, DType type) {
   if (type == DType::f16) return __half22float2(core::bit_cast<__half2_raw>(pair));
   return {__uint_as_float(pair << 16), __uint_as_float(pair & 0xFFFF0000U)};
 }
 
-// `type` is BF16 or FP16.
+// Rounds two FP32 values to a pair of `type`, BF16 or FP16.
 __device__ __forceinline__ uint32_t narrow_pair(float2 values, DType type) {
   if (type == DType::f16) return bits_of(__float22half2_rn(values));
   return bits_of(__float22bfloat162_rn(values));
@@ -96,7 +96,7 @@ __device__ __forceinline__ uint32_t dequant_nibble_pair(uint32_t word, int index
 
 using Values = std::array<float, kVectorElements>;
 
-// As FP32, BF16 or FP16, at an address that is aligned to 16 bytes.
+// Stores a vector as FP32, BF16 or FP16, at an address that is aligned to 16 bytes.
 __device__ __forceinline__ void store_values(void* target, DType type, const Values& values) {
   if (type == DType::f32) {
     static_cast<float4*>(target)[0] = {values[0], values[1], values[2], values[3]};

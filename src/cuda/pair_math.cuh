@@ -26,12 +26,12 @@ struct PairMath {
     return bits_of(__hfma2(pair(a), pair(b), pair(c)));
   }
 
-  // One of the two values, twice. As an operand of the above it costs no instruction.
+  // Broadcasts one of the two values. As an operand of mul() or fma() it costs no instruction.
   __device__ __forceinline__ static uint32_t both(uint32_t a, int half) {
     return bits_of(half == 0 ? Pair(pair(a).x, pair(a).x) : Pair(pair(a).y, pair(a).y));
   }
 
-  // Exact for FP8 and INT8 values.
+  // Converts an FP16 pair to kType, which is exact for FP8 and INT8 values.
   __device__ __forceinline__ static uint32_t from_f16(uint32_t a) {
     return kHalf ? a : narrow_pair(upcast_pair(a, DType::f16), kType);
   }
@@ -45,7 +45,7 @@ struct PairMath {
 
 inline constexpr uint32_t kLeastE8m0Pair = 0x00400040U;  // in BF16
 
-// Bytes 0 and 2 of a word, or 1 and 3. The least scale is a subnormal, and NaN becomes infinity.
+// E8M0 bytes 0 and 2 of a word, or 1 and 3, as BF16. The least scale is subnormal, and NaN becomes infinity.
 __device__ __forceinline__ uint32_t e8m0_pair_to_bf16(uint32_t word, int odd) {
   return __vmaxu2((odd == 0 ? word << 7 : word >> 1) & 0x7F807F80U, kLeastE8m0Pair);
 }

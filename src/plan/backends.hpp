@@ -12,11 +12,11 @@ namespace lowmm::planning {
 
 using Schedules = std::vector<Schedule>;
 
-// Those of one back end that the search admits, the fastest first. None if the device lacks the back end.
+// The schedules of one back end that the search admits, fastest first. None if the device lacks it.
 Schedules schedules_on(BackendId backend, const GemmTraits& traits, const DeviceModel& device,
                        const Search& search);
 
-// Those of all the device's back ends, in its order. Estimates only rank the schedules of one back end.
+// The schedules of all the device's back ends, in its order. Estimates only compare within a back end.
 Schedules schedules(const GemmTraits& traits, const DeviceModel& device, const Search& search);
 
 // The most workspace that any schedule takes, at this M or below.

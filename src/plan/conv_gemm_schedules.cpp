@@ -75,7 +75,7 @@ class Chunker {
     strided_ = false;
   }
 
-  // In kChunkUnit rows. Large ones are whole waves of tiles, or a half or a quarter of one.
+  // The chunk sizes to try, in kChunkUnit rows. Large ones are whole waves of tiles, or a half or a quarter.
   std::set<int64_t> sizes() const {
     const int64_t all = ceil_div(whole_.batch * whole_.m, kChunkUnit);
     std::set<int64_t> result;
@@ -139,7 +139,7 @@ class Chunker {
  private:
   static constexpr int kPitchBytes = 32;  // a sector
 
-  // Of x, which the chunks read once between them.
+  // The time to read x, which the chunks do once between them.
   double read_us() const {
     const core::ConvShape& shape = traits_.shape;
     const int64_t elements = shape.batch * shape.channels * core::product(shape.input);
@@ -171,7 +171,7 @@ class Chunker {
 
 void add_pointwise(const ConvTraits& traits, const DeviceModel& device, const Search& search,
                    Schedules& all) {
-  const bool flat = traits.x_flat || !traits.x_ready;  // a copy is
+  const bool flat = traits.x_flat || !traits.x_ready;  // a copy of x is flat
   if (!traits.shape.pointwise() || !flat || traits.fp4_block != 0 || traits.shape.channels == 0) return;
   GemmTraits whole = traits.filter(FilterOrder::taps).gemm;
   whole.k = traits.copied_channels;

@@ -12,7 +12,7 @@ constexpr double kCopyLaunchUs = 2.0;
 constexpr double kCopyEfficiency = 0.8;
 constexpr int kFewChannels = 8;  // whose runs are too short for a CPU to convert a tap at a time
 
-// The limits of a tensor map in its im2col mode, at three spatial sides.
+// The limits of a tensor map in its im2col mode, at three spatial dimensions.
 bool fits_map(const core::ConvShape& shape) {
   const auto is_corner = [](int value) { return value >= -16 && value <= 15; };
   for (int axis = 0; axis < 3; ++axis) {
@@ -33,7 +33,7 @@ double least_gather_us(const ConvTraits& traits, const GemmTraits& gemm, const D
   return kSliceUs * static_cast<double>(traits.shape.rows() * slices) / device.processors;
 }
 
-// The GEMMs whose kernels gather the windows from x themselves: by TMA on Hopper, or else by cp.async.
+// Implicit GEMMs, whose kernels gather the windows from x themselves: by TMA on Hopper, or else by cp.async.
 void add_implicit(BackendId backend, const ConvTraits& traits, const DeviceModel& device,
                   const Search& search, Schedules& all) {
   const bool hopper = backend == BackendId::hopper;

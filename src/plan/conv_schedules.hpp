@@ -9,7 +9,7 @@ namespace lowmm::planning {
 // The portable GEMM's estimates only rank its own plans. On an H100 it takes this many times as long.
 inline constexpr double kPortableShortfall = 1.8;
 
-// Those that the search admits, the fastest first.
+// The schedules that the search admits, the fastest first.
 Schedules schedules(const ConvTraits& traits, const DeviceModel& device, const Search& search);
 
 // The start of a schedule: whichever copies are needed so that the filter is a matrix in this order and, if
@@ -17,7 +17,7 @@ Schedules schedules(const ConvTraits& traits, const DeviceModel& device, const S
 Schedule with_ready_operands(const ConvTraits& traits, const DeviceModel& device, core::FilterOrder order,
                              bool channels_last = true);
 
-// A launch that moves this many bytes to and from a GPU's memory.
+// The time of a launch that moves this many bytes to and from a GPU's memory.
 double copy_us(double bytes, const DeviceModel& device);
 
 // Each adds the schedules whose description opens with its name. The search can force im2col's chunk.

@@ -12,7 +12,7 @@ namespace lowmm::planning {
 // The filter in one order of K.
 struct FilterTraits {
   bool ready = false;  // it can be read where it lies
-  int64_t bytes = 0;   // or else of its copy
+  int64_t bytes = 0;   // of its copy, if it is not ready
   GemmTraits gemm;     // of all the windows, as if they were an aligned matrix, and that filter
 
   friend bool operator==(const FilterTraits&, const FilterTraits&) = default;
@@ -23,7 +23,7 @@ struct ConvTraits {
   DType x_type = DType::none;
   DType operands = DType::none;
   // x has the operands' type and contiguous channels. On a GPU it also fits a tensor map: the channels, the
-  // address and the strides are multiples of 16 bytes, and no side is broadcast.
+  // address and the strides are multiples of 16 bytes, and no dimension is broadcast.
   bool x_ready = false;
   bool x_flat = false;    // and all its places, through the batch, are evenly spaced
   bool x_planar = false;  // its width is contiguous

@@ -8,7 +8,7 @@
 
 namespace lowmm::planning {
 
-inline constexpr int kRowwiseFlags = 512;  // bytes at the start of the workspace, one for each CTA of a fold
+inline constexpr int kRowwiseFlags = 512;  // bytes that open the workspace, one per CTA of mx_to_rowwise
 
 // Dense rows in the workspace. The offsets count bytes.
 struct Converted {

@@ -8,8 +8,8 @@
 namespace lowmm::planning {
 namespace {
 
-// Cycles of one AVX2 core. The dot product starts cheaper and grows faster; they meet near M = 13,
-// or M = 7 where it stops for a scale after each 16 weights.
+// Cycles of one AVX2 core. The dot kernel starts cheaper and grows faster; they meet near M = 13, or M = 7
+// where it stops for a scale after each 16 weights.
 struct Cost {
   CpuLaunch::Kind kind;
   double per_weight;

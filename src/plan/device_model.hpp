@@ -31,7 +31,7 @@ struct DeviceModel {
   int64_t l2_bytes = 0;
   double clock_ghz = 0;
   double memory_gbps = 0;             // the peak
-  std::array<int, 9> stranded_sms{};  // by the CTAs in a cluster: the SMs that such clusters cannot reach
+  std::array<int, 9> stranded_sms{};  // by cluster size: the SMs that such clusters cannot reach
   bool (*is_built)(const HopperKernel&) = nullptr;  // for a build that leaves some kernels out
 
   bool has(BackendId backend) const { return std::ranges::count(backends, backend) > 0; }

@@ -1,6 +1,6 @@
-// A launch takes as long as the slower of two things: memory delivering its bytes, and one CTA's way
-// from the previous kernel's end through its waves of tiles. Times are in microseconds. The terms follow
-// in-kernel timelines.
+// The Hopper cost model. A launch takes the longer of two times: memory delivering its bytes, and one CTA's
+// critical path from the previous kernel's end through its waves of tiles. Times are in microseconds. The
+// terms follow in-kernel timelines.
 #include "plan/hopper_cost.hpp"
 
 #include <algorithm>
@@ -11,7 +11,7 @@
 namespace lowmm::planning {
 namespace {
 
-constexpr double kShortUs = 3;  // where HopperCosts::short_shares count half
+constexpr double kShortUs = 3;  // the launch time at which short_shares count half
 
 // A maximum that lets close rivals count, since limits that are near each other interfere.
 double soft_max(std::initializer_list<double> values) {
@@ -91,7 +91,7 @@ class Model {
                                       (push + when(launch_.cluster_ctas() > 2, costs_.cluster_crowding)));
   }
 
-  // How far the CTAs start beside the previous kernel, from 0 to 1.
+  // How far PDL overlaps the CTAs' start with the previous kernel, from 0 to 1.
   double overlap() const {
     return room_ >= 2 ? 1 : std::max(room_ - 1, 0.0) * costs_.partial_overlap / (1 + costs_.partial_overlap);
   }
@@ -110,8 +110,8 @@ class Model {
   }
 
   double step_us() const {
-    // Without bands, neighbouring SMs ask for the same tokens at once, and the L2 serves them together.
-    // Under promotion they drift apart within a few tiles.
+    // With a raster group of 1, neighbouring SMs ask for the same tokens at once, and the L2 serves them
+    // together. Under promotion they drift apart within a few tiles.
     const bool in_step = tile_.scheduling == HopperKernel::tiled && launch_.raster_group == 1 &&
                          (tile_.loop != HopperKernel::promoted || rounds_ <= 2);
     const double fetched = tile_.token_bytes() * fill() / std::max(launch_.cluster_n, in_step ? 2 : 1) +
@@ -224,7 +224,7 @@ class Model {
   double first_lap_;  // stages
   double load_;       // CTAs for each SM
   double most_ = std::ceil(load_);
-  double room_;  // for so many such grids
+  double room_;  // how many such grids fit the SMs at once
   double use_;   // the share of the SMs' turns that have a tile
   double crowd_ = crowd_of_busiest_sm();
 };

@@ -15,12 +15,12 @@ namespace lowmm::planning {
 inline constexpr double kSkippedLaunchUs = 1.5;
 inline constexpr double kConditionalLaunchUs = 2;  // nothing is set up or loaded before the flags are read
 
-// Stages in all of K.
+// The number of stages in all of K.
 inline int64_t steps_of(const GemmTraits& traits) {
   return ceil_div(traits.k * core::element_bytes(traits.w.format.element), kStageBytes);
 }
 
-// Counting a cluster's tiles as one.
+// The number of tiles, counting a cluster's as one.
 inline int64_t tiles_of(const HopperLaunch& launch, const GemmTraits& traits) {
   return traits.batch * launch.tiles_along_m(traits.m) * launch.tiles_along_n(traits.n);
 }
@@ -36,12 +36,12 @@ inline int ctas_per_sm_of(const HopperLaunch& launch, const DeviceModel& device)
                   device.shared_bytes_per_sm / (launch.shared_layout().bytes + kReservedSharedBytes));
 }
 
-// Each half of the L2 holds a copy, beside the tokens and the output passing through.
+// Each L2 partition holds a copy of the weights, beside the tokens and the output passing through.
 inline bool weights_stay_in_l2(const GemmTraits& traits, const DeviceModel& device) {
   return traits.n * core::bytes_of(traits.w.format.element, traits.k) <= device.l2_bytes / 4;
 }
 
-// Of a launch, and of the conversion before it.
+// Which fitted constants apply to a launch, and to the conversion before it.
 inline CostSet cost_set_of(const HopperLaunch& launch, const GemmTraits& traits) {
   const bool few = traits.m <= kSmallM;
   switch (launch.config().loop) {

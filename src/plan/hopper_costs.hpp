@@ -25,7 +25,7 @@ struct HopperCosts {
   double l2_bytes_per_us = 0;
   double refill_us = 0;  // one lap of the ring
 
-  // A warp's arithmetic on one slab of a stage.
+  // A warp's arithmetic on one MMA tile of a stage.
   double int4_us = 0;
   double e2m1_us = 0;
   double bytes_us = 0;
@@ -37,12 +37,12 @@ struct HopperCosts {
   // Around the main loop.
   double handover_us = 0;  // from the previous kernel's end to the first tokens
   double first_scales_us = 0;
-  double upcast_us = 0;            // where the kernel does that to its tokens
+  double upcast_us = 0;            // where the kernel upcasts its own tokens
   double upcast_us_per_stage = 0;  // of one token
   double multicast_us = 0;
   double wave_us = 0;          // to start and end a CTA on every SM
   double launch_us = 0;        // from a free place on an SM to the first weights
-  double late_launch_us = 0;   // more, unless the next kernel may start at once
+  double late_launch_us = 0;   // more, without pdl_early
   double first_lap = 0;        // the share of it that must arrive before the loop runs
   double partial_overlap = 0;  // the odds that room for only some of the next kernel's CTAs helps
   double least_us = 0;
@@ -54,7 +54,7 @@ struct HopperCosts {
   double split_us_per_part = 0;
   double split_us_per_sum = 0;
   double reuse_us = 0;  // to wait until the cluster has read its rings
-  // Where an SM has room to spare, waiting CTAs of later kernels push this one's together.
+  // Where an SM has room to spare, later kernels' CTAs that wait under PDL crowd this one's onto fewer SMs.
   double early_crowding = 0;
   double late_crowding = 0;
   double filled_crowding = 0;  // with idle CTAs
@@ -73,10 +73,10 @@ struct HopperCosts {
   double idle_at_handover = 0;    // the share of that, the handover and the epilogue
   double halving_ring_bytes = 0;  // weights in flight that halve that share
 
-  // A conversion ahead of the product.
+  // A conversion ahead of the GEMM.
   double convert_us = 0;
-  double early_convert_us = 0;  // more, where the product's successor starts at once
-  double convert_room_us = 0;   // more, for each SM-full of shared memory that the product takes
+  double early_convert_us = 0;  // more, where the GEMM has pdl_early
+  double convert_room_us = 0;   // more, for each SM-full of shared memory that the GEMM takes
   double convert_efficiency = 0;
   double dequantize_efficiency = 0;
 

@@ -7,7 +7,7 @@ namespace lowmm::planning {
 namespace {
 
 constexpr double kNoRoomUs = 3;         // where a layer's next kernel cannot start beside this one
-constexpr double kSmallCtaCost = 1.25;  // among a layer's waiting kernels, they crowd onto few SMs
+constexpr double kSmallCtaCost = 1.25;  // in an MoE layer under PDL, small CTAs crowd onto few SMs
 // Uneven groups leave half of their last tile empty on average, which only a tall group makes up for.
 constexpr double kTallTileCost = 1.15;
 constexpr int kTallGroupTiles = 4;

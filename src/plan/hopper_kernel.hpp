@@ -36,7 +36,7 @@ struct HopperKernel {
 
   Loop loop = direct;
   Scheduling scheduling = tiled;
-  bool swap_ab = false;  // W takes the MMA's rows and A its columns, so block_m can be as small as 8
+  bool swap_ab = false;  // swap-AB: W takes the MMA's rows and A its columns, so block_m can be 8
   Source source = matrices;
   bool wave_filler = false;  // listed only for dense GEMMs of large M, where its tile may fill the last wave
 
@@ -57,14 +57,14 @@ struct HopperKernel {
   constexpr int warpgroups() const { return rows() / (mma_tiles * kMmaRows); }  // consumers, in one K slice
   constexpr int consumers() const { return warpgroups() * k_slices; }
   constexpr int threads() const { return (consumers() + 1) * 128; }
-  // For fp8_group weights, under tokens with no block scales.
+  // Whether each weight row has its own block scales: fp8_group weights, under tokens with none.
   constexpr bool scales_weight_rows() const { return loop == promoted && scheduling == tiled && swap_ab; }
   constexpr bool may_multicast() const { return block_m >= 64; }
   constexpr bool dequantizes() const { return loop >= dequant; }
   constexpr bool multiplies_int8() const {
     return loop == direct && source == matrices && (columns() == 8 || columns() % 16 == 0);
   }
-  // With more tokens it is quicker to widen them once, in a launch of their own, than in every CTA.
+  // With more tokens it is quicker to upcast them once, in a launch of their own, than in every CTA.
   constexpr bool may_upcast() const { return loop == dequant && columns() == 8; }
 
   // A stage's tokens come as this many boxes, each with 128 bytes of K.
@@ -78,10 +78,10 @@ struct HopperKernel {
     return loop == fp32 ? warpgroups() * (kMmaRows + columns()) * kStageBytes : 0;
   }
 
-  // Registers of a thread. The consumers can take those that the producers give up.
+  // Registers of a thread. With setmaxnreg the consumers can take those that the producers give up.
   constexpr int other_registers() const {
     return dequantizes() ? 56 + 12 * mma_tiles : 36 + (loop == microscaled ? columns() / 4 : 0);
-  }  // beside the sums
+  }  // beside the accumulators
   constexpr int entry_registers() const { return 65536 / (threads() * ctas_per_sm) / 8 * 8; }
   constexpr int producer_registers() const {
     return threads() * ctas_per_sm <= 384 || consumers() == 1 ? 40 : 32;
@@ -90,7 +90,7 @@ struct HopperKernel {
     return (entry_registers() * (consumers() + 1) - producer_registers()) / consumers() / 8 * 8;
   }
 
-  // Whether a tile's narrowed results can wait in registers while the next tile is summed.
+  // Whether a tile's narrowed results can wait in registers during the next tile's main loop.
   constexpr bool defers_stores() const {
     return scheduling == tiled && (loop == direct || loop == dequant) &&
            mma_tiles * columns() * 3 / 4 + other_registers() <= consumer_registers();
@@ -106,7 +106,7 @@ struct HopperKernel {
     return loop == microscaled || (loop == dequant && scheduling == streaming) ? block_n : 0;
   }
   constexpr int scale_plane_bytes() const { return (a_block_scales() + w_block_scales()) * 16; }
-  // Or else the rows' scales of a whole chunk make one box for TMA, in as many bytes.
+  // Whether, in place of planes, the rows' scales of a whole chunk make one TMA box of as many bytes.
   constexpr bool tma_block_scales() const {
     return loop == promoted && scheduling == tiled && source == matrices;
   }

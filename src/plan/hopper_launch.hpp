@@ -12,15 +12,15 @@ inline constexpr int kMaxStages = 24;
 inline constexpr int kMaxClusterCtas = 8;
 inline constexpr int kMaxStagingBuffers = 4;  // each has a warp that issues its stores
 inline constexpr int kStagingBufferBytes = 64 * 64 * 2;
-inline constexpr int kUnitBytes = 16 * 8 * 4;  // one warp's FP32 sums for 8 columns
-inline constexpr int kFewColumns = 16;  // up to here HopperLaunch::adds_up is quicker even for one part of K
+inline constexpr int kUnitBytes = 16 * 8 * 4;  // one warp's FP32 accumulators for 8 columns
+inline constexpr int kFewColumns = 16;         // up to here split_k_epilogue is quicker even without split-K
 inline constexpr int kBarrierBytes = (kMaxStages + 4) * 16;
 
 inline constexpr int kMaxHopperGroups = 2048;
 inline constexpr int kGroupBytes = 12;
 
-// The CTAs that need the same rows each load a share of them for all, in whole swizzle atoms of 8. Where
-// those do not come out even, the shares are fewer than the CTAs.
+// The CTAs that need the same rows each multicast a share of them, in whole swizzle atoms of 8. Where those
+// do not come out even, the shares are fewer than the CTAs.
 constexpr int share_of(int rows, int ctas) {
   while (rows % (8 * ctas) != 0) --ctas;
   return rows / ctas;
@@ -30,7 +30,7 @@ constexpr int share_of(int rows, int ctas) {
 struct SharedLayout {
   int quantized_weights = 0;  // their slots follow the tokens'; other weights share a slot with them
   int scratch = 0;
-  int epilogue = 0;  // staging buffers or partial sums; 0 where they reuse the ring
+  int epilogue = 0;  // staging buffers or split-K partials; 0 where they reuse the ring
   int block_scales = 0;
   int epilogue_scales = 0;
   int work = 0;
@@ -39,43 +39,41 @@ struct SharedLayout {
   int bytes = 0;
 };
 
-// After a fold, the device decides which of a schedule's launches do any work.
+// After mx_to_rowwise, its flags decide on the device which of a schedule's launches do any work.
 enum class LaunchCondition : uint8_t { always, if_rowwise, unless_rowwise };
 
 struct HopperLaunch {
   const HopperKernel* kernel = nullptr;  // one of hopper_kernels()
 
-  // A cluster is cluster_m x cluster_n tiles, which share their loads, times `split` parts of K.
+  // A cluster is cluster_m x cluster_n tiles, which multicast their loads, times split_k ranges of K.
   int cluster_m = 1;
   int cluster_n = 1;
   int split_k = 1;
   int clusters = 1;  // in the grid; each takes tiles until none is left
-  // These only fill the grid up to a CTA on each SM. The next kernel's CTAs take whatever places are free,
-  // and would otherwise come to share some SMs while others idle.
+  // Idle clusters only fill the grid up to a CTA on each SM. Under PDL the next kernel's CTAs take whatever
+  // places are free, and would otherwise come to share some SMs while others idle.
   int idle_clusters = 0;
 
   int num_groups = 0;  // of a grouped call, whose table is in shared memory
   int stages = 2;
-  int atom_bytes = 16 * kStageBytes;  // what 16 rows of weights have in a stage
+  int atom_bytes = 16 * kStageBytes;  // of 16 rows of weights in a stage
   int staging = 1;                    // buffers for each consumer warpgroup
   int raster_group = 1;               // clusters' tiles along M that are finished together, for the L2's sake
 
-  bool block_scales = false;  // there is room for block scales
+  bool block_scales = false;  // shared memory has room for block scales
   bool tma_store = false;
-  bool split_k_epilogue = false;  // the sums leave as parts of K do, so a cluster takes one tile
-  bool pdl_early = true;    // the next kernel may start at once, not only when the previous one has ended
-  bool reuse_ring = false;  // for the epilogue, which takes one tile for each CTA
+  bool split_k_epilogue = false;  // it has one buffer, so a cluster takes one tile
+  bool pdl_early = true;    // PDL: the next kernel may start at once, not only after the previous one ends
+  bool reuse_ring = false;  // the epilogue uses the ring's memory, so a CTA takes one tile
   bool converted = false;   // it reads what the launch before it wrote
-  bool upcasts = false;     // it makes BF16 of 4-bit tokens itself, all at once and for one tile
+  bool upcasts = false;     // it upcasts 4-bit tokens to BF16 itself, all at once and for one tile
   LaunchCondition condition = LaunchCondition::always;
 
   friend bool operator==(const HopperLaunch&, const HopperLaunch&) = default;
 
   constexpr const HopperKernel& config() const { return *kernel; }
   constexpr int cluster_ctas() const { return cluster_m * cluster_n * split_k; }
-  constexpr int parts() const {
-    return split_k * config().k_slices;
-  }  // of K, whose sums are added at the end
+  constexpr int parts() const { return split_k * config().k_slices; }  // split-K partials of each output
   constexpr int token_share() const { return share_of(config().block_m, cluster_n); }
   constexpr int weight_share() const { return share_of(config().block_n, cluster_m); }
   constexpr int weight_bytes() const { return config().block_n / 16 * atom_bytes; }

@@ -15,10 +15,10 @@ namespace {
 constexpr int kRasterRows = 2048;  // makes a wave's tiles about square
 constexpr int kLeastStages = 3;
 constexpr int kMostCtasPerSm = 3;
-// Partial sums that reuse the ring wait for the slowest CTA, so up to this size they get a buffer.
+// Split-K partials that reuse the ring wait for the slowest CTA, so up to this size they get a buffer.
 constexpr int kOwnPartialsBytes = 12 * 1024;
 
-// The tiles along M and N that share their loads. Only products that may_fill_waves() take the wide ones.
+// Cluster shapes for multicast, in tiles along M and N. Only GEMMs that may_fill_waves() take the wide ones.
 constexpr auto kClusters = std::to_array<std::pair<int, int>>(
     {{1, 1}, {2, 1}, {1, 2}, {1, 4}, {2, 2}, {3, 1}, {1, 3}, {4, 1}, {4, 2}, {2, 4}});
 constexpr size_t kNarrowClusters = 5;
@@ -29,7 +29,7 @@ bool can_share(const HopperKernel& tile, int cluster_m, int cluster_n, const Gem
                bool uneven) {
   if (cluster_m * cluster_n == 1) return true;
   if (tile.source == HopperKernel::transposed && tile.block_m % (64 * cluster_n) != 0) return false;
-  // Decoded weights are the smaller part, and only some shares of them would be aligned.
+  // Quantized weights are the smaller part of a stage, and only some multicast shares would be aligned.
   if (tile.dequantizes() && (cluster_m > 1 && (cluster_n > 1 || tile.block_n % 128 != 0))) return false;
   const bool even = tile.block_n % (8 * cluster_m) == 0 && tile.block_m % (8 * cluster_n) == 0;
   return tile.may_multicast() && (even || uneven) && traits.m > int64_t{cluster_m - 1} * tile.block_m &&
@@ -87,42 +87,42 @@ class Enumerator {
         most_tile_rows(route_.traits, tile.block_m * launch.cluster_m) * launch.tiles_along_n(traits_.n);
     const int raster_group = raster_group_.value_or(
         weights_stay_in_l2(traits_, device_) ? 1 : kRasterRows / (tile.block_m * launch.cluster_m));
-    // A group may be taller than expected.
+    // The raster group is bounded by the full M, since a group may be taller than expected.
     const int64_t most_m = route_.traits.m;
     launch.raster_group =
         static_cast<int>(std::clamp<int64_t>(raster_group, 1, launch.tiles_along_m(most_m)));
 
     std::pair<int, int> last;  // stages and clusters
     for (int ctas_per_sm = 1; ctas_per_sm <= std::min(tile.ctas_per_sm, kMostCtasPerSm); ++ctas_per_sm) {
-      // Under a cap each CTA counts as an SM, since nothing makes CTAs share one.
+      // Under a cap on SMs each CTA counts as an SM, since nothing makes CTAs share one.
       const int slots = reachable_sms(launch.cluster_ctas(), device_) / launch.cluster_ctas() *
                         (device_.capped ? 1 : ctas_per_sm);
-      // The partial sums of a split have one buffer, so its clusters take one tile each.
+      // The split-K epilogue has one buffer, so a cluster takes one tile.
       if (slots == 0 || (launch.parts() > 1 && tiles > slots)) continue;
       launch.clusters = static_cast<int>(std::min<int64_t>(tiles, slots));
       const int64_t rounds = ceil_div(tiles, launch.clusters);
-      // Dense products that are so short have teams or a split to choose from.
+      // Only short grouped GEMMs take this epilogue unsplit: dense ones have K slices or split-K to choose.
       launch.split_k_epilogue =
           launch.parts() > 1 || (groups_ && rounds == 1 && tile.scheduling == HopperKernel::streaming &&
                                  tile.columns() <= kFewColumns);
-      // A box of the output is 64 weights wide.
+      // A TMA store's box is 64 weights wide.
       launch.tma_store = tma_store_ && !launch.split_k_epilogue && tile.block_n >= 64;
       if (!size_buffers(launch, rounds, ctas_per_sm) || std::pair(launch.stages, launch.clusters) == last)
         continue;
       last = {launch.stages, launch.clusters};
-      // Once a grouped call lets the next kernel start, that one may take the same values as constant.
-      // A short one is also slower for it.
+      // With pdl_early, the kernel after a grouped GEMM may read the same group values as constant, so they
+      // must be constant here too. A short grouped GEMM is also slower with pdl_early.
       const bool is_short = tile.scheduling == HopperKernel::streaming && rounds <= 2;
       const bool may_be_early = !groups_ || (groups_->constant && !is_short);
       launch.pdl_early = true;
       launch.idle_clusters = idle_clusters(launch);
       if (may_be_early) visit_(launch);
       if (may_fill_waves(tile, route_.traits) && ctas_per_sm_of(launch, device_) == 1) {
-        // In one wave the band only decides which tiles are neighbours, and either order may be the faster.
+        // In one wave the raster order only decides which tiles are neighbours, and either may be faster.
         HopperLaunch along_n = launch;
         along_n.raster_group = 1;
         if (rounds == 1 && launch.raster_group > 1 && !raster_group_) visit_(along_n);
-        if (!late_) continue;  // no later kernel fits beside it, so `early` makes no difference
+        if (!late_) continue;  // no later kernel fits beside it, so pdl_early makes no difference
       }
       launch.pdl_early = false;
       launch.idle_clusters = 0;
@@ -159,9 +159,9 @@ class Enumerator {
     const int most = std::clamp(budget / launch.stage_bytes(), least, kMaxStages);
     launch.stages = stages_.value_or(static_cast<int>(std::min<int64_t>(steps, most)));
     while (!stages_ && launch.stages > least && !fits()) --launch.stages;
-    // A slot stays with one team, which could otherwise take an earlier lap's phase for its own.
+    // A slot stays with one K slice, which could otherwise take an earlier lap's mbarrier phase for its own.
     if (launch.stages < steps) launch.stages -= launch.stages % tile.k_slices;
-    // A loop may wait for its next stage before it frees the last, so each team needs two slots.
+    // A loop may wait for its next stage before it frees the last, so each K slice needs two slots.
     if (launch.stages < steps && launch.stages < 2 * tile.k_slices) return false;
     if (launch.stages < least || launch.stages > kMaxStages || !fits()) return false;
     if (launch.upcasts && (rounds > 1 || launch.stages < steps)) return false;
@@ -172,7 +172,7 @@ class Enumerator {
 
   const Route& route_;
   const std::optional<GroupTraits>& groups_;
-  const GemmTraits& traits_;  // of groups, what is expected
+  const GemmTraits& traits_;  // of a grouped GEMM: its expected dense batch
   const DeviceModel& device_;
   const LaunchVisitor& visit_;
   std::optional<int> stages_;  // forced

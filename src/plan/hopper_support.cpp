@@ -11,8 +11,8 @@ namespace {
 constexpr int64_t kMaxTiles = int64_t{1} << 30;
 constexpr int kMostStreamedGroupRows = 160;
 constexpr int64_t kMaxPieces = int64_t{1} << 30;
-constexpr int64_t kMaxExtent = int64_t{1} << 27;  // of what is converted
-constexpr int64_t kMaxInt8K = (1 << 17) - 1;      // whose sums fit 32 bits
+constexpr int64_t kMaxExtent = int64_t{1} << 27;  // the most K that is converted
+constexpr int64_t kMaxInt8K = (1 << 17) - 1;      // whose accumulators fit 32 bits
 
 bool is_16bit(const Format& format) { return core::element_bits(format.element) == 16; }
 bool is_mxfp8(const Format& format) {
@@ -61,7 +61,7 @@ std::optional<HopperKernel::Loop> loop_for(const GemmTraits& traits) {
   return direct ? HopperKernel::direct : HopperKernel::promoted;
 }
 
-// In bytes, short of overflow.
+// The bytes of dense matrices, saturating on overflow.
 int64_t dense_size(int64_t matrices, int64_t rows, int64_t row_bytes) {
   return core::capped_product(core::capped_product(matrices, rows), row_bytes);
 }
@@ -84,7 +84,7 @@ class Conversion {
  public:
   Conversion(ConvertLaunch::Kind kind, const GemmTraits& traits) : traits_(traits) {
     launch_.kind = kind;
-    workspace_.take(kRowwiseFlags);  // which a fallback must not overwrite either
+    workspace_.take(kRowwiseFlags);  // the flags, which a fallback must not overwrite either
   }
 
   Conversion& a(const Format& format, int64_t k) {
@@ -132,7 +132,7 @@ bool is_countable(const ConvertLaunch& launch, const GemmTraits& traits) {
   return pieces(launch.a, traits.m) + pieces(launch.w, traits.n) <= kMaxPieces;
 }
 
-// Whatever their workspace and their M.
+// Every route, whatever workspace it needs and whatever its M.
 std::vector<Route> all_routes(GemmTraits traits) {
   const std::optional<HopperKernel::Source> source = source_for(traits);
   if (!source || std::min({traits.batch, traits.m, traits.n, traits.k}) == 0) return {};
@@ -198,7 +198,7 @@ bool can_compute(const HopperKernel& kernel, const Route& route) {
 bool suits(const HopperKernel& kernel, const GemmTraits& traits, int64_t m) {
   const int block_m = kernel.block_m;
   const bool streaming = kernel.scheduling == HopperKernel::streaming;
-  // In an expert layer, split-K inside a CTA is slower, and so are tall streaming tiles.
+  // In an MoE layer, split-K inside a CTA is slower, and so are tall streaming tiles.
   if (traits.groups && (kernel.k_slices > 1 || (streaming && block_m > kMostStreamedGroupRows))) return false;
   if (kernel.wave_filler) return may_fill_waves(kernel, traits);
   if (kernel.scales_weight_rows() || kernel.source >= HopperKernel::transposed_weights) return true;
@@ -240,7 +240,7 @@ int64_t most_tile_rows(const GemmTraits& traits, int block_m) {
 }
 
 int64_t conversion_bound(const GemmTraits& traits) {
-  // One row has no stride to misalign it.
+  // The bound covers M = 1, whose one row has no stride to misalign it.
   GemmTraits aligned = traits;
   aligned.a.aligned = aligned.a.tma = true;
   int64_t most = 0;

@@ -33,7 +33,7 @@ std::vector<Route> hopper_routes(const GemmTraits& traits);
 // of the GEMM, or those that a group is expected to have.
 bool takes(const HopperKernel& kernel, const Route& route, int64_t m);
 
-// Such GEMMs are bound by how evenly their tiles cover the SMs, and by what each GPC asks of the L2.
+// Whether the GEMM is bound by wave quantization (how evenly tiles cover the SMs) and each GPC's L2 traffic.
 bool may_fill_waves(const HopperKernel& kernel, const GemmTraits& traits);
 
 // The most tiles of `block_m` rows, where the spans of ids that are not adjacent overlap.

@@ -103,7 +103,7 @@ core::GroupedProblem gemm(const core::MoeProblem& problem, const core::Matrix& a
       .groups = {.count = problem.choices.experts, .extent = problem.choices.count(), .values = {sizes, 1}}};
 }
 
-// Fills in the steps up to the gather's output, and returns that as the first product's A.
+// Fills in the steps up to the gather's output, and returns that as the first GEMM's A.
 core::Matrix gather_tokens(const core::MoeProblem& problem, const Format& format, Pieces& pieces,
                            MoeSteps& steps) {
   core::GatherProblem& gather = steps.gather;
@@ -150,7 +150,7 @@ MoeSteps steps_of(const core::MoeProblem& problem, std::byte* workspace) {
   steps.gather.rows = pieces.take<int>(rows);
   const core::MutableMatrix activated = pieces.matrix(format, rows, width);
 
-  // The second product's results take the place of all that comes before its input.
+  // The down GEMM's results reuse the workspace of all that comes before its input.
   Pieces late = pieces;
   // An expert's result may pass FP16's range until its routing weight is applied.
   const Format result{between.element == DType::f16 ? DType::f32 : between.element};
@@ -168,7 +168,7 @@ MoeSteps steps_of(const core::MoeProblem& problem, std::byte* workspace) {
   }
 
   steps.down = gemm(problem, core::read_only(activated), problem.down, problem.down_bias, results, sizes);
-  // A GEMM whose groups are not constant lets the next kernel start only after its own wait. So no kernel
+  // A GEMM whose groups are not constant calls launch_dependents() only after its PDL wait. So no kernel
   // after gate_up starts until the gather has ended.
   steps.down.groups.constant = true;
   steps.combine = {core::read_only(results), steps.gather.rows, problem.choice_weights, problem.out, hidden,

@@ -44,7 +44,7 @@ class PlanCache {
   }
 
  private:
-  // At random, so that a cycle through more shapes than fit still finds most of them.
+  // Evicts at random, so that a cycle through more shapes than fit still finds most of them.
   void evict() {
     size_t bucket = random_() % plans_.bucket_count();
     while (plans_.bucket_size(bucket) == 0) bucket = (bucket + 1) % plans_.bucket_count();

@@ -17,7 +17,7 @@ namespace lowmm::planning {
 struct Request {
   std::variant<GemmTraits, ConvTraits, MoeTraits> traits;
   DeviceModel device;
-  size_t room = SIZE_MAX;  // in the workspace. Where no schedule fits, it does not count
+  size_t room = SIZE_MAX;  // the workspace's bytes; ignored if no schedule fits
 
   friend bool operator==(const Request&, const Request&) = default;
 };

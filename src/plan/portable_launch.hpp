@@ -7,7 +7,7 @@
 
 namespace lowmm::planning {
 
-// Weights always take the 16-row side of the MMA and tokens (the rows of A) its 8-row side.
+// Always swap-AB: the weights are the MMA's 16-row operand, and the tokens (the rows of A) its 8-row one.
 struct PortableTile {
   int block_m;
   int block_n;
@@ -16,7 +16,7 @@ struct PortableTile {
   int token_warps;
   int weight_warps;
   int ctas_per_sm;     // on one SM, as far as registers go
-  bool atoms = false;  // it decodes packed 4-bit weights in registers, and takes no others
+  bool atoms = false;  // it dequantizes packed 4-bit weights in registers, and takes no others
 
   LOWMM_HD constexpr int threads() const { return 32 * token_warps * weight_warps; }
 };
@@ -62,7 +62,7 @@ inline constexpr std::array kPortableTiles{
                  .atoms = true},
 };
 
-// K may be split at multiples of this, which no block of scales crosses.
+// Split-K ranges start at multiples of this, which no block of scales crosses.
 inline constexpr int kPortableBlockK = 128;
 inline constexpr int kPortableMaxSplitK = 16;
 

@@ -1,7 +1,7 @@
 // The portable kernel's arithmetic and shared memory, for the planner and the kernel alike. A stage holds a
-// panel of each operand, undecoded unless its elements have 4 bits. A panel is
-// [plane of 32 elements of K][row][32 elements], then its scales. A warp's fragment of 8 rows is thus one
-// contiguous run. Under a tile of atoms, the weights' panel is their atoms, and a plane has 8 elements.
+// panel of each operand, as stored unless its elements have 4 bits. A panel is [plane of 32 elements of
+// K][row][32 elements], then its scales. A warp's fragment of 8 rows is thus one contiguous run. Under a tile
+// of atoms, the weights' panel is their atoms, and a plane has 8 elements.
 #pragma once
 
 #include <algorithm>
@@ -17,10 +17,10 @@
 
 namespace lowmm::planning {
 
-// How the tensor cores multiply. `split` is TF32 three times, which keeps the accuracy of FP32.
+// How the tensor cores multiply. `tf32x3` is TF32 three times, which keeps the accuracy of FP32.
 enum class PortableArithmetic : uint8_t { f16, bf16, tf32, tf32x3, integer };
 
-// Whether block scales go into the elements and not onto the sums. An offset cannot be factored out.
+// Whether block scales go into the elements and not onto the accumulators. An offset cannot be factored out.
 // NVFP4's blocks are shorter than a plane, and its products are exact in both 16-bit types.
 LOWMM_HD constexpr bool scales_elements(const Format& format) { return format.offset || format.global; }
 
@@ -30,8 +30,8 @@ constexpr bool multiplies_atoms(const GemmTraits& traits) {
   return is_16bit(traits.a.format.element) && traits.w.packed && core::is_4bit(traits.w.format.element);
 }
 
-// It holds every element exactly, except that weights with offsets may keep only the precision of 16-bit
-// tokens. They keep FP32's range.
+// The arithmetic holds every element exactly, except that weights with offsets may keep only the precision of
+// 16-bit tokens. They keep FP32's range.
 constexpr PortableArithmetic portable_arithmetic(const GemmTraits& traits) {
   using enum PortableArithmetic;
   const DType a = traits.a.format.element;
@@ -59,11 +59,11 @@ constexpr int stage_depth(const PortableTile& tile, DType operands) {
   return operands == DType::f32 ? tile.depth / 2 : tile.depth;
 }
 
-// The elements of K after which sums are scaled and added to the totals: a power of two.
+// The elements of K after which accumulators are scaled and promoted to the totals: a power of two.
 constexpr int promotion_period(const GemmTraits& traits) {
   const PortableArithmetic arithmetic = portable_arithmetic(traits);
   int64_t period = 1 << 30;
-  if (arithmetic == PortableArithmetic::integer) period = 1 << 16;  // no 32-bit sum overflows
+  if (arithmetic == PortableArithmetic::integer) period = 1 << 16;  // no INT32 overflow
   if (arithmetic == PortableArithmetic::tf32x3) period = 64;        // the tensor cores' additions truncate
   for (const Format& format : {traits.a.format, traits.w.format}) {
     if (format.block_k != 0 && !scales_elements(format)) period = std::min(period, format.block_k);
@@ -122,7 +122,7 @@ struct PanelLayout {
   }
 };
 
-// The finished tile passes through the same memory as [token][weight] FP32 sums, padded against conflicts.
+// The finished tile is staged in the same memory as [token][weight] FP32, padded against bank conflicts.
 LOWMM_HD constexpr int staging_pitch(int block_n) { return block_n + 4; }
 
 struct PortableLayout {

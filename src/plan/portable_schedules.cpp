@@ -1,4 +1,4 @@
-// Ranks the portable kernel's tiles and splits of K by waves and bytes.
+// Ranks the portable kernel's tiles and split-K factors by waves and bytes.
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
@@ -28,7 +28,7 @@ double partial_sum_bytes(const GemmTraits& traits, int64_t split_k) {
          static_cast<double>(traits.n) * sizeof(float);
 }
 
-// Integer sums are never split, since the parts would be rounded.
+// INT8 GEMMs have no split-K, since the partials would be rounded.
 int64_t most_parts(const GemmTraits& traits) {
   if (portable_arithmetic(traits) == PortableArithmetic::integer) return 1;
   return std::clamp<int64_t>(ceil_div(traits.k, kPortableBlockK), 1, kPortableMaxSplitK);
@@ -79,7 +79,7 @@ class TileModel {
     const double latency_us = static_cast<double>(ceil_div(items, slots())) * item_us;
     const double reduce_us = split_k > 1 ? kLaunchUs + memory_us(partial_sum_bytes(traits_, split_k)) : 0;
     const double bound_us = std::max({compute_us, latency_us, memory_us(operand_bytes())});
-    // The three never overlap perfectly, which also settles ties between memory-bound candidates.
+    // The three bounds never overlap perfectly, which also settles ties between memory-bound candidates.
     return kLaunchUs + bound_us + 0.1 * (compute_us + latency_us) + reduce_us;
   }
 
@@ -123,7 +123,7 @@ bool takes(const PortableTile& tile, const GemmTraits& traits, const DeviceModel
 
 void add_dense(int tile, const TileModel& model, const GemmTraits& traits, Schedules& schedules) {
   for (int split_k = 1; split_k <= most_parts(traits); split_k *= 2) {
-    // Past a few waves, the last one's idle SMs cost less than the partial sums.
+    // Past a few waves, the last one's idle SMs cost less than the split-K partials.
     const bool enough_work = model.tiles() * (split_k / 2) >= 2 * model.slots();
     if (split_k > 1 && (enough_work || partial_sum_bytes(traits, split_k) > kWorkspaceLimit)) break;
     Schedule schedule{.launches = {{PortableLaunch{tile, split_k}}},

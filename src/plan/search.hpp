@@ -16,7 +16,7 @@ class Search {
   explicit Search(std::string_view force = {});
   static Search all();
 
-  // Otherwise a back end may leave out every schedule but its best.
+  // If false, a back end may leave out every schedule but its best.
   bool is_exhaustive() const { return all_ || !words_.empty(); }
 
   // Whether a schedule's description has every forced word.

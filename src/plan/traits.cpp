@@ -9,7 +9,7 @@
 namespace lowmm::planning {
 namespace {
 
-// Coordinates are 32-bit and tiles overhang; strides have 40 bits.
+// A tensor map's limits: coordinates are 32-bit and tiles overhang; strides have 40 bits.
 constexpr int64_t kMaxMapExtent = int64_t{1} << 29;
 constexpr int64_t kMaxMapStride = int64_t{1} << 40;
 
@@ -77,7 +77,7 @@ bool fits_map(const core::Array& array, int64_t batch, int64_t rows, int64_t col
 GemmTraits traits_of(const core::GemmProblem& problem) {
   const core::MutableArray& out = problem.out.values;
   const int64_t batch = problem.batch > 0 ? problem.batch : 1;
-  // A store is clipped in whole 16-byte pieces, so rows must end on one.
+  // A TMA store is clipped in whole 16-byte pieces, so rows must end on one.
   const bool tma_store = core::element_bytes(out.type) == 2 && !problem.out.accumulate &&
                          problem.n % 8 == 0 && is_mappable(out, batch, problem.m, problem.n);
   OperandTraits w = operand_traits(problem.w, batch);

@@ -29,7 +29,7 @@ struct GroupTraits {
   bool list = false;  // of separate GEMMs, of which the traits hold the greatest of each size
   bool scatter = false;
   bool constant = false;  // the groups' values
-  // As OperandTraits::tma, for a plain operand whose rows are contiguous and whose K is not.
+  // As OperandTraits::tma, for a plain operand that is MN-major.
   bool a_transposed = false;
   bool w_transposed = false;
   int64_t expected_size = 1;  // of a group that is not empty
@@ -48,7 +48,7 @@ struct GemmTraits {
   bool tma_store = false;  // a 16-bit output that fits a tensor map and is not accumulated into
   bool fast_accum = false;
   Math math = Math::full;
-  std::optional<GroupTraits> groups{};  // the batch then counts them
+  std::optional<GroupTraits> groups{};  // if present, `batch` counts the groups
   int taps = 0;                         // if not 0, A is the windows of a convolution
 
   bool groups_divide_m() const { return groups && !groups->list && groups->axis == Groups::m; }

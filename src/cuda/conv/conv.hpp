@@ -9,7 +9,7 @@
 
 namespace lowmm::cuda {
 
-// The very next kernel may read a packed result as a constant.
+// Under PDL, the very next kernel may read a packed filter as a constant.
 void reorder_filter(const core::FilterReorderProblem& problem, const Context& context);
 
 size_t quantize_volume_workspace_bytes(int64_t scales);

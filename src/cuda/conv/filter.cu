@@ -29,7 +29,7 @@ struct Packer {
   Extent taps;
   Divisor tap_count;
 
-  // In the packed type, or 0 for padding.
+  // An element's code in the packed type, or 0 for padding.
   __device__ __forceinline__ uint32_t code(int64_t row, int64_t channel, int64_t tap) const {
     if (row >= layout.filters || channel >= layout.channels || tap >= layout.taps) return 0;
     const Position at = taps.position(tap);
@@ -91,7 +91,7 @@ __global__ void __launch_bounds__(kStrideThreads)
   });
 }
 
-// A dependent kernel may start before the writes of the one ahead of it are visible, but not of two ahead.
+// Under PDL a kernel may start before the writes of the one ahead are visible, but not of two ahead.
 __global__ void separate_filter() {}
 
 }  // namespace

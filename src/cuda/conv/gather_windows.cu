@@ -55,7 +55,7 @@ class Fp4Scale {
   float limit_;
 };
 
-// Every thread of the CTA must call it, with the other `maxima` than last time.
+// Every thread of the CTA must call this. Successive calls must alternate between two `maxima` buffers.
 __device__ __forceinline__ void fake_quantize(Run& run, const Job& job, float global, Maxima& maxima) {
   std::array<float, 2> amax{};
 #pragma unroll
@@ -65,7 +65,7 @@ __device__ __forceinline__ void fake_quantize(Run& run, const Job& job, float gl
   if (block > kRun) {
     maxima[threadIdx.x] = amax[0];
     __syncthreads();
-    const int span = min(block, job.tiles.columns());  // its warps have as many threads
+    const int span = min(block, job.tiles.columns());  // the threads of the warps that share a block
 #pragma unroll
     for (int other = 32; other < kWindowThreads; other += 32) {
       if (other < span) amax[0] = ptx::max_or_nan(amax[0], maxima[threadIdx.x ^ other]);
@@ -108,7 +108,7 @@ __device__ __forceinline__ void narrow_and_stage(Run& run, const Job& job, uint4
   }
 }
 
-// The warp's staged rows from `top` on, of which `height` are real.
+// Stores the warp's staged rows from `top` on, of which `height` are real.
 __device__ __forceinline__ void store_staged(const Staging& staging, const WindowRows& out, int64_t top,
                                              int height, int64_t left) {
   const int element_shift = core::element_bytes(out.type) / 2;

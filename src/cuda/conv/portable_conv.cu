@@ -1,4 +1,4 @@
-// The portable product with a loader that copies its tokens from the windows of x.
+// Implicit GEMM: the portable GEMM kernel, with a loader that copies A from the windows of x.
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -72,13 +72,13 @@ class WindowLoader : public portable::Loader<Config, Config::kBlockM> {
   int rows_left_;
 };
 
-// A convolution's operands have no 4-bit elements, which saves the registers of their decoder.
+// A convolution's operands have no 4-bit elements, which saves the registers of their dequantizer.
 template <class Base>
 struct Arithmetic : Base {
   static constexpr bool kTakesNibbles = false;
 };
 
-// For an output whose pixels are contiguous, as they are in NCDHW.
+// The epilogue for an output whose pixels are contiguous, as they are in NCDHW.
 template <class Config>
 __device__ __forceinline__ void store_planes(const core::Output& out, const portable::WorkItem& item,
                                              const float* staging) {

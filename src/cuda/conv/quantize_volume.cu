@@ -19,7 +19,7 @@ namespace lowmm::cuda {
 namespace conv {
 namespace {
 
-constexpr int64_t kMostParts = 1024;  // of all scales together, unless they are more
+constexpr int64_t kMostParts = 1024;  // of all scales together, or else one for each scale
 constexpr int kInFlight = 4;
 constexpr int kSearchCtas = 4;  // on an SM
 
@@ -31,7 +31,7 @@ struct Job {
   float* multipliers;
 };
 
-// Where each entry of the source is one aligned run of whole vectors.
+// A reader for sources whose entries are each one aligned run of whole vectors.
 template <class Vector>
 struct Runs {
   Divisor entry_vectors;

@@ -1,5 +1,5 @@
-// How the two kernels that write windows cut their work. A CTA takes a tile of rows and columns. Its threads
-// first put the places of both in shared memory, so that no element needs a division.
+// How the two kernels that write windows (im2col) tile their work. A CTA takes a tile of rows and columns.
+// Its threads first put the places of both in shared memory, so that no element needs a division.
 #pragma once
 
 #include <algorithm>
@@ -46,7 +46,7 @@ struct GatherTiles {
   GatherTiles(int64_t row_count, int64_t pitch, int widest, int sms)
       : column_shift(
             std::bit_width(static_cast<unsigned>(ceil_div(std::min<int64_t>(pitch, widest), kRun) - 1))) {
-    // More passes share the tables, but can leave SMs idle. The tables cost about half a pass.
+    // More passes share the tables of places, but can leave SMs idle. The tables cost about half a pass.
     const int64_t across = ceil_div(pitch, columns());
     int64_t least = std::numeric_limits<int64_t>::max();
     for (int count = 1; count <= 1 << column_shift; ++count) {

@@ -1,4 +1,4 @@
-// Where the elements of a convolution's implicit matrix lie in x: at a row's place plus a column's.
+// Where the elements of a convolution's im2col matrix lie in x: at a row's place plus a column's.
 #pragma once
 
 #include <cstdint>
@@ -70,7 +70,7 @@ class WindowMap {
   Extent taps_;
 };
 
-// Some rows of the implicit matrix, written out. Each is `pitch` elements long, a multiple of 16 bytes, and
+// Some rows of the im2col matrix, written out. Each is `pitch` elements long, a multiple of 16 bytes, and
 // ends in zeros.
 struct WindowRows {
   int64_t first = 0;

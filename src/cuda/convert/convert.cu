@@ -36,8 +36,7 @@ __global__ void __launch_bounds__(kPieceThreads, 8)
   });
 }
 
-// Each part is cut off and not rounded, so the three add up exactly and none overflows. A piece is two
-// elements.
+// FP32 to three BF16 parts, each truncated, so they add up exactly and none overflows. A piece is a pair.
 __global__ void __launch_bounds__(kStrideThreads)
     split_bf16x3(const core::Array from, int64_t k, const core::MutableArray to, const Extent pieces) {
   ptx::launch_dependents_and_wait();
@@ -104,7 +103,7 @@ struct Converter {
     return {job(problem.a, plan.a), job(problem.w, plan.w)};
   }
 
-  // The CTAs stay and stride, so that the next kernel can start early, and a closed gate costs little.
+  // The CTAs are persistent, so that the next kernel can start under PDL, and a skipped launch costs little.
   LaunchShape warps_over(const Jobs& jobs, int spare_ctas, int threads, int most) const {
     const int ctas = ceil_div(jobs.a.pieces + jobs.w.pieces, threads / 32) + spare_ctas;
     return {.grid = striding_grid(std::min(ctas, most), device),

@@ -7,7 +7,7 @@
 
 namespace lowmm::cuda {
 
-// Launches the conversion on the current device. Returns the same product, of what the workspace will hold.
+// Launches the conversion on the current device. Returns the same GEMM, on what the workspace will hold.
 core::GemmProblem convert(const core::GemmProblem& problem, const planning::ConvertLaunch& plan,
                           const planning::DeviceModel& device, const Context& context);
 

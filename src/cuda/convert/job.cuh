@@ -10,7 +10,7 @@
 namespace lowmm::cuda::conversion {
 
 inline constexpr int kPieceThreads = 128;  // in a CTA that takes pieces
-inline constexpr int kFewVectors = 1;      // that a lane has in flight
+inline constexpr int kFewVectors = 1;      // vectors that a lane has in flight
 inline constexpr int kManyVectors = 4;
 
 // One operand's part of a launch. Its converted rows are numbered through the batch.
@@ -42,7 +42,7 @@ struct Piece {
   }
 };
 
-// Leaves `piece` ready for the next job.
+// Visits this warp's pieces of the job, and leaves `piece` ready for the next job.
 template <int kThreads, class Visit>
 __device__ __forceinline__ void for_each_piece(const Job& job, int& piece, Visit visit) {
 #pragma unroll 1

@@ -15,7 +15,7 @@ namespace lowmm::cuda::conversion {
 inline constexpr int kRowwiseThreads = 512;
 inline constexpr int kRowwiseCtasPerSm = 2;
 
-// What a RowReader has decoded, times 2^exponent.
+// Pairs from RowReader::decode(), times 2^exponent, as FP8.
 template <DType kElement>
 __device__ __forceinline__ uint2 shifted_to_fp8(Pairs pairs, int exponent) {
   using Math = PairMath<DType::f16>;
@@ -36,8 +36,8 @@ __device__ __forceinline__ uint2 shifted_to_fp8(Pairs pairs, int exponent) {
 }
 
 // The row's largest scale is taken out, and the others shift their elements down. E2M1 starts at the top of
-// E5M2 and stays exact. E4M3 stays E4M3, where the small elements of a low block become subnormal.
-// Returns whether this lane met a block that is too low for that, or a scale that FP32 sums have no room for.
+// E5M2 and stays exact. E4M3 stays E4M3, where the small elements of a low block become subnormal. Returns
+// whether this lane met a block that is too low for that, or a scale too extreme for FP32 accumulation.
 template <DType kElement, bool kPacked>
 __device__ __forceinline__ bool rescale_row(const Job& job, const Piece& at) {
   constexpr bool kNibbles = kElement == DType::e2m1;
@@ -48,7 +48,7 @@ __device__ __forceinline__ bool rescale_row(const Job& job, const Piece& at) {
 
   const RowReader<kElement, kPacked> reader(job.from, at.batch, at.row);
   const uint32_t k = reader.k();
-  // A piece's codes come from memory while the row's scales do.
+  // The prefetch overlaps the load of a piece's codes with that of the row's scales.
   if (!kPacked && job.piece_columns < k) {
     static_assert(kManyVectors * kWarpColumns == 32 * 64);
     reader.prefetch(at.index * job.piece_columns + threadIdx.x % 32 * 64);

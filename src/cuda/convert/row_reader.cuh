@@ -12,7 +12,7 @@ namespace lowmm::cuda {
 
 inline constexpr int kRowVector = 16;
 
-// `kPacked` means atoms for 4-bit elements, and slabs for 8-bit ones.
+// `kPacked` means atoms for 4-bit elements, and K blocks for 8-bit ones.
 template <DType kElement, bool kPacked>
 class RowReader {
   static constexpr bool kNibbles = core::is_4bit(kElement);
@@ -36,7 +36,7 @@ class RowReader {
 
   __device__ __forceinline__ uint32_t k() const { return rows_.k; }
 
-  // Of a plain row.
+  // Prefetches the code and the scale at `column` of a plain row into L2.
   __device__ __forceinline__ void prefetch(uint32_t column) const {
     ptx::prefetch_word(codes_ + column / (kNibbles ? 2 : 1), column < k());
     ptx::prefetch_word(scales_ + (column >> rows_.block_shift) * rows_.scale_stride, column < k());
@@ -48,7 +48,7 @@ class RowReader {
                    (column % Atom::kDepth >> rows_.block_shift) * Atom::kRows];
   }
 
-  // Of plain nibbles, kWidth may be half a vector.
+  // For plain 4-bit rows, kWidth may be half a vector.
   template <int kWidth = kRowVector>
   __device__ __forceinline__ Vector load(uint32_t column) const {
     static_assert(kWidth == kRowVector || (kNibbles && !kPacked && 2 * kWidth == kRowVector));

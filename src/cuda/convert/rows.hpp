@@ -43,10 +43,10 @@ struct Rows {
   }
 };
 
-// What an MXFP4 value is divided by when it is widened, so that BF16 holds it at any scale.
+// What an MXFP4 value is divided by when it is upcast, so that BF16 holds it at any scale.
 inline constexpr float kMxfp4Gain = 8;
 
-// All that widened operands leave out, as one scale: either global scale alone may overflow a sum.
+// All that upcast operands leave out, as one scale: either global scale alone may overflow an accumulator.
 struct Gain {
   core::Array a;
   core::Array w;

@@ -29,12 +29,12 @@ __device__ __forceinline__ void upcast_piece(const Job& job, const Piece& at, bo
       live);
 }
 
-// With few vectors it takes only tokens, and so few registers that it fits beside two products' CTAs.
+// With kFewVectors it upcasts only A, in so few registers that it fits beside the CTAs of two GEMMs.
 template <int kVectors>
 __global__ void __launch_bounds__(kPieceThreads, kVectors == kManyVectors ? 8 : 16)
     upcast(const __grid_constant__ Jobs jobs, const ConditionFlags condition, const Gain gain, int batch) {
   ptx::launch_dependents();
-  const bool last = blockIdx.x + 1 == gridDim.x;  // which has the least to do
+  const bool last = blockIdx.x + 1 == gridDim.x;  // this CTA has the least to do
   ptx::prefetch_word(gain.a.data, last && gain.a.present());
   ptx::prefetch_word(gain.w.data, last && gain.w.present());
   after_previous_grid(kVectors == kFewVectors, [&](bool live) {

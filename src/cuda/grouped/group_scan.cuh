@@ -10,7 +10,7 @@ namespace lowmm::cuda {
 
 inline constexpr uint32_t kWholeWarp = 0xFFFFFFFFU;
 
-// The join of the values of the lanes up to this one.
+// An inclusive scan over the warp's lanes, with `join` as its operator.
 template <class T, class Join>
 __device__ __forceinline__ T warp_scan(T value, int lane, const Join& join) {
 #pragma unroll

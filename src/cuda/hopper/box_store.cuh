@@ -1,6 +1,6 @@
-// TMA stores of a 16-bit output. A warpgroup narrows its sums into registers, and then sends them
-// through its staging buffers in boxes of 64 rows by 64 columns. Where it has the registers, it
-// sends them during the next tile's main loop, which hides the stores and evens out the writes.
+// The TMA-store epilogue, for a 16-bit output. A warpgroup narrows its accumulators in registers, and sends
+// them through its staging buffers in boxes of 64 rows by 64 columns. Where it has the registers, it defers
+// the stores into the next tile's main loop, which hides them and evens out the writes.
 #pragma once
 
 #include "cuda/hopper/shared.cuh"
@@ -21,7 +21,7 @@ class BoxStore {
  public:
   __device__ BoxStore(const Params& params, const Consumer& self) : params_(params), self_(self) {}
 
-  // Nothing may be held still.
+  // The previous tile's deferred stores must all have been sent.
   __device__ __forceinline__ void store(const typename T::Acc& acc, const Work& work) {
     const int row = self_.mma_row<T>(0);
     origin_ = {2 * (work.weight + (T::kSwapAB ? row : 0)), work.token + (T::kSwapAB ? 0 : row),
@@ -42,7 +42,7 @@ class BoxStore {
     if constexpr (T::kDefersStores) send_all(held());
   }
 
-  // Tells the compiler that the registers were free while a tile left by another way.
+  // Tells the compiler that held_ was dead while another epilogue stored a tile.
   __device__ __forceinline__ void hold_nothing() {
 #pragma unroll
     for (int i = 0; i < T::kMmaTiles * T::kUnits; ++i) held_[i / T::kUnits][i % T::kUnits] = {};
@@ -79,7 +79,7 @@ class BoxStore {
     while (next_ < kBoxes) send(min(params_.staging, kBoxes - next_), units);
   }
 
-  // The count of buffers is a power of two, or that of the boxes.
+  // The number of staging buffers is a power of two, or else that of the boxes.
   __device__ int buffer_mask() const { return params_.staging > 2 ? 3 : params_.staging - 1; }
   __device__ uint32_t buffer_of(int box) const {
     return shared_address(staging_offset(params_, self_, box & buffer_mask()));
@@ -94,7 +94,7 @@ class BoxStore {
         const uint32_t address = buffer_of(kBox);
 #pragma unroll
         for (int unit = 0; unit < kBoxUnits; unit += 2) {
-          // A lone unit's double lies outside the box.
+          // A box of one unit stages it twice; the second copy lies outside the box.
           ptx::store_matrices<T::kSwapAB>(address + narrow_offset<T::kSwapAB>(self_.warp, self_.lane, unit),
                                           unit_at(unit), unit_at(kBoxUnits > 1 ? unit + 1 : unit));
         }

@@ -1,5 +1,5 @@
-// Where a loader's next stage lies in global memory. A cursor starts at a row of a tile and a stage of K, and
-// boxes() calls load(box, offset) for each box of that stage, with its byte offset in the share of a slot.
+// The TMA coordinates of a loader's next stage. A cursor starts at a row of a tile and a stage of K. boxes()
+// calls load(box, offset) for each box of that stage, with its byte offset in the CTA's share of a slot.
 #pragma once
 
 #include "cuda/hopper/work_list.cuh"
@@ -7,7 +7,7 @@
 
 namespace lowmm::cuda::hopper {
 
-// Rows whose K is contiguous, plain or packed.
+// A K-major operand, plain or packed.
 template <class T, bool kWeights>
 class MatrixCursor {
  public:
@@ -37,8 +37,8 @@ class MatrixCursor {
   ptx::Box box_;
 };
 
-// 16-bit rows that lie side by side, in boxes of 64 by 64. Where groups divide K, y counts within a stage and
-// z is the K at which it starts. The short stage comes first, with a negative y, so that TMA fills it up with
+// An MN-major 16-bit operand, in boxes of 64 by 64. Where groups divide K, y counts within a stage and z is
+// the K at which it starts. The short stage comes first, with a negative y, so that TMA fills it up with
 // zeros.
 template <class T, bool kWeights>
 class TransposedCursor {
@@ -71,7 +71,7 @@ class TransposedCursor {
   ptx::Box box_;
 };
 
-// A slot holds a stage's slices one after the other, each for all the tile's windows.
+// TMA's im2col mode. A slot holds a stage's slices one after the other, each for all the tile's windows.
 template <class T>
 class WindowCursor {
  public:

@@ -1,5 +1,5 @@
-// From a tile's sums to the output. Parts of K go through the cluster to the CTA that adds them up. Whole
-// sums get their scales and bias in registers, and then leave by TMA stores or by masked stores.
+// The Hopper epilogue. Split-K partials go through distributed shared memory to the CTA that reduces them.
+// Other accumulators get their scales and bias in registers, and leave by TMA stores or by masked stores.
 #pragma once
 
 #include "cuda/hopper/box_store.cuh"
@@ -10,7 +10,7 @@
 
 namespace lowmm::cuda::hopper {
 
-// Stands in where K is never split.
+// Stands in for SplitKReduce in tiled kernels, which have no split-K.
 struct NoSplitKReduce {
   __device__ NoSplitKReduce(const Params& /*params*/, const CtaCoord& /*cta*/, const Consumer& /*self*/) {}
 };
@@ -38,7 +38,7 @@ class Epilogue {
     if (params_.has_epilogue_scales) {
 #pragma unroll
       for (int mma = 0; mma < T::kMmaTiles; ++mma) {
-        if (mma > 0) __syncwarp();  // keeps ptxas from mixing the slabs, which spills
+        if (mma > 0) __syncwarp();  // keeps ptxas from mixing the MMA tiles, which spills
         apply_scales(acc[mma], mma);
       }
     }
@@ -46,7 +46,7 @@ class Epilogue {
     epilogue_scales_.advance();
     wait_until_ring_is_read();
     if (params_.tma_store) {
-      // Otherwise TMA clips at the matrix's edge, but not at a mask's.
+      // Without clips_stores, TMA clips at the matrix's edge, but not at a masked group's.
       if (params_.clips_stores || work.end == params_.scheduler.tokens || work.token + T::kBlockM <= work.end)
         return boxes_.store(acc, work);
       boxes_.drain();
@@ -60,7 +60,7 @@ class Epilogue {
     boxes_.hold_nothing();
   }
 
-  // In place of run() and finish_stores(), where Params::adds_up holds.
+  // The split-K epilogue, in place of run() and finish_stores(), where Params::split_k_epilogue holds.
   __device__ __forceinline__ void add_parts(const typename T::Acc& acc) const {
     if (params_.reuse_ring) announce_ring_is_read();
     reduce_.send(acc[0], [&] { wait_until_ring_is_read(); });
@@ -84,14 +84,14 @@ class Epilogue {
  private:
   using MmaAcc = typename T::MmaAcc;
 
-  // A producer has worked out where the tile lies, which would hold up the tensor cores here.
+  // The tile's coordinates, from a producer warp: computing them here would stall the tensor cores.
   __device__ __forceinline__ Work announced_work() const {
     const Work work = shared_at<Work>(params_.shared.work);
     if constexpr (!T::kDefersStores) return work;
     return {uniform(work.batch), uniform(work.token), uniform(work.weight), uniform(work.end)};
   }
 
-  // Each lane arrives here, and one for the warp in each other CTA that has a part of the tile.
+  // Each lane arrives on this CTA's mbarrier, and one lane on that of each other split-K CTA of the tile.
   __device__ __forceinline__ void announce_ring_is_read() const {
     const Scheduler& scheduler = params_.scheduler;
     const uint32_t barrier = Ring(params_, kEpiloguePair, 1).empty();
@@ -114,7 +114,7 @@ class Epilogue {
     for (MmaAcc& mma : acc) {
 #pragma unroll
       for (float& sum : mma) sum = static_cast<float>(__float_as_int(sum));
-      ptx::pin(mma);  // or the other types would pay for this too
+      ptx::pin(mma);  // or the other types would pay for the conversion too
     }
   }
 

@@ -22,7 +22,7 @@ const void* function_of(const planning::HopperKernel& kernel) {
   return functions().at(&kernel - planning::hopper_kernels().data());
 }
 
-// Null if none is built.
+// Any kernel that is built, or null.
 const planning::HopperKernel* any_kernel() {
   const auto found = std::ranges::find_if(planning::hopper_kernels(), is_built);
   return found == planning::hopper_kernels().end() ? nullptr : &*found;

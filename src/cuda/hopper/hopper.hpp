@@ -15,8 +15,8 @@ bool kernels_load();
 // False for a kernel that LOWMM_KERNELS left out of this build.
 bool is_built(const planning::HopperKernel& kernel);
 
-// The SMs that clusters of this size can fill. A cluster stays inside one group of SMs, and the
-// groups differ from one chip to the next.
+// The SMs that clusters of this size can fill. A cluster stays inside one GPC, and the GPCs' sizes differ
+// from one chip to the next.
 int clustered_sms(int cluster_ctas, int shared_bytes_per_cta);
 
 void launch(const core::GemmProblem& problem, const planning::HopperLaunch& plan, const Context& context);

@@ -1,5 +1,5 @@
-// The way out for any output type, stride and alignment, and for accumulation. The sums pass through
-// shared memory so that the code that depends on all that is one loop, and not one copy for each register.
+// The general epilogue, for any output type, stride and alignment, and for `accumulate`. Accumulators pass
+// through shared memory, so that the code for all those cases is one loop, and not a copy for each register.
 #pragma once
 
 #include <type_traits>
@@ -20,13 +20,13 @@ __device__ __forceinline__ float4 read_unit(int offset, int lane) {
   return {sum(0), sum(1), sum(2), sum(3)};
 }
 
-// In a tile.
+// Coordinates in a tile.
 struct Place {
   int token;
   int weight;
 };
 
-// Of what read_unit() gives for the unit at this row of the tile and at column 8 * `unit`.
+// Where the quad from read_unit() lies, for the unit at this row of the tile and at column 8 * `unit`.
 template <class T>
 __device__ __forceinline__ Place place_of(int row, int unit, int lane) {
   return {(T::kSwapAB ? 8 * unit : row) + Unit<T>::token(lane),
@@ -67,7 +67,7 @@ class MaskedStore {
   }
 
  private:
-  static constexpr int kPasses = ceil_div(T::kUnits, 4);  // for each slab
+  static constexpr int kPasses = ceil_div(T::kUnits, 4);  // for each MMA tile
 
   // Registers take only constant indices, so each pass has its own code.
   template <int kPass = 0>

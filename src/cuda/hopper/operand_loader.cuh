@@ -1,5 +1,5 @@
-// The two producer threads that fill the ring of stages, one with tokens and one with weights.
-// They are apart so that constant weights can load while the previous kernel is still running.
+// The two producer threads that fill the ring of stages by TMA, one with tokens and one with weights. They
+// are separate so that, under PDL, constant weights can load while the previous kernel is still running.
 #pragma once
 
 #include <type_traits>
@@ -26,11 +26,11 @@ class OperandLoader {
     if (list_.known_at_once()) aim_at(params.scheduler.work(cta, cta.cluster));
   }
 
-  // Starts the way from memory to L2 before the barriers exist and before tokens may be read.
+  // Prefetches the first stages into L2, before the mbarriers exist and before tokens may be read.
   __device__ __forceinline__ void prefetch() const {
     if (!list_.known_at_once() || way_ == Way::none) return;
     const Scheduler& scheduler = params_.scheduler;
-    // The CTAs along N read the same tokens, so they divide this among them.
+    // The CTAs along N read the same tokens, so they divide the prefetch among them.
     const int begin = kWeights ? 0 : scheduler.cluster_n.quotient(work_.weight / T::kBlockN);
     const int stride = kWeights ? 1 : scheduler.tiles_n;
     const int end =
@@ -78,7 +78,7 @@ class OperandLoader {
       step = 0;
     });
 
-    // Other CTAs' consumers arrive on these barriers, so this CTA must outlive their last arrival.
+    // Other CTAs' consumers arrive on these mbarriers, so this CTA must outlive their last arrival.
     if (kWeights && params_.scheduler.sharers() > 1) {
 #pragma unroll 1
       for (int i = 0; i < params_.stages; ++i, ring_.advance()) ring_.wait_empty();
@@ -88,7 +88,7 @@ class OperandLoader {
  private:
   using Cursor = CursorOf<T, kWeights>;
 
-  enum class Way : uint8_t { alone, multicast, none };  // none where the share lies past the edge or the tile
+  enum class Way : uint8_t { alone, multicast, none };  // none: the share lies past the edge or the tile
 
   static constexpr int kPrefetchedStages = kWeights ? 2 : 4;  // more would hold up the real loads
   static constexpr int kTileRows = kWeights ? T::kBlockN : T::kBlockM;
@@ -96,7 +96,7 @@ class OperandLoader {
 
   static constexpr bool kKnowsEdge = std::is_same_v<Cursor, MatrixCursor<T, kWeights>>;
 
-  // Of all the sharers' loads in a stage.
+  // The mbarrier's transaction bytes for a stage: the loads of all the CTAs that multicast this operand.
   __device__ int bytes() const {
     return rows_ * (kDequantized ? params_.atoms.bytes >> 4
                                  : (kWeights ? 1 : T::kTokenBoxes) * planning::kStageBytes);
@@ -116,7 +116,7 @@ class OperandLoader {
 
   __device__ int share() const { return operand_.share; }
 
-  // Of this CTA's share.
+  // The offset in shared memory of this CTA's share of the current slot.
   __device__ int slot_offset() const {
     if (kDequantized)
       return params_.shared.quantized_weights + ring_.slot() * params_.weight_bytes +
@@ -153,7 +153,7 @@ class OperandLoader {
   const SmallDivisor& sharers_;
   int first_row_;
   Work work_{};
-  int rows_ = kTileRows;  // of that tile, up to the edge
+  int rows_ = kTileRows;  // of the current tile, up to the matrix's edge
   Way way_ = full_way();
   const CUtensorMap* map_ = &operand_.map;
   Ring ring_;

@@ -64,7 +64,7 @@ TmaOperand tma_operand_of(const core::Matrix& matrix, int64_t batch, int box_row
   return operand;
 }
 
-// As TransposedCursor describes it.
+// An MN-major operand, as TransposedCursor describes it.
 TmaOperand transposed_operand_of(const core::Matrix& matrix, int64_t batch, bool groups_divide_k) {
   constexpr int kBoxSize = planning::kStageBytes / 2;
   const core::Array& elements = matrix.elements;
@@ -99,7 +99,7 @@ Scales scales_from(const core::Array& array) {
           .bytes = 0};
 }
 
-// Four bytes make a stage's word, if they lie so.
+// A stage's four E8M0 bytes load as one word if their layout allows, and are gathered otherwise.
 Scales e8m0_scales_of(const core::Matrix& matrix) {
   const auto blocks = static_cast<int>(ceil_div(matrix.k, matrix.format.block_k));
   const core::Array& bytes = matrix.scales;
@@ -114,7 +114,7 @@ Scales e8m0_scales_of(const core::Matrix& matrix) {
   return scales;
 }
 
-// The operand's scales, if they are of this kind. Decoders find those of 4-bit weights themselves.
+// The operand's block scales (`along_k`) or epilogue scales. Dequantizers read 4-bit weights' block scales.
 Scales scales_of(const core::Matrix& matrix, bool along_k) {
   if (core::is_4bit(matrix.format.element)) return along_k ? Scales{} : scales_from(matrix.global_scale);
   if (!matrix.format.scaled || (matrix.format.block_k != 0) != along_k) return {};
@@ -123,13 +123,13 @@ Scales scales_of(const core::Matrix& matrix, bool along_k) {
   Scales scales = scales_from(matrix.scales);
   if (block_rows == 0) scales.row_stride = 0;
   scales.row_shift = block_rows == 0 ? 0 : trailing_zeros(block_rows);
-  // Quads go past the L1, which is slow where all the rows of a block ask for the same one.
+  // 16-byte copies bypass L1, which is slow where all the rows of a block ask for the same scales.
   scales.quads = along_k && block_rows == 1 && ceil_div(matrix.k, matrix.format.block_k) % 4 == 0 &&
                  takes_quads(matrix.scales);
   return scales;
 }
 
-// Where each row has block scales of its own, and they lie as TMA needs them.
+// A tensor map of the block scales, if each row has its own and their layout suits TMA.
 std::optional<CUtensorMap> block_scale_map_of(const core::Matrix& matrix, int64_t batch, int box_rows) {
   if (matrix.format.block_k == 0 || matrix.format.block_rows != 1) return {};
   const core::Array& scales = matrix.scales;
@@ -188,7 +188,7 @@ Params params_of(const core::GemmProblem& problem, const planning::HopperLaunch&
   params.weights.share = plan.weight_share();
   params.weights.receivers = (1U << plan.cluster_m) - 1;
   for (int i = 0; i < plan.cluster_n; ++i) params.tokens.receivers |= 1U << i * plan.cluster_m;
-  // As BoxStore describes it.
+  // BoxStore::clipped() describes the tensor map of clipped stores.
   params.clips_stores = plan.tma_store && plan.num_groups > 0 && out.batch_stride == 0;
   const int box_rows = std::min(tile.block_m, 64);
   if (params.clips_stores) {
@@ -268,7 +268,7 @@ void set_windows(Params& params, const core::ConvProblem& problem, const plannin
   windows.slice_width = width_in(element, slice_bytes);
   windows.stage_slices = planning::kStageBytes / slice_bytes;
 
-  // A slice's swizzle is as wide as it is. With none, the field from bit 16 leads to the next 16 bytes of K.
+  // A slice's swizzle is as wide as the slice. With none, the leading byte offset steps 16 bytes along K.
   const uint32_t swizzle = slice_bytes == 16 ? 0 : 8 - trailing_zeros(slice_bytes);
   windows.layout = swizzle << 30 | 8 * slice_bytes / 16;
   for (int k = 0; k < 4; ++k) {

@@ -30,11 +30,11 @@ struct TmaOperand {
   int z_step;
   int z_batch;
   int row_shift;       // y counts atoms where the rows lie in them
-  uint32_t receivers;  // a bit for each CTA that shares the loads, from the first of them
+  uint32_t receivers;  // the multicast mask, from the first CTA that shares the loads
   bool constant;
 };
 
-// Which loop of a kernel that decodes to 16 bits runs.
+// Which dequantizer a kernel of the `dequant` family runs.
 enum class Dequantizer : uint8_t {
   int4_g128,    // scales, and any offsets, have the tokens' type
   int4_groups,  // the same, with smaller groups
@@ -46,12 +46,12 @@ enum class Dequantizer : uint8_t {
   int8
 };
 
-// What decoders need to know about packed 4-bit weights.
+// What dequantizers need to know about packed 4-bit weights.
 struct Atoms {
   int bytes;
   int offsets_begin;
   int scale_groups;
-  core::Array scales;  // the data and strides apply where `groups` is 0
+  core::Array scales;  // the data and strides apply where scale_groups is 0
   core::Array offsets;
 };
 
@@ -67,7 +67,7 @@ struct Scales {
   int bytes;   // if not 0, a row is this many E8M0 bytes that do not make words
 };
 
-// MXFP4 or NVFP4 tokens that the kernel widens itself. They are all in one tile.
+// MXFP4 or NVFP4 tokens that the kernel upcasts itself. They are all in one tile.
 struct NarrowTokens {
   Rows rows;
   SmallDivisor count;
@@ -85,12 +85,12 @@ struct Windows {
   int slice_width;  // in the tensor map's elements
   int stage_slices;
 
-  // The tokens' descriptors: the high word, and what each 32 bytes of a stage add to the low one.
+  // The tokens' wgmma descriptors: the high word, and what each 32 bytes of a stage add to the low one.
   uint32_t layout;
   uint32_t steps[4];
 };
 
-// The order keeps what a role needs first within few lines of the constant cache.
+// The fields' order keeps what each warp role needs first within few lines of the constant cache.
 struct Params {
   TmaOperand tokens;
   TmaOperand weights;
@@ -110,8 +110,8 @@ struct Params {
   bool tma_store;
   bool clips_stores;  // out_map can end a box at any row
   bool quad_store;    // any four outputs from a multiple of four are one aligned access
-  bool plain_store;   // so are all the outputs, with nothing to add to and no redirection
-  bool planar_store;  // FP32, with contiguous tokens and nothing to add to
+  bool plain_store;   // quad_store for all outputs, with no `accumulate` and no redirection
+  bool planar_store;  // FP32, with contiguous tokens and no `accumulate`
   bool redirects;     // each row of a group goes to its own place, or nowhere
   bool split_k_epilogue;
   bool reuse_ring;
@@ -137,7 +137,7 @@ struct Params {
   CUtensorMap block_scale_map;  // the block scales of the operand on the MMA's rows
 };
 
-// For a convolution the tokens' feed is left to feed_windows().
+// For a convolution, the tokens' tensor map is left to set_windows().
 Params params_of(const core::GemmProblem& problem, const planning::HopperLaunch& plan);
 void set_windows(Params& params, const core::ConvProblem& problem, const planning::HopperLaunch& plan);
 

@@ -1,14 +1,14 @@
-// The one Hopper pipeline. Tiled and streaming kernels differ only in their row of the kernel list.
+// The one warp-specialized Hopper pipeline. Tiled and streaming kernels differ only in their HopperKernel.
 //
-// Roles     T::kTeams teams of consumers take the stages in turn. A team is T::kGroups warpgroups, each with
-//           its own rows of the tile. Then comes one producer warpgroup, whose four warps load the weights,
-//           the tokens, the vectors and the block scales.
-// Barriers  Every buffer has a "full" barrier, on which its producers arrive, and an "empty" one, on
-//           which its consumers arrive: for a stage, a warp at a time, from every CTA that a multicast writes
-//           to. The consumers create them while the producers work out their first loads.
-// Launch    The next kernel may start before this one ends. Until wait_for_previous_grid() this one
-//           only prefetches into L2 and loads weights that are marked constant. With groups it loads nothing
-//           until their sizes may be read.
+// Roles     T::kKSlices K slices of consumers take the stages in turn (split-K inside the CTA). A slice is
+//           T::kWarpgroups warpgroups, each with its own rows of the tile. Then comes one producer warpgroup,
+//           whose four warps load the weights, the tokens, the epilogue scales and the block scales.
+// Barriers  Every buffer has a "full" mbarrier, on which its producers arrive, and an "empty" one, on which
+//           its consumers arrive: for a stage, a warp at a time, from every CTA that a multicast writes to.
+//           The consumers initialize them while the producers work out their first loads.
+// PDL       The next kernel may start before this one ends. Until wait_for_previous_grid() this one only
+//           prefetches into L2 and loads weights that are marked constant. A grouped GEMM loads nothing until
+//           its groups' sizes may be read.
 #pragma once
 
 #include "cuda/hopper/epilogue.cuh"
@@ -85,7 +85,7 @@ __device__ __forceinline__ void consume(const Params& params, const Consumer& se
     const Steps steps = T::kGroupsDivideK
                             ? Steps{0, uniform(list.steps(tile).count)}
                             : Steps{cta.steps.first, ceil_div(cta.steps.count - self.k_slice, T::kKSlices)};
-    // Without this ptxas finds a way round the loops, and serializes the wgmmas.
+    // Without this ptxas sees a path that skips the main loops, and serializes the wgmmas.
     __builtin_assume(steps.count > 0);
     main_loop.run(acc, steps, [&] { epilogue.between_stages(); });
     if constexpr (T::kStreaming) {
@@ -96,8 +96,8 @@ __device__ __forceinline__ void consume(const Params& params, const Consumer& se
   epilogue.finish_stores();
 }
 
-// For the CTAs of HopperLaunch::idle_clusters. They keep their places until the CTAs of the next kernel have
-// taken those that the previous one left.
+// For the CTAs of HopperLaunch::idle_clusters. They occupy their SMs until the next kernel's CTAs have taken
+// the places that the previous kernel left.
 __device__ __forceinline__ void hold_place() {
   constexpr int kCycles = 2400;
   ptx::wait_for_previous_grid();

@@ -1,5 +1,5 @@
-// FP32 outputs whose tokens are contiguous, as in NCDHW. Neighbouring lanes hold neighbouring tokens, so the
-// sums leave straight from the registers in whole sectors.
+// The epilogue for FP32 outputs whose tokens are contiguous, as in NCDHW. Neighbouring lanes hold
+// neighbouring tokens, so the accumulators are stored straight from registers in whole sectors.
 #pragma once
 
 #include "cuda/hopper/shared.cuh"

@@ -23,9 +23,9 @@ struct ScaleRun {
   bool constant;
 };
 
-// Entries first, first + kStride, ... of a run of at most kMost, kPitch bytes apart in shared memory.
-// Unless `live`, they are only prefetched, by the same code, which is then at hand as well.
-// It waits for the previous kernel as late as it can, since at decode sizes the first product waits for it.
+// Copies scales first, first + kStride, ... of a run of at most kMost, kPitch bytes apart in shared memory.
+// Unless `live`, the same code only prefetches them, which warms the instruction cache too. The PDL wait
+// comes as late as it can, since at small M the first MMA waits for these scales.
 template <Move kMove, int kMost, int kStride, int kPitch>
 __device__ __forceinline__ void move_scales(const Scales& scales, const ScaleRun& run, int first, bool live) {
   if (scales.data == nullptr) return;
@@ -52,11 +52,11 @@ __device__ __forceinline__ void move_scales(const Scales& scales, const ScaleRun
   }
 }
 
-// Calls visit(work, live) for each tile. Where the first is known at once, a rehearsal of it comes ahead.
+// Calls visit(work, live) for each tile. If the first is known at once, an icache warm-up pass precedes it.
 template <class T, class Visit>
 __device__ __forceinline__ void for_each_work(const Params& params, const CtaCoord& cta, Visit visit) {
   const WorkList<T> list(params, cta);
-  // The widest kernels' producers have no register for it.
+  // With three consumer warpgroups, the producers have no register for the warm-up.
   bool live = !list.known_at_once() || T::kWarpgroups == 3;
 #pragma unroll 1
   for (int tile = cta.cluster; tile < list.count(); live = true) {
@@ -65,7 +65,7 @@ __device__ __forceinline__ void for_each_work(const Params& params, const CtaCoo
   }
 }
 
-// For each tile: its place, the tokens' scales, the weights' scales and the bias.
+// Loads each tile's coordinates, token scales, weight scales and bias.
 template <class T>
 __device__ __forceinline__ void load_epilogue_scales(const Params& params, const CtaCoord& cta, int lane) {
   const EpilogueScales<T> epilogue_scales(params);
@@ -97,7 +97,7 @@ __device__ __forceinline__ void load_epilogue_scales(const Params& params, const
   });
 }
 
-// Gathers each word from its bytes. Those past K stand for ones.
+// Gathers each word of E8M0 scales from its bytes. Those past K stand for ones.
 template <int kStride>
 __device__ __forceinline__ void gather_scales(const Scales& scales, const ScaleRun& run, int first) {
   const auto* base = reinterpret_cast<const uint8_t*>(scales.data) + run.batch * scales.batch_stride;
@@ -120,8 +120,8 @@ __device__ __forceinline__ void gather_scales(const Scales& scales, const ScaleR
   }
 }
 
-// The block scales of the MMA's rows for a chunk, by TMA if their layout allows. A warp's own copies cost a
-// large product 3% even as quads.
+// Loads a chunk of the block scales of the MMA's rows, by TMA if their layout allows. cp.async costs a large
+// GEMM 3%, even in 16-byte copies.
 template <class T>
 __device__ __forceinline__ void move_box(const Params& params, const Scales& scales, ScaleRun run, int slot,
                                          int lane, bool live) {
@@ -182,11 +182,11 @@ __device__ __forceinline__ void move_chunk(const Params& params, const Work& wor
   }
 }
 
-// Chunks start at multiples of their length, wherever a part of K starts.
+// Chunks start at multiples of their length, wherever the CTA's split-K range starts.
 template <class T>
 __device__ __forceinline__ void load_block_scales(const Params& params, const CtaCoord& cta, int lane) {
   constexpr int kChunk = planning::kScaleChunkStages;
-  // Where registers are few, a shuffle keeps all that depends on the lane inside the loop.
+  // Where registers are few, a shuffle stops the compiler from hoisting what depends on the lane.
   constexpr bool kRoomy = !T::kTradesRegisters ||
                           (T::kLoop != planning::HopperKernel::microscaled && T::kProducerRegisters >= 40);
   const int start = cta.steps.first / kChunk * kChunk;
@@ -201,7 +201,7 @@ __device__ __forceinline__ void load_block_scales(const Params& params, const Ct
       if (!live) continue;
       if (T::kLoop == planning::HopperKernel::microscaled &&
           (params.a_block_scales.bytes | params.w_block_scales.bytes) != 0) {
-        // The other arrival is ordered after copies alone, and not after stores.
+        // barrier_arrive_after_copies() is ordered after cp.async alone, and not after the gather's stores.
         ptx::wait_for_words();
         ptx::barrier_arrive(ring.full());
       } else {

@@ -1,4 +1,4 @@
-// Which tiles a CTA computes. Every role of the pipeline walks the same list on its own.
+// The tile scheduler: which tiles a CTA computes. Every warp role walks the same list on its own.
 #pragma once
 
 #include <cstdint>
@@ -10,18 +10,18 @@
 
 namespace lowmm::cuda::hopper {
 
-// Stages of K.
+// A range of stages of K.
 struct Steps {
   int first;
   int count;
 };
 
-// A CTA's place. Its rank in its cluster is (part * cluster_n + n) * cluster_m + m.
+// A CTA's coordinates. Its rank in its cluster is (part * cluster_n + n) * cluster_m + m.
 struct CtaCoord {
   int cluster;
   int m;
   int n;
-  int part;  // of K
+  int part;  // its split-K index
   Steps steps;
 };
 
@@ -29,19 +29,19 @@ struct alignas(16) Work {
   int batch;  // which weights, scales and output
   int token;  // the first of the tile
   int weight;
-  int end;  // of the tokens, or of those of its group
+  int end;  // past the last token, of the matrix or of the group
 };
 
 // A group's entry in a table that ends with one more, whose first_tile counts all.
 struct GroupRows {
   int first;
   int count;
-  int first_tile;  // along M, of clusters
+  int first_tile;  // counts clusters' tiles along M
 };
 static_assert(sizeof(GroupRows) == planning::kGroupBytes);
 
-// Clusters take tiles in turn. The order runs down a band of M, then along N and back again in the
-// next band, so that the tiles in flight share their operands in L2.
+// Persistent clusters take tiles in turn. The raster order runs down a raster group of M, then along N, and
+// back again in the next raster group, so that the tiles in flight share their operands in L2.
 struct Scheduler {
   SmallDivisor cluster_ctas, cluster_m, cluster_n, split_k;
   SmallDivisor batch_tiles, raster_tiles, raster_group, last_raster_group, columns;
@@ -79,7 +79,7 @@ struct Scheduler {
             .tokens = static_cast<int>(m)};
   }
 
-  // The CTAs that share loads, which have adjacent ranks.
+  // The CTAs that multicast to each other, which have adjacent ranks.
   LOWMM_HD int sharers() const { return cluster_m.value() * cluster_n.value(); }
   LOWMM_HD int rank(int m, int n, int part) const {
     return (part * cluster_n.value() + n) * cluster_m.value() + m;
@@ -105,7 +105,7 @@ struct Scheduler {
             (tile_n * cluster_n.value() + cta.n) * block_n, tokens};
   }
 
-  // The same order within each of the groups that divide M.
+  // Grouped GEMM: the same raster order within each of the groups that divide M.
   LOWMM_HD Work work(const CtaCoord& cta, int tile, const GroupRows* groups, int count) const {
     const int group =
         core::last_not_after(count, columns.quotient(tile), [&](int i) { return groups[i].first_tile; });

@@ -1,4 +1,4 @@
-// A CTA's shared memory, and the rings of barriers through which producers hand it to consumers.
+// A CTA's shared memory, and the rings of mbarriers through which producers hand it to consumers.
 #pragma once
 
 #include <cstdint>
@@ -21,10 +21,10 @@ __device__ __forceinline__ T& shared_at(int offset) {
   return *reinterpret_cast<T*>(shared_bytes + offset);
 }
 
-// Barriers come in pairs, "full" and then "empty". These are the pairs' numbers.
+// The mbarriers come in pairs, "full" and then "empty". These are the pairs' numbers.
 inline constexpr int kBlockScalePairs = 0;    // two chunks of block scales
-inline constexpr int kEpilogueScalePair = 2;  // a tile's place, scales and bias
-inline constexpr int kEpiloguePair = 3;       // full: all partial sums are here; empty: the ring is read out
+inline constexpr int kEpilogueScalePair = 2;  // a tile's coordinates, scales and bias
+inline constexpr int kEpiloguePair = 3;       // full: all split-K partials are here; empty: the ring is read
 
 inline constexpr int kStagePairs = 4;
 static_assert((kStagePairs + planning::kMaxStages) * 16 <= planning::kBarrierBytes);
@@ -44,7 +44,7 @@ class Ring {
   __device__ bool is_full() const { return ptx::barrier_test(full(), lap_); }
   __device__ void wait_full() const { ptx::barrier_wait(full(), lap_); }
   __device__ void wait_full_in_cluster() const { ptx::barrier_wait_in_cluster(full(), lap_); }
-  // At once, on the first lap.
+  // Returns at once on the ring's first lap.
   __device__ void wait_empty() const { ptx::barrier_wait_in_cluster(empty(), lap_ ^ 1U); }
 
   template <int kStride = 1>
@@ -66,14 +66,14 @@ class Ring {
 // Tells the compiler that all lanes hold this value, so that it can live in a uniform register.
 __device__ __forceinline__ int uniform(int value) { return __shfl_sync(~0U, value, 0); }
 
-// A consumer thread's place.
+// A consumer thread's coordinates.
 struct Consumer {
   int k_slice;
-  int warpgroup;  // in its team
-  int warp;       // in its group
+  int warpgroup;  // in its K slice
+  int warp;       // in its warpgroup
   int lane;
 
-  __device__ int index() const { return 4 * warpgroup + warp; }  // in its team
+  __device__ int index() const { return 4 * warpgroup + warp; }  // of the warp in its K slice
   template <class T>
   __device__ int number() const {
     return k_slice * T::kSliceWarps + index();
@@ -84,7 +84,7 @@ struct Consumer {
     return (warpgroup * T::kMmaTiles + mma) * planning::kMmaRows;
   }
 
-  // Of the tile; the thread's sums lie in this row and in the one 8 below.
+  // The thread's accumulators lie in this row of the tile and in the one 8 below.
   template <class T>
   __device__ int row(int mma) const {
     return mma_row<T>(mma) + warp * 16 + lane / 4;
@@ -96,13 +96,13 @@ __device__ __forceinline__ int staging_offset(const Params& params, const Consum
   return params.shared.epilogue + (self.warpgroup * params.staging + buffer) * planning::kStagingBufferBytes;
 }
 
-// In the bits of floats. The epilogue converts them once all parts of K are added.
+// INT8 accumulators lie in the bits of floats. The epilogue converts them after the split-K reduction.
 template <class T>
 __device__ __forceinline__ bool acc_is_integer(const Params& params) {
   return T::kMultipliesInt8 && params.mma_type == ptx::MmaType::i8;
 }
 
-// Byte offsets of the three vectors that the epilogue applies.
+// Byte offsets of the scales and the bias that the epilogue applies.
 template <class T>
 struct EpilogueScales {
   __device__ explicit EpilogueScales(const Params& params)
@@ -115,15 +115,15 @@ struct EpilogueScales {
   int bias;
 };
 
-// The byte offset of a stage's block scales, which lie 16 bytes apart: each token's, then the weights'.
-// In a box it is the first row's.
+// The byte offset of a stage's block scales, which lie 16 bytes apart: each token's, then the weights'. With
+// kTmaBlockScales it is the first row's.
 template <class T>
 __device__ __forceinline__ int block_scales_offset(const Params& params, int slot, int stage) {
   if (T::kTmaBlockScales) return params.shared.block_scales + slot * T::kRows * kBoxedScalePitch + 4 * stage;
   return params.shared.block_scales + (2 * slot + (stage >> 2)) * T::kScalePlaneBytes + 4 * (stage & 3);
 }
 
-// The weights' first. Beside boxes of the tokens' scales, their one for each stage follows both boxes.
+// The same for the weights. With TMA boxes of token scales, each stage's one weight scale follows both boxes.
 template <class T>
 __device__ __forceinline__ int w_block_scales_offset(const Params& params, int slot, int stage) {
   if (T::kTmaBlockScales && !T::kSwapAB)
@@ -131,10 +131,10 @@ __device__ __forceinline__ int w_block_scales_offset(const Params& params, int s
   return block_scales_offset<T>(params, slot, stage) + 16 * T::kABlockScales;
 }
 
-// For the consumer warps. Scales and a bias that the problem lacks keep these values.
+// The consumer warps initialize the mbarriers, and the 1s and 0s that stand for absent scales and bias.
 template <class T>
 __device__ __forceinline__ void set_up_shared(const Params& params, int warp) {
-  // Lanes would take turns at initializing barriers, so the warps share them out.
+  // One warp's lanes would initialize mbarriers serially, so the warps share them out.
   if (ptx::elect_one()) {
 #pragma unroll 1
     for (int pair = warp; pair < kStagePairs + params.stages; pair += T::kWarps) {

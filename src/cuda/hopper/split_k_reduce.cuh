@@ -1,9 +1,9 @@
-// Adds up the parts of K that the teams of a cluster's CTAs have summed. The tile's units are dealt round
-// those CTAs. Each sends its part of a unit to the owner's shared memory, and the owner adds the parts
-// in rank order, so the bits never vary. There is one buffer, so such a cluster takes one tile.
+// The split-K reduction, over a cluster's CTAs and their K slices. The tile's units are dealt round the CTAs.
+// Each sends its partial of a unit to the owner's shared memory, and the owner adds the partials in rank
+// order, so the result is deterministic. There is one buffer, so such a cluster takes one tile.
 //
-// The next kernel waits for all of this, and a lone warp takes some 20 cycles for a branch and 30 for a load.
-// So the usual way has few branches, and its loads are independent.
+// Under PDL the next kernel waits for all of this, and a lone warp takes some 20 cycles for a branch and 30
+// for a load. So the usual path has few branches, and its loads are independent.
 #pragma once
 
 #include <algorithm>
@@ -76,7 +76,7 @@ class SplitKReduce {
         params_.shared.epilogue + (slot * split_k() * T::kKSlices + part) * planning::kUnitBytes, self_.lane);
   }
 
-  // For a split of more than half of kMost.
+  // The reduction under Params::plain_store, for kMost / 2 < split_k <= kMost.
   template <int kMost>
   __device__ __forceinline__ void add_up_plain(const Work& work) const {
     constexpr int kLeast = kMost / 2 + 1;
@@ -139,7 +139,7 @@ class SplitKReduce {
   const Params& params_;
   Consumer self_;
   int part_;
-  int route_;  // a byte offset, and below it the owner's rank
+  int route_;  // the destination's byte offset << 8 | the owner's rank
 };
 
 }  // namespace lowmm::cuda::hopper

@@ -1,5 +1,5 @@
-// Where threads put things in shared memory: widened tokens, block scales, and sums on their way out.
-// A unit is one warp's 16 rows by 8 columns, and a quad is four outputs adjacent along N.
+// Shared memory layouts of upcast tokens, block scales, and accumulators in the epilogue. A unit is one
+// warp's 16 rows by 8 columns, and a quad is four outputs adjacent along N.
 #pragma once
 
 #include "core/portability.hpp"
@@ -30,11 +30,11 @@ LOWMM_HD int narrow_offset(int warp, int lane, int unit) {
   return token * 128 + (piece ^ lane % 8) * 16;
 }
 
-// FP32 sums with weights on the rows: a lane's four sums of a unit stay together, as 16 bytes.
+// FP32 accumulators under swap-AB: a lane's four values of a unit stay together, as 16 bytes.
 struct ColumnUnit {
   LOWMM_HD static int write_offset(int lane) { return 16 * (lane / 4 % 4 * 8 + lane / 16 * 4 + lane % 4); }
 
-  // Where the quad that a lane reads lies in the unit, and the i-th of its sums in memory.
+  // Where the quad that a lane reads lies in the unit, and the i-th of its values in memory.
   LOWMM_HD static int token(int lane) { return lane / 4; }
   LOWMM_HD static int weight(int lane) { return lane % 4 * 4; }
   LOWMM_HD static int read_offset(int lane, int i) {
@@ -42,7 +42,7 @@ struct ColumnUnit {
   }
 };
 
-// The same with tokens on the rows.
+// The same without swap-AB.
 struct RowUnit {
   LOWMM_HD static int token(int lane) { return lane / 2; }
   LOWMM_HD static int weight(int lane) { return lane % 2 * 4; }
@@ -52,7 +52,7 @@ struct RowUnit {
   }
 };
 
-// FP32 sums with tokens on the rows: four units side by side, row-major.
+// FP32 accumulators without swap-AB: four units side by side, row-major.
 struct RowUnits {
   LOWMM_HD static int offset(int row, int column) { return 4 * (row * 32 + (column ^ row % 4 * 8)); }
 };

@@ -61,7 +61,7 @@ CUtensorMap make_tensor_map(const void* data, std::array<int64_t, 3> extents, in
 }
 
 CUtensorMap make_atom_map(const void* data, std::array<int64_t, 3> extents, int box_rows) {
-  // A box is at most 256 elements wide, so they are the widest there are.
+  // A box is at most 256 elements wide, so the map counts the widest elements there are.
   const int64_t words = extents[0] / 8;
   return encode(data, {words, extents[1], extents[2]}, extents[0], extents[0] * extents[1],
                 {CU_TENSOR_MAP_DATA_TYPE_UINT64, words, box_rows, CU_TENSOR_MAP_SWIZZLE_NONE,
@@ -81,7 +81,7 @@ CUtensorMap make_window_map(const core::Volume& x, const core::ConvShape& shape,
   const auto bytes = [&](int64_t extent, int64_t stride) {
     return wide(extent > 1 ? core::bytes_of(x.type, stride) : 16);
   };
-  // The map's sides run from the channels to the batch.
+  // The map's dimensions run from the channels to the batch.
   std::array<cuuint64_t, 5> dims{wide(core::bytes_of(x.type, x.channels) / static_cast<int>(element)), 0, 0,
                                  0, wide(x.outer)};
   std::array<cuuint64_t, 4> strides{0, 0, 0, bytes(x.outer, x.outer_stride)};

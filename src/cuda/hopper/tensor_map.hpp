@@ -14,8 +14,8 @@ enum class MapElement : uint8_t { byte = 1, tf32 = 4 };
 
 constexpr int width_in(MapElement element, int bytes) { return bytes / static_cast<int>(element); }
 
-// A rank-3 tensor of bytes, moved in boxes of 128 bytes by `box_rows` under the 128-byte swizzle.
-// The stride of a side with one entry is not used.
+// A rank-3 tensor of bytes, moved in boxes of 128 bytes by `box_rows` under the 128-byte swizzle. The stride
+// of a dimension with one entry is not used.
 CUtensorMap make_tensor_map(const void* data, std::array<int64_t, 3> extents, int64_t row_stride,
                             int64_t plane_stride, int box_rows, MapElement element = MapElement::byte);
 

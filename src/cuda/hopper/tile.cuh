@@ -31,7 +31,7 @@ struct Tile {
   static constexpr int kWarpgroups = kConfig.warpgroups();
   static constexpr int kKSlices = kConfig.k_slices;
   static constexpr int kSliceWarps = 4 * kWarpgroups;
-  static constexpr int kWarps = kKSlices * kSliceWarps;  // consumers
+  static constexpr int kWarps = kKSlices * kSliceWarps;  // consumer warps
   static constexpr int kMmaTiles = kConfig.mma_tiles;
   static constexpr int kRows = kConfig.rows();
   static constexpr int kColumns = kConfig.columns();
@@ -48,12 +48,12 @@ struct Tile {
   static constexpr bool kTmaBlockScales = kConfig.tma_block_scales();
   static constexpr int kScalePlaneBytes = kConfig.scale_plane_bytes();
 
-  // A slot of the ring holds the MMA's rows and then its columns, or only the columns if the rows are
-  // decoded.
+  // A slot of the ring holds the MMA's rows and then its columns, or only the columns if rows are
+  // dequantized.
   static constexpr int kColumnsAt = kDequantizes ? 0 : kRows * planning::kStageBytes;
   static constexpr int kSlotBytes = kColumnsAt + kTokenBoxes * kColumns * planning::kStageBytes;
 
-  // A thread's sums: for each 8 columns, two adjacent ones in row lane / 4, then two in the row 8 below.
+  // A thread's accumulators: for each 8 columns, two adjacent in row lane / 4, then two in the row 8 below.
   static constexpr int kUnits = kColumns / 8;
   using MmaAcc = float[kColumns / 2];
   using Acc = MmaAcc[kMmaTiles];
@@ -67,18 +67,18 @@ struct Tile {
                                      kSource == planning::HopperKernel::matrices;
   static constexpr bool kDefersStores = kConfig.defers_stores();
 
-  // Promoted stages in flight, each with scratch sums of its own.
+  // Promoted stages in flight, each with a scratch accumulator of its own.
   static constexpr int kInFlight =
       kMmaTiles == 1 && 3 * kColumns / 2 + kOtherRegisters <= kConsumerRegisters ? 2 : 1;
   // The same for the four blocks of a microscaled stage.
   static constexpr int kBlocksInFlight = kColumns <= 16 ? 4 : 2;
 
-  // Decoded fragments that are multiplied together. A thread holds two such batches.
+  // Dequantized fragments that are multiplied together. A thread holds two such batches.
   static constexpr int kFragmentBatch =
       kConsumerRegisters - kMmaTiles * kColumns * (kDefersStores ? 3 : 2) / 4 >= kOtherRegisters + 16 ? 4 : 2;
 
   static constexpr bool kDequantizesAhead = kColumns >= 64 && kColumns + 56 <= kConsumerRegisters;
-  // Or else wide sums are promoted in two halves, which share the decoding.
+  // Wide accumulators are instead promoted in two halves, which share the dequantization.
   static constexpr int kHalves = kColumns >= 192 ? 2 : 1;
 
   static constexpr int scratch_tiles() {

@@ -1,5 +1,5 @@
-// A few MXFP4 or NVFP4 tokens become BF16 in the ring itself, which spares them a launch. The consumers do
-// it, since they have nothing else to do before the first stage. So the ring must hold all of a CTA's stages.
+// A few MXFP4 or NVFP4 tokens are upcast to BF16 in the ring itself, which saves a launch. The consumers do
+// it, since they are idle before the first stage. So the ring must hold all of a CTA's stages.
 #pragma once
 
 #include "cuda/convert/row_reader.cuh"
@@ -19,7 +19,7 @@ class TokenUpcaster {
         batch_(params.scheduler.batch_tiles.quotient(cta.cluster)),
         vectors_(params.narrow_tokens.count.value() * cta.steps.count * kStageVectors) {}
 
-  // In place of the consumers' wait for the previous kernel.
+  // Runs in place of the consumers' wait_for_previous_grid().
   __device__ __forceinline__ void run() const {
     const Gain& gain = params_.narrow_tokens.gain;
     const auto thread = static_cast<int>(threadIdx.x);
@@ -43,7 +43,7 @@ class TokenUpcaster {
   static constexpr int kThreads = 32 * T::kWarps;
   static constexpr int kStageVectors = core::AtomLayout::kDepth / kRowVector;
   static constexpr int kInFlight = 3;
-  static constexpr int kBarrier = T::kWarpgroups + 1;  // those below are the warpgroups'
+  static constexpr int kBarrier = T::kWarpgroups + 1;  // lower named barriers are the warpgroups'
 
   // Vectors count through a token's stage, then through the tokens, and then through the stages.
   __device__ __forceinline__ void upcast(int first, bool live) const {

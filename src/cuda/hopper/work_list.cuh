@@ -1,5 +1,5 @@
-// The list of tiles as every role sees it. For a grouped call it follows from values on the device, which one
-// warp turns into a table in shared memory while the barriers are set up.
+// The list of tiles as every warp role sees it. For a grouped call it follows from values on the device,
+// which one warp turns into a table in shared memory while the barriers are set up.
 #pragma once
 
 #include "cuda/grouped/group_scan.cuh"
@@ -9,7 +9,7 @@
 
 namespace lowmm::cuda::hopper {
 
-// For one warp. A lane takes a run of groups, so that few steps wait for other lanes.
+// One warp writes the table. A lane takes a run of groups, so that few steps wait for other lanes.
 template <class T>
 __device__ __forceinline__ void write_group_table(const Params& params, int lane) {
   constexpr int kRun = 8;
@@ -75,7 +75,7 @@ class WorkList {
  public:
   __device__ WorkList(const Params& params, const CtaCoord& cta) : params_(params), cta_(cta) {}
 
-  // Otherwise nothing below may be asked until the set-up is over.
+  // If false, the methods below may be called only after await_set_up().
   __device__ bool known_at_once() const { return T::kWindows || !params_.has_groups; }
 
   __device__ __forceinline__ int count() const {

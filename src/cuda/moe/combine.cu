@@ -19,7 +19,7 @@ using quantizer::FloatVector;
 using quantizer::GatheredVector;
 using quantizer::HalfVector;
 
-// kAhead choices, from `first` on, share their trips to memory.
+// Adds kAhead choices from `first` on, whose loads are in flight together.
 template <class Vector, int kAhead>
 __device__ __forceinline__ void add_choices(const core::CombineProblem& problem, int64_t token, int first,
                                             int64_t column, int count, bool live, Values& sums) {
@@ -40,7 +40,7 @@ __device__ __forceinline__ void add_choices(const core::CombineProblem& problem,
     for (int i = 0; i < kAhead; ++i)
       weights[i] = rows[i] >= 0 ? load_float(given.data, type, given.index(0, token, first + i)) : 0.0F;
   };
-  // With the branch outside, no load waits for another.
+  // With the branch on the type outside the loop, no load waits for another.
   if (given.type == DType::f32) {
     load_weights(DType::f32);
   } else if (given.type == DType::f16) {

@@ -20,7 +20,7 @@ namespace moe {
 namespace {
 
 constexpr int kMostThreads = 1024;
-constexpr int kFewThreads = 256;  // leave the SM room for the next kernel to start
+constexpr int kFewThreads = 256;  // leave the SM room for the next kernel under PDL
 constexpr int kChoicesAhead = 8;
 
 __device__ __forceinline__ int thread() { return static_cast<int>(threadIdx.x); }
@@ -62,7 +62,7 @@ class Sorter {
     }
   }
 
-  // From an expert's choices before `first` to the row of its next one.
+  // A prefix sum turns next_ from each expert's choices before `first` into the row of its next one.
   __device__ __forceinline__ void add_starts() {
     __shared__ int of_warp[32];
     const int warp = thread() / 32;
@@ -188,7 +188,7 @@ struct Copier {
   }
 };
 
-// The start of a CTA's first token, so that it arrives during the sort.
+// Prefetches the start of a CTA's first token, so that it arrives during the sort.
 __device__ __forceinline__ void prefetch_token(const core::Matrix& x, int token) {
   const int64_t column = thread() * (128 * 8 / core::element_bits(x.elements.type));
   ptx::prefetch_word(static_cast<const std::byte*>(x.elements.data) +

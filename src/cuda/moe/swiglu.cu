@@ -1,4 +1,4 @@
-// From the first product's rows to the second's, quantized on the way.
+// SwiGLU between the gate_up GEMM and the down GEMM, fused with the quantization of its result.
 #include <array>
 #include <cstdint>
 

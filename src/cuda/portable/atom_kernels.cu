@@ -8,7 +8,7 @@ KernelFunction kernel_for_weights(const Format& w, int tile) {
   if (w.element == DType::e2m1) return kernel_for<AtomArithmetic<kType, DType::e2m1, 16, false>, true>(tile);
   const bool whole_atoms = w.block_k % 128 == 0;
   if (whole_atoms && !w.offset) return kernel_for<AtomArithmetic<kType, DType::i4, 128, false>, true>(tile);
-  // For more tokens, this one would run out of registers.
+  // With a larger block_m, this kernel would run out of registers.
   constexpr int kFewestTokens = planning::kPortableTiles.size() - 1;
   if (whole_atoms && tile == kFewestTokens)
     return portable_kernel<Config<AtomArithmetic<kType, DType::i4, 128, true>, kFewestTokens>>;

@@ -1,6 +1,6 @@
-// The product of 16-bit tokens and packed 4-bit weights. A lane finds its fragments for a whole atom in two
-// loads, and decodes them in registers. Scales multiply each group's sums, and offsets the sums of its
-// tokens, so no weight is rounded.
+// The main loop for 16-bit tokens and packed 4-bit weights. A lane loads its fragments of a whole atom in two
+// loads, and dequantizes them in registers. Scales multiply each scale group's accumulators, and offsets the
+// sums of its tokens, so no weight is rounded.
 #pragma once
 
 #include <array>

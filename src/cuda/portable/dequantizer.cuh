@@ -2,8 +2,8 @@
 // not the order of K that the MMA documents, but both operands share it, and so the same products are summed.
 // It makes a fragment one load, whatever the elements' width.
 //
-// An arithmetic reads a plane in kParts fragments, and consumes each in kSteps steps. The loader decodes
-// 4-bit elements to kDecoded.
+// An arithmetic reads a plane in kParts fragments, and consumes each in kSteps steps. The loader dequantizes
+// 4-bit elements to kDequantized.
 #pragma once
 
 #include <array>
@@ -84,7 +84,7 @@ struct HalfArithmetic {
   }
 };
 
-// TF32 has the range of BF16 and the precision of FP16. With kSplit, each operand is the sum of two TF32
+// TF32 has the range of BF16 and the precision of FP16. With kTf32x3, each operand is the sum of two TF32
 // values, and three of their four products give FP32's accuracy.
 template <bool kTf32x3>
 struct FloatArithmetic {

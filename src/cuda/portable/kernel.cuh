@@ -1,7 +1,7 @@
-// The portable product. A CTA takes one work item at a time. All its warps copy, into a ring of stages, and
-// all multiply. One barrier a stage says both that this stage has arrived and that the one before it, which
-// the next copies overwrite, has been read. The sums then pass through shared memory, so that neighbouring
-// threads store neighbouring outputs.
+// The portable GEMM: a multistage cp.async pipeline. A CTA takes one work item at a time, and all its warps
+// both copy and multiply. One barrier a stage says both that this stage has arrived and that the one before
+// it, which the next copies overwrite, has been read. The accumulators then pass through shared memory, so
+// that the stores are coalesced.
 #pragma once
 
 #include <cstddef>
@@ -38,7 +38,7 @@ struct Config {
   static constexpr bool kAtoms = kTile.atoms;
 };
 
-// A Product loads each stage of K in turn, and adds its products to the warp's totals.
+// A Mainloop loads each stage of K in turn, and multiplies it into the warp's accumulators.
 template <class Config, class Mainloop>
 __device__ __forceinline__ void main_loop(Mainloop& mainloop, const WorkItem& item, std::byte* ring,
                                           int stage_bytes) {
@@ -49,20 +49,20 @@ __device__ __forceinline__ void main_loop(Mainloop& mainloop, const WorkItem& it
     ptx::wait_for_copies<Config::kStages - 2>();
     __syncthreads();
     if (column + kLead < item.k_end) mainloop.load(column + kLead, ring + filling * stage_bytes);
-    ptx::commit_copies();  // even none, so that the count of groups says which stage has arrived
+    ptx::commit_copies();  // even an empty group, so that their count says which stage has arrived
     filling = filling + 1 == Config::kStages ? 0 : filling + 1;
     // The stage to be filled next is the oldest one.
     if (column >= item.k_begin) mainloop.multiply(column, ring + filling * stage_bytes);
   }
 }
 
-// Leaves a work item's sums in shared memory, for all threads to read.
+// Leaves a work item's accumulators in shared memory, for all threads to read.
 template <class Config, class Mainloop>
 __device__ __forceinline__ void stage_acc(Mainloop& mainloop, const WorkItem& item, std::byte* shared,
                                           int stage_bytes) {
-  // Its first barrier also keeps the copies off the previous item's staged sums.
+  // The main loop's first barrier also keeps the copies off the previous item's staged accumulators.
   main_loop<Config>(mainloop, item, shared, stage_bytes);
-  // Any sooner, and a later product's CTAs would crowd onto the SMs that this one leaves free.
+  // PDL: any sooner, and a later GEMM's CTAs would crowd onto the SMs that this one leaves free.
   ptx::launch_dependents();
   __syncthreads();
   mainloop.write_totals(reinterpret_cast<float*>(shared));

@@ -27,7 +27,7 @@ struct List {
   const Entry* entries;
   int count;
   int64_t items;
-  const core::GroupEntry* depths;  // or null
+  const core::GroupEntry* depths;  // the groups' spans of K, or null
 };
 
 constexpr int kUploadThreads = 512;
@@ -59,7 +59,7 @@ __device__ __noinline__ void clear_outside(const planning::PanelLayout& panel, i
   }
 }
 
-// A product over a span of K that may start and end anywhere in a stage.
+// A main loop over a span of K that may start and end anywhere in a stage.
 template <class Config>
 class SpanMainloop : public PanelMainloop<Config> {
  public:
@@ -83,7 +83,7 @@ class SpanMainloop : public PanelMainloop<Config> {
   int64_t end_;
 };
 
-// With the problem behind a pointer, the dense kernel's registers would not do.
+// One CTA fewer an SM: with the problem behind a pointer, the kernel needs more registers than the dense one.
 template <class Arithmetic, class Config = Config<Arithmetic, PortableListLaunch::kTile>>
 __global__ void __launch_bounds__(Config::kThreads, Config::kMinCtas - 1) list_kernel(const List list) {
   std::byte* const shared = dynamic_shared_memory();

@@ -27,9 +27,9 @@ __device__ __forceinline__ uint32_t gather_word(const std::byte* source, int64_t
   return word;
 }
 
-// The next two are calls, since a copy for each side of each kernel would take minutes to compile.
+// The next two are not inlined: a copy for each operand of each kernel would take minutes to compile.
 
-// Four-bit elements, as the panel's type, with zeros past K.
+// Dequantizes a stage's 4-bit elements to the panel's type, with zeros past K.
 inline __device__ __noinline__ void dequant_panel(const OperandPanel& operand, int64_t batch,
                                                   int64_t first_row, int rows, int64_t column,
                                                   std::byte* stage) {
@@ -56,7 +56,7 @@ inline __device__ __noinline__ void dequant_panel(const OperandPanel& operand, i
   }
 }
 
-// One row's factors, as FP32. A plane past K repeats the last one.
+// One row's scales, as FP32. A plane past K repeats the last one.
 inline __device__ __noinline__ void dequant_scales(const OperandPanel& operand, int64_t batch, int64_t row,
                                                    int64_t column, float* target) {
   const core::Matrix& matrix = operand.matrix;
@@ -94,7 +94,7 @@ class Loader {
     }
   }
 
-  // For each row, the factors of its sums in the stage that starts at `column`.
+  // Loads each row's scales for the stage that starts at `column`.
   __device__ __forceinline__ void load_scales(int64_t column, std::byte* stage) const {
     static_assert(Config::kThreads >= kRows);
     if (operand_.panel.scale_count == 0 || thread() >= rows_.count) return;
@@ -183,7 +183,7 @@ class AtomLoader {
         target_(operand.panel.begin + own_byte()),
         bytes_(ceil_div(rows.count, core::AtomLayout::kRows) * layout.atom_bytes() - own_byte()) {}
 
-  // Each call takes the next slab.
+  // Each call takes the next K block.
   __device__ __forceinline__ void load_next(std::byte* stage) {
     constexpr int kMostBytes = Config::kBlockN / core::AtomLayout::kRows * core::AtomLayout::kMaxAtomBytes;
     std::byte* const target = stage + target_;

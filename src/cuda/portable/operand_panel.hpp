@@ -13,13 +13,13 @@
 
 namespace lowmm::cuda::portable {
 
-// The widest copy that the rows' alignment allows. Four-bit elements are not copied but decoded.
+// The widest copy that the rows' alignment allows. Four-bit elements are not copied but dequantized.
 enum class Access : uint8_t { vectors, words, elements, dequantized };
 
 struct OperandPanel {
   static constexpr int kKBlockBytes = core::KBlockLayout::kKBlockBytes;
 
-  // These count bytes. A plain matrix is one whose slabs follow each other within a row.
+  // The strides count bytes. A plain matrix is one whose K blocks follow each other within a row.
   const std::byte* data;
   int64_t batch_stride;
   int64_t row_stride;
@@ -61,7 +61,7 @@ struct OperandPanel {
 struct Operands {
   OperandPanel a;
   OperandPanel w;
-  int promotion_mask;  // sums are scaled and added to the totals where a column of K has none of these bits
+  int promotion_mask;      // accumulators are promoted where a column of K has none of these bits
   core::AtomLayout atoms;  // of w
 };
 
@@ -108,7 +108,7 @@ class Cursor {
     const int64_t offset =
         k_block * operand_.k_block_stride +
         (operand_.access == Access::vectors ? in_k_block : (in_k_block >> shift) * operand_.column_stride);
-    const bool inside = byte < operand_.row_bytes;  // even an address that is not read must be
+    const bool inside = byte < operand_.row_bytes;  // even an unread address must be valid
     return {row_ + (inside ? offset : 0), inside ? cut(unit_bytes(), operand_.row_bytes - byte) : 0};
   }
 

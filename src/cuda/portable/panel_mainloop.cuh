@@ -1,5 +1,5 @@
-// The product of any two operands, each staged as a panel. Scales multiply sums and not elements, so that
-// none is rounded and none can leave the range of a 16-bit type.
+// The main loop for any two operands, each staged as a panel. Scales multiply accumulators and not elements,
+// so that no element is rounded or can leave the range of a 16-bit type.
 #pragma once
 
 #include <array>
@@ -47,7 +47,7 @@ class PanelMainloop {
     const DType w = operands_.w.panel.type;
 #pragma unroll 1
     for (int plane = 0; plane < kPlanes; ++plane) {
-      // With nothing to decode or to scale on the way, one plane's loads overlap another's products.
+      // With nothing to convert or to scale on the way, one plane's loads overlap another's MMAs.
       if (a == kType && w == kType && operands_.promotion_mask >= Config::kDepth - 1) {
 #pragma unroll
         for (int part = 0; part < kPlanes * Arithmetic::kParts; ++part) {
@@ -65,7 +65,7 @@ class PanelMainloop {
   __device__ __forceinline__ void write_totals(float* staging) { Tile::write(totals_, 1.0F, staging); }
 
  private:
-  // After a plane of the stage that starts at `column`.
+  // Whether a promotion follows this plane of the stage that starts at `column`.
   __device__ __forceinline__ bool promotes(int64_t column, int plane) const {
     const uint32_t end = static_cast<uint32_t>(column) + (plane + 1) * kPlaneDepth;
     return (end & operands_.promotion_mask) == 0 ||
@@ -97,7 +97,7 @@ class PanelMainloop {
     }
   }
 
-  // Moves the unscaled sums to the totals, under the scales that the stage holds.
+  // Moves the unscaled accumulators to the totals, under the scales that the stage holds.
   __device__ __forceinline__ void promote(const std::byte* stage, int plane) {
     const auto token_scales = scales<Tile::kOwnTokens>(operands_.a.panel, stage, plane, Tile::own_token);
     const auto weight_scales = scales<Tile::kOwnWeights>(operands_.w.panel, stage, plane, Tile::own_weight);

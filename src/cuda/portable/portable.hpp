@@ -11,7 +11,7 @@
 
 namespace lowmm::cuda::portable {
 
-// What a split product leaves in the workspace: scaled FP32 sums, dense, as [part x batch][m][n].
+// What split-K leaves in the workspace: scaled FP32 partials, dense, as [part x batch][m][n].
 inline core::MutableArray partial_sums(const core::GemmProblem& problem, const Context& context) {
   return {context.workspace.data(), DType::f32, problem.m * problem.n, problem.n, 1};
 }

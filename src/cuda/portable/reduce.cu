@@ -1,4 +1,4 @@
-// Sums the parts of a split product, always in the same order, and finishes the output.
+// The split-K reduction: sums the partials, always in the same order, and runs the epilogue.
 #include <array>
 #include <cstdint>
 

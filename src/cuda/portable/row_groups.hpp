@@ -28,7 +28,7 @@ class RowGroups {
 
   LOWMM_HD int64_t count() const { return table_.tiles() * across_.value(); }
 
-  // The groups follow each other, and within each the tiles run down bands of a few rows.
+  // The groups follow each other, and each has the raster order of Work::item().
   LOWMM_HD WorkItem item(int64_t index) const {
     const auto [line, in_line] = across_.divide(index);
     const int group = table_.group_of(line);

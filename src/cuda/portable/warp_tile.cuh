@@ -1,4 +1,4 @@
-// One warp's share of a tile's sums.
+// One warp's share of a tile's accumulators.
 #pragma once
 
 #include <array>

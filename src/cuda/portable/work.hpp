@@ -1,4 +1,4 @@
-// Cuts a product into work items: one tile of the output, over one part of K.
+// Cuts a GEMM into work items: one tile of the output, over one split-K range.
 #pragma once
 
 #include <cstdint>
@@ -12,7 +12,7 @@ namespace lowmm::cuda::portable {
 
 struct WorkItem {
   int64_t batch;
-  int64_t out_batch;  // part x batches + batch, which numbers the partial sums of a split
+  int64_t out_batch;  // part x batches + batch, which numbers the split-K partials
   int64_t token;
   int64_t weight;
   int tokens;  // these two are cut at the output's edges
@@ -38,7 +38,7 @@ class Work {
 
   LOWMM_HD int64_t count() const { return items_.count(); }
 
-  // Tiles run down bands of a few rows, so that those in flight share both operands in L2.
+  // The raster order runs down groups of a few tiles of M, so that tiles in flight share both operands in L2.
   LOWMM_HD WorkItem item(int64_t index) const {
     const auto [part, batch, tile] = items_.position(index);
     const auto [raster_group, in_raster_group] = raster_tiles_.divide(tile);

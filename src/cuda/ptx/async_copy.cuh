@@ -10,7 +10,7 @@ namespace lowmm::cuda::ptx {
 template <int kBytes>
 __device__ __forceinline__ void copy_async(void* shared, const void* global, int valid_bytes) {
   const auto to = static_cast<uint32_t>(__cvta_generic_to_shared(shared));
-  if constexpr (kBytes == 16) {  // only this size can go past L1
+  if constexpr (kBytes == 16) {  // only this size can bypass L1
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(global), "r"(valid_bytes)
                  : "memory");
   } else {

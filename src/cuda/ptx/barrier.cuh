@@ -1,5 +1,5 @@
-// Barriers in shared memory, and the cluster. These take 32-bit shared addresses, which cost half
-// the registers of the pointers that cuda::ptx takes and can name another CTA's memory.
+// mbarrier and cluster instructions. These take 32-bit shared addresses, which cost half the registers of the
+// pointers that cuda::ptx takes and can name another CTA's memory.
 #pragma once
 
 #include <cstdint>
@@ -10,12 +10,12 @@ __device__ __forceinline__ void barrier_init(uint32_t barrier, int arrivals) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
 }
 
-// Makes initialized barriers visible to the copy engine and to the cluster.
+// Makes initialized mbarriers visible to TMA and to the cluster.
 __device__ __forceinline__ void barrier_init_fence() {
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
 }
 
-// For a barrier of this CTA. It releases the thread's loads and stores.
+// Arrives on an mbarrier of this CTA, and releases the thread's loads and stores.
 __device__ __forceinline__ void barrier_arrive(uint32_t barrier) {
   asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(barrier) : "memory");
 }
@@ -87,19 +87,19 @@ __device__ __forceinline__ void sync_threads(int id, int threads) {
 
 __device__ __forceinline__ void sync_warpgroup(int id) { sync_threads(id, 128); }
 
-// Orders no memory but that of barrier_init_fence().
+// A cluster-wide barrier. It orders no memory but that of barrier_init_fence().
 __device__ __forceinline__ void sync_cluster() {
   asm volatile("barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;" ::: "memory");
 }
 
-// The same place in another CTA of the cluster.
+// Maps a shared address to the same offset in another CTA of the cluster (distributed shared memory).
 __device__ __forceinline__ uint32_t in_cta(uint32_t address, int rank) {
   uint32_t mapped = 0;
   asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(mapped) : "r"(address), "r"(rank));
   return mapped;
 }
 
-// Writes to this CTA, or else to the same address in another, where the bytes count on the barrier.
+// Stores in this CTA, or else by st.async at the same offset in another, where the mbarrier counts the bytes.
 __device__ __forceinline__ void store_or_send(uint32_t address, float4 value, bool here, int rank,
                                               uint32_t barrier) {
   asm volatile(

@@ -1,4 +1,4 @@
-// Programmatic dependent launch. Below sm_90 both do nothing, and launch_kernel() keeps the stream's order.
+// Programmatic dependent launch (PDL). Below sm_90 it does nothing, and launch_kernel() keeps stream order.
 #pragma once
 
 namespace lowmm::cuda::ptx {

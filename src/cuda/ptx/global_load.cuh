@@ -12,7 +12,7 @@ __device__ __forceinline__ uint4 load_last_use(const uint4* address) {
   return value;
 }
 
-// Into L2. The condition is a predicate, which keeps a run of these free of branches.
+// Prefetches into L2. The condition is a predicate, which keeps a run of these free of branches.
 __device__ __forceinline__ void prefetch_word(const void* from, bool wanted) {
   asm volatile("{ .reg .pred p; setp.ne.b32 p, %1, 0; @p prefetch.global.L2 [%0]; }" ::"l"(from),
                "r"(static_cast<int>(wanted)));

@@ -1,6 +1,6 @@
-// mma.sync on a 16 x 8 tile of FP32 sums. With g = lane / 4 and t = lane % 4, a lane gives its share of K
-// for rows g (`upper`) and g + 8 (`lower`) and for column g, and holds the sums
-// (g, 2t), (g, 2t + 1), (g + 8, 2t) and (g + 8, 2t + 1).
+// mma.sync on a 16 x 8 tile of FP32 accumulators. With g = lane / 4 and t = lane % 4, a lane gives its share
+// of K for rows g (`upper`) and g + 8 (`lower`) and for column g, and holds elements (g, 2t), (g, 2t + 1), (g
+// + 8, 2t) and (g + 8, 2t + 1).
 #pragma once
 
 #include <array>
@@ -34,7 +34,7 @@ __device__ __forceinline__ void mma_s8(IntegerAcc& acc, uint2 upper, uint2 lower
       : "r"(upper.x), "r"(lower.x), "r"(upper.y), "r"(lower.y), "r"(column.x), "r"(column.y));
 }
 
-// The tensor cores themselves would truncate.
+// Rounds to nearest; the tensor cores themselves would truncate.
 __device__ __forceinline__ uint32_t round_to_tf32(float value) {
   uint32_t bits = 0;
   asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));

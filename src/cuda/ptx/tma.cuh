@@ -30,7 +30,7 @@ __device__ __forceinline__ void load_box(uint32_t to, const CUtensorMap& map, Bo
       : "memory");
 }
 
-// Into the same place, and onto the same barrier, in each CTA whose bit is set.
+// TMA multicast: to the same offset, and onto the same mbarrier, in each CTA whose bit is set.
 __device__ __forceinline__ void multicast_box(uint32_t to, const CUtensorMap& map, Box box, uint32_t barrier,
                                               uint16_t ctas) {
   asm volatile(
@@ -40,8 +40,8 @@ __device__ __forceinline__ void multicast_box(uint32_t to, const CUtensorMap& ma
       : "memory");
 }
 
-// A run of a convolution's windows from the one whose first tap is at (w, h, d) of batch entry n. Of each,
-// the bytes from `channel` on at one tap, given as its distance from the first.
+// TMA im2col coordinates: a run of windows from the one whose first tap is at (w, h, d) of batch entry n. Of
+// each, the bytes from `channel` on at one tap, given as its distance from the first.
 struct Column {
   int channel, w, h, d, n;
   uint16_t tap_w, tap_h, tap_d;
@@ -98,7 +98,7 @@ __device__ __forceinline__ void wait_for_store_reads() {
   asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
 }
 
-// The condition is a predicate, which keeps a run of these free of branches.
+// A cp.async whose condition is a predicate, which keeps a run of these free of branches.
 template <int kWords>
 __device__ __forceinline__ void copy_words(uint32_t to, const void* from, bool wanted) {
   if constexpr (kWords == 4) {

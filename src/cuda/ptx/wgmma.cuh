@@ -1,6 +1,5 @@
-// Warpgroup MMA: sums[64 x N] (+)= A[64 x 32 bytes] B[N x 32 bytes]^T. B is in shared memory, and A is
-// there too or in registers. Sums that are given as integers hold the bits of floats, unless the type is
-// INT8.
+// Warpgroup MMA: acc[64 x N] (+)= A[64 x 32 bytes] B[N x 32 bytes]^T. B is in shared memory, and A is there
+// too or in registers. An accumulator of integers holds the bits of floats, unless the type is INT8.
 #pragma once
 
 #include <array>
@@ -26,8 +25,7 @@ struct Descriptor {
 // 16 bytes further along K.
 using Fragment = std::array<uint32_t, 4>;
 
-// In kTransposed, which only 16-bit types take, bit 0 says that A's rows are contiguous and its K is not,
-// and bit 1 the same of B.
+// In kTransposed, which only 16-bit types take, bit 0 says that A is MN-major, and bit 1 that B is.
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are pieces of an asm statement
 // clang-format off
 #define LOWMM_FLOAT_ACC(i) "+f"(acc[i])
@@ -100,17 +98,17 @@ __device__ __forceinline__ void wgmma_wait() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kStillInFlight) : "memory");
 }
 
-// For sums that a loop's first wgmma overwrites. The ptxas of CUDA 12.8 serializes the loop unless they have
-// some value before it.
-template <class Sum, int kSlabs, int kCount>
-__device__ __forceinline__ void prime([[maybe_unused]] Sum (&acc)[kSlabs][kCount]) {
+// For accumulators that a loop's first wgmma overwrites. The ptxas of CUDA 12.8 serializes the loop unless
+// they have some value before it.
+template <class Acc, int kMmaTiles, int kCount>
+__device__ __forceinline__ void prime([[maybe_unused]] Acc (&acc)[kMmaTiles][kCount]) {
 #if __CUDACC_VER_MAJOR__ == 12 && __CUDACC_VER_MINOR__ == 8
 #pragma unroll
-  for (int i = 0; i < kSlabs * kCount; ++i) acc[i / kCount][i % kCount] = 0;
+  for (int i = 0; i < kMmaTiles * kCount; ++i) acc[i / kCount][i % kCount] = 0;
 #endif
 }
 
-// Keeps the compiler from moving uses of the sums across a fence or a wait.
+// Keeps the compiler from moving uses of the accumulators across a fence or a wait.
 template <int kCount>
 __device__ __forceinline__ void pin(float (&acc)[kCount]) {
 #pragma unroll
@@ -123,7 +121,7 @@ __device__ __forceinline__ void pin(int (&acc)[kCount]) {
   for (int i = 0; i < kCount; ++i) asm volatile("" : "+r"(acc[i])::"memory");
 }
 
-// Finishes the decoding ahead of the fence. Left to sink between the wgmmas, it would serialize them.
+// Finishes the dequantization ahead of the fence. Left to sink between the wgmmas, it would serialize them.
 __device__ __forceinline__ void pin(Fragment& fragment) {
 #pragma unroll
   for (uint32_t& word : fragment) asm volatile("" : "+r"(word)::"memory");

@@ -1,5 +1,5 @@
-// The operand lists of wgmma for each width N. An asm statement takes only literal text, so each
-// list is spelled out, as the one before it plus four more sums. S(i) is the operand of sum i.
+// The operand lists of wgmma for each width N. An asm statement takes only literal text, so each list is
+// spelled out, as the one before it plus four more accumulators. S(i) is the operand of the i-th.
 #pragma once
 
 // clang-format off
@@ -71,7 +71,7 @@
 #define LOWMM_ACC_NAMES_248 LOWMM_ACC_NAMES_240 ", %120, %121, %122, %123"
 #define LOWMM_ACC_NAMES_256 LOWMM_ACC_NAMES_248 ", %124, %125, %126, %127"
 
-// X(N, the names of the six inputs that follow the sums)
+// X(N, the names of the six inputs that follow the accumulators)
 #define LOWMM_FOR_EACH_WGMMA_WIDTH(X) \
   X(8, "%4", "%5", "%6", "%7", "%8", "%9") \
   X(16, "%8", "%9", "%10", "%11", "%12", "%13") \

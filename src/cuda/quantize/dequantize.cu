@@ -35,7 +35,7 @@ __device__ __forceinline__ Values load_vector(const core::Array& source, int64_t
   return vector.values(DType::f16);
 }
 
-// The columns of `vectors` count vectors, none of which crosses a block or a slab.
+// The columns of `vectors` count vectors, none of which crosses a scale block or a K block.
 __global__ void __launch_bounds__(kStrideThreads, 4)
     dequantize_vectors(const __grid_constant__ core::DequantizeProblem problem, const Extent vectors) {
   ptx::launch_dependents_and_wait();

@@ -11,7 +11,7 @@
 
 namespace lowmm::cuda::quantizer {
 
-// The caller's, or the one that an earlier launch found.
+// NVFP4's global scale: the caller's, or the one that an earlier launch found.
 __device__ __forceinline__ float global_scale_of(const core::QuantizeProblem& problem, int64_t batch) {
   const core::Array& given = problem.given_global_scale;
   return given.present() ? static_cast<const float*>(given.data)[given.index(batch, 0, 0)]

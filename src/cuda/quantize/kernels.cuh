@@ -13,7 +13,7 @@
 
 namespace lowmm::cuda::quantizer {
 
-// What a kernel is built for. kResidentCtas of the largest size fit an SM, which bounds the registers.
+// What a kernel is built for. kMinCtas CTAs of the largest size fit an SM, which bounds the registers.
 template <class RuleType, class VectorType, int kVectorsPerThread, int kLargestCta, int kCtasPerSm>
 struct Config {
   using Rule = RuleType;
@@ -95,7 +95,7 @@ class Share {
   std::array<Vector, Config::kVectors> vectors_{};
 };
 
-// 2^team_shift is the team's size, rounded up.
+// A team is the threads that share a block. 2^team_shift is its size, rounded up.
 template <class Config>
 __global__ void __launch_bounds__(Config::kMaxThreads, Config::kMinCtas)
     quantize_in_registers(const __grid_constant__ core::QuantizeProblem problem,
@@ -111,7 +111,7 @@ __global__ void __launch_bounds__(Config::kMaxThreads, Config::kMinCtas)
     const Position block = blocks.position(min(first + team, blocks.count() - 1));
     const Portion portion = tiling.portion(block, member);
     Share<Config> share(problem, tiling, portion);
-    // The condition keeps the index arithmetic ahead of the wait, where it costs nothing.
+    // The condition keeps the index arithmetic ahead of the PDL wait, where it costs nothing.
     if (tiling.holds(portion, 0)) ptx::wait_for_previous_grid();
     share.template load<true>();
     ptx::wait_for_previous_grid();

@@ -35,7 +35,7 @@ struct Job {
 template <class Config>
 constexpr Capacity kCapacity{Config::kVectors, Config::kMaxThreads};
 
-// Declines a block that does not fit.
+// Returns false for a block that does not fit in registers.
 template <class Config>
 bool run_in_registers(const Job& job) {
   const Tiling tiling = job.tiling(kCapacity<Config>);
@@ -82,7 +82,7 @@ bool run_in_passes(const Job& job) {
   return true;
 }
 
-// Declines other formats, and rows that are not whole runs.
+// Returns false for other formats, and for rows that are not whole runs.
 template <DType kElement, DType kScale, int kBlock>
 bool run_microscaled(const Job& job) {
   const core::MutableMatrix& out = job.problem.out;

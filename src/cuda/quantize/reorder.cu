@@ -1,4 +1,4 @@
-// pack, unpack and the 128x4 order of scales. None of these kernels lets the next one start early.
+// pack, unpack and the 128x4 order of scales. None of these kernels calls launch_dependents().
 #include <cstdint>
 
 #include "core/scale_tiles.hpp"
@@ -133,7 +133,7 @@ __global__ void __launch_bounds__(kStrideThreads)
   });
 }
 
-// A dependent kernel may start once the CTAs ahead of it have ended, before their writes are visible. With
+// Under PDL a kernel may start once the CTAs ahead of it have ended, before their writes are visible. With
 // this one between, it can read packed weights without waiting.
 __global__ void separate() {}
 

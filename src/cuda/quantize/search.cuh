@@ -1,4 +1,4 @@
-// What a team of threads looks for in a block. Everything is a maximum of integers, which starts at 0.
+// What the threads that share a block reduce over it. Everything is a maximum of integers, starting at 0.
 #pragma once
 
 #include <cstdint>
@@ -11,7 +11,7 @@ namespace lowmm::cuda::quantizer {
 // `range` adds the least and the greatest value, where the format has offsets.
 enum class Search : uint8_t { amax, finite_amax, range };
 
-// Every thread of the CTA must call it.
+// The maximum over a team, the threads that share a block. Every thread of the CTA must call it.
 __device__ __forceinline__ uint32_t team_max(uint32_t value, int team_threads) {
   constexpr uint32_t kAllLanes = 0xFFFFFFFFU;
   if (team_threads <= kWarpThreads) {

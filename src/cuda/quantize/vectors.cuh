@@ -1,5 +1,5 @@
-// Eight consecutive source elements in registers. Each type here loads them, finds their largest
-// magnitude and widens them. A vector that is not loaded holds zeros, which change no maximum.
+// Eight consecutive source elements in registers. Each type here loads them, finds their largest magnitude
+// and upcasts them. A vector that is not loaded holds zeros, which change no maximum.
 #pragma once
 
 #include <array>

@@ -19,9 +19,9 @@ struct LaunchShape {
   dim3 block;
   size_t shared_bytes = 0;  // dynamic; anything up to the device's maximum
   dim3 cluster{1, 1, 1};
-  // The kernel calls ptx::wait_for_previous_grid(), so it may start before the one ahead of it has ended.
+  // PDL: the kernel calls ptx::wait_for_previous_grid(), so it may start before the previous one has ended.
   bool dependent = false;
-  bool max_shared_carveout = false;  // it leaves an SM's memory divided as the Hopper kernels want it
+  bool max_shared_carveout = false;  // keeps the SM's carveout as the Hopper kernels want it
 };
 
 // Runs on the current device.

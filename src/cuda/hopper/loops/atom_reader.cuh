@@ -10,18 +10,18 @@
 
 namespace lowmm::cuda::hopper {
 
-// Of the lane's upper row and its lower one.
+// The scales and offsets of the lane's upper row and its lower one.
 struct Int4Scales {
   float2 scales;
   float2 offsets;
 };
 
-// Where a stage has the 16 rows of weights that hold this row of the tile.
+// The offset in shared memory of the 16 rows of quantized weights that hold this row of the tile.
 __device__ __forceinline__ int quantized_weights_at(const Params& params, int slot, int first_row) {
   return params.shared.quantized_weights + slot * params.weight_bytes + first_row / 16 * params.atoms.bytes;
 }
 
-// Scales that span a row are not in the atoms.
+// Per-row scales and offsets come from global memory, since they are not in the atoms.
 __device__ __forceinline__ Int4Scales row_scales(const Params& params, const Work& work, int row) {
   const auto pair = [&](const core::Array& array) {
     const auto at = [&](int weight) {
@@ -46,10 +46,10 @@ class AtomReader {
     words_ = words_of(lane_);
   }
 
-  // The fragment of 16 elements of K.
+  // The codes of this lane's fragment for one step of 16 elements of K.
   __device__ __forceinline__ uint32_t word(int step) const { return words_[step]; }
 
-  // The same for all steps, as any lane would have them.
+  // The words of all steps, as the given lane would have them.
   __device__ __forceinline__ std::array<uint32_t, 8> words_of(int lane) const {
     const uint4 first = shared_at<uint4>(atom_ + 16 * lane);
     const uint4 second = shared_at<uint4>(atom_ + 16 * (32 + lane));

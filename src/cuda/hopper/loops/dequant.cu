@@ -1,5 +1,5 @@
-// 16-bit tokens against narrower weights, which pass through registers. A warpgroup decodes one batch of
-// fragments while the tensor cores work on the one before.
+// The mixed-input main loop: 16-bit tokens against narrower weights, which pass through registers. A
+// warpgroup dequantizes one batch of fragments while the tensor cores work on the one before.
 #include <type_traits>
 
 #include "cuda/hopper/family.cuh"
@@ -38,7 +38,7 @@ class DequantLoop {
     const Dequantizer dequantizer = params_.dequantizer;
     if (dequantizer == Dequantizer::int4_g128) return sum<Int4Dequantizer<kType, true>>(arguments...);
     if (dequantizer == Dequantizer::int4_groups) return sum<Int4Dequantizer<kType, false>>(arguments...);
-    // With more tokens the tensor cores hide a second multiplication.
+    // With more tokens the tensor cores hide the general dequantizer's second multiplication.
     if constexpr (kType == DType::bf16 && T::kStreaming && T::kColumns <= 48) {
       if (dequantizer == Dequantizer::mxfp4)
         return sum<Mxfp4Dequantizer<kType, true>, Mxfp4Dequantizer<kType>>(arguments...);
@@ -46,7 +46,7 @@ class DequantLoop {
       if (dequantizer == Dequantizer::mxfp4) return sum<Mxfp4Dequantizer<kType>>(arguments...);
     }
     if (dequantizer == Dequantizer::nvfp4) return sum<Nvfp4Dequantizer<kType>>(arguments...);
-    // With many tokens, whole bytes leave the ring too short.
+    // 8-bit weights are for streaming kernels only: with many tokens they leave too few stages.
     if constexpr (T::kStreaming) {
       if (dequantizer == Dequantizer::e4m3)
         return sum<ByteDequantizer<kType, DType::e4m3, false>>(arguments...);
@@ -73,7 +73,7 @@ class DequantLoop {
     ptx::wgmma_commit();
   }
 
-  // Where a decoder declines a stage, the fallback takes it and all the rest.
+  // Where the dequantizer D declines a stage, Fallback takes it and all the rest.
   template <class D, class Fallback = void, class Idle>
   __device__ __forceinline__ void sum(typename T::Acc& acc, const Work& work, Steps steps,
                                       Idle between_stages) {
@@ -92,7 +92,7 @@ class DequantLoop {
     }
   }
 
-  // Returns false at a stage that the decoder declines, which is then taken already.
+  // Returns false at a stage that the dequantizer declines, which has then been taken from the ring.
   template <class D, bool kResumes, class Idle>
   __device__ __forceinline__ bool walk(typename T::Acc& acc, const Work& work, Steps steps,
                                        Idle between_stages, Stage& stage, int& step) {
@@ -124,8 +124,8 @@ class DequantLoop {
     };
 
     if (!kResumes) ptx::prime(acc);
-    // Nothing is in flight from one turn to the next: ptxas would keep such fragments' registers for this
-    // loop alone.
+    // No wgmma is in flight across iterations: ptxas would reserve its fragments' registers for this loop
+    // alone.
     open(kResumes);
 #pragma unroll 1
     while (!declined) {

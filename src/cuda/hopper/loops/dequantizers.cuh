@@ -1,7 +1,7 @@
-// From a warp's 16 rows of a stage to 16-bit A fragments, one for each 16 of K.
+// Dequantizers: from a warp's 16 rows of a stage to 16-bit wgmma A fragments, one for each 16 of K.
 //
-// A decoder is made for each tile. open() starts on a stage, and fragment() is then called for each of its
-// steps in order. The sums are too small by kGain, which lets scaled weights stay within the type's range.
+// One is made for each tile. open() starts on a stage, and fragment() is then called for each of its steps in
+// order. The accumulators are too small by kGain, which keeps scaled weights within the type's range.
 #pragma once
 
 #include "core/packed_layout.hpp"
@@ -30,7 +30,7 @@ class NibbleDequantizer : protected AtomReader {
   using AtomReader::AtomReader;
   using Math = PairMath<kType>;
 
-  // The four lanes that share two rows divide the work on their scales. In a turn they take four groups.
+  // The four lanes that share two rows each load the scales of one scale group, so four groups a turn.
   __device__ __forceinline__ uint32_t scale_bytes(int turn) const {
     return pair_at<uint16_t>(core::AtomLayout::kCodeBytes, 4 * turn + lane() % 4);
   }
@@ -75,7 +75,7 @@ class Int4Dequantizer : public NibbleDequantizer<kType> {
   uint32_t offsets_ = 0;
 };
 
-// A scale of another type is applied as two values of this one, so that it is not rounded first.
+// A scale of another type than kType is applied as a high and a low part, so that it is not rounded first.
 template <DType kType, bool kOneGroup>
 class MixedInt4Dequantizer : public NibbleDequantizer<kType> {
   using Math = PairMath<kType>;
@@ -111,7 +111,7 @@ class MixedInt4Dequantizer : public NibbleDequantizer<kType> {
 
 // In BF16 an eighth of every MXFP4 value is exact, at the largest scale and at the smallest. No one factor
 // covers them all, so it takes two multiplications. With kSmallScales one gives the same bits, and the
-// decoder declines a stage in which its warpgroup has a scale above 1.
+// dequantizer declines a stage in which its warpgroup has a scale above 1.
 template <DType kType, bool kSmallScales = false>
 class Mxfp4Dequantizer : public NibbleDequantizer<kType> {
   using Math = PairMath<kType>;
@@ -162,7 +162,7 @@ class Mxfp4Dequantizer : public NibbleDequantizer<kType> {
     }
   }
 
-  int all_scales_;  // from its atom to this lane's share of them
+  int all_scales_;  // the offset from its atom to the scales that declines() reads
   uint32_t own_first_ = 0;
   uint32_t own_second_ = 0;
   uint32_t first_ = Math::kHalf ? 0 : Math::power_of_two(126 - 3);
@@ -225,7 +225,7 @@ class ByteDequantizer {
   }
 
  private:
-  int own_;  // its upper row's first piece, which the swizzle has moved
+  int own_;  // the swizzled offset of the first piece of the lane's upper row
   int row_;
   int first_ = 0;
   float2 scales_{};

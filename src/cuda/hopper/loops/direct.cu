@@ -1,4 +1,4 @@
-// The loop whose sums stay in the tensor core. INT8 sums come out as integers, in the bits of floats.
+// The main loop that accumulates in the tensor core. INT8 accumulators are integers, in the bits of floats.
 #include "cuda/hopper/family.cuh"
 #include "cuda/hopper/loops/stages.cuh"
 #include "plan/kernels/direct.hpp"
@@ -21,15 +21,15 @@ class DirectLoop {
       acc[i / kWords][i % kWords] = __int_as_float(words[i / kWords][i % kWords]);
   }
 
-  // For a warpgroup whose rows are all past the end of their group.
+  // Frees the stages unread, for a warpgroup whose rows are all past the end of their group.
   __device__ __forceinline__ void skip(Steps steps) {
 #pragma unroll 1
     for (int step = 0; step < steps.count; ++step) stages_.release(stages_.take().slot);
   }
 
  private:
-  // Beside an INT8 loop, all keep their sums as plain words. Integers apart from floats would get registers
-  // of their own.
+  // In a kernel with an INT8 loop, all loops accumulate in plain words. Integer accumulators apart from float
+  // ones would get registers of their own.
   static constexpr int kWords = T::kColumns / 2;
 
   // The element types choose among whole loops, so that they cost no kernels of their own.

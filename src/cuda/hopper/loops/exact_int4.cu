@@ -1,5 +1,5 @@
-// INT4 weights with one scale for each stage, against FP8 tokens or the BF16 parts of FP32 ones. The codes
-// are multiplied as they are and the scale waits for the promotion, so no weight is rounded. Offsets multiply
+// The main loop for INT4 weights with one scale per stage, against FP8 tokens or the BF16 parts of FP32 ones.
+// The codes are multiplied as they are and scaled in the promotion, so no weight is rounded. Offsets multiply
 // the sums of the tokens, which take a second pass with weights of one.
 #include "cuda/hopper/family.cuh"
 #include "cuda/hopper/loops/atom_reader.cuh"
@@ -54,14 +54,14 @@ class ExactInt4Loop {
     next.fragments = dequantize(atom);
   }
 
-  // Groups of 128 without offsets. Where there are registers, a stage is decoded during the one before it.
+  // Scale groups of 128, no offsets. Given the registers, a stage is dequantized during the one before it.
   __device__ __forceinline__ void sum_usual(MmaAcc& acc, Steps steps) {
     Dequantized even;
     if constexpr (kFp8 && T::kDequantizesAhead) {
       Scratch scratch;
       Dequantized odd;
       int left = steps.count;
-      // The condition also keeps ptxas from moving the decoding behind the wait.
+      // The condition also keeps ptxas from moving the dequantization behind the wait.
       const auto turn = [&](Dequantized& now, Dequantized& next) {
         start(scratch, now);
         if (--left > 0) take(next, true);
@@ -149,7 +149,7 @@ class ExactInt4Loop {
     }
   }
 
-  // Frees the slot, unless that is negative.
+  // Promotes `scratch` into `acc`, and frees the slot unless that is negative.
   template <int kHalf = 0>
   __device__ __forceinline__ void add(MmaAcc& acc, Scratch& scratch, float2 block_scales, float gain,
                                       int slot) const {

@@ -1,6 +1,6 @@
-// FP32 accuracy from TF32 tensor cores, which read the upper 19 bits of each value. A warpgroup writes what
-// that leaves of a stage to a buffer, and sums three products: each side's remainders against the other's
-// upper bits, and then the upper bits of both. Tensor cores cut their sums off, so each stage is promoted.
+// The 3xTF32 main loop. TF32 tensor cores read the upper 19 bits of each FP32 value. A warpgroup writes a
+// stage's remainders to a buffer and issues three MMAs: each operand's remainders against the other's upper
+// bits, then the upper bits of both. Tensor cores truncate as they accumulate, so each stage is promoted.
 #include "cuda/hopper/family.cuh"
 #include "cuda/hopper/loops/stages.cuh"
 #include "cuda/ptx/tma.cuh"

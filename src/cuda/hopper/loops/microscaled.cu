@@ -1,6 +1,6 @@
-// MXFP8 weights at any scales, against MXFP8 tokens or E4M3 ones with no block scales. One wgmma covers one
-// block, whose sums are then added to FP32 totals. Each warp widens the tokens' scales once, into a buffer of
-// its own, since eight of its lanes need each.
+// The main loop for MXFP8 weights at any scales, against MXFP8 tokens or E4M3 ones with no block scales. One
+// wgmma covers one block, which is then promoted to the FP32 accumulator. Each warp upcasts the tokens'
+// scales once, into a buffer of its own, since eight of its lanes need each.
 #include <algorithm>
 #include <array>
 
@@ -41,7 +41,7 @@ class MicroscaledLoop {
 
   static constexpr int kBlockBytes = T::kScratchBytes / (4 * T::kWarps);
 
-  using Scales = std::array<float, 4>;  // of a stage's blocks
+  using Scales = std::array<float, 4>;  // of a stage's four blocks
 
   template <bool kTokenScales>
   __device__ __forceinline__ void sum(MmaAcc& acc, Steps steps) {
@@ -85,7 +85,7 @@ class MicroscaledLoop {
     return scales;
   }
 
-  // Of this lane's two columns of a unit. Those of two units make one load.
+  // The offset of the scales of this lane's two columns of a unit. Those of two units make one load.
   __device__ int buffer_offset(int block, int unit) const {
     return buffer_ + block * kBlockBytes + unit / 2 * 64 + self_.lane % 4 * 16 + unit % 2 * 8;
   }

@@ -1,4 +1,4 @@
-// The FP8 loop that sums each stage apart in scratch registers, and then adds it to FP32 totals.
+// The FP8 main loop with promotion: each stage accumulates in scratch registers, and is then added in FP32.
 #include <type_traits>
 
 #include "cuda/hopper/family.cuh"
@@ -56,8 +56,8 @@ class PromotedLoop {
     ptx::wgmma_commit();
   }
 
-  // Another warpgroup keeps the tensor cores busy during the additions. A warpgroup has little time
-  // between its wgmmas, so it tests the next stage's barrier and reads its scales a stage ahead.
+  // Another warpgroup keeps the tensor cores busy during the promotion. A warpgroup has little time between
+  // its wgmmas, so it tests the next stage's mbarrier and reads its scales a stage ahead.
   template <ptx::MmaType kType, bool kScaled>
   __device__ __forceinline__ void promote_in_turns(typename T::Acc& acc, Steps steps) {
     static_assert(T::kKSlices == 1);
@@ -88,7 +88,7 @@ class PromotedLoop {
     } while (kScaled && step < end);
   }
 
-  // The next stage's wgmmas run during the additions.
+  // The next stage's wgmmas run during the promotion.
   template <ptx::MmaType kType, bool kScaled>
   __device__ __forceinline__ void promote_overlapped(MmaAcc& acc, Steps steps) {
     const auto begin = [&](MmaAcc& scratch) {
@@ -107,7 +107,7 @@ class PromotedLoop {
     MmaAcc odd;
     int even_slot = begin(even);
     int step = steps.first;
-    // Unless ptxas knows that all lanes agree, it moves each descriptor between kinds of registers.
+    // Without uniform(), ptxas moves each descriptor between ordinary and uniform registers.
 #pragma unroll 1
     for (; uniform(last - step) >= 2; step += 2) {
       const int odd_slot = begin(odd);

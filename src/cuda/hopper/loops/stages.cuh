@@ -10,7 +10,7 @@ inline constexpr int kRowUnits = planning::kStageBytes / 16;  // descriptors cou
 
 struct Stage {
   int slot;
-  uint32_t a;  // descriptors, of this warpgroup's first slab and of the columns
+  uint32_t a;  // descriptors, of this warpgroup's first MMA tile and of the columns
   uint32_t b;
 };
 
@@ -21,7 +21,7 @@ class StageReader {
       : params_(params),
         first_row_(self.mma_row<T>(0)),
         ring_(params, kStagePairs, params.stages, self.k_slice),
-        // Lane i frees a stage in the i-th of the CTAs that load for this one.
+        // Lane i frees a stage in the i-th of the CTAs that multicast to this one.
         releases_(self.lane < params.scheduler.sharers()),
         release_barriers_(ptx::in_cta(ring_.empty() - 16 * self.k_slice,
                                       params.scheduler.rank(0, 0, cta.part) + (releases_ ? self.lane : 0))) {}
@@ -49,7 +49,7 @@ class StageReader {
     }
   }
 
-  // One slab of a stage whose operands are both in shared memory.
+  // The wgmmas of one MMA tile, for a stage whose operands are both in shared memory.
   template <ptx::MmaType kType, class MmaAcc>
   __device__ __forceinline__ void multiply(MmaAcc& acc, const Stage& stage, int mma, bool add) const {
     constexpr int kTransposed = (is_transposed(true) ? 1 : 0) | (is_transposed(false) ? 2 : 0);
@@ -70,11 +70,11 @@ class StageReader {
     return are_windows(true) ? params_.windows.slice_bytes >> 4 : kRowUnits;
   }
 
-  // Of the k-th 32 bytes, on one side.
+  // The descriptor of the k-th 32 bytes of K, for the MMA's rows (kRows) or its columns.
   template <bool kRows>
   __device__ __forceinline__ ptx::Descriptor descriptor(uint32_t first, int k) const {
     if constexpr (are_windows(kRows)) return {first + params_.windows.steps[k], params_.windows.layout};
-    // The next 16 of K are as many lines further, and the field from bit 16 leads to the next box.
+    // MN-major: the next 16 of K are 16 lines further, and the leading byte offset leads to the next box.
     if constexpr (is_transposed(kRows)) return {first + 16 * k * kRowUnits + ((64 * kRowUnits - 1) << 16)};
     return {first + 2 * k};
   }
@@ -92,7 +92,7 @@ class StageReader {
   Stage next_ = stage_at(ring_.slot());
 };
 
-// Block scales come in the chunks that load_factors() brings.
+// Block scales come in the chunks that load_block_scales() brings.
 template <class T>
 class BlockScaleReader {
  public:
@@ -105,7 +105,7 @@ class BlockScaleReader {
     const int stage = stage_of(step);
     const bool first = step == steps.first;
     if (!params_.has_block_scales || ((stage & (kChunk - 1)) >= T::kKSlices && !first)) return;
-    // A team may have no stage in the first chunk.
+    // A K slice may have no stage in the first chunk.
     const bool skips = T::kKSlices > 1 && first && (stage ^ step) >= kChunk;
     if (skips) ring_.wait_full();
     if (!first || skips) free();
@@ -127,7 +127,7 @@ class BlockScaleReader {
  private:
   static constexpr int kChunk = planning::kScaleChunkStages;
 
-  // A loop counts its team's stages alone, from the first of the CTA.
+  // A main loop counts only its K slice's stages, from the first of the CTA.
   __device__ __forceinline__ int stage_of(int step) const {
     return T::kKSlices == 1 ? step : origin_ + step * T::kKSlices;
   }
@@ -142,7 +142,7 @@ class BlockScaleReader {
   int origin_;
 };
 
-// For a loop that must know where its tile lies, which is otherwise first needed by the epilogue.
+// Gives a main loop its tile's coordinates, which are otherwise first needed by the epilogue.
 class TilePeeker {
  public:
   __device__ explicit TilePeeker(const Params& params)
