@@ -21,8 +21,11 @@ have() { command -v "$1" >/dev/null; }
 source "$root/scripts/lib/packages.sh"
 # shellcheck source=scripts/lib/python.sh
 source "$root/scripts/lib/python.sh"
+# shellcheck source=scripts/lib/kernels.sh
+source "$root/scripts/lib/kernels.sh"
 
-# The tests' build keeps its objects for the builds that check how the Python package installs.
+# The tests' build keeps its objects: for a change of branch or of LOWMM_KERNELS, and for the builds that check
+# how the Python package installs.
 export CCACHE_DIR=${CCACHE_DIR:-$build/ccache} CCACHE_BASEDIR=$root
 
 # Installs the compiler, CMake and the libraries, and any further packages that are named. Only the
@@ -69,7 +72,8 @@ prepare_test_build() {
   prepare_toolchain "${test_packages[@]}" ccache git python3-venv python3-dev
   prepare_python
   configure "$build" -DLOWMM_CUDA="${LOWMM_CUDA:-AUTO}" -DLOWMM_BENCH=ON -DLOWMM_TESTS=ON -DLOWMM_PYTHON=ON \
-    -DPython_EXECUTABLE="$venv/bin/python" -DCMAKE_CXX_COMPILER_LAUNCHER="$(command -v ccache)"
+    -DPython_EXECUTABLE="$venv/bin/python" -DLOWMM_KERNELS="${LOWMM_KERNELS:-}" \
+    -DCMAKE_CXX_COMPILER_LAUNCHER="$(command -v ccache)" -DCMAKE_CUDA_COMPILER_LAUNCHER="$(command -v ccache)"
   reason=$(cached "$build" LOWMM_NO_CUDA_REASON)
   [[ ! $reason ]] || say "building for the CPU only: $reason"
 }

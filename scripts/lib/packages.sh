@@ -30,8 +30,10 @@ missing_packages() {
 }
 
 # Installs what is missing and says so. Where it cannot, it prints the command and returns 1.
+# Under LOWMM_INSTALL=0 it does nothing.
 install_packages() {
   local missing
+  [[ ${LOWMM_INSTALL:-} != 0 ]] || return 0
   if ! have apt-get; then
     say "no apt here; on Debian the packages would be: $*"
     return 1

@@ -10,6 +10,7 @@ prepare_python() {
   local wanted
   wanted="$root $(python3 --version) $(sed -n '/^dev = \[/,/^\]/p' "$root/pyproject.toml")"
   [[ $(cat "$venv/wanted" 2>/dev/null) != "$wanted" ]] || return 0
+  [[ ${LOWMM_INSTALL:-} != 0 ]] || fail "$venv is out of date; run scripts/test"
   say "installing torch and the Python tests' packages into $venv"
   python3 -m venv --clear "$venv"
   "$venv/bin/pip" install --quiet "uv==0.13.15"
