@@ -21,12 +21,13 @@ struct BasicOperand {
   bool constant = false;           // only lowmm's kernels may still be writing it, so loads may start early
   BasicView<Void> offsets{};       // shaped as the scales; of their type, or FP32
   BasicView<Void> global_scale{};  // FP32: one value, or [B]
+  Format activations{};            // of packed weights: the format that pack() was given
 
   // NOLINTNEXTLINE(google-explicit-constructor): as a pointer converts to a pointer to const
   template <class Const,
             class = std::enable_if_t<std::is_same_v<Const, const void> && !std::is_const_v<Void>>>
   operator BasicOperand<Const>() const {
-    return {data, format, scales, packing, constant, offsets, global_scale};
+    return {data, format, scales, packing, constant, offsets, global_scale, activations};
   }
 };
 using Operand = BasicOperand<const void>;

@@ -1,7 +1,6 @@
 #include "api/moe_check.hpp"
 
 #include <algorithm>
-#include <cmath>
 
 #include "api/call.hpp"
 #include "api/grouped_check.hpp"
@@ -13,15 +12,12 @@ namespace {
 
 using core::text;
 
-core::SwigluRule check_swiglu(const MoeOptions& options) {
-  if (options.swiglu == Swiglu::plain) return {.interleaved = options.interleaved};
-  if (options.swiglu != Swiglu::clamped)
+core::ActivationRule check_swiglu(const MoeOptions& options) {
+  if (options.swiglu > Swiglu::clamped)
     fail(Error::value, {"swiglu"}, "is {}, but must be plain or clamped", static_cast<int>(options.swiglu));
-  if (!std::isfinite(options.alpha))
-    fail(Error::value, {"alpha"}, "is {}, but must be finite", options.alpha);
-  if (std::isnan(options.limit) || options.limit <= 0)
-    fail(Error::value, {"limit"}, "is {}, but must be positive", options.limit);
-  return {options.alpha, options.limit, 1.0F, options.interleaved};
+  return core::ActivationRule::of(
+      {options.swiglu == Swiglu::plain ? Activation::silu_mul : Activation::swiglu_oai, options.interleaved,
+       options.limit, options.alpha});
 }
 
 }  // namespace

@@ -69,6 +69,7 @@ Packed lay_over(const CheckedOperand& from, const Operand& weights, const Format
 
   const Format& format = from.matrix.format;
   Operand packed{{bytes.data(), format.element, shape, {}, device}, format, {}, layout.packing, true};
+  packed.activations = activations;
   if (layout.packing != Packing::plain) packed.data.strides = api::packed_seal(format.element, shape);
   const auto part = [&](const View& original, int64_t at, const Dims& dims) {
     return original.type == DType::none ? View{} : View{bytes.data() + at, original.type, dims, {}, device};

@@ -33,6 +33,7 @@ std::string sizes_of(const GemmTraits& traits) {
                      traits.n, traits.k);
 }
 std::string sizes_of(const planning::MoeTraits& traits) { return "experts of " + sizes_of(traits.gate_up); }
+std::string sizes_of(const planning::LinearTraits& traits) { return "a layer of " + sizes_of(traits.whole); }
 std::string sizes_of(const planning::ConvTraits& traits) {
   const core::ConvShape& shape = traits.shape;
   return fmt::format("{} windows of {} taps by {} channels, and {} filters", shape.rows(), shape.taps(),
@@ -66,7 +67,8 @@ bool check_plan(Request request, const Plan& plan) {
     const bool shares_alike = planned->a.shared == given.a.shared && planned->w.shared == given.w.shared;
     serves =
         (shares_alike || schedule.find<planning::ConvertLaunch>() == nullptr) &&
-        (planned->w.atom_bytes == given.w.atom_bytes || schedule.find<planning::HopperLaunch>() == nullptr);
+        (planned->w.atom_bytes == given.w.atom_bytes || (schedule.find<planning::HopperLaunch>() == nullptr &&
+                                                         schedule.find<planning::SkinnyLaunch>() == nullptr));
     given.a.shared = planned->a.shared;
     given.w.shared = planned->w.shared;
     given.w.atom_bytes = planned->w.atom_bytes;

@@ -1,1 +1,1 @@
-lowmm_add_part(lowmm_core format.cpp view.cpp)
+lowmm_add_part(lowmm_core activation.cpp format.cpp view.cpp)

@@ -3,34 +3,15 @@
 // in the order of the choices.
 #pragma once
 
-#include <cmath>
 #include <cstdint>
 
+#include "core/activation_rule.hpp"
 #include "core/groups.hpp"
 #include "core/problem.hpp"
 
 namespace lowmm::core {
 
 inline constexpr int64_t kMaxChoices = 1 << 30;
-
-// Both forms of SwiGLU. The defaults make it the plain one.
-struct SwigluRule {
-  float alpha = 1.0F;
-  float limit = INFINITY;
-  float shift = -0.0F;
-  bool interleaved = false;
-
-  // Comparisons keep a NaN, which fminf() would not.
-  LOWMM_HD float operator()(float gate, float up) const {
-    gate = gate > limit ? limit : gate;
-    up = up > limit ? limit : up < -limit ? -limit : up;
-#ifdef __CUDA_ARCH__
-    return __fdividef(gate, 1.0F + __expf(-alpha * gate)) * (up + shift);
-#else
-    return gate / (1.0F + std::exp(-alpha * gate)) * (up + shift);
-#endif
-  }
-};
 
 struct Choices {
   Indices ids;  // with a stride of 1
@@ -61,7 +42,7 @@ struct MoeProblem {
   Array down_bias;
   Output out;  // with no bias
   Format activations;
-  SwigluRule swiglu;
+  ActivationRule swiglu;
   bool fast_accum = false;
   Math math = Math::full;
   Device device;
@@ -81,7 +62,7 @@ struct GatherProblem {
 struct SwigluProblem {
   Array gate_up;
   MutableMatrix out;
-  SwigluRule rule;
+  ActivationRule rule;
   const int* used_rows;
   bool zeroes_rest;  // for a quantizer that takes all the rows
 };

@@ -117,6 +117,14 @@ struct Output {
   MutableArray values;  // [batch, m, n]
   Array bias;           // [batch, 1, n]
   bool accumulate = false;
+  // What `accumulate` adds has the type and strides of `values`, and lies this many bytes from them. It is
+  // aligned as they are, up to 16 bytes.
+  int64_t addend_offset = 0;
+
+  LOWMM_HD Array addend() const {
+    return {reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(values.data) + addend_offset),
+            values.type, values.batch_stride, values.row_stride, values.column_stride};
+  }
 };
 
 // Back ends never see a problem whose batch, m or n is 0. They do see k = 0.

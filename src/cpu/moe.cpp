@@ -13,12 +13,6 @@
 namespace lowmm::cpu {
 namespace {
 
-template <class Visit>
-void for_each_run(int threads, int64_t rows, int64_t columns, const Visit& visit) {
-  for_each_block(threads, Grid::of_tasks({.rows = rows, .columns = columns}, 1),
-                 [&](const Block& block) { block.for_each_run(visit); });
-}
-
 void sort_choices(const core::GatherProblem& problem) {
   const core::Choices& choices = problem.choices;
   std::fill_n(problem.sizes, choices.experts + 1, 0);

@@ -61,6 +61,13 @@ void copy_run(const core::Array& from, const core::MutableArray& to, const Run& 
 void read_run(const simd::Kernels& simd, const core::Array& array, const Run& run, float factor,
               float* values);
 
+// sums += elements, for a run of at most kRunFloats.
+inline void add_run(const simd::Kernels& simd, const core::Array& array, const Run& run, float* sums) {
+  std::array<float, kRunFloats> values;
+  read_run(simd, array, run, kNoScale, values.data());
+  for (int64_t i = 0; i < run.count; ++i) sums[i] += values[i];
+}
+
 // core::dequantized() of a block of at most simd::kDotStretch columns, in rows `pitch` floats apart.
 void read_block(const simd::Kernels& simd, const core::Matrix& matrix, const Block& block, float* values,
                 int64_t pitch);

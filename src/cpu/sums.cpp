@@ -41,12 +41,6 @@ float wide_sum(const core::GemmProblem& problem, int64_t batch, int64_t row, int
   return static_cast<float>(sum);
 }
 
-void add_run(const simd::Kernels& simd, const core::Array& array, const Run& run, float* sums) {
-  std::array<float, kRunFloats> values;
-  read_run(simd, array, run, kNoScale, values.data());
-  for (int64_t i = 0; i < run.count; ++i) sums[i] += values[i];
-}
-
 }  // namespace
 
 Sums::Sums(const simd::Kernels& simd, const core::GemmProblem& problem, const Block& block, float* memory,
@@ -119,13 +113,11 @@ void Sums::write() const {
     redo_overflows();
   }
   const core::Output& out = problem_.out;
-  const core::MutableArray& to = out.values;
-  const core::Array old{to.data, to.type, to.batch_stride, to.row_stride, to.column_stride};
   block_.for_each_run([&](const Run& run) {
     float* values = sums_ + (run.row - block_.row) * pitch_ + (run.column - block_.column);
     if (out.bias.present()) add_run(simd_, out.bias, {run.batch, 0, run.column, run.count}, values);
-    if (out.accumulate) add_run(simd_, old, run, values);
-    write_run(simd_, values, to, run);
+    if (out.accumulate) add_run(simd_, out.addend(), run, values);
+    write_run(simd_, values, out.values, run);
   });
 }
 

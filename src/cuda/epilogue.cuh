@@ -29,9 +29,9 @@ __device__ __forceinline__ float bias_at(const core::Output& out, int64_t batch,
                             : -0.0F;
 }
 
-// Adds the old value to a scaled accumulator that has its bias, narrows it once and stores it.
+// Adds any addend to a scaled accumulator that has its bias, narrows it once and stores it.
 __device__ __forceinline__ void finish(const core::Output& out, int64_t index, float sum) {
-  if (out.accumulate) sum += load_float(out.values.data, out.values.type, index);
+  if (out.accumulate) sum += load_float(out.addend().data, out.values.type, index);
   store_float(out.values.data, out.values.type, index, sum);
 }
 

@@ -7,15 +7,18 @@
 #include "cpu/conv.hpp"
 #include "cpu/cpu.hpp"
 #include "cpu/grouped.hpp"
+#include "cpu/linear.hpp"
 #include "cuda/conv/launches.hpp"
 #include "cuda/convert/convert.hpp"
 #include "cuda/cuda.hpp"
 #include "cuda/grouped/group_table.hpp"
 #include "cuda/hopper/hopper.hpp"
+#include "cuda/linear/linear.hpp"
 #include "cuda/moe/moe.hpp"
 #include "cuda/naive.hpp"
 #include "cuda/portable/portable.hpp"
 #include "cuda/runtime/context_guard.hpp"
+#include "cuda/skinny/skinny.hpp"
 #include "launch/im2col.hpp"
 #include "plan/moe_steps.hpp"
 #include "reference/conv.hpp"
@@ -31,8 +34,32 @@ using core::FilterOrder;
 // A build without CUDA plans no GPU launch, and links no GPU code.
 constexpr bool kWithCuda = LOWMM_WITH_CUDA;
 
+void normalize(const core::NormProblem& problem, const DeviceModel& device, const Context& context) {
+  if (device.kind == Device::cpu) return cpu::normalize(problem, device.processors);
+  if constexpr (kWithCuda) cuda::normalize(problem, device, context);
+}
+
+void quantize(const core::QuantizeProblem& problem, const DeviceModel& device, const Context& context) {
+  device.kind == Device::cpu ? cpu::quantize(problem, device.processors) : cuda::quantize(problem, context);
+}
+
+void run_epilogue(const core::EpilogueProblem& problem, const DeviceModel& device, const Context& context) {
+  if (device.kind == Device::cpu) return cpu::run_epilogue(problem, device.processors);
+  if constexpr (kWithCuda) cuda::run_epilogue(problem, device, context);
+}
+
+// Calls launch() with the device's context current.
+template <class Launches>
+void on_device(Device device, const Launches& launch) {
+  if (device.kind == Device::cpu) return launch();
+  if constexpr (kWithCuda) {
+    const cuda::ContextGuard guard(device.index);
+    launch();
+  }
+}
+
 // A launch may change the problem that the launches after it see: a copy takes the place of its operand, and
-// a convolution or an MoE layer hands over to one of its GEMMs.
+// a convolution or a layer hands over to one of its GEMMs.
 class Launcher {
  public:
   Launcher(const Problem& problem, const DeviceModel& device, const Context& context)
@@ -57,6 +84,25 @@ class Launcher {
       if (device_.kind == Device::cpu) return on_cpu(launch);
     }
     if constexpr (kWithCuda && !std::is_same_v<Kind, CpuLaunch>) on_gpu(launch);
+  }
+
+  // NOLINTBEGIN(bugprone-unchecked-optional-access): the schedule has a step only if it exists
+  void dispatch(const LinearLaunch& launch) {
+    if (!linear_)
+      linear_ = steps_of(std::get<core::LinearProblem>(problem_), launch.route, workspace_.data());
+    switch (launch.step) {
+      case LinearLaunch::normalize: return normalize(linear_->prologue.normalize.value(), device_, context_);
+      case LinearLaunch::quantize: return quantize(linear_->prologue.quantize.value(), device_, context_);
+      case LinearLaunch::epilogue: return run_epilogue(linear_->epilogue.value(), device_, context_);
+      case LinearLaunch::gemm: problem_ = linear_->gemm.gemm;
+    }
+  }
+  // NOLINTEND(bugprone-unchecked-optional-access)
+
+  // The GEMM, with whatever is fused into it.
+  core::LinearProblem fused(const core::GemmProblem& gemm) const {
+    if (!linear_) return {gemm};
+    return {gemm, linear_->gemm.prologue, linear_->gemm.epilogue};
   }
 
   template <class Kind>
@@ -181,8 +227,10 @@ class Launcher {
     const core::GemmProblem problem = launch.converted ? converted_ : gemm();
     if (const auto* grouped = as<core::GroupedProblem>())
       return cuda::hopper::launch({problem, grouped->groups}, table_.entries, launch, context_);
-    cuda::hopper::launch(problem, launch, context_);
+    cuda::hopper::launch(fused(problem), launch, context_);
   }
+
+  void on_gpu(const SkinnyLaunch& launch) { cuda::skinny::launch(fused(gemm()), launch, context_); }
 
   void on_gpu(const PortableLaunch& launch) {
     if (const auto* windows = as<core::ConvProblem>())
@@ -212,6 +260,7 @@ class Launcher {
   Context context_;  // with the current launch's part of the workspace
   std::span<const Launch> rest_;
   std::optional<MoeSteps> moe_;
+  std::optional<LinearSteps> linear_;
   core::GemmProblem converted_;  // by the latest conversion
   core::GroupTable table_{};
 };
@@ -222,18 +271,21 @@ void drop_constants(Problem& problem) {
   if (auto* gemm = std::get_if<core::GemmProblem>(&problem)) gemm->w.constant = false;
   if (auto* grouped = std::get_if<core::GroupedProblem>(&problem))
     grouped->gemm.w.constant = grouped->groups.constant = false;
+  if (auto* linear = std::get_if<core::LinearProblem>(&problem)) linear->gemm.w.constant = false;
   if (auto* conv = std::get_if<core::ConvProblem>(&problem)) conv->filter.constant = false;
   if (auto* moe = std::get_if<core::MoeProblem>(&problem)) moe->gate_up.constant = moe->down.constant = false;
 }
 
 void run(const Problem& problem, const Schedule& schedule, const DeviceModel& model, Device device,
          const Context& context) {
-  Launcher launcher(problem, model, context);
-  if (device.kind == Device::cpu) return launcher.run(schedule.launches);
-  if constexpr (kWithCuda) {
-    const cuda::ContextGuard guard(device.index);
-    launcher.run(schedule.launches);
-  }
+  on_device(device, [&] { Launcher(problem, model, context).run(schedule.launches); });
+}
+
+void run(const PrologueSteps& steps, const DeviceModel& model, Device device, const Context& context) {
+  on_device(device, [&] {
+    if (steps.normalize) normalize(*steps.normalize, model, context);
+    if (steps.quantize) quantize(*steps.quantize, model, context);
+  });
 }
 
 }  // namespace lowmm::launch

@@ -18,7 +18,10 @@ Schedules naive_schedules(const GemmTraits& traits) {
 
 Schedules listed_by(BackendId backend, const GemmTraits& traits, const DeviceModel& device,
                     const Search& search) {
+  const bool fuses = backend == BackendId::skinny || backend == BackendId::hopper;
+  if (!fuses && (traits.fusion.has_prologue() || traits.fusion.has_epilogue())) return {};
   switch (device.has(backend) ? backend : BackendId::none) {
+    case BackendId::skinny: return skinny_schedules(traits, device, search);
     case BackendId::cpu: return cpu_schedules(traits, device, search);
     case BackendId::hopper: return hopper_schedules(traits, device, search);
     case BackendId::portable: return portable_schedules(traits, device);
@@ -38,8 +41,10 @@ Schedules schedules_on(BackendId backend, const GemmTraits& traits, const Device
 }
 
 Schedules schedules(const GemmTraits& traits, const DeviceModel& device, const Search& search) {
+  BackendList backends = device.backends;
+  if (backends[0] == BackendId::skinny && !skinny_pays(traits, device)) std::swap(backends[0], backends[1]);
   Schedules all;
-  for (const BackendId backend : device.backends) {
+  for (const BackendId backend : backends) {
     if (all.empty() || search.is_exhaustive())
       std::ranges::move(schedules_on(backend, traits, device, search), std::back_inserter(all));
   }

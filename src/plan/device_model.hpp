@@ -13,11 +13,12 @@ inline constexpr int kReservedSharedBytes = 1024;  // by the driver, for each re
 struct HopperKernel;
 
 // A set of kernels that lists its own schedules.
-enum class BackendId : uint8_t { none, cpu, hopper, portable, naive };
-using BackendList = std::array<BackendId, 3>;  // the fastest first
+enum class BackendId : uint8_t { none, cpu, skinny, hopper, portable, naive };
+using BackendList = std::array<BackendId, 4>;  // the fastest first
 
-inline constexpr BackendList kHopperBackends{BackendId::hopper, BackendId::portable, BackendId::naive};
-inline constexpr BackendList kPortableBackends{BackendId::portable, BackendId::naive};
+inline constexpr BackendList kHopperBackends{BackendId::skinny, BackendId::hopper, BackendId::portable,
+                                             BackendId::naive};
+inline constexpr BackendList kPortableBackends{BackendId::skinny, BackendId::portable, BackendId::naive};
 
 // All that the planner knows about a device.
 struct DeviceModel {

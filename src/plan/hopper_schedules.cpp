@@ -61,7 +61,7 @@ Schedules schedules_of(const Route& route, const GemmTraits& given, const Device
 // The fallback runs only where the rowwise conversion has failed, so the two share the workspace. At small M
 // the rowwise GEMM does not wait to hear of that, if the fallback can overwrite its output.
 void append_fallback(Schedule& schedule, Schedule fallback, const GemmTraits& traits) {
-  if (traits.m > kSmallM || !traits.tma_store) {
+  if (traits.m > kSmallM || !traits.tma_store || traits.tma_accumulates) {
     std::get<HopperLaunch>(schedule.launches.back().kind).condition = LaunchCondition::if_rowwise;
     schedule.estimate_us += kConditionalLaunchUs;
   }

@@ -15,6 +15,7 @@ constexpr size_t kMostPlans = 16384;  // about 20 MB
 const GemmTraits& main_gemm(const GemmTraits& traits) { return traits; }
 const GemmTraits& main_gemm(const ConvTraits& traits) { return traits.filters[0].gemm; }
 const GemmTraits& main_gemm(const MoeTraits& traits) { return traits.gate_up; }
+const GemmTraits& main_gemm(const LinearTraits& traits) { return traits.whole; }
 
 size_t hash_of(const Request& request) {
   const GemmTraits& gemm = *std::visit([](const auto& traits) { return &main_gemm(traits); }, request.traits);

@@ -9,13 +9,14 @@
 
 #include "plan/backends.hpp"
 #include "plan/conv_traits.hpp"
+#include "plan/linear_schedules.hpp"
 #include "plan/moe_schedules.hpp"
 
 namespace lowmm::planning {
 
 // All that planning depends on.
 struct Request {
-  std::variant<GemmTraits, ConvTraits, MoeTraits> traits;
+  std::variant<GemmTraits, ConvTraits, MoeTraits, LinearTraits> traits;
   DeviceModel device;
   size_t room = SIZE_MAX;  // the workspace's bytes; ignored if no schedule fits
 

@@ -12,7 +12,7 @@ namespace {
 // Of each GEMM, only the first kernel is described. Those after it are a fallback, or serve a short chunk.
 class Describer {
  public:
-  std::string text() const { return text_; }
+  std::string text() const { return text_ + route_; }
 
   void operator()(const CpuLaunch& launch) {
     constexpr std::array kNames{"blocked", "dot", "reference"};
@@ -38,6 +38,12 @@ class Describer {
                     streaming ? fmt::format(" k_slices={}", kernel.k_slices) : "", conversion_));
   }
 
+  void operator()(const SkinnyLaunch& launch) {
+    gemm(fmt::format("skinny tile={}x{} k_slices={} panel={} prefetch={} ctas={}", launch.block_m,
+                     launch.pass_tiles() * SkinnyLaunch::kTileRows, launch.k_slices,
+                     launch.panel_blocks * SkinnyLaunch::kBlockDepth, launch.prefetch, launch.ctas));
+  }
+
   void operator()(const ConvertLaunch& launch) {
     switch (launch.kind) {
       case ConvertLaunch::upcast: conversion_ = launch.w.present() ? "upcast" : "upcast_a"; break;
@@ -61,6 +67,12 @@ class Describer {
     described_ = false;
   }
 
+  void operator()(const LinearLaunch& launch) {
+    const auto word = [](bool separate) { return separate ? "separate" : "fused"; };
+    route_ = fmt::format(" prologue={} epilogue={}", word(launch.route.separate_prologue),
+                         word(launch.route.separate_epilogue));
+  }
+
   void operator()(const ReduceLaunch& /*launch*/) {}
   void operator()(const GroupTableLaunch& /*launch*/) {}
   void operator()(const CopyLaunch& /*launch*/) {}
@@ -76,6 +88,7 @@ class Describer {
   }
 
   std::string text_;
+  std::string route_;
   std::string_view conversion_ = "none";
   bool described_ = false;
 };

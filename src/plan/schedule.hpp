@@ -11,6 +11,7 @@
 #include "plan/convert_launch.hpp"
 #include "plan/hopper_launch.hpp"
 #include "plan/portable_launch.hpp"
+#include "plan/skinny_launch.hpp"
 #include "plan/workspace.hpp"
 
 namespace lowmm::planning {
@@ -81,9 +82,26 @@ struct MoeLaunch {
   friend bool operator==(const MoeLaunch&, const MoeLaunch&) = default;
 };
 
+// Which ends of a linear layer have launches of their own.
+struct LinearRoute {
+  bool separate_prologue = false;
+  bool separate_epilogue = false;
+
+  friend bool operator==(const LinearRoute&, const LinearRoute&) = default;
+};
+
+// One of LinearSteps. The launches after `gemm` compute the GEMM, with all that is not separate.
+struct LinearLaunch {
+  enum Step : uint8_t { normalize, quantize, gemm, epilogue } step = gemm;
+  LinearRoute route{};
+
+  friend bool operator==(const LinearLaunch&, const LinearLaunch&) = default;
+};
+
 struct Launch {
   std::variant<CpuLaunch, NaiveLaunch, PortableLaunch, ReduceLaunch, PortableListLaunch, HopperLaunch,
-               ConvertLaunch, GroupTableLaunch, CopyLaunch, PointwiseLaunch, Im2colLaunch, MoeLaunch>
+               SkinnyLaunch, ConvertLaunch, GroupTableLaunch, CopyLaunch, PointwiseLaunch, Im2colLaunch,
+               MoeLaunch, LinearLaunch>
       kind;
   int64_t offset = 0;  // of its part of the workspace
 

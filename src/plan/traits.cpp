@@ -28,6 +28,11 @@ bool is_mappable(const core::BasicArray<Void>& array, int64_t batch, int64_t row
          bytes(array.row_stride) < kMaxMapStride && bytes(array.batch_stride) < kMaxMapStride;
 }
 
+// A TMA store is clipped in whole 16-byte pieces, so rows must end on one.
+bool takes_tma_stores(const core::MutableArray& out, int64_t batch, int64_t rows, int64_t columns) {
+  return core::element_bytes(out.type) == 2 && columns % 8 == 0 && is_mappable(out, batch, rows, columns);
+}
+
 OperandTraits operand_traits(const core::Matrix& matrix, int64_t batch) {
   OperandTraits traits{
       .format = matrix.format, .packed = matrix.packing != Packing::plain, .constant = matrix.constant};
@@ -77,9 +82,7 @@ bool fits_map(const core::Array& array, int64_t batch, int64_t rows, int64_t col
 GemmTraits traits_of(const core::GemmProblem& problem) {
   const core::MutableArray& out = problem.out.values;
   const int64_t batch = problem.batch > 0 ? problem.batch : 1;
-  // A TMA store is clipped in whole 16-byte pieces, so rows must end on one.
-  const bool tma_store = core::element_bytes(out.type) == 2 && !problem.out.accumulate &&
-                         problem.n % 8 == 0 && is_mappable(out, batch, problem.m, problem.n);
+  const bool tma_store = takes_tma_stores(out, batch, problem.m, problem.n);
   OperandTraits w = operand_traits(problem.w, batch);
   // A conversion may multiply the weights by their global scale, but never the tokens.
   w.shared = w.shared && problem.w.global_scale.batch_stride == 0;
@@ -91,8 +94,26 @@ GemmTraits traits_of(const core::GemmProblem& problem) {
           .w = w,
           .out_type = out.type,
           .tma_store = tma_store,
+          .tma_accumulates = tma_store && problem.out.accumulate,
           .fast_accum = problem.fast_accum,
           .math = problem.math};
+}
+
+GemmTraits traits_of(const core::LinearProblem& problem) {
+  const core::GemmProblem& gemm = problem.gemm;
+  const core::Array& gain = problem.prologue.norm.weight;
+  const core::ActivationRule& act = problem.epilogue.act;
+  GemmTraits traits = traits_of(gemm);
+  traits.tma_store = takes_tma_stores(gemm.out.values, 1, gemm.m, problem.outputs());
+  traits.fusion = {.norm = gain.present(),
+                   .aligned_gain = gain.type == gemm.a.elements.type && is_aligned(gain),
+                   .converts_to = problem.prologue.format,
+                   .input_scale = problem.prologue.input_scale.present(),
+                   .activates = act.present(),
+                   .gated = act.gated,
+                   .interleaved = act.interleaved,
+                   .residual = problem.epilogue.residual.present()};
+  return traits;
 }
 
 GemmTraits traits_of(const core::GroupedProblem& problem, int64_t expected_size) {

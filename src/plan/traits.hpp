@@ -6,6 +6,7 @@
 #include <span>
 
 #include "core/grouped_problem.hpp"
+#include "core/linear_problem.hpp"
 #include "lowmm/format.hpp"
 
 namespace lowmm::planning {
@@ -37,6 +38,23 @@ struct GroupTraits {
   friend bool operator==(const GroupTraits&, const GroupTraits&) = default;
 };
 
+// What a kernel must do around the GEMM, as in core::Prologue and core::Epilogue.
+struct FusionTraits {
+  bool norm = false;
+  bool aligned_gain = false;  // the norm's weight is aligned, and has the type of A
+  Format converts_to{};
+  bool input_scale = false;
+  bool activates = false;
+  bool gated = false;
+  bool interleaved = false;
+  bool residual = false;
+
+  bool has_prologue() const { return norm || converts_to.element != DType::none; }
+  bool has_epilogue() const { return activates || residual; }
+
+  friend bool operator==(const FusionTraits&, const FusionTraits&) = default;
+};
+
 struct GemmTraits {
   int64_t batch = 1;
   int64_t m = 0;
@@ -45,11 +63,13 @@ struct GemmTraits {
   OperandTraits a;
   OperandTraits w;
   DType out_type = DType::none;
-  bool tma_store = false;  // a 16-bit output that fits a tensor map and is not accumulated into
+  bool tma_store = false;        // a 16-bit output that fits a tensor map
+  bool tma_accumulates = false;  // such an output, under core::Output::accumulate
   bool fast_accum = false;
   Math math = Math::full;
   std::optional<GroupTraits> groups{};  // if present, `batch` counts the groups
   int taps = 0;                         // if not 0, A is the windows of a convolution
+  FusionTraits fusion{};
 
   bool groups_divide_m() const { return groups && !groups->list && groups->axis == Groups::m; }
 
@@ -66,6 +86,7 @@ struct GemmTraits {
 bool fits_map(const core::Array& array, int64_t batch, int64_t rows, int64_t columns);
 
 GemmTraits traits_of(const core::GemmProblem& problem);
+GemmTraits traits_of(const core::LinearProblem& problem);
 GemmTraits traits_of(const core::GroupedProblem& problem, int64_t expected_size);  // 0 for an even spread
 GemmTraits traits_of(std::span<const core::GemmProblem> list);                     // not empty
 

@@ -119,7 +119,7 @@ double rounded(double value, DType type) {
 void finish(const core::Output& out, int64_t batch, int64_t row, int64_t column, double sum) {
   const int64_t index = out.values.index(batch, row, column);
   if (out.bias.present()) sum += decode(out.bias.data, out.bias.type, out.bias.index(batch, 0, column));
-  if (out.accumulate) sum += decode(out.values.data, out.values.type, index);
+  if (out.accumulate) sum += decode(out.addend().data, out.values.type, index);
   if (out.values.type == DType::f32) {
     static_cast<float*>(out.values.data)[index] = static_cast<float>(sum);
   } else {

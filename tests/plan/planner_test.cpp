@@ -239,7 +239,7 @@ TEST(Planner, PromotesFp8AccumulatorsUnlessToldOtherwise) {
 TEST(Planner, RowwiseTokensWaitForTheirFlagsOnlyWhereTheOutputCannotBeOverwritten) {
   GemmTraits traits = problem("mxfp8", 64, 4096, 4096, true);
   for (const bool overwrites : {true, false}) {
-    traits.tma_store = overwrites;
+    traits.tma_accumulates = !overwrites;
     const Schedule schedule = best(traits, "convert=rowwise_a");
     EXPECT_EQ(std::get<HopperLaunch>(schedule.launches[1].kind).condition,
               overwrites ? LaunchCondition::always : LaunchCondition::if_rowwise);

@@ -4,6 +4,7 @@
 #include "core/conv_problem.hpp"
 #include "core/group_table.hpp"
 #include "core/grouped_problem.hpp"
+#include "core/linear_problem.hpp"
 #include "lowmm/context.hpp"
 #include "plan/hopper_launch.hpp"
 
@@ -19,7 +20,8 @@ bool is_built(const planning::HopperKernel& kernel);
 // from one chip to the next.
 int clustered_sms(int cluster_ctas, int shared_bytes_per_cta);
 
-void launch(const core::GemmProblem& problem, const planning::HopperLaunch& plan, const Context& context);
+// The problem has no prologue, and an activation only if the kernel is built for it.
+void launch(const core::LinearProblem& problem, const planning::HopperLaunch& plan, const Context& context);
 
 // `table` holds the spans of groups that are given by ids, and is null for the other kinds.
 void launch(const core::GroupedProblem& problem, const core::GroupEntry* table,

@@ -39,14 +39,17 @@ struct SwigluSource {
   __device__ __forceinline__ Values values(const Loaded& loaded) const {
     const DType type = problem.gate_up.type;
     const std::array both{loaded[0].values(type), loaded[1].values(type)};
+    const auto swiglu = [&](float gate, float up) {
+      return problem.rule.apply<core::ActivationRule::sigmoid>(gate, up);
+    };
     Values results;
     if (problem.rule.interleaved) {
 #pragma unroll
       for (int i = 0; i < kVectorElements; ++i)
-        results[i] = problem.rule(both[i / 4][i % 4 * 2], both[i / 4][i % 4 * 2 + 1]);
+        results[i] = swiglu(both[i / 4][i % 4 * 2], both[i / 4][i % 4 * 2 + 1]);
     } else {
 #pragma unroll
-      for (int i = 0; i < kVectorElements; ++i) results[i] = problem.rule(both[0][i], both[1][i]);
+      for (int i = 0; i < kVectorElements; ++i) results[i] = swiglu(both[0][i], both[1][i]);
     }
     if (problem.out.format.scaled) {
 #pragma unroll

@@ -1,0 +1,140 @@
+// Which GEMMs the skinny kernels take, and how a CTA's warps divide its rows and K.
+#include <algorithm>
+#include <optional>
+
+#include "plan/backends.hpp"
+#include "plan/hopper_support.hpp"
+
+namespace lowmm::planning {
+namespace {
+
+constexpr int64_t kMaxExtent = int64_t{1} << 24;
+constexpr int kByteTileBytes = SkinnyLaunch::kTileRows * core::KBlockLayout::kKBlockBytes;
+constexpr int kLeastSharedBytes = 96 << 10;
+
+constexpr double kStepUs = 0.4;   // of one warp, among the others
+constexpr double kPassUs = 0.6;   // the reduction and the stores
+constexpr double kPanelUs = 1.0;  // one filling
+
+bool is_16bit(DType type) { return type == DType::bf16 || type == DType::f16; }
+bool is_fp8_under_fp32(const Format& format) {
+  return format.element == DType::e4m3 && format.scaled && format.narrow_scale == DType::none;
+}
+
+// The tokens' format at the MMA, if the kernel can bring them there.
+std::optional<Format> tokens_of(const GemmTraits& traits) {
+  const FusionTraits& fusion = traits.fusion;
+  const Format& a = traits.a.format;
+  if (!traits.a.aligned || traits.a.packed || traits.k % 8 != 0 || (fusion.norm && !fusion.aligned_gain))
+    return {};
+  if (is_fp8_under_fp32(a) && a.block_rows <= 1) return a;
+  if (!is_16bit(a.element)) return {};
+  const Format& to = fusion.converts_to;
+  if (to.element == DType::none) return a;
+  if (!is_fp8_under_fp32(to)) return {};
+  if (fusion.input_scale) return Format{.element = to.element, .scaled = true};
+  return to.block_rows == 1 ? std::optional(to) : std::nullopt;
+}
+
+std::optional<SkinnyLoop> loop_of(const GemmTraits& traits, const Format& tokens) {
+  using enum SkinnyLoop;
+  const Format& w = traits.w.format;
+  const bool whole_tiles = traits.w.aligned && traits.n % SkinnyLaunch::kTileRows == 0 &&
+                           core::bytes_of(w.element, traits.k) % core::KBlockLayout::kKBlockBytes == 0;
+  if (!traits.w.packed && (!whole_tiles || core::is_4bit(w.element))) return {};
+  if (is_fp8_under_fp32(w)) return e4m3;
+  if (scaled_along_k(tokens)) return {};
+  if (w.element == DType::i4) {
+    if (!w.offset) return w.block_k == 32 ? int4_g32 : int4;
+    if (w.block_k != 0) return w.block_k == 32 ? int4z_g32 : int4z;
+  }
+  if (tokens.scaled) return {};
+  if (w.element == DType::e2m1) return w.narrow_scale == DType::e8m0 ? mxfp4 : nvfp4;
+  if (w.element == DType::i8) return int8;
+  return w.element == tokens.element ? std::optional(half) : std::nullopt;
+}
+
+// Whether gate and up rows lie apart, so that CTAs take pairs of tiles.
+bool takes_pairs(const GemmTraits& traits) { return traits.fusion.gated && !traits.fusion.interleaved; }
+
+// A launch with its kernel chosen.
+std::optional<SkinnyLaunch> kernel_for(const GemmTraits& traits) {
+  if (traits.m > SkinnyLaunch::kMostTokens || traits.batch != 1 || traits.groups || traits.taps > 0 ||
+      traits.k == 0 || std::max(traits.n, traits.k) > kMaxExtent ||
+      (takes_pairs(traits) && traits.n % (2 * SkinnyLaunch::kTileRows) != 0))
+    return {};
+  const std::optional<Format> tokens = tokens_of(traits);
+  const std::optional<SkinnyLoop> loop = tokens ? loop_of(traits, *tokens) : std::nullopt;
+  if (!tokens || !loop) return {};
+  const int scale_bytes = scaled_along_k(traits.w.format) ? 4 * SkinnyLaunch::kTileRows : 0;
+  return SkinnyLaunch{
+      .loop = *loop,
+      .mma_type = tokens->scaled ? DType::f16 : tokens->element,
+      .block_m = traits.m <= 8 ? 8 : 16,
+      .tokens = static_cast<int>(traits.m),
+      .slot_bytes = SkinnyLaunch::reads_atoms(*loop) ? traits.w.atom_bytes : kByteTileBytes + scale_bytes};
+}
+
+// The tiles of the CTA that has the most.
+int64_t most_tiles(const GemmTraits& traits, const DeviceModel& device) {
+  const int unit = takes_pairs(traits) ? 2 : 1;
+  return unit * ceil_div(ceil_div(traits.n, unit * SkinnyLaunch::kTileRows), device.processors);
+}
+
+// Under PDL a CTA leaves half of its SM to one of the next kernel.
+bool shares_sm(const DeviceModel& device) {
+  return device.compute_capability >= 90 && device.shared_bytes_per_sm / 2 > kLeastSharedBytes;
+}
+
+// Gives the panel what the rings leave, in equal rounds. False if that is nothing.
+bool size_panel(SkinnyLaunch& launch, int blocks, const DeviceModel& device) {
+  const int budget =
+      shares_sm(device) ? device.shared_bytes_per_sm / 2 - kReservedSharedBytes : device.shared_bytes_per_cta;
+  launch.panel_blocks = 0;
+  const int most = (budget - launch.used_bytes()) /
+                   (launch.tokens * 2 * SkinnyLaunch::kBlockDepth + launch.panel_scale_bytes());
+  if (most <= 0) return false;
+  launch.panel_blocks = ceil_div(blocks, ceil_div(blocks, most));
+  // With room for a third CTA, two of one grid would come to share an SM.
+  launch.shared_bytes = std::max(launch.used_bytes(), shares_sm(device) ? device.shared_bytes_per_sm / 3 : 0);
+  return true;
+}
+
+}  // namespace
+
+Schedules skinny_schedules(const GemmTraits& traits, const DeviceModel& device, const Search& search) {
+  const std::optional<SkinnyLaunch> kernel = kernel_for(traits);
+  if (!kernel) return {};
+  SkinnyLaunch launch = *kernel;
+  launch.ctas = device.processors;
+  launch.prefetch = traits.w.packed ? search.number("prefetch").value_or(0) : 0;
+  const int64_t tiles = most_tiles(traits, device);
+  const auto blocks = static_cast<int>(ceil_div(traits.k, SkinnyLaunch::kBlockDepth));
+  const auto steps = static_cast<int>(ceil_div(traits.k, SkinnyLaunch::step_depth(launch.loop)));
+  const int warps = SkinnyLaunch::warps(launch.block_m);
+  const int warp_tiles = SkinnyLaunch::warp_tiles(launch.block_m);
+
+  Schedules all;
+  for (launch.row_groups = 1; launch.row_groups <= warps; ++launch.row_groups) {
+    if (takes_pairs(traits) && launch.pass_tiles() % 2 != 0) continue;
+    launch.passes = static_cast<int>(ceil_div(tiles, launch.pass_tiles()));
+    // Fewer row groups would need no more passes.
+    const int fewer = launch.pass_tiles() - std::max(warp_tiles, takes_pairs(traits) ? 2 : 1);
+    if (int64_t{launch.passes} * fewer >= tiles) continue;
+    // One slice fewer leaves the panel more room.
+    const int most = std::min(warps / launch.row_groups, steps);
+    for (launch.k_slices = most; launch.k_slices >= std::max(most - 1, 1); --launch.k_slices) {
+      if (!size_panel(launch, blocks, device)) continue;
+      const int rounds = ceil_div(blocks, launch.panel_blocks);
+      const int fillings = rounds > 1 ? rounds * launch.passes : 1;
+      all.push_back({.launches = {{launch}},
+                     .estimate_us = launch.passes * (ceil_div(steps, launch.k_slices) * kStepUs + kPassUs) +
+                                    fillings * kPanelUs});
+    }
+  }
+  return all;
+}
+
+bool skinny_pays(const GemmTraits& traits, const DeviceModel& /*device*/) { return traits.m <= 8; }
+
+}  // namespace lowmm::planning
