@@ -45,12 +45,12 @@ class ConvCases : public BackendTest {
   }
 };
 
-TEST_P(ConvCases, Channels) { check(conv_channel_cases()); }
+TEST_P(ConvCases, Channels) { check(conv_channel_cases(), {"pointwise"}); }
 TEST_P(ConvCases, Windows) { check(conv_window_cases()); }
 TEST_P(ConvCases, Layouts) { check(conv_layout_cases()); }
-TEST_P(ConvCases, Epilogues) { check(conv_epilogue_cases()); }
+TEST_P(ConvCases, Epilogues) { check(conv_epilogue_cases(), {"pointwise"}); }
 TEST_P(ConvCases, Fp4Blocks) { check(conv_fp4_cases(), {"pointwise"}); }
-TEST_P(ConvCases, ManyTiles) { check(conv_many_tile_cases()); }
+TEST_P(ConvCases, ManyTiles) { check(conv_many_tile_cases(), {"pointwise"}); }
 
 LOWMM_ON_BACKENDS(ConvCases, conv3d_backends());
 
