@@ -32,6 +32,19 @@ __device__ __forceinline__ void release_to_cluster() {
   asm volatile("fence.release.sync_restrict::shared::cta.cluster;" ::: "memory");
 }
 
+// Arrives if `arrives`, and releases the accesses to this CTA's shared memory. Only a barrier that may lie in
+// another CTA pays for the fence.
+__device__ __forceinline__ void barrier_release(uint32_t barrier, bool arrives, bool in_cluster) {
+  asm volatile(
+      "{ .reg .pred fences, far, near; setp.ne.b32 fences, %2, 0;\n"
+      "setp.ne.and.b32 far, %1, 0, fences; setp.ne.and.b32 near, %1, 0, !fences;\n"
+      "@near mbarrier.arrive.shared::cluster.b64 _, [%0];\n"
+      "@fences fence.release.sync_restrict::shared::cta.cluster;\n"
+      "@far mbarrier.arrive.relaxed.cluster.shared::cluster.b64 _, [%0]; }" ::"r"(barrier),
+      "r"(static_cast<int>(arrives)), "r"(static_cast<int>(in_cluster))
+      : "memory");
+}
+
 __device__ __forceinline__ void barrier_arrive_expecting(uint32_t barrier, int bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes)
                : "memory");

@@ -41,8 +41,9 @@ class StageReader {
   // release here, and by the proxy fence that the loader executes after its wait.
   __device__ __forceinline__ void release(int slot) const {
     if constexpr (T::kLoadsFromRing) __syncwarp();
-    if constexpr (T::kMayMulticast) {
-      if constexpr (T::kLoadsFromRing) ptx::release_to_cluster();
+    if constexpr (T::kMayMulticast && T::kLoadsFromRing) {
+      ptx::barrier_release(release_barriers_ + 16 * slot, releases_, params_.scheduler.sharers() > 1);
+    } else if constexpr (T::kMayMulticast) {
       if (releases_) ptx::barrier_arrive_in_cluster(release_barriers_ + 16 * slot);
     } else if (releases_) {
       ptx::barrier_arrive(release_barriers_ + 16 * slot);
