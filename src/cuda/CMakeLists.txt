@@ -12,6 +12,8 @@ lowmm_add_part(lowmm_cuda
   conv/quantize_volume.cu
   convert/convert.cu
   grouped/group_table.cu
+  linear/epilogue.cu
+  linear/normalize.cu
   moe/combine.cu
   moe/gather.cu
   moe/swiglu.cu
@@ -26,7 +28,10 @@ lowmm_add_part(lowmm_cuda
   quantize/reorder.cu
   runtime/context_guard.cpp
   runtime/device.cpp
-  runtime/launch.cpp)
+  runtime/launch.cpp
+  skinny/bf16_kernels.cu
+  skinny/fp16_kernels.cu
+  skinny/skinny.cpp)
 set_target_properties(lowmm_cuda PROPERTIES CUDA_ARCHITECTURES "${LOWMM_PORTABLE_ARCHITECTURES}")
 # The static runtime opens the driver only when it is first called, so the library loads without one.
 target_link_libraries(lowmm_cuda PRIVATE CUDA::cudart_static)

@@ -43,6 +43,19 @@ struct PairMath {
   __device__ __forceinline__ static Pair pair(uint32_t bits) { return Pair(core::bit_cast<Raw>(bits)); }
 };
 
+// NVFP4's E4M3 scales as factors for NibbleBits::small_spread_e2m1(). Each product is exact, and too small by
+// kGain, which keeps it within the type's range.
+template <DType kType>
+struct Nvfp4Factors {
+  using Math = PairMath<kType>;
+  static constexpr float kGain = Math::kHalf ? 128 : 256;
+
+  __device__ __forceinline__ static uint32_t of(uint32_t two_scales) {
+    return Math::mul(Math::from_f16(fp8_pair_to_f16<DType::e4m3>(two_scales, 0)),
+                     Math::power_of_two(Math::kHalf ? 14 - 7 : 126 - 8));
+  }
+};
+
 inline constexpr uint32_t kLeastE8m0Pair = 0x00400040U;  // in BF16
 
 // E8M0 bytes 0 and 2 of a word, or 1 and 3, as BF16. The least scale is subnormal, and NaN becomes infinity.

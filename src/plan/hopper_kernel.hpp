@@ -33,11 +33,17 @@ struct HopperKernel {
     transposed_weights,  // W is N-major
     transposed           // A is M-major too, and the groups divide K
   };
+  enum Ending : uint8_t {
+    plain,
+    activated,  // the epilogue applies an activation
+    gated       // a gated one; the tile's weights are runs of gate rows, each followed by their up rows
+  };
 
   Loop loop = direct;
   Scheduling scheduling = tiled;
   bool swap_ab = false;  // swap-AB: W takes the MMA's rows and A its columns, so block_m can be 8
   Source source = matrices;
+  Ending ending = plain;
   bool wave_filler = false;  // listed only for dense GEMMs of large M, where its tile may fill the last wave
 
   int block_m = 0;
@@ -53,6 +59,21 @@ struct HopperKernel {
   // The tile in the MMA's terms.
   constexpr int rows() const { return swap_ab ? block_n : block_m; }
   constexpr int columns() const { return swap_ab ? block_m : block_n; }
+
+  // Whether a thread has the accumulators of a gate and of its up value. Otherwise they meet in the split-K
+  // epilogue.
+  constexpr bool holds_pairs() const { return !swap_ab || mma_tiles == 2; }
+  constexpr int weight_run() const {
+    return ending != gated ? block_n : swap_ab && mma_tiles == 2 ? kMmaRows : block_n / 2;
+  }
+
+  // The same tile, of the outputs.
+  constexpr HopperKernel outputs() const {
+    HopperKernel tile = *this;
+    if (ending == gated) tile.block_n /= 2;
+    if (ending == gated && swap_ab && mma_tiles == 2) tile.mma_tiles = 1;
+    return tile;
+  }
 
   constexpr int warpgroups() const { return rows() / (mma_tiles * kMmaRows); }  // consumers, in one K slice
   constexpr int consumers() const { return warpgroups() * k_slices; }
@@ -97,12 +118,12 @@ struct HopperKernel {
   }
 
   // Block scales that do not come with the elements. A plane has four stages' words for each token that has
-  // some, and then for the weights: for each row, or for the one block that the tile lies in.
+  // some, and then for the weights: for each row, or for the one block that each run of them lies in.
   constexpr int a_block_scales() const {
     return (loop == promoted && !scales_weight_rows()) || loop == microscaled ? block_m : 0;
   }
   constexpr int w_block_scales() const {
-    if (loop == promoted) return scales_weight_rows() ? block_n : 1;
+    if (loop == promoted) return scales_weight_rows() ? block_n : block_n / weight_run();
     return loop == microscaled || (loop == dequant && scheduling == streaming) ? block_n : 0;
   }
   constexpr int scale_plane_bytes() const { return (a_block_scales() + w_block_scales()) * 16; }

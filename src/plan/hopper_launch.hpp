@@ -84,7 +84,8 @@ struct HopperLaunch {
   constexpr int epilogue_bytes() const {
     if (!split_k_epilogue) return config().warpgroups() * staging * kStagingBufferBytes;
     const int units = config().rows() / 16 * (config().columns() / 8);
-    return round_up(units, split_k) * config().k_slices * kUnitBytes;
+    return round_up(units, (config().ending == HopperKernel::gated ? 2 : 1) * split_k) * config().k_slices *
+           kUnitBytes;
   }
 
   constexpr SharedLayout shared_layout() const {

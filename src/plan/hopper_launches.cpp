@@ -28,6 +28,7 @@ constexpr int kMostWideRounds = 2;  // wide clusters cannot reach every SM, whic
 bool can_share(const HopperKernel& tile, int cluster_m, int cluster_n, const GemmTraits& traits,
                bool uneven) {
   if (cluster_m * cluster_n == 1) return true;
+  if (tile.ending == HopperKernel::gated && cluster_m > 2) return false;  // a share is whole runs
   if (tile.source == HopperKernel::transposed && tile.block_m % (64 * cluster_n) != 0) return false;
   // Quantized weights are the smaller part of a stage, and only some multicast shares would be aligned.
   if (tile.dequantizes() && (cluster_m > 1 && (cluster_n > 1 || tile.block_n % 128 != 0))) return false;
@@ -105,8 +106,11 @@ class Enumerator {
       launch.split_k_epilogue =
           launch.parts() > 1 || (groups_ && rounds == 1 && tile.scheduling == HopperKernel::streaming &&
                                  tile.columns() <= kFewColumns);
+      if (tile.ending == HopperKernel::gated && !tile.holds_pairs()) launch.split_k_epilogue = true;
+      if (launch.split_k_epilogue && rounds > 1) continue;
       // A TMA store's box is 64 weights wide.
       launch.tma_store = tma_store_ && !launch.split_k_epilogue && tile.block_n >= 64;
+      if (tile.ending != HopperKernel::plain && !launch.tma_store && !launch.split_k_epilogue) continue;
       if (!size_buffers(launch, rounds, ctas_per_sm) || std::pair(launch.stages, launch.clusters) == last)
         continue;
       last = {launch.stages, launch.clusters};
@@ -147,7 +151,9 @@ class Enumerator {
     const int64_t steps = ceil_div(steps_of(traits_), launch.split_k) * rounds;
     const int least = static_cast<int>(std::min<int64_t>(steps, kLeastStages));
     const int boxes =
-        launch.tma_store ? std::min(tile.mma_tiles * ceil_div(tile.columns(), 64), kMaxStagingBuffers) : 1;
+        launch.tma_store
+            ? std::min(tile.outputs().mma_tiles * ceil_div(tile.outputs().columns(), 64), kMaxStagingBuffers)
+            : 1;
     launch.reuse_ring =
         rounds == 1 && (!launch.split_k_epilogue || launch.epilogue_bytes() > kOwnPartialsBytes);
 

@@ -180,9 +180,20 @@ std::vector<Route> all_routes(GemmTraits traits) {
   return routes;
 }
 
+bool can_end(const HopperKernel& kernel, const Route& route) {
+  const GemmTraits& traits = route.traits;
+  const FusionTraits& fusion = traits.fusion;
+  if (kernel.ending == HopperKernel::plain) return !fusion.activates;
+  if (kernel.ending == HopperKernel::activated) return fusion.activates && !fusion.gated;
+  // These dequantizers find their scales by the tile's first row.
+  const bool scales_apart =
+      kernel.dequantizes() && (traits.w.atom_bytes > 0) != scaled_along_k(traits.w.format);
+  return fusion.gated && traits.n % kernel.block_n == 0 && !scales_apart && !route.upcasts;
+}
+
 bool can_compute(const HopperKernel& kernel, const Route& route) {
   const GemmTraits& traits = route.traits;
-  if (kernel.loop != route.loop || kernel.source != route.source) return false;
+  if (kernel.loop != route.loop || kernel.source != route.source || !can_end(kernel, route)) return false;
   if (route.upcasts && (!kernel.may_upcast() || traits.m > kernel.block_m)) return false;
   if (kernel.loop == HopperKernel::direct)
     return traits.a.format.element != DType::i8 || kernel.multiplies_int8();
@@ -215,6 +226,10 @@ bool suits(const HopperKernel& kernel, const GemmTraits& traits, int64_t m) {
 }  // namespace
 
 std::vector<Route> hopper_routes(const GemmTraits& traits) {
+  const FusionTraits& fusion = traits.fusion;
+  if (fusion.has_prologue() || fusion.residual || fusion.interleaved ||
+      (fusion.activates && !traits.tma_store))
+    return {};
   // Tiles are counted in 32 bits, and none is smaller than 8 by 64.
   if (core::capped_product(most_tile_rows(traits, 8), ceil_div(traits.n, 64)) > kMaxTiles) return {};
   std::vector<Route> routes = all_routes(traits);

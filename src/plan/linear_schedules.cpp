@@ -35,7 +35,7 @@ GemmTraits gemm_of(GemmTraits gemm, const LinearSteps& steps, LinearRoute route)
     const GemmTraits converted = traits_of(steps.gemm.gemm);
     gemm.a = converted.a;
     gemm.math = converted.math;
-    fusion.norm = fusion.aligned_gain = fusion.input_scale = false;
+    fusion.norm = fusion.simple_gain = fusion.input_scale = false;
     fusion.converts_to = {};
   }
   if (route.separate_epilogue) {

@@ -11,8 +11,8 @@
 
 namespace lowmm::planning {
 
-// A GPU's norm quantizes too, if a row's scales follow from that row's magnitudes. Otherwise it writes FP32
-// for a quantizer.
+// A GPU's norm also quantizes to FP8 or INT8, unless rows share a scale that must be searched for. Otherwise
+// it writes FP32 for a quantizer.
 struct PrologueSteps {
   std::optional<core::NormProblem> normalize;
   std::optional<core::QuantizeProblem> quantize;

@@ -8,7 +8,7 @@
 
 namespace lowmm::planning {
 
-// The main loop, by the weights' format. The INT4 loops take groups of 64 and more, unless named for 32.
+// The main loop, by the weights' format. The INT4 loops take groups of 64 and 128, unless named for 32.
 enum class SkinnyLoop : uint8_t { int4, int4_g32, int4z, int4z_g32, mxfp4, nvfp4, e4m3, int8, half };
 
 struct SkinnyLaunch {

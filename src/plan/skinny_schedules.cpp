@@ -25,7 +25,7 @@ bool is_fp8_under_fp32(const Format& format) {
 std::optional<Format> tokens_of(const GemmTraits& traits) {
   const FusionTraits& fusion = traits.fusion;
   const Format& a = traits.a.format;
-  if (!traits.a.aligned || traits.a.packed || traits.k % 8 != 0 || (fusion.norm && !fusion.aligned_gain))
+  if (!traits.a.aligned || traits.a.packed || traits.k % 8 != 0 || (fusion.norm && !fusion.simple_gain))
     return {};
   if (is_fp8_under_fp32(a) && a.block_rows <= 1) return a;
   if (!is_16bit(a.element)) return {};
@@ -44,10 +44,8 @@ std::optional<SkinnyLoop> loop_of(const GemmTraits& traits, const Format& tokens
   if (!traits.w.packed && (!whole_tiles || core::is_4bit(w.element))) return {};
   if (is_fp8_under_fp32(w)) return e4m3;
   if (scaled_along_k(tokens)) return {};
-  if (w.element == DType::i4) {
-    if (!w.offset) return w.block_k == 32 ? int4_g32 : int4;
-    if (w.block_k != 0) return w.block_k == 32 ? int4z_g32 : int4z;
-  }
+  if (w.element == DType::i4 && w.block_k == 32) return w.offset ? int4z_g32 : int4_g32;
+  if (w.element == DType::i4 && w.block_k != 0) return w.offset ? int4z : int4;
   if (tokens.scaled) return {};
   if (w.element == DType::e2m1) return w.narrow_scale == DType::e8m0 ? mxfp4 : nvfp4;
   if (w.element == DType::i8) return int8;

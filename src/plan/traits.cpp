@@ -102,17 +102,19 @@ GemmTraits traits_of(const core::GemmProblem& problem) {
 GemmTraits traits_of(const core::LinearProblem& problem) {
   const core::GemmProblem& gemm = problem.gemm;
   const core::Array& gain = problem.prologue.norm.weight;
+  const float offset = problem.prologue.norm.offset;
   const core::ActivationRule& act = problem.epilogue.act;
   GemmTraits traits = traits_of(gemm);
   traits.tma_store = takes_tma_stores(gemm.out.values, 1, gemm.m, problem.outputs());
-  traits.fusion = {.norm = gain.present(),
-                   .aligned_gain = gain.type == gemm.a.elements.type && is_aligned(gain),
-                   .converts_to = problem.prologue.format,
-                   .input_scale = problem.prologue.input_scale.present(),
-                   .activates = act.present(),
-                   .gated = act.gated,
-                   .interleaved = act.interleaved,
-                   .residual = problem.epilogue.residual.present()};
+  traits.fusion = {
+      .norm = gain.present(),
+      .simple_gain = gain.type == gemm.a.elements.type && is_aligned(gain) && (offset == 0 || offset == 1),
+      .converts_to = problem.prologue.format,
+      .input_scale = problem.prologue.input_scale.present(),
+      .activates = act.present(),
+      .gated = act.gated,
+      .interleaved = act.interleaved,
+      .residual = problem.epilogue.residual.present()};
   return traits;
 }
 

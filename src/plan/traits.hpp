@@ -41,7 +41,7 @@ struct GroupTraits {
 // What a kernel must do around the GEMM, as in core::Prologue and core::Epilogue.
 struct FusionTraits {
   bool norm = false;
-  bool aligned_gain = false;  // the norm's weight is aligned, and has the type of A
+  bool simple_gain = false;  // the norm's weight is aligned and has the type of A, and its offset is 0 or 1
   Format converts_to{};
   bool input_scale = false;
   bool activates = false;

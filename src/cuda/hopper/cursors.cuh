@@ -37,6 +37,33 @@ class MatrixCursor {
   ptx::Box box_;
 };
 
+// The weights of a gated tile, with a box for each run of rows.
+template <class T>
+class GatedCursor {
+ public:
+  __device__ GatedCursor(const Params& params, const Work& /*work*/, int row, int stage)
+      : row_(row), x_(stage * params.weights.x_step), z_(stage * params.weights.z_step) {}
+
+  __device__ static int row_bytes(const Params& params) {
+    return T::kDequantizes ? params.atoms.bytes >> 4 : planning::kStageBytes;
+  }
+
+  template <class Load>
+  __device__ __forceinline__ void boxes(const Params& params, int rows, Load load) {
+#pragma unroll 1
+    for (int row = 0; row < rows; row += T::kWeightRun)
+      load(ptx::Box{x_, gated_row<T>(params, row_ + row) >> params.weights.row_shift, z_},
+           row * row_bytes(params));
+    x_ += params.weights.x_step;
+    z_ += params.weights.z_step;
+  }
+
+ private:
+  int row_;
+  int x_;
+  int z_;
+};
+
 // An MN-major 16-bit operand, in boxes of 64 by 64. Where groups divide K, y counts within a stage and z is
 // the K at which it starts. The short stage comes first, with a negative y, so that TMA fills it up with
 // zeros.
@@ -117,6 +144,7 @@ class WindowCursor {
 template <class T, bool kWeights>
 using CursorOf = std::conditional_t<
     kWeights ? T::kTransposedWeights : T::kTransposedTokens, TransposedCursor<T, kWeights>,
-    std::conditional_t<T::kWindows && !kWeights, WindowCursor<T>, MatrixCursor<T, kWeights>>>;
+    std::conditional_t<T::kWindows && !kWeights, WindowCursor<T>,
+                       std::conditional_t<T::kGated && kWeights, GatedCursor<T>, MatrixCursor<T, kWeights>>>>;
 
 }  // namespace lowmm::cuda::hopper

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "cuda/hopper/box_store.cuh"
+#include "cuda/hopper/fused_endings.cuh"
 #include "cuda/hopper/masked_store.cuh"
 #include "cuda/hopper/planar_store.cuh"
 #include "cuda/hopper/split_k_reduce.cuh"
@@ -44,20 +45,13 @@ class Epilogue {
     }
     ptx::barrier_arrive(epilogue_scales_.empty());
     epilogue_scales_.advance();
-    wait_until_ring_is_read();
-    if (params_.tma_store) {
-      // Without clips_stores, TMA clips at the matrix's edge, but not at a masked group's.
-      if (params_.clips_stores || work.end == params_.scheduler.tokens || work.token + T::kBlockM <= work.end)
-        return boxes_.store(acc, work);
-      boxes_.drain();
-      ptx::sync_warpgroup(1 + self_.warpgroup);
-    }
-    if (T::kWindows && params_.planar_store) {
-      store_planes<T>(params_, self_, acc, work);
+    if constexpr (T::kActivates) {
+      activate<T>(params_, acc);
+      wait_until_ring_is_read();
+      boxes_.store(acc, {work.batch, work.token, T::kGated ? work.weight / 2 : work.weight, work.end});
     } else {
-      MaskedStore<T>(params_, self_).run(acc, work);
+      store(acc, work);
     }
-    boxes_.hold_nothing();
   }
 
   // The split-K epilogue, in place of run() and finish_stores(), where Params::split_k_epilogue holds.
@@ -83,6 +77,26 @@ class Epilogue {
 
  private:
   using MmaAcc = typename T::MmaAcc;
+
+  __device__ __forceinline__ void store(typename T::Acc& acc, const Work& work) {
+    wait_until_ring_is_read();
+    if (params_.tma_store) {
+      // Without clips_stores, TMA clips at the matrix's edge, but not at a masked group's.
+      if (params_.clips_stores || work.end == params_.scheduler.tokens ||
+          work.token + T::kBlockM <= work.end) {
+        if (!T::kWindows && params_.out.accumulate) add_addend<T>(params_, self_, work, acc);
+        return boxes_.store(acc, work);
+      }
+      boxes_.drain();
+      ptx::sync_warpgroup(1 + self_.warpgroup);
+    }
+    if (T::kWindows && params_.planar_store) {
+      store_planes<T>(params_, self_, acc, work);
+    } else {
+      MaskedStore<T>(params_, self_).run(acc, work);
+    }
+    boxes_.hold_nothing();
+  }
 
   // The tile's coordinates, from a producer warp: computing them here would stall the tensor cores.
   __device__ __forceinline__ Work announced_work() const {
@@ -150,7 +164,7 @@ class Epilogue {
   const Params& params_;
   CtaCoord cta_;
   Consumer self_;
-  BoxStore<T> boxes_;
+  BoxStore<OutputTile<T>> boxes_;
   std::conditional_t<T::kStreaming, SplitKReduce<T>, NoSplitKReduce> reduce_;
   Ring epilogue_scales_;
 };

@@ -80,8 +80,9 @@ int clustered_sms(int cluster_ctas, int shared_bytes_per_cta) {
   return clusters * cluster_ctas;
 }
 
-void launch(const core::GemmProblem& problem, const planning::HopperLaunch& plan, const Context& context) {
-  Params params = params_of(problem, plan);
+void launch(const core::LinearProblem& problem, const planning::HopperLaunch& plan, const Context& context) {
+  Params params = params_of(problem.gemm, plan);
+  params.act = problem.epilogue.act;
   launch_with(params, plan, context);
 }
 

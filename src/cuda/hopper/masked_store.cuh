@@ -1,4 +1,4 @@
-// The general epilogue, for any output type, stride and alignment, and for `accumulate`. Accumulators pass
+// The general epilogue, for any output type, stride and alignment. Accumulators pass
 // through shared memory, so that the code for all those cases is one loop, and not a copy for each register.
 #pragma once
 

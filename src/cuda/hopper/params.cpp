@@ -180,14 +180,16 @@ Params params_of(const core::GemmProblem& problem, const planning::HopperLaunch&
     params.tokens = tma_operand_of(problem.a, problem.batch, plan.token_share(), tile.token_boxes(),
                                    /*shifted=*/plan.num_groups > 0, map_element(a, tile));
   }
-  params.weights = tile.source >= transposed_weights
-                       ? transposed_operand_of(problem.w, problem.batch, tile.source == transposed)
-                       : tma_operand_of(problem.w, problem.batch, plan.weight_share(), 1, /*shifted=*/false,
-                                        map_element(w, tile));
+  params.weights =
+      tile.source >= transposed_weights
+          ? transposed_operand_of(problem.w, problem.batch, tile.source == transposed)
+          : tma_operand_of(problem.w, problem.batch, std::min(plan.weight_share(), tile.weight_run()), 1,
+                           /*shifted=*/false, map_element(w, tile));
   params.tokens.share = plan.token_share();
   params.weights.share = plan.weight_share();
   params.weights.receivers = (1U << plan.cluster_m) - 1;
   for (int i = 0; i < plan.cluster_n; ++i) params.tokens.receivers |= 1U << i * plan.cluster_m;
+  const int64_t columns = tile.ending == planning::HopperKernel::gated ? problem.n / 2 : problem.n;
   // BoxStore::clipped() describes the tensor map of clipped stores.
   params.clips_stores = plan.tma_store && plan.num_groups > 0 && out.batch_stride == 0;
   const int box_rows = std::min(tile.block_m, 64);
@@ -199,7 +201,7 @@ Params params_of(const core::GemmProblem& problem, const planning::HopperLaunch&
         make_tensor_map(before, {2 * problem.n, box_rows, problem.m + 1}, pitch, pitch, box_rows);
   } else if (plan.tma_store) {
     params.out_map =
-        make_tensor_map(out.data, {2 * problem.n, problem.m, out.batch_stride != 0 ? problem.batch : 1},
+        make_tensor_map(out.data, {2 * columns, problem.m, out.batch_stride != 0 ? problem.batch : 1},
                         2 * out.row_stride, 2 * out.batch_stride, box_rows);
     params.out_batch = out.batch_stride != 0 ? 1 : 0;
   }
@@ -221,7 +223,8 @@ Params params_of(const core::GemmProblem& problem, const planning::HopperLaunch&
   }
   params.tma_store = plan.tma_store;
   params.quad_store = takes_quads(out);
-  params.plain_store = params.quad_store && problem.n % 4 == 0 && !problem.out.accumulate;
+  params.plain_store =
+      params.quad_store && problem.n % 4 == 0 && !(problem.out.accumulate && out.type == DType::f32);
   params.planar_store = out.type == DType::f32 && out.row_stride == 1 && !problem.out.accumulate;
   params.split_k_epilogue = plan.split_k_epilogue;
   params.reuse_ring = plan.reuse_ring;
@@ -241,7 +244,8 @@ Params params_of(const core::GemmProblem& problem, const planning::HopperLaunch&
     params.has_block_scale_map = map.has_value();
     if (map) params.block_scale_map = *map;
   }
-  params.out = {.values = out, .bias = {}, .accumulate = problem.out.accumulate};
+  params.out = problem.out;
+  params.out.bias = {};
   return params;
 }
 

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "core/activation_rule.hpp"
 #include "core/conv_problem.hpp"
 #include "core/group_table.hpp"
 #include "core/problem.hpp"
@@ -110,7 +111,7 @@ struct Params {
   bool tma_store;
   bool clips_stores;  // out_map can end a box at any row
   bool quad_store;    // any four outputs from a multiple of four are one aligned access
-  bool plain_store;   // quad_store for all outputs, with no `accumulate` and no redirection
+  bool plain_store;   // quad_store for all outputs, with no FP32 addend and no redirection
   bool planar_store;  // FP32, with contiguous tokens and no `accumulate`
   bool redirects;     // each row of a group goes to its own place, or nowhere
   bool split_k_epilogue;
@@ -129,6 +130,7 @@ struct Params {
   Scales token_scales;  // the epilogue applies these and the bias
   Scales weight_scales;
   core::Array bias;
+  core::ActivationRule act;
 
   core::GroupRule groups;
   const core::GroupEntry* group_table;  // where a pre-pass has found the spans

@@ -88,26 +88,19 @@ __device__ __forceinline__ void consume(const Params& params, const Consumer& se
     // Without this ptxas sees a path that skips the main loops, and serializes the wgmmas.
     __builtin_assume(steps.count > 0);
     main_loop.run(acc, steps, [&] { epilogue.between_stages(); });
+    constexpr bool kMustReduce = T::kKSlices > 1 || (T::kGated && !T::kHoldsPairs);
     if constexpr (T::kStreaming) {
-      if (T::kKSlices > 1 || params.split_k_epilogue) return epilogue.add_parts(acc);
+      if (kMustReduce || params.split_k_epilogue) return epilogue.add_parts(acc);
     }
-    epilogue.run(acc);
+    if constexpr (!kMustReduce) epilogue.run(acc);
   }
   epilogue.finish_stores();
-}
-
-// For the CTAs of HopperLaunch::idle_clusters. They occupy their SMs until the next kernel's CTAs have taken
-// the places that the previous kernel left.
-__device__ __forceinline__ void hold_place() {
-  constexpr int kCycles = 2400;
-  ptx::wait_for_previous_grid();
-  for (const int64_t start = clock64(); clock64() - start < kCycles;) __nanosleep(100);
 }
 
 template <class T>
 __device__ __forceinline__ void run_pipeline(const Params& params) {
   if (params.pdl_early) ptx::launch_dependents();
-  if (T::kStreaming && static_cast<int>(blockIdx.x) >= params.working_ctas) return hold_place();
+  if (T::kStreaming && static_cast<int>(blockIdx.x) >= params.working_ctas) return ptx::hold_place();
   if (params.condition.skips()) return;
   const int warp = uniform(static_cast<int>(threadIdx.x / 32));
   const int lane = static_cast<int>(threadIdx.x % 32);

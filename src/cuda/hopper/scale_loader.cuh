@@ -65,6 +65,24 @@ __device__ __forceinline__ void for_each_work(const Params& params, const CtaCoo
   }
 }
 
+// The row of W for a row of the tile.
+template <class T>
+__device__ __forceinline__ int weight_row(const Params& params, const Work& work, int row) {
+  return T::kGated ? gated_row<T>(params, work.weight + row) + row % T::kWeightRun : work.weight + row;
+}
+
+// Asks L2 for a tile of a 16-bit addend.
+__device__ __forceinline__ void prefetch_addend(const Params& params, const Work& work, int tokens,
+                                                int weights, int lane) {
+  const core::Array addend = params.out.addend();
+  const int weight = lane % 4 * 64;
+  const uint16_t* from = static_cast<const uint16_t*>(addend.data) + work.batch * addend.batch_stride +
+                         (work.token + lane / 4) * addend.row_stride + work.weight + weight;
+#pragma unroll 1
+  for (int token = lane / 4; token < tokens; token += 8, from += 8 * addend.row_stride)
+    ptx::prefetch_word(from, weight < weights);
+}
+
 // Loads each tile's coordinates, token scales, weight scales and bias.
 template <class T>
 __device__ __forceinline__ void load_epilogue_scales(const Params& params, const CtaCoord& cta, int lane) {
@@ -78,15 +96,21 @@ __device__ __forceinline__ void load_epilogue_scales(const Params& params, const
     move_scales<Move::word, T::kBlockM, 32, 4>(
         params.token_scales, {work.batch, 0, work.token, tokens, epilogue_scales.token_scales, false}, lane,
         live);
-    move_scales<Move::word, T::kBlockN, 32, 4>(
-        params.weight_scales, {work.batch, 0, work.weight, weights, epilogue_scales.weight_scales, false},
-        lane, live);
+#pragma unroll 1
+    for (int run = 0; run < T::kBlockN; run += T::kWeightRun) {
+      move_scales<Move::word, T::kWeightRun, 32, 4>(
+          params.weight_scales,
+          {work.batch, 0, weight_row<T>(params, work, run), min(weights - run, T::kWeightRun),
+           epilogue_scales.weight_scales + 4 * run, false},
+          lane, live);
+    }
     if (!live) return;
     ptx::wait_for_previous_grid();
     if (params.bias.present()) {
 #pragma unroll 1
       for (int i = lane; i < T::kBlockN; i += 32) {
-        const int64_t index = params.bias.index(work.batch, 0, min(work.weight + i, params.n - 1));
+        const int64_t index =
+            params.bias.index(work.batch, 0, min(weight_row<T>(params, work, i), params.n - 1));
         shared_at<float>(epilogue_scales.bias + 4 * i) =
             load_float(params.bias.data, params.bias.type, index);
       }
@@ -94,6 +118,8 @@ __device__ __forceinline__ void load_epilogue_scales(const Params& params, const
     ptx::wait_for_words();
     ptx::barrier_arrive(ring.full());
     ring.advance();
+    if (!T::kStreaming && !T::kWindows && !T::kActivates && params.tma_store && params.out.accumulate)
+      prefetch_addend(params, work, tokens, weights, lane);
   });
 }
 
@@ -162,6 +188,12 @@ __device__ __forceinline__ void move_block_scales(const Params& params, ScaleRun
     if (run.step >= params.scheduler.steps) return;
     if (T::kLoop == planning::HopperKernel::microscaled && scales.bytes != 0) {
       if (live) gather_scales<4>(scales, run, lane / 8);
+    } else if (kWeights && T::kGated) {
+      // Each of the two runs lies within one block.
+      run.origin = gated_row<T>(params, run.origin + lane / 8 * T::kWeightRun);
+      run.offset += lane / 8 * kUpScaleBytes<T>;
+      run.count = lane / 8 < run.count ? 1 : 0;
+      move_scales<Move::word, 1, 1, 16>(scales, run, 0, live);
     } else if (scales.quads) {
       move_scales<Move::quad, kMost, 16, 16>(scales, run, lane / 2, live);
     } else {

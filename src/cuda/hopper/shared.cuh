@@ -7,19 +7,9 @@
 #include "cuda/hopper/staging.hpp"
 #include "cuda/ptx/barrier.cuh"
 #include "cuda/ptx/tma.cuh"
+#include "cuda/shared_memory.cuh"
 
 namespace lowmm::cuda::hopper {
-
-extern __shared__ __align__(1024) unsigned char shared_bytes[];  // the swizzle repeats every 1024
-
-__device__ __forceinline__ uint32_t shared_address(int offset) {
-  return static_cast<uint32_t>(__cvta_generic_to_shared(shared_bytes)) + offset;
-}
-
-template <class T>
-__device__ __forceinline__ T& shared_at(int offset) {
-  return *reinterpret_cast<T*>(shared_bytes + offset);
-}
 
 // The mbarriers come in pairs, "full" and then "empty". These are the pairs' numbers.
 inline constexpr int kBlockScalePairs = 0;    // two chunks of block scales
@@ -96,6 +86,14 @@ __device__ __forceinline__ int staging_offset(const Params& params, const Consum
   return params.shared.epilogue + (self.warpgroup * params.staging + buffer) * planning::kStagingBufferBytes;
 }
 
+// The row of W at which a run of a gated tile starts. `row` counts as the tiles do, through runs of both
+// kinds.
+template <class T>
+__device__ __forceinline__ int gated_row(const Params& params, int row) {
+  const auto run = static_cast<uint32_t>(row) / T::kWeightRun;
+  return static_cast<int>(run / 2 * T::kWeightRun + run % 2 * (params.n >> 1));
+}
+
 // INT8 accumulators lie in the bits of floats. The epilogue converts them after the split-K reduction.
 template <class T>
 __device__ __forceinline__ bool acc_is_integer(const Params& params) {
@@ -130,6 +128,10 @@ __device__ __forceinline__ int w_block_scales_offset(const Params& params, int s
     return params.shared.block_scales + (2 * T::kRows + slot) * kBoxedScalePitch + 4 * stage;
   return block_scales_offset<T>(params, slot, stage) + 16 * T::kABlockScales;
 }
+
+// From a gated tile's block scale for its gate rows to that for its up rows.
+template <class T>
+inline constexpr int kUpScaleBytes = T::kTmaBlockScales ? 2 * kBoxedScalePitch : 16;
 
 // The consumer warps initialize the mbarriers, and the 1s and 0s that stand for absent scales and bias.
 template <class T>

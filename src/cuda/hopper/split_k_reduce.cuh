@@ -7,7 +7,9 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 
+#include "cuda/hopper/fused_endings.cuh"
 #include "cuda/hopper/masked_store.cuh"
 
 namespace lowmm::cuda::hopper {
@@ -21,13 +23,16 @@ class SplitKReduce {
   __device__ SplitKReduce(const Params& params, const CtaCoord& cta, const Consumer& self)
       : params_(params), self_(self), part_(cta.part) {
     const Scheduler& scheduler = params.scheduler;
-    int owner = self.lane % T::kUnits * T::kSliceWarps + self.index();
-    const int slot = scheduler.split_k.divide(owner);
+    const int unit = self.lane % T::kUnits;
+    int owner = unit % kDealtUnits * kDealtWarps + self.index() % kDealtWarps;
+    const int slot =
+        scheduler.split_k.divide(owner) * kPair + unit / kDealtUnits + self.index() / kDealtWarps;
     const int place = (slot * split_k() + part_) * T::kKSlices + self.k_slice;
     route_ = (params.shared.epilogue + place * planning::kUnitBytes) << 8 |
              (owner == part_ ? kHere : scheduler.rank(cta.m, cta.n, owner));
     if (split_k() > 1 && threadIdx.x == 0)
-      ptx::barrier_expect(arrived().full(), owned() * (split_k() - 1) * T::kKSlices * planning::kUnitBytes);
+      ptx::barrier_expect(arrived().full(),
+                          owned() * kPair * (split_k() - 1) * T::kKSlices * planning::kUnitBytes);
   }
 
   template <class Wait>
@@ -47,6 +52,23 @@ class SplitKReduce {
   }
 
   __device__ __forceinline__ void add_up(const Work& work) const {
+    if constexpr (T::kGated) {
+      add_up_gated(work);
+    } else {
+      add_up_ungated(work);
+    }
+  }
+
+ private:
+  static constexpr int kHere = planning::kMaxClusterCtas;  // no CTA has this rank
+
+  // A gate unit is dealt together with its up unit, and they take adjacent slots.
+  static constexpr int kPair = T::kGated ? 2 : 1;
+  static constexpr int kDealtWarps = T::kSliceWarps / (T::kSwapAB ? kPair : 1);
+  static constexpr int kDealtUnits = T::kUnits / (T::kSwapAB ? 1 : kPair);
+  static constexpr int kAllUnits = kDealtUnits * kDealtWarps;
+
+  __device__ __forceinline__ void add_up_ungated(const Work& work) const {
     if (!params_.plain_store) return add_up_any(work);
     if ((T::kKSlices > 1 || T::kColumns <= planning::kFewColumns) && split_k() == 1)
       return add_up_plain<1>(work);
@@ -54,10 +76,6 @@ class SplitKReduce {
     if (split_k() <= 4) return add_up_plain<4>(work);
     add_up_plain<planning::kMaxClusterCtas>(work);
   }
-
- private:
-  static constexpr int kHere = planning::kMaxClusterCtas;  // no CTA has this rank
-  static constexpr int kAllUnits = T::kUnits * T::kSliceWarps;
 
   __device__ int split_k() const { return params_.scheduler.split_k.value(); }
   __device__ int owned() const {
@@ -67,7 +85,7 @@ class SplitKReduce {
 
   __device__ __forceinline__ Place place_at(int slot) const {
     const auto unit = static_cast<uint32_t>(slot * split_k() + part_);
-    return place_of<T>(static_cast<int>(unit % T::kSliceWarps * 16), static_cast<int>(unit / T::kSliceWarps),
+    return place_of<T>(static_cast<int>(unit % kDealtWarps * 16), static_cast<int>(unit / kDealtWarps),
                        self_.lane);
   }
 
@@ -85,9 +103,22 @@ class SplitKReduce {
     const int parts = (kMost <= 2 ? kMost : split_k()) * T::kKSlices;
     const int slots = owned();
     const PlainStore store(params_, work);
+    // Addends are loaded a turn ahead, the first of them while the partials are on their way.
+    std::array<uint2, kAtOnce> addends{};
+    const auto load_addends = [&](int first) {
+      if (!params_.out.accumulate || first >= slots) return;
+#pragma unroll
+      for (int i = 0; i < kAtOnce; ++i) {
+        const Place place = place_at(min(first + i * T::kWarps, slots - 1));
+        addends[i] = store.addend(params_.out, place.token, place.weight);
+      }
+    };
+    load_addends(self_.number<T>());
     arrived().wait_full_in_cluster();
 #pragma unroll 1
     for (int first = self_.number<T>(); first < slots; first += kAtOnce * T::kWarps) {
+      const std::array<uint2, kAtOnce> own = addends;
+      load_addends(first + kAtOnce * T::kWarps);
 #pragma unroll
       for (int i = 0; i < kAtOnce; ++i) {
         const int slot = i == 0 ? first : min(first + i * T::kWarps, slots - 1);
@@ -100,7 +131,9 @@ class SplitKReduce {
           if (exists) quad = sum;
         }
         const Place place = place_at(slot);
-        store(place.token, place.weight, scaled(quad, place), slot == first + i * T::kWarps);
+        quad = scaled(quad, place);
+        if (params_.out.accumulate) quad = add(quad, upcast(own[i], params_.out.values.type));
+        store(place.token, place.weight, quad, slot == first + i * T::kWarps);
       }
     }
   }
@@ -109,13 +142,32 @@ class SplitKReduce {
     arrived().wait_full_in_cluster();
 #pragma unroll 1
     for (int slot = self_.number<T>(); slot < owned(); slot += T::kWarps) {
-      float4 quad = read_part(slot, 0);
-#pragma unroll 1
-      for (int part = 1; part < split_k() * T::kKSlices; ++part)
-        quad = add_parts(quad, read_part(slot, part));
       const Place place = place_at(slot);
-      store_quad(params_, work, work.token + place.token, work.weight + place.weight, scaled(quad, place));
+      store_quad(params_, work, work.token + place.token, work.weight + place.weight,
+                 scaled(sum_of(slot), place));
     }
+  }
+
+  __device__ __forceinline__ void add_up_gated(Work work) const {
+    work.weight = work.weight < params_.n ? work.weight / 2 : params_.n;
+    const PlainStore store(params_, work);
+    arrived().wait_full_in_cluster();
+#pragma unroll 1
+    for (int pair = self_.number<T>(); pair < owned(); pair += T::kWarps) {
+      const Place place = place_at(pair);
+      const float4 gate = scaled(sum_of(2 * pair), place);
+      const float4 up = scaled(sum_of(2 * pair + 1), {place.token, place.weight + T::kWeightRun});
+      with_function<T>(params_.act, [&](const auto& activate) {
+        store(place.token, place.weight, activate(gate, up), true);
+      });
+    }
+  }
+
+  __device__ __forceinline__ float4 sum_of(int slot) const {
+    float4 quad = read_part(slot, 0);
+#pragma unroll 1
+    for (int part = 1; part < split_k() * T::kKSlices; ++part) quad = add_parts(quad, read_part(slot, part));
+    return quad;
   }
 
   __device__ __forceinline__ float4 add_parts(float4 a, float4 b) const {

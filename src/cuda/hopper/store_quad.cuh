@@ -5,6 +5,8 @@
 #include "cuda/epilogue.cuh"
 #include "cuda/grouped/redirect.cuh"
 #include "cuda/hopper/params.hpp"
+#include "cuda/pair_codec.cuh"
+#include "cuda/ptx/global_load.cuh"
 #include "cuda/ptx/global_store.cuh"
 
 namespace lowmm::cuda::hopper {
@@ -23,17 +25,11 @@ __device__ __forceinline__ float4 add(float4 a, float4 b) {
   return {a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w};
 }
 
-template <bool kBf16>
-__device__ __forceinline__ void store_narrow_quad(uint2& place, float4 acc, bool accumulate) {
-  if (accumulate) {
-    const uint2 old = place;
-    const auto upcast = [](uint32_t bits) {
-      const auto code = static_cast<uint16_t>(bits);
-      return kBf16 ? core::decode_bf16(code) : core::decode_f16(code);
-    };
-    acc = add(acc, {upcast(old.x), upcast(old.x >> 16), upcast(old.y), upcast(old.y >> 16)});
-  }
-  place = narrow<kBf16>(acc);
+// `type` is BF16 or FP16.
+__device__ __forceinline__ float4 upcast(uint2 quad, DType type) {
+  const float2 low = upcast_pair(quad.x, type);
+  const float2 high = upcast_pair(quad.y, type);
+  return {low.x, low.y, high.x, high.y};
 }
 
 // Four outputs of one token, from a `weight` that is a multiple of four.
@@ -45,13 +41,14 @@ __device__ __forceinline__ void store_quad(const Params& params, const Work& wor
   if (params.redirects && params.groups.destination(batch, token) < 0) return;
   if (params.quad_store && weight + 4 <= params.n) {
     const int64_t quad = (batch * out.values.batch_stride + token * out.values.row_stride + weight) >> 2;
-    if (out.values.type == DType::bf16) {
-      store_narrow_quad<true>(static_cast<uint2*>(out.values.data)[quad], acc, out.accumulate);
-    } else if (out.values.type == DType::f16) {
-      store_narrow_quad<false>(static_cast<uint2*>(out.values.data)[quad], acc, out.accumulate);
+    const DType type = out.values.type;
+    if (type == DType::f32) {
+      if (out.accumulate) acc = add(acc, static_cast<const float4*>(out.addend().data)[quad]);
+      static_cast<float4*>(out.values.data)[quad] = acc;
     } else {
-      float4& place = static_cast<float4*>(out.values.data)[quad];
-      place = out.accumulate ? add(acc, place) : acc;
+      if (out.accumulate) acc = add(acc, upcast(static_cast<const uint2*>(out.addend().data)[quad], type));
+      static_cast<uint2*>(out.values.data)[quad] =
+          type == DType::bf16 ? narrow<true>(acc) : narrow<false>(acc);
     }
     return;
   }
@@ -79,9 +76,15 @@ class PlainStore {
         tokens_(work.end - work.token),
         weights_(params.n - work.weight) {}
 
+  // The 16-bit quad that `accumulate` adds.
+  __device__ __forceinline__ uint2 addend(const core::Output& out, int token, int weight) const {
+    uint2 quad{};
+    ptx::load(quad, address(token, weight) + out.addend_offset, token < tokens_ && weight < weights_);
+    return quad;
+  }
+
   __device__ __forceinline__ void operator()(int token, int weight, float4 acc, bool wanted) const {
-    std::byte* to =
-        origin_ + static_cast<uint32_t>(token) * pitch_ + (static_cast<uint32_t>(weight) << shift_);
+    std::byte* to = address(token, weight);
     wanted = wanted && token < tokens_ && weight < weights_;
     ptx::store(to, acc, wanted && type_ == DType::f32);
     ptx::store(to, narrow<true>(acc), wanted && type_ == DType::bf16);
@@ -89,6 +92,10 @@ class PlainStore {
   }
 
  private:
+  __device__ std::byte* address(int token, int weight) const {
+    return origin_ + static_cast<uint32_t>(token) * pitch_ + (static_cast<uint32_t>(weight) << shift_);
+  }
+
   DType type_;
   int shift_;
   int64_t pitch_;

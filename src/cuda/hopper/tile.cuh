@@ -27,6 +27,10 @@ struct Tile {
   static constexpr bool kGroupsDivideK = kSource == planning::HopperKernel::transposed;
   static constexpr bool kTransposedTokens = kGroupsDivideK;
   static constexpr bool kTransposedWeights = kSource >= planning::HopperKernel::transposed_weights;
+  static constexpr bool kActivates = kConfig.ending != planning::HopperKernel::plain;
+  static constexpr bool kGated = kConfig.ending == planning::HopperKernel::gated;
+  static constexpr bool kHoldsPairs = kConfig.holds_pairs();
+  static constexpr int kWeightRun = kConfig.weight_run();
   static constexpr bool kSwapAB = kConfig.swap_ab;
   static constexpr int kWarpgroups = kConfig.warpgroups();
   static constexpr int kKSlices = kConfig.k_slices;
@@ -98,9 +102,24 @@ struct Tile {
                                            kConfig.entry_registers();
 };
 
+// What the TMA store sees of a tile. Under a gated activation that has half the weights.
+template <class T>
+struct OutputTile : T {
+  static constexpr int kMmaTiles = T::kConfig.outputs().mma_tiles;
+  static constexpr int kUnits = T::kConfig.outputs().columns() / 8;
+};
+
 template <int kCount>
 __device__ __forceinline__ float4 unit_of(const float (&mma)[kCount], int unit) {
   return {mma[4 * unit], mma[4 * unit + 1], mma[4 * unit + 2], mma[4 * unit + 3]};
+}
+
+template <int kCount>
+__device__ __forceinline__ void set_unit(float (&mma)[kCount], int unit, float4 values) {
+  mma[4 * unit] = values.x;
+  mma[4 * unit + 1] = values.y;
+  mma[4 * unit + 2] = values.z;
+  mma[4 * unit + 3] = values.w;
 }
 
 }  // namespace lowmm::cuda::hopper

@@ -7,8 +7,8 @@
 
 namespace lowmm::cuda {
 
-// Each row has scales of its own, or they are given. The format has no offsets, and any global scale is
-// given. The norm may be absent.
+// The output is unscaled, or FP8 or INT8 under FP32 scales that are given or are each row's own. The norm may
+// be absent.
 void normalize(const core::NormProblem& problem, const planning::DeviceModel& model, const Context& context);
 
 void run_epilogue(const core::EpilogueProblem& problem, const planning::DeviceModel& model,

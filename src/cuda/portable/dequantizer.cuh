@@ -63,11 +63,7 @@ struct HalfArithmetic {
   }
 
   __device__ __forceinline__ static void mma(Acc& acc, uint2 upper, uint2 lower, uint2 column) {
-    if constexpr (kType == DType::f16) {
-      ptx::mma_f16(acc, upper, lower, column);
-    } else {
-      ptx::mma_bf16(acc, upper, lower, column);
-    }
+    ptx::mma_16bit<kType>(acc, upper, lower, column);
   }
 
  private:

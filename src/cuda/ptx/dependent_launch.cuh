@@ -1,6 +1,8 @@
 // Programmatic dependent launch (PDL). Below sm_90 it does nothing, and launch_kernel() keeps stream order.
 #pragma once
 
+#include <cstdint>
+
 namespace lowmm::cuda::ptx {
 
 // Returns once the kernel ahead in the stream has ended and its writes are visible.
@@ -8,6 +10,13 @@ __device__ __forceinline__ void wait_for_previous_grid() {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
+}
+
+// The same, and the compiler works these out before the wait.
+template <class T>
+__device__ __forceinline__ void wait_for_previous_grid(T*& address, int& first, int& second) {
+  asm volatile("" : "+l"(address), "+r"(first), "+r"(second));
+  wait_for_previous_grid();
 }
 
 // The next kernel may start once every CTA has called this or ended. It promises nothing about memory.
@@ -21,6 +30,16 @@ __device__ __forceinline__ void launch_dependents() {
 __device__ __forceinline__ void launch_dependents_and_wait() {
   launch_dependents();
   wait_for_previous_grid();
+}
+
+// For a CTA with no work, which only fills the grid up to a CTA on each SM. It occupies its SM until the next
+// kernel's CTAs have taken the places that the previous kernel left.
+__device__ __forceinline__ void hold_place() {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+  constexpr int kCycles = 2400;
+  wait_for_previous_grid();
+  for (const int64_t start = clock64(); clock64() - start < kCycles;) __nanosleep(100);
+#endif
 }
 
 }  // namespace lowmm::cuda::ptx

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+
 namespace lowmm::cuda::ptx {
 
 // Loads 16 bytes that will not be read again, so that the caches drop them first. A miss fetches the
@@ -12,7 +14,20 @@ __device__ __forceinline__ uint4 load_last_use(const uint4* address) {
   return value;
 }
 
-// Prefetches into L2. The condition is a predicate, which keeps a run of these free of branches.
+// Leaves `value` as it is unless `wanted`. The condition is a predicate, which keeps a run of these free of
+// branches.
+__device__ __forceinline__ void load(uint2& value, const void* from, bool wanted) {
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %3, 0; @p ld.global.v2.b32 {%0, %1}, [%2]; }"
+               : "+r"(value.x), "+r"(value.y)
+               : "l"(from), "r"(static_cast<int>(wanted)));
+}
+__device__ __forceinline__ void load(uint32_t& value, const void* from, bool wanted) {
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p ld.global.b32 %0, [%1]; }"
+               : "+r"(value)
+               : "l"(from), "r"(static_cast<int>(wanted)));
+}
+
+// Prefetches into L2. The condition is a predicate too.
 __device__ __forceinline__ void prefetch_word(const void* from, bool wanted) {
   asm volatile("{ .reg .pred p; setp.ne.b32 p, %1, 0; @p prefetch.global.L2 [%0]; }" ::"l"(from),
                "r"(static_cast<int>(wanted)));

@@ -6,6 +6,12 @@
 
 namespace lowmm::cuda::ptx {
 
+// One such matrix in registers.
+__device__ __forceinline__ uint32_t transposed(uint32_t fragment) {
+  asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(fragment));
+  return fragment;
+}
+
 template <bool kTranspose>
 __device__ __forceinline__ void store_matrices(uint32_t address, uint2 first, uint2 second) {
   if constexpr (kTranspose) {

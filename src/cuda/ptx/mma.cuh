@@ -6,6 +6,8 @@
 #include <array>
 #include <cstdint>
 
+#include "lowmm/view.hpp"
+
 namespace lowmm::cuda::ptx {
 
 using MmaAcc = std::array<float, 4>;
@@ -23,6 +25,11 @@ LOWMM_DEFINE_MMA(mma_bf16, "m16n8k16", "bf16")
 LOWMM_DEFINE_MMA(mma_tf32, "m16n8k8", "tf32")
 
 #undef LOWMM_DEFINE_MMA
+
+template <DType kType>  // BF16 or FP16
+__device__ __forceinline__ void mma_16bit(MmaAcc& acc, uint2 upper, uint2 lower, uint2 column) {
+  kType == DType::f16 ? mma_f16(acc, upper, lower, column) : mma_bf16(acc, upper, lower, column);
+}
 
 using IntegerAcc = std::array<int, 4>;
 

@@ -25,6 +25,18 @@ __device__ __forceinline__ void copy_given_global_scale(const core::QuantizeProb
   static_cast<float*>(out.data)[out.index(block.batch, 0, 0)] = global_scale_of(problem, block.batch);
 }
 
+template <int kBits, class Encode>
+__device__ __forceinline__ uint32_t word_of(const Values& values, int first, Encode encode) {
+  uint32_t word = 0;
+#pragma unroll
+  for (int i = 0; i < 32 / kBits; ++i) word |= uint32_t{encode(values[first + i])} << kBits * i;
+  return word;
+}
+
+__device__ __forceinline__ uint2 encode_int8(const Values& values) {
+  return {word_of<8>(values, 0, core::encode_i8), word_of<8>(values, 4, core::encode_i8)};
+}
+
 struct GeneralRule {
   using Scale = core::BlockScale;
   static constexpr Search kSearch = Search::range;
@@ -62,9 +74,7 @@ struct GeneralRule {
       values[i] = kAligned || i < count ? core::to_element(value, scale, out.type) : 0.0F;
     }
     if (!core::is_4bit(out.type)) {
-      const uint2 codes = out.type == DType::i8 ? uint2{word_of<8>(values, 0, core::encode_i8),
-                                                        word_of<8>(values, 4, core::encode_i8)}
-                                                : encode_fp8<DType::e4m3>(values);
+      const uint2 codes = out.type == DType::i8 ? encode_int8(values) : encode_fp8<DType::e4m3>(values);
       store_bytes<kAligned>(out, index, count, codes);
       return;
     }
@@ -79,15 +89,6 @@ struct GeneralRule {
         if (2 * pair < count) first[pair] = static_cast<uint8_t>(codes >> 8 * pair);
       }
     }
-  }
-
- private:
-  template <int kBits, class Encode>
-  __device__ __forceinline__ static uint32_t word_of(const Values& values, int first, Encode encode) {
-    uint32_t word = 0;
-#pragma unroll
-    for (int i = 0; i < 32 / kBits; ++i) word |= uint32_t{encode(values[first + i])} << kBits * i;
-    return word;
   }
 };
 

@@ -7,6 +7,7 @@
 
 #include "cuda/alignment.hpp"
 #include "cuda/cuda.hpp"
+#include "cuda/linear/linear.hpp"
 #include "cuda/quantize/fp8_rule.cuh"
 #include "cuda/quantize/general_rule.cuh"
 #include "cuda/quantize/kernels.cuh"
@@ -21,6 +22,7 @@ namespace {
 
 constexpr int kSmallTeamCtaThreads = 128;
 constexpr int64_t kMaxPartials = 2048;
+constexpr int64_t kMostHeldColumns = 16384;  // by quantize_in_registers()
 
 struct Job {
   const core::QuantizeProblem& problem;
@@ -178,6 +180,10 @@ void quantize(const core::QuantizeProblem& problem, const Context& context) {
   if (blocks_of(problem.out, problem.batch).count() == 0) return;
   const planning::DeviceModel device = device_model(problem.device.index, context.max_sms);
   const ContextGuard guard(problem.device.index);
+  const Format& format = problem.out.format;
+  if (format.element == DType::i8 && format.block_rows == 1 && problem.batch == 1 &&
+      problem.out.k > quantizer::kMostHeldColumns)
+    return normalize({problem, {}}, device, context);  // whose larger CTAs still hold the row
   if (problem.out.format.global && !problem.given_global_scale.present()) {
     quantizer::run(quantizer::kGlobalScaleEntries,
                    {quantizer::global_scale_search(problem), device, context});

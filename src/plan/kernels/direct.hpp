@@ -50,6 +50,11 @@ inline constexpr auto kDirect = join(
         {.block_m = 200, .block_n = 192}, {.block_m = 96, .block_n = 256, .mma_tiles = 2},
         {.block_m = 112, .block_n = 256, .mma_tiles = 2}, {.block_m = 136, .block_n = 256, .mma_tiles = 2},
         {.block_m = 168, .block_n = 256, .mma_tiles = 2}}),
+    tiles({.loop = direct, .scheduling = streaming, .swap_ab = true, .ending = gated}, {
+        {.block_m = 16, .block_n = 128, .ctas_per_sm = 2}, {.block_m = 32, .block_n = 128, .ctas_per_sm = 2},
+        {.block_m = 64, .block_n = 128, .ctas_per_sm = 2}}),
+    tiles({.loop = direct, .scheduling = tiled, .ending = gated}, {{.block_m = 128, .block_n = 256}}),
+    tiles({.loop = direct, .scheduling = tiled, .ending = activated}, {{.block_m = 128, .block_n = 256}}),
     tiles({.loop = direct, .scheduling = streaming, .source = windows}, {
         {.block_m = 64, .block_n = 32, .ctas_per_sm = 3}, {.block_m = 64, .block_n = 64, .ctas_per_sm = 3},
         {.block_m = 64, .block_n = 128, .ctas_per_sm = 2}, {.block_m = 128, .block_n = 128}}),

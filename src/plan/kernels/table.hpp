@@ -9,6 +9,7 @@
 
 namespace lowmm::planning::kernels {
 
+using enum HopperKernel::Ending;
 using enum HopperKernel::Loop;
 using enum HopperKernel::Scheduling;
 using enum HopperKernel::Source;
@@ -22,6 +23,7 @@ constexpr std::array<HopperKernel, kCount> tiles(const HopperKernel& shared,
     row.scheduling = shared.scheduling;
     row.swap_ab = shared.swap_ab;
     row.source = shared.source;
+    row.ending = shared.ending;
     row.wave_filler = shared.wave_filler;
   }
   return result;

@@ -50,7 +50,7 @@ class DequantLoop {
     if constexpr (T::kStreaming) {
       if (dequantizer == Dequantizer::e4m3)
         return sum<ByteDequantizer<kType, DType::e4m3, false>>(arguments...);
-      if (dequantizer == Dequantizer::e4m3_blocks)
+      if (!T::kGated && dequantizer == Dequantizer::e4m3_blocks)
         return sum<ByteDequantizer<kType, DType::e4m3, true>>(arguments...);
       if (dequantizer == Dequantizer::int8)
         return sum<ByteDequantizer<kType, DType::i8, false>>(arguments...);

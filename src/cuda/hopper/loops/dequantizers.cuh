@@ -175,16 +175,13 @@ class Nvfp4Dequantizer : public NibbleDequantizer<kType> {
   using Math = PairMath<kType>;
 
  public:
-  static constexpr float kGain = Math::kHalf ? 128 : 256;
+  static constexpr float kGain = Nvfp4Factors<kType>::kGain;
 
   __device__ Nvfp4Dequantizer(const Params& params, const Consumer& self, const Work& /*work*/, int /*row*/)
       : NibbleDequantizer<kType>(params, self) {}
 
   __device__ __forceinline__ ptx::Fragment fragment(int step) {
-    if (step % 4 == 0) {
-      own_ = Math::mul(Math::from_f16(fp8_pair_to_f16<DType::e4m3>(this->scale_bytes(step / 4), 0)),
-                       Math::power_of_two(Math::kHalf ? 14 - 7 : 126 - 8));
-    }
+    if (step % 4 == 0) own_ = Nvfp4Factors<kType>::of(this->scale_bytes(step / 4));
     const uint32_t scales = this->of_group(own_, step);
     return fragment_of(
         [&](int i) { return Math::mul(this->small_e2m1_pair(step, i), Math::both(scales, i % 2)); });

@@ -30,11 +30,13 @@ class PromotedLoop {
 
  private:
   using MmaAcc = typename T::MmaAcc;
+  static constexpr bool kHasBothRuns = T::kGated && !T::kSwapAB;
 
-  // One stage's block scales. The tile lies within one block of the weights.
+  // One stage's block scales. Each run of the tile's weights lies within one block.
   struct BlockScales {
     int offset;
     float weight;
+    float up_weight;               // where a thread has both runs
     float rows[2 * T::kMmaTiles];  // of this thread's rows, where those have scales
   };
 
@@ -133,8 +135,10 @@ class PromotedLoop {
   __device__ __forceinline__ BlockScales block_scales_of(int step) const {
     constexpr bool kByRow = kScaled && (!T::kSwapAB || T::kScalesWeightRows);
     constexpr bool kByBlock = kScaled && !T::kScalesWeightRows;
-    BlockScales block_scales{block_scales_.offset(step),
-                             scale_at<kByBlock>(block_scales_.weight_offset(step))};
+    const bool has_up_rows = T::kGated && T::kSwapAB && self_.row<T>(0) >= T::kWeightRun;
+    const int weight = block_scales_.weight_offset(step) + (has_up_rows ? kUpScaleBytes<T> : 0);
+    BlockScales block_scales{block_scales_.offset(step), scale_at<kByBlock>(weight),
+                             scale_at < kByBlock && kHasBothRuns > (weight + kUpScaleBytes<T>)};
     // A thread's rows are a multiple of 8 apart, so they share their swizzle.
     const int row = self_.row<T>(0);
     const int first =
@@ -149,13 +153,17 @@ class PromotedLoop {
   __device__ __forceinline__ void add_stage(MmaAcc& acc, MmaAcc& scratch, const BlockScales& block_scales,
                                             int mma, int slot, bool frees_slot) const {
     constexpr bool kByColumn = kScaled && T::kSwapAB && !T::kScalesWeightRows;
-    const float upper = block_scales.weight * block_scales.rows[2 * mma];
-    const float lower = block_scales.weight * block_scales.rows[2 * mma + 1];
+    float upper = block_scales.weight * block_scales.rows[2 * mma];
+    float lower = block_scales.weight * block_scales.rows[2 * mma + 1];
     ptx::wgmma_wait<kStillInFlight>();
     ptx::pin(scratch);
     if (frees_slot) stages_.release(slot);
 #pragma unroll
     for (int unit = 0; unit < T::kUnits; ++unit) {
+      if (kHasBothRuns && unit == T::kUnits / 2) {
+        upper = block_scales.up_weight * block_scales.rows[2 * mma];
+        lower = block_scales.up_weight * block_scales.rows[2 * mma + 1];
+      }
       const float left = scale_at<kByColumn>(block_scales.offset, self_.column(unit));
       const float right = scale_at<kByColumn>(block_scales.offset, self_.column(unit) + 1);
       acc[4 * unit] += upper * left * scratch[4 * unit];

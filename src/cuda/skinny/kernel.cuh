@@ -1,0 +1,79 @@
+// The skinny kernel: a whole linear layer for up to 16 tokens, by mma.sync and cp.async.
+//
+// Work      Each SM has one CTA, which takes whole rows of the weights in tiles of 16, and reads all the
+//           tokens. So no CTA waits for another, and the norm and the quantizer need no launch of their own.
+// Warps     They are row groups times K slices. A CTA with more tiles than its row groups hold makes several
+//           passes. Where the panel holds only a part of K, each pass refills it.
+// PDL       A CTA leaves half of its SM to the next kernel, and releases that at once. It fills its rings
+//           with constant weights while the previous kernel runs.
+#pragma once
+
+#include <utility>
+
+#include "cuda/ptx/dependent_launch.cuh"
+#include "cuda/skinny/epilogue.cuh"
+#include "cuda/skinny/loops.cuh"
+
+namespace lowmm::cuda::skinny {
+
+template <SkinnyLoop kLoop, DType kType, int kBlockM>
+__global__ void __launch_bounds__(32 * SkinnyLaunch::warps(kBlockM), 2)
+    skinny_kernel(const __grid_constant__ Params params) {
+  using T = Tile<kLoop, kType, kBlockM>;
+  ptx::launch_dependents();
+  const auto cta = static_cast<int>(blockIdx.x);
+  const Share share{cta * params.units + min(cta, params.extra_units),
+                    (params.units + (cta < params.extra_units ? 1 : 0)) << params.pair_shift};
+  if (share.tiles == 0) return ptx::hold_place();
+  const int index = __shfl_sync(~0U, static_cast<int>(threadIdx.x / 32), 0);
+  Warp warp{index, index, 0};
+  warp.tile = params.k_slices.divide(warp.k_slice) * T::kTiles;
+
+  WeightRing<T> ring(params, share, warp);
+  Panel<T> panel(params);
+  LoopOf<T> loop(params);
+  if (!params.weights.constant) ptx::wait_for_previous_grid();
+  ring.start();
+  panel.prefetch();
+  Epilogue<T>(params, share, 0).prefetch();
+
+#pragma unroll 1
+  for (int first_tile = 0; first_tile < share.tiles; first_tile += params.pass_tiles) {
+    const bool works = warp.tile < min(params.pass_tiles, share.tiles - first_tile);
+    Epilogue<T> epilogue(params, share, first_tile);
+    typename T::Acc acc{};
+    int column = warp.k_slice * T::kStepDepth;  // counts from the panel's first
+#pragma unroll 1
+    for (int block = 0; block < params.blocks; block += params.panel_blocks) {
+      const bool fills = first_tile == 0 || params.last_panel > 0;
+      if (fills) panel.request(block, first_tile == 0);
+      if (block == 0) epilogue.load();
+      if (fills) panel.finish(block, first_tile == 0);
+      const int columns = params.panel_blocks * kBlockDepth;
+      const int end = works ? min(columns, params.tokens.k - block * kBlockDepth) : 0;
+#pragma unroll 1
+      for (; column < end; column += params.k_slices.value() * T::kStepDepth) {
+        loop.read(ring.take());
+        ring.refill();
+        loop.multiply(acc, column);
+      }
+      column = works ? column - columns : 0;
+    }
+    if (works) epilogue.send(acc, warp);
+    __syncthreads();
+    epilogue.store(LoopOf<T>::kGain);
+    if (first_tile + params.pass_tiles < share.tiles) __syncthreads();
+  }
+}
+
+template <DType kType>
+Kernel kernel_of(SkinnyLoop loop, int block_m) {
+  constexpr int kLoops = static_cast<int>(SkinnyLoop::half) + 1;
+  return [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) {
+    const std::array<Kernel, 2 * kLoops> kernels{
+        skinny_kernel<static_cast<SkinnyLoop>(kIndex / 2), kType, 8 + kIndex % 2 * 8>...};
+    return kernels.at(2 * static_cast<int>(loop) + block_m / 16);
+  }(std::make_integer_sequence<int, 2 * kLoops>());
+}
+
+}  // namespace lowmm::cuda::skinny

@@ -1,0 +1,278 @@
+// The prologue. All of a CTA's threads bring the tokens into a panel in shared memory, as rows of the MMA's
+// type, and normalize and quantize them there. E4M3 values are kept as FP16, which holds each exactly.
+//
+// Half a warp takes one token's block of K at a time, and a thread works only on the 16 bytes that it copied.
+// What is one value for a token, such as its scale or 1 / rms, is left to the epilogue where that is safe.
+#pragma once
+
+#include "core/scale_rule.hpp"
+#include "cuda/pair_math.cuh"
+#include "cuda/ptx/async_copy.cuh"
+#include "cuda/ptx/dependent_launch.cuh"
+#include "cuda/quantize/vectors.cuh"
+#include "cuda/skinny/tile.cuh"
+
+namespace lowmm::cuda::skinny {
+
+// The offset of what the epilogue multiplies a token's accumulators by.
+__device__ __forceinline__ int token_factor_at(const Params& params, int token) {
+  return params.shared.statistics + 32 * 8 + 4 * token;
+}
+
+template <class T>
+class Panel {
+ public:
+  __device__ explicit Panel(const Params& params) : params_(params), tokens_(params.tokens) {}
+
+  // Before the previous kernel has ended. A model's weights have evicted the gain from L2.
+  __device__ __forceinline__ void prefetch() const {
+    const int column = 64 * static_cast<int>(blockIdx.x + gridDim.x * threadIdx.x);
+    ptx::prefetch_word(gain_data() + column, tokens_.norm.present() && column < tokens_.k);
+  }
+
+  // request() and then finish() bring in the blocks from `first` on. All threads call them, and the first
+  // pass takes K in order.
+  __device__ __forceinline__ void request(int first, bool first_pass) {
+    if (first > 0) __syncthreads();  // the warps have read the previous blocks
+    // Measuring starts at the end of K, so that the first blocks stay.
+    copy(first_pass && first == 0 && measures_first() ? params_.last_panel : first);
+  }
+
+  __device__ __forceinline__ void finish(int first, bool first_pass) {
+    if (first_pass && first == 0) open();
+    ptx::wait_for_copies<0>();
+    if (tokens_.norm.present() || quantizer() != Tokens::none || is_fp8()) convert(first);
+    const bool closes = defers_norm() && first_pass && first == params_.last_panel;
+    if (closes) publish(0);
+    __syncthreads();
+    if (closes && __any_sync(~0U, leads())) set_factor(tokens_.norm.inverse_rms(collect().x, tokens_.k));
+  }
+
+ private:
+  static constexpr int kLanes = kBlockDepth / kVectorElements;
+  static constexpr bool kBf16 = T::kType == DType::bf16;
+
+  __device__ static int half_warp() { return static_cast<int>(threadIdx.x / kLanes); }
+  __device__ static int own_column() { return static_cast<int>(threadIdx.x % kLanes) * kVectorElements; }
+  __device__ int token() const { return half_warp() & ((1 << tokens_.count_shift) - 1); }
+  __device__ int turn() const { return half_warp() >> tokens_.count_shift; }  // among the token's half warps
+  __device__ int turns() const { return 2 * T::kWarps >> tokens_.count_shift; }
+  // One thread for each token, in the last warps, which have the least work.
+  __device__ bool leads() const {
+    return turn() == turns() - 1 && own_column() == 0 && token() < tokens_.count;
+  }
+
+  __device__ const uint16_t* gain_data() const {
+    return static_cast<const uint16_t*>(tokens_.norm.weight.data);
+  }
+  __device__ DType type() const { return T::kTakesFp8 ? tokens_.x.type : T::kType; }
+  __device__ bool is_fp8() const { return type() == DType::e4m3; }
+  __device__ Tokens::Quantizer quantizer() const { return T::kTakesFp8 ? tokens_.quantizer : Tokens::none; }
+
+  // BF16 and group scales have the range for x times its gain. FP16 does not.
+  __device__ bool defers_norm() const {
+    return tokens_.norm.present() && (kBf16 || quantizer() == Tokens::by_group);
+  }
+  __device__ bool measures_first() const {
+    return quantizer() == Tokens::by_row || (tokens_.norm.present() && !defers_norm());
+  }
+
+  __device__ int blocks_from(int first) const { return min(params_.panel_blocks, params_.blocks - first); }
+  __device__ int offset_of(int block) const {
+    return params_.shared.panel + token() * params_.shared.panel_pitch +
+           2 * (block * kBlockDepth + own_column());
+  }
+  __device__ int scale_offset_of(int block) const {
+    return params_.shared.panel_scales + 4 * (block * T::kBlockM + token());
+  }
+
+  __device__ __forceinline__ void set_factor(float factor) const {
+    if (leads()) shared_at<float>(token_factor_at(params_, token())) = factor;
+  }
+
+  // Finds what converting the tokens needs.
+  __device__ __forceinline__ void open() {
+    float factor = 1.0F;
+    if (T::kTakesFp8 && tokens_.scales.present() && !tokens_.scaled_along_k && token() < tokens_.count)
+      factor = static_cast<const float*>(tokens_.scales.data)[token() * tokens_.scales.row_stride];
+    if (measures_first()) {
+      uint32_t amax_bits = 0;
+#pragma unroll 1
+      for (int first = params_.last_panel;; copy(first -= params_.panel_blocks)) {
+        ptx::wait_for_copies<0>();
+        for_each_vector(first, [&](int /*block*/, const Pairs& x, const Pairs& gain, bool /*live*/) {
+          amax_bits = quantizer::FloatVector{weighted(x, gain)}.reduce_max(amax_bits);
+        });
+        if (first == 0) break;
+      }
+      publish(amax_bits);
+      __syncthreads();
+      const float2 totals = collect();
+      if (tokens_.norm.present()) inverse_rms_ = tokens_.norm.inverse_rms(totals.x, tokens_.k);
+      if (quantizer() == Tokens::by_row) {
+        const core::BlockScale scale =
+            core::searched_scale(core::magnitude_bits(totals.y * inverse_rms_), nullptr, DType::e4m3);
+        factor = scale.scale;
+        multiplier_ = scale.multiplier;
+      }
+    }
+    if (quantizer() == Tokens::given) multiplier_ = core::given_scale(factor).multiplier;
+    set_factor(factor);
+  }
+
+  // Past K the panel has zeros. The wait for the previous kernel comes as late as it can.
+  __device__ __forceinline__ void copy(int first) {
+    const int bytes = is_fp8() ? 1 : 2;
+    const int blocks = token() < tokens_.count ? blocks_from(first) : 0;
+    const int columns = turns() * kBlockDepth;
+    int column = (first + turn()) * kBlockDepth + own_column();
+    const auto* row = static_cast<const std::byte*>(tokens_.x.data) + bytes * token() * tokens_.x.row_stride;
+    int to = offset_of(turn());
+    ptx::wait_for_previous_grid(row, to, column);
+#pragma unroll 1
+    for (int block = turn(); block < blocks; block += turns(), column += columns, to += 2 * columns) {
+      const bool inside = column < tokens_.k;
+      const std::byte* from = row + (inside ? static_cast<uint32_t>(bytes * column) : 0);
+      if (!is_fp8()) {
+        ptx::copy_async<16>(&shared_at<uint4>(to), from, inside ? 16 : 0);
+        continue;
+      }
+      ptx::copy_async<8>(&shared_at<uint4>(to), from, inside ? 8 : 0);
+      if (T::kBlockScales && tokens_.scaled_along_k && own_column() == 0) {
+        ptx::copy_async<4>(
+            &shared_at<float>(scale_offset_of(block)),
+            static_cast<const float*>(tokens_.scales.data) + tokens_.scales.index(0, token(), first + block),
+            4);
+      }
+    }
+    ptx::commit_copies();
+    first_gain_ = gain_of(first + turn());
+  }
+
+  __device__ __forceinline__ Pairs gain_of(int block) const {
+    const int column = block * kBlockDepth + own_column();
+    if (!tokens_.norm.present() || column >= tokens_.k) return {};
+    return core::bit_cast<Pairs>(*reinterpret_cast<const uint4*>(gain_data() + column));
+  }
+
+  // Calls visit(block, x, gain, live) on all lanes together. Unless `live`, x is zero.
+  template <class Visit>
+  __device__ __forceinline__ void for_each_vector(int first, const Visit& visit) const {
+    const int blocks = blocks_from(first);
+    Pairs gain = first_gain_;
+#pragma unroll 1
+    for (int base = 0; base < blocks; base += turns()) {
+      const int block = base + turn();
+      const bool live = block < blocks && token() < tokens_.count;
+      const Pairs next = gain_of(first + block + turns());
+      visit(block, live ? core::bit_cast<Pairs>(shared_at<uint4>(offset_of(block))) : Pairs{}, gain, live);
+      gain = next;
+    }
+  }
+
+  // x times its gain. The squares of x add up on the way.
+  __device__ __forceinline__ Values weighted(const Pairs& x, const Pairs& gain) {
+    Values values = quantizer::HalfVector{x}.values(type());
+    if (!tokens_.norm.present()) return values;
+    const Values weights = quantizer::HalfVector{gain}.values(type());
+#pragma unroll
+    for (int i = 0; i < kVectorElements; ++i) {
+      squares_ = fmaf(values[i], values[i], squares_);
+      values[i] *= tokens_.norm.gain(weights[i]);
+    }
+    return values;
+  }
+
+  __device__ __forceinline__ void convert(int first) {
+    // The diagonal of x x^T has the squares of four lanes in each entry.
+    ptx::MmaAcc products{};
+    const uint32_t offset_mask = tokens_.norm.offset != 0 ? ~0U : 0;
+    for_each_vector(first, [&](int block, Pairs x, const Pairs& gain, bool live) {
+      if constexpr (kBf16) {
+        ptx::mma_bf16(products, {x[0], x[1]}, {}, {x[0], x[1]});
+        ptx::mma_bf16(products, {x[2], x[3]}, {}, {x[2], x[3]});
+#pragma unroll
+        for (int i = 0; i < 4; ++i) x[i] = PairMath<T::kType>::fma(x[i], gain[i], x[i] & offset_mask);
+      } else {
+        x = is_fp8() ? bytes_to_f16<DType::e4m3>({x[0], x[1]}) : rounded(weighted(x, gain), block, live);
+      }
+      if (live) shared_at<uint4>(offset_of(block)) = core::bit_cast<uint4>(x);
+    });
+    if (kBf16 && lane() % 4 == lane() / 8) squares_ += lane() / 4 % 2 == 0 ? products[0] : products[1];
+  }
+
+  // To FP16, or through E4M3.
+  __device__ __forceinline__ Pairs rounded(Values values, int block, bool live) const {
+#pragma unroll
+    for (float& value : values) value *= inverse_rms_;
+    Pairs pairs;
+    if (quantizer() == Tokens::none) {
+#pragma unroll
+      for (int i = 0; i < 4; ++i) pairs[i] = narrow_pair({values[2 * i], values[2 * i + 1]}, DType::f16);
+      return pairs;
+    }
+    float multiplier = multiplier_;
+    if (T::kBlockScales && quantizer() == Tokens::by_group) {
+      uint32_t amax_bits = quantizer::FloatVector{values}.reduce_max(0);
+#pragma unroll
+      for (int distance = kLanes / 2; distance > 0; distance /= 2)
+        amax_bits = max(amax_bits, __shfl_xor_sync(~0U, amax_bits, distance));
+      const core::BlockScale scale = core::searched_scale(amax_bits, nullptr, DType::e4m3);
+      if (live && own_column() == 0) shared_at<float>(scale_offset_of(block)) = scale.scale;
+      multiplier = scale.multiplier;
+    }
+    if (quantizer() == Tokens::given) {
+#pragma unroll
+      for (float& value : values) value = core::under_given_scale(value, multiplier);
+    } else {
+#pragma unroll
+      for (float& value : values) value *= multiplier;
+    }
+#pragma unroll
+    for (int i = 0; i < 4; ++i)
+      pairs[i] =
+          fp8_pair_to_f16<DType::e4m3>(encode_fp8_pair<DType::e4m3>({values[2 * i], values[2 * i + 1]}), 0);
+    return pairs;
+  }
+
+  // The sum of x and the greatest y, as bits, over a half warp.
+  __device__ __forceinline__ static float2 reduce(float2 entry) {
+#pragma unroll
+    for (int distance = kLanes / 2; distance > 0; distance /= 2) {
+      entry.x += __shfl_xor_sync(~0U, entry.x, distance);
+      if (T::kTakesFp8) entry.y = greater(entry.y, __shfl_xor_sync(~0U, entry.y, distance));
+    }
+    return entry;
+  }
+  __device__ static float greater(float a, float b) {
+    return __uint_as_float(max(__float_as_uint(a), __float_as_uint(b)));
+  }
+
+  __device__ __forceinline__ void publish(uint32_t amax_bits) const {
+    const float2 entry = reduce({squares_, __uint_as_float(amax_bits)});
+    if (own_column() == 0) shared_at<float2>(params_.shared.statistics + 8 * half_warp()) = entry;
+  }
+
+  // The token's sum of squares and its amax, from what its half warps have published.
+  __device__ __forceinline__ float2 collect() const {
+    float2 total{};
+#pragma unroll
+    for (int i = 0; i < 2 * T::kWarps; i += kLanes) {
+      const int other = i + lane() % kLanes;
+      if (other >= turns()) break;
+      const float2 entry =
+          shared_at<float2>(params_.shared.statistics + 8 * (token() + (other << tokens_.count_shift)));
+      total = {total.x + entry.x, greater(total.y, entry.y)};
+    }
+    return reduce(total);
+  }
+
+  const Params& params_;
+  const Tokens& tokens_;
+  Pairs first_gain_{};
+  float squares_ = 0;
+  float inverse_rms_ = 1.0F;
+  float multiplier_ = 1.0F;
+};
+
+}  // namespace lowmm::cuda::skinny

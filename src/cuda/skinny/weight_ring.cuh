@@ -1,0 +1,130 @@
+// A warp's own ring of weights, which it fills by cp.async. The ring runs on from one pass into the next.
+#pragma once
+
+#include "cuda/ptx/async_copy.cuh"
+#include "cuda/ptx/global_load.cuh"
+#include "cuda/skinny/tile.cuh"
+
+namespace lowmm::cuda::skinny {
+
+inline constexpr int kRowBytes = core::KBlockLayout::kKBlockBytes;
+inline constexpr int kByteTileBytes = kTileRows * kRowBytes;  // any block scales follow
+
+// Where the 16 bytes `piece` of a row lie in a tile that is no atom. Neither ldmatrix nor a 16-byte load by
+// four lanes to a row has a bank conflict.
+__device__ __forceinline__ int swizzled(int row, int piece) {
+  return row * kRowBytes + 16 * (piece ^ ((row & 1) << 2 | (row >> 1 & 3)));
+}
+
+template <class T>
+class WeightRing {
+ public:
+  __device__ WeightRing(const Params& params, const Share& share, const Warp& warp)
+      : params_(params),
+        weights_(params.weights),
+        first_slot_(warp.index * params.shared.ring_bytes),
+        k_slice_(warp.k_slice),
+        step_(warp.k_slice),
+        tiles_left_(warp.tile < params.pass_tiles ? share.tiles - warp.tile : 0) {
+    const int unit = share.first_unit + (warp.tile >> params.pair_shift);
+    const bool up = (warp.tile & params.pair_shift) != 0;
+    const int64_t own = T::kAtoms ? 16 * lane() : lane() / 8 * weights_.row_pitch + lane() % 8 * 16;
+    from_ = weights_.data + unit * weights_.unit_stride + (up ? weights_.second_tile : 0) +
+            step_ * weights_.step_stride + own;
+    row_ = unit * kTileRows + (up ? params.n / 2 : 0) + lane() % kTileRows;
+  }
+
+  __device__ __forceinline__ void start() {
+#pragma unroll 1
+    for (int i = 0; i < kDepth; ++i) refill();
+    if (tiles_left_ <= 0) return;
+    const int steps = min(weights_.steps - step_, weights_.prefetch * slices());
+    const int line = 128 * lane();  // in a packed tile, of which from_ has 16 bytes for each lane
+#pragma unroll 1
+    for (int step = 0; step < steps; step += slices()) {
+#pragma unroll
+      for (int tile = 0; tile < T::kTiles; ++tile) {
+        ptx::prefetch_word(
+            from_ + step * weights_.step_stride + tile * weights_.second_tile + (line - 16 * lane()),
+            line < weights_.slot_bytes && tile < tiles_left_);
+      }
+    }
+  }
+
+  // The offset of the next step's first tile, once it is there.
+  __device__ __forceinline__ int take() const {
+    ptx::wait_for_copies<kDepth - 1>();
+    __syncwarp();
+    return first_slot_ + slot_;
+  }
+
+  // Once the warp has read the slot that it took.
+  __device__ __forceinline__ void refill() {
+    __syncwarp();
+    if (tiles_left_ > 0) {
+#pragma unroll
+      for (int tile = 0; tile < T::kTiles; ++tile) {
+        if (tile == 0 || tile < tiles_left_) copy(tile);
+      }
+      advance();
+    }
+    ptx::commit_copies();
+    slot_ += T::kTiles * weights_.slot_bytes;
+    if (slot_ == params_.shared.ring_bytes) slot_ = 0;
+  }
+
+ private:
+  static constexpr int kDepth = SkinnyLaunch::ring_depth(T::kLoop);
+
+  __device__ int slices() const { return params_.k_slices.value(); }
+
+  __device__ __forceinline__ void copy(int tile) const {
+    const std::byte* from = from_ + tile * weights_.second_tile;
+    const int to = first_slot_ + slot_ + tile * weights_.slot_bytes;
+    if constexpr (T::kAtoms) {
+#pragma unroll
+      for (int at = 0; at < core::AtomLayout::kMaxAtomBytes; at += 512) {
+        if (at < core::AtomLayout::kCodeBytes || at + 16 * lane() < weights_.slot_bytes)
+          ptx::copy_16_async(shared_address(to + at + 16 * lane()), from + at);
+      }
+    } else {
+#pragma unroll
+      for (int row = 0; row < kTileRows; row += 4)
+        ptx::copy_16_async(shared_address(to + swizzled(row + lane() / 8, lane() % 8)),
+                           from + row * weights_.row_pitch);
+      const core::Array& scales = weights_.block_scales;
+      if (T::kBlockScales && scales.present() && lane() < kTileRows) {
+        const int row =
+            min(row_ + tile * (params_.pair_shift != 0 ? params_.n / 2 : kTileRows), params_.n - 1);
+        ptx::copy_async<4>(
+            &shared_at<float>(to + kByteTileBytes + 4 * lane()),
+            static_cast<const float*>(scales.data) + scales.index(0, row >> weights_.row_shift, step_), 4);
+      }
+    }
+  }
+
+  __device__ __forceinline__ void advance() {
+    from_ += weights_.slice_stride;
+    step_ += slices();
+    if (__builtin_expect(step_ < weights_.steps, 1)) return;
+    const int units = params_.pass_tiles >> params_.pair_shift;
+    from_ += units * weights_.unit_stride - (step_ - k_slice_) * weights_.step_stride;
+    row_ += units * kTileRows;
+    step_ = k_slice_;
+    tiles_left_ -= params_.pass_tiles;
+  }
+
+  const Params& params_;
+  const Weights& weights_;
+  int first_slot_;
+  int slot_ = 0;  // in bytes
+  int k_slice_;
+
+  // Of the next load.
+  int step_;
+  int tiles_left_;
+  const std::byte* from_;
+  int row_;
+};
+
+}  // namespace lowmm::cuda::skinny
