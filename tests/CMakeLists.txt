@@ -52,6 +52,6 @@ foreach(example fp8_linear moe_graph)
   add_test(NAME lowmm_${example} COMMAND lowmm_${example})
 endforeach()
 
-foreach(part plan conv cpu cuda bench grouped)
+foreach(part plan conv cpu cuda bench grouped linear)
   add_subdirectory(${part})
 endforeach()

@@ -11,9 +11,7 @@
 #include "support/suite.hpp"
 
 namespace lowmm::test {
-namespace {
 
-// The error of a sum, over the product of its operands' norms, which bounds the sum of its terms' magnitudes.
 float sum_error(const GemmCase& problem, Device device) {
   const float fp32_error = static_cast<float>(problem.k + 16) * 0x1p-23F;
   const Kernel kernel = Kernel::parse(problem.kernel);
@@ -35,29 +33,20 @@ double most_relative_error(const GemmCase& problem) {
   return 4e-3 * (problem.fast_accum ? std::max(1.0, std::sqrt(static_cast<double>(problem.k) / 8192)) : 1.0);
 }
 
-// A dense FP32 operand, which repeats through the batch if it holds one matrix.
-struct HostMatrix {
-  HostMatrix(const OwnedOperand& operand, int64_t rows)
-      : values(operand.values()), norms(operand.elements().rows()) {
-    const int64_t k = operand.elements().columns();
-    // A kernel may accumulate the offsets separately, so its error follows them even where they cancel the
-    // rest.
-    float offsets_norm = 0;
-    for (const float offset : operand.offsets())
-      offsets_norm = std::max(offsets_norm, std::abs(offset) * std::sqrt(static_cast<float>(k)));
-    for (int64_t row = 0; row < std::ssize(norms); ++row) {
-      const float* first = values.data() + row * k;
-      norms[row] = std::sqrt(std::inner_product(first, first + k, first, 0.0F)) + 2 * offsets_norm;
-    }
-    matrix.elements = {values.data(), DType::f32, std::ssize(norms) > rows ? rows * k : 0, k, 1};
+HostMatrix::HostMatrix(const OwnedOperand& operand, int64_t rows)
+    : values(operand.values()), norms(operand.elements().rows()) {
+  const int64_t k = operand.elements().columns();
+  // A kernel may accumulate the offsets separately, so its error follows them even where they cancel the
+  // rest.
+  float offsets_norm = 0;
+  for (const float offset : operand.offsets())
+    offsets_norm = std::max(offsets_norm, std::abs(offset) * std::sqrt(static_cast<float>(k)));
+  for (int64_t row = 0; row < std::ssize(norms); ++row) {
+    const float* first = values.data() + row * k;
+    norms[row] = std::sqrt(std::inner_product(first, first + k, first, 0.0F)) + 2 * offsets_norm;
   }
-
-  std::vector<float> values;
-  std::vector<float> norms;
-  core::Matrix matrix;
-};
-
-}  // namespace
+  matrix.elements = {values.data(), DType::f32, std::ssize(norms) > rows ? rows * k : 0, k, 1};
+}
 
 Expectation::Expectation(const Rig& rig) : rig_(&rig) {
   const GemmCase& problem = rig.problem();

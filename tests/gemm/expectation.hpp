@@ -4,9 +4,24 @@
 
 #include <vector>
 
+#include "core/problem.hpp"
 #include "gemm/rig.hpp"
 
 namespace lowmm::test {
+
+// The error of a sum, over the product of its operands' norms, which bounds the sum of its terms' magnitudes.
+float sum_error(const GemmCase& problem, Device device);
+
+double most_relative_error(const GemmCase& problem);
+
+// A dense FP32 operand, which repeats through the batch if it holds one matrix.
+struct HostMatrix {
+  HostMatrix(const OwnedOperand& operand, int64_t rows);
+
+  std::vector<float> values;
+  std::vector<float> norms;
+  core::Matrix matrix;
+};
 
 // The reference's result for a rig's present contents, with the error that each element may have.
 class Expectation {
