@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <iterator>
 #include <map>
 
 #include "support/suite.hpp"
@@ -61,10 +62,13 @@ TEST(Kernels, HaveOneRepresentativeInEachFamily) {
 using Registry = DeviceTest;
 
 TEST_P(Registry, ListsJustTheBackendsThatPlansUse) {
-  const Gemm problem{{{nullptr, DType::bf16, {64, 256}, {}, GetParam()}},
-                     {{nullptr, DType::bf16, {256, 256}, {}, GetParam()}},
-                     {nullptr, DType::bf16, {64, 256}, {}, GetParam()}};
-  const std::vector<Plan> all = plans(problem);
+  std::vector<Plan> all;
+  for (const int64_t m : {8, 64}) {
+    const Gemm problem{{{nullptr, DType::bf16, {m, 256}, {}, GetParam()}},
+                       {{nullptr, DType::bf16, {256, 256}, {}, GetParam()}},
+                       {nullptr, DType::bf16, {m, 256}, {}, GetParam()}};
+    std::ranges::copy(plans(problem), std::back_inserter(all));
+  }
   size_t listed = 0;
   for (const Backend& backend : backends()) {
     const size_t count = std::ranges::count_if(

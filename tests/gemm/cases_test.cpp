@@ -7,6 +7,7 @@
 
 #include "gemm/expectation.hpp"
 #include "support/random.hpp"
+#include "support/skinny.hpp"
 #include "support/suite.hpp"
 
 namespace lowmm::test {
@@ -16,19 +17,28 @@ constexpr size_t kSomePlans = 4;
 constexpr size_t kAllPlans = SIZE_MAX;
 constexpr size_t kQuickStride = 13;  // shares no factor with the lists' loops
 
+// Only such cases count towards the skinny back end's share.
+bool has_few_wide_tokens(const GemmCase& problem) {
+  return problem.m <= 16 && problem.batch <= 1 && bit_width(Kernel::parse(problem.kernel).a.element) >= 8;
+}
+
 class Cases : public BackendTest {
  protected:
   void check(const std::vector<GemmCase>& cases, size_t most_plans, size_t least_one_in = 12) {
     const size_t stride = quick() && most_plans != kAllPlans ? kQuickStride : 1;
     size_t tried = 0;
     size_t taken = 0;
-    for (size_t i = 0; i < cases.size() && !failed_enough(); i += stride, ++tried) {
+    for (size_t i = 0; i < cases.size() && !failed_enough(); i += stride) {
+      if (is_skinny(GetParam()) && !has_few_wide_tokens(cases[i])) continue;
+      ++tried;
       const Rig rig(cases[i], device());
       const std::vector<Plan> plans = chosen_plans(rig, most_plans);
       if (plans.empty()) continue;
       ++taken;
       check_plans(rig, plans);
     }
+    // The skinny kernels take few formats, which a quick run's sample may miss.
+    if (is_skinny(GetParam()) && quick()) return;
     // The Hopper kernels and the CPU's dot are each for some shapes only.
     EXPECT_GE(taken * least_one_in, tried)
         << GetParam().name << " took " << taken << " of " << tried << " cases";

@@ -4,6 +4,7 @@
 
 #include "gemm/rig.hpp"
 #include "support/nearest_code.hpp"
+#include "support/skinny.hpp"
 #include "support/suite.hpp"
 
 namespace lowmm::test {
@@ -32,10 +33,13 @@ class KnownAnswer : public BackendTest {
   };
 
   void TearDown() override {
-    if (!IsSkipped()) {
+    if (!IsSkipped() && must_run_) {
       EXPECT_GT(runs_, 0) << GetParam().name << " took no form of this case";
     }
   }
+
+  // For a case whose tokens all have formats that the skinny kernels lack.
+  void excuse_skinny() { must_run_ = !is_skinny(GetParam()); }
 
   // Runs the problem as it stands, and in the forms that the more restrictive back ends take.
   void expect(GemmCase problem, const Answer& answer, const Contents& a = {}, const Contents& w = {}) {
@@ -43,7 +47,7 @@ class KnownAnswer : public BackendTest {
     expect(Rig(problem, device(), a, w), answer);
     problem.a.multiple = 16;
     problem.packed = true;
-    if (!quick()) expect(Rig(problem, device(), a, w), answer);
+    if (!quick() || is_skinny(GetParam())) expect(Rig(problem, device(), a, w), answer);
     problem.m += kMoreRows;
     expect(Rig(problem, device(), a, w), answer);
     // Operands are converted only for many tokens.
@@ -82,6 +86,7 @@ class KnownAnswer : public BackendTest {
 
  private:
   int runs_ = 0;
+  bool must_run_ = true;
 };
 
 TEST_P(KnownAnswer, OddSizes) {
@@ -96,14 +101,15 @@ TEST_P(KnownAnswer, OddSizes) {
 }
 
 TEST_P(KnownAnswer, EverySmallM) {
+  const int64_t k = is_skinny(GetParam()) ? 24 : 17;  // it takes only multiples of 8
   for (const NamedFormat& format : formats()) {
     for (int64_t m = 1; m <= 17; m += quick() ? 16 : 1)
-      expect({kernel_for(format), m, 15, 17}, {constant(17)});
+      expect({kernel_for(format), m, 15, k}, {constant(static_cast<float>(k))});
   }
 }
 
 TEST_P(KnownAnswer, ShortEdgeBlock) {
-  expect({"fp8_block", 2, 192, 128},
+  expect({is_skinny(GetParam()) ? "fp8_row:fp8_block" : "fp8_block", 2, 192, 128},
          {.values = [](int64_t /*row*/, int64_t column) { return column < 128 ? 128.0F : 256.0F; },
           .every_plan = true},
          {}, {.scales = [](int64_t row, int64_t /*column*/) { return static_cast<float>(row + 1); }});
@@ -143,11 +149,12 @@ TEST_P(KnownAnswer, MisalignedBase) {
 
 TEST_P(KnownAnswer, BuffersOfExactSize) {
   constexpr Layout kExact{.exact = true};
+  const int64_t k = is_skinny(GetParam()) ? 128 : 32;  // it takes plain weights only in whole tiles
   for (const NamedFormat& format : formats()) {
     for (const int64_t m : {1, 257}) {
-      GemmCase problem{kernel_for(format), m, 16, 32};
+      GemmCase problem{kernel_for(format), m, 16, k};
       problem.a = problem.w = problem.out = problem.factors = kExact;
-      expect(Rig(problem, device(), {}, {}), {constant(32)});
+      expect(Rig(problem, device(), {}, {}), {constant(static_cast<float>(k))});
     }
   }
 }
@@ -215,6 +222,7 @@ TEST_P(NarrowAnswer, EveryScaleCode) {
 
 // No dequantized operand fits FP32 here, but the result does.
 TEST_P(NarrowAnswer, ExtremeScalesCancel) {
+  excuse_skinny();
   for (const char* kernel : {"mxfp8", "mxfp4"}) {
     for (const bool fast_accum : {false, true}) {
       expect({.kernel = kernel, .m = 2, .n = 16, .k = 64, .fast_accum = fast_accum},
@@ -252,6 +260,7 @@ TEST_P(NarrowAnswer, OneLargeScaleAnywhereAlongK) {
 
 // With a 16-bit output the GEMM on rowwise-converted operands runs first, and the fallback overwrites it.
 TEST_P(NarrowAnswer, TokenScalesFarApart) {
+  excuse_skinny();
   const Contents tokens{[](int64_t /*row*/, int64_t column) { return column < 32 ? 0.0F : 1.0F; },
                         by_column(0x1p40F, 0x1p-40F)};
   const GemmCase problem{.kernel = "mxfp8", .m = 40, .n = 16, .k = 64, .fast_accum = true};
@@ -262,6 +271,7 @@ TEST_P(NarrowAnswer, TokenScalesFarApart) {
 
 // The sum passes 2^24, where FP32 would drop the ones, and comes back.
 TEST_P(NarrowAnswer, Int8SumsAreExact) {
+  excuse_skinny();
   const auto with_ends = [](float last) {
     return Contents{[last](int64_t /*row*/, int64_t column) {
       if (column < 4096) return 127.0F;
@@ -274,6 +284,7 @@ TEST_P(NarrowAnswer, Int8SumsAreExact) {
 }
 
 TEST_P(NarrowAnswer, Fp32KeepsItsLastBit) {
+  excuse_skinny();
   const Contents fine{by_column(1 + 0x1p-23F, 0)};
   expect({"fp32", 2, 16, 32}, {constant(1 + 0x1p-23F)}, fine);
   expect({"fp32", 2, 16, 32}, {constant(1 + 0x1p-23F)}, {}, fine);

@@ -7,6 +7,7 @@
 #include "gemm/rig.hpp"
 #include "support/gpu.hpp"
 #include "support/nearest_code.hpp"
+#include "support/skinny.hpp"
 #include "support/suite.hpp"
 
 namespace lowmm::test {
@@ -95,7 +96,7 @@ TEST_P(Past2To31, Weights) { check(1, few_rows(), kLong, kWide); }
 TEST_P(Past2To31, PackedWeights) { check(1, few_rows(), kLong, kWide, true); }
 TEST_P(Past2To31, LastMatrixOfABatch) { check(256, few_rows(), 4096, 6144); }
 
-LOWMM_ON_BACKENDS(Past2To31, gpu_backends());
+LOWMM_ON_BACKENDS(Past2To31, general_gpu_backends());
 
 class NarrowPast2To31 : public Past2To31 {};
 
@@ -108,7 +109,16 @@ TEST_P(NarrowPast2To31, Int4Weights) {
     check(1, 1, 2 * kLong, kWide, false, "fp8_row:int4_g128");
 }
 
-LOWMM_ON_BACKENDS(NarrowPast2To31, gpu_backends());
+LOWMM_ON_BACKENDS(NarrowPast2To31, general_gpu_backends());
+
+class SkinnyPast2To31 : public Past2To31 {};
+
+// It takes plain weights only in whole tiles of 16 rows.
+TEST_P(SkinnyPast2To31, Weights) { check(1, 1, kLong + 15, kWide); }
+TEST_P(SkinnyPast2To31, PackedWeights) { check(1, 9, kLong, kWide, true); }
+TEST_P(SkinnyPast2To31, Int4Weights) { check(1, 1, 2 * kLong, kWide, true, "fp8_row:int4_g128"); }
+
+LOWMM_ON_BACKENDS(SkinnyPast2To31, std::vector{*std::ranges::find_if(backends(), is_skinny)});
 
 TEST_P(GpuOnly, Past2To31QuantizeAndDequantize) {
   if (const char* reason = why_skipped()) GTEST_SKIP() << reason;

@@ -5,10 +5,12 @@
 #include <cstdlib>
 #include <future>
 #include <iostream>
+#include <type_traits>
 
 #include "core/element.hpp"
 #include "gemm/expectation.hpp"
 #include "support/gpu.hpp"
+#include "support/skinny.hpp"
 #include "support/suite.hpp"
 
 namespace lowmm::test {
@@ -89,8 +91,25 @@ class Chains : public BackendTest {
     return tensor;
   }
 
+  // Rows of a dense matrix.
+  template <class Void>
+  static void narrow(BasicView<Void>& view, int64_t first, int64_t count) {
+    using Byte = std::conditional_t<std::is_const_v<Void>, const std::byte, std::byte>;
+    view.data = static_cast<Byte*>(view.data) + dense_bytes(view.type, {first, view.shape[1]});
+    view.shape[0] = count;
+  }
+
+  // The skinny back end takes the rows of A in several calls.
   static Step gemm_of(const Gemm& problem) {
-    return [problem](const Context& context) { gemm_on(GetParam(), problem, context); };
+    return [problem, rows = is_skinny(GetParam()) ? 16 : kDim](const Context& context) {
+      for (int64_t first = 0; first < kDim; first += rows) {
+        Gemm part = problem;
+        narrow(part.a.data, first, rows);
+        narrow(part.out, first, rows);
+        if (part.a.format.block_rows == 1) narrow(part.a.scales, first, rows);
+        gemm_on(GetParam(), part, context);
+      }
+    };
   }
 };
 
@@ -133,6 +152,7 @@ TEST_P(Chains, QuantizeAndPackFeedTheNextGemm) {
   for (const char* name : {"fp8_tensor", "fp8_row", "fp8_group:fp8_block", "nvfp4", "mxfp4", "int8_row"}) {
     SCOPED_TRACE(name);
     const Kernel kernel = Kernel::parse(name);
+    if (is_skinny(GetParam()) && kernel.a.element != DType::e4m3) continue;
     const OwnedOperand a(kGpu, kernel.a, {kDim, kDim});
     const OwnedOperand w(kGpu, kernel.w, {kDim, kDim});
 
@@ -166,7 +186,7 @@ testing::AssertionResult replays_follow_the_input() {
   const Rig rig(problem, kGpu);
   const Tensor source(kGpu, DType::bf16, {problem.m, problem.k});
   const Tensor workspace = raw_memory(kGpu, kAnyWorkspace);
-  const std::vector<Backend> candidates = gpu_backends();
+  const std::vector<Backend> candidates = general_gpu_backends();
   std::vector<Tensor> outs;
   outs.reserve(candidates.size());
   for (size_t i = 0; i < candidates.size(); ++i)

@@ -7,6 +7,7 @@
 #include "grouped/rig.hpp"
 #include "support/call.hpp"
 #include "support/gpu.hpp"
+#include "support/skinny.hpp"
 #include "support/suite.hpp"
 
 namespace lowmm::test {
@@ -36,7 +37,8 @@ class GroupedCases : public DeviceTest {
       if (failed_enough()) return;
     }
     for (const Backend& backend : backends()) {
-      EXPECT_TRUE(used_.contains(backend.name) || !why_unavailable(backend, GetParam()).empty())
+      EXPECT_TRUE(used_.contains(backend.name) || is_skinny(backend) ||
+                  !why_unavailable(backend, GetParam()).empty())
           << backend.name << " lists no plan for any case";
     }
   }

@@ -21,6 +21,13 @@
 namespace lowmm::planning {
 namespace {
 
+// Without the skinny back end, whose planner has tests of its own.
+constexpr DeviceModel kHopper = [] {
+  DeviceModel device = kH100;
+  device.backends = {BackendId::hopper, BackendId::portable, BackendId::naive};
+  return device;
+}();
+
 GemmTraits problem(std::string_view name, int64_t m, int64_t n, int64_t k, bool fast_accum = false) {
   const Kernel kernel = Kernel::parse(name);
   return {.m = m,
@@ -42,14 +49,14 @@ GemmTraits problem(std::string_view name, int64_t m, int64_t n, int64_t k, bool 
 }
 
 Schedule best(const GemmTraits& traits, std::string_view force = {}) {
-  return choose({traits, kH100}, force);
+  return choose({traits, kHopper}, force);
 }
 
 HopperLaunch chosen(const GemmTraits& traits, std::string_view force = {}) {
   return std::get<HopperLaunch>(best(traits, force).launches.front().kind);
 }
 
-Schedules on_hopper(const GemmTraits& traits) { return hopper_schedules(traits, kH100, Search::all()); }
+Schedules on_hopper(const GemmTraits& traits) { return hopper_schedules(traits, kHopper, Search::all()); }
 
 void expect_legal(const HopperLaunch& launch, const GemmTraits& traits, const DeviceModel& device) {
   const HopperKernel& tile = launch.config();
@@ -101,7 +108,7 @@ TEST(Planner, ListsOnlyLegalLaunchesAndReachesEveryKernel) {
     const int64_t m = size(14);
     const int64_t n = size(15);
     const GemmTraits traits = problem(name, m, n, 16 * size(11), i % 2 == 0);
-    DeviceModel device = kH100;
+    DeviceModel device = kHopper;
     device.capped = i % 5 == 0;
     if (device.capped) device.processors = static_cast<int>(size(7));
     const std::vector<Schedule> all = candidates({traits, device});
@@ -139,14 +146,14 @@ TEST(Planner, TheShortlistCostsLittleOfTheBestEstimate) {
     int count = 0;
     for (int64_t m = 1; m < 9000; m += 1 + m / 4, ++count) {
       const GemmTraits traits = problem(name, m, 5888, 3136);
-      ratios += best(traits).estimate_us / schedules(traits, kH100, Search::all()).front().estimate_us;
+      ratios += best(traits).estimate_us / schedules(traits, kHopper, Search::all()).front().estimate_us;
     }
     EXPECT_LT(ratios / count, 1.02) << name;
   }
 }
 
 TEST(Planner, OneCacheServesAllThreadsAndOutlivesItsLimit) {
-  const Request request{problem("bf16", 7, 4096, 4096), kH100};
+  const Request request{problem("bf16", 7, 4096, 4096), kHopper};
   const std::shared_ptr<const Planned> first = cached_choice(request);
   EXPECT_EQ(std::async(std::launch::async, cached_choice, request).get(), first);
   std::vector<std::shared_ptr<const Planned>> plans;
@@ -263,13 +270,13 @@ TEST(Planner, ConvertsToRowwiseOnlyWithAFallbackUnderTheOtherCondition) {
 TEST(Planner, DoesWithoutAConversionThatHasNoRoom) {
   const GemmTraits traits = problem("mxfp8", 8192, 8192, 8192, true);
   EXPECT_GT(best(traits).workspace_bytes(), kMaxWorkspaceBytes);
-  EXPECT_TRUE(describe(choose({traits, kH100, kMaxWorkspaceBytes})).ends_with("convert=none"));
+  EXPECT_TRUE(describe(choose({traits, kHopper, kMaxWorkspaceBytes})).ends_with("convert=none"));
 }
 
 TEST(Planner, FallsBackToThePortablePath) {
   GemmTraits misaligned = problem("bf16", 64, 64, 64);
   misaligned.a.aligned = misaligned.a.tma = false;
-  DeviceModel other = kH100;
+  DeviceModel other = kHopper;
   other.backends = kPortableBackends;
   EXPECT_TRUE(describe(best(misaligned)).starts_with("portable"));
   EXPECT_TRUE(describe(choose({problem("bf16", 64, 64, 64), other})).starts_with("portable"));
@@ -280,7 +287,7 @@ TEST(Planner, FallsBackToThePortablePath) {
 TEST(Planner, ForcesEachPlanByItsOwnText) {
   for (const GemmTraits& traits :
        {problem("fp8_row", 100, 1000, 1024), problem("fp8_block", 5000, 9000, 4096)}) {
-    for (const Schedule& schedule : candidates({traits, kH100}))
+    for (const Schedule& schedule : candidates({traits, kHopper}))
       EXPECT_EQ(describe(best(traits, describe(schedule))), describe(schedule));
   }
 }
