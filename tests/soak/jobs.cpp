@@ -11,6 +11,7 @@
 #include "gemm/expectation.hpp"
 #include "grouped/moe_rig.hpp"
 #include "grouped/rig.hpp"
+#include "linear/expectation.hpp"
 #include "support/call.hpp"
 #include "support/suite.hpp"
 
@@ -239,11 +240,86 @@ Job network(Device device, Random& random) {
   return job;
 }
 
+// Gated MLPs that update one hidden state in place. Each call reads what the call before it wrote.
+class MlpChain {
+ public:
+  MlpChain(Device device, Random& random) {
+    const DType type = random.pick({DType::bf16, DType::f16});
+    const int64_t tokens = 1 + random.below(random.pick({1, 8, 16, 80}));
+    const int64_t width = 64 * (1 + random.below(6));
+    const OwnedOperand hidden(device, {type}, {tokens, width});
+    hidden.fill({normal(random.below(1000))});
+    written_.push_back(hidden.elements());
+    start_ = hidden.elements().image();
+    for (int count = 0; count < 2; ++count) {
+      const std::vector<LinearCase> mlp = any_mlp(random, type, tokens, width);
+      const OwnedOperand inner(device, {type}, {tokens, mlp[0].outputs()});
+      written_.push_back(inner.elements());
+      rigs_.emplace_back(mlp[0], hidden, inner.elements());
+      rigs_.emplace_back(mlp[1], inner, hidden.elements());
+    }
+    for (const LinearRig& rig : rigs_) {
+      const Plan& plan = plans_.emplace_back(any_of(linear_plans(rig.linear(), rig.context()), random));
+      label += "; " + text(rig.problem()) + " | " + plan.describe();
+      workspace_bytes = std::max(workspace_bytes, plan.workspace_bytes());
+    }
+  }
+
+  void call(std::span<std::byte> workspace) const {
+    for (size_t i = 0; i < rigs_.size(); ++i)
+      linear(rigs_[i].linear(), with(rigs_[i].context(), workspace), &plans_[i]);
+  }
+
+  void reset() const {
+    std::ranges::for_each(written_, &Tensor::poison);
+    written_.front().restore(start_);
+  }
+
+  Bytes image() const {
+    Bytes all;
+    for (const Tensor& tensor : written_) append(all, tensor);
+    return all;
+  }
+
+  // The chain overwrites its inputs, so the calls run again, and each is checked before the next.
+  testing::AssertionResult is_right() const {
+    const Bytes chained = image();
+    reset();
+    for (size_t i = 0; i < rigs_.size(); ++i) {
+      LinearExpectation expectation(rigs_[i]);
+      rigs_[i].call(&plans_[i]);
+      if (testing::AssertionResult result = expectation.met_by(rigs_[i].out().image()); !result)
+        return result << " in call " << i;
+    }
+    if (image() != chained) return testing::AssertionFailure() << "the calls give other bits one by one";
+    return testing::AssertionSuccess();
+  }
+
+  std::string label = "linear";
+  size_t workspace_bytes = 0;
+
+ private:
+  std::vector<Tensor> written_;  // the hidden state first
+  Bytes start_;
+  std::vector<LinearRig> rigs_;
+  std::vector<Plan> plans_;
+};
+
+Job mlps(Device device, Random& random) {
+  const auto chain = std::make_shared<MlpChain>(device, random);
+  return {chain->label,
+          chain->workspace_bytes,
+          [=](auto workspace) { chain->call(workspace); },
+          [=] { chain->reset(); },
+          [=] { return chain->image(); },
+          [=] { return chain->is_right(); }};
+}
+
 }  // namespace
 
 Job any_job(int kind, Device device, Random& random) {
-  constexpr std::array<Job (*)(Device, Random&), kJobKinds> kKinds{gemm_of, groups,      list,
-                                                                   experts, convolution, network};
+  constexpr std::array<Job (*)(Device, Random&), kJobKinds> kKinds{gemm_of,     groups,  list, experts,
+                                                                   convolution, network, mlps};
   return kKinds.at(kind)(device, random);
 }
 

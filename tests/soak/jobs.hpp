@@ -24,7 +24,7 @@ struct Job {
   bool repeats_exactly = true;
 };
 
-inline constexpr int kJobKinds = 6;
+inline constexpr int kJobKinds = 7;
 
 Job any_job(int kind, Device device, Random& random);
 
