@@ -7,7 +7,7 @@ find_package(lowmm REQUIRED)
 # Only to allocate GPU memory, to capture and to wait: lowmm itself needs no CUDA header.
 find_package(CUDAToolkit QUIET)
 
-foreach(example fp8_linear moe_graph)
+foreach(example fp8_linear moe_graph decode_layers)
   add_executable(${example} ${example}.cpp)
   target_link_libraries(${example} PRIVATE lowmm::lowmm)
   if(CUDAToolkit_FOUND)

@@ -6,16 +6,12 @@
 #include <iostream>
 #include <numeric>
 #include <random>
-#include <stdexcept>
 #include <vector>
 
 #include <lowmm/lowmm.hpp>
 
 #include "arena.hpp"
-
-#ifdef WITH_CUDA
-#include <cuda_runtime_api.h>
-#endif
+#include "graph.hpp"
 
 namespace {
 
@@ -27,33 +23,6 @@ constexpr int64_t kTopK = 2;
 constexpr int64_t kExperts = 4;
 constexpr int64_t kHidden = 256;
 constexpr int64_t kWidth = 128;
-
-// Returns a function that runs the layer and waits for it.
-std::function<void()> prepared(const lowmm::Moe& layer, const lowmm::Context& context) {
-#ifdef WITH_CUDA
-  if (layer.out.device.kind == Device::cuda) {
-    const auto check = [](cudaError_t status) {
-      if (status != cudaSuccess) throw std::runtime_error(cudaGetErrorString(status));
-    };
-    check(cudaDeviceSynchronize());  // the weights were packed on the default stream
-    lowmm::Context captured = context;
-    cudaGraph_t graph = nullptr;
-    cudaGraphExec_t replay = nullptr;
-    check(cudaStreamCreate(&captured.stream));
-    check(cudaStreamBeginCapture(captured.stream, cudaStreamCaptureModeGlobal));
-    lowmm::moe(layer, captured);
-    check(cudaStreamEndCapture(captured.stream, &graph));
-    check(cudaGraphInstantiate(&replay, graph));
-    check(cudaGraphDestroy(graph));
-    check(cudaStreamDestroy(captured.stream));
-    return [check, owner = std::shared_ptr<CUgraphExec_st>(replay, cudaGraphExecDestroy)] {
-      check(cudaGraphLaunch(owner.get(), nullptr));
-      check(cudaDeviceSynchronize());
-    };
-  }
-#endif
-  return [=] { lowmm::moe(layer, context); };
-}
 
 // The relative L2 distance of the layer's output from what the unquantized experts give.
 double error_of(const lowmm::Moe& layer, const float* gate_up, const float* down) {
@@ -107,7 +76,8 @@ bool run(Device device) {
                          .out = arena.tensor(DType::f32, {kTokens, kHidden}),
                          .options = {.activations = fp8.a}};
   const std::function<void()> step =
-      prepared(layer, {.workspace = arena.bytes(lowmm::moe_workspace_bytes(layer))});
+      replayable(device, {.workspace = arena.bytes(lowmm::moe_workspace_bytes(layer))},
+                 [&](const lowmm::Context& context) { lowmm::moe(layer, context); });
 
   // For each step only the contents change: here the routing, down to every token on one expert.
   bool right = true;

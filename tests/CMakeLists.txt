@@ -42,7 +42,7 @@ add_test(NAME lowmm_tests COMMAND lowmm_tests)
 add_test(NAME lowmm_tests_on_lesser_instruction_sets
          COMMAND lowmm_tests --lesser-instruction-sets --gtest_filter=*/cpu*:-*reference*)
 
-foreach(example fp8_linear moe_graph)
+foreach(example fp8_linear moe_graph decode_layers)
   add_executable(lowmm_${example} ${PROJECT_SOURCE_DIR}/examples/${example}.cpp)
   target_link_libraries(lowmm_${example} PRIVATE lowmm)
   if(LOWMM_HAS_CUDA)
