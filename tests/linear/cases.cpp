@@ -188,6 +188,9 @@ std::vector<LinearCase> linear_prologue_cases() {
     for (const DType gain_type : kFloatTypes) add(main_kernel(random)).prologue = {x_type, gain_type};
   }
   for (const TunedKernel& tuned : tuned_kernels()) add(tuned.kernel.name());
+  // An offset that is neither Llama's nor Gemma's.
+  cases.push_back(for_skinny(drawn(random, "bf16:int4_g128", {2, 32, 160})));
+  cases.back().prologue = {.x_type = DType::bf16, .gain_type = DType::bf16, .gain_offset = 0.3F};
   return cases;
 }
 
