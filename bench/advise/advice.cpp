@@ -8,7 +8,7 @@
 
 #include "cases/selection.hpp"
 #include "cases/words.hpp"
-#include "ops/copies.hpp"
+#include "ops/gemm_fixture.hpp"
 #include "report/means.hpp"
 #include "report/noise.hpp"
 
@@ -20,10 +20,10 @@ constexpr double kTie = 1.03;
 
 using Rows = std::vector<const Result*>;
 
-double weight_bytes(const Architecture& model, const std::string& kernel) {
-  const Format format = Kernel::parse(kernel).w;
-  double bytes = static_cast<double>(model.table_values) * (format.element == DType::f32 ? 4 : 2);
+double weight_bytes(const Architecture& model, const Kernel& kernel) {
+  double bytes = static_cast<double>(model.table_values) * bit_width(token_format(kernel).element) / 8;
   for (const LayerGemm& gemm : model.gemms) {
+    const Format format = gemm.quantized ? kernel.w : token_format(kernel);
     bytes += static_cast<double>(stored_bytes(format, {gemm.n, gemm.k})) * static_cast<double>(gemm.count);
   }
   return bytes;
@@ -42,12 +42,13 @@ const Result* fallback_row(const Rows& rows) {
   return find_row(rows, [](const Result& row) { return row.timing && row.kernel == "bf16"; });
 }
 
-void add_step(Pass& pass, const Rows& rows, int64_t count, bool is_vendors) {
+void add_step(Pass& pass, const Rows& rows, const PassStep& step, bool is_vendors) {
+  const std::string kernel = step.quantized ? pass.kernel : unquantized(Kernel::parse(pass.kernel)).name();
   const Result* row = find_row(
-      rows, [&](const Result& one) { return one.provider == pass.provider && one.kernel == pass.kernel; });
+      rows, [&](const Result& one) { return one.provider == pass.provider && one.kernel == kernel; });
   const bool refused = row == nullptr || row->status == Status::unsupported;
   if (const Result* fallback = is_vendors && refused ? fallback_row(rows) : nullptr) {
-    ++pass.borrowed_steps;
+    pass.borrowed_gemms += step.gemms;
     row = fallback;
   }
   if (row == nullptr || !row->timing) {
@@ -56,17 +57,19 @@ void add_step(Pass& pass, const Rows& rows, int64_t count, bool is_vendors) {
                            : fmt::format("{} at {}: {}", name(row->status), row->shape_label(), row->reason);
     return;
   }
-  pass.us = pass.us.value_or(0) + row->timing->us * static_cast<double>(count);
-  pass.us_p10 += row->timing->us_p10 * static_cast<double>(count);
-  pass.us_p90 += row->timing->us_p90 * static_cast<double>(count);
-  if (row->plan.find("portable") != std::string::npos) ++pass.portable_steps;
+  pass.us = pass.us.value_or(0) + row->timing->us * static_cast<double>(step.count);
+  pass.us_p10 += row->timing->us_p10 * static_cast<double>(step.count);
+  pass.us_p90 += row->timing->us_p90 * static_cast<double>(step.count);
+  for (const std::string& plan : split(row->plan, '|')) {
+    if (plan.find("portable") != std::string::npos) ++pass.portable_gemms;
+  }
 }
 
 double sqnr_of(const Result& kind, std::span<const Result> results, const std::vector<LayerNoise>& layers) {
   MeanNoise noise;
   for (const LayerNoise& layer : layers) noise.add(layer.sqnr_db.at(kind.kernel));
   for (const Result& row : layers.empty() ? results : results.first(0)) {
-    if (row.op == Op::gemm && row.kernel == kind.kernel && row.timing && row.accuracy)
+    if (row.op != Op::moe && row.kernel == kind.kernel && row.timing && row.accuracy)
       noise.add(row.accuracy->sqnr_db);
   }
   return noise.count == 0 ? 0 : noise.sqnr_db();
@@ -221,7 +224,10 @@ void Advice::add_up(std::span<const Result> results, const std::vector<PassStep>
   std::map<int64_t, std::vector<size_t>> cases_by_tokens;
   for (size_t i = 0; i < steps.size(); ++i) cases_by_tokens[steps[i].tokens].push_back(i);
 
-  const Rows kinds = distinct_kernels(results);
+  std::vector<Result> quantized;
+  std::ranges::copy_if(results, std::back_inserter(quantized),
+                       [&](const Result& row) { return steps[row.case_index].quantized; });
+  const Rows kinds = distinct_kernels(quantized);
   const double noise = run_noise(spreads_of(results));
   for (const auto& [tokens, indices] : cases_by_tokens) {
     const auto first = std::ssize(passes);
@@ -230,10 +236,14 @@ void Advice::add_up(std::span<const Result> results, const std::vector<PassStep>
                                             .provider = kind->provider,
                                             .kernel = kind->kernel,
                                             .is_reference = kind == kinds.front(),
-                                            .weight_bytes = weight_bytes(model, kind->kernel),
-                                            .sqnr_db = sqnr_of(*kind, results, layers)});
-      for (const size_t i : indices) add_step(pass, cases[i], steps[i].count, kind->role != Role::ours);
-      if (std::cmp_equal(pass.borrowed_steps, indices.size())) pass.why_untimed = "unsupported here";
+                                            .weight_bytes = weight_bytes(model, Kernel::parse(kind->kernel)),
+                                            .sqnr_db = sqnr_of(*kind, quantized, layers)});
+      int quantized_gemms = 0;
+      for (const size_t i : indices) {
+        add_step(pass, cases[i], steps[i], kind->role != Role::ours);
+        if (steps[i].quantized) quantized_gemms += steps[i].gemms;
+      }
+      if (pass.borrowed_gemms == quantized_gemms) pass.why_untimed = "unsupported here";
       if (!pass.why_untimed.empty()) pass.us.reset();
       pass.noise = timing_noise(spread(pass.us_p10, pass.us_p90), noise);
       const std::optional<double> reference_us = passes[first].us;

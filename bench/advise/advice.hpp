@@ -1,4 +1,4 @@
-// From the times of a model's GEMMs to a recommendation.
+// From the times of a model's layers to a recommendation.
 #pragma once
 
 #include <cstdint>
@@ -17,6 +17,8 @@ namespace lowmm::bench {
 struct PassStep {
   int64_t tokens = 0;
   int64_t count = 0;
+  int gemms = 1;
+  bool quantized = true;  // false for the head, whose rows have the unquantized() kernels
 };
 
 // One provider's kernel at one token count.
@@ -29,8 +31,8 @@ struct Pass {
   std::optional<double> speedup{};
   double weight_bytes = 0;
   double sqnr_db = 0;
-  int portable_steps = 0;
-  int borrowed_steps = 0;  // steps that the vendor refused, counted with their BF16 time
+  int portable_gemms = 0;
+  int borrowed_gemms = 0;  // of steps that the vendor refused, counted with their BF16 time
   std::string why_untimed{};
   double us_p10 = 0;  // sums over the steps, as `us` is
   double us_p90 = 0;
@@ -42,6 +44,7 @@ struct Pass {
 struct Advice {
   Architecture model;
   int ranks = 1;
+  bool fused = false;
   std::vector<LayerNoise> layers{};  // empty if the accuracy is that of normal random weights
   std::vector<std::string> notes{};
   std::optional<double> least_sqnr_db{};

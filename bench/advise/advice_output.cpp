@@ -46,9 +46,9 @@ std::string remarks(const Advice& advice, const Pass& pass) {
   Cells notes;
   if (advice.best_at(pass.tokens) == &pass) notes.emplace_back("best");
   if (advice.least_sqnr_db > pass.sqnr_db) notes.emplace_back("below --min-sqnr");
-  if (pass.portable_steps > 0) notes.push_back("portable path for " + gemms(pass.portable_steps));
-  if (pass.borrowed_steps > 0)
-    notes.push_back(gemms(pass.borrowed_steps) + " unsupported, and counted in BF16");
+  if (pass.portable_gemms > 0) notes.push_back("portable path for " + gemms(pass.portable_gemms));
+  if (pass.borrowed_gemms > 0)
+    notes.push_back(gemms(pass.borrowed_gemms) + " unsupported, and counted in BF16");
   return names_of(notes);
 }
 
@@ -112,7 +112,7 @@ std::string accuracy_text(const Advice& advice) {
 }
 
 Cells left_out(const Advice& advice) {
-  Cells parts{"attention itself", "norms", "activation functions", "the embedding's look-up"};
+  Cells parts{"attention itself", "RoPE", "biases", "the embedding's look-up"};
   if (advice.ranks > 1) parts.emplace_back("communication between ranks");
   parts.insert(parts.end(), advice.model.unknown.begin(), advice.model.unknown.end());
   return parts;
@@ -125,8 +125,8 @@ Json describe(const Advice& advice, const Pass& pass) {
   if (pass.speedup) row["speedup"] = *pass.speedup;
   row["weight_bytes"] = pass.weight_bytes;
   if (pass.us && std::isfinite(pass.sqnr_db)) row["sqnr_db"] = pass.sqnr_db;
-  row["portable_products"] = pass.portable_steps;
-  row["products_in_bf16"] = pass.borrowed_steps;
+  row["portable_products"] = pass.portable_gemms;
+  row["products_in_bf16"] = pass.borrowed_gemms;
   row["recommended"] = advice.best_at(pass.tokens) == &pass;
   return row;
 }
@@ -139,7 +139,11 @@ std::string advice_text(const Advice& advice) {
                                            model.model_type.empty() ? "model" : model.model_type,
                                            static_cast<double>(model.parameters()) * 1e-9));
   if (advice.ranks > 1) text += fmt::format(" on each of {} ranks", advice.ranks);
-  text += ". A pass is all its GEMMs, activation quantization included.\n\n";
+  text += ". A pass is all its layers and its head, which stays unquantized, as routers do.\n";
+  text += advice.fused ? "The layers call linear() with all its fusions. The vendor's rows have no norm, "
+                         "activation or residual.\n\n"
+                       : "The layers are as quantize_model() leaves them: a GEMM for each matrix, with other "
+                         "kernels between.\n\n";
   text += pass_table(advice) + "\n" + accuracy_text(advice) + "\n";
   for (const std::string& note : advice.notes) text += printable(note) + "\n";
   return text + fmt::format("Left out: {}.\n\nRecommendation: {}\n", names_of(left_out(advice)),
@@ -150,6 +154,7 @@ std::string advice_json(const Advice& advice) {
   Json object{{"recommendation", advice.recommendation()},
               {"model_type", advice.model.model_type},
               {"tp", advice.ranks},
+              {"fused", advice.fused},
               {"parameters", advice.model.parameters()},
               {"sqnr_of", advice.layers.empty() ? "normal_weights" : "model_weights"},
               {"left_out", left_out(advice)},

@@ -26,7 +26,7 @@ std::vector<Plan> candidates(std::vector<Plan> all, std::string_view provider) {
     std::erase_if(all, [&](const Plan& plan) { return backend_of(plan) != provider; });
     return all;
   }
-  // An expert layer's second GEMM follows a "|".
+  // Each of a layer's later GEMMs follows a "|".
   const auto uses = [](const Plan& plan, const std::string& backend) {
     return backend_of(plan) == backend || plan.describe().find("| " + backend) != std::string::npos;
   };
@@ -148,6 +148,30 @@ std::vector<BasicChosenPlan<MoePlan>> PlanRequests::resolve(const Moe& problem, 
   return resolve_with(
       provider, [&](std::string_view force) { return moe_plan(problem, force, context); },
       [&] { return moe_plans(problem, context); });
+}
+
+std::string LayerPlan::describe() const {
+  std::string text;
+  for (const Plan& call : calls) text.append(text.empty() ? "" : " | ").append(call.describe());
+  return text;
+}
+
+std::vector<BasicChosenPlan<LayerPlan>> PlanRequests::resolve(std::span<const Linear> calls,
+                                                              std::string_view provider,
+                                                              const Context& context) {
+  const auto best = [&](std::string_view force) {
+    LayerPlan layer;
+    for (const Linear& call : calls) layer.calls.push_back(linear_plan(call, force, context));
+    return layer;
+  };
+  const auto every = [&] {
+    std::vector<std::vector<Plan>> of_calls;
+    for (const Linear& call : calls) of_calls.push_back(candidates(linear_plans(call, context), provider));
+    std::vector<LayerPlan> layers;
+    for (const std::vector<Plan>& plans : by_rank(of_calls)) layers.push_back({plans});
+    return layers;
+  };
+  return resolve_with(provider, best, every);
 }
 
 void PlanRequests::require_each_legal_somewhere() const {

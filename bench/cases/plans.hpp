@@ -9,6 +9,7 @@
 
 #include "lowmm/conv.hpp"
 #include "lowmm/gemm.hpp"
+#include "lowmm/linear.hpp"
 #include "lowmm/moe.hpp"
 
 namespace lowmm::bench {
@@ -21,6 +22,13 @@ struct BasicChosenPlan {
   std::string why_illegal{};
 };
 using ChosenPlan = BasicChosenPlan<Plan>;
+
+// A plan for each of a layer's calls.
+struct LayerPlan {
+  std::vector<Plan> calls;
+
+  std::string describe() const;  // with "|" between them
+};
 
 class PlanRequests {
  public:
@@ -40,6 +48,9 @@ class PlanRequests {
                                                     const Context& context);
   std::vector<BasicChosenPlan<MoePlan>> resolve(const Moe& problem, std::string_view provider,
                                                 const Context& context);
+  // A request holds for every call. Under `all`, plan i has each call's i-th plan, or else its first.
+  std::vector<BasicChosenPlan<LayerPlan>> resolve(std::span<const Linear> calls, std::string_view provider,
+                                                  const Context& context);
 
   // Throws BadInput for a request that resolve() tried and never found legal.
   void require_each_legal_somewhere() const;

@@ -45,6 +45,21 @@ void add_once(std::vector<T>& list, const T& item) {
   if (std::ranges::find(list, item) == list.end()) list.push_back(item);
 }
 
+// Result i has the i-th item of each list, or the first of a list that is shorter. Empty if any list is.
+template <class T>
+std::vector<std::vector<T>> by_rank(const std::vector<std::vector<T>>& lists) {
+  size_t most = 0;
+  for (const std::vector<T>& list : lists) {
+    if (list.empty()) return {};
+    most = std::max(most, list.size());
+  }
+  std::vector<std::vector<T>> ranks(most);
+  for (size_t rank = 0; rank < most; ++rank) {
+    for (const std::vector<T>& list : lists) ranks[rank].push_back(list[rank < list.size() ? rank : 0]);
+  }
+  return ranks;
+}
+
 // The items of a flag that takes a comma list and may be repeated. A last comma is forgiven.
 inline std::vector<std::string> comma_separated(const std::vector<std::string>& lists) {
   std::vector<std::string> items;

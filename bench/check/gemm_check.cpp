@@ -24,13 +24,12 @@ int64_t sample_count(int64_t k, int64_t least, int64_t most) {
   return k > (1 << 18) ? 4 : std::clamp((1 << 20) / k, least, most);
 }
 
-// The most that rounding `value` to the output's type can change it.
+}  // namespace
+
 double rounding_error(DType output, double value) {
   if (output == DType::f16) return std::max(std::abs(value) * 0x1p-11, 0x1p-25);
   return std::abs(value) * (output == DType::bf16 ? 0x1p-8 : 0x1p-24);
 }
-
-}  // namespace
 
 double error_limit(DType output, int64_t k, const GemmOptions& options) {
   const auto growth_past = [k](double length) {
@@ -38,6 +37,18 @@ double error_limit(DType output, int64_t k, const GemmOptions& options) {
   };
   if (options.fast_accum) return 4e-3 * growth_past(8192);
   return output == DType::f32 && options.math == Math::full ? 1e-5 * growth_past(65536) : 4e-3;
+}
+
+double layer_error_limit(const Kernel& kernel) {
+  switch (kernel.a.element) {
+    case DType::f32: return kernel.math == Math::full && kernel.w.element == DType::f32 ? 1e-4 : 8e-3;
+    case DType::e4m3:
+    case DType::i8: return 0.09;
+    case DType::e5m2: return 0.18;
+    case DType::e2m1: return 0.38;
+    case DType::i4: return 0.7;
+    default: return 0.012;
+  }
 }
 
 GemmCheck::GemmCheck(Machine& machine, const Shape& shape, const Operand& a, const Operand& w)
@@ -54,18 +65,16 @@ GemmCheck::GemmCheck(Machine& machine, const Shape& shape, const Operand& a, con
   unquantized_ = multiply(a, w);
 }
 
-SampledOutput GemmCheck::multiply(const Operand& a, const Operand& w) const {
-  const int64_t k = shape_.k;
-  const std::vector<double> a_rows = dequantized_rows(machine_, a, batches_, rows_);
-  const std::vector<double> w_rows = dequantized_rows(machine_, w, batches_, columns_);
-  const int64_t rows = std::ssize(rows_);
-  const int64_t columns = std::ssize(columns_);
+SampledOutput multiply_rows(const std::vector<double>& a_rows, const std::vector<double>& w_rows, int64_t k,
+                            int64_t batches) {
+  const int64_t rows = std::ssize(a_rows) / k / batches;
+  const int64_t lines = std::ssize(w_rows) / k;
+  const int64_t columns = lines / batches;
   std::vector<double> a_squares;
   for (size_t start = 0; start < a_rows.size(); start += k) {
     a_squares.push_back(dot(&a_rows[start], &a_rows[start], k));
   }
-  SampledOutput output{std::vector<double>(elements_.size()), std::vector<double>(elements_.size())};
-  const int64_t lines = std::ssize(batches_) * columns;
+  SampledOutput output{std::vector<double>(rows * lines), std::vector<double>(rows * lines)};
 #pragma omp parallel for
   for (int64_t line = 0; line < lines; ++line) {
     const double* weights = &w_rows[line * k];
@@ -80,11 +89,19 @@ SampledOutput GemmCheck::multiply(const Operand& a, const Operand& w) const {
   return output;
 }
 
+std::string why_not_finite(Machine& machine, const View& out) {
+  const auto count = static_cast<int64_t>(dense_bytes(DType::i8, out.shape));
+  const int64_t bad = machine.count_non_finite(out.data, out.type, count);
+  return bad == 0 ? "" : fmt::format("{} of {} outputs are unwritten or not finite", bad, count);
+}
+
+SampledOutput GemmCheck::multiply(const Operand& a, const Operand& w) const {
+  return multiply_rows(dequantized_rows(machine_, a, batches_, rows_),
+                       dequantized_rows(machine_, w, batches_, columns_), shape_.k, std::ssize(batches_));
+}
+
 Verdict GemmCheck::judge(const View& out, const SampledOutput& expected, const GemmOptions& options) const {
-  const int64_t count = shape_.batch * shape_.m * shape_.n;
-  if (const int64_t bad = machine_.count_non_finite(out.data, out.type, count)) {
-    return {.fault = fmt::format("{} of {} outputs are unwritten or not finite", bad, count)};
-  }
+  if (const std::string fault = why_not_finite(machine_, out); !fault.empty()) return {.fault = fault};
   const std::vector<std::byte> fetched = machine_.gather(out.data, dense_bytes(out.type, {1}), elements_);
   std::vector<double> values(elements_.size());
   for (int64_t i = 0; i < std::ssize(values); ++i) values[i] = reference::decode(fetched.data(), out.type, i);

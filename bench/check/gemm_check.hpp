@@ -7,6 +7,7 @@
 #include "cases/shapes.hpp"
 #include "device/machine.hpp"
 #include "lowmm/gemm.hpp"
+#include "lowmm/registry.hpp"
 #include "timing/runner.hpp"
 
 namespace lowmm::bench {
@@ -16,8 +17,21 @@ struct SampledOutput {
   std::vector<double> typical;  // |a| |w| / sqrt(K): the expected magnitude of each dot product
 };
 
+// The most that rounding `value` to the output's type can change it.
+double rounding_error(DType output, double value);
+
 // The relative L2 error that a right kernel stays under.
 double error_limit(DType output, int64_t k, const GemmOptions& options);
+
+// The same for a layer, whose reference does not quantize activations: about twice the error of their format.
+double layer_error_limit(const Kernel& kernel);
+
+// [batch, row of a, row of w], from the rows of length `k` that each of the batches has.
+SampledOutput multiply_rows(const std::vector<double>& a_rows, const std::vector<double>& w_rows, int64_t k,
+                            int64_t batches = 1);
+
+// Empty if all of the dense `out` is finite.
+std::string why_not_finite(Machine& machine, const View& out);
 
 // `values` are sampled outputs of the type `type`, and `indices_of` gives a sample's place for a message.
 Verdict judge_samples(const std::vector<double>& values, DType type, const SampledOutput& expected,

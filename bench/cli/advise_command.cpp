@@ -2,24 +2,24 @@
 #include <fmt/core.h>
 
 #include <filesystem>
+#include <variant>
 
 #include "advise/advice.hpp"
 #include "cases/words.hpp"
+#include "cli/model_flags.hpp"
 #include "cli/sweep.hpp"
 #include "cli/vendor.hpp"
-#include "ops/gemm_bench.hpp"
 #include "ops/grouped_bench.hpp"
+#include "ops/layer_bench.hpp"
 
 namespace lowmm::bench {
 namespace {
 
 namespace fs = std::filesystem;
 
-struct AdviseFlags {
+struct AdviseFlags : ModelFlags {
   BenchOptions common;
-  std::optional<std::string> model;
-  std::vector<std::string> tokens;
-  int ranks = 1;
+  bool fused = false;
   std::optional<double> least_sqnr_db;
 };
 
@@ -31,42 +31,49 @@ std::vector<std::string> default_kernels(Device::Kind device) {
   return kernels;
 }
 
-std::vector<int64_t> token_counts(const std::vector<std::string>& lists, Device::Kind device) {
-  std::vector<int64_t> counts;
-  for (const std::string& word : comma_separated(lists)) add_once(counts, parse_size(word, "--tokens"));
-  if (!counts.empty()) return counts;
-  return device == Device::cpu ? std::vector<int64_t>{1, 16} : std::vector<int64_t>{1, 16, 128, 4096};
-}
-
 bool is_folder(const std::string& path) {
   std::error_code ignored;
   return fs::is_directory(path, ignored);
 }
 
-Architecture architecture_of(const std::string& model, int ranks) {
-  if (model.ends_with(".safetensors")) throw BadInput(model + ": give its folder, which has the config.json");
-  const std::string path = is_folder(model) ? (fs::path(model) / "config.json").string() : model;
-  return read_architecture(MappedFile::open(path).bytes, path, ranks);
+// The kernels of the head, which is not quantized: each once, for the providers of all that share it.
+std::vector<SelectedKernel> head_kernels(const Selection& selection) {
+  std::vector<SelectedKernel> kernels;
+  for (const SelectedKernel& selected : selection.kernels) {
+    const Kernel kernel = unquantized(selected.kernel);
+    auto head = std::ranges::find(kernels, kernel, &SelectedKernel::kernel);
+    if (head == kernels.end()) head = kernels.insert(head, {kernel, kernel.name()});
+    for (const std::string& provider : selected.our_providers) add_once(head->our_providers, provider);
+    head->vendor |= selected.vendor || selected.vendor_if_native;
+    head->baseline |= selected.baseline;
+  }
+  return kernels;
 }
 
 class AdviseSweep final : public Sweep {
  public:
   AdviseSweep(const AdviseFlags& flags, Device::Kind device)
       : flags_(flags),
-        path_(flags.model.value_or("")),
+        path_(flags.path()),
         selection_(select_kernels(
             flags.common.kernels.empty() ? default_kernels(device) : flags.common.kernels, device)),
-        advice_{.model = architecture_of(path_, flags.ranks),
+        head_kernels_(head_kernels(selection_)),
+        advice_{.model = flags.architecture(),
                 .ranks = flags.ranks,
+                .fused = flags.fused,
                 .least_sqnr_db = flags.least_sqnr_db} {
     require_ungrouped(selection_);
-    for (const int64_t tokens : token_counts(flags.tokens, device)) add_cases(tokens);
+    for (const int64_t tokens : flags.token_counts(device)) add_cases(tokens);
     if (!flags.common.dry_run && is_folder(path_) && holds_checkpoint(path_)) open_weights();
   }
 
   SweepSpec spec() const override {
     SweepSpec spec{.lean = true, .quiet = true};
-    for (const Case& one : cases_) spec.cases.push_back({one.label(), one.shape.flops()});
+    for (const Case& one : cases_) {
+      spec.cases.push_back(std::visit(
+          [](const auto& work) { return SweepSpec::Case{work.label(), work.gemm_shape().flops()}; },
+          one.work));
+    }
     return spec;
   }
 
@@ -86,25 +93,22 @@ class AdviseSweep final : public Sweep {
 
   void measure(size_t index, Machine& machine, Runner& runner) override {
     const Case& one = cases_[index];
-    if (one.experts) {
-      GroupedBench{machine, runner, peer_.get(), selection_.kernels, plans_, /*fast_accum=*/true}.run(
-          *one.experts, one.shape.name);
-      return;
+    const KernelBench bench{machine,     runner,
+                            peer_.get(), one.quantized ? selection_.kernels : head_kernels_,
+                            plans_,      /*fast_accum=*/false};
+    if (const auto* experts = std::get_if<MoeShape>(&one.work)) {
+      time_experts(bench, *experts, "experts");
+    } else {
+      time_layer(bench, std::get<LayerCase>(one.work));
     }
-    GemmBench{machine,
-              runner,
-              peer_.get(),
-              selection_.kernels,
-              plans_,
-              /*fast_accum=*/true,
-              /*with_quantize=*/true}
-        .run(one.shape, nullptr, one.shape.name);
   }
 
   Ending conclude(std::span<const Result> results) override {
     if (!weights_.empty()) {
       std::vector<Kernel> kernels;
-      for (const Result& row : results) add_once(kernels, Kernel::parse(row.kernel));
+      for (const Result& row : results) {
+        if (cases_[row.case_index].quantized) add_once(kernels, Kernel::parse(row.kernel));
+      }
       const std::unique_ptr<Machine> host = open_cpu(flags_.common.threads);
       host->set_seed(flags_.common.seed);
       advice_.layers = measure_layer_noise(*host, weights_, kernels);
@@ -115,41 +119,29 @@ class AdviseSweep final : public Sweep {
           "no sorting or "
           "summing, so our bf16 is the fairer measure of a format.");
     }
-    std::vector<PassStep> steps;
-    steps.reserve(cases_.size());
-    for (const Case& one : cases_) steps.push_back({one.tokens, one.count});
-    advice_.add_up(results, steps);
+    advice_.add_up(results, {cases_.begin(), cases_.end()});
     return {.outcome = Ending::complete, .conclusion = advice_text(advice_), .advice = advice_json(advice_)};
   }
 
  private:
   struct Case : PassStep {
-    NamedShape shape;
-    std::optional<MoeShape> experts{};
-
-    std::string label() const { return experts ? experts->label() : shape.label(); }
+    std::variant<LayerCase, MoeShape> work;
   };
 
-  // GEMMs of one shape are timed once.
+  void add_layer(const Layer& layer, int64_t tokens) {
+    const LayerCase one(layer, tokens, {.unfused = !flags_.fused});
+    cases_.push_back({{tokens, layer.count, static_cast<int>(one.calls.size()),
+                       std::ranges::any_of(layer.projections, &Projection::quantized)},
+                      one});
+  }
+
   void add_cases(int64_t tokens) {
-    const auto first = std::ssize(cases_);
-    for (const LayerGemm& gemm : advice_.model.gemms) {
-      if (gemm.routed) continue;
-      const Shape shape{tokens, gemm.n, gemm.k};
-      require_countable(shape);
-      const auto same = std::find_if(cases_.begin() + first, cases_.end(),
-                                     [&](const Case& one) { return Shape(one.shape) == shape; });
-      if (same == cases_.end()) {
-        cases_.push_back({{tokens, gemm.count}, {shape, gemm.name}});
-      } else {
-        same->count += gemm.count;
-        same->shape.name += ", " + gemm.name;
-      }
-    }
+    for (const Layer& layer : advice_.model.layers) add_layer(layer, tokens);
+    if (advice_.model.head) add_layer(*advice_.model.head, tokens);
     if (const std::optional<ExpertLayers>& layers = advice_.model.experts) {
       const MoeShape layer{tokens, layers->experts, layers->top_k, layers->hidden, layers->intermediate};
       layer.require_sensible();
-      cases_.push_back({{tokens, layers->layers}, {layer.gemm_shape(), "experts"}, layer});
+      cases_.push_back({{tokens, layers->layers}, layer});
     }
   }
 
@@ -164,7 +156,7 @@ class AdviseSweep final : public Sweep {
     double stored = 0;
     for (const ModelWeight& weight : weights_) stored += static_cast<double>(weight.n * weight.k);
     double derived = 0;
-    for (const LayerGemm& gemm : architecture_of(path_, 1).gemms) {
+    for (const LayerGemm& gemm : open_architecture(path_, 1).gemms) {
       derived += static_cast<double>(gemm.n * gemm.k * gemm.count);
     }
     if (std::abs(stored - derived) > 0.02 * derived) {
@@ -179,6 +171,7 @@ class AdviseSweep final : public Sweep {
   const AdviseFlags& flags_;
   std::string path_;
   Selection selection_;
+  std::vector<SelectedKernel> head_kernels_;
   Advice advice_;
   PlanRequests plans_{std::vector<std::string>{}};
   std::vector<Case> cases_;
@@ -191,9 +184,8 @@ class AdviseSweep final : public Sweep {
 Command advise_command() {
   const auto own = std::make_shared<AdviseFlags>();
   Flags flags;
-  flags.text("MODEL", own->model, "", "A config.json, or a folder with one and perhaps the weights");
-  flags.list("--tokens", own->tokens, "N,...", "Batch sizes; 1,16,128,4096 on a GPU and 1,16 on a CPU");
-  flags.count("--tp", own->ranks, 1, 65536, "Time one rank's share under tensor parallelism");
+  own->declare(flags, "A config.json, or a folder with one and perhaps the weights");
+  flags.toggle("--fused", own->fused, "Time layers that call linear() with all its fusions");
   flags.number("--min-sqnr", own->least_sqnr_db, "DB", "Recommend only what is at least this accurate");
   add_device_flags(flags, own->common);
   add_timing_flags(flags, own->common);

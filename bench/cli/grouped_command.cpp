@@ -1,49 +1,15 @@
 #include "cli/grouped_command.hpp"
 
 #include <algorithm>
-#include <limits>
 
 #include "cases/shape_sets.hpp"
 #include "cases/words.hpp"
-#include "cli/vendor.hpp"
-#include "core/portability.hpp"
+#include "cli/kernel_sweep.hpp"
+#include "device/bandwidth.hpp"
 #include "ops/grouped_bench.hpp"
 
 namespace lowmm::bench {
 namespace {
-
-// What the two sweeps share: the kernels, the plans and the peer.
-class KernelSweep : public Sweep {
- public:
-  void open(Machine& machine, Environment& environment) override {
-    peer_ = open_vendor(machine, selection_, environment);
-  }
-  void require_sensible() const override { plans_.require_each_legal_somewhere(); }
-
- protected:
-  KernelSweep(const BenchOptions& options, Device::Kind device, size_t shapes)
-      : selection_(select_kernels(options.kernels, device)),
-        plans_(options.plans),
-        fast_accum_(!options.disable_fast_accum) {
-    require_runnable(selection_, plans_, shapes);
-  }
-
-  SweepSpec spec_for(Op op, std::vector<DetailColumn> columns) const {
-    SweepSpec spec{.op = op, .columns = std::move(columns), .brief = plans_.is_sweep(), .lean = true};
-    for (const SelectedKernel& kernel : selection_.kernels) spec.kernels.push_back(kernel.name);
-    return spec;
-  }
-
-  GroupedBench bench(Machine& machine, Runner& runner) {
-    return {machine, runner, peer_.get(), selection_.kernels, plans_, fast_accum_};
-  }
-
- private:
-  Selection selection_;
-  PlanRequests plans_;
-  bool fast_accum_;
-  std::unique_ptr<Peer> peer_;
-};
 
 class GroupedSweep final : public KernelSweep {
  public:
@@ -61,7 +27,7 @@ class GroupedSweep final : public KernelSweep {
   }
 
   void measure(size_t index, Machine& machine, Runner& runner) override {
-    bench(machine, runner).run(shapes_[index], layout_, with_quantize_);
+    time_groups(bench(machine, runner), shapes_[index], layout_, with_quantize_);
   }
 
  private:
@@ -69,24 +35,6 @@ class GroupedSweep final : public KernelSweep {
   std::optional<GroupLayout> layout_;
   bool with_quantize_;
 };
-
-// Measures the memory's GB/s as the best of a few large copies, for a device whose peak is unknown.
-double memory_gbps(Machine& machine) {
-  if (machine.info().peaks.gbps > 0) return machine.info().peaks.gbps;
-  const Arena::Scope scope(machine.arena());
-  const size_t half = round_up(std::clamp<size_t>(2 * machine.info().cache_bytes, 1 << 24, 1 << 28), 1024);
-  std::byte* memory = machine.arena().allocate(2 * half).data();
-  machine.poison(memory, 2 * half);
-  double least_us = std::numeric_limits<double>::infinity();
-  for (int trial = 0; trial < 3; ++trial) {
-    machine.synchronize();
-    const double start = now_us();
-    machine.parallel_copy(memory + half, memory, half);
-    machine.synchronize();
-    least_us = std::min(least_us, now_us() - start);
-  }
-  return 2e-3 * static_cast<double>(half) / least_us;
-}
 
 class MoeSweep final : public KernelSweep {
  public:
@@ -105,7 +53,7 @@ class MoeSweep final : public KernelSweep {
   }
 
   void measure(size_t index, Machine& machine, Runner& runner) override {
-    bench(machine, runner).run(shapes_[index], "", memory_gbps_);
+    time_experts(bench(machine, runner), shapes_[index], "", memory_gbps_);
   }
 
   Ending conclude(std::span<const Result> results) override {

@@ -16,6 +16,7 @@ namespace {
 std::vector<Command> commands() {
   std::vector<Command> all;
   all.push_back(gemm_command());
+  all.push_back(layer_command());
   all.push_back(conv_command());
   all.push_back(moe_command());
   all.push_back(quantize_command());

@@ -64,11 +64,11 @@ class CpuMachine final : public Machine {
     context_.threads = threads;
   }
 
-  void fill_normal(void* values, DType type, int64_t count, uint64_t seed) override {
+  void fill_normal(void* values, DType type, int64_t count, uint64_t seed, float deviation) override {
     const int64_t pairs = ceil_div(count, 2);
 #pragma omp parallel for num_threads(context_.threads)
     for (int64_t pair = 0; pair < pairs; ++pair) {
-      store_normal_pair(values, type, count, pair, seeded(seed));
+      store_normal_pair(values, type, count, pair, seeded(seed), deviation);
     }
   }
 
@@ -83,6 +83,17 @@ class CpuMachine final : public Machine {
            std::min(share, bytes - start));
     }
   }
+
+  void elementwise(const Elementwise& step) override {
+#pragma omp parallel for collapse(2) num_threads(context_.threads)
+    for (int64_t row = 0; row < step.rows; ++row) {
+      for (int64_t column = 0; column < step.columns; ++column) {
+        core::store(step.out, step.type, row * step.columns + column, step.value(step.type, row, column));
+      }
+    }
+  }
+
+  void foreign(const Elementwise& step) override { elementwise(step); }
 
   std::vector<std::byte> gather(const void* data, size_t run_bytes, std::span<const int64_t> runs) override {
     std::vector<std::byte> gathered(runs.size() * run_bytes);

@@ -75,8 +75,8 @@ class CudaMachine final : public Machine {
     info_.power_limit_watts = nvml_.power_limit_watts();
   }
 
-  void fill_normal(void* values, DType type, int64_t count, uint64_t seed) override {
-    kernels::fill_normal(stream_.get(), values, type, count, seeded(seed));
+  void fill_normal(void* values, DType type, int64_t count, uint64_t seed, float deviation) override {
+    kernels::fill_normal(stream_.get(), values, type, count, seeded(seed), deviation);
     check_launch();
   }
 
@@ -91,6 +91,16 @@ class CudaMachine final : public Machine {
 
   void parallel_copy(void* to, const void* from, size_t bytes) override {
     kernels::copy(stream_.get(), to, from, bytes);
+    check_launch();
+  }
+
+  void elementwise(const Elementwise& step) override {
+    kernels::elementwise(stream_.get(), step);
+    check_launch();
+  }
+
+  void foreign(const Elementwise& step) override {
+    kernels::foreign(stream_.get(), step, info_.processors);
     check_launch();
   }
 

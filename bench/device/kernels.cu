@@ -16,9 +16,9 @@ unsigned blocks_for(size_t items, size_t most = 4096) {
 __device__ int64_t first_item() { return int64_t{blockIdx.x} * kThreads + threadIdx.x; }
 __device__ int64_t item_step() { return int64_t{gridDim.x} * kThreads; }
 
-__global__ void fill_normal_kernel(void* values, DType type, int64_t count, uint64_t seed) {
+__global__ void fill_normal_kernel(void* values, DType type, int64_t count, uint64_t seed, float deviation) {
   for (int64_t pair = first_item(); 2 * pair < count; pair += item_step()) {
-    store_normal_pair(values, type, count, pair, seed);
+    store_normal_pair(values, type, count, pair, seed, deviation);
   }
 }
 
@@ -57,8 +57,9 @@ __global__ void latch_kernel(const volatile uint32_t* latch, uint32_t ticket) {
 
 }  // namespace
 
-void fill_normal(CUstream_st* stream, void* values, DType type, int64_t count, uint64_t seed) {
-  fill_normal_kernel<<<blocks_for(count / 2), kThreads, 0, stream>>>(values, type, count, seed);
+void fill_normal(CUstream_st* stream, void* values, DType type, int64_t count, uint64_t seed,
+                 float deviation) {
+  fill_normal_kernel<<<blocks_for(count / 2), kThreads, 0, stream>>>(values, type, count, seed, deviation);
 }
 
 void copy(CUstream_st* stream, void* to, const void* from, size_t bytes) {

@@ -11,6 +11,7 @@
 
 #include "device/arena.hpp"
 #include "device/clock.hpp"
+#include "device/elementwise.hpp"
 #include "device/info.hpp"
 #include "lowmm/context.hpp"
 
@@ -53,13 +54,19 @@ class Machine {
   uint64_t seeded(uint64_t seed) const { return seed + (run_seed_ << 16); }
   void set_seed(uint64_t run_seed) { run_seed_ = run_seed; }
 
-  virtual void fill_normal(void* values, DType type, int64_t count, uint64_t seed) = 0;
+  virtual void fill_normal(void* values, DType type, int64_t count, uint64_t seed, float deviation) = 0;
   virtual void poison(void* data, size_t bytes) = 0;  // 0xFF, which is NaN in every type that has one
 
   // The system's copy, between any two of host and device. Host memory is free again on return.
   virtual void copy(void* to, const void* from, size_t bytes) = 0;
   // A copy within the device, by all its processors. Both addresses are aligned to 16 bytes.
   virtual void parallel_copy(void* to, const void* from, size_t bytes) = 0;
+
+  // On a GPU these two are ordinary kernels, without PDL. The second stands for another library's attention:
+  // it also runs enough code to evict every SM's instruction caches, and takes a fixed time unless its rows
+  // need more.
+  virtual void elementwise(const Elementwise& step) = 0;
+  virtual void foreign(const Elementwise& step) = 0;
 
   // Copies the listed elements of a device array to the host. An element has `run_bytes` bytes.
   virtual std::vector<std::byte> gather(const void* data, size_t run_bytes,

@@ -17,11 +17,12 @@ LOWMM_HD uint64_t random_bits(uint64_t seed, uint64_t index) {
 }
 
 // Writes values 2 * pair and 2 * pair + 1 of `count`, by the Box-Muller transform.
-LOWMM_HD void store_normal_pair(void* values, DType type, int64_t count, int64_t pair, uint64_t seed) {
+LOWMM_HD void store_normal_pair(void* values, DType type, int64_t count, int64_t pair, uint64_t seed,
+                                float deviation) {
   const uint64_t bits = random_bits(seed, static_cast<uint64_t>(pair));
   const float uniform = (static_cast<float>(static_cast<int32_t>(bits >> 41)) + 0.5F) * 0x1p-23F;
   const float angle = (static_cast<float>(static_cast<int32_t>(bits & 0x7FFFFFU)) + 0.5F) * 0x1p-23F;
-  const float radius = sqrtf(-2.0F * logf(uniform));
+  const float radius = deviation * sqrtf(-2.0F * logf(uniform));
   constexpr float kTurn = 6.2831853F;
   core::store(values, type, 2 * pair, radius * cosf(kTurn * angle));
   if (2 * pair + 1 < count) core::store(values, type, 2 * pair + 1, radius * sinf(kTurn * angle));

@@ -7,14 +7,17 @@
 #include <string_view>
 #include <vector>
 
+#include "model/layer.hpp"
+
 namespace lowmm::bench {
 
 struct LayerGemm {
   std::string name;
   int64_t n = 0;
   int64_t k = 0;
-  int64_t count = 0;    // of such matrices in the model
-  bool routed = false;  // an expert's GEMM, which only the tokens routed to it use
+  int64_t count = 0;      // of such matrices in the model
+  bool routed = false;    // an expert's GEMM, which only the tokens routed to it use
+  bool quantized = true;  // as in Projection
 };
 
 struct ExpertLayers {
@@ -28,12 +31,17 @@ struct ExpertLayers {
 struct Architecture {
   std::string model_type;
   std::vector<LayerGemm> gemms;
+  std::vector<Layer> layers;            // each kind, without its routed experts
+  std::optional<Layer> head;            // with the last norm
   std::optional<ExpertLayers> experts;  // the routed GEMMs, as layers
   int64_t table_values = 0;             // of the token embedding, unless it is the head too
   std::vector<std::string> unknown;     // parts that the config has and these rules lack
 
   int64_t parameters() const;  // matrices and token embeddings
 };
+
+// `model` is a config.json, or a folder with one. Throws BadInput.
+Architecture open_architecture(const std::string& model, int64_t ranks);
 
 // The share of one of `ranks` under tensor parallelism. `what` names the text in errors. Throws BadInput.
 Architecture read_architecture(std::string_view text, const std::string& what, int64_t ranks = 1);

@@ -57,10 +57,10 @@ MutableOperand Copies::operator[](int copy) const {
   return operand;
 }
 
-void Copies::fill_normal(uint64_t seed) {
+void Copies::fill_normal(uint64_t seed, float deviation) {
   const MutableView& values = first_.data;
   machine_->fill_normal(values.data, values.type, static_cast<int64_t>(dense_bytes(DType::i8, values.shape)),
-                        seed);
+                        seed, deviation);
 }
 
 void Copies::convert(const Operand& source) {

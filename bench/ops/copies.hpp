@@ -18,9 +18,9 @@ class Copies {
   MutableOperand operator[](int copy) const;
   MutableOperand last() const { return (*this)[count_ - 1]; }
 
-  void fill_normal(uint64_t seed);      // the first copy, which is unscaled
-  void convert(const Operand& source);  // unscaled values, into the first copy
-  void replicate();                     // the first copy into the others
+  void fill_normal(uint64_t seed, float deviation = 1);  // the first copy, which is unscaled
+  void convert(const Operand& source);                   // unscaled values, into the first copy
+  void replicate();                                      // the first copy into the others
   void poison_last();
   void poison_all();
 

@@ -12,7 +12,7 @@ namespace {
 // FP32 stands in for INT32, which has its size.
 Format output_format(const GemmSetup& setup) {
   if (setup.int32_acc) return {DType::f32};
-  return {setup.kernel.a.scaled ? DType::bf16 : setup.kernel.a.element};
+  return token_format(setup.kernel);
 }
 
 int copy_count(Machine& machine, const Shape& shape, const GemmSetup& setup) {

@@ -32,6 +32,16 @@ inline bool takes_fast_accum(const Kernel& kernel) {
          bit_width(kernel.w.element) <= 8;
 }
 
+// The format of a model's values between its GEMMs.
+inline Format token_format(const Kernel& kernel) {
+  return {kernel.a.scaled ? DType::bf16 : kernel.a.element};
+}
+
+// The kernel of those of its matrices that are not quantized.
+inline Kernel unquantized(const Kernel& kernel) {
+  return {token_format(kernel), token_format(kernel), kernel.math};
+}
+
 struct GemmSetup {
   Kernel kernel;
   bool fast_accum = false;

@@ -3,30 +3,19 @@
 
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "cases/grouped_shapes.hpp"
-#include "cases/plans.hpp"
-#include "cases/selection.hpp"
-#include "peers/peer.hpp"
-#include "timing/runner.hpp"
+#include "ops/kernel_bench.hpp"
 
 namespace lowmm::bench {
 
-struct GroupedBench {
-  Machine& machine;
-  Runner& runner;
-  Peer* peer;  // null if there is none
-  const std::vector<SelectedKernel>& kernels;
-  PlanRequests& plans;
-  bool fast_accum;
+// Without `layout`, a kernel takes that of its operator's name, or else the one that the shape implies.
+void time_groups(const KernelBench& bench, const GroupedShape& shape, std::optional<GroupLayout> layout,
+                 bool with_quantize);
 
-  // Without `layout`, a kernel takes that of its operator's name, or else the one that the shape implies.
-  void run(const GroupedShape& shape, std::optional<GroupLayout> layout, bool with_quantize);
-
-  // The vendor has no such layer, so its rows time only the experts' GEMMs. With `memory_gbps`, rows get
-  // the detail read_us: the time in which the chosen experts' bytes pass at that rate.
-  void run(const MoeShape& shape, const std::string& name = {}, double memory_gbps = 0);
-};
+// The vendor has no such layer, so its rows time only the experts' GEMMs. With `memory_gbps`, rows get
+// the detail read_us: the time in which the chosen experts' bytes pass at that rate.
+void time_experts(const KernelBench& bench, const MoeShape& shape, const std::string& name = {},
+                  double memory_gbps = 0);
 
 }  // namespace lowmm::bench

@@ -9,7 +9,6 @@
 #include "check/sampled_rows.hpp"
 #include "device/random.hpp"
 #include "lowmm/pack.hpp"
-#include "lowmm/quantize.hpp"
 #include "ops/grouped_fixture.hpp"
 #include "reference/reference.hpp"
 
@@ -19,22 +18,6 @@ namespace {
 constexpr uint64_t kDownSeed = 6;
 constexpr uint64_t kOrderSeed = 7;
 constexpr uint64_t kRouterWeightSeed = 8;
-
-Format token_format(const Kernel& kernel) { return {kernel.a.scaled ? DType::bf16 : kernel.a.element}; }
-
-// The error limit of a layer, about twice the error of the activations' format. The reference does not
-// quantize the intermediate activations.
-double layer_error_limit(const Kernel& kernel) {
-  switch (kernel.a.element) {
-    case DType::f32: return kernel.math == Math::full && kernel.w.element == DType::f32 ? 1e-4 : 8e-3;
-    case DType::e4m3:
-    case DType::i8: return 0.09;
-    case DType::e5m2: return 0.18;
-    case DType::e2m1: return 0.38;
-    case DType::i4: return 0.7;
-    default: return 0.012;
-  }
-}
 
 double dot(const double* left, const double* right, int64_t count) {
   return std::inner_product(left, left + count, right, 0.0);
@@ -114,19 +97,7 @@ int64_t MoeFixture::expert_of(int copy, int32_t id) const {
 
 // With standard normal weights, tokens of norm 1 put the gate values in SwiGLU's nonlinear range.
 void MoeFixture::fill_tokens() {
-  const MutableView x = x_[0].data;
-  const int64_t count = x.shape[0] * x.shape[1];
-  const float deviation = 1 / std::sqrt(static_cast<float>(x.shape[1]));
-  std::vector<float> values(count);
-  const uint64_t seed = machine_.seeded(kActivationSeed);
-#pragma omp parallel for
-  for (int64_t first = 0; first < count; first += 2) {
-    store_normal_pair(values.data(), DType::f32, count, first / 2, seed);
-    for (int64_t i = first; i < std::min(first + 2, count); ++i) values[i] *= deviation;
-  }
-  std::vector<std::byte> narrowed(dense_bytes(x.type, x.shape));
-  quantize({values.data(), DType::f32, x.shape}, {{narrowed.data(), x.type, x.shape}});
-  machine_.copy(x.data, narrowed.data(), narrowed.size());
+  x_.fill_normal(kActivationSeed, 1 / std::sqrt(static_cast<float>(routing_.shape.hidden)));
   x_.replicate();
 
   for (size_t choice = 0; choice < routing_.ids.size(); ++choice) {
@@ -224,8 +195,7 @@ void MoeFixture::poison() {
 Verdict MoeFixture::check() {
   const View out = out_.last().data;
   const int64_t hidden = out.shape[1];
-  if (const int64_t bad = machine_.count_non_finite(out.data, out.type, out.shape[0] * hidden))
-    return {.fault = fmt::format("{} of {} outputs are unwritten or not finite", bad, out.shape[0] * hidden)};
+  if (const std::string fault = why_not_finite(machine_, out); !fault.empty()) return {.fault = fault};
   std::vector<int64_t> elements;
   for (const int64_t token : sampled_tokens_) {
     for (const int64_t column : sampled_columns_) elements.push_back(token * hidden + column);

@@ -75,6 +75,8 @@ Json describe(const Result& result, const Peaks& peaks) {
   row["plan"] = result.plan;
   row["forced_plan"] = result.forced_plan;
   if (result.timing) put_timing(row, *result.timing);
+  put(row, "foreign_us", result.foreign_us);
+  put(row, "beyond_us", result.beyond_us());
   put(row, "tflops", result.tflops());
   put(row, "gbps", result.gbps());
   put(row, "pct_peak", result.percent_of_peak(peaks));

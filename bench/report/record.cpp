@@ -115,7 +115,7 @@ StoredRow read_row(const Entry& entry) {
   row.reason = entry.text("reason");
   row.role = role_of(entry, row);
   find_tokens(entry, row);
-  for (const char* key : {"fast_accum", "with_quantize", "uneven"}) {
+  for (const char* key : {"fast_accum", "with_quantize", "uneven", "unfused", "foreign"}) {
     if (entry.flag(key)) row.settings.emplace_back(key);
   }
   for (const char* key : {"group_layout", "layout", "fp4_block_size"}) {

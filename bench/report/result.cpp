@@ -8,7 +8,7 @@
 namespace lowmm::bench {
 
 std::string_view name(Op op) {
-  constexpr std::array<std::string_view, 4> kNames{"gemm", "quantize", "conv", "moe"};
+  constexpr std::array<std::string_view, 5> kNames{"gemm", "quantize", "conv", "moe", "layer"};
   return kNames.at(static_cast<size_t>(op));
 }
 
@@ -35,6 +35,11 @@ std::optional<double> Result::tflops() const {
 std::optional<double> Result::gbps() const {
   if (!timing) return std::nullopt;
   return work.bytes / timing->us * 1e-3;
+}
+
+std::optional<double> Result::beyond_us() const {
+  if (!timing || !foreign_us) return std::nullopt;
+  return timing->us - *foreign_us;
 }
 
 std::optional<double> Result::percent_of_peak(const Peaks& peaks) const {

@@ -15,7 +15,7 @@
 
 namespace lowmm::bench {
 
-enum class Op : uint8_t { gemm, quantize, conv, moe };
+enum class Op : uint8_t { gemm, quantize, conv, moe, layer };
 enum class Status : uint8_t { ok, unsupported, out_of_memory, wrong };
 enum class Role : uint8_t { ours, peer, baseline };  // a baseline is a peer too
 
@@ -57,7 +57,7 @@ using Fields = std::vector<Field>;
 
 struct Result {
   Op op = Op::gemm;
-  Shape shape{};         // for a convolution or an MoE layer, the equivalent GEMM
+  Shape shape{};         // for a convolution or a layer, the equivalent GEMM
   std::string tensor{};  // the model's weight, or the name that a list gives the shape
   std::string provider{};
   std::string kernel{};
@@ -73,12 +73,13 @@ struct Result {
   std::optional<Timing> timing{};
   std::optional<double> speedup_over_peer{};
   std::optional<double> speedup_over_baseline{};
-  int64_t order = 0;  // rows finish out of turn, and are sorted by this
+  std::optional<double> foreign_us{};  // of a layer's foreign kernel by itself
+  int64_t order = 0;                   // rows finish out of turn, and are sorted by this
 
   std::string label{};  // of the shape, where shape.label() does not say it
   Fields sizes{};       // the first columns of the CSV file, where those are not B, M, N and K
-  // More for the record. `report` and `compare` tell rows apart by group_layout, uneven, layout and
-  // fp4_block_size.
+  // More for the record. `report` and `compare` tell rows apart by group_layout, uneven, layout,
+  // fp4_block_size, unfused and foreign.
   Fields details{};
   std::vector<std::string> aliases{};  // other names under which --kernels asked for this row
   size_t case_index = 0;               // the journal sets it
@@ -88,9 +89,10 @@ struct Result {
   std::string shape_label() const { return label.empty() ? shape.label() : label; }
   Fields size_fields() const;
 
-  // These are empty without a timing, or without the figure that they divide.
+  // These are empty without a timing, or without the other figure that they need.
   std::optional<double> tflops() const;
   std::optional<double> gbps() const;
+  std::optional<double> beyond_us() const;                          // the time less foreign_us
   std::optional<double> percent_of_peak(const Peaks& peaks) const;  // of the nearer limit
 };
 

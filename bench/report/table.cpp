@@ -39,6 +39,7 @@ std::string method_text(const TimingOptions& timing) {
 
 std::string detail_text(const Result& row, const std::string& name) {
   if (name == "fast_accum") return row.fast_accum ? "yes" : "no";
+  if (name == "beyond_us") return figure(row.beyond_us());
   const auto field = std::ranges::find(row.details, name, &Field::name);
   if (field == row.details.end()) return "";
   const double* number = std::get_if<double>(&field->value);

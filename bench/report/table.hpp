@@ -12,7 +12,7 @@
 
 namespace lowmm::bench {
 
-// A column for one of Result::details, or for "fast_accum".
+// A column for one of Result::details, or for "fast_accum" or "beyond_us".
 struct DetailColumn {
   std::string title;
   std::string detail;

@@ -101,26 +101,29 @@ Runner::Measurement Runner::record(Result row, const std::shared_ptr<Fixture>& f
           sample_plan};
 }
 
+double Runner::trial_us(const Result& row, const std::shared_ptr<Fixture>& fixture, const Variant& variant) {
+  constexpr double kTrialUs = 2000;
+  double us = std::numeric_limits<double>::infinity();
+  launch_failure(machine_, [&] {
+    Measurement trial = record(row, fixture, variant, true);
+    // The minimum of a few samples, because the first includes loading the kernel.
+    while (trial.call_us.size() < (trial.repeat.us < kTrialUs ? 3 : 2)) take_sample(trial);
+    us = std::ranges::min(trial.call_us);
+  });
+  return us;
+}
+
 void Runner::rank(const Result& row, const std::shared_ptr<Fixture>& fixture,
                   std::vector<Variant>& variants) {
-  constexpr double kTrialUs = 2000;
+  if (variants.size() < 2) return;
   std::multimap<double, Variant> by_time;
-  for (Variant& variant : variants) {
-    double us = std::numeric_limits<double>::infinity();
-    launch_failure(machine_, [&] {
-      Measurement trial = record(row, fixture, variant, true);
-      // The minimum of a few samples, because the first includes loading the kernel.
-      while (trial.call_us.size() < (trial.repeat.us < kTrialUs ? 3 : 2)) take_sample(trial);
-      us = std::ranges::min(trial.call_us);
-    });
-    by_time.emplace(us, std::move(variant));
-  }
+  for (const Variant& variant : variants) by_time.emplace(trial_us(row, fixture, variant), variant);
   variants.clear();
   for (auto& [us, variant] : by_time) variants.push_back(std::move(variant));
 }
 
 void Runner::enter(Result row, const std::shared_ptr<Fixture>& fixture, std::vector<Variant> variants) {
-  if (variants.size() > 1) rank(row, fixture, variants);
+  rank(row, fixture, variants);
   std::optional<Result> failed;
   for (const Variant& variant : variants) {
     std::optional<Measurement> measurement;

@@ -59,6 +59,11 @@ class Runner {
   void enter(Result row, const std::shared_ptr<Fixture>& fixture, std::vector<Variant> variants);
   void refuse(Result row, Status status, std::string reason);
 
+  // A brief measurement with no check, for the work of `row`; infinite if the variant does not launch.
+  double trial_us(const Result& row, const std::shared_ptr<Fixture>& fixture, const Variant& variant);
+  // Sorts the variants by that time.
+  void rank(const Result& row, const std::shared_ptr<Fixture>& fixture, std::vector<Variant>& variants);
+
  private:
   struct Measurement {
     Result row;
@@ -78,7 +83,6 @@ class Runner {
 
   bool succeeds(const std::function<void()>& step, const std::vector<Result>& rows, bool last_try);
   Measurement record(Result row, const std::shared_ptr<Fixture>& fixture, const Variant& variant, bool brief);
-  void rank(const Result& row, const std::shared_ptr<Fixture>& fixture, std::vector<Variant>& variants);
   void take_sample(Measurement& measurement);
   bool wants_sample(const Measurement& measurement) const;
   void measure_interleaved();

@@ -11,6 +11,7 @@ add_executable(lowmm_bench_tests
   conv_test.cpp
   fuzz_target.cpp
   grouped_test.cpp
+  layer_test.cpp
   model_test.cpp
   other_tools_test.cpp
   output_test.cpp

@@ -126,7 +126,7 @@ TEST(Architecture, BadConfigsAreRefusedByName) {
   }
 }
 
-// Two GEMMs, met 10 times and once, at 1 and at 4096 tokens. A time of 0 is a refusal.
+// Two steps, met 10 times and once, at 1 and at 4096 tokens. A time of 0 is a refusal.
 Advice advice_for(std::optional<double> least_sqnr_db,
                   const std::function<bool(const Result&)>& is_noisy = {}) {
   struct Times {
@@ -159,7 +159,7 @@ Advice advice_for(std::optional<double> least_sqnr_db,
   return advice;
 }
 
-TEST(Advice, APassIsTheSumOfItsGemms) {
+TEST(Advice, APassIsTheSumOfItsSteps) {
   const Advice advice = advice_for({});
   EXPECT_EQ(names_of(advice.passes,
                      [](const Pass& pass) { return fmt::format("{} {}", pass.name(), pass.us.value_or(0)); }),
@@ -175,7 +175,7 @@ TEST(Advice, APassIsTheSumOfItsGemms) {
 TEST(Advice, RecommendsTheFastestThatIsAccurateEnough) {
   const std::string any = advice_for({}).recommendation();
   EXPECT_TRUE(
-      mentions(any, "Use bf16:nvfp4 at 1 token (4.00x the speed of cublas/bf16, 33% of its weights' memory"));
+      mentions(any, "Use bf16:nvfp4 at 1 token (4.00x the speed of cublas/bf16, 38% of its weights' memory"));
   EXPECT_TRUE(
       mentions(any, "and fp8_row at 4096 tokens"));  // within the noise of the fastest, and more accurate
   EXPECT_TRUE(mentions(any, "all sizes, take fp8_row:int4_g128 (2.00x to 2.50x"));
@@ -232,10 +232,15 @@ TEST_F(Advise, AConfigAloneGivesTimesAndARecommendation) {
   }
   double sum = 0;
   for (const Json& row : rows_of("lowmm")) {
-    if (row.at("kernel") != "fp8_row") continue;
-    EXPECT_EQ(row.at("with_quantize"), true);
-    const std::map<std::string, int> counts{{"qkv, gate_up", 4}, {"o", 2}, {"down", 2}, {"head", 1}};
-    sum += row.at("us").get<double>() * counts.at(row.at("name"));
+    if (row.at("name") == "head") {
+      EXPECT_EQ(row.at("kernel"), "bf16");
+      sum += row.at("us").get<double>();
+    } else if (row.at("kernel") == "fp8_row") {
+      EXPECT_EQ(row.at("with_quantize"), true);
+      EXPECT_EQ(row.at("fast_accum"), false);
+      EXPECT_EQ(split(row.at("plan").get<std::string>(), '|').size(), 7);
+      sum += 2 * row.at("us").get<double>();
+    }
   }
   for (const Json& pass : record().at("advice").at("passes").get<std::vector<Json>>()) {
     EXPECT_TRUE(pass.at("kernel") != "fp8_row" || std::abs(pass.at("us").get<double>() - sum) < 1e-6) << pass;
@@ -249,8 +254,10 @@ TEST_F(Advise, ExpertsAreTimedAsWholeLayers) {
   folder_.write("config.json",
                 config(kTiny, R"("num_local_experts": 4, "num_experts_per_tok": 2, "kv_lora_rank": 16,
       "qk_nope_head_dim": 8, "qk_rope_head_dim": 4, "v_head_dim": 8)"));
-  ASSERT_EQ(advise(". --tokens 3 --tp 2 --kernels bf16:int4_g128"), 0) << out_ << err_;
+  ASSERT_EQ(advise(". --tokens 3 --tp 2 --kernels bf16:int4_g128 --fused"), 0) << out_ << err_;
   EXPECT_EQ(column("name"), "q, kv_a, kv_b, o, router, head, experts");
+  EXPECT_EQ(column("op"), "layer, layer, moe");
+  EXPECT_EQ(rows_of("lowmm").front().at("unfused"), false);
   EXPECT_EQ(rows_of("lowmm").back().at("shape"), "4e_top2_3x64x48");
   double sum = 0;
   for (const Json& row : rows_of("lowmm"))

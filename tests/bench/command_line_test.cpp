@@ -16,7 +16,7 @@ TEST_F(CommandLine, ListAndHelpDescribeTheProgram) {
   ASSERT_EQ(run("bench gemm --help"), 0);
   EXPECT_TRUE(mentions(out_, "--pair-NK"));
   for (const char* command :
-       {"", "bench", "bench gemm", "bench quantize", "advise", "report", "compare", "list"}) {
+       {"", "bench", "bench gemm", "bench layer", "bench quantize", "advise", "report", "compare", "list"}) {
     ASSERT_EQ(run(fmt::format("{} --help", command)), 0) << err_;
     EXPECT_TRUE(mentions(out_, "Examples:\n  lowmm "));
   }

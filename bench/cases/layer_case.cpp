@@ -1,0 +1,28 @@
+#include "cases/layer_case.hpp"
+
+#include <utility>
+
+#include "core/portability.hpp"
+
+namespace lowmm::bench {
+
+LayerCase::LayerCase(Layer kind, int64_t token_count, LayerMode how)
+    : layer(std::move(kind)), tokens(token_count), mode(how) {
+  for (size_t index = 0; index < layer.projections.size(); ++index) {
+    const Projection& projection = layer.projections[index];
+    require_countable({tokens, projection.n(), projection.k});
+    int64_t first_row = 0;
+    for (const int64_t rows : mode.unfused ? projection.parts : std::vector{projection.n()}) {
+      calls.push_back({index, first_row, {tokens, rows, projection.k}});
+      first_row += rows;
+    }
+  }
+}
+
+Shape LayerCase::gemm_shape() const {
+  int64_t weights = 0;
+  for (const Call& call : calls) weights += call.shape.n * call.shape.k;
+  return {tokens, ceil_div(weights, layer.hidden), layer.hidden};
+}
+
+}  // namespace lowmm::bench

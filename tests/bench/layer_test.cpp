@@ -1,0 +1,122 @@
+// `lowmm bench layer`: its order of calls, its check, and whole runs.
+#include "model/architecture.hpp"
+#include "ops/layer_fixture.hpp"
+#include "program.hpp"
+
+namespace lowmm::bench {
+namespace {
+
+std::string config(const std::string& more = "") {
+  return R"({"hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2,
+    "intermediate_size": 96, "vocab_size": 300)" +
+         more + "}";
+}
+
+constexpr const char* kLatentExperts = R"(, "kv_lora_rank": 32, "q_lora_rank": 24, "qk_nope_head_dim": 8,
+  "qk_rope_head_dim": 4, "v_head_dim": 8, "n_routed_experts": 4, "num_experts_per_tok": 2, "n_shared_experts": 1,
+  "first_k_dense_replace": 1)";
+
+std::string formula(const Layer& layer) {
+  return names_of(layer.projections, [](const Projection& one) {
+    return fmt::format("{}({}{}){}{}{}", one.name, one.norm ? "norm " : "", one.input,
+                       one.quantized ? "" : " unquantized",
+                       one.act.kind == Activation::none ? "" : " " + std::string(one.act.name()),
+                       one.residual ? fmt::format(" + {}", *one.residual) : "");
+  });
+}
+
+TEST(Layers, FollowTheModelsOrder) {
+  EXPECT_EQ(formula(read_architecture(config(), "").layers.at(0)),
+            "qkv(norm 0), o(1) + 0, gate_up(norm 2) silu_mul, down(3) + 2");
+  EXPECT_TRUE(mentions(
+      formula(read_architecture(config(R"(, "hidden_activation": "gelu_pytorch_tanh")"), "").layers.at(0)),
+      "gelu_tanh_mul"));
+  EXPECT_EQ(formula(read_architecture(config(kLatentExperts), "").layers.at(1)),
+            "q_a(norm 0), q_b(norm 1), kv_a(norm 0), kv_b(norm 3), o(4) + 0, router(norm 5) unquantized, "
+            "shared_gate_up(norm 5) silu_mul, shared_down(7) + 5");
+}
+
+TEST(Layers, EachHasItsOwnWeightsAndTheCheckSeesEveryStep) {
+  const std::unique_ptr<Machine> host = open_cpu(1);
+  const LayerCase one(read_architecture(config(), "").layers.at(0), 3, {});
+  LayerFixture fixture(*host, one, random_weights(*host, one), Kernel::parse("fp8_row"), 2);
+  EXPECT_NE(fixture.calls(0)[0].w.data.data, fixture.calls(1)[0].w.data.data);
+  EXPECT_EQ(fixture.calls(0)[3].out.data, fixture.calls(1)[0].x.data.data);
+
+  Context context;
+  context.workspace = host->arena().allocate(1 << 20);
+  const auto fault_if = [&](size_t spoilt, const std::function<void(Linear&)>& spoil) {
+    fixture.poison();
+    for (int layer = 0; layer < 2; ++layer) {
+      fixture.flow().run(layer, [&](size_t index) {
+        Linear call = fixture.calls(layer)[index];
+        if (index == spoilt) spoil(call);
+        linear(call, context);
+      });
+    }
+    return fixture.check().fault;
+  };
+  EXPECT_EQ(fault_if(0, [](Linear&) {}), "");
+  EXPECT_TRUE(mentions(fault_if(0, [](Linear& call) { call.options.norm = {}; }), "qkv: "));
+  EXPECT_TRUE(mentions(fault_if(1, [](Linear& call) { call.options.residual = {}; }), "o: "));
+  EXPECT_TRUE(mentions(fault_if(2, [](Linear& call) { call.options.act.interleaved = true; }), "gate_up: "));
+  EXPECT_TRUE(
+      mentions(fault_if(3, [&](Linear& call) { call.out.data = host->arena().allocate(1024).data(); }),
+               "down: 192 of 192 outputs are unwritten"));
+}
+
+class BenchLayer : public CommandLine {};
+
+TEST_F(BenchLayer, RowsGoToTheTableTheRecordAndCompare) {
+  folder_.write("config.json", config());
+  ASSERT_EQ(bench("layer", ". --tokens 1,5 --kernels bf16:int4_g128,fp8_row"), 0) << out_ << err_;
+  EXPECT_TRUE(mentions(out_, "read us"));
+  EXPECT_EQ(column("shape"), "dense_1x480x64, dense_1x480x64, dense_5x480x64, dense_5x480x64");
+  const Json row = rows_of("lowmm").back();
+  EXPECT_EQ(row.at("op"), "layer");
+  EXPECT_EQ(row.at("fast_accum"), false);
+  EXPECT_EQ(row.at("flops"), 2 * 5 * 480 * 64);
+  EXPECT_GT(row.at("read_us"), 0);
+  EXPECT_NEAR(row.at("sqnr_db"), 28.5, 2);
+  EXPECT_EQ(split(row.at("plan").get<std::string>(), '|').size(), 4);
+  ASSERT_EQ(shell("cp run.json old.json"), 0);
+  EXPECT_EQ(run("compare old.json run.json --all"), 0) << err_;
+  EXPECT_TRUE(mentions(out_, "dense_5x480x64"));
+  EXPECT_EQ(run("report run.json"), 0) << err_;
+
+  ASSERT_EQ(bench("layer", ". --tokens 1 --kernels fp8_row --foreign"), 0) << out_ << err_;
+  EXPECT_TRUE(mentions(out_, "beyond us"));
+  const Json foreign = rows_of("lowmm").back();
+  EXPECT_GT(foreign.at("foreign_us"), 0);
+  EXPECT_DOUBLE_EQ(foreign.at("beyond_us"),
+                   foreign.at("us").get<double>() - foreign.at("foreign_us").get<double>());
+  EXPECT_EQ(run("compare old.json run.json"), 2);
+}
+
+TEST_F(BenchLayer, EveryModeIsRightInEveryKindOfLayer) {
+  for (const char* more : {kLatentExperts, R"(, "model_type": "gpt2", "activation_function": "gelu_new")",
+                           R"(, "model_type": "nemotron", "hidden_act": "relu2")",
+                           R"(, "hidden_act": "gelu", "intermediate_size": 77)"}) {
+    folder_.write("config.json", config(more));
+    for (const std::string mode : {"", "--unfused --foreign"}) {
+      ASSERT_EQ(bench("layer", "config.json --tokens 3 --kernels fp32,fp16,nvfp4 " + mode), 0)
+          << out_ << err_;
+      for (const Json& row : rows_of("lowmm")) EXPECT_EQ(row.at("status"), "ok") << row;
+    }
+  }
+}
+
+TEST_F(BenchLayer, BadInputIsNamed) {
+  folder_.write("config.json", config());
+  for (const auto& [arguments, message] : {std::pair("missing.json", "missing.json"),
+                                           {". --tokens 0", "--tokens"},
+                                           {". --tp 3", "--tp 3"},
+                                           {". --kernels deepgemm_stacked", "grouped operator"},
+                                           {". --kernels bf16 --plan tiled", "legal in no case"}}) {
+    EXPECT_EQ(bench("layer", arguments), 2);
+    EXPECT_TRUE(mentions(err_, message));
+  }
+}
+
+}  // namespace
+}  // namespace lowmm::bench
