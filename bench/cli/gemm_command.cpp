@@ -65,8 +65,8 @@ class GemmSweep final : public Sweep {
   void measure(size_t index, Machine& machine, Runner& runner) override {
     const GemmCase& one = cases_[index];
     const auto weight = weights_.find({one.n, one.k});
-    GemmBench{machine, runner, peer_.get(), selection_.kernels, plans_, one.fast_accum, with_quantize_}.run(
-        one, weight == weights_.end() ? nullptr : &weight->second, one.name);
+    time_gemm({machine, runner, peer_.get(), selection_.kernels, plans_, one.fast_accum}, one,
+              weight == weights_.end() ? nullptr : &weight->second, one.name, with_quantize_);
   }
 
   std::vector<Export> exports() const override {

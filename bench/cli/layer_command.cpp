@@ -57,7 +57,7 @@ class LayerSweep final : public KernelSweep {
         "\nA time is that of one layer, without RoPE and attention. 'read us' is its weights' bytes at "
         "{:.0f} GB/s.\n",
         memory_gbps_);
-    if (flags_.mode.foreign) text += "'beyond us' is that time less the foreign kernel's own.\n";
+    if (flags_.mode.foreign) text += "'beyond us' is the layer's time less the foreign kernel's own.\n";
     if (std::ranges::any_of(results, [](const Result& row) { return row.role != Role::ours; })) {
       text +=
           flags_.mode.unfused

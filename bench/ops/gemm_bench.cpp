@@ -30,7 +30,7 @@ GemmInputs make_inputs(Machine& machine, const Shape& shape, const ModelWeight* 
   return {shape, a[0], w[0], GemmCheck(machine, shape, a[0], w[0]), weight != nullptr};
 }
 
-void enter_peer(GemmBench& bench, const Result& row, const std::shared_ptr<GemmFixture>& fixture) {
+void enter_peer(const KernelBench& bench, const Result& row, const std::shared_ptr<GemmFixture>& fixture) {
   std::vector<Variant> variants;
   try {
     variants = bench.peer->variants(*fixture);
@@ -41,21 +41,12 @@ void enter_peer(GemmBench& bench, const Result& row, const std::shared_ptr<GemmF
   bench.runner.enter(row, fixture, std::move(variants));
 }
 
-void enter_plans(GemmBench& bench, Result row, const std::shared_ptr<GemmFixture>& fixture) {
-  const Context& context = fixture->context();
-  for (const ChosenPlan& chosen : bench.plans.resolve(fixture->packed_problem(0), row.provider, context)) {
-    row.plan = chosen.text;
-    row.forced_plan = chosen.forced;
-    if (!chosen.plan) {
-      bench.runner.refuse(row, Status::unsupported, chosen.why_illegal);
-      continue;
-    }
-    const auto call = [&context, operands = fixture.get(), plan = *chosen.plan](int copy) {
-      operands->quantize_activations(copy, operands->activations(copy));
-      gemm(operands->packed_problem(copy), context, &plan);
-    };
-    bench.runner.enter(row, fixture, {{chosen.text, call}});
-  }
+void enter_ours(const KernelBench& bench, const Result& row, const std::shared_ptr<GemmFixture>& fixture) {
+  bench.enter_plans({row}, fixture, fixture->packed_problem(0),
+                    [operands = fixture.get()](int copy, const Plan& plan) {
+                      operands->quantize_activations(copy, operands->activations(copy));
+                      gemm(operands->packed_problem(copy), operands->context(), &plan);
+                    });
 }
 
 // The peer and we share their operands, unless the peer's output is of another kind.
@@ -93,32 +84,29 @@ std::vector<Result> rows_for(const SelectedKernel& selected, const GemmSetup& se
 
 }  // namespace
 
-void GemmBench::run(const Shape& shape, const ModelWeight* weight, const std::string& name) {
+void time_gemm(const KernelBench& bench, const Shape& shape, const ModelWeight* weight,
+               const std::string& name, bool with_quantize) {
   std::optional<GemmInputs> inputs;
   std::vector<Runner::Entry> entries;
-  for (const SelectedKernel& selected : kernels) {
-    const Kernel& kernel = selected.kernel;
-    const GemmSetup both{.kernel = kernel,
-                         .fast_accum = fast_accum && takes_fast_accum(kernel),
-                         .with_quantize = with_quantize && kernel.a.scaled,
-                         .for_us = !selected.our_providers.empty(),
-                         .for_peer = peer != nullptr && (selected.vendor || (selected.vendor_if_native &&
-                                                                             peer->has_microscaling())),
-                         .lean = runner.options().lean};
+  for (const SelectedKernel& selected : bench.kernels) {
+    GemmSetup both = bench.setup_for(selected.kernel, with_quantize);
+    both.for_us = !selected.our_providers.empty();
+    both.for_peer = bench.has_peer(selected);
+    both.lean = bench.runner.options().lean;
     for (const GemmSetup& setup : setups_for(both)) {
       const std::vector<Result> rows =
-          rows_for(selected, setup, {.shape = shape, .tensor = name}, machine.info());
+          rows_for(selected, setup, {.shape = shape, .tensor = name}, bench.machine.info());
       if (rows.empty()) continue;
-      entries.push_back({rows, [this, &inputs, setup, rows] {
-                           const auto fixture = std::make_shared<GemmFixture>(machine, inputs.value(), setup);
-                           for (const Result& row : rows) {
-                             row.role == Role::ours ? enter_plans(*this, row, fixture)
-                                                    : enter_peer(*this, row, fixture);
-                           }
-                         }});
+      entries.push_back(
+          {rows, [&bench, &inputs, setup, rows] {
+             const auto fixture = std::make_shared<GemmFixture>(bench.machine, inputs.value(), setup);
+             for (const Result& row : rows) {
+               row.role == Role::ours ? enter_ours(bench, row, fixture) : enter_peer(bench, row, fixture);
+             }
+           }});
     }
   }
-  runner.run_shape([&] { inputs.emplace(make_inputs(machine, shape, weight)); }, entries);
+  bench.runner.run_shape([&] { inputs.emplace(make_inputs(bench.machine, shape, weight)); }, entries);
 }
 
 }  // namespace lowmm::bench

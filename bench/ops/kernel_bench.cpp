@@ -21,11 +21,14 @@ GemmSetup KernelBench::setup_for(const Kernel& kernel, bool with_quantize) const
           .with_quantize = with_quantize && kernel.a.scaled};
 }
 
+bool KernelBench::has_peer(const SelectedKernel& selected) const {
+  return peer != nullptr && (selected.vendor || (selected.vendor_if_native && peer->has_microscaling()));
+}
+
 void KernelBench::add_peer(const SelectedKernel& selected, const GemmSetup& setup, const Result& common,
                            const std::function<void(const Result&)>& enter,
                            std::vector<Runner::Entry>& entries) const {
-  if (peer == nullptr || !(selected.vendor || (selected.vendor_if_native && peer->has_microscaling())))
-    return;
+  if (!has_peer(selected)) return;
   Result row = row_for(common, selected, setup, vendor_of(machine.device().kind));
   row.role = selected.baseline ? Role::baseline : Role::peer;
   entries.push_back({{row}, [this, row, enter] {

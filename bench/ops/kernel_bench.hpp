@@ -1,4 +1,4 @@
-// What the benchmarks of groups, expert layers and dense layers share: the rows of each selected kernel.
+// What the benchmarks of GEMMs, groups and layers share: the rows of each selected kernel.
 #pragma once
 
 #include <functional>
@@ -23,6 +23,7 @@ struct KernelBench {
   bool fast_accum;
 
   GemmSetup setup_for(const Kernel& kernel, bool with_quantize) const;
+  bool has_peer(const SelectedKernel& selected) const;
 
   // Each adds an entry for the rows, if the selection asks for any. The peer's `enter` may throw Unsupported.
   void add_peer(const SelectedKernel& selected, const GemmSetup& setup, const Result& common,
