@@ -63,7 +63,8 @@ MutableView view_of(const Tensor& tensor, std::string_view name, DType in_bytes 
 
 MutableView rows_of(const Tensor& tensor, std::string_view name) {
   const auto sizes = tensor.sizes();
-  if (sizes.empty() || !tensor.is_contiguous()) fail(Error::value, name, "must be contiguous rows");
+  if (tensor.layout() != torch::headeronly::Layout::Strided || !tensor.is_contiguous() || sizes.empty())
+    return view_of(tensor, name);
   const int64_t rows = std::accumulate(sizes.begin(), sizes.end() - 1, int64_t{1}, std::multiplies());
   const DType type = type_of(tensor, name, DType::none);
   const Device device = device_of(tensor, name);
@@ -88,17 +89,22 @@ View Arguments::input_rows(const Tensor& tensor, std::string_view name) {
   return aligned(rows_of(tensor, name), Access::read, name);
 }
 
+View Arguments::input_rows(const OptionalTensor& tensor, std::string_view name) {
+  return tensor ? input_rows(*tensor, name) : View{};
+}
+
 MutableView Arguments::output_rows(const Tensor& tensor, std::string_view name) {
   return aligned(rows_of(tensor, name), Access::write, name);
 }
 
-Operand Arguments::input(const Parts& parts, const std::string& layout, std::string_view name) {
+Operand Arguments::input(std::span<const Tensor> parts, const std::string& layout, std::string_view name) {
   const Layout& parsed = Layout::parse(layout);
   return parsed.packed ? packed_operand(parts, parsed, name)
                        : Operand(plain_operand(parts, parsed, Access::read, name));
 }
 
-MutableOperand Arguments::output(const Parts& parts, const std::string& layout, std::string_view name) {
+MutableOperand Arguments::output(std::span<const Tensor> parts, const std::string& layout,
+                                 std::string_view name) {
   return plain_operand(parts, Layout::parse(layout), Access::write, name);
 }
 
@@ -129,7 +135,7 @@ MutableView Arguments::aligned(const MutableView& view, Access access, std::stri
   return aligned(view, std::max(bit_width(view.type) / 8, 1), access, name);
 }
 
-MutableOperand Arguments::plain_operand(const Parts& parts, const Layout& layout, Access access,
+MutableOperand Arguments::plain_operand(std::span<const Tensor> parts, const Layout& layout, Access access,
                                         std::string_view name) {
   const Format& format = layout.format;
   if (layout.packed) fail(Error::value, name, "is packed, which only weights may be");
@@ -147,22 +153,17 @@ MutableOperand Arguments::plain_operand(const Parts& parts, const Layout& layout
   return operand;
 }
 
-Operand Arguments::packed_operand(const Parts& parts, const Layout& layout, std::string_view name) {
+Operand Arguments::packed_operand(std::span<const Tensor> parts, const Layout& layout,
+                                  std::string_view name) {
   if (parts.size() != 1) fail(Error::value, name, "is packed, and so must be one tensor");
-  Operand unpacked = layout.unpacked;
   const Device device = device_of(parts[0], name);
-  if (device.kind != unpacked.data.device.kind)
+  if (device.kind != layout.unpacked.data.device.kind)
     fail(Error::value, name, "was packed for another kind of device; move it with its own to()");
-  for (View* view : {&unpacked.data, &unpacked.scales, &unpacked.offsets, &unpacked.global_scale}) {
-    if (view->type != DType::none) view->device = device;
-  }
   if (!parts[0].is_contiguous()) fail(Error::value, name, "holds packed bytes, which must be contiguous");
   const size_t size = parts[0].numel() * parts[0].element_size();
   const MutableView given{parts[0].data_ptr(), DType::i8, {static_cast<int64_t>(size)}, {1}, device};
-  const std::span bytes(
-      static_cast<const std::byte*>(aligned(given, kPackedAlignment, Access::read, name).data), size);
-  return is_volume(unpacked.data) ? as_packed_filter(unpacked, bytes, layout.filter)
-                                  : as_packed(unpacked, layout.activations, bytes);
+  const void* data = aligned(given, kPackedAlignment, Access::read, name).data;
+  return layout.packed_in({static_cast<const std::byte*>(data), size}, device);
 }
 
 }  // namespace lowmm::bindings

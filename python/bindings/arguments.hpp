@@ -2,6 +2,7 @@
 #pragma once
 
 #include <lowmm/lowmm.hpp>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -25,12 +26,13 @@ class Arguments {
   View input(const OptionalTensor& tensor, std::string_view name);
   MutableView output(const Tensor& tensor, std::string_view name);
 
-  // A contiguous tensor [..., K] as one matrix.
+  // A contiguous tensor [..., K] as one matrix, or a matrix with any strides.
   View input_rows(const Tensor& tensor, std::string_view name);
+  View input_rows(const OptionalTensor& tensor, std::string_view name);
   MutableView output_rows(const Tensor& tensor, std::string_view name);
 
-  Operand input(const Parts& parts, const std::string& layout, std::string_view name);
-  MutableOperand output(const Parts& parts, const std::string& layout, std::string_view name);
+  Operand input(std::span<const Tensor> parts, const std::string& layout, std::string_view name);
+  MutableOperand output(std::span<const Tensor> parts, const std::string& layout, std::string_view name);
 
   // Writes the copies of outputs to the caller's tensors, once the operator has succeeded.
   void copy_back() const;
@@ -46,9 +48,9 @@ class Arguments {
 
   MutableView aligned(MutableView view, size_t alignment, Access access, std::string_view name);
   MutableView aligned(const MutableView& view, Access access, std::string_view name);
-  MutableOperand plain_operand(const Parts& parts, const Layout& layout, Access access,
+  MutableOperand plain_operand(std::span<const Tensor> parts, const Layout& layout, Access access,
                                std::string_view name);
-  Operand packed_operand(const Parts& parts, const Layout& layout, std::string_view name);
+  Operand packed_operand(std::span<const Tensor> parts, const Layout& layout, std::string_view name);
 
   std::vector<AlignedCopy> copies_;
 };

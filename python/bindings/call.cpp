@@ -4,6 +4,7 @@
 #include <torch/csrc/stable/ops.h>
 
 #include <algorithm>
+#include <array>
 #include <limits>
 
 #include "text.hpp"
@@ -23,6 +24,25 @@ CUstream_st* current_stream(int device_index) {
   void* stream = nullptr;
   TORCH_ERROR_CODE_CHECK(getter(device_index, &stream));
   return static_cast<CUstream_st*>(stream);
+}
+
+// A hash of what a plan depends on. If two problems share it, one only gets a needlessly large workspace.
+uint64_t fingerprint(const Linear& problem, const Context& context) {
+  uint64_t hash = 0;
+  const auto mix = [&hash](auto... values) {
+    ((hash = (hash ^ hash >> 29 ^ static_cast<uint64_t>(values)) * 0x9E3779B97F4A7C15U), ...);
+  };
+  const LinearOptions& options = problem.options;
+  for (const View& view : {problem.x.data, problem.w.data, View(problem.out), options.residual})
+    mix(view.type, view.shape[0], view.shape[1], view.strides[0],
+        reinterpret_cast<uintptr_t>(view.data) % 16);
+  for (const Format* format :
+       {&problem.x.format, &problem.w.format, &problem.w.activations, &options.activations})
+    mix(format->element, format->block_rows, format->block_k);
+  mix(problem.w.scales.type, problem.w.offsets.type, problem.w.packing, options.norm.weight.type,
+      options.input_scale.type, options.act.kind, options.act.interleaved, options.fast_accum, options.math);
+  mix(problem.out.device.index, context.threads, context.max_sms);
+  return hash;
 }
 
 }  // namespace
@@ -58,6 +78,26 @@ Call::Call(Device device, std::string_view name, int64_t max_sms) : device_(devi
 const Context& Call::context(size_t workspace_bytes) {
   if (!try_workspace(workspace_bytes)) out_of_memory(workspace_bytes, device_, "workspace");
   return context_;
+}
+
+void Call::run_linear(const Linear& problem) {
+  struct Seen {
+    uint64_t fingerprint;
+    size_t workspace_bytes;
+  };
+  constexpr int kSlotBits = 10;
+  thread_local std::array<Seen, 1 << kSlotBits> table{};
+  const uint64_t key = fingerprint(problem, context_);
+  Seen& seen = table.at(key >> (64 - kSlotBits));
+  if (seen.fingerprint == key && try_workspace(seen.workspace_bytes)) {
+    try {
+      linear(problem, context_);
+      return;
+    } catch (const Error& error) {
+      if (error.code != Error::workspace) throw;  // the library refuses a small workspace before it writes
+    }
+  }
+  seen = {key, run<const Linear&>(problem, linear_plan, linear_plans, linear)};
 }
 
 bool Call::is_baseline(std::string_view plan) {

@@ -37,26 +37,33 @@ class Call {
   // The context, with a new workspace of that size.
   const Context& context(size_t workspace_bytes = 0);
 
-  // Launches the fastest plan whose workspace can be allocated. `Problem` is the functions' parameter type.
+  // Launches the fastest plan whose workspace can be allocated, and returns the workspace size of the fastest
+  // of all. `Problem` is the functions' parameter type.
   template <class Problem>
-  void run(Problem problem, Plan (*best_plan)(Problem, std::string_view, const Context&),
-           std::vector<Plan> (*all_plans)(Problem, const Context&),
-           void (*launch)(Problem, const Context&, const Plan*)) {
+  size_t run(Problem problem, Plan (*best_plan)(Problem, std::string_view, const Context&),
+             std::vector<Plan> (*all_plans)(Problem, const Context&),
+             void (*launch)(Problem, const Context&, const Plan*)) {
     if (is_empty(problem)) {
       launch(problem, context_, nullptr);
-      return;
+      return 0;
     }
     Plan chosen = best_plan(problem, {}, context_);
-    if (!try_workspace(chosen.workspace_bytes())) {
+    const size_t wanted = chosen.workspace_bytes();
+    if (!try_workspace(wanted)) {
       std::vector<Plan> others = all_plans(problem, context_);
       std::erase_if(others, [](const Plan& other) { return is_baseline(other.describe()); });
       std::vector<size_t> sizes;
       sizes.reserve(others.size());
       for (const Plan& other : others) sizes.push_back(other.workspace_bytes());
-      chosen = others[smaller_workspace(sizes, chosen.workspace_bytes())];
+      chosen = others[smaller_workspace(sizes, wanted)];
     }
     launch(problem, context_, &chosen);
+    return wanted;
   }
+
+  // As run(). A problem that comes again gets the workspace that it needed before, so that the library checks
+  // and plans it once a call, not twice.
+  void run_linear(const Linear& problem);
 
  private:
   // Whether a plan uses a back end that exists only for comparison, and is too slow to fall back on.

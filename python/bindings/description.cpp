@@ -23,6 +23,17 @@ extern "C" {
   return description.c_str();
 }
 
+// A line for each activation, in the order of Activation::Kind: its name, and whether it is gated.
+[[gnu::visibility("default")]] const char* lowmm_activations() {
+  static const std::string description = [] {
+    std::string lines;
+    for (const std::string_view name : lowmm::activation_names())
+      lines += text(name, ' ', lowmm::Activation::parse(name).gated(), '\n');
+    return lines;
+  }();
+  return description.c_str();
+}
+
 [[gnu::visibility("default")]] const char* lowmm_why_no_gpu(int index) {
   thread_local std::string reason;
   reason = lowmm::bindings::unavailable({lowmm::Device::cuda, index});

@@ -59,4 +59,19 @@ size_t Layout::packed_size() const {
                                   : packed_bytes(unpacked, activations);
 }
 
+Operand Layout::packed_in(std::span<const std::byte> bytes, Device device) const {
+  if (!placed || bytes.size() != placed->bytes.size()) {
+    placed = {is_volume(unpacked.data) ? as_packed_filter(unpacked, bytes, filter)
+                                       : as_packed(unpacked, activations, bytes),
+              bytes};
+  }
+  Operand operand = placed->operand;
+  const auto origin = reinterpret_cast<uintptr_t>(placed->bytes.data());
+  for (View* view : {&operand.data, &operand.scales, &operand.offsets, &operand.global_scale}) {
+    if (view->type != DType::none) view->device = device;
+    if (view->data != nullptr) view->data = bytes.data() + (reinterpret_cast<uintptr_t>(view->data) - origin);
+  }
+  return operand;
+}
+
 }  // namespace lowmm::bindings

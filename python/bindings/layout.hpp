@@ -2,6 +2,8 @@
 #pragma once
 
 #include <lowmm/lowmm.hpp>
+#include <optional>
+#include <span>
 #include <string>
 
 namespace lowmm::bindings {
@@ -20,6 +22,16 @@ struct Layout {
 
   static const Layout& parse(const std::string& spelling);
   size_t packed_size() const;
+
+  // The packed operand that lies in `bytes`. The library checks a layout and places its parts at the first
+  // call. Later calls only move the parts, so nothing depends on one tensor's address or values.
+  Operand packed_in(std::span<const std::byte> bytes, Device device) const;
+
+  struct Placed {
+    Operand operand;
+    std::span<const std::byte> bytes;  // never read, since they may have been freed
+  };
+  mutable std::optional<Placed> placed{};  // each thread has its own layouts
 };
 
 // A 5-D tensor is a convolution's input or filter, for which the library has separate calls.

@@ -1,6 +1,6 @@
 // torch.ops.lowmm. All but pack and linear write into tensors that Python has allocated, so the rules for
 // shapes are written once and those operators share one fake kernel.
-#include <utility>
+#include <array>
 
 #include "boxing.hpp"
 #include "call.hpp"
@@ -52,10 +52,12 @@ void unpack_op(Arguments& args, const Parts& packed, const std::string& layout, 
   undo(from, args.output(out, out_layout, "out"), Call(from.data.device, "packed").context());
 }
 
-// The bits of `flags` are those of lowmm/_gemm.py.
+// The bits of `flags` are those of lowmm/_gemm.py and lowmm/_native.py.
 constexpr int64_t kAsRows = 8;
-constexpr int64_t kFp32Result = 16;
+constexpr int64_t kInterleaved = 16;
 constexpr int64_t kAsBf16 = 32;
+constexpr int kResultTypeShift = 6;
+constexpr int kActivationShift = 8;
 
 GemmOptions options_of(Arguments& args, const OptionalTensor& bias, int64_t flags) {
   return {.bias = args.input(bias, "bias"),
@@ -76,61 +78,75 @@ void gemm_op(Arguments& args, const Parts& a, const std::string& a_layout, const
   call.run<const Gemm&>(problem, plan, plans, gemm);
 }
 
-// Allocates all parts of `source` in that format as one tensor, which `storage` owns.
-MutableOperand allocate_quantized(const View& source, const Format& format, OptionalTensor& storage) {
-  constexpr size_t kAlignment = 256;
-  const auto part = [&](bool present, DType type, const Dims& shape) {
-    return present ? MutableView{nullptr, type, shape, {}, source.device} : MutableView{};
-  };
-  const auto size = [](const MutableView* view) {
-    return view->type == DType::none ? 0
-                                     : (dense_bytes(view->type, view->shape) / kAlignment + 1) * kAlignment;
-  };
-  const Dims blocks = format.scale_shape(source.shape);
-  MutableOperand operand{.data = part(true, format.element, source.shape),
-                         .format = format,
-                         .scales = part(true, format.scale_type(source.type), blocks),
-                         .offsets = part(format.offset, format.scale_type(source.type), blocks),
-                         .global_scale = part(format.global, DType::f32, {1})};
-  const std::array views{&operand.data, &operand.scales, &operand.offsets, &operand.global_scale};
-  size_t bytes = 0;
-  for (const MutableView* view : views) bytes += size(view);
-  auto* next = static_cast<std::byte*>(storage.emplace(allocate(bytes, source.device, "input")).data_ptr());
-  for (MutableView* view : views) {
-    if (view->type != DType::none) view->data = std::exchange(next, next + size(view));
-  }
-  return operand;
+RmsNorm norm_of(Arguments& args, const OptionalTensor& gain, double eps, double offset) {
+  return {args.input(gain, "norm.weight"), static_cast<float>(eps), static_cast<float>(offset)};
 }
 
-// A linear layer in one operator, since host time bounds an eager model. The input is quantized to
-// the format that the weights are packed for.
-Tensor linear_op(Arguments& args, const Tensor& input, const Tensor& packed, const std::string& layout,
-                 const OptionalTensor& bias, const OptionalTensor& input_scale, int64_t flags) {
-  const View rows = args.input_rows(input, "input");
-  Gemm problem{{rows}, args.input(Parts{packed}, layout, "weight"), {}, options_of(args, bias, flags)};
-  if (problem.w.data.device != rows.device)
-    throw Error(Error::device, "input", "is not on the layer's device");
-  Call call(rows.device, "input");
+LinearOptions linear_options(Arguments& args, const OptionalTensor& bias, const OptionalTensor& residual,
+                             const OptionalTensor& input_scale, const RmsNorm& norm, int64_t flags) {
+  const GemmOptions gemm_options = options_of(args, bias, flags);
+  return {.norm = norm,
+          .input_scale = args.input(input_scale, "input_scale"),
+          .bias = gemm_options.bias,
+          .act = {static_cast<Activation::Kind>(flags >> kActivationShift), (flags & kInterleaved) != 0},
+          .residual = args.input_rows(residual, "residual"),
+          .fast_accum = gemm_options.fast_accum,
+          .math = gemm_options.math};
+}
 
-  std::vector<int64_t> shape = input.sizes().vec();
-  shape.back() = problem.w.data.shape[0];
-  int32_t dtype = aoti_torch_dtype_float32();
-  if ((flags & kFp32Result) == 0) TORCH_ERROR_CODE_CHECK(aoti_torch_get_dtype(input.get(), &dtype));
+// The usual call, in few arguments and with no lists, since host time bounds an eager model.
+Tensor linear_op(Arguments& args, const Tensor& x, const Tensor& w, const std::string& w_layout,
+                 int64_t flags, const OptionalTensor& bias, const OptionalTensor& residual,
+                 const OptionalTensor& input_scale, const OptionalTensor& gain, double eps, double offset) {
+  Linear problem{{args.input_rows(x, "x")},
+                 args.input({&w, 1}, w_layout, "w"),
+                 {},
+                 linear_options(args, bias, residual, input_scale, norm_of(args, gain, eps, offset), flags)};
+  const View& rows = problem.x.data;
+  Call call(rows.device, "x");
+
+  std::vector<int64_t> shape = x.sizes().vec();
+  shape.at(shape.size() - 1) = problem.w.data.shape[0] / (problem.options.act.gated() ? 2 : 1);
+  static const std::array kTypes{aoti_torch_dtype_float32(), aoti_torch_dtype_bfloat16(),
+                                 aoti_torch_dtype_float16()};
+  const int32_t dtype = kTypes.at(flags >> kResultTypeShift & 3);
   const OptionalTensor out = try_allocate(shape, dtype, rows.device);
   if (!out)
     out_of_memory(rows.shape[0] * shape.back() * aoti_torch_dtype_element_size(dtype), rows.device, "out");
   problem.out = args.output_rows(*out, "out");
-
-  OptionalTensor storage;
-  if (const Format& format = Layout::parse(layout).activations; format.scaled) {
-    const MutableOperand quantized = allocate_quantized(rows, format, storage);
-    QuantizeOptions options;
-    (format.global ? options.global_scale : options.scale) = args.input(input_scale, "input_scale");
-    quantize(rows, quantized, call.context(quantize_workspace_bytes(rows, format)), options);
-    problem.a = quantized;
-  }
-  call.run<const Gemm&>(problem, plan, plans, gemm);
+  call.run_linear(problem);
   return *out;
+}
+
+// Empty `activations` leave the choice to the library.
+void linear_out_op(Arguments& args, const Parts& x, const std::string& x_layout, const Parts& w,
+                   const std::string& w_layout, const Tensor& out, int64_t flags, const OptionalTensor& bias,
+                   const OptionalTensor& residual, const OptionalTensor& input_scale,
+                   const OptionalTensor& gain, double eps, double offset, const std::string& activations,
+                   double alpha, double limit, int64_t max_sms) {
+  Linear problem{
+      (flags & kAsRows) != 0 ? Operand{args.input_rows(x.at(0), "x")} : args.input(x, x_layout, "x"),
+      args.input(w, w_layout, "w"), args.output_rows(out, "out"),
+      linear_options(args, bias, residual, input_scale, norm_of(args, gain, eps, offset), flags)};
+  if (!activations.empty()) problem.options.activations = Layout::parse(activations).format;
+  problem.options.act.alpha = static_cast<float>(alpha);
+  problem.options.act.limit = static_cast<float>(limit);
+  Call(problem.x.data.device, "x", max_sms).run_linear(problem);
+}
+
+// `sum` holds one tensor or none.
+void rms_norm_op(Arguments& args, const Tensor& x, const Tensor& gain, double eps, double offset,
+                 const Parts& out, const std::string& layout, const OptionalTensor& residual,
+                 const Parts& sum, const OptionalTensor& input_scale) {
+  const View rows = args.input_rows(x, "x");
+  const MutableOperand to =
+      out.size() == 1 ? MutableOperand{args.output_rows(out[0], "out")} : args.output(out, layout, "out");
+  const NormOptions options{args.input_rows(residual, "residual"),
+                            sum.empty() ? MutableView{} : args.output_rows(sum[0], "sum"),
+                            args.input(input_scale, "input_scale")};
+  Call call(rows.device, "x");
+  rms_norm(rows, norm_of(args, gain, eps, offset), to,
+           call.context(rms_norm_workspace_bytes(rows, Layout::parse(layout).format)), options);
 }
 
 void grouped_gemm_op(Arguments& args, const Parts& a, const std::string& a_layout, const Parts& w,
@@ -228,8 +244,18 @@ STABLE_TORCH_LIBRARY(lowmm, library) {
       "quantize(Tensor source, Tensor(a!)[] out, str layout, Tensor? scale_ub, Tensor? scale, "
       "Tensor? global_scale, int rounding, int int4_rule) -> ()");
   library.def(
-      "linear(Tensor input, Tensor packed, str layout, Tensor? bias, Tensor? input_scale, int flags) -> "
-      "Tensor");
+      "linear(Tensor x, Tensor w, str w_layout, int flags, Tensor? bias, Tensor? residual, Tensor? "
+      "input_scale, "
+      "Tensor? gain, float eps, float offset) -> Tensor");
+  library.def(
+      "linear_out(Tensor[] x, str x_layout, Tensor[] w, str w_layout, Tensor(a!) out, int flags, Tensor? "
+      "bias, "
+      "Tensor? residual, Tensor? input_scale, Tensor? gain, float eps, float offset, str activations, "
+      "float alpha, float limit, int max_sms) -> ()");
+  library.def(
+      "rms_norm(Tensor x, Tensor gain, float eps, float offset, Tensor(a!)[] out, str layout, Tensor? "
+      "residual, "
+      "Tensor(b!)[] sum, Tensor? input_scale) -> ()");
   library.def("dequantize(Tensor[] source, str layout, Tensor(a!) out) -> ()");
   library.def("pack(Tensor[] weights, str layout, str out_layout) -> Tensor");
   library.def("unpack(Tensor[] packed, str layout, Tensor(a!)[] out, str out_layout) -> ()");
@@ -260,6 +286,8 @@ STABLE_TORCH_LIBRARY_IMPL(lowmm, CompositeExplicitAutograd, library) {
   library.impl("unpack", boxed<unpack_op>);
   library.impl("gemm", boxed<gemm_op>);
   library.impl("linear", boxed<linear_op>);
+  library.impl("linear_out", boxed<linear_out_op>);
+  library.impl("rms_norm", boxed<rms_norm_op>);
   library.impl("grouped_gemm", boxed<grouped_gemm_op>);
   library.impl("gemm_list", boxed<gemm_list_op>);
   library.impl("moe", boxed<moe_op>);

@@ -8,9 +8,11 @@ from lowmm._formats import formats
 from lowmm._gemm import gemm
 from lowmm._grouped import grouped_gemm
 from lowmm._join import cat, stack
+from lowmm._linear import linear
 from lowmm._model import Report, quantize_model
 from lowmm._moe import moe
 from lowmm._native import why_unavailable
+from lowmm._norm import RmsNorm, rms_norm
 from lowmm._packed import PackedTensor, pack
 from lowmm._tensor import QuantizedTensor
 from lowmm._weight import QuantizedWeight
@@ -25,6 +27,7 @@ __all__ = [
     "QuantizedTensor",
     "QuantizedWeight",
     "Report",
+    "RmsNorm",
     "cat",
     "conv3d",
     "dequantize",
@@ -32,12 +35,14 @@ __all__ = [
     "from_pretrained",
     "gemm",
     "grouped_gemm",
+    "linear",
     "load",
     "moe",
     "nn",
     "pack",
     "quantize",
     "quantize_model",
+    "rms_norm",
     "save",
     "stack",
     "why_unavailable",

@@ -36,6 +36,12 @@ def whole(value: Any, name: str) -> int:
         raise TypeError(f"{name}: has {value!r} where a whole number must be") from None
 
 
+def real(value: float, name: str) -> float:
+    if not isinstance(value, numbers.Real):
+        raise TypeError(f"{name}: is {value!r}, but must be a number")
+    return float(value)
+
+
 def device(value: torch.device | str | int) -> torch.device:
     if not isinstance(value, torch.device | str | int):
         hint = "; dequantize() changes the type" if isinstance(value, torch.dtype) else ""
@@ -55,6 +61,8 @@ def scale(value: torch.Tensor | float | None, name: str, like: torch.Tensor) -> 
     """A number or a tensor as the library takes scales: in FP32, on the device."""
     if value is None:
         return None
+    if isinstance(value, torch.Tensor) and value.dtype is torch.float32:
+        return value
     if isinstance(value, numbers.Real):
         number = float(value)
         if not 0 <= number <= _LARGEST_SCALE:
@@ -66,6 +74,14 @@ def scale(value: torch.Tensor | float | None, name: str, like: torch.Tensor) -> 
 def rank(shape: Sequence[int], name: str, ranks: Sequence[int], wanted: str) -> None:
     if len(shape) not in ranks:
         raise ValueError(f"{name}: has the shape {list(shape)}, but must be {wanted}")
+
+
+def shaped(value: object, name: str, shape: tuple[int, ...]) -> torch.Tensor:
+    """A tensor of the result's shape."""
+    given = tensor(value, name)
+    if given.shape != shape:
+        raise ValueError(f"{name}: has the shape {list(given.shape)}, but the result has {list(shape)}")
+    return given
 
 
 def output(
@@ -82,13 +98,16 @@ def output(
         if out_dtype is not None:
             return like.new_empty(shape, dtype=float_dtype(out_dtype, "out_dtype"))
         return like.new_empty(shape) if like.dtype in FLOATS else like.new_empty(shape, dtype=torch.bfloat16)
-    tensor(out, "out")
-    if out_dtype is not None and out_dtype != out.dtype:
+    if out_dtype is not None and out_dtype != tensor(out, "out").dtype:
         raise TypeError(f"out_dtype: is {out_dtype}, but out has {out.dtype}")
-    if tuple(out.shape) != tuple(shape):
-        raise ValueError(f"out: has the shape {list(out.shape)}, but the result has {list(shape)}")
+    return writable(out, "out", tuple(shape))
+
+
+def writable(value: object, name: str, shape: tuple[int, ...]) -> torch.Tensor:
+    """A caller's tensor that the call is about to write."""
+    out = shaped(value, name, shape)
     if out.requires_grad and torch.is_grad_enabled() and (out if out._base is None else out._base).is_leaf:
-        raise ValueError("out: is a leaf that requires a gradient, or a view of one; use torch.no_grad()")
+        raise ValueError(f"{name}: is a leaf that requires a gradient, or a view of one; use torch.no_grad()")
     if not torch.compiler.is_compiling():
         torch.autograd.graph.increment_version(out)
     return out

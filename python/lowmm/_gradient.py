@@ -140,9 +140,13 @@ def for_inference(result: torch.Tensor, *inputs: object) -> torch.Tensor:
     return result
 
 
+def _is_read(out: torch.Tensor, inputs: tuple[object, ...]) -> bool:
+    return any(value is out or getattr(value, "_base", None) is out for value in inputs)
+
+
 def for_inference_out(out: torch.Tensor, keeps_values: bool, *inputs: object) -> torch.Tensor:
     """for_inference() for the caller's `out`. `keeps_values` says whether its old values count in the new."""
     outdated = out.requires_grad and not keeps_values and out._base is None
-    if outdated and torch.is_grad_enabled() and _plain_autograd():
+    if outdated and torch.is_grad_enabled() and _plain_autograd() and not _is_read(out, inputs):
         out.detach_()  # or a buffer that is used again and again would keep the graphs of all its calls
     return for_inference(out, out, *inputs)

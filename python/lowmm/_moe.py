@@ -10,6 +10,7 @@ from lowmm._formats import INDICES, find_format
 from lowmm._gemm import flags
 from lowmm._gradient import for_inference, for_inference_out
 from lowmm._packed import Operand, input_operand, operand
+from lowmm._rows import quantized_rows
 from lowmm._tensor import QuantizedTensor
 
 Swiglu = Literal["plain", "clamped"]
@@ -69,9 +70,7 @@ def moe(
     ids, routing_weights = topk_ids, topk_weights
     if x.ndim != 2:
         tokens = math.prod(x.shape[:-1])
-        rows = x.reshape(tokens, x.shape[-1]) if isinstance(x, torch.Tensor) else x._as_rows()
-        if rows is None:
-            raise ValueError(f"x: is a batch {list(x.shape)} whose rows share scales; quantize it as [T, H]")
+        rows = x.reshape(tokens, x.shape[-1]) if isinstance(x, torch.Tensor) else quantized_rows(x)
         x_parts = operand(rows, "x")[0]
         ids, routing_weights = (part.reshape(tokens, topk_ids.shape[-1]) for part in (ids, routing_weights))
         target = result.contiguous().view(rows.shape)

@@ -21,6 +21,7 @@ def _load() -> ctypes.CDLL:
 
 _library = _load()
 _library.lowmm_describe.restype = ctypes.c_char_p
+_library.lowmm_activations.restype = ctypes.c_char_p
 _library.lowmm_why_no_gpu.restype = ctypes.c_char_p
 _library.lowmm_packed_bytes.restype = ctypes.c_int64
 
@@ -28,9 +29,17 @@ version: str
 version, *format_lines = _library.lowmm_describe().decode().splitlines()
 
 # Bits of an operator's flags, beside those of _gemm.flags().
-AS_ROWS = 8  # gemm's `a` and `out` are contiguous, and each is taken as one matrix
-FP32_RESULT = 16  # for linear, whose result otherwise has its input's dtype
+AS_ROWS = 8  # the first operand is a plain tensor, and it and `out` are each taken as one matrix
+INTERLEAVED = 16  # for linear
 AS_BF16 = 32  # for conv3d
+RESULT_TYPES = {torch.float32: 0, torch.bfloat16: 64, torch.float16: 128}  # for linear
+_ACTIVATION_SHIFT = 8
+
+# For each activation, its bits of linear's flags, and the rows of weights that make one output.
+ACTIVATIONS: dict[str, tuple[int, int]] = {
+    name: (kind << _ACTIVATION_SHIFT, 2 if gated == "1" else 1)
+    for kind, (name, gated) in enumerate(map(str.split, _library.lowmm_activations().decode().splitlines()))
+}
 
 _ERROR = re.compile(r"lowmm (TypeError|ValueError|RuntimeError|OutOfMemoryError): (.*)")
 # torch's own check of an option against the schema. Repeating it here would cost host time at each call.
@@ -74,11 +83,13 @@ def _trace_pack(weights: list[torch.Tensor], layout: str, out_layout: str) -> to
 
 
 def _trace_linear(
-    input: torch.Tensor, packed: torch.Tensor, layout: str, bias: object, input_scale: object, flags: int
+    x: torch.Tensor, w: torch.Tensor, layout: str, flags: int, *options: object
 ) -> torch.Tensor:
-    _trace_writer(input, packed, bias, input_scale)
-    shape = (*input.shape[:-1], int(layout.split()[-2]))
-    return input.new_empty(shape, dtype=torch.float32 if flags & FP32_RESULT else input.dtype)
+    _trace_writer(x, w, *options)
+    n = int(layout.split()[-2]) if " packed " in layout else w.shape[0]
+    _, rows_per_output = list(ACTIVATIONS.values())[flags >> _ACTIVATION_SHIFT]
+    dtype = next(dtype for dtype, bits in RESULT_TYPES.items() if flags & sum(RESULT_TYPES.values()) == bits)
+    return x.new_empty((*x.shape[:-1], n // rows_per_output), dtype=dtype)
 
 
 _registrations = torch.library.Library("lowmm", "FRAGMENT")
@@ -98,6 +109,8 @@ pack = _operator("pack", _trace_pack)
 unpack = _operator("unpack")
 gemm = _operator("gemm")
 linear = _operator("linear", _trace_linear)
+linear_out = _operator("linear_out")
+rms_norm = _operator("rms_norm")
 grouped_gemm = _operator("grouped_gemm")
 gemm_list = _operator("gemm_list")
 moe = _operator("moe")

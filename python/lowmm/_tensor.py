@@ -241,10 +241,30 @@ class QuantizedTensor:
     def _as_rows(self) -> "QuantizedTensor | None":
         """As one matrix, unless rows share scales that differ between the matrices."""
         spec = FORMATS[self.format]
-        if spec.scaled and (spec.block_rows != 1 or spec.global_scale or self.ndim == CONV_RANK):
+        if self.ndim == 2:
+            return self
+        if spec.scaled and (spec.block_rows > 1 or self.ndim == CONV_RANK):
             return None
-        shape = (math.prod(self.shape[:-1]), self.shape[-1])
-        return self._derived(self.format, shape, [part.flatten(0, -2) for part in self._parts()])
+        parts, batch = self._parts(), self.shape[:-2]
+        shared = _matrix_wide_parts(spec, len(parts))
+        if any(not _repeats(parts[i], batch) for i in shared):
+            return None
+        rows = [
+            part[(0,) * len(batch)] if i in shared else part.flatten(0, -2) for i, part in enumerate(parts)
+        ]
+        return self._derived(self.format, (math.prod(self.shape[:-1]), self.shape[-1]), rows)
+
+    def _from_rows(self, shape: Sequence[int]) -> "QuantizedTensor":
+        """The inverse of _as_rows(), as a view."""
+        if len(shape) == 2:
+            return self
+        parts = self._parts()
+        shared = _matrix_wide_parts(FORMATS[self.format], len(parts))
+        batched = [
+            part.expand((*shape[:-2], *part.shape)) if i in shared else part.unflatten(0, shape[:-1])
+            for i, part in enumerate(parts)
+        ]
+        return self._derived(self.format, shape, batched)
 
     def _as_batch(self) -> "QuantizedTensor":
         """With its two batch dimensions flattened, since the library takes only one."""
@@ -252,6 +272,17 @@ class QuantizedTensor:
             return self
         shape = (self.shape[0] * self.shape[1], *self.shape[2:])
         return self._derived(self.format, shape, [part.flatten(0, 1) for part in self._parts()])
+
+
+def _matrix_wide_parts(spec: Format, count: int) -> range:
+    """The indices of those parts that hold one value for each matrix."""
+    first = 1 if spec.block_rows == 0 else count - 1 if spec.global_scale else count
+    return range(first, count)
+
+
+def _repeats(part: torch.Tensor, batch: Sequence[int]) -> bool:
+    """Whether all matrices of a batch have the part in the same memory."""
+    return all(size == 1 or (size > 1 and part.stride(dim) == 0) for dim, size in enumerate(batch))
 
 
 def empty_parts(

@@ -8,6 +8,7 @@ import lowmm
 def tensors(device):
     """The tensors that CALLS read, by name."""
     shapes = {"x": (4, 64), "w": (6, 64), "bias": (6,), "experts": (2, 64, 64), "expert_bias": (2, 64)}
+    shapes |= {"gain": (64,), "residual": (4, 3), "update": (4, 64)}
     shapes |= {"shares": (4, 2), "video": (1, 4, 3, 4, 4), "filter": (6, 4, 2, 2, 2)}
     values = {name: torch.randn(shape, device=device) for name, shape in shapes.items()}
     values |= {"scale": torch.tensor(0.05, device=device), "sizes": torch.tensor([1, 2], device=device)}
@@ -20,8 +21,17 @@ def moe(t, **options):
     return lowmm.moe(t["x"], t["ids"], t["shares"], t["experts"], t["experts"][..., :32], **biases, **options)
 
 
-# The operators that take `out`.
-WRITERS = {
+def norm(t):
+    return lowmm.RmsNorm(t["gain"], 1e-5)
+
+
+def linear(t, **options):
+    steps = {"norm": norm(t), "act": "silu_mul", "residual": t["residual"]}
+    return lowmm.linear(t["x"], t["w"], t["bias"], **steps, **options)
+
+
+# The operators that take `out` and `accumulate`.
+ACCUMULATORS = {
     "gemm": lambda t, **options: lowmm.gemm(t["x"], t["w"], t["bias"], **options),
     "batched gemm": lambda t, **options: lowmm.gemm(t["x"].view(2, 2, 64), t["experts"].mT, **options),
     "grouped_gemm": lambda t, **options: lowmm.grouped_gemm(
@@ -31,7 +41,17 @@ WRITERS = {
     "conv3d": lambda t, **options: lowmm.conv3d(t["video"], t["filter"], t["bias"], **options),
 }
 
+# All that take `out`.
+WRITERS = ACCUMULATORS | {
+    "linear": linear,
+    "rms_norm": lambda t, **options: lowmm.rms_norm(t["x"], norm(t), residual=t["update"], **options),
+}
+
 CALLS = WRITERS | {
+    "input_scale": lambda t: linear(t, activations="fp8_tensor", input_scale=t["scale"]),
+    "quantizing rms_norm": lambda t: lowmm.dequantize(
+        lowmm.rms_norm(t["x"].view(2, 2, 64), norm(t), "fp8_tensor", input_scale=t["scale"])
+    ),
     "gemm of a list": lambda t: lowmm.grouped_gemm([t["x"]], [t["w"]], [t["bias"]])[0],
     "scatter": lambda t: lowmm.grouped_gemm(
         t["x"], t["experts"], m_sizes=t["sizes"], scatter=t["scatter"], out=torch.zeros_like(t["x"])

@@ -59,6 +59,11 @@ def values(q):
     return result if q.offsets is None else result + spread(q, q.offsets.cpu().double())
 
 
+def rms_norm(x, norm):
+    x = values(x)
+    return x / (x.square().mean(-1, keepdim=True) + norm.eps).sqrt() * (values(norm.weight) + norm.offset)
+
+
 def error(actual, expected):
     """Relative, in the L2 norm."""
     actual, expected = values(actual), values(expected)

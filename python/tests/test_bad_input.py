@@ -6,7 +6,20 @@ import pytest
 import torch
 
 import lowmm
-from lowmm import QuantizedTensor, cat, conv3d, gemm, grouped_gemm, moe, pack, quantize, stack
+from lowmm import (
+    QuantizedTensor,
+    RmsNorm,
+    cat,
+    conv3d,
+    gemm,
+    grouped_gemm,
+    linear,
+    moe,
+    pack,
+    quantize,
+    rms_norm,
+    stack,
+)
 
 # Each takes a [4, 64], a 5-D v, and int64 sizes [2].
 CASES = [
@@ -62,6 +75,34 @@ CASES = [
     (ValueError, "accumulate", lambda a, v, n: gemm(a, a, accumulate=True)),
     (ValueError, "max_sms", lambda a, v, n: gemm(a, a, max_sms=-1)),
     (TypeError, "max_sms", lambda a, v, n: gemm(a, a, max_sms=None)),
+    (TypeError, "x", lambda a, v, n: linear(a.double(), a)),
+    (TypeError, "x", lambda a, v, n: linear(a.to_sparse(), a)),
+    (ValueError, "x", lambda a, v, n: linear(quantize(a.view(2, 2, 64), "fp8_tensor"), a)),
+    (ValueError, "w", lambda a, v, n: linear(a, a.T)),
+    (ValueError, "w", lambda a, v, n: linear(a, a[None])),
+    (ValueError, "w", lambda a, v, n: linear(a, a[:3], act="silu_mul")),
+    (ValueError, "bias", lambda a, v, n: linear(a, a, a[0])),
+    (TypeError, "norm", lambda a, v, n: linear(a, a, norm=a[0])),
+    (ValueError, "norm.weight", lambda a, v, n: linear(a, a, norm=RmsNorm(a[:, 0], 1e-5))),
+    (ValueError, "norm.eps", lambda a, v, n: linear(a, a, norm=RmsNorm(a[0], -1))),
+    (ValueError, "norm", lambda a, v, n: linear(quantize(a, "fp8_row"), a, norm=RmsNorm(a[0], 1e-5))),
+    (ValueError, "act", lambda a, v, n: linear(a, a, act="swish")),
+    (TypeError, "act", lambda a, v, n: linear(a, a, act=torch.relu)),
+    (ValueError, "interleaved", lambda a, v, n: linear(a, a, interleaved=True)),
+    (ValueError, "limit", lambda a, v, n: linear(a, a, act="swiglu_oai", limit=-1.0)),
+    (TypeError, "alpha", lambda a, v, n: linear(a, a, act="swiglu_oai", alpha=None)),
+    (ValueError, "residual", lambda a, v, n: linear(a, a, residual=a)),
+    (ValueError, "residual", lambda a, v, n: linear(a.view(2, 2, 64), a, residual=a[:, :4])),
+    (ValueError, "input_scale", lambda a, v, n: linear(a, a, input_scale=1.0)),
+    (ValueError, "activations", lambda a, v, n: linear(a, a, activations="fp9")),
+    (ValueError, "out", lambda a, v, n: linear(a, a, out=a[:, :4])),
+    (ValueError, "out", lambda a, v, n: linear(a, a, residual=(h := a.clone())[:, :4], out=h[:, 1:5])),
+    (ValueError, "weight", lambda a, v, n: RmsNorm(a, 1e-5)),
+    (TypeError, "eps", lambda a, v, n: RmsNorm(a[0], None)),
+    (ValueError, "sum", lambda a, v, n: rms_norm(a, RmsNorm(a[0], 1e-5), sum=a.clone())),
+    (TypeError, "sum", lambda a, v, n: rms_norm(a, RmsNorm(a[0], 1e-5), residual=a, sum=a.half())),
+    (ValueError, "out", lambda a, v, n: rms_norm(a, RmsNorm(a[0], 1e-5), "fp8_row", out=a)),
+    (ValueError, "x", lambda a, v, n: rms_norm(a[0], RmsNorm(a[0], 1e-5), "fp8_row")),
     (ValueError, "a", lambda a, v, n: grouped_gemm("a", a.view(2, 2, 64), m_sizes=n)),
     (ValueError, "m_sizes, offsets, masked_m, group_ids, k_sizes", lambda a, v, n: grouped_gemm(a, a[None])),
     (TypeError, "m_sizes", lambda a, v, n: grouped_gemm(a, a.view(2, 2, 64), m_sizes=n.float())),

@@ -111,6 +111,14 @@ def test_a_head_at_129_tokens_takes_no_room_for_a_copy_of_its_weights(gpu):
     assert peak_bytes(lambda: lowmm.gemm(x, w)) < 256 * MIB  # the weights in BF16 are 1002 MiB
 
 
+def test_a_linear_layer_takes_only_its_plans_workspace(gpu):
+    w, x = int4_weights((16384, 4096), gpu), torch.randn(1, 4096, device=gpu).bfloat16()
+    for _ in range(2):  # the second call remembers the size
+        assert (
+            peak_bytes(lambda: lowmm.linear(x, w, norm=lowmm.RmsNorm(x[0], 1e-5), act="silu_mul")) < 16 * MIB
+        )
+
+
 def test_a_plan_with_less_workspace_serves_when_memory_is_short(gpu):
     x, w = torch.randn(8192, 8192, device=gpu).bfloat16(), int4_weights((8192, 8192), gpu)
     expected, out = torch.empty_like(x), torch.empty_like(x)

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from operators import CALLS, WRITERS, tensors
+from operators import ACCUMULATORS, CALLS, WRITERS, tensors
 from oracle import same_bits
 
 import lowmm
@@ -33,15 +33,26 @@ def test_every_input_may_be_misaligned(device, name):
     assert same_bits(CALLS[name](odd), CALLS[name](values))
 
 
-@pytest.mark.parametrize("accumulate", [False, True])
-@pytest.mark.parametrize("name", WRITERS)
-def test_out_may_be_misaligned(device, name, accumulate):
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [(name, {}) for name in WRITERS] + [(name, {"accumulate": True}) for name in ACCUMULATORS],
+)
+def test_out_may_be_misaligned(device, name, options):
     values = tensors(device)
     expected = torch.randn_like(WRITERS[name](values))
     out = misaligned(expected)
-    WRITERS[name](values, out=expected, accumulate=accumulate)
-    assert WRITERS[name](values, out=out, accumulate=accumulate) is out
+    WRITERS[name](values, out=expected, **options)
+    assert WRITERS[name](values, out=out, **options) is out
     assert same_bits(aligned(out), expected)
+
+
+def test_a_residual_that_is_updated_may_be_misaligned(device):
+    x, w, h = (torch.randn(16, 16, device=device) for _ in range(3))
+    odd = misaligned(h)
+    for residual in (h, odd):
+        lowmm.linear(x, w, residual=residual, out=residual)
+        lowmm.rms_norm(x, lowmm.RmsNorm(w[0], 1e-5), residual=residual, sum=residual)
+    assert same_bits(aligned(odd), h)
 
 
 def test_strided_broadcast_and_empty_views(device):

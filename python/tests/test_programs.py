@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from oracle import error
 
 ROOT = Path(__file__).parents[2]
 TEXT = Path("/usr/share/common-licenses/CC0-1.0")  # in the public domain, and on every Debian system
@@ -32,6 +33,21 @@ def test_tensor_parallel_over_nccl(gpu, monkeypatch):
     monkeypatch.setenv("NCCL_SOCKET_IFNAME", "lo")
     ranks = min(torch.cuda.device_count(), 2)
     assert f"{ranks} ranks over nccl" in tensor_parallel(ranks)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "dtype"),
+    [("bf16:int4z_g128", torch.bfloat16), ("fp8_row", torch.float16), ("bf16", torch.float16)],
+)
+def test_both_modes_of_fused_layer_do_the_same_work(device, kernel, dtype):
+    script = runpy.run_path(str(ROOT / "python/measure/fused_layer.py"))
+    h = torch.randn(5, 128, device=device).to(dtype)
+    layers = [
+        script["make_layer"](script["parse_sizes"]("128,256,384,256"), kernel, h, awq=True) for _ in range(2)
+    ]
+    with torch.compiler.set_stance("force_eager"):
+        apart = sum(script["separate"](h, torch.zeros_like(h), layers))
+    assert error(script["fused"](h, layers), apart) < (0.1 if kernel == "fp8_row" else 0.02)
 
 
 @pytest.mark.download

@@ -12,10 +12,12 @@ import lowmm
 def every_operator(x, w, experts, ids, video, filter):
     packed = lowmm.pack(lowmm.cat([lowmm.quantize(w, "int4z_g32"), lowmm.quantize(-w, "int4z_g32")]), "bf16")
     stacked = lowmm.stack([lowmm.quantize(expert, "fp8_row") for expert in experts])
-    rows = x.flatten(0, 1)
+    rows, norm = x.flatten(0, 1), lowmm.RmsNorm(w[0], 1e-5)
     return [
         lowmm.dequantize(packed.unpack()),
         lowmm.gemm(x, packed),
+        lowmm.linear(x, packed, norm=norm, act="silu_mul", residual=x[..., :16], out_dtype=torch.float16),
+        lowmm.linear(lowmm.rms_norm(x, norm, "fp8_tensor", residual=x), w),
         lowmm.gemm(lowmm.quantize(x, "fp8_row", scale_ub=3.0), lowmm.quantize(w, "fp8_block"), w[:, 0]),
         lowmm.gemm(lowmm.quantize(x, "nvfp4"), lowmm.quantize(w, "mxfp4")),
         lowmm.grouped_gemm(rows, stacked, group_ids=ids[..., 0].flatten().sort().values),
@@ -62,7 +64,7 @@ def test_opcheck(device):
         every_operator(*inputs(device))
         layer(torch.randn(2, 3, 64, device=device))
     names = {"quantize", "dequantize", "pack", "unpack", "gemm", "grouped_gemm", "gemm_list", "moe", "conv3d"}
-    assert {operator._opname for operator in calls} == names | {"linear"}
+    assert {operator._opname for operator in calls} == names | {"linear", "linear_out", "rms_norm"}
     for operator, args in calls.items():
         # Its check of the schema calls allclose, which torch lacks for FP8. Operators also take FP8 as bytes.
         torch.library.opcheck(operator, tree_map_only(torch.Tensor, as_bytes, args))

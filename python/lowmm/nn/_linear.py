@@ -3,9 +3,8 @@
 import torch
 from torch import nn
 
-from lowmm import _checks, _native
-from lowmm._gemm import flags
-from lowmm._gradient import for_inference
+from lowmm import _checks
+from lowmm._linear import linear
 from lowmm.nn._layer import QuantizedLayer, autocast_input
 from lowmm.nn._lazy_weight import LazyWeight
 from lowmm.nn._stored import StoredWeight
@@ -43,18 +42,17 @@ class QuantizedLinear(QuantizedLayer):
         return self.oriented(self, self.quantized.values())
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
-        return self.gemm(input, self.bias)
+        parameters = self._parameters  # Module.__getattr__ is slow
+        return self.gemm(input, parameters["bias"] if "bias" in parameters else self.bias)
 
     def gemm(self, input: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
-        stored = self.quantized
-        packing, buffers = stored._packing, stored._buffers  # Module.__getattr__ is slow
+        stored: StoredWeight = self._modules["quantized"]  # type: ignore[assignment]
+        w, buffers = stored.operand(), stored._buffers
         x = autocast_input(_checks.tensor(input, "input"))
-        if x.dim() == 0 or x.shape[-1] != packing.shape[1]:
-            raise ValueError(f"input: has the shape {list(x.shape)}, but must be [..., {packing.shape[1]}]")
+        if x.dim() == 0 or x.shape[-1] != w.shape[1]:
+            raise ValueError(f"input: has the shape {list(x.shape)}, but must be [..., {w.shape[1]}]")
         rows = stored.narrowed(x)
         if buffers["order"] is not None:
             rows = rows.index_select(-1, buffers["order"])
-        options = flags(False, False, stored.tf32) + (0 if rows.dtype == x.dtype else _native.FP32_RESULT)
-        weights = (buffers["packed"], packing.layout, bias, buffers["input_scale"])
-        out = _native.call(_native.linear, rows.contiguous(), *weights, options)
-        return for_inference(out if out.dtype == x.dtype else out.to(x.dtype), x, bias)
+        scale = buffers["input_scale"] if stored.quantizes_input else None
+        return linear(rows.contiguous(), w, bias, input_scale=scale, out_dtype=x.dtype, tf32=stored.tf32)

@@ -37,6 +37,7 @@ class StoredWeight(nn.Module):
         activations = "fp32" if tf32 else weight.activations or FLOAT_NAMES[self.dtype]
         packed = pack(weight.tensor, activations)
         self.activations, self.tf32 = activations, tf32
+        self.quantizes_input = activations in FORMATS and FORMATS[activations].scaled
         self._packing = packed._packing
         self.register_buffer("packed", packed.data, persistent=False)
         for name, part in (("input_scale", weight.input_scale), ("order", weight.order)):
@@ -60,7 +61,8 @@ class StoredWeight(nn.Module):
         return sum(part.nbytes for part in self.buffers())
 
     def operand(self) -> PackedTensor:
-        return PackedTensor(self.packed, self._packing)
+        data: torch.Tensor = self._buffers["packed"]  # type: ignore[assignment]
+        return PackedTensor(data, self._packing)
 
     def plain(self) -> QuantizedWeight:
         """A copy in the plain layout."""
@@ -73,7 +75,7 @@ class StoredWeight(nn.Module):
 
     def narrowed(self, x: torch.Tensor) -> torch.Tensor:
         """The input, cast if the activations' format is unscaled. Scaled weights take any 16-bit input."""
-        if FORMATS[self.activations].scaled:
+        if self.quantizes_input or x.dtype is DTYPES[self.activations]:
             return x
         if x.dtype != torch.float32 and FORMATS[self._packing.format].scaled:
             return x

@@ -1,0 +1,108 @@
+"""A model's linear layer with the work around it, in one call."""
+
+import torch
+
+from lowmm import _checks, _native
+from lowmm._formats import find_format
+from lowmm._gemm import flags
+from lowmm._gradient import for_inference, for_inference_out
+from lowmm._norm import RmsNorm, norm_arguments
+from lowmm._packed import Operand, input_operand, operand
+from lowmm._rows import input_rows, output_rows, quantized_rows
+from lowmm._tensor import QuantizedTensor
+
+_NO_NORM = (None, 0.0, 0.0)
+_NO_ACTIVATION = (0, 1)
+# The library's defaults, which are gpt-oss's.
+_ALPHA = 1.702
+_LIMIT = 7.0
+
+
+def linear(
+    x: torch.Tensor | QuantizedTensor,
+    w: Operand,
+    bias: torch.Tensor | None = None,
+    *,
+    norm: RmsNorm | None = None,
+    act: str | None = None,
+    residual: torch.Tensor | None = None,
+    input_scale: torch.Tensor | float | None = None,
+    activations: str | None = None,
+    interleaved: bool = False,
+    alpha: float = _ALPHA,
+    limit: float = _LIMIT,
+    out: torch.Tensor | None = None,
+    out_dtype: torch.dtype | None = None,
+    fast_accum: bool = False,
+    tf32: bool = False,
+    max_sms: int = 0,
+) -> torch.Tensor:
+    """residual + act(quantize(norm(x)) @ w.T + bias), for `x` [..., K] and `w` [N, K], rounded once.
+
+    Args:
+        act: silu, gelu, gelu_tanh or relu2; or one of the gated silu_mul, gelu_mul, gelu_tanh_mul,
+            silu_mul_clamped and swiglu_oai, which give N / 2 columns.
+        residual: of the result's shape. It may be `out`, or `x`.
+        input_scale: a calibrated scale for `x`, or global scale for nvfp4, which replaces the search.
+        activations: the format that `x` takes. By default the scaled one that `w` is packed for, if any.
+        interleaved: gate and up rows of `w` alternate; otherwise all gate rows lead.
+        alpha, limit: the settings of swiglu_oai. silu_mul_clamped takes `limit`.
+        out, out_dtype, fast_accum, tf32, max_sms: as for gemm().
+    """
+    x_parts, x_layout = input_operand(x, "x")
+    w_parts, w_layout = operand(w, "w")
+    x_shape, w_shape = x.shape, w.shape
+    if len(w_shape) != 2 or not x_shape or x_shape[-1] != w_shape[1]:
+        raise ValueError(
+            f"w: has the shape {list(w_shape)}, but x has {list(x_shape)}, and they must be [N, K] and [..., K]"
+        )
+    options, rows_per_output = _NO_ACTIVATION if act is None else _activation(act, w_shape[0])
+    if interleaved or fast_accum or tf32:
+        options += flags(False, fast_accum, tf32) + (_native.INTERLEAVED if interleaved else 0)
+    if bias is not None:
+        _checks.tensor(bias, "bias")
+    gain, eps, offset = _NO_NORM if norm is None else norm_arguments(norm)
+    scale = None if input_scale is None else _checks.scale(input_scale, "input_scale", x_parts[0])
+    n = w_shape[0] // rows_per_output
+    added = None
+    if residual is not None:
+        added = input_rows(_checks.shaped(residual, "residual", (*x_shape[:-1], n)))
+
+    if isinstance(x, torch.Tensor):
+        rows = input_rows(x)
+        usual = activations is None and alpha == _ALPHA and limit == _LIMIT and max_sms == 0
+        if usual and out is None and len(w_parts) == 1:
+            dtype = x.dtype if out_dtype is None else _checks.float_dtype(out_dtype, "out_dtype")
+            options += _native.RESULT_TYPES[dtype]
+            result: torch.Tensor = _native.call(
+                _native.linear, rows, w_parts[0], w_layout, options, bias, added, scale, gain, eps, offset
+            )
+            if rows is not x:
+                result = result.view(*x_shape[:-1], n)
+            return for_inference(result, x, w, bias, residual, input_scale, gain)
+        x_parts = [rows]
+        options += _native.AS_ROWS
+    else:
+        x_parts = quantized_rows(x)._parts()
+
+    format = "" if activations is None else find_format(activations, "activations").name
+    result = _checks.output(out, out_dtype, False, (*x_shape[:-1], n), x_parts[0])
+    target = output_rows(result)
+    settings = (options, bias, added, scale, gain, eps, offset, format, alpha, limit, max_sms)
+    _native.call(_native.linear_out, x_parts, x_layout, w_parts, w_layout, target, *settings)
+    if target is not result:
+        result.copy_(target)
+    inputs = (x, w, bias, residual, input_scale, gain)
+    return for_inference(result, *inputs) if out is None else for_inference_out(out, False, *inputs)
+
+
+def _activation(act: str, n: int) -> tuple[int, int]:
+    """The entry of _native.ACTIVATIONS, for weights of `n` rows."""
+    if not isinstance(act, str):
+        raise TypeError(f"act: is a {type(act).__name__}, but must be the name of an activation")
+    if act not in _native.ACTIVATIONS:
+        raise ValueError(f'act: "{act}" is not an activation; they are {", ".join(_native.ACTIVATIONS)}')
+    entry = _native.ACTIVATIONS[act]
+    if n % entry[1]:
+        raise ValueError(f"w: has {n} rows, but {act} needs a gate and an up row for each output")
+    return entry
