@@ -94,7 +94,7 @@ LinearOptions linear_options(Arguments& args, const OptionalTensor& bias, const 
           .math = gemm_options.math};
 }
 
-// The usual call, in few arguments and with no lists, since host time bounds an eager model.
+// Host time bounds an eager model, so the usual calls have operators with few arguments and no lists.
 Tensor linear_op(Arguments& args, const Tensor& x, const Tensor& w, const std::string& w_layout,
                  int64_t flags, const OptionalTensor& bias, const OptionalTensor& residual,
                  const OptionalTensor& input_scale, const OptionalTensor& gain, double eps, double offset) {
@@ -118,12 +118,25 @@ Tensor linear_op(Arguments& args, const Tensor& x, const Tensor& w, const std::s
   return *out;
 }
 
-// Empty `activations` leave the choice to the library.
-void linear_out_op(Arguments& args, const Parts& x, const std::string& x_layout, const Parts& w,
-                   const std::string& w_layout, const Tensor& out, int64_t flags, const OptionalTensor& bias,
-                   const OptionalTensor& residual, const OptionalTensor& input_scale,
-                   const OptionalTensor& gain, double eps, double offset, const std::string& activations,
-                   double alpha, double limit, int64_t max_sms) {
+void linear_out_op(Arguments& args, const Tensor& x, const Tensor& w, const std::string& w_layout,
+                   int64_t flags, const OptionalTensor& bias, const OptionalTensor& residual,
+                   const OptionalTensor& input_scale, const OptionalTensor& gain, double eps, double offset,
+                   const Tensor& out) {
+  const Linear problem{
+      {args.input_rows(x, "x")},
+      args.input({&w, 1}, w_layout, "w"),
+      args.output_rows(out, "out"),
+      linear_options(args, bias, residual, input_scale, norm_of(args, gain, eps, offset), flags)};
+  Call(problem.x.data.device, "x").run_linear(problem);
+}
+
+// Any operands and options. Empty `activations` leave the choice to the library.
+void linear_general_op(Arguments& args, const Parts& x, const std::string& x_layout, const Parts& w,
+                       const std::string& w_layout, const Tensor& out, int64_t flags,
+                       const OptionalTensor& bias, const OptionalTensor& residual,
+                       const OptionalTensor& input_scale, const OptionalTensor& gain, double eps,
+                       double offset, const std::string& activations, double alpha, double limit,
+                       int64_t max_sms) {
   Linear problem{
       (flags & kAsRows) != 0 ? Operand{args.input_rows(x.at(0), "x")} : args.input(x, x_layout, "x"),
       args.input(w, w_layout, "w"), args.output_rows(out, "out"),
@@ -244,18 +257,18 @@ STABLE_TORCH_LIBRARY(lowmm, library) {
       "quantize(Tensor source, Tensor(a!)[] out, str layout, Tensor? scale_ub, Tensor? scale, "
       "Tensor? global_scale, int rounding, int int4_rule) -> ()");
   library.def(
-      "linear(Tensor x, Tensor w, str w_layout, int flags, Tensor? bias, Tensor? residual, Tensor? "
-      "input_scale, "
-      "Tensor? gain, float eps, float offset) -> Tensor");
+      "linear(Tensor x, Tensor w, str w_layout, int flags, Tensor? bias, Tensor? residual, "
+      "Tensor? input_scale, Tensor? gain, float eps, float offset) -> Tensor");
   library.def(
-      "linear_out(Tensor[] x, str x_layout, Tensor[] w, str w_layout, Tensor(a!) out, int flags, Tensor? "
-      "bias, "
-      "Tensor? residual, Tensor? input_scale, Tensor? gain, float eps, float offset, str activations, "
-      "float alpha, float limit, int max_sms) -> ()");
+      "linear_out(Tensor x, Tensor w, str w_layout, int flags, Tensor? bias, Tensor? residual, "
+      "Tensor? input_scale, Tensor? gain, float eps, float offset, Tensor(a!) out) -> ()");
   library.def(
-      "rms_norm(Tensor x, Tensor gain, float eps, float offset, Tensor(a!)[] out, str layout, Tensor? "
-      "residual, "
-      "Tensor(b!)[] sum, Tensor? input_scale) -> ()");
+      "linear_general(Tensor[] x, str x_layout, Tensor[] w, str w_layout, Tensor(a!) out, int flags, "
+      "Tensor? bias, Tensor? residual, Tensor? input_scale, Tensor? gain, float eps, float offset, "
+      "str activations, float alpha, float limit, int max_sms) -> ()");
+  library.def(
+      "rms_norm(Tensor x, Tensor gain, float eps, float offset, Tensor(a!)[] out, str layout, "
+      "Tensor? residual, Tensor(b!)[] sum, Tensor? input_scale) -> ()");
   library.def("dequantize(Tensor[] source, str layout, Tensor(a!) out) -> ()");
   library.def("pack(Tensor[] weights, str layout, str out_layout) -> Tensor");
   library.def("unpack(Tensor[] packed, str layout, Tensor(a!)[] out, str out_layout) -> ()");
@@ -287,6 +300,7 @@ STABLE_TORCH_LIBRARY_IMPL(lowmm, CompositeExplicitAutograd, library) {
   library.impl("gemm", boxed<gemm_op>);
   library.impl("linear", boxed<linear_op>);
   library.impl("linear_out", boxed<linear_out_op>);
+  library.impl("linear_general", boxed<linear_general_op>);
   library.impl("rms_norm", boxed<rms_norm_op>);
   library.impl("grouped_gemm", boxed<grouped_gemm_op>);
   library.impl("gemm_list", boxed<gemm_list_op>);

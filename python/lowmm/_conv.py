@@ -36,8 +36,8 @@ def conv3d(
 ) -> torch.Tensor:
     """As torch.nn.functional.conv3d, for `x` [..., C, D, H, W] and a filter [K, C, T, R, S].
 
-    A GPU rounds FP32 operands to TF32, as torch does. An fp8_tensor `x` goes with an fp8_tensor or fp8_row filter. Other
-    options are as for gemm().
+    A GPU rounds FP32 operands to TF32, as torch does. An fp8_tensor `x` goes with an fp8_tensor or fp8_row
+    filter. Other options are as for gemm().
 
     Args:
         padding: also "same" or "valid", and an axis may have a pair (before, after), as causal video needs.

@@ -54,7 +54,8 @@ def linear(
     x_shape, w_shape = x.shape, w.shape
     if len(w_shape) != 2 or not x_shape or x_shape[-1] != w_shape[1]:
         raise ValueError(
-            f"w: has the shape {list(w_shape)}, but x has {list(x_shape)}, and they must be [N, K] and [..., K]"
+            f"w: has the shape {list(w_shape)}, but x has {list(x_shape)}, and they must be [N, K] "
+            "and [..., K]"
         )
     options, rows_per_output = _NO_ACTIVATION if act is None else _activation(act, w_shape[0])
     if interleaved or fast_accum or tf32:
@@ -69,27 +70,34 @@ def linear(
         added = input_rows(_checks.shaped(residual, "residual", (*x_shape[:-1], n)))
 
     if isinstance(x, torch.Tensor):
-        rows = input_rows(x)
-        usual = activations is None and alpha == _ALPHA and limit == _LIMIT and max_sms == 0
-        if usual and out is None and len(w_parts) == 1:
-            dtype = x.dtype if out_dtype is None else _checks.float_dtype(out_dtype, "out_dtype")
-            options += _native.RESULT_TYPES[dtype]
-            result: torch.Tensor = _native.call(
-                _native.linear, rows, w_parts[0], w_layout, options, bias, added, scale, gain, eps, offset
-            )
-            if rows is not x:
-                result = result.view(*x_shape[:-1], n)
-            return for_inference(result, x, w, bias, residual, input_scale, gain)
-        x_parts = [rows]
+        rows = x if len(x_shape) == 2 else input_rows(x)
+        x_parts[0] = rows
         options += _native.AS_ROWS
+        usual = (
+            len(w_parts) == 1 and activations is None and alpha == _ALPHA and limit == _LIMIT and max_sms == 0
+        )
     else:
-        x_parts = quantized_rows(x)._parts()
+        x_parts, usual = quantized_rows(x)._parts(), False
 
-    format = "" if activations is None else find_format(activations, "activations").name
+    if usual and out is None:
+        dtype = rows.dtype if out_dtype is None else _checks.float_dtype(out_dtype, "out_dtype")
+        options += _native.RESULT_TYPES[dtype]
+        result: torch.Tensor = _native.call(
+            _native.linear, rows, w_parts[0], w_layout, options, bias, added, scale, gain, eps, offset
+        )
+        if rows is not x:
+            result = result.view(*x_shape[:-1], n)
+        return for_inference(result, x, w, bias, residual, input_scale, gain)
+
     result = _checks.output(out, out_dtype, False, (*x_shape[:-1], n), x_parts[0])
     target = output_rows(result)
-    settings = (options, bias, added, scale, gain, eps, offset, format, alpha, limit, max_sms)
-    _native.call(_native.linear_out, x_parts, x_layout, w_parts, w_layout, target, *settings)
+    steps = (options, bias, added, scale, gain, eps, offset)
+    if usual:
+        _native.call(_native.linear_out, rows, w_parts[0], w_layout, *steps, target)
+    else:
+        format = "" if activations is None else find_format(activations, "activations").name
+        settings = (*steps, format, alpha, limit, max_sms)
+        _native.call(_native.linear_general, x_parts, x_layout, w_parts, w_layout, target, *settings)
     if target is not result:
         result.copy_(target)
     inputs = (x, w, bias, residual, input_scale, gain)

@@ -1,7 +1,7 @@
 """Times a decoder layer without RoPE and attention: add + norm, qkv, o, add + norm, gate_up, SwiGLU, down.
 
 Eight layers with their own random weights run in one CUDA graph. Prints CSV, with one layer's microseconds.
-`fused` calls lowmm.linear. `separate` calls lowmm.quantize and lowmm.gemm, with torch.compile's kernels between.
+`fused` calls lowmm.linear. `separate` calls lowmm.quantize and lowmm.gemm, with Inductor's kernels between.
 """
 
 import argparse

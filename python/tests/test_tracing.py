@@ -16,6 +16,7 @@ def every_operator(x, w, experts, ids, video, filter):
     return [
         lowmm.dequantize(packed.unpack()),
         lowmm.gemm(x, packed),
+        lowmm.linear(rows, w, out=rows.new_empty(len(rows), 16)),
         lowmm.linear(x, packed, norm=norm, act="silu_mul", residual=x[..., :16], out_dtype=torch.float16),
         lowmm.linear(lowmm.rms_norm(x, norm, "fp8_tensor", residual=x), w),
         lowmm.gemm(lowmm.quantize(x, "fp8_row", scale_ub=3.0), lowmm.quantize(w, "fp8_block"), w[:, 0]),
@@ -64,7 +65,12 @@ def test_opcheck(device):
         every_operator(*inputs(device))
         layer(torch.randn(2, 3, 64, device=device))
     names = {"quantize", "dequantize", "pack", "unpack", "gemm", "grouped_gemm", "gemm_list", "moe", "conv3d"}
-    assert {operator._opname for operator in calls} == names | {"linear", "linear_out", "rms_norm"}
+    assert {operator._opname for operator in calls} == names | {
+        "linear",
+        "linear_out",
+        "linear_general",
+        "rms_norm",
+    }
     for operator, args in calls.items():
         # Its check of the schema calls allclose, which torch lacks for FP8. Operators also take FP8 as bytes.
         torch.library.opcheck(operator, tree_map_only(torch.Tensor, as_bytes, args))

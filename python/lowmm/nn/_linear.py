@@ -43,7 +43,7 @@ class QuantizedLinear(QuantizedLayer):
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         parameters = self._parameters  # Module.__getattr__ is slow
-        return self.gemm(input, parameters["bias"] if "bias" in parameters else self.bias)
+        return self.gemm(input, parameters["bias"] if "bias" in parameters else self.bias)  # noqa: SIM401
 
     def gemm(self, input: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
         stored: StoredWeight = self._modules["quantized"]  # type: ignore[assignment]
