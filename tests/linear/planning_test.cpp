@@ -50,7 +50,7 @@ LinearTraits traits_of(const LinearCase& problem) {
                              .out_type = gemm.out_type,
                              .tma_store = gemm.out_type != DType::f32 && problem.outputs() % 8 == 0,
                              .fusion = {.norm = prologue.gain_type != DType::none,
-                                        .aligned_gain = prologue.gain_type == x.element,
+                                        .simple_gain = prologue.gain_type == x.element,
                                         .converts_to = x == kernel.a ? Format{} : kernel.a,
                                         .input_scale = prologue.input_scale,
                                         .activates = activates,
@@ -157,7 +157,7 @@ TEST(SkinnyPlanner, LeavesOutWhatItsKernelsCannotDo) {
            [](Traits& t) { t.m = 17; }, [](Traits& t) { t.k += 4; }, [](Traits& t) { t.n += 16; },
            [](Traits& t) { t.batch = 2; }, [](Traits& t) { t.groups.emplace(); },
            [](Traits& t) { t.taps = 27; }, [](Traits& t) { t.a.aligned = false; },
-           [](Traits& t) { t.w.packed = false; }, [](Traits& t) { t.fusion.aligned_gain = false; }}) {
+           [](Traits& t) { t.w.packed = false; }, [](Traits& t) { t.fusion.simple_gain = false; }}) {
     LinearTraits traits = valid;
     spoil(traits.whole);
     EXPECT_FALSE(takes(traits));
