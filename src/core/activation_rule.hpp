@@ -30,11 +30,15 @@ struct ActivationRule {
 
   LOWMM_HD bool present() const { return function != identity; }
 
+  LOWMM_HD bool is_silu() const {
+    return function == sigmoid && alpha == 1 && limit == INFINITY && shift == 0;
+  }
+
   // Comparisons keep a NaN, which fminf() would not.
   template <Function kFunction>
   LOWMM_HD float apply(float x) const {
     if constexpr (kFunction == sigmoid) {
-      const float exponent = -x * fmaf(cubic, fminf(x * x, 1e30F), alpha);
+      const float exponent = -x * (cubic == 0 ? alpha : fmaf(cubic, x * x, alpha));
 #ifdef __CUDA_ARCH__
       return __fdividef(x, 1.0F + __expf(exponent));
 #else

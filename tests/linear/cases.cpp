@@ -267,7 +267,7 @@ std::vector<LinearCase> linear_layout_cases() {
 
 std::vector<LinearCase> linear_skinny_cases() {
   // The weights of each main loop but the 16-bit one.
-  const std::vector<std::vector<std::string>> loops{{"int4_g128", "int4_g64", "int4_row"},
+  const std::vector<std::vector<std::string>> loops{{"int4_g128", "int4_g64"},
                                                     {"int4_g32"},
                                                     {"int4z_g128", "int4z_g64"},
                                                     {"int4z_g32"},

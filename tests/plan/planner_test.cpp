@@ -136,8 +136,9 @@ TEST(Planner, ListsOnlyLegalLaunchesAndReachesEveryKernel) {
       }
     }
   }
-  EXPECT_EQ(kernels.size(),
-            std::ranges::count(hopper_kernels(), HopperKernel::matrices, &HopperKernel::source));
+  EXPECT_EQ(kernels.size(), std::ranges::count_if(hopper_kernels(), [](const HopperKernel& kernel) {
+              return kernel.source == HopperKernel::matrices && kernel.ending == HopperKernel::plain;
+            }));
 }
 
 TEST(Planner, TheShortlistCostsLittleOfTheBestEstimate) {

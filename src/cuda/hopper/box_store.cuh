@@ -23,15 +23,19 @@ class BoxStore {
 
   // The previous tile's deferred stores must all have been sent.
   __device__ __forceinline__ void store(const typename T::Acc& acc, const Work& work) {
-    const int row = self_.mma_row<T>(0);
-    origin_ = {2 * (work.weight + (T::kSwapAB ? row : 0)), work.token + (T::kSwapAB ? 0 : row),
-               params_.clips_stores ? work.end : work.batch * params_.out_batch};
-    next_ = 0;
+    aim_at(work);
     if (params_.out.values.type == DType::bf16) {
-      store_as<true>(acc);
+      take([&](int mma, int unit) { return narrow<true>(unit_of(acc[mma], unit)); });
     } else {
-      store_as<false>(acc);
+      take([&](int mma, int unit) { return narrow<false>(unit_of(acc[mma], unit)); });
     }
+  }
+
+  // The same, where units(mma, unit) are in the output's type.
+  template <class Units>
+  __device__ __forceinline__ void store_narrow(Units units, const Work& work) {
+    aim_at(work);
+    take(units);
   }
 
   __device__ __forceinline__ void send_one_held() {
@@ -61,9 +65,15 @@ class BoxStore {
     return box % kMmaBoxes == kMmaBoxes - 1 ? T::kUnits - kBoxUnits : box % kMmaBoxes * kBoxUnits;
   }
 
-  template <bool kBf16>
-  __device__ __forceinline__ void store_as(const typename T::Acc& acc) {
-    const auto narrowed = [&](int mma, int unit) { return narrow<kBf16>(unit_of(acc[mma], unit)); };
+  __device__ __forceinline__ void aim_at(const Work& work) {
+    const int row = self_.mma_row<T>(0);
+    origin_ = {2 * (work.weight + (T::kSwapAB ? row : 0)), work.token + (T::kSwapAB ? 0 : row),
+               params_.clips_stores ? work.end : work.batch * params_.out_batch};
+    next_ = 0;
+  }
+
+  template <class Units>
+  __device__ __forceinline__ void take(Units narrowed) {
     if constexpr (T::kDefersStores) {
 #pragma unroll
       for (int i = 0; i < T::kMmaTiles * T::kUnits; ++i)

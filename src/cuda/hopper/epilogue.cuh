@@ -46,9 +46,10 @@ class Epilogue {
     ptx::barrier_arrive(epilogue_scales_.empty());
     epilogue_scales_.advance();
     if constexpr (T::kActivates) {
-      activate<T>(params_, acc);
+      const auto units = activated<T>(params_, acc);
       wait_until_ring_is_read();
-      boxes_.store(acc, {work.batch, work.token, T::kGated ? work.weight / 2 : work.weight, work.end});
+      boxes_.store_narrow([&](int mma, int unit) { return units[mma][unit]; },
+                          {work.batch, work.token, T::kGated ? work.weight / 2 : work.weight, work.end});
     } else {
       store(acc, work);
     }

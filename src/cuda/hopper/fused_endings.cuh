@@ -23,30 +23,48 @@ struct Activate {
   }
 };
 
-// Calls visit(activate), in a copy of its code for each function.
+// Calls visit(activate), in a copy of its code for each function. The shuffle keeps the compiler from merging
+// the branches of several calls.
 template <class T, class Visit>
 __device__ __forceinline__ void with_function(const core::ActivationRule& rule, const Visit& visit) {
   using Rule = core::ActivationRule;
-  if (rule.function == Rule::sigmoid) return visit(Activate<T, Rule::sigmoid>{rule});
+  constexpr int kSilu = -1;  // whose settings are constants
+  const int function = uniform(rule.is_silu() ? kSilu : rule.function);
+  if (function == kSilu) return visit(Activate<T, Rule::sigmoid>{Rule{}});
+  if (function == Rule::sigmoid) return visit(Activate<T, Rule::sigmoid>{rule});
   if constexpr (!T::kGated) {
-    if (rule.function == Rule::relu2) return visit(Activate<T, Rule::relu2>{rule});
+    if (function == Rule::relu2) return visit(Activate<T, Rule::relu2>{rule});
   }
   visit(Activate<T, Rule::gelu>{rule});
 }
 
-// Leaves the results in the first accumulators, as those of OutputTile<T>.
+// Returns the units of OutputTile<T>, in the output's 16-bit type.
 template <class T>
-__device__ __forceinline__ void activate(const Params& params, typename T::Acc& acc) {
+__device__ __forceinline__ auto activated(const Params& params, const typename T::Acc& acc) {
   using Out = OutputTile<T>;
-  with_function<T>(params.act, [&](const auto& function) {
+  constexpr int kAtOnce = 4;  // units; given more in one block, ptxas mixes them until it spills
+  static_assert(Out::kUnits % kAtOnce == 0);
+  std::array<std::array<uint2, Out::kUnits>, Out::kMmaTiles> units;
 #pragma unroll
-    for (int i = 0; i < Out::kMmaTiles * Out::kUnits; ++i) {
-      const int mma = i / Out::kUnits;
-      const int unit = i % Out::kUnits;
-      const float4 up = unit_of(acc[mma + T::kMmaTiles - Out::kMmaTiles], unit + T::kUnits - Out::kUnits);
-      set_unit(acc[mma], unit, function(unit_of(acc[mma], unit), up));
+  for (int first = 0; first < Out::kMmaTiles * Out::kUnits; first += kAtOnce) {
+    const int mma = first / Out::kUnits;
+    std::array<float4, kAtOnce> results;
+    with_function<T>(params.act, [&](const auto& function) {
+#pragma unroll
+      for (int i = 0; i < kAtOnce; ++i) {
+        const int unit = first % Out::kUnits + i;
+        results[i] = function(unit_of(acc[mma], unit), unit_of(acc[mma + T::kMmaTiles - Out::kMmaTiles],
+                                                               unit + T::kUnits - Out::kUnits));
+      }
+    });
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i) {
+      uint2& unit = units[mma][first % Out::kUnits + i];
+      unit = params.out.values.type == DType::bf16 ? narrow<true>(results[i]) : narrow<false>(results[i]);
+      asm volatile("" : "+r"(unit.x), "+r"(unit.y));  // here, and not where it is stored
     }
-  });
+  }
+  return units;
 }
 
 // Adds the 16-bit addend of an output that takes TMA stores. A lane loads pairs of one token's outputs, which
@@ -54,25 +72,33 @@ __device__ __forceinline__ void activate(const Params& params, typename T::Acc& 
 template <class T>
 __device__ __forceinline__ void add_addend(const Params& params, const Consumer& self, const Work& work,
                                            typename T::Acc& acc) {
-  constexpr int kAtOnce = T::kDefersStores ? 16 : 4;  // units; the deferred results' registers are free
+  constexpr int kAtOnce = T::kDefersStores         ? 16
+                          : T::kAccRegisters > 128 ? 2
+                                                   : 4;  // units; the deferred results' registers are free
   const core::Array addend = params.out.addend();
 #pragma unroll
   for (int mma = 0; mma < T::kMmaTiles; ++mma) {
-    const int row = self.mma_row<T>(mma) + 16 * self.warp;
-    const int token = work.token + self.lane / 4 + (T::kSwapAB ? 0 : row);
-    const int weight = work.weight + self.lane % 4 * 2 + (T::kSwapAB ? row : 0);
-    const uint16_t* first = static_cast<const uint16_t*>(addend.data) + work.batch * addend.batch_stride +
-                            token * addend.row_stride + weight;
+    // The shuffles keep these from taking registers through the main loop.
+    const int lane = __shfl_sync(~0U, self.lane, self.lane);
+    const int row = uniform(self.mma_row<T>(mma) + 16 * self.warp);
+    const int token = work.token + lane / 4 + (T::kSwapAB ? 0 : row);
+    const int weight = work.weight + lane % 4 * 2 + (T::kSwapAB ? row : 0);
+    const uint16_t* from = static_cast<const uint16_t*>(addend.data) + work.batch * addend.batch_stride +
+                           token * addend.row_stride + weight;
+    const int64_t down = 8 * addend.row_stride;
+    // What is left of the matrix, along the units and along a unit's two halves.
+    const int units = T::kSwapAB ? work.end - token : params.n - weight;
+    const int halves = T::kSwapAB ? params.n - weight : work.end - token;
 #pragma unroll
     for (int begin = 0; begin < T::kUnits; begin += kAtOnce) {
       const int count = std::min(int{kAtOnce}, T::kUnits - begin);
       std::array<std::array<uint32_t, 2>, kAtOnce> pairs{};
+      __syncwarp();  // keeps ptxas from starting all the loads at once, which spills
 #pragma unroll
-      for (int i = 0; i < 2 * count; ++i) {
-        const int down = 8 * (T::kSwapAB ? begin + i / 2 : i % 2);
-        const int along = 8 * (T::kSwapAB ? i % 2 : begin + i / 2);
-        ptx::load(pairs[i / 2][i % 2], first + down * addend.row_stride + along,
-                  down < work.end - token && along < params.n - weight);
+      for (int i = 0; i < count; ++i, from += T::kSwapAB ? down : 8) {
+        const bool inside = 8 * (begin + i) < units;
+        ptx::load(pairs[i][0], from, inside && halves > 0);
+        ptx::load(pairs[i][1], from + (T::kSwapAB ? 8 : down), inside && halves > 8);
       }
 #pragma unroll
       for (int i = 0; i < count; ++i) {

@@ -8,8 +8,6 @@
 //           with constant weights while the previous kernel runs.
 #pragma once
 
-#include <utility>
-
 #include "cuda/ptx/dependent_launch.cuh"
 #include "cuda/skinny/epilogue.cuh"
 #include "cuda/skinny/loops.cuh"
@@ -66,14 +64,14 @@ __global__ void __launch_bounds__(32 * SkinnyLaunch::warps(kBlockM), 2)
   }
 }
 
-template <DType kType>
+// Instantiates the loops from kLoop on.
+template <DType kType, SkinnyLoop kLoop = SkinnyLoop::int4>
 Kernel kernel_of(SkinnyLoop loop, int block_m) {
-  constexpr int kLoops = static_cast<int>(SkinnyLoop::half) + 1;
-  return [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) {
-    const std::array<Kernel, 2 * kLoops> kernels{
-        skinny_kernel<static_cast<SkinnyLoop>(kIndex / 2), kType, 8 + kIndex % 2 * 8>...};
-    return kernels.at(2 * static_cast<int>(loop) + block_m / 16);
-  }(std::make_integer_sequence<int, 2 * kLoops>());
+  if constexpr (kLoop != SkinnyLoop::half) {
+    constexpr auto kNext = static_cast<SkinnyLoop>(static_cast<int>(kLoop) + 1);
+    if (loop != kLoop) return kernel_of<kType, kNext>(loop, block_m);
+  }
+  return block_m == 8 ? skinny_kernel<kLoop, kType, 8> : skinny_kernel<kLoop, kType, 16>;
 }
 
 }  // namespace lowmm::cuda::skinny
