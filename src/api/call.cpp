@@ -72,6 +72,10 @@ planning::DeviceModel device_model(const Argument& argument, const Context& cont
                                              : cuda::device_model(argument.device.index, context.max_sms);
 }
 
+int64_t quantizer_bytes(const Format& format, Device device) {
+  return device.kind == Device::cpu ? 0 : static_cast<int64_t>(cuda::quantize_workspace_bytes(format));
+}
+
 size_t with_alignment_slack(size_t aligned_bytes) {
   return aligned_bytes == 0 ? 0 : aligned_bytes + kWorkspaceAlignment - 1;
 }

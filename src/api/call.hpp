@@ -49,6 +49,9 @@ void require_available(const Argument& argument);
 // The device of `argument` under the context's caps. Throws if it is not available.
 planning::DeviceModel device_model(const Argument& argument, const Context& context);
 
+// The quantizer's own workspace, without slack.
+int64_t quantizer_bytes(const Format& format, Device device);
+
 // What a caller must provide so that `aligned_bytes` fit, wherever the workspace starts.
 size_t with_alignment_slack(size_t aligned_bytes);
 

@@ -44,7 +44,7 @@ Argument check_option(const View& option, int64_t count, const api::Name& name) 
 size_t aligned_workspace_bytes(const api::CheckedVolume& source, const Format& format) {
   const core::Volume& volume = source.volume;
   if (source.memory.device.kind == Device::cpu || volume.count() == 0) return 0;
-  return std::max(cuda::quantize_workspace_bytes(format, 1, volume.outer, volume.count() / volume.outer),
+  return std::max(cuda::quantize_workspace_bytes(format),
                   cuda::quantize_volume_workspace_bytes(format.block_rows == 1 ? volume.outer : 1));
 }
 
@@ -54,7 +54,7 @@ std::optional<core::QuantizeProblem> as_matrix(const core::VolumeQuantizeProblem
   const core::MutableVolume& out = problem.out;
   for (const bool channels_fastest : {true, false}) {
     if (source.flat_stride(channels_fastest) != 1 || out.flat_stride(channels_fastest) != 1) continue;
-    core::QuantizeProblem matrix{.source = {source.data, source.type, 0, source.outer_stride, 1},
+    return core::QuantizeProblem{.source = {source.data, source.type, 0, source.outer_stride, 1},
                                  .out = {{out.data, out.type, 0, out.outer_stride, 1},
                                          problem.scales,
                                          format,
@@ -64,7 +64,6 @@ std::optional<core::QuantizeProblem> as_matrix(const core::VolumeQuantizeProblem
                                  .given_scales = problem.given_scales,
                                  .device = problem.device,
                                  .rule = {format.element, DType::f32}};
-    return matrix;
   }
   return std::nullopt;
 }

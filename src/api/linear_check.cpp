@@ -6,7 +6,6 @@
 #include "api/grouped_check.hpp"
 #include "api/overlap.hpp"
 #include "core/sizes.hpp"
-#include "cuda/cuda.hpp"
 
 namespace lowmm::api {
 
@@ -124,10 +123,8 @@ planning::LinearTraits CheckedLinear::traits() const {
   // No step keeps more than this for an element, with its padding.
   if (core::capped_product(core::capped_product(gemm.m, gemm.n + 2 * gemm.k + 96), 4) == core::kTooLarge)
     fail(Error::value, {"x"}, "is so large that the byte count of its rows in the workspace overflows");
-  const bool quantizes = gemm.device.kind == Device::cuda && problem_.prologue.converts();
-  const size_t quantizer_bytes =
-      quantizes ? cuda::quantize_workspace_bytes(problem_.prologue.format, 1, gemm.m, gemm.k) : 0;
-  return {planning::traits_of(problem_), gemm.device.kind, static_cast<int64_t>(quantizer_bytes)};
+  return {planning::traits_of(problem_), gemm.device.kind,
+          problem_.prologue.converts() ? quantizer_bytes(problem_.prologue.format, gemm.device) : 0};
 }
 
 void CheckedLinear::check_memory(const Context& context) const {

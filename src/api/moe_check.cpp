@@ -5,7 +5,6 @@
 #include "api/call.hpp"
 #include "api/grouped_check.hpp"
 #include "core/sizes.hpp"
-#include "cuda/cuda.hpp"
 
 namespace lowmm::api {
 namespace {
@@ -102,13 +101,10 @@ planning::MoeTraits CheckedMoe::traits() const {
   const planning::MoeSteps steps = planning::steps_of(problem_, nullptr);
   if (steps.bytes == core::kTooLarge)
     fail(Error::value, {"x"}, "is so large that the byte count of its rows in the workspace overflows");
-  size_t quantizer_bytes = 0;
-  for (const auto& step : {steps.quantize_tokens, steps.quantize_rows}) {
-    if (!step || step->device.kind == Device::cpu) continue;
-    quantizer_bytes = std::max(
-        quantizer_bytes, cuda::quantize_workspace_bytes(step->out.format, 1, step->out.rows, step->out.k));
-  }
-  return planning::traits_of(steps, static_cast<int64_t>(quantizer_bytes));
+  const auto bytes = [](const auto& step) {
+    return step ? quantizer_bytes(step->out.format, step->device) : 0;
+  };
+  return planning::traits_of(steps, std::max(bytes(steps.quantize_tokens), bytes(steps.quantize_rows)));
 }
 
 void CheckedMoe::check_memory(const Context& context) const {

@@ -4,7 +4,6 @@
 #include "api/linear_check.hpp"
 #include "api/overlap.hpp"
 #include "api/stream_order.hpp"
-#include "cuda/cuda.hpp"
 #include "launch/launcher.hpp"
 #include "plan/linear_steps.hpp"
 
@@ -29,11 +28,10 @@ struct Layout {
 Layout layout_of(const core::NormProblem& problem, std::byte* workspace) {
   planning::Pieces pieces(workspace);
   const planning::PrologueSteps steps = planning::steps_of(problem, pieces);
-  const core::MutableMatrix& out = problem.quantize.out;
   const int64_t scratch = round_up(pieces.used(), planning::kWorkspaceAlignment);
-  const bool shares = steps.quantize && problem.quantize.device.kind == Device::cuda;
-  return {steps, scratch,
-          scratch + (shares ? cuda::quantize_workspace_bytes(out.format, 1, out.rows, out.k) : 0)};
+  const int64_t own =
+      steps.quantize ? api::quantizer_bytes(problem.quantize.out.format, problem.quantize.device) : 0;
+  return {steps, scratch, static_cast<size_t>(scratch + own)};
 }
 
 Argument check_sum(const NormOptions& options, const View& x) {

@@ -72,8 +72,7 @@ core::ScaleRule check_rule(const QuantizeOptions& options, const core::Matrix& o
 }
 
 size_t aligned_workspace_bytes(const Argument& source, const Format& format) {
-  if (source.device.kind == Device::cpu || source.bytes == 0) return 0;
-  return cuda::quantize_workspace_bytes(format, source.batch(), source.rows(), source.columns());
+  return source.bytes == 0 ? 0 : api::quantizer_bytes(format, source.device);
 }
 
 }  // namespace
@@ -108,13 +107,10 @@ void quantize(const View& source, const MutableOperand& out, const Context& cont
                                       .device = from.device,
                                       .rule = rule,
                                       .given_global_scale = global.array()};
-  if (device.kind == Device::cpu) {
-    cpu::quantize(problem, device.processors);
-  } else {
-    cuda::quantize(problem, api::with_aligned_workspace(context, aligned_workspace_bytes(from, format),
-                                                        "quantize_workspace_bytes()"));
-    api::StreamOrder(problem.device, context).record(api::Arguments{&to});
-  }
+  if (device.kind == Device::cpu) return cpu::quantize(problem, device.processors);
+  cuda::quantize(problem, api::with_aligned_workspace(context, aligned_workspace_bytes(from, format),
+                                                      "quantize_workspace_bytes()"));
+  api::StreamOrder(problem.device, context).record(api::Arguments{&to});
 }
 
 void dequantize(const Operand& source, const MutableView& out, const Context& context) {
@@ -127,12 +123,9 @@ void dequantize(const Operand& source, const MutableView& out, const Context& co
   if (to.bytes == 0) return;
 
   const core::DequantizeProblem problem{from.batch, from.matrix, to.array_along_k<void>(), to.device};
-  if (device.kind == Device::cpu) {
-    cpu::dequantize(problem, device.processors);
-  } else {
-    cuda::dequantize(problem, context);
-    api::StreamOrder(problem.device, context).record(api::Arguments{&to});
-  }
+  if (device.kind == Device::cpu) return cpu::dequantize(problem, device.processors);
+  cuda::dequantize(problem, context);
+  api::StreamOrder(problem.device, context).record(api::Arguments{&to});
 }
 
 }  // namespace lowmm

@@ -25,7 +25,7 @@ std::vector<std::string> launched_kernels();
 uint64_t capture_id(int device_index, CUstream_st* stream);
 
 // Workspaces here are aligned to planning::kWorkspaceAlignment and large enough.
-size_t quantize_workspace_bytes(const Format& format, int64_t batch, int64_t rows, int64_t k);
+size_t quantize_workspace_bytes(const Format& format);
 void quantize(const core::QuantizeProblem& problem, const Context& context);
 void dequantize(const core::DequantizeProblem& problem, const Context& context);
 void reorder(const core::ReorderProblem& problem, const Context& context);

@@ -18,11 +18,7 @@ std::vector<std::string> launched_kernels() { return {}; }
 
 uint64_t capture_id(int /*device_index*/, CUstream_st* /*stream*/) { refuse(); }
 
-size_t quantize_workspace_bytes(const Format& /*format*/, int64_t /*batch*/, int64_t /*rows*/,
-                                int64_t /*k*/) {
-  refuse();
-}
-
+size_t quantize_workspace_bytes(const Format& /*format*/) { refuse(); }
 void quantize(const core::QuantizeProblem& /*problem*/, const Context& /*context*/) { refuse(); }
 void dequantize(const core::DequantizeProblem& /*problem*/, const Context& /*context*/) { refuse(); }
 void reorder(const core::ReorderProblem& /*problem*/, const Context& /*context*/) { refuse(); }

@@ -156,27 +156,20 @@ core::QuantizeProblem global_scale_search(core::QuantizeProblem problem) {
 
 // A cast is the dequantization of an unscaled matrix.
 core::DequantizeProblem as_cast(const core::QuantizeProblem& problem) {
-  core::Matrix source;
-  source.elements = problem.source;
-  source.format.element = problem.source.type;
-  source.rows = problem.out.rows;
-  source.k = problem.out.k;
+  const core::Matrix source{problem.source, {}, {problem.source.type}, problem.out.rows, problem.out.k};
   return {problem.batch, source, problem.out.elements, problem.device};
 }
 
 }  // namespace
 }  // namespace quantizer
 
-size_t quantize_workspace_bytes(const Format& format, int64_t /*batch*/, int64_t /*rows*/, int64_t /*k*/) {
+size_t quantize_workspace_bytes(const Format& format) {
   return quantizer::may_share_blocks(format) || format.global ? quantizer::kMaxPartials * sizeof(uint32_t)
                                                               : 0;
 }
 
 void quantize(const core::QuantizeProblem& problem, const Context& context) {
-  if (!problem.out.format.scaled) {
-    dequantize(quantizer::as_cast(problem), context);
-    return;
-  }
+  if (!problem.out.format.scaled) return dequantize(quantizer::as_cast(problem), context);
   if (blocks_of(problem.out, problem.batch).count() == 0) return;
   const planning::DeviceModel device = device_model(problem.device.index, context.max_sms);
   const ContextGuard guard(problem.device.index);
