@@ -25,19 +25,12 @@ Argument check_view(const View& view, const Name& name) {
   if (const char* fault = core::shape_fault(view.type, view.shape)) {
     fail(Error::value, name, "has the shape {}, {}", text(view.shape), fault);
   }
-  const size_t rank = view.shape.size();
-  if (std::ranges::any_of(view.strides, [](int64_t stride) { return stride < 0; })) {
-    fail(Error::value, name, "has the strides {}, but no stride may be negative", text(view.strides));
-  }
-  if (!view.strides.empty() && view.strides.size() != rank) {
-    fail(Error::value, name, "has the strides {}, but its shape {} needs one for each dimension, or none",
-         text(view.strides), text(view.shape));
-  }
+  require_strides(view, name);
 
   Argument result{name, view.data, view.type, view.device};
   int64_t count = 1;
   int64_t reach = 1;
-  for (size_t axis = rank, dim = 2; axis-- > 0; --dim) {
+  for (size_t axis = view.shape.size(), dim = 2; axis-- > 0; --dim) {
     const int64_t extent = view.shape[axis];
     result.extents[dim] = extent;
     if (extent > 1) {
@@ -71,6 +64,16 @@ Argument raw_bytes(const void* data, size_t bytes, Device device, const Name& na
   return {name, data, DType::e4m3, device, {1, 1, count}, {0, 0, 1}, count};
 }
 
+void require_strides(const View& view, const Name& name) {
+  if (std::ranges::any_of(view.strides, [](int64_t stride) { return stride < 0; })) {
+    fail(Error::value, name, "has the strides {}, but no stride may be negative", text(view.strides));
+  }
+  if (!view.strides.empty() && view.strides.size() != view.shape.size()) {
+    fail(Error::value, name, "has the strides {}, but its shape {} needs one for each dimension, or none",
+         text(view.strides), text(view.shape));
+  }
+}
+
 void require_float_type(const View& view, const Name& name) {
   if (view.type == DType::f32 || view.type == DType::bf16 || view.type == DType::f16) return;
   fail(Error::type, name, "has the type {}, but must be fp32, bf16 or fp16", lowmm::name(view.type));
@@ -96,6 +99,12 @@ void require_same_shape(const View& view, const Name& name, const View& other, c
 bool is_one_value(const View& view) {
   return view.shape.size() <= 3 &&
          std::ranges::all_of(view.shape, [](int64_t extent) { return extent == 1; });
+}
+
+Argument check_one_value(const View& view, const Name& name) {
+  if (!is_one_value(view))
+    fail(Error::value, name, "has the shape {}, but must be one value", text(view.shape));
+  return check_view(view, name);
 }
 
 bool is_given(const View& view, const Name& name) {

@@ -43,6 +43,14 @@ struct Argument {
   int64_t rows() const { return extents[1]; }
   int64_t columns() const { return extents[2]; }
 
+  // With two dimensions exchanged.
+  Argument swapped(size_t first, size_t second) const {
+    Argument result = *this;
+    std::swap(result.extents[first], result.extents[second]);
+    std::swap(result.strides[first], result.strides[second]);
+    return result;
+  }
+
   // Void is `void` only for an argument that came from a mutable view.
   template <class Void = const void>
   core::BasicArray<Void> array() const {
@@ -63,12 +71,14 @@ Argument check_view(const View& view, const Name& name);
 
 Argument raw_bytes(const void* data, size_t bytes, Device device, const Name& name);
 
+void require_strides(const View& view, const Name& name);     // none negative, and one for each dimension
 void require_float_type(const View& view, const Name& name);  // FP32, BF16 or FP16
 void require_fp32(const View& view, const Name& name);
 void require_matrix_rank(const View& view, const Name& name);
 void require_same_shape(const View& view, const Name& name, const View& other, const Name& other_name);
 
 bool is_one_value(const View& view);
+Argument check_one_value(const View& view, const Name& name);
 
 // Whether an optional argument is there. Data with no type is a mistake, not an omission.
 bool is_given(const View& view, const Name& name);

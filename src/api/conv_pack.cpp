@@ -79,14 +79,11 @@ void reorder(const CheckedVolumeOperand& from, const CheckedVolumeOperand& to, c
   }
   if (from.elements.volume.count() == 0) return;
   const core::FilterReorderProblem problem{from.filter(), to.filter(), device};
-  if (device.kind == Device::cpu) {
-    cpu::reorder_filter(problem, model.processors);
-  } else {
-    cuda::reorder_filter(problem, context);
-    const api::StreamOrder order(device, context);
-    to.packing == Packing::plain ? order.record(api::Arguments{&to.elements.memory, &to.scales})
-                                 : order.clear();
-  }
+  if (device.kind == Device::cpu) return cpu::reorder_filter(problem, model.processors);
+  cuda::reorder_filter(problem, context);
+  const api::StreamOrder order(device, context);
+  to.packing == Packing::plain ? order.record(api::Arguments{&to.elements.memory, &to.scales})
+                               : order.clear();
 }
 
 }  // namespace

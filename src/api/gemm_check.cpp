@@ -16,10 +16,13 @@ Argument check_bias(const View& bias, int64_t batch, int64_t n, const Name& name
     fail(Error::value, name, "has the shape {}, but must be [N] or [B, N], with B = {} and N = {}",
          text(bias.shape), batch, n);
   }
-  Argument checked = check_view(bias, name);
-  std::swap(checked.extents[0], checked.extents[1]);
-  std::swap(checked.strides[0], checked.strides[1]);
-  return checked;
+  return check_view(bias, name).swapped(0, 1);
+}
+
+void require_same_k(const Dims& w, const Dims& a, std::string_view a_name) {
+  if (w[w.size() - 1] == a[a.size() - 1]) return;
+  fail(Error::value, {"w"}, "has the shape {}, but {} has {}, and their last dimensions (K) must be equal",
+       text(w), a_name, text(a));
 }
 
 Math check_math(Math math) {
@@ -54,10 +57,7 @@ CheckedGemm::CheckedGemm(const Gemm& gemm)
 void CheckedGemm::check_shapes(const Gemm& gemm) const {
   const Dims& a_shape = gemm.a.data.shape;
   const Dims& w_shape = gemm.w.data.shape;
-  if (w_.matrix.k != a_.matrix.k) {
-    fail(Error::value, {"w"}, "has the shape {}, but a has {}, and their last dimensions (K) must be equal",
-         text(w_shape), text(a_shape));
-  }
+  require_same_k(w_shape, a_shape, "a");
   if (a_.batch != w_.batch && a_.batch != 1 && w_.batch != 1) {
     fail(Error::value, {"w"}, "has the shape {}, but a has {}, and their batches must be equal or 1",
          text(w_shape), text(a_shape));

@@ -12,6 +12,9 @@ namespace lowmm::api {
 // Returns the bias as [batch, 1, n], or empty if omitted.
 Argument check_bias(const View& bias, int64_t batch, int64_t n, const Name& name);
 
+// Both shapes are those of checked operands.
+void require_same_k(const Dims& w, const Dims& a, std::string_view a_name);
+
 Math check_math(Math math);
 
 // The problem as back ends take it. Empty dimensions are set to 1, so that an empty problem too has plans.

@@ -77,15 +77,13 @@ void check_member(size_t index, const Check& check) {
   }
 }
 
-Format format_of(const Operand& operand) {
-  return operand.format == Format{} ? Format{operand.data.type} : operand.format;
-}
-
 void require_same_kernel(const Gemm& gemm, const Gemm& first) {
   const auto require_same = [](const Operand& operand, const Operand& other, std::string_view name) {
-    if (format_of(operand) == format_of(other)) return;
+    const Format format = check_format(operand, name);
+    const Format first_format = check_format(other, name);
+    if (format == first_format) return;
     fail(Error::type, {name}, "is {}, but the first problem's is {}, and a list has one pair of formats",
-         format_of(operand).name(), format_of(other).name());
+         format.name(), first_format.name());
   };
   require_same(gemm.a, first.a, "a");
   require_same(gemm.w, first.w, "w");
@@ -165,10 +163,7 @@ void CheckedGrouped::check_shapes(const GroupedGemm& gemm) const {
   const Groups& groups = gemm.groups;
   const Dims& a_shape = gemm.a.data.shape;
   const Dims& w_shape = gemm.w.data.shape;
-  if (w_.matrix.k != a_.matrix.k) {
-    fail(Error::value, {"w"}, "has the shape {}, but a has {}, and their last dimensions (K) must be equal",
-         text(w_shape), text(a_shape));
-  }
+  require_same_k(w_shape, a_shape, "a");
   const int64_t m = a_.matrix.rows;
   if ((groups.axis == Groups::m ? m : a_.matrix.k) > core::kMaxGroupedExtent) {
     fail(Error::value, {"a"}, "has the shape {}, but the dimension that groups divide may be at most {}",

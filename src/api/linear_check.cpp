@@ -31,9 +31,7 @@ Argument check_input_scale(const View& scale, const Format& format) {
   if (format.offset || format.narrow_scale == DType::e8m0)
     fail(Error::value, name, "is given, but {} always searches for its scales", format.name());
   require_fp32(scale, name);
-  if (!is_one_value(scale))
-    fail(Error::value, name, "has the shape {}, but must be one value", text(scale.shape));
-  return check_view(scale, name);
+  return check_one_value(scale, name);
 }
 
 Argument check_like(const View& view, const Name& name, const View& other, const Name& other_name) {
@@ -75,10 +73,7 @@ CheckedLinear::CheckedLinear(const Linear& linear) {
 void CheckedLinear::check_shapes(const Linear& linear, const core::ActivationRule& act) const {
   const Dims& x_shape = linear.x.data.shape;
   const Dims& w_shape = linear.w.data.shape;
-  if (w_.matrix.k != x_.matrix.k) {
-    fail(Error::value, {"w"}, "has the shape {}, but x has {}, and their last dimensions (K) must be equal",
-         text(w_shape), text(x_shape));
-  }
+  require_same_k(w_shape, x_shape, "x");
   const int64_t n = w_.matrix.rows;
   if (act.gated && n % 2 != 0) {
     fail(Error::value, {"w"},

@@ -27,15 +27,6 @@ Argument check_packed(const Operand& operand, std::string_view name) {
 
 Dims without_batch(const Dims& shape) { return {shape[shape.size() - 2], shape[shape.size() - 1]}; }
 
-// Whether a part is present. Throws unless the format agrees.
-bool has_part(const View& part, const Name& name, const Format& format, bool needed, std::string_view noun) {
-  if (is_given(part, name) != needed) {
-    fail(Error::value, name, "is {}, but {} {} {}", needed ? "left out" : "given", format.name(),
-         needed ? "needs" : "has no", noun);
-  }
-  return needed;
-}
-
 // An operand's scales or offsets. Those in atoms take no bytes beside the elements'.
 Argument check_blocks(const Operand& operand, const View& part, const Format& format, const Name& name) {
   if (!core::scales_in_atoms(operand.packing, format))
@@ -75,6 +66,14 @@ void require_one_for_each_matrix(const Argument& part, const View& view, int64_t
 }
 
 }  // namespace
+
+bool has_part(const View& part, const Name& name, const Format& format, bool needed, std::string_view noun) {
+  if (is_given(part, name) != needed) {
+    fail(Error::value, name, "is {}, but {} {} {}", needed ? "left out" : "given", format.name(),
+         needed ? "needs" : "has no", noun);
+  }
+  return needed;
+}
 
 Format check_format(const Operand& operand, std::string_view name) {
   if (operand.data.type == DType::none) fail(Error::type, {name}, "has no element type");
@@ -161,10 +160,7 @@ Argument check_scales(const View& scales, const Format& format, const Dims& shap
     fail(Error::value, name, "has the shape {}, but {} of the shape {} needs {}", text(given), format.name(),
          text(shape), text(full));
   }
-  Argument column = check_view(scales, name);
-  std::swap(column.extents[1], column.extents[2]);
-  std::swap(column.strides[1], column.strides[2]);
-  return column;
+  return check_view(scales, name).swapped(1, 2);
 }
 
 Argument check_global_scale(const View& global_scale, int64_t batch, const Name& name) {
@@ -174,10 +170,7 @@ Argument check_global_scale(const View& global_scale, int64_t batch, const Name&
     fail(Error::value, name, "has the shape {}, but must be one value or [B], with B = {}",
          text(global_scale.shape), batch);
   }
-  Argument column = check_view(global_scale, name);
-  std::swap(column.extents[0], column.extents[2]);
-  std::swap(column.strides[0], column.strides[2]);
-  return column;
+  return check_view(global_scale, name).swapped(0, 2);
 }
 
 Dims packed_seal(DType type, const Dims& shape) {

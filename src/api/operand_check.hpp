@@ -21,6 +21,9 @@ struct CheckedOperand {
   core::MutableMatrix mutable_matrix() const;
 };
 
+// Whether a part is present. Throws unless the format agrees.
+bool has_part(const View& part, const Name& name, const Format& format, bool needed, std::string_view noun);
+
 // The operand's format, or its element type's if omitted.
 Format check_format(const Operand& operand, std::string_view name);
 

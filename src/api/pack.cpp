@@ -94,13 +94,10 @@ void reorder(const CheckedOperand& from, const CheckedOperand& to, const Context
   const planning::DeviceModel device = api::device_model(from.elements, context);
   if (from.elements.bytes == 0) return;
   const core::ReorderProblem problem{from.batch, from.matrix, to.mutable_matrix(), from.elements.device};
-  if (device.kind == Device::cpu) {
-    cpu::reorder(problem, device.processors);
-  } else {
-    cuda::reorder(problem, context);
-    const api::StreamOrder order(problem.device, context);
-    to.matrix.packing == Packing::plain ? order.record(api::Arguments{&to}) : order.clear();
-  }
+  if (device.kind == Device::cpu) return cpu::reorder(problem, device.processors);
+  cuda::reorder(problem, context);
+  const api::StreamOrder order(problem.device, context);
+  to.matrix.packing == Packing::plain ? order.record(api::Arguments{&to}) : order.clear();
 }
 
 }  // namespace

@@ -3,7 +3,6 @@
 #include "api/call.hpp"
 #include "api/operand_check.hpp"
 #include "api/stream_order.hpp"
-#include "core/sizes.hpp"
 #include "cpu/cpu.hpp"
 #include "cuda/cuda.hpp"
 
@@ -25,11 +24,7 @@ bool is_given_option(const View& option, const Format& format, const Name& name)
 
 Argument check_scale_ub(const View& scale_ub, const Format& format) {
   const Name name{"scale_ub"};
-  if (!is_given_option(scale_ub, format, name)) return {};
-  if (!api::is_one_value(scale_ub)) {
-    fail(Error::value, name, "has the shape {}, but must be one value", core::text(scale_ub.shape));
-  }
-  return api::check_view(scale_ub, name);
+  return is_given_option(scale_ub, format, name) ? api::check_one_value(scale_ub, name) : Argument{};
 }
 
 Argument check_given_scale(const QuantizeOptions& options, const Format& format, const Dims& shape) {

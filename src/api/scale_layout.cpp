@@ -47,12 +47,9 @@ void convert(const View& scales, std::span<const std::byte> tiled, bool to_tiles
                                         .tiled = static_cast<uint8_t*>(tiles.array<void>().data),
                                         .to_tiles = to_tiles,
                                         .device = plain.device};
-  if (device.kind == Device::cpu) {
-    cpu::convert_scale_tiles(problem, device.processors);
-  } else {
-    cuda::convert_scale_tiles(problem, context);
-    api::StreamOrder(problem.device, context).record(api::Arguments{to_tiles ? &tiles : &plain});
-  }
+  if (device.kind == Device::cpu) return cpu::convert_scale_tiles(problem, device.processors);
+  cuda::convert_scale_tiles(problem, context);
+  api::StreamOrder(problem.device, context).record(api::Arguments{to_tiles ? &tiles : &plain});
 }
 
 }  // namespace

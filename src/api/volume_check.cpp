@@ -80,13 +80,7 @@ void require_volume_shape(const View& view, const Name& name) {
 
 CheckedVolume check_volume(const View& view, const Name& name) {
   require_volume_shape(view, name);
-  if (std::ranges::any_of(view.strides, [](int64_t stride) { return stride < 0; })) {
-    fail(Error::value, name, "has the strides {}, but no stride may be negative", text(view.strides));
-  }
-  if (!view.strides.empty() && view.strides.size() != kRank) {
-    fail(Error::value, name, "has the strides {}, but its shape {} needs one for each dimension, or none",
-         text(view.strides), text(view.shape));
-  }
+  require_strides(view, name);
   std::array<int64_t, kRank> strides{};
   const int64_t reach = fill_strides(view, strides);
   if (core::capped_product(reach, core::element_bytes(view.type)) == core::kTooLarge) {
@@ -143,11 +137,7 @@ CheckedVolumeOperand check_volume_operand(const Operand& operand, std::string_vi
       operand.packing == Packing::plain ? check_volume(operand.data, {name}) : check_packed(operand, name);
   const Format& format = checked.format;
   const Name scales{name, ".scales"};
-  if (is_given(operand.scales, scales) != format.scaled) {
-    fail(Error::value, scales, "is {}, but {} {} scales", format.scaled ? "left out" : "given", format.name(),
-         format.scaled ? "needs" : "has no");
-  }
-  if (format.scaled)
+  if (has_part(operand.scales, scales, format, format.scaled, "scales"))
     checked.scales =
         check_volume_scales(operand.scales, format.block_rows == 1, operand.data.shape[0], scales);
   for (const auto& [part, field] :
