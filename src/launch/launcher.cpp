@@ -22,7 +22,6 @@
 #include "launch/im2col.hpp"
 #include "plan/moe_steps.hpp"
 #include "reference/conv.hpp"
-#include "reference/grouped.hpp"
 #include "reference/reference.hpp"
 
 namespace lowmm::launch {

@@ -65,21 +65,59 @@ uint16_t nearest_code(double value, const SmallFloat& layout) {
 
 constexpr int64_t kBlockRows = 64;  // rows of A that share one dequantization of W
 
-void multiply_band(const core::GemmProblem& problem, int64_t batch, int64_t first_row, int threads) {
-  const int64_t rows = std::min(kBlockRows, problem.m - first_row);
-  std::vector<double> a_rows(problem.k * rows);
-  for (int64_t row = 0; row < rows; ++row) {
-    for (int64_t k = 0; k < problem.k; ++k)
-      a_rows[k * rows + row] = value(problem.a, batch, first_row + row, k);
-  }
-#pragma omp parallel for num_threads(threads)
-  for (int64_t column = 0; column < problem.n; ++column) {
-    std::array<double, kBlockRows> sums{};
-    for (int64_t k = 0; k < problem.k; ++k) {
-      const double weight = value(problem.w, batch, column, k);
-      for (int64_t row = 0; row < rows; ++row) sums[row] += a_rows[k * rows + row] * weight;
+// The positions from 0 to `count`, as a list that takes no memory.
+struct All {
+  int64_t count;
+
+  int64_t size() const { return count; }
+  int64_t operator[](int64_t index) const { return index; }
+};
+
+// Each group's positions along the axis.
+std::vector<std::vector<int64_t>> members_of(const core::GroupRule& rule) {
+  std::vector<std::vector<int64_t>> members(rule.count);
+  const int64_t extent = rule.extent;
+  if (rule.kind == Groups::ids) {
+    for (int64_t row = 0; row < extent; ++row) {
+      if (rule.values[row] >= 0 && rule.values[row] < rule.count) members[rule.values[row]].push_back(row);
     }
-    for (int64_t row = 0; row < rows; ++row) finish(problem.out, batch, first_row + row, column, sums[row]);
+    return members;
+  }
+  int64_t end = 0;
+  for (int group = 0; group < rule.count; ++group) {
+    const int64_t begin = rule.kind == Groups::masked ? 0 : end;
+    const int64_t given = rule.values[group];
+    end = rule.kind == Groups::ends ? std::clamp(given, begin, extent)
+                                    : begin + std::clamp<int64_t>(given, 0, extent - begin);
+    for (int64_t position = begin; position < end; ++position) members[group].push_back(position);
+  }
+  return members;
+}
+
+// Multiplies the listed rows of A over the listed positions along K.
+void multiply(const core::GemmProblem& problem, int64_t batch, const auto& rows, const auto& depths,
+              int threads, const core::GroupRule& rule = {}) {
+  const int64_t depth = std::ssize(depths);
+  for (int64_t first = 0; first < std::ssize(rows); first += kBlockRows) {
+    const int64_t height = std::min<int64_t>(kBlockRows, std::ssize(rows) - first);
+    std::vector<double> a_rows(depth * height);
+    for (int64_t i = 0; i < height; ++i) {
+      for (int64_t k = 0; k < depth; ++k)
+        a_rows[k * height + i] = value(problem.a, batch, rows[first + i], depths[k]);
+    }
+#pragma omp parallel for num_threads(threads)
+    for (int64_t column = 0; column < problem.n; ++column) {
+      std::array<double, kBlockRows> sums{};
+      for (int64_t k = 0; k < depth; ++k) {
+        const double weight = value(problem.w, batch, column, depths[k]);
+        for (int64_t i = 0; i < height; ++i) sums[i] += a_rows[k * height + i] * weight;
+      }
+      for (int64_t i = 0; i < height; ++i) {
+        const int64_t row = rule.scatter.present() ? rule.scatter[rows[first + i]] : rows[first + i];
+        if (rule.scatter.present() && (row < 0 || row >= rule.out_rows)) continue;
+        finish(problem.out, batch, row, column, sums[i]);
+      }
+    }
   }
 }
 
@@ -128,8 +166,19 @@ void finish(const core::Output& out, int64_t batch, int64_t row, int64_t column,
 }
 
 void gemm(const core::GemmProblem& problem, int threads) {
-  for (int64_t batch = 0; batch < problem.batch; ++batch) {
-    for (int64_t row = 0; row < problem.m; row += kBlockRows) multiply_band(problem, batch, row, threads);
+  for (int64_t batch = 0; batch < problem.batch; ++batch)
+    multiply(problem, batch, All{problem.m}, All{problem.k}, threads);
+}
+
+void grouped_gemm(const core::GroupedProblem& problem, int threads) {
+  const auto& [whole, rule] = problem;
+  const std::vector<std::vector<int64_t>> members = members_of(rule);
+  for (int group = 0; group < rule.count; ++group) {
+    if (rule.axis == Groups::m) {
+      multiply(whole, group, members[group], All{whole.k}, threads, rule);
+    } else {
+      multiply(whole, group, All{whole.m}, members[group], threads);
+    }
   }
 }
 

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "core/problem.hpp"
+#include "core/grouped_problem.hpp"
 
 namespace lowmm::reference {
 
@@ -21,5 +21,8 @@ void finish(const core::Output& out, int64_t batch, int64_t row, int64_t column,
 
 // The "reference" back end: the FP64 result, rounded once to the output's type.
 void gemm(const core::GemmProblem& problem, int threads);
+
+// As gemm(). It reads the groups' values by a rule of its own.
+void grouped_gemm(const core::GroupedProblem& problem, int threads);
 
 }  // namespace lowmm::reference
