@@ -7,39 +7,29 @@
 #include "cpu/threads.hpp"
 
 namespace lowmm::cpu {
-namespace {
-
-void copy(const core::Array& from, const core::MutableArray& to, const Block& whole, int64_t batch,
-          int threads) {
-  for_each_block(threads, Grid::of_tasks(whole, batch), [&](const Block& block) {
-    block.for_each_run([&](const Run& run) { copy_run(from, to, run); });
-  });
-}
-
-}  // namespace
 
 void dequantize(const core::DequantizeProblem& problem, int threads) {
   const simd::Kernels& simd = simd::kernels();
   const Block whole{.rows = problem.source.rows, .columns = problem.source.k};
-  for_each_block(threads, Grid::of_tasks(whole, problem.batch), [&](const Block& block) {
-    block.for_each_run([&](const Run& run) {
-      std::array<float, kRunFloats> values;
-      read_block(simd, problem.source, {run.batch, run.row, 1, run.column, run.count}, values.data(), 0);
-      write_run(simd, values.data(), problem.out, run);
-    });
+  for_each_run(threads, whole, problem.batch, [&](const Run& run) {
+    std::array<float, kRunFloats> values;
+    read_block(simd, problem.source, {run.batch, run.row, 1, run.column, run.count}, values.data(), 0);
+    write_run(simd, values.data(), problem.out, run);
   });
 }
 
 void reorder(const core::ReorderProblem& problem, int threads) {
   const core::Matrix& from = problem.from;
-  copy(from.elements, problem.to.elements, {.rows = from.rows, .columns = from.k}, problem.batch, threads);
+  const auto copy = [&](const core::Array& source, const core::MutableArray& target, const Block& whole) {
+    for_each_run(threads, whole, problem.batch, [&](const Run& run) { copy_run(source, target, run); });
+  };
+  copy(from.elements, problem.to.elements, {.rows = from.rows, .columns = from.k});
   if (!from.format.scaled) return;
   const Block scales{.rows = blocks_along(from.rows, from.format.block_rows),
                      .columns = blocks_along(from.k, from.format.block_k)};
-  copy(from.scales, problem.to.scales, scales, problem.batch, threads);
-  if (from.format.offset) copy(from.offsets, problem.to.offsets, scales, problem.batch, threads);
-  if (from.format.global)
-    copy(from.global_scale, problem.to.global_scale, {.rows = 1, .columns = 1}, problem.batch, 1);
+  copy(from.scales, problem.to.scales, scales);
+  if (from.format.offset) copy(from.offsets, problem.to.offsets, scales);
+  if (from.format.global) copy(from.global_scale, problem.to.global_scale, {.rows = 1, .columns = 1});
 }
 
 void convert_scale_tiles(const core::ScaleTilesProblem& problem, int threads) {
@@ -47,7 +37,7 @@ void convert_scale_tiles(const core::ScaleTilesProblem& problem, int threads) {
   const Block whole = problem.to_tiles ? Block{.rows = tiles.padded_rows, .columns = tiles.padded_columns}
                                        : Block{.rows = problem.rows, .columns = problem.columns};
   auto* plain = static_cast<uint8_t*>(problem.plain.data);
-  const auto convert = [&](const Run& run) {
+  for_each_run(threads, whole, problem.batch, [&](const Run& run) {
     for (int64_t column = run.column; column < run.column + run.count; ++column) {
       uint8_t& tiled = problem.tiled[tiles.offset(run.batch, run.row, column)];
       const int64_t index = problem.plain.index(run.batch, run.row, column);
@@ -57,9 +47,7 @@ void convert_scale_tiles(const core::ScaleTilesProblem& problem, int threads) {
         plain[index] = tiled;
       }
     }
-  };
-  for_each_block(threads, Grid::of_tasks(whole, problem.batch),
-                 [&](const Block& block) { block.for_each_run(convert); });
+  });
 }
 
 }  // namespace lowmm::cpu

@@ -53,7 +53,7 @@ void normalize(const core::NormProblem& problem, int threads) {
 void run_epilogue(const core::EpilogueProblem& problem, int threads) {
   const simd::Kernels& simd = simd::kernels();
   const core::ActivationRule& act = problem.epilogue.act;
-  for_each_run(threads, problem.rows, problem.columns, [&](const Run& run) {
+  for_each_run(threads, {.rows = problem.rows, .columns = problem.columns}, 1, [&](const Run& run) {
     const float* row =
         static_cast<const float*>(problem.accumulators.data) + problem.accumulators.index(0, run.row, 0);
     Floats values;

@@ -1,7 +1,6 @@
 // The MoE layer's steps around its two GEMMs.
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <numeric>
 #include <vector>
 
@@ -55,7 +54,8 @@ void swiglu(const core::SwigluProblem& problem, int threads) {
   const simd::Kernels& simd = simd::kernels();
   const int64_t width = problem.out.k;
   const int used = *problem.used_rows;
-  for_each_run(threads, problem.zeroes_rest ? problem.out.rows : used, width, [&](const Run& run) {
+  const Block whole{.rows = problem.zeroes_rest ? problem.out.rows : used, .columns = width};
+  for_each_run(threads, whole, 1, [&](const Run& run) {
     std::array<float, 2 * kRunFloats> both;
     std::array<float, kRunFloats> values{};
     if (run.row < used) {
@@ -76,7 +76,7 @@ void swiglu(const core::SwigluProblem& problem, int threads) {
 void combine(const core::CombineProblem& problem, int threads) {
   const simd::Kernels& simd = simd::kernels();
   const core::Array& weights = problem.weights;
-  for_each_run(threads, problem.tokens, problem.columns, [&](const Run& run) {
+  for_each_run(threads, {.rows = problem.tokens, .columns = problem.columns}, 1, [&](const Run& run) {
     std::array<float, kRunFloats> sums{};
     std::array<float, kRunFloats> terms;
     if (problem.out.accumulate)

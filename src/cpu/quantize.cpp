@@ -149,12 +149,8 @@ void quantize(const core::QuantizeProblem& problem, int threads) {
       quantizer.set_global_scale(matrix, sharing, threads);
     }
   }
-  if (format.block_rows == 1 && format.block_k != 0) {
-    for_each_block(threads, Grid::of_tasks(whole, problem.batch), [&](const Block& block) {
-      block.for_each_run([&](const Run& run) { quantizer.quantize(run); });
-    });
-    return;
-  }
+  if (format.block_rows == 1 && format.block_k != 0)
+    return for_each_run(threads, whole, problem.batch, [&](const Run& run) { quantizer.quantize(run); });
   const Grid blocks(whole, problem.batch, format.block_rows, format.block_k);
   if (blocks.block_elements() < kSharedBlockElements) {
     for_each_block(threads, blocks, [&](const Block& block) {

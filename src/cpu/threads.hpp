@@ -24,10 +24,10 @@ void run_tasks(int threads, int64_t tasks, int64_t scratch_floats,
 // Visits every block of a grid, for work of about a cycle an element. Small blocks share a task.
 void for_each_block(int threads, const Grid& grid, const std::function<void(const Block&)>& visit);
 
-// The same, in runs of a matrix.
+// The same, in runs of `whole` in each of `batches` matrices.
 template <class Visit>
-void for_each_run(int threads, int64_t rows, int64_t columns, const Visit& visit) {
-  for_each_block(threads, Grid::of_tasks({.rows = rows, .columns = columns}, 1),
+void for_each_run(int threads, const Block& whole, int64_t batches, const Visit& visit) {
+  for_each_block(threads, Grid::of_tasks(whole, batches),
                  [&](const Block& block) { block.for_each_run(visit); });
 }
 

@@ -1,5 +1,4 @@
 // Copies and quantization between two 5-D tensors with different layouts.
-#include <algorithm>
 #include <array>
 #include <atomic>
 

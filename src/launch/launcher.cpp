@@ -42,11 +42,6 @@ void quantize(const core::QuantizeProblem& problem, const DeviceModel& device, c
   device.kind == Device::cpu ? cpu::quantize(problem, device.processors) : cuda::quantize(problem, context);
 }
 
-void run_epilogue(const core::EpilogueProblem& problem, const DeviceModel& device, const Context& context) {
-  if (device.kind == Device::cpu) return cpu::run_epilogue(problem, device.processors);
-  if constexpr (kWithCuda) cuda::run_epilogue(problem, device, context);
-}
-
 // Calls launch() with the device's context current.
 template <class Launches>
 void on_device(Device device, const Launches& launch) {
@@ -92,11 +87,33 @@ class Launcher {
     switch (launch.step) {
       case LinearLaunch::normalize: return normalize(linear_->prologue.normalize.value(), device_, context_);
       case LinearLaunch::quantize: return quantize(linear_->prologue.quantize.value(), device_, context_);
-      case LinearLaunch::epilogue: return run_epilogue(linear_->epilogue.value(), device_, context_);
+      case LinearLaunch::epilogue:
+        return step<cpu::run_epilogue, cuda::run_epilogue>(linear_->epilogue.value());
       case LinearLaunch::gemm: problem_ = linear_->gemm.gemm;
     }
   }
+
+  void dispatch(const MoeLaunch& launch) {
+    const MoeSteps& moe = moe_.value();
+    switch (launch.step) {
+      case MoeLaunch::quantize_tokens: return quantize(moe.quantize_tokens.value(), device_, context_);
+      case MoeLaunch::quantize_rows: return quantize(moe.quantize_rows.value(), device_, context_);
+      case MoeLaunch::gather: return step<cpu::gather, cuda::gather>(moe.gather);
+      case MoeLaunch::swiglu: return step<cpu::swiglu, cuda::swiglu>(moe.swiglu);
+      case MoeLaunch::combine: return step<cpu::combine, cuda::combine>(moe.combine);
+      case MoeLaunch::gate_up:
+      case MoeLaunch::down:
+        problem_ = launch.step == MoeLaunch::gate_up ? moe.gate_up : moe.down;
+        table_ = {};
+    }
+  }
   // NOLINTEND(bugprone-unchecked-optional-access)
+
+  template <auto kOnCpu, auto kOnGpu>
+  void step(const auto& problem) const {
+    if (device_.kind == Device::cpu) return kOnCpu(problem, device_.processors);
+    if constexpr (kWithCuda) kOnGpu(problem, device_, context_);
+  }
 
   // The GEMM, with whatever is fused into it.
   core::LinearProblem fused(const core::GemmProblem& gemm) const {
@@ -109,7 +126,6 @@ class Launcher {
     return std::get_if<Kind>(&problem_);
   }
   core::ConvProblem& conv() { return std::get<core::ConvProblem>(problem_); }
-  const MoeSteps& moe() const { return moe_.value(); }  // NOLINT(bugprone-unchecked-optional-access)
   std::byte* scratch() const { return context_.workspace.data(); }
   cuda::conv::Queue queue() const { return {device_, context_.stream}; }
 
@@ -158,39 +174,6 @@ class Launcher {
           core::channels_first(scratch(), from.x.type, from.x.outer, from.x.channels, from.x.dims).readable();
       cuda::conv::copy_to_planes(from.x, scratch(), queue());
     }
-  }
-
-  void on_cpu(const MoeLaunch& launch) {
-    const int threads = device_.processors;
-    switch (launch.step) {
-      case MoeLaunch::gather: return cpu::gather(moe().gather, threads);
-      case MoeLaunch::swiglu: return cpu::swiglu(moe().swiglu, threads);
-      case MoeLaunch::combine: return cpu::combine(moe().combine, threads);
-      case MoeLaunch::gate_up:
-      case MoeLaunch::down: return enter_gemm(launch);
-      default: return cpu::quantize(quantizer(launch), threads);
-    }
-  }
-
-  void on_gpu(const MoeLaunch& launch) {
-    switch (launch.step) {
-      case MoeLaunch::gather: return cuda::gather(moe().gather, device_, context_);
-      case MoeLaunch::swiglu: return cuda::swiglu(moe().swiglu, device_, context_);
-      case MoeLaunch::combine: return cuda::combine(moe().combine, device_, context_);
-      case MoeLaunch::gate_up:
-      case MoeLaunch::down: return enter_gemm(launch);
-      default: return cuda::quantize(quantizer(launch), context_);
-    }
-  }
-
-  void enter_gemm(const MoeLaunch& launch) {
-    problem_ = launch.step == MoeLaunch::gate_up ? moe().gate_up : moe().down;
-    table_ = {};
-  }
-
-  const core::QuantizeProblem& quantizer(const MoeLaunch& launch) const {
-    // NOLINTNEXTLINE(bugprone-unchecked-optional-access): the schedule has the step only if it exists
-    return (launch.step == MoeLaunch::quantize_tokens ? moe().quantize_tokens : moe().quantize_rows).value();
   }
 
   void on_gpu(const PointwiseLaunch& /*launch*/) { problem_ = pointwise_gemm(conv()); }

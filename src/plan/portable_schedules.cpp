@@ -1,8 +1,6 @@
 // Ranks the portable kernel's tiles and split-K factors by waves and bytes.
 #include <algorithm>
-#include <cstddef>
 #include <cstdint>
-#include <vector>
 
 #include "plan/backends.hpp"
 #include "plan/portable_launch.hpp"

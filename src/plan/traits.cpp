@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "core/sizes.hpp"
+#include "core/window.hpp"
 
 namespace lowmm::planning {
 namespace {
@@ -13,24 +14,16 @@ namespace {
 constexpr int64_t kMaxMapExtent = int64_t{1} << 29;
 constexpr int64_t kMaxMapStride = int64_t{1} << 40;
 
-template <class Void>
-bool is_aligned(const core::BasicArray<Void>& array) {
+bool is_aligned(const core::Array& array) {
   return array.column_stride == 1 && reinterpret_cast<uintptr_t>(array.data) % 16 == 0 &&
          core::bytes_of(array.type, array.row_stride) % 16 == 0 &&
          core::bytes_of(array.type, array.batch_stride) % 16 == 0;
 }
 
-template <class Void>
-bool is_mappable(const core::BasicArray<Void>& array, int64_t batch, int64_t rows, int64_t columns) {
-  const auto bytes = [&](int64_t count) { return core::bytes_of(array.type, count); };
-  return is_aligned(array) && (rows == 1 || array.row_stride >= columns) && batch <= kMaxMapExtent &&
-         rows <= kMaxMapExtent && bytes(columns) <= kMaxMapExtent &&
-         bytes(array.row_stride) < kMaxMapStride && bytes(array.batch_stride) < kMaxMapStride;
-}
-
 // A TMA store is clipped in whole 16-byte pieces, so rows must end on one.
 bool takes_tma_stores(const core::MutableArray& out, int64_t batch, int64_t rows, int64_t columns) {
-  return core::element_bytes(out.type) == 2 && columns % 8 == 0 && is_mappable(out, batch, rows, columns);
+  return core::element_bytes(out.type) == 2 && columns % 8 == 0 &&
+         fits_map(core::read_only(out), batch, rows, columns);
 }
 
 OperandTraits operand_traits(const core::Matrix& matrix, int64_t batch) {
@@ -52,7 +45,7 @@ OperandTraits operand_traits(const core::Matrix& matrix, int64_t batch) {
 bool fits_map_transposed(core::Matrix matrix, int64_t batch) {
   if (matrix.packing != Packing::plain || matrix.elements.column_stride == 1) return false;
   std::swap(matrix.elements.row_stride, matrix.elements.column_stride);
-  return is_mappable(matrix.elements, batch, matrix.k, matrix.rows);
+  return fits_map(matrix.elements, batch, matrix.k, matrix.rows);
 }
 
 }  // namespace
@@ -76,7 +69,10 @@ int64_t GemmTraits::most_row_tiles(int block_m) const {
 }
 
 bool fits_map(const core::Array& array, int64_t batch, int64_t rows, int64_t columns) {
-  return is_mappable(array, batch, rows, columns);
+  const auto bytes = [&](int64_t count) { return core::bytes_of(array.type, count); };
+  return is_aligned(array) && (rows == 1 || array.row_stride >= columns) && batch <= kMaxMapExtent &&
+         rows <= kMaxMapExtent && bytes(columns) <= kMaxMapExtent &&
+         bytes(array.row_stride) < kMaxMapStride && bytes(array.batch_stride) < kMaxMapStride;
 }
 
 GemmTraits traits_of(const core::GemmProblem& problem) {

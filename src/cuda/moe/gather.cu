@@ -1,11 +1,9 @@
 // Sorts the router's choices by expert and moves the tokens to their rows, in one launch. Each CTA has a
 // range of tokens. It counts all the choices for itself, which costs less than waiting for the others would,
 // and so knows where its own go. The sort is stable, and needs no memory that was set beforehand.
-#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <type_traits>
 
 #include "cuda/alignment.hpp"
 #include "cuda/icache_warmup.cuh"

@@ -1,6 +1,5 @@
 // The split-K reduction: sums the partials, always in the same order, and runs the epilogue.
 #include <array>
-#include <cstdint>
 
 #include "cuda/epilogue.cuh"
 #include "cuda/grid_stride.cuh"

@@ -1,5 +1,4 @@
 // Each element under its scale and offset, narrowed once. It also serves plain casts.
-#include <array>
 #include <cstdint>
 
 #include "cuda/alignment.hpp"
