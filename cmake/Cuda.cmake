@@ -82,7 +82,7 @@ if(LOWMM_HAS_CUDA)
   find_package(CUDAToolkit REQUIRED)
   # CMake 3.25 does not know CMAKE_CUDA_STANDARD 20.
   set(CMAKE_CUDA_STANDARD_DEFAULT "")
-  add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:-std=c++20;--expt-relaxed-constexpr>")
+  add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:-std=c++20;--expt-relaxed-constexpr;-Xfatbin=-compress-all>")
   set(LOWMM_PORTABLE_ARCHITECTURES 80-real 90-real 80-virtual)
   set(LOWMM_HOPPER_FLAGS "-gencode=arch=compute_90a,code=sm_90a")
 endif()

@@ -82,6 +82,9 @@ struct HopperKernel {
   constexpr bool scales_weight_rows() const { return loop == promoted && scheduling == tiled && swap_ab; }
   constexpr bool may_multicast() const { return block_m >= 64; }
   constexpr bool dequantizes() const { return loop >= dequant; }
+  // Whether each dequantizer has a kernel of its own. With all of them in one, a layer of few tokens takes 6%
+  // longer.
+  constexpr bool has_variants() const { return loop == dequant && block_m <= 64; }
   constexpr bool multiplies_int8() const {
     return loop == direct && source == matrices && (columns() == 8 || columns() % 16 == 0);
   }

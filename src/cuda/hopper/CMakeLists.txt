@@ -35,7 +35,7 @@ macro(lowmm_add_family family parts)
   endif()
 endmacro()
 
-lowmm_add_family(dequant 4)
+lowmm_add_family(dequant 6)
 lowmm_add_family(direct 4)
 lowmm_add_family(promoted 2)
 lowmm_add_family(exact_int4 2)

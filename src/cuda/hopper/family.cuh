@@ -17,12 +17,13 @@ namespace lowmm::cuda::hopper {
 struct Tiled;
 struct Streaming;
 
-// All but `Family` and `kRow` are there for a profiler, which shows gemm_kernel<Dequant, Streaming, 16, 64,
-// 2>.
-template <class Family, class Scheduling, int kBlockM, int kBlockN, int kRow>
-__global__ void __launch_bounds__(Tile<Family, kRow>::kThreads, Tile<Family, kRow>::kCtasPerSm)
+// The scheduling and the tile are there for a profiler, which shows gemm_kernel<Dequant, Streaming, 16, 64,
+// 2, 0>.
+template <class Family, class Scheduling, int kBlockM, int kBlockN, int kRow, int kVariant>
+__global__ void __launch_bounds__(Tile<Family, kRow, kVariant>::kThreads,
+                                  Tile<Family, kRow, kVariant>::kCtasPerSm)
     gemm_kernel(const __grid_constant__ Params params) {
-  run_pipeline<Tile<Family, kRow>>(params);
+  run_pipeline<Tile<Family, kRow, kVariant>>(params);
 }
 
 // A Family has a table, kKernels, and a main loop, `template <class Tile> Loop`.
@@ -41,9 +42,24 @@ class Instantiation {
   static void add_row() {
     constexpr planning::HopperKernel kKernel = Family::kKernels[kRow];
     if constexpr (kRow % LOWMM_PARTS == kPart && (LOWMM_BLOCK_M == 0 || LOWMM_BLOCK_M == kKernel.block_m)) {
-      using Scheduling = std::conditional_t<Tile<Family, kRow>::kStreaming, Streaming, Tiled>;
-      register_kernel(kKernel, reinterpret_cast<const void*>(
-                                   gemm_kernel<Family, Scheduling, kKernel.block_m, kKernel.block_n, kRow>));
+      add_variants<kRow>(std::make_integer_sequence<int, kKernel.has_variants() ? kVariants : 1>());
+    }
+  }
+
+  template <int kRow, int... kVariant>
+  static void add_variants(std::integer_sequence<int, kVariant...> /*variants*/) {
+    (add_kernel<kRow, kVariant>(), ...);
+  }
+
+  template <int kRow, int kVariant>
+  static void add_kernel() {
+    using T = Tile<Family, kRow, kVariant>;
+    // A gated tile cannot find these block scales.
+    if constexpr (!T::kGated || kVariant != static_cast<int>(Dequantizer::e4m3_blocks)) {
+      using Scheduling = std::conditional_t<T::kStreaming, Streaming, Tiled>;
+      register_kernel(T::kConfig, kVariant,
+                      reinterpret_cast<const void*>(
+                          gemm_kernel<Family, Scheduling, T::kBlockM, T::kBlockN, kRow, kVariant>));
     }
   }
 };

@@ -2,6 +2,7 @@
 #include "cuda/hopper/hopper.hpp"
 
 #include <algorithm>
+#include <array>
 #include <vector>
 
 #include "cuda/hopper/params.hpp"
@@ -13,13 +14,15 @@ namespace lowmm::cuda::hopper {
 namespace {
 
 // In the order of planning::hopper_kernels(), and null for a kernel that is not built.
-std::vector<const void*>& functions() {
-  static std::vector<const void*> all(planning::hopper_kernels().size());
+std::vector<std::array<const void*, kVariants>>& functions() {
+  static std::vector<std::array<const void*, kVariants>> all(planning::hopper_kernels().size());
   return all;
 }
 
-const void* function_of(const planning::HopperKernel& kernel) {
-  return functions().at(&kernel - planning::hopper_kernels().data());
+const void* function_of(const planning::HopperKernel& kernel, Dequantizer dequantizer = {}) {
+  return functions()
+      .at(&kernel - planning::hopper_kernels().data())
+      .at(kernel.has_variants() ? static_cast<int>(dequantizer) : 0);
 }
 
 // Any kernel that is built, or null.
@@ -36,14 +39,14 @@ void launch_with(Params& params, const planning::HopperLaunch& plan, const Conte
                           .cluster = dim3(plan.cluster_ctas()),
                           .dependent = true};
   void* argument = &params;
-  launch_kernel(function_of(plan.config()), shape, &argument, context.stream);
+  launch_kernel(function_of(plan.config(), params.dequantizer), shape, &argument, context.stream);
 }
 
 }  // namespace
 
-void register_kernel(const planning::HopperKernel& kernel, const void* function) {
+void register_kernel(const planning::HopperKernel& kernel, int variant, const void* function) {
   const auto all = planning::hopper_kernels();
-  functions().at(std::ranges::find(all, kernel) - all.begin()) = function;
+  functions().at(std::ranges::find(all, kernel) - all.begin()).at(variant) = function;
 }
 
 bool is_built(const planning::HopperKernel& kernel) { return function_of(kernel) != nullptr; }

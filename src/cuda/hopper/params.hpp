@@ -46,6 +46,7 @@ enum class Dequantizer : uint8_t {
   e4m3_blocks,
   int8
 };
+inline constexpr int kVariants = static_cast<int>(Dequantizer::int8) + 1;
 
 // What dequantizers need to know about packed 4-bit weights.
 struct Atoms {

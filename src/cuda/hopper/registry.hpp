@@ -5,6 +5,6 @@
 
 namespace lowmm::cuda::hopper {
 
-void register_kernel(const planning::HopperKernel& kernel, const void* function);
+void register_kernel(const planning::HopperKernel& kernel, int variant, const void* function);
 
 }  // namespace lowmm::cuda::hopper

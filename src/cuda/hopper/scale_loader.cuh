@@ -118,7 +118,7 @@ __device__ __forceinline__ void load_epilogue_scales(const Params& params, const
     ptx::wait_for_words();
     ptx::barrier_arrive(ring.full());
     ring.advance();
-    if (!T::kStreaming && !T::kWindows && !T::kActivates && params.tma_store && params.out.accumulate)
+    if (T::kBlockM >= 96 && !T::kWindows && !T::kActivates && params.tma_store && params.out.accumulate)
       prefetch_addend(params, work, tokens, weights, lane);
   });
 }

@@ -7,9 +7,11 @@
 
 namespace lowmm::cuda::hopper {
 
-template <class Family, int kRow>
+template <class Family, int kRow, int kOwnVariant>
 struct Tile {
   static constexpr planning::HopperKernel kConfig = Family::kKernels[kRow];
+  static constexpr bool kHasVariants = kConfig.has_variants();
+  static constexpr int kVariant = kOwnVariant;  // its Dequantizer
   using Loop = typename Family::template Loop<Tile>;
 
   static constexpr bool kStreaming = kConfig.scheduling == planning::HopperKernel::streaming;

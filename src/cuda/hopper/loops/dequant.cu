@@ -21,8 +21,8 @@ class DequantLoop {
 
   template <class Idle>
   __device__ __forceinline__ void run(typename T::Acc& acc, Steps steps, Idle between_stages) {
-    const Work work =
-        tiles_.next(params_.dequantizer == Dequantizer::int4_mixed && params_.atoms.scale_groups == 0);
+    const Work work = tiles_.next(has(Dequantizer::int4_mixed) && runs(Dequantizer::int4_mixed) &&
+                                  params_.atoms.scale_groups == 0);
     if (params_.mma_type == ptx::MmaType::bf16) return run_as<DType::bf16>(acc, work, steps, between_stages);
     run_as<DType::f16>(acc, work, steps, between_stages);
   }
@@ -33,30 +33,46 @@ class DequantLoop {
 
   using Batch = std::array<ptx::Fragment, T::kFragmentBatch>;
 
+  __device__ static constexpr bool has(Dequantizer dequantizer) {
+    if (T::kHasVariants) return static_cast<int>(dequantizer) == T::kVariant;
+    // 8-bit weights are for streaming kernels only: with many tokens they leave too few stages.
+    return T::kStreaming || dequantizer < Dequantizer::e4m3;
+  }
+  __device__ bool runs(Dequantizer dequantizer) const {
+    return T::kHasVariants || params_.dequantizer == dequantizer;
+  }
+
   template <DType kType, class... Arguments>
   __device__ __forceinline__ void run_as(Arguments&... arguments) {
-    const Dequantizer dequantizer = params_.dequantizer;
-    if (dequantizer == Dequantizer::int4_g128) return sum<Int4Dequantizer<kType, true>>(arguments...);
-    if (dequantizer == Dequantizer::int4_groups) return sum<Int4Dequantizer<kType, false>>(arguments...);
+    using enum Dequantizer;
+    if constexpr (has(int4_g128)) {
+      if (runs(int4_g128)) return sum<Int4Dequantizer<kType, true>>(arguments...);
+    }
+    if constexpr (has(int4_groups)) {
+      if (runs(int4_groups)) return sum<Int4Dequantizer<kType, false>>(arguments...);
+    }
     // With more tokens the tensor cores hide the general dequantizer's second multiplication.
-    if constexpr (kType == DType::bf16 && T::kStreaming && T::kColumns <= 48) {
-      if (dequantizer == Dequantizer::mxfp4)
-        return sum<Mxfp4Dequantizer<kType, true>, Mxfp4Dequantizer<kType>>(arguments...);
-    } else {
-      if (dequantizer == Dequantizer::mxfp4) return sum<Mxfp4Dequantizer<kType>>(arguments...);
+    if constexpr (has(mxfp4) && kType == DType::bf16 && T::kStreaming && T::kColumns <= 48) {
+      if (runs(mxfp4)) return sum<Mxfp4Dequantizer<kType, true>, Mxfp4Dequantizer<kType>>(arguments...);
+    } else if constexpr (has(mxfp4)) {
+      if (runs(mxfp4)) return sum<Mxfp4Dequantizer<kType>>(arguments...);
     }
-    if (dequantizer == Dequantizer::nvfp4) return sum<Nvfp4Dequantizer<kType>>(arguments...);
-    // 8-bit weights are for streaming kernels only: with many tokens they leave too few stages.
-    if constexpr (T::kStreaming) {
-      if (dequantizer == Dequantizer::e4m3)
-        return sum<ByteDequantizer<kType, DType::e4m3, false>>(arguments...);
-      if (!T::kGated && dequantizer == Dequantizer::e4m3_blocks)
-        return sum<ByteDequantizer<kType, DType::e4m3, true>>(arguments...);
-      if (dequantizer == Dequantizer::int8)
-        return sum<ByteDequantizer<kType, DType::i8, false>>(arguments...);
+    if constexpr (has(nvfp4)) {
+      if (runs(nvfp4)) return sum<Nvfp4Dequantizer<kType>>(arguments...);
     }
-    if (params_.atoms.scale_groups <= 1) return sum<MixedInt4Dequantizer<kType, true>>(arguments...);
-    sum<MixedInt4Dequantizer<kType, false>>(arguments...);
+    if constexpr (has(e4m3)) {
+      if (runs(e4m3)) return sum<ByteDequantizer<kType, DType::e4m3, false>>(arguments...);
+    }
+    if constexpr (has(e4m3_blocks)) {
+      if (runs(e4m3_blocks)) return sum<ByteDequantizer<kType, DType::e4m3, true>>(arguments...);
+    }
+    if constexpr (has(int8)) {
+      if (runs(int8)) return sum<ByteDequantizer<kType, DType::i8, false>>(arguments...);
+    }
+    if constexpr (has(int4_mixed)) {
+      if (params_.atoms.scale_groups <= 1) return sum<MixedInt4Dequantizer<kType, true>>(arguments...);
+      sum<MixedInt4Dequantizer<kType, false>>(arguments...);
+    }
   }
 
   template <ptx::MmaType kMma>
