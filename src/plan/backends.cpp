@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <iterator>
+#include <utility>
 
 #include "core/group_table.hpp"
 #include "plan/hopper_support.hpp"
@@ -21,7 +22,7 @@ Schedules listed_by(BackendId backend, const GemmTraits& traits, const DeviceMod
   const bool fuses = backend == BackendId::skinny || backend == BackendId::hopper;
   if (!fuses && (traits.fusion.has_prologue() || traits.fusion.has_epilogue())) return {};
   switch (device.has(backend) ? backend : BackendId::none) {
-    case BackendId::skinny: return skinny_schedules(traits, device, search);
+    case BackendId::skinny: return skinny_schedules(traits, device);
     case BackendId::cpu: return cpu_schedules(traits, device, search);
     case BackendId::hopper: return hopper_schedules(traits, device, search);
     case BackendId::portable: return portable_schedules(traits, device);
@@ -41,8 +42,10 @@ Schedules schedules_on(BackendId backend, const GemmTraits& traits, const Device
 }
 
 Schedules schedules(const GemmTraits& traits, const DeviceModel& device, const Search& search) {
+  // Where the skinny back end does not pay, it is only listed, after the next one.
   BackendList backends = device.backends;
-  if (backends[0] == BackendId::skinny && !skinny_pays(traits, device)) std::swap(backends[0], backends[1]);
+  if (backends[0] == BackendId::skinny && !skinny_pays(traits, device))
+    backends[0] = std::exchange(backends[1], search.is_exhaustive() ? BackendId::skinny : BackendId::none);
   Schedules all;
   for (const BackendId backend : backends) {
     if (all.empty() || search.is_exhaustive())

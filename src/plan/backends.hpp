@@ -17,7 +17,7 @@ Schedules schedules_on(BackendId backend, const GemmTraits& traits, const Device
                        const Search& search);
 
 // The schedules of all the device's back ends, in its order. Estimates only compare within a back end.
-// The skinny back end comes after the next one where it does not pay.
+//
 Schedules schedules(const GemmTraits& traits, const DeviceModel& device, const Search& search);
 
 // The most workspace that any schedule takes, at this M or below.
@@ -28,7 +28,7 @@ Schedule with_group_table(const GemmTraits& traits, int block_m = 1);
 
 // The back ends themselves, in no order.
 Schedules cpu_schedules(const GemmTraits& traits, const DeviceModel& device, const Search& search);
-Schedules skinny_schedules(const GemmTraits& traits, const DeviceModel& device, const Search& search);
+Schedules skinny_schedules(const GemmTraits& traits, const DeviceModel& device);
 Schedules hopper_schedules(const GemmTraits& traits, const DeviceModel& device, const Search& search);
 Schedules portable_schedules(const GemmTraits& traits, const DeviceModel& device);  // never empty
 int64_t portable_workspace_bound(const GemmTraits& traits);

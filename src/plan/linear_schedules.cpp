@@ -31,6 +31,7 @@ LinearSteps steps_of(const LinearTraits& traits, LinearRoute route) {
 // What the GEMM's kernel sees on a route.
 GemmTraits gemm_of(GemmTraits gemm, const LinearSteps& steps, LinearRoute route) {
   FusionTraits& fusion = gemm.fusion;
+  fusion.beside_steps = route.separate_prologue || route.separate_epilogue;
   if (route.separate_prologue) {
     const GemmTraits converted = traits_of(steps.gemm.gemm);
     gemm.a = converted.a;

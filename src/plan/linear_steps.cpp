@@ -5,6 +5,8 @@
 namespace lowmm::planning {
 namespace {
 
+constexpr int64_t kFewRows = 128;
+
 bool norm_quantizes(const core::QuantizeProblem& problem) {
   const Format& format = problem.out.format;
   if (!format.scaled) return true;
@@ -16,7 +18,10 @@ bool norm_quantizes(const core::QuantizeProblem& problem) {
 }  // namespace
 
 PrologueSteps steps_of(const core::NormProblem& problem, Pieces& pieces) {
-  if (!problem.norm.present()) return {{}, problem.quantize};
+  // With few rows the norm's kernel is the quicker quantizer, since it shares an SM with a GEMM's CTAs.
+  const core::MutableMatrix& out = problem.quantize.out;
+  const bool few_rows = out.format.scaled && out.rows <= kFewRows && norm_quantizes(problem.quantize);
+  if (!problem.norm.present() && !few_rows) return {{}, problem.quantize};
   if (norm_quantizes(problem.quantize)) return {problem, {}};
   core::NormProblem normalize = problem;
   core::QuantizeProblem quantize = problem.quantize;

@@ -39,9 +39,9 @@ class Describer {
   }
 
   void operator()(const SkinnyLaunch& launch) {
-    gemm(fmt::format("skinny tile={}x{} k_slices={} panel={} prefetch={} ctas={}", launch.block_m,
-                     launch.pass_tiles() * SkinnyLaunch::kTileRows, launch.k_slices,
-                     launch.panel_blocks * SkinnyLaunch::kBlockDepth, launch.prefetch, launch.ctas));
+    gemm(fmt::format("skinny tile={}x{} k_slices={} panel={} ctas={}", SkinnyLaunch::kMostTokens,
+                     launch.pass_tiles * SkinnyLaunch::kTileRows, launch.k_slices,
+                     launch.panel_blocks * SkinnyLaunch::kBlockDepth, launch.ctas));
   }
 
   void operator()(const ConvertLaunch& launch) {

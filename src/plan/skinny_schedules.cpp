@@ -44,8 +44,8 @@ std::optional<SkinnyLoop> loop_of(const GemmTraits& traits, const Format& tokens
   if (!traits.w.packed && (!whole_tiles || core::is_4bit(w.element))) return {};
   if (is_fp8_under_fp32(w)) return e4m3;
   if (scaled_along_k(tokens)) return {};
-  if (w.element == DType::i4 && w.block_k == 32) return w.offset ? int4z_g32 : int4_g32;
-  if (w.element == DType::i4 && w.block_k != 0) return w.offset ? int4z : int4;
+  if (w.element == DType::i4 && w.block_k == SkinnyLaunch::kBlockDepth) return w.offset ? int4z : int4;
+  if (w.element == DType::i4 && w.block_k != 0) return w.offset ? int4z_g32 : int4_g32;
   if (tokens.scaled) return {};
   if (w.element == DType::e2m1) return w.narrow_scale == DType::e8m0 ? mxfp4 : nvfp4;
   if (w.element == DType::i8) return int8;
@@ -68,7 +68,6 @@ std::optional<SkinnyLaunch> kernel_for(const GemmTraits& traits) {
   return SkinnyLaunch{
       .loop = *loop,
       .mma_type = tokens->scaled ? DType::f16 : tokens->element,
-      .block_m = traits.m <= 8 ? 8 : 16,
       .tokens = static_cast<int>(traits.m),
       .slot_bytes = SkinnyLaunch::reads_atoms(*loop) ? traits.w.atom_bytes : kByteTileBytes + scale_bytes};
 }
@@ -100,27 +99,22 @@ bool size_panel(SkinnyLaunch& launch, int blocks, const DeviceModel& device) {
 
 }  // namespace
 
-Schedules skinny_schedules(const GemmTraits& traits, const DeviceModel& device, const Search& search) {
+Schedules skinny_schedules(const GemmTraits& traits, const DeviceModel& device) {
   const std::optional<SkinnyLaunch> kernel = kernel_for(traits);
   if (!kernel) return {};
   SkinnyLaunch launch = *kernel;
   launch.ctas = device.processors;
-  launch.prefetch = traits.w.packed ? search.number("prefetch").value_or(0) : 0;
   const int64_t tiles = most_tiles(traits, device);
   const auto blocks = static_cast<int>(ceil_div(traits.k, SkinnyLaunch::kBlockDepth));
   const auto steps = static_cast<int>(ceil_div(traits.k, SkinnyLaunch::step_depth(launch.loop)));
-  const int warps = SkinnyLaunch::warps(launch.block_m);
-  const int warp_tiles = SkinnyLaunch::warp_tiles(launch.block_m);
+  const int unit = takes_pairs(traits) ? 2 : 1;
 
   Schedules all;
-  for (launch.row_groups = 1; launch.row_groups <= warps; ++launch.row_groups) {
-    if (takes_pairs(traits) && launch.pass_tiles() % 2 != 0) continue;
-    launch.passes = static_cast<int>(ceil_div(tiles, launch.pass_tiles()));
-    // Fewer row groups would need no more passes.
-    const int fewer = launch.pass_tiles() - std::max(warp_tiles, takes_pairs(traits) ? 2 : 1);
-    if (int64_t{launch.passes} * fewer >= tiles) continue;
+  for (launch.pass_tiles = unit; launch.pass_tiles <= SkinnyLaunch::kWarps; launch.pass_tiles += unit) {
+    launch.passes = static_cast<int>(ceil_div(tiles, launch.pass_tiles));
+    if (int64_t{launch.passes} * (launch.pass_tiles - unit) >= tiles) continue;  // fewer need no more passes
     // One slice fewer leaves the panel more room.
-    const int most = std::min(warps / launch.row_groups, steps);
+    const int most = std::min(SkinnyLaunch::kWarps / launch.pass_tiles, steps);
     for (launch.k_slices = most; launch.k_slices >= std::max(most - 1, 1); --launch.k_slices) {
       if (!size_panel(launch, blocks, device)) continue;
       const int rounds = ceil_div(blocks, launch.panel_blocks);
@@ -133,6 +127,15 @@ Schedules skinny_schedules(const GemmTraits& traits, const DeviceModel& device, 
   return all;
 }
 
-bool skinny_pays(const GemmTraits& traits, const DeviceModel& /*device*/) { return traits.m <= 8; }
+// Every CTA reads and converts all the tokens, which beyond these counts costs more than Hopper's streaming
+// kernels lose between launches. A CTA of a separate step would push two skinny CTAs onto one SM.
+bool skinny_pays(const GemmTraits& traits, const DeviceModel& device) {
+  if (!device.has(BackendId::hopper)) return true;
+  if (traits.fusion.beside_steps || traits.a.format.scaled) return false;
+  const bool quantizes = traits.fusion.converts_to.scaled;
+  return traits.m <= (!quantizes                               ? SkinnyLaunch::kMostTokens
+                      : core::is_4bit(traits.w.format.element) ? 4
+                                                               : 2);
+}
 
 }  // namespace lowmm::planning

@@ -48,6 +48,7 @@ struct FusionTraits {
   bool gated = false;
   bool interleaved = false;
   bool residual = false;
+  bool beside_steps = false;  // the layer has other launches
 
   bool has_prologue() const { return norm || converts_to.element != DType::none; }
   bool has_epilogue() const { return activates || residual; }

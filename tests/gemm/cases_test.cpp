@@ -19,7 +19,7 @@ constexpr size_t kQuickStride = 13;  // shares no factor with the lists' loops
 
 // Only such cases count towards the skinny back end's share.
 bool has_few_wide_tokens(const GemmCase& problem) {
-  return problem.m <= 16 && problem.batch <= 1 && bit_width(Kernel::parse(problem.kernel).a.element) >= 8;
+  return problem.m <= 8 && problem.batch <= 1 && bit_width(Kernel::parse(problem.kernel).a.element) >= 8;
 }
 
 class Cases : public BackendTest {

@@ -115,7 +115,7 @@ class SkinnyPast2To31 : public Past2To31 {};
 
 // It takes plain weights only in whole tiles of 16 rows.
 TEST_P(SkinnyPast2To31, Weights) { check(1, 1, kLong + 15, kWide); }
-TEST_P(SkinnyPast2To31, PackedWeights) { check(1, 9, kLong, kWide, true); }
+TEST_P(SkinnyPast2To31, PackedWeights) { check(1, 7, kLong, kWide, true); }
 TEST_P(SkinnyPast2To31, Int4Weights) { check(1, 1, 2 * kLong, kWide, true, "fp8_row:int4_g128"); }
 
 LOWMM_ON_BACKENDS(SkinnyPast2To31, std::vector{*std::ranges::find_if(backends(), is_skinny)});

@@ -101,7 +101,7 @@ class Chains : public BackendTest {
 
   // The skinny back end takes the rows of A in several calls.
   static Step gemm_of(const Gemm& problem) {
-    return [problem, rows = is_skinny(GetParam()) ? 16 : kDim](const Context& context) {
+    return [problem, rows = is_skinny(GetParam()) ? 8 : kDim](const Context& context) {
       for (int64_t first = 0; first < kDim; first += rows) {
         Gemm part = problem;
         narrow(part.a.data, first, rows);

@@ -86,13 +86,10 @@ LinearCase for_skinny(LinearCase problem) {
 
 // Several passes; several rounds of the panel; and whole tiles, which weights need to stay plain.
 void add_skinny(std::vector<LinearCase>& cases, Random& random, const std::function<std::string()>& kernel) {
-  for (const int64_t most : {8, 16}) {
-    const auto any_m = [&] { return most - random.below(8); };
-    for (const Shape& shape :
-         {Shape{any_m(), 597, 264, 1}, Shape{most, 70, most == 8 ? 4488 : 2312, random.pick({1, 2})},
-          Shape{any_m(), 160, 896, random.pick({0, 3})}})
-      cases.push_back(for_skinny(drawn(random, kernel(), shape)));
-  }
+  const auto any_m = [&] { return 8 - random.below(8); };
+  for (const Shape& shape : {Shape{any_m(), 597, 264, 1}, Shape{8, 70, 5512, random.pick({1, 2})},
+                             Shape{any_m(), 160, 896, random.pick({0, 3})}})
+    cases.push_back(for_skinny(drawn(random, kernel(), shape)));
 }
 
 // The Hopper kernels fuse only into aligned 16-bit outputs.
@@ -200,7 +197,7 @@ std::vector<LinearCase> linear_extreme_value_cases() {
   for (const char* kernel : {"fp16", "fp16:int4_g128", "fp16:fp8_row", "fp8_row", "fp8_group:fp8_block",
                              "fp8_row:int4_g128", "int8_row"}) {
     for (const Values values : {Values::zero_rows, Values::outliers}) {
-      for (const Shape& shape : {Shape{1, 32, 264}, Shape{14, 32, 2312, 1}, Shape{34, 32, 144}}) {
+      for (const Shape& shape : {Shape{1, 32, 264}, Shape{7, 32, 6152, 1}, Shape{34, 32, 144}}) {
         LinearCase& each = cases.emplace_back(for_skinny(drawn(random, kernel, shape)));
         each.prologue = {.x_type = DType::f16, .gain_type = DType::f16, .values = values};
       }
@@ -267,10 +264,10 @@ std::vector<LinearCase> linear_layout_cases() {
 
 std::vector<LinearCase> linear_skinny_cases() {
   // The weights of each main loop but the 16-bit one.
-  const std::vector<std::vector<std::string>> loops{{"int4_g128", "int4_g64"},
-                                                    {"int4_g32"},
-                                                    {"int4z_g128", "int4z_g64"},
-                                                    {"int4z_g32"},
+  const std::vector<std::vector<std::string>> loops{{"int4_g128"},
+                                                    {"int4_g32", "int4_g64"},
+                                                    {"int4z_g128"},
+                                                    {"int4z_g32", "int4z_g64"},
                                                     {"mxfp4"},
                                                     {"nvfp4"},
                                                     {"fp8_row", "fp8_block", "fp8_tensor", "fp8_group"},
@@ -287,11 +284,11 @@ std::vector<LinearCase> linear_skinny_cases() {
        {"fp8_row", "fp8_group:fp8_block", "fp8_tensor", "fp8_row:int4_g128", "fp8_row:int4z_g32"}) {
     add_skinny(cases, random, [&] { return kernel; });
     quantize_beforehand(cases.emplace_back(for_skinny(drawn(random, kernel, {5, 70, 264, 2}))));
-    quantize_beforehand(cases.emplace_back(for_skinny(drawn(random, kernel, {15, 40, 2312, 1}))));
+    quantize_beforehand(cases.emplace_back(for_skinny(drawn(random, kernel, {8, 40, 5512, 1}))));
   }
   // One token that the panel cannot hold, and more tiles than a whole GPU has SMs.
   for (const char* kernel : {"bf16:int4_g128", "fp8_row"}) {
-    cases.push_back(for_skinny(drawn(random, kernel, {1, 16, 33000})));
+    cases.push_back(for_skinny(drawn(random, kernel, {1, 16, 45000})));
     cases.push_back(for_skinny(drawn(random, kernel, {2, 4500, 72})));
   }
   return cases;
@@ -327,6 +324,28 @@ std::vector<LinearCase> linear_activated_tile_cases() {
   for (const Residual residual : {Residual::own, Residual::out}) {
     add("bf16", false, {70, 256, 272}, Activation::silu_mul);
     cases.back().residual = residual;
+  }
+  return cases;
+}
+
+std::vector<LinearCase> linear_dequantizer_cases() {
+  Random random(10);
+  std::vector<LinearCase> cases;
+  for (const char* weights :
+       {"int4_g128", "int4z_g64", "int4_row", "mxfp4", "nvfp4", "fp8_row", "fp8_block", "int8_row"}) {
+    for (const int64_t m : {30, 60}) {
+      for (const Activation::Kind kind : {Activation::none, Activation::silu_mul}) {
+        const bool gated = kind != Activation::none;
+        // A gated tile takes no scales by row, but other scales of the wrong type share their dequantizer.
+        const bool mixed = gated && std::string_view(weights) == "int4_row";
+        const std::string kernel =
+            fmt::format("{}:{}", random.pick({"bf16", "fp16"}), mixed ? "int4_g128" : weights);
+        LinearCase& each = cases.emplace_back(
+            for_hopper(random, drawn(random, kernel, {m, 256, 528}, activation(kind)), false));
+        each.residual = Residual::none;
+        each.gemm.scale_types = {mixed ? DType::f32 : Kernel::parse(kernel).a.element};
+      }
+    }
   }
   return cases;
 }

@@ -41,6 +41,9 @@ std::vector<LinearCase> linear_skinny_cases();
 std::vector<LinearCase> linear_activated_tile_cases();
 std::vector<LinearCase> linear_residual_tile_cases();
 
+// For the Hopper kernels that have one dequantizer each.
+std::vector<LinearCase> linear_dequantizer_cases();
+
 // The two halves of a gated MLP on `tokens` rows of `type`. The second adds its result to the first one's x.
 std::vector<LinearCase> any_mlp(Random& random, DType type, int64_t tokens, int64_t hidden);
 

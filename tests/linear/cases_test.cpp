@@ -16,7 +16,7 @@ namespace {
 constexpr std::string_view kFused = "prologue=fused epilogue=fused";
 
 // Which plans of a back end and route run: the best one, or the best of each variant of its kernels.
-enum class Depth : uint8_t { best, skinny_variants, hopper_variants };
+enum class Depth : uint8_t { best, skinny_variants, hopper_kernels, hopper_variants };
 
 std::string route_of(const Plan& plan) {
   const std::string text = plan.describe();
@@ -29,9 +29,9 @@ std::string variant_of(const Plan& plan, Depth depth) {
     return plan.describe();
   std::string route = route_of(plan);
   const auto* launch = schedule.find<planning::HopperLaunch>();
-  if (depth != Depth::hopper_variants || launch == nullptr) return route;
+  if (depth < Depth::hopper_kernels || launch == nullptr) return route;
   route += fmt::format(" {}", static_cast<const void*>(launch->kernel));
-  if (route.find("epilogue=separate") != std::string::npos) return route;
+  if (depth == Depth::hopper_kernels || route.find("epilogue=separate") != std::string::npos) return route;
   return fmt::format("{} {} {} {} {} {}", route, launch->cluster_m > 1, launch->cluster_n > 1,
                      launch->split_k > 1, launch->tma_store, schedule.launches.size());
 }
@@ -119,14 +119,19 @@ TEST_P(LinearCases, ResidualTiles) {
   for (const char* backend : {"tiled", "streaming"}) expect_reached(backend, kFused);
 }
 
+TEST_P(LinearCases, Dequantizers) {
+  check(linear_dequantizer_cases(), Depth::hopper_kernels, 13);
+  expect_reached("streaming", kFused);
+}
+
 TEST_P(LinearCases, TheBitsRepeat) {
   const int runs = GetParam() == kGpu && !quick() ? 20 : 2;
   for (const char* kernel : {"bf16:int4_g128", "fp8_row"}) {
-    for (const int64_t m : {1, 12, 40}) {
+    for (const int64_t m : {1, 7, 40}) {
       const LinearRig rig(
           {.gemm = {.kernel = kernel, .m = m, .n = GetParam() == kGpu ? 256 : 32, .k = 2304, .packed = true},
            .prologue = {DType::bf16, DType::bf16},
-           .act = {m == 12 ? Activation::none : Activation::silu_mul},
+           .act = {m == 7 ? Activation::none : Activation::silu_mul},
            .residual = m == 40 ? Residual::none : Residual::out},
           GetParam());
       std::set<std::string> seen;

@@ -72,7 +72,7 @@ LinearTraits gate_up(const char* kernel, int64_t m, int64_t n = 28672, int64_t k
 // Those with every step fused.
 std::vector<SkinnyLaunch> skinny_launches(const LinearTraits& traits, const DeviceModel& device) {
   std::vector<SkinnyLaunch> launches;
-  for (const Schedule& schedule : planning::skinny_schedules(traits.whole, device, planning::Search::all())) {
+  for (const Schedule& schedule : planning::skinny_schedules(traits.whole, device)) {
     EXPECT_EQ(schedule.workspace_bytes(), 0U);
     launches.push_back(*schedule.find<SkinnyLaunch>());
   }
@@ -81,21 +81,19 @@ std::vector<SkinnyLaunch> skinny_launches(const LinearTraits& traits, const Devi
 
 void expect_legal(const SkinnyLaunch& launch, const planning::GemmTraits& traits, const DeviceModel& device) {
   SCOPED_TRACE(planning::describe({{{launch}}}));
-  EXPECT_TRUE(launch.tokens == traits.m && launch.tokens <= launch.block_m);
-  EXPECT_LE(launch.row_groups * launch.k_slices, SkinnyLaunch::warps(launch.block_m));
+  EXPECT_TRUE(launch.tokens == traits.m && launch.tokens <= SkinnyLaunch::kMostTokens);
+  EXPECT_LE(launch.pass_tiles * launch.k_slices, SkinnyLaunch::kWarps);
   EXPECT_LE(launch.k_slices, ceil_div(traits.k, SkinnyLaunch::step_depth(launch.loop)));
   EXPECT_LE(launch.ctas, device.processors);
-  EXPECT_GE(int64_t{launch.ctas} * launch.passes * launch.pass_tiles() * SkinnyLaunch::kTileRows, traits.n);
-  EXPECT_TRUE(launch.pass_tiles() % 2 == 0 || !traits.fusion.gated || traits.fusion.interleaved);
+  EXPECT_GE(int64_t{launch.ctas} * launch.passes * launch.pass_tiles * SkinnyLaunch::kTileRows, traits.n);
+  EXPECT_TRUE(launch.pass_tiles % 2 == 0 || !traits.fusion.gated || traits.fusion.interleaved);
 
   EXPECT_GE(launch.panel_blocks, 1);
   EXPECT_LE(launch.used_bytes(), launch.shared_bytes);
   EXPECT_LE(launch.shared_bytes, device.shared_bytes_per_cta);
-  EXPECT_GE(launch.partial_bytes(), launch.tokens * SkinnyLaunch::partial_pitch(launch.block_m));
-  EXPECT_EQ((launch.slot_bytes | launch.partials_at() | launch.panel_at() | launch.panel_pitch() |
-             launch.panel_scales_at() | launch.statistics_at()) %
-                16,
-            0);
+  EXPECT_GE(launch.partial_bytes(), launch.tokens * SkinnyLaunch::kPartialPitch);
+  EXPECT_EQ((launch.slot_pitch() | launch.panel_at() | launch.panel_pitch()) % SkinnyLaunch::kLineBytes, 0);
+  EXPECT_EQ((launch.slot_bytes | launch.partials_at() | launch.statistics_at() | launch.kept_at()) % 16, 0);
 }
 
 TEST(SkinnyPlanner, ListsOnlyLegalLaunches) {
@@ -119,20 +117,20 @@ TEST(SkinnyPlanner, ListsOnlyLegalLaunches) {
 }
 
 TEST(SkinnyPlanner, TheCasesReachEveryKernelInEveryMode) {
-  using Kernel = std::tuple<planning::SkinnyLoop, DType, int>;
+  using Kernel = std::tuple<planning::SkinnyLoop, DType>;
   std::set<Kernel> in_one_go;
   std::set<Kernel> in_passes;
   std::set<Kernel> in_rounds;
   for (const LinearCase& problem : linear_skinny_cases()) {
     for (const SkinnyLaunch& launch : skinny_launches(traits_of(problem), capped(kH100, problem.gemm.cap))) {
-      const Kernel kernel{launch.loop, launch.mma_type, launch.block_m};
+      const Kernel kernel{launch.loop, launch.mma_type};
       const bool rounds = launch.panel_blocks * SkinnyLaunch::kBlockDepth < problem.gemm.k;
       if (rounds) in_rounds.insert(kernel);
       if (launch.passes > 1) in_passes.insert(kernel);
       if (launch.passes == 1 && !rounds) in_one_go.insert(kernel);
     }
   }
-  constexpr size_t kKernels = (static_cast<size_t>(planning::SkinnyLoop::half) + 1) * 2 * 2;
+  constexpr size_t kKernels = (static_cast<size_t>(planning::SkinnyLoop::half) + 1) * 2;
   EXPECT_EQ(in_one_go.size(), kKernels);
   EXPECT_EQ(in_passes.size(), kKernels);
   EXPECT_EQ(in_rounds.size(), kKernels);
@@ -140,7 +138,7 @@ TEST(SkinnyPlanner, TheCasesReachEveryKernelInEveryMode) {
 
 // The next kernel's CTA must fit beside it, and a second one of its own grid must not fit beside those.
 TEST(SkinnyPlanner, TakesHalfOfAHopperSm) {
-  for (const int64_t m : {1, 8, 16}) {
+  for (const int64_t m : {1, 8}) {
     for (const SkinnyLaunch& launch : skinny_launches(gate_up("bf16:int4_g128", m), kH100))
       EXPECT_EQ(kH100.shared_bytes_per_sm / (launch.shared_bytes + planning::kReservedSharedBytes), 2);
   }
@@ -148,13 +146,13 @@ TEST(SkinnyPlanner, TakesHalfOfAHopperSm) {
 
 TEST(SkinnyPlanner, LeavesOutWhatItsKernelsCannotDo) {
   const auto takes = [](const LinearTraits& traits) { return !skinny_launches(traits, kH100).empty(); };
-  const LinearTraits valid = gate_up("bf16:int4_g128", 16);
+  const LinearTraits valid = gate_up("bf16:int4_g128", 8);
   EXPECT_TRUE(takes(valid));
   for (const char* kernel : {"int8_row", "mxfp8", "fp32", "fp8_tensor", "bf16:fp16", "fp8_group:int4_g128"})
     EXPECT_FALSE(takes(gate_up(kernel, 1))) << kernel;
   using Traits = planning::GemmTraits;
   for (const auto spoil : std::initializer_list<void (*)(Traits&)>{
-           [](Traits& t) { t.m = 17; }, [](Traits& t) { t.k += 4; }, [](Traits& t) { t.n += 16; },
+           [](Traits& t) { t.m = 9; }, [](Traits& t) { t.k += 4; }, [](Traits& t) { t.n += 16; },
            [](Traits& t) { t.batch = 2; }, [](Traits& t) { t.groups.emplace(); },
            [](Traits& t) { t.taps = 27; }, [](Traits& t) { t.a.aligned = false; },
            [](Traits& t) { t.w.packed = false; }, [](Traits& t) { t.fusion.simple_gain = false; }}) {

@@ -2,6 +2,6 @@
 
 namespace lowmm::cuda::skinny {
 
-Kernel bf16_kernel(SkinnyLoop loop, int block_m) { return kernel_of<DType::bf16>(loop, block_m); }
+Kernel bf16_kernel(SkinnyLoop loop) { return kernel_of<DType::bf16>(loop); }
 
 }  // namespace lowmm::cuda::skinny

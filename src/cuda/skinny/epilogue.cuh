@@ -1,5 +1,8 @@
 // The epilogue of one pass. The warps leave their partials in shared memory. Each thread then takes one
 // output column for some of the tokens, and adds the K slices in order, so the result is deterministic.
+//
+// The next kernel waits for all that follows the main loop. So scales, bias and residual are loaded before
+// it, while the tokens are on their way, and wait in shared memory.
 #pragma once
 
 #include "core/codec.hpp"
@@ -7,96 +10,103 @@
 
 namespace lowmm::cuda::skinny {
 
-// The next kernel waits for all that follows the main loop, and one warp takes some five cycles for each of
-// its instructions. So addresses and loads come before the loop, while the tokens are on their way.
+// Leaves a warp's accumulators where Epilogue::store() finds them.
+__device__ __forceinline__ void send_partials(const Params& params, const ptx::MmaAcc& acc,
+                                              const Warp& warp) {
+  const auto lane = static_cast<int>(fresh_thread_index() % 32);
+  const int first = params.shared.partials + warp.index * params.shared.partial_bytes + lane / 4 * 4;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const int token = lane % 4 * 2 + i % 2;
+    if (token < params.tokens.count)
+      shared_at<float>(first + token * SkinnyLaunch::kPartialPitch + i / 2 * 32) = acc[i];
+  }
+}
+
+// A thread makes one before the main loop and another after it, so that none holds registers during it.
 template <class T>
 class Epilogue {
  public:
   // For the pass that starts at this tile of the share.
   __device__ Epilogue(const Params& params, const Share& share, int first_tile)
-      : params_(params), outputs_(params.outputs) {
+      : params_(params), outputs_(params.outputs), thread_(fresh_thread_index()) {
+    if (__all_sync(~0U, first_token() >= params.tokens.count)) return;  // as most warps do
     const int unit = share.first_unit + (first_tile >> params.pair_shift);
     const int rows = min(params.pass_tiles, share.tiles - first_tile) * kTileRows;
     column_ = unit * (outputs_.act.interleaved ? kTileRows / 2 : kTileRows) + own_column();
-    if (own_column() >= (outputs_.act.gated ? rows / 2 : rows) || column_ >= outputs_.columns ||
-        first_token() >= params.tokens.count)
-      column_ = -1;
+    works_ = own_column() < (outputs_.act.gated ? rows / 2 : rows) && column_ < outputs_.columns &&
+             first_token() < params.tokens.count;
+    const auto column = static_cast<uint32_t>(own_column());
+    const uint32_t gate =
+        params.pair_shift != 0 ? column + column / kTileRows * kTileRows : outputs_.act.gate_column(column);
+    partials_ = {partial_at(gate), partial_at(gate + outputs_.up_row)};
   }
 
   // Before the previous kernel has ended.
   __device__ __forceinline__ void prefetch() const {
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
+    for (int i = T::kEpilogueScales ? 0 : 2; i < 4; ++i) {
       const Floats& vector = i < 2 ? outputs_.weight_scales : outputs_.bias;
-      ptx::prefetch_word(address(vector, 0, weight_row(i % 2)), vector.data != nullptr && column_ >= 0);
+      ptx::prefetch_word(address(vector, 0, weight_row(i % 2)), vector.data != nullptr && works_);
     }
   }
 
   __device__ __forceinline__ void load() {
-    if (column_ < 0) return;
+    if (!works_) return;
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
-      load(scales_[i], outputs_.weight_scales, 0, weight_row(i));
+      if (T::kEpilogueScales) load(scales_[i], outputs_.weight_scales, 0, weight_row(i));
       load(bias_[i], outputs_.bias, 0, weight_row(i));
     }
     load(residual_, outputs_.residual, first_token(), column_);
-    to_ = const_cast<std::byte*>(address(outputs_.values, first_token(), column_));
-    const auto column = static_cast<uint32_t>(own_column());
-    const uint32_t gate =
-        params_.pair_shift != 0 ? column + column / kTileRows * kTileRows : outputs_.act.gate_column(column);
-    partials_ = {partial_at(gate), partial_at(gate + outputs_.up_row)};
   }
 
-  __device__ __forceinline__ void send(const typename T::Acc& acc, const Warp& warp) const {
-    const int first = params_.shared.partials + warp.index * params_.shared.partial_bytes + lane() / 4 * 4;
-#pragma unroll
-    for (int i = 0; i < 4 * T::kUnits * T::kTiles; ++i) {
-      const int tile = i / 4 / T::kUnits;
-      const int unit = i / 4 % T::kUnits;
-      const int token = 8 * unit + lane() % 4 * 2 + i % 2;
-      if (token < params_.tokens.count)
-        shared_at<float>(first + token * kPitch + 4 * (tile * kTileRows + i / 2 % 2 * 8)) =
-            acc[tile][unit][i % 4];
-    }
+  // Waits for those loads.
+  __device__ __forceinline__ void keep() const {
+    if (!works_) return;
+    shared_at<uint32_t>(residual_at()) = residual_;
+    if (first_token() > 0) return;
+    shared_at<float4>(factors_at()) = {__uint_as_float(scales_[0]), __uint_as_float(scales_[1]),
+                                       to_float(bias_[0], outputs_.bias.type),
+                                       to_float(bias_[1], outputs_.bias.type)};
   }
 
-  // After a barrier that follows send().
+  // After a barrier that follows send_partials().
   __device__ __forceinline__ void store(float gain) {
-    if (column_ < 0) return;
-    const int stride = 32 * T::kWarps >> outputs_.column_shift;
+    if (!works_) return;
+    const int stride = 32 * kWarps >> outputs_.column_shift;
+    const float4 factors = shared_at<float4>(factors_at());
+    residual_ = shared_at<uint32_t>(residual_at());
 #pragma unroll 1
     for (int token = first_token(); token < params_.tokens.count; token += stride) {
       const float factor = gain * shared_at<float>(token_factor_at(params_, token));
-      std::array<float, 2> sums = add_slices(token);
-      const float residual = to_float(residual_, outputs_.residual.type);
-      if (token + stride < params_.tokens.count) load(residual_, outputs_.residual, token + stride, column_);
-#pragma unroll
-      for (int i = 0; i < 2; ++i)
-        sums[i] = fmaf(sums[i] * factor, __uint_as_float(scales_[i]), to_float(bias_[i], outputs_.bias.type));
-      const float value = outputs_.act(sums[0], sums[1]) + residual;
+      const std::array<float, 2> sums = add_slices(token);
+      const float value = outputs_.act(fmaf(sums[0] * factor, factors.x, factors.z),
+                                       fmaf(sums[1] * factor, factors.y, factors.w)) +
+                          to_float(residual_, outputs_.residual.type);
+      auto* to = const_cast<std::byte*>(address(outputs_.values, token, column_));
       const FloatType& type = outputs_.values.type;
       if (type.bytes == 4) {
-        *reinterpret_cast<float*>(to_) = value;
+        *reinterpret_cast<float*>(to) = value;
       } else {
-        *reinterpret_cast<uint16_t*>(to_) = type.is_f16 ? core::encode_f16(value) : core::encode_bf16(value);
+        *reinterpret_cast<uint16_t*>(to) = type.is_f16 ? core::encode_f16(value) : core::encode_bf16(value);
       }
-      to_ += stride * outputs_.values.token_stride;
+      if (token + stride < params_.tokens.count) load(residual_, outputs_.residual, token + stride, column_);
     }
   }
 
  private:
-  static constexpr int kPitch = SkinnyLaunch::partial_pitch(T::kBlockM);
-  static constexpr uint32_t kWarpRows = T::kTiles * kTileRows;
   static constexpr uint32_t kOne = 0x3F800000U;
   static constexpr uint32_t kMinusZero = 0x80000000U;  // adding it changes no value
 
-  __device__ int own_column() const {
-    return static_cast<int>(threadIdx.x) & ((1 << outputs_.column_shift) - 1);
-  }
-  __device__ int first_token() const { return static_cast<int>(threadIdx.x >> outputs_.column_shift); }
+  __device__ int own_column() const { return static_cast<int>(thread_) & ((1 << outputs_.column_shift) - 1); }
+  __device__ int first_token() const { return static_cast<int>(thread_ >> outputs_.column_shift); }
   __device__ int weight_row(int up) const {
     return up == 0 ? outputs_.act.gate_column(column_) : outputs_.act.up_column(column_, outputs_.columns);
   }
+
+  __device__ int residual_at() const { return params_.shared.kept + 4 * static_cast<int>(thread_); }
+  __device__ int factors_at() const { return params_.shared.kept + 4 * 32 * kWarps + 16 * own_column(); }
 
   __device__ static const std::byte* address(const Floats& array, uint32_t token, uint32_t column) {
     return array.data + token * array.token_stride + column * array.column_stride;
@@ -112,9 +122,9 @@ class Epilogue {
 
   // The first K slice's partial of a row of the pass.
   __device__ int partial_at(uint32_t row) const {
-    const int warp = static_cast<int>(row / kWarpRows) * params_.k_slices.value();
+    const int warp = static_cast<int>(row / kTileRows) * params_.k_slices.value();
     return params_.shared.partials + warp * params_.shared.partial_bytes +
-           static_cast<int>(row % kWarpRows) * 4;
+           static_cast<int>(row % kTileRows) * 4;
   }
 
   __device__ __forceinline__ std::array<float, 2> add_slices(int token) const {
@@ -125,7 +135,7 @@ class Epilogue {
       std::array<std::array<float, kAtOnce>, 2> parts{};
 #pragma unroll
       for (int i = 0; i < kAtOnce; ++i) {
-        const int at = token * kPitch + (first + i) * params_.shared.partial_bytes;
+        const int at = token * SkinnyLaunch::kPartialPitch + (first + i) * params_.shared.partial_bytes;
         const bool exists = first + i < params_.k_slices.value();
         parts[0][i] = exists ? shared_at<float>(partials_[0] + at) : 0.0F;
         parts[1][i] = exists ? shared_at<float>(partials_[1] + at) : 0.0F;
@@ -141,8 +151,9 @@ class Epilogue {
 
   const Params& params_;
   const Outputs& outputs_;
-  int column_;  // or -1 for a thread that has none
-  std::byte* to_ = nullptr;
+  uint32_t thread_;
+  int column_ = 0;
+  bool works_ = false;
 
   // Of the gate row and the up row. The bits are as loaded.
   std::array<int, 2> partials_{};

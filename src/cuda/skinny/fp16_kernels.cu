@@ -2,6 +2,6 @@
 
 namespace lowmm::cuda::skinny {
 
-Kernel fp16_kernel(SkinnyLoop loop, int block_m) { return kernel_of<DType::f16>(loop, block_m); }
+Kernel fp16_kernel(SkinnyLoop loop) { return kernel_of<DType::f16>(loop); }
 
 }  // namespace lowmm::cuda::skinny

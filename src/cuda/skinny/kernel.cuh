@@ -1,8 +1,8 @@
-// The skinny kernel: a whole linear layer for up to 16 tokens, by mma.sync and cp.async.
+// The skinny kernel: a whole linear layer for up to 8 tokens, by mma.sync and cp.async.
 //
 // Work      Each SM has one CTA, which takes whole rows of the weights in tiles of 16, and reads all the
 //           tokens. So no CTA waits for another, and the norm and the quantizer need no launch of their own.
-// Warps     They are row groups times K slices. A CTA with more tiles than its row groups hold makes several
+// Warps     Each takes one K slice of one tile. A CTA with more tiles than its warps can take makes several
 //           passes. Where the panel holds only a part of K, each pass refills it.
 // PDL       A CTA leaves half of its SM to the next kernel, and releases that at once. It fills its rings
 //           with constant weights while the previous kernel runs.
@@ -14,10 +14,9 @@
 
 namespace lowmm::cuda::skinny {
 
-template <SkinnyLoop kLoop, DType kType, int kBlockM>
-__global__ void __launch_bounds__(32 * SkinnyLaunch::warps(kBlockM), 2)
-    skinny_kernel(const __grid_constant__ Params params) {
-  using T = Tile<kLoop, kType, kBlockM>;
+template <SkinnyLoop kLoop, DType kType>
+__global__ void __launch_bounds__(32 * kWarps, 2) skinny_kernel(const __grid_constant__ Params params) {
+  using T = Tile<kLoop, kType>;
   ptx::launch_dependents();
   const auto cta = static_cast<int>(blockIdx.x);
   const Share share{cta * params.units + min(cta, params.extra_units),
@@ -25,7 +24,7 @@ __global__ void __launch_bounds__(32 * SkinnyLaunch::warps(kBlockM), 2)
   if (share.tiles == 0) return ptx::hold_place();
   const int index = __shfl_sync(~0U, static_cast<int>(threadIdx.x / 32), 0);
   Warp warp{index, index, 0};
-  warp.tile = params.k_slices.divide(warp.k_slice) * T::kTiles;
+  warp.tile = params.k_slices.divide(warp.k_slice);
 
   WeightRing<T> ring(params, share, warp);
   Panel<T> panel(params);
@@ -38,15 +37,16 @@ __global__ void __launch_bounds__(32 * SkinnyLaunch::warps(kBlockM), 2)
 #pragma unroll 1
   for (int first_tile = 0; first_tile < share.tiles; first_tile += params.pass_tiles) {
     const bool works = warp.tile < min(params.pass_tiles, share.tiles - first_tile);
-    Epilogue<T> epilogue(params, share, first_tile);
-    typename T::Acc acc{};
+    ptx::MmaAcc acc{};
     int column = warp.k_slice * T::kStepDepth;  // counts from the panel's first
 #pragma unroll 1
     for (int block = 0; block < params.blocks; block += params.panel_blocks) {
       const bool fills = first_tile == 0 || params.last_panel > 0;
+      Epilogue<T> epilogue(params, share, first_tile);
       if (fills) panel.request(block, first_tile == 0);
       if (block == 0) epilogue.load();
       if (fills) panel.finish(block, first_tile == 0);
+      if (block == 0) epilogue.keep();
       const int columns = params.panel_blocks * kBlockDepth;
       const int end = works ? min(columns, params.tokens.k - block * kBlockDepth) : 0;
 #pragma unroll 1
@@ -57,7 +57,8 @@ __global__ void __launch_bounds__(32 * SkinnyLaunch::warps(kBlockM), 2)
       }
       column = works ? column - columns : 0;
     }
-    if (works) epilogue.send(acc, warp);
+    if (works) send_partials(params, acc, warp);
+    Epilogue<T> epilogue(params, share, first_tile);
     __syncthreads();
     epilogue.store(LoopOf<T>::kGain);
     if (first_tile + params.pass_tiles < share.tiles) __syncthreads();
@@ -66,12 +67,12 @@ __global__ void __launch_bounds__(32 * SkinnyLaunch::warps(kBlockM), 2)
 
 // Instantiates the loops from kLoop on.
 template <DType kType, SkinnyLoop kLoop = SkinnyLoop::int4>
-Kernel kernel_of(SkinnyLoop loop, int block_m) {
+Kernel kernel_of(SkinnyLoop loop) {
   if constexpr (kLoop != SkinnyLoop::half) {
     constexpr auto kNext = static_cast<SkinnyLoop>(static_cast<int>(kLoop) + 1);
-    if (loop != kLoop) return kernel_of<kType, kNext>(loop, block_m);
+    if (loop != kLoop) return kernel_of<kType, kNext>(loop);
   }
-  return block_m == 8 ? skinny_kernel<kLoop, kType, 8> : skinny_kernel<kLoop, kType, 16>;
+  return skinny_kernel<kLoop, kType>;
 }
 
 }  // namespace lowmm::cuda::skinny

@@ -1,8 +1,9 @@
-// The main loops. For each step of K, read() takes a warp's tiles from its ring into registers, so that the
-// slot can be refilled, and multiply() adds their products with the panel's tokens. The accumulators are too
+// The main loops. For each step of K, read() takes a warp's tile from its ring into registers, so that the
+// slot can be refilled, and multiply() adds its products with the panel's tokens. The accumulators are too
 // small by kGain.
 #pragma once
 
+#include <array>
 #include <type_traits>
 
 #include "cuda/pair_math.cuh"
@@ -11,33 +12,28 @@
 namespace lowmm::cuda::skinny {
 
 // A lane's view of the panel. The MMA's columns past the last token repeat it.
-template <class T>
 class TokenReader {
  public:
   // Lanes name rows for ldmatrix, or else each reads 16 consecutive elements of its own column's token.
-  __device__ TokenReader(const Params& params, bool matrices) {
-#pragma unroll
-    for (int unit = 0; unit < T::kUnits; ++unit) {
-      const int token = min(8 * unit + (matrices ? lane() % 8 : lane() / 4), params.tokens.count - 1);
-      rows_[unit] = params.shared.panel + token * params.shared.panel_pitch +
-                    (matrices ? lane() / 8 * 16 : lane() % 4 * 32);
-    }
+  __device__ TokenReader(const Params& params, bool matrices)
+      : own_(params.shared.panel +
+             panel_offset(params, min(matrices ? lane() % 8 : lane() / 4, params.tokens.count - 1),
+                          matrices ? lane() / 8 : lane() % 4 * 2)) {}
+
+  // The B fragments of two MMAs, for a quarter of the 128 elements from a column of the panel.
+  __device__ __forceinline__ std::array<uint2, 2> matrices(int column, int quarter) const {
+    const int at = ((own_ + 2 * column) ^ quarter % 2 * 64) + quarter / 2 * 128;
+    return core::bit_cast<std::array<uint2, 2>>(ptx::load_matrices(&shared_at<uint4>(at)));
   }
 
-  // The B fragments of two MMAs, for 32 elements from a column of the panel.
-  __device__ __forceinline__ std::array<uint2, 2> matrices(int unit, int column) const {
-    return core::bit_cast<std::array<uint2, 2>>(
-        ptx::load_matrices(&shared_at<uint4>(rows_[unit] + 2 * column)));
-  }
-
-  // Those of four MMAs, for 64 elements.
-  __device__ __forceinline__ std::array<uint2, 4> own(int unit, int column) const {
-    const int at = rows_[unit] + 2 * column;
-    return core::bit_cast<std::array<uint2, 4>>(std::array{shared_at<uint4>(at), shared_at<uint4>(at + 16)});
+  // Those of four MMAs, for a half of those elements.
+  __device__ __forceinline__ std::array<uint2, 4> own(int column, int half) const {
+    const auto piece = [&](int i) { return shared_at<uint4>(((own_ + 2 * column) ^ 16 * i) + 128 * half); };
+    return core::bit_cast<std::array<uint2, 4>>(std::array{piece(0), piece(1)});
   }
 
  private:
-  std::array<int, T::kUnits> rows_;
+  int own_;
 };
 
 // acc += part x the factors of the lane's two rows.
@@ -55,7 +51,7 @@ class AtomLoop {
   using Math = PairMath<T::kType>;
   static constexpr bool kOffsets = T::kLoop == int4z || T::kLoop == int4z_g32;
   static constexpr bool kScalesCodes = T::kLoop == nvfp4;
-  static constexpr int kGroupQuarters = T::kLoop == int4 || T::kLoop == int4z ? 2 : 1;
+  static constexpr int kGroupQuarters = T::kLoop == int4 || T::kLoop == int4z ? 4 : 1;
 
  public:
   static constexpr float kGain = kScalesCodes ? Nvfp4Factors<T::kType>::kGain : 1;
@@ -63,49 +59,45 @@ class AtomLoop {
   __device__ explicit AtomLoop(const Params& params)
       : weights_(params.weights),
         tokens_(params, true),
-        own_pair_(2 * pair_of(lane() % 4 * weights_.scale_groups >> 2)) {}
+        own_pair_(2 * pair_of(kGroupQuarters == 4 ? 0 : lane() % 4 * weights_.scale_groups >> 2)) {}
 
-  // The four lanes that share two rows each read the scales of a quarter of the atom.
-  __device__ __forceinline__ void read(int slot) {
+  // Where groups are small, the four lanes that share two rows each read the scales of a quarter of the atom.
+  __device__ __forceinline__ void read(int atom) {
+    const int scales = atom + core::AtomLayout::kCodeBytes;
+    words_ = core::bit_cast<std::array<uint32_t, 8>>(
+        std::array{shared_at<uint4>(atom + 16 * lane()), shared_at<uint4>(atom + 512 + 16 * lane())});
+    if constexpr (kScalesCodes) {
 #pragma unroll
-    for (int tile = 0; tile < T::kTiles; ++tile) {
-      const int atom = slot + tile * weights_.slot_bytes;
-      const int scales = atom + core::AtomLayout::kCodeBytes;
-      words_[tile] = core::bit_cast<std::array<uint32_t, 8>>(
-          std::array{shared_at<uint4>(atom + 16 * lane()), shared_at<uint4>(atom + 512 + 16 * lane())});
-      if constexpr (kScalesCodes) {
-#pragma unroll
-        for (int i = 0; i < 2; ++i)
-          factors_[tile][i] =
-              Nvfp4Factors<T::kType>::of(shared_at<uint16_t>(scales + 2 * pair_of(lane() % 4 * 2 + i)));
-      } else if constexpr (T::kLoop == mxfp4) {
-        const uint32_t bytes = shared_at<uint16_t>(scales + 2 * pair_of(lane() % 4));
-        scales_[tile] = {core::decode_e8m0(bytes & 0xFF), core::decode_e8m0(bytes >> 8)};
-      } else {
-        scales_[tile] = float_pair(scales, weights_.scale_type);
-        if (kOffsets) offsets_[tile] = float_pair(atom + weights_.offsets_begin, weights_.offset_type);
-      }
+      for (int i = 0; i < 2; ++i)
+        factors_[i] =
+            Nvfp4Factors<T::kType>::of(shared_at<uint16_t>(scales + 2 * pair_of(lane() % 4 * 2 + i)));
+    } else if constexpr (T::kLoop == mxfp4) {
+      const uint32_t bytes = shared_at<uint16_t>(scales + 2 * pair_of(lane() % 4));
+      scales_ = {core::decode_e8m0(bytes & 0xFF), core::decode_e8m0(bytes >> 8)};
+    } else {
+      scales_ = float_pair(scales, weights_.scale_type);
+      if (kOffsets) offsets_ = float_pair(atom + weights_.offsets_begin, weights_.offset_type);
     }
   }
 
-  __device__ __forceinline__ void multiply(typename T::Acc& acc, int column) const {
+  __device__ __forceinline__ void multiply(ptx::MmaAcc& acc, int column) const {
+    constexpr uint2 kOnes{Math::power_of_two(0), Math::power_of_two(0)};
 #pragma unroll
     for (int first = 0; first < 4; first += kGroupQuarters) {
-      typename T::Acc parts{};
-      typename T::TileAcc token_sums{};
+      ptx::MmaAcc part{};
+      ptx::MmaAcc token_sums{};
 #pragma unroll
-      for (int quarter = first; quarter < first + kGroupQuarters; ++quarter)
-        multiply_quarter(kScalesCodes ? acc : parts, token_sums, quarter, column);
+      for (int quarter = first; quarter < first + kGroupQuarters; ++quarter) {
+        const std::array<uint2, 2> columns = tokens_.matrices(column, quarter);
 #pragma unroll
-      for (int tile = 0; tile < (kScalesCodes ? 0 : T::kTiles); ++tile) {
-        const float2 scales = of_quarter(scales_[tile], first);
-        const float2 offsets = kOffsets ? of_quarter(offsets_[tile], first) : float2{};
-#pragma unroll
-        for (int unit = 0; unit < T::kUnits; ++unit) {
-          add_scaled(acc[tile][unit], parts[tile][unit], scales);
-          if (kOffsets) add_scaled(acc[tile][unit], token_sums[unit], offsets);
+        for (int half = 0; half < 2; ++half) {
+          const Pairs a = fragment(quarter, half);
+          ptx::mma_16bit<T::kType>(kScalesCodes ? acc : part, {a[0], a[2]}, {a[1], a[3]}, columns[half]);
+          if (kOffsets) ptx::mma_16bit<T::kType>(token_sums, kOnes, kOnes, columns[half]);
         }
       }
+      if (!kScalesCodes) add_scaled(acc, part, of_quarter(scales_, first));
+      if (kOffsets) add_scaled(acc, token_sums, of_quarter(offsets_, first));
     }
   }
 
@@ -119,123 +111,83 @@ class AtomLoop {
   }
 
   __device__ __forceinline__ static float2 of_quarter(float2 own, int quarter) {
-    return {__shfl_sync(~0U, own.x, quarter, 4), __shfl_sync(~0U, own.y, quarter, 4)};
+    return kGroupQuarters == 4
+               ? own
+               : float2{__shfl_sync(~0U, own.x, quarter, 4), __shfl_sync(~0U, own.y, quarter, 4)};
   }
 
-  __device__ __forceinline__ void multiply_quarter(typename T::Acc& acc, typename T::TileAcc& token_sums,
-                                                   int quarter, int column) const {
-    std::array<std::array<uint2, 2>, T::kUnits> columns;
-#pragma unroll
-    for (int unit = 0; unit < T::kUnits; ++unit)
-      columns[unit] = tokens_.matrices(unit, column + 32 * quarter);
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-#pragma unroll
-      for (int tile = 0; tile < T::kTiles; ++tile) {
-        const Pairs a = fragment(tile, quarter, half);
-#pragma unroll
-        for (int unit = 0; unit < T::kUnits; ++unit)
-          ptx::mma_16bit<T::kType>(acc[tile][unit], {a[0], a[2]}, {a[1], a[3]}, columns[unit][half]);
-      }
-      constexpr uint2 kOnes{Math::power_of_two(0), Math::power_of_two(0)};
-#pragma unroll
-      for (int unit = 0; unit < (kOffsets ? T::kUnits : 0); ++unit)
-        ptx::mma_16bit<T::kType>(token_sums[unit], kOnes, kOnes, columns[unit][half]);
-    }
-  }
-
-  __device__ __forceinline__ Pairs fragment(int tile, int quarter, int half) const {
-    const uint32_t word = words_[tile][2 * quarter + half];
-    const uint32_t factors = kScalesCodes ? __shfl_sync(~0U, factors_[tile][half], quarter, 4) : 0;
+  __device__ __forceinline__ Pairs fragment(int quarter, int half) const {
+    constexpr DType kElement = T::kLoop == mxfp4 ? DType::e2m1 : DType::i4;
+    const uint32_t word = words_[2 * quarter + half];
+    const uint32_t factors = kScalesCodes ? __shfl_sync(~0U, factors_[half], quarter, 4) : 0;
     Pairs pairs;
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      pairs[i] =
-          kScalesCodes
-              ? Math::mul(NibbleBits<T::kType>::small_spread_e2m1(word, i), Math::both(factors, i % 2))
-              : dequant_nibble_pair<T::kLoop == mxfp4 ? DType::e2m1 : DType::i4, T::kType, true>(word, i);
+      pairs[i] = kScalesCodes
+                     ? Math::mul(NibbleBits<T::kType>::small_spread_e2m1(word, i), Math::both(factors, i % 2))
+                     : dequant_nibble_pair<kElement, T::kType, true>(word, i);
     }
     return pairs;
   }
 
   const Weights& weights_;
-  TokenReader<T> tokens_;
+  TokenReader tokens_;
   int own_pair_;  // the index of its first INT4 scale
-  std::array<std::array<uint32_t, 8>, T::kTiles> words_;
-  std::array<float2, T::kTiles> scales_;
-  std::array<float2, T::kTiles> offsets_;
-  std::array<std::array<uint32_t, 2>, T::kTiles> factors_;
+  std::array<uint32_t, 8> words_{};
+  float2 scales_{};
+  float2 offsets_{};
+  std::array<uint32_t, 2> factors_{};
 };
 
 // E4M3 or INT8 weights. A lane takes 16 consecutive elements of a row. That is not the order of K that the
 // MMA documents, but the tokens share it. Block scales apply to a step's FP32 sum.
 template <class T>
 class ByteLoop {
-  static constexpr DType kElement = T::kLoop == SkinnyLoop::int8 ? DType::i8 : DType::e4m3;
-
  public:
   static constexpr float kGain = 1;
 
   __device__ explicit ByteLoop(const Params& params) : params_(params), tokens_(params, false) {}
 
-  __device__ __forceinline__ void read(int slot) {
+  __device__ __forceinline__ void read(int tile) {
+    const int own = tile + swizzled(lane() / 4, lane() % 4);
 #pragma unroll
-    for (int tile = 0; tile < T::kTiles; ++tile) {
-      const int first = slot + tile * params_.weights.slot_bytes;
-#pragma unroll
-      for (int i = 0; i < 4; ++i)
-        words_[tile][i] = core::bit_cast<Pairs>(
-            shared_at<uint4>(first + swizzled(lane() / 4 + i % 2 * 8, lane() % 4 + i / 2 * 4)));
-      const int scales = first + kByteTileBytes + lane() / 4 * 4;
-      scales_[tile] = T::kBlockScales && params_.weights.block_scales.present()
-                          ? float2{shared_at<float>(scales), shared_at<float>(scales + 32)}
-                          : float2{1.0F, 1.0F};
-    }
+    for (int i = 0; i < 4; ++i)
+      words_[i] = core::bit_cast<Pairs>(shared_at<uint4>((own ^ i / 2 * 64) + i % 2 * 8 * kRowBytes));
+    const int scales = tile + kByteTileBytes + lane() / 4 * 4;
+    scales_ = T::kBlockScales && params_.weights.block_scales.present()
+                  ? float2{shared_at<float>(scales), shared_at<float>(scales + 32)}
+                  : float2{1.0F, 1.0F};
   }
 
-  __device__ __forceinline__ void multiply(typename T::Acc& acc, int column) const {
-    typename T::Acc parts{};
+  __device__ __forceinline__ void multiply(ptx::MmaAcc& acc, int column) const {
+    ptx::MmaAcc part{};
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      std::array<std::array<uint2, 4>, T::kUnits> columns;
+      const std::array<uint2, 4> columns = tokens_.own(column, half);
 #pragma unroll
-      for (int unit = 0; unit < T::kUnits; ++unit) columns[unit] = tokens_.own(unit, column + 64 * half);
-#pragma unroll
-      for (int i = 0; i < 4 * T::kTiles; ++i) {
-        const int tile = i % T::kTiles;
-        const uint2 upper = dequantized(words_[tile][2 * half][i / T::kTiles]);
-        const uint2 lower = dequantized(words_[tile][2 * half + 1][i / T::kTiles]);
-#pragma unroll
-        for (int unit = 0; unit < T::kUnits; ++unit)
-          ptx::mma_16bit<T::kType>(parts[tile][unit], upper, lower, columns[unit][i / T::kTiles]);
-      }
+      for (int i = 0; i < 4; ++i)
+        ptx::mma_16bit<T::kType>(part, dequantized(words_[2 * half][i]), dequantized(words_[2 * half + 1][i]),
+                                 columns[i]);
     }
-#pragma unroll
-    for (int unit = 0; unit < T::kUnits; ++unit) {
-      const int scales =
-          params_.shared.panel_scales + 4 * (column / kBlockDepth * T::kBlockM + 8 * unit + lane() % 4 * 2);
-      const float2 tokens =
-          T::kTakesFp8 && params_.tokens.scaled_along_k ? shared_at<float2>(scales) : float2{1.0F, 1.0F};
-#pragma unroll
-      for (int tile = 0; tile < T::kTiles; ++tile) {
-        const ptx::MmaAcc& part = parts[tile][unit];
-        add_scaled(acc[tile][unit],
-                   {part[0] * tokens.x, part[1] * tokens.y, part[2] * tokens.x, part[3] * tokens.y},
-                   scales_[tile]);
-      }
+    if (T::kTakesFp8 && params_.tokens.scaled_along_k) {
+      const float2 tokens = shared_at<float2>(panel_scale_offset(
+          params_, lane() % 4 * 2, static_cast<int>(static_cast<uint32_t>(column) / kBlockDepth)));
+      part = {part[0] * tokens.x, part[1] * tokens.y, part[2] * tokens.x, part[3] * tokens.y};
     }
+    add_scaled(acc, part, scales_);
   }
 
  private:
   __device__ __forceinline__ static uint2 dequantized(uint32_t codes) {
+    constexpr DType kElement = T::kLoop == SkinnyLoop::int8 ? DType::i8 : DType::e4m3;
     return {PairMath<T::kType>::from_f16(byte_pair_to_f16<kElement>(codes, 0)),
             PairMath<T::kType>::from_f16(byte_pair_to_f16<kElement>(codes, 1))};
   }
 
   const Params& params_;
-  TokenReader<T> tokens_;
-  std::array<std::array<Pairs, 4>, T::kTiles> words_;  // upper and lower row, of each half of the step
-  std::array<float2, T::kTiles> scales_;
+  TokenReader tokens_;
+  std::array<Pairs, 4> words_{};  // the upper and the lower row, of each half of the step
+  float2 scales_{};
 };
 
 // Weights of the tokens' own type.
@@ -246,31 +198,28 @@ class HalfLoop {
 
   __device__ explicit HalfLoop(const Params& params) : tokens_(params, true) {}
 
-  __device__ __forceinline__ void read(int slot) {
+  __device__ __forceinline__ void read(int tile) {
 #pragma unroll
-    for (int i = 0; i < 4 * T::kTiles; ++i) {
-      const int at = slot + i / 4 * kByteTileBytes + swizzled(lane() % 16, i % 4 * 2 + lane() / 16);
-      fragments_[i / 4][i % 4] = ptx::load_matrices(&shared_at<uint4>(at));
-    }
+    for (int i = 0; i < 4; ++i)
+      fragments_[i] =
+          ptx::load_matrices(&shared_at<uint4>(tile + swizzled(lane() % 16, 2 * i + lane() / 16)));
   }
 
-  __device__ __forceinline__ void multiply(typename T::Acc& acc, int column) const {
+  __device__ __forceinline__ void multiply(ptx::MmaAcc& acc, int column) const {
 #pragma unroll
-    for (int i = 0; i < 2 * T::kUnits; ++i) {
-      const int half = i / T::kUnits;
-      const int unit = i % T::kUnits;
-      const std::array<uint2, 2> columns = tokens_.matrices(unit, column + 32 * half);
+    for (int quarter = 0; quarter < 2; ++quarter) {
+      const std::array<uint2, 2> columns = tokens_.matrices(column, quarter);
 #pragma unroll
-      for (int j = 0; j < 2 * T::kTiles; ++j) {
-        const uint4 a = fragments_[j % T::kTiles][2 * half + j / T::kTiles];
-        ptx::mma_16bit<T::kType>(acc[j % T::kTiles][unit], {a.x, a.z}, {a.y, a.w}, columns[j / T::kTiles]);
+      for (int half = 0; half < 2; ++half) {
+        const uint4 a = fragments_[2 * quarter + half];
+        ptx::mma_16bit<T::kType>(acc, {a.x, a.z}, {a.y, a.w}, columns[half]);
       }
     }
   }
 
  private:
-  TokenReader<T> tokens_;
-  std::array<std::array<uint4, 4>, T::kTiles> fragments_;
+  TokenReader tokens_;
+  std::array<uint4, 4> fragments_{};
 };
 
 template <class T>

@@ -5,10 +5,13 @@
 // What is one value for a token, such as its scale or 1 / rms, is left to the epilogue where that is safe.
 #pragma once
 
+#include <type_traits>
+
 #include "core/scale_rule.hpp"
 #include "cuda/pair_math.cuh"
 #include "cuda/ptx/async_copy.cuh"
 #include "cuda/ptx/dependent_launch.cuh"
+#include "cuda/ptx/global_load.cuh"
 #include "cuda/quantize/vectors.cuh"
 #include "cuda/skinny/tile.cuh"
 
@@ -16,7 +19,7 @@ namespace lowmm::cuda::skinny {
 
 // The offset of what the epilogue multiplies a token's accumulators by.
 __device__ __forceinline__ int token_factor_at(const Params& params, int token) {
-  return params.shared.statistics + 32 * 8 + 4 * token;
+  return params.shared.statistics + 2 * kWarps * 8 + 4 * token;
 }
 
 template <class T>
@@ -33,6 +36,7 @@ class Panel {
   // request() and then finish() bring in the blocks from `first` on. All threads call them, and the first
   // pass takes K in order.
   __device__ __forceinline__ void request(int first, bool first_pass) {
+    thread_ = fresh_thread_index();
     if (first > 0) __syncthreads();  // the warps have read the previous blocks
     // Measuring starts at the end of K, so that the first blocks stay.
     copy(first_pass && first == 0 && measures_first() ? params_.last_panel : first);
@@ -52,14 +56,16 @@ class Panel {
   static constexpr int kLanes = kBlockDepth / kVectorElements;
   static constexpr bool kBf16 = T::kType == DType::bf16;
 
-  __device__ static int half_warp() { return static_cast<int>(threadIdx.x / kLanes); }
-  __device__ static int own_column() { return static_cast<int>(threadIdx.x % kLanes) * kVectorElements; }
+  __device__ int half_warp() const { return static_cast<int>(thread_ / kLanes); }
+  __device__ int own_piece() const { return static_cast<int>(thread_ % kLanes); }
+  __device__ int own_column() const { return own_piece() * kVectorElements; }
   __device__ int token() const { return half_warp() & ((1 << tokens_.count_shift) - 1); }
-  __device__ int turn() const { return half_warp() >> tokens_.count_shift; }  // among the token's half warps
-  __device__ int turns() const { return 2 * T::kWarps >> tokens_.count_shift; }
+  // Among the token's half warps. It differs by CTA, so that they do not all ask L2 for one line at once.
+  __device__ int turn() const { return (half_warp() >> tokens_.count_shift) + blockIdx.x & turns() - 1; }
+  __device__ int turns() const { return 2 * kWarps >> tokens_.count_shift; }
   // One thread for each token, in the last warps, which have the least work.
   __device__ bool leads() const {
-    return turn() == turns() - 1 && own_column() == 0 && token() < tokens_.count;
+    return half_warp() >> tokens_.count_shift == turns() - 1 && own_column() == 0 && token() < tokens_.count;
   }
 
   __device__ const uint16_t* gain_data() const {
@@ -79,16 +85,17 @@ class Panel {
 
   __device__ int blocks_from(int first) const { return min(params_.panel_blocks, params_.blocks - first); }
   __device__ int offset_of(int block) const {
-    return params_.shared.panel + token() * params_.shared.panel_pitch +
-           2 * (block * kBlockDepth + own_column());
+    return params_.shared.panel + panel_offset(params_, token(), own_piece()) + 2 * block * kBlockDepth;
   }
-  __device__ int scale_offset_of(int block) const {
-    return params_.shared.panel_scales + 4 * (block * T::kBlockM + token());
-  }
+  __device__ int scale_offset_of(int block) const { return panel_scale_offset(params_, token(), block); }
 
   __device__ __forceinline__ void set_factor(float factor) const {
     if (leads()) shared_at<float>(token_factor_at(params_, token())) = factor;
   }
+
+  __device__ bool has_norm() const {
+    return !T::kTakesFp8 || tokens_.norm.present();
+  }  // where there is work to do
 
   // Finds what converting the tokens needs.
   __device__ __forceinline__ void open() {
@@ -100,24 +107,38 @@ class Panel {
 #pragma unroll 1
       for (int first = params_.last_panel;; copy(first -= params_.panel_blocks)) {
         ptx::wait_for_copies<0>();
-        for_each_vector(first, [&](int /*block*/, const Pairs& x, const Pairs& gain, bool /*live*/) {
-          amax_bits = quantizer::FloatVector{weighted(x, gain)}.reduce_max(amax_bits);
-        });
+        amax_bits = max(amax_bits, has_norm() ? measure<true>(first) : measure<false>(first));
         if (first == 0) break;
       }
       publish(amax_bits);
       __syncthreads();
       const float2 totals = collect();
-      if (tokens_.norm.present()) inverse_rms_ = tokens_.norm.inverse_rms(totals.x, tokens_.k);
+      if (tokens_.norm.present()) multiplier_ = tokens_.norm.inverse_rms(totals.x, tokens_.k);
       if (quantizer() == Tokens::by_row) {
         const core::BlockScale scale =
-            core::searched_scale(core::magnitude_bits(totals.y * inverse_rms_), nullptr, DType::e4m3);
+            core::searched_scale(core::magnitude_bits(totals.y * multiplier_), nullptr, DType::e4m3);
         factor = scale.scale;
-        multiplier_ = scale.multiplier;
+        multiplier_ *= scale.multiplier;
       }
     }
-    if (quantizer() == Tokens::given) multiplier_ = core::given_scale(factor).multiplier;
+    if (quantizer() == Tokens::given) multiplier_ *= core::given_scale(factor).multiplier;
     set_factor(factor);
+  }
+
+  // Adds up the squares, and returns the amax of x times its gain. Under a norm, the squares tell of a NaN.
+  template <bool kNorm>
+  __device__ __forceinline__ uint32_t measure(int first) {
+    uint32_t of_pairs = 0;
+    float amax = 0;
+    for_each_vector<kNorm>(first, [&](int /*block*/, const Pairs& x, const Pairs& gain, bool /*live*/) {
+      if constexpr (kNorm) {
+#pragma unroll
+        for (const float value : weighted<true>(x, gain)) amax = fmaxf(amax, fabsf(value));
+      } else {
+        of_pairs = quantizer::HalfVector{x}.reduce_max(of_pairs);
+      }
+    });
+    return kNorm ? __float_as_uint(amax) : quantizer::HalfVector::amax_bits(of_pairs, type());
   }
 
   // Past K the panel has zeros. The wait for the previous kernel comes as late as it can.
@@ -156,7 +177,7 @@ class Panel {
   }
 
   // Calls visit(block, x, gain, live) on all lanes together. Unless `live`, x is zero.
-  template <class Visit>
+  template <bool kNorm, class Visit>
   __device__ __forceinline__ void for_each_vector(int first, const Visit& visit) const {
     const int blocks = blocks_from(first);
     Pairs gain = first_gain_;
@@ -164,75 +185,96 @@ class Panel {
     for (int base = 0; base < blocks; base += turns()) {
       const int block = base + turn();
       const bool live = block < blocks && token() < tokens_.count;
-      const Pairs next = gain_of(first + block + turns());
+      const Pairs next = kNorm && base + turns() < blocks ? gain_of(first + block + turns()) : Pairs{};
       visit(block, live ? core::bit_cast<Pairs>(shared_at<uint4>(offset_of(block))) : Pairs{}, gain, live);
       gain = next;
     }
   }
 
-  // x times its gain. The squares of x add up on the way.
+  // x times any gain. The squares of x add up on the way.
+  template <bool kNorm>
   __device__ __forceinline__ Values weighted(const Pairs& x, const Pairs& gain) {
     Values values = quantizer::HalfVector{x}.values(type());
-    if (!tokens_.norm.present()) return values;
     const Values weights = quantizer::HalfVector{gain}.values(type());
 #pragma unroll
-    for (int i = 0; i < kVectorElements; ++i) {
+    for (int i = 0; i < (kNorm ? kVectorElements : 0); ++i) {
       squares_ = fmaf(values[i], values[i], squares_);
       values[i] *= tokens_.norm.gain(weights[i]);
     }
     return values;
   }
 
+  // Replaces each x with convert(block, x, gain, live).
+  template <bool kNorm, class Convert>
+  __device__ __forceinline__ void replace(int first, const Convert& convert) const {
+    for_each_vector<kNorm>(first, [&](int block, const Pairs& x, const Pairs& gain, bool live) {
+      const Pairs pairs = convert(block, x, gain, live);
+      if (live) shared_at<uint4>(offset_of(block)) = core::bit_cast<uint4>(pairs);
+    });
+  }
+
   __device__ __forceinline__ void convert(int first) {
+    if constexpr (kBf16) {
+      weigh_bf16(first);
+    } else if (is_fp8()) {
+      replace<false>(first, [](int /*block*/, const Pairs& x, const Pairs& /*gain*/, bool /*live*/) {
+        return bytes_to_f16<DType::e4m3>({x[0], x[1]});
+      });
+    } else {
+      has_norm() ? round<true>(first) : round<false>(first);
+    }
+  }
+
+  __device__ __forceinline__ void weigh_bf16(int first) {
     // The diagonal of x x^T has the squares of four lanes in each entry.
     ptx::MmaAcc products{};
     const uint32_t offset_mask = tokens_.norm.offset != 0 ? ~0U : 0;
-    for_each_vector(first, [&](int block, Pairs x, const Pairs& gain, bool live) {
-      if constexpr (kBf16) {
-        ptx::mma_bf16(products, {x[0], x[1]}, {}, {x[0], x[1]});
-        ptx::mma_bf16(products, {x[2], x[3]}, {}, {x[2], x[3]});
+    replace<true>(first, [&](int /*block*/, Pairs x, const Pairs& gain, bool /*live*/) {
+      ptx::mma_bf16(products, {x[0], x[1]}, {}, {x[0], x[1]});
+      ptx::mma_bf16(products, {x[2], x[3]}, {}, {x[2], x[3]});
 #pragma unroll
-        for (int i = 0; i < 4; ++i) x[i] = PairMath<T::kType>::fma(x[i], gain[i], x[i] & offset_mask);
-      } else {
-        x = is_fp8() ? bytes_to_f16<DType::e4m3>({x[0], x[1]}) : rounded(weighted(x, gain), block, live);
-      }
-      if (live) shared_at<uint4>(offset_of(block)) = core::bit_cast<uint4>(x);
+      for (int i = 0; i < 4; ++i) x[i] = PairMath<DType::bf16>::fma(x[i], gain[i], x[i] & offset_mask);
+      return x;
     });
-    if (kBf16 && lane() % 4 == lane() / 8) squares_ += lane() / 4 % 2 == 0 ? products[0] : products[1];
+    if (thread_ % 4 == thread_ % 32 / 8) squares_ += thread_ / 4 % 2 == 0 ? products[0] : products[1];
   }
 
   // To FP16, or through E4M3.
-  __device__ __forceinline__ Pairs rounded(Values values, int block, bool live) const {
+  template <bool kNorm>
+  __device__ __forceinline__ void round(int first) {
+    replace<kNorm>(first, [&](int block, const Pairs& x, const Pairs& gain, bool live) {
+      Values values = weighted<kNorm>(x, gain);
+      float multiplier = multiplier_;
+      if (T::kBlockScales && quantizer() == Tokens::by_group) {
+        const uint32_t own =
+            kNorm ? quantizer::FloatVector{values}.reduce_max(0)
+                  : quantizer::HalfVector::amax_bits(quantizer::HalfVector{x}.reduce_max(0), type());
+        multiplier = group_multiplier(own, block, live);
+      }
+      if (quantizer() == Tokens::given) {
 #pragma unroll
-    for (float& value : values) value *= inverse_rms_;
-    Pairs pairs;
-    if (quantizer() == Tokens::none) {
+        for (float& value : values) value = core::is_finite(value) ? value : core::quiet_nan();
+      }
+      Pairs pairs;
 #pragma unroll
-      for (int i = 0; i < 4; ++i) pairs[i] = narrow_pair({values[2 * i], values[2 * i + 1]}, DType::f16);
+      for (int i = 0; i < 4; ++i) {
+        const float2 pair{values[2 * i] * multiplier, values[2 * i + 1] * multiplier};
+        const bool rounds_to_f16 = kNorm && quantizer() == Tokens::none;
+        pairs[i] = rounds_to_f16 ? narrow_pair(pair, DType::f16)
+                                 : fp8_pair_to_f16<DType::e4m3>(encode_fp8_pair<DType::e4m3>(pair), 0);
+      }
       return pairs;
-    }
-    float multiplier = multiplier_;
-    if (T::kBlockScales && quantizer() == Tokens::by_group) {
-      uint32_t amax_bits = quantizer::FloatVector{values}.reduce_max(0);
+    });
+  }
+
+  // Leaves the group's scale for the main loop.
+  __device__ __forceinline__ float group_multiplier(uint32_t amax_bits, int block, bool live) const {
 #pragma unroll
-      for (int distance = kLanes / 2; distance > 0; distance /= 2)
-        amax_bits = max(amax_bits, __shfl_xor_sync(~0U, amax_bits, distance));
-      const core::BlockScale scale = core::searched_scale(amax_bits, nullptr, DType::e4m3);
-      if (live && own_column() == 0) shared_at<float>(scale_offset_of(block)) = scale.scale;
-      multiplier = scale.multiplier;
-    }
-    if (quantizer() == Tokens::given) {
-#pragma unroll
-      for (float& value : values) value = core::under_given_scale(value, multiplier);
-    } else {
-#pragma unroll
-      for (float& value : values) value *= multiplier;
-    }
-#pragma unroll
-    for (int i = 0; i < 4; ++i)
-      pairs[i] =
-          fp8_pair_to_f16<DType::e4m3>(encode_fp8_pair<DType::e4m3>({values[2 * i], values[2 * i + 1]}), 0);
-    return pairs;
+    for (int distance = kLanes / 2; distance > 0; distance /= 2)
+      amax_bits = max(amax_bits, __shfl_xor_sync(~0U, amax_bits, distance));
+    const core::BlockScale scale = core::searched_scale(amax_bits, nullptr, DType::e4m3);
+    if (live && own_column() == 0) shared_at<float>(scale_offset_of(block)) = scale.scale;
+    return scale.multiplier;
   }
 
   // The sum of x and the greatest y, as bits, over a half warp.
@@ -257,8 +299,8 @@ class Panel {
   __device__ __forceinline__ float2 collect() const {
     float2 total{};
 #pragma unroll
-    for (int i = 0; i < 2 * T::kWarps; i += kLanes) {
-      const int other = i + lane() % kLanes;
+    for (int i = 0; i < 2 * kWarps; i += kLanes) {
+      const int other = i + own_piece();
       if (other >= turns()) break;
       const float2 entry =
           shared_at<float2>(params_.shared.statistics + 8 * (token() + (other << tokens_.count_shift)));
@@ -269,10 +311,10 @@ class Panel {
 
   const Params& params_;
   const Tokens& tokens_;
+  uint32_t thread_ = 0;
   Pairs first_gain_{};
   float squares_ = 0;
-  float inverse_rms_ = 1.0F;
-  float multiplier_ = 1.0F;
+  float multiplier_ = 1.0F;  // of x times its gain
 };
 
 }  // namespace lowmm::cuda::skinny

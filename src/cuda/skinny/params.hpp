@@ -40,11 +40,11 @@ struct Weights {
   int64_t step_stride;   // in bytes
   int64_t slice_stride;  // from one of a warp's steps to its next
   int64_t unit_stride;
-  int64_t second_tile;  // from a unit's gate tile to its up tile, or from any tile to the next
-  int64_t row_pitch;    // in a tile that is no atom
+  int64_t up_tile;    // from a unit's gate tile
+  int64_t row_pitch;  // in a tile that is no atom
   int steps;
   int slot_bytes;
-  int prefetch;
+  int slot_pitch;
   bool constant;
 
   // In an atom.
@@ -79,6 +79,7 @@ struct SharedLayout {
   int panel_pitch;
   int panel_scales;
   int statistics;
+  int kept;
 };
 
 struct Outputs {
@@ -109,7 +110,7 @@ struct Params {
 };
 
 using Kernel = void (*)(Params);
-Kernel bf16_kernel(SkinnyLoop loop, int block_m);
-Kernel fp16_kernel(SkinnyLoop loop, int block_m);
+Kernel bf16_kernel(SkinnyLoop loop);
+Kernel fp16_kernel(SkinnyLoop loop);
 
 }  // namespace lowmm::cuda::skinny

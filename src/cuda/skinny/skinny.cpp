@@ -13,7 +13,7 @@ constexpr int kRows = SkinnyLaunch::kTileRows;
 
 int covering_shift(int count) { return std::bit_width(static_cast<unsigned>(count - 1)); }
 
-Weights weights_of(const core::Matrix& w, const SkinnyLaunch& plan, bool pairs) {
+Weights weights_of(const core::Matrix& w, const SkinnyLaunch& plan) {
   Weights weights{};
   weights.data = static_cast<const std::byte*>(w.elements.data);
   if (w.packing == core::kAtomPacking) {
@@ -36,10 +36,10 @@ Weights weights_of(const core::Matrix& w, const SkinnyLaunch& plan, bool pairs) 
     }
   }
   weights.slice_stride = weights.step_stride * plan.k_slices;
-  weights.second_tile = weights.unit_stride * (pairs ? w.rows / 2 / kRows : 1);
+  weights.up_tile = weights.unit_stride * (w.rows / 2 / kRows);
   weights.steps = static_cast<int>(ceil_div(w.k, SkinnyLaunch::step_depth(plan.loop)));
   weights.slot_bytes = plan.slot_bytes;
-  weights.prefetch = plan.prefetch;
+  weights.slot_pitch = plan.slot_pitch();
   weights.constant = w.constant;
   return weights;
 }
@@ -85,7 +85,7 @@ Outputs outputs_of(const core::LinearProblem& problem, const SkinnyLaunch& plan)
           .up_row = !act.gated        ? 0
                     : act.interleaved ? 1
                                       : kRows,
-          .column_shift = covering_shift(plan.pass_tiles() * kRows / (act.gated ? 2 : 1))};
+          .column_shift = covering_shift(plan.pass_tiles * kRows / (act.gated ? 2 : 1))};
 }
 
 }  // namespace
@@ -95,27 +95,28 @@ void launch(const core::LinearProblem& problem, const SkinnyLaunch& plan, const 
   const bool pairs = problem.epilogue.act.gated && !problem.epilogue.act.interleaved;
   const auto units = static_cast<int>(ceil_div(gemm.n, (pairs ? 2 : 1) * kRows));
   const auto blocks = static_cast<int>(ceil_div(gemm.k, SkinnyLaunch::kBlockDepth));
-  const Params params{.units = units / plan.ctas,
-                      .extra_units = units % plan.ctas,
-                      .pair_shift = pairs ? 1 : 0,
-                      .pass_tiles = plan.pass_tiles(),
-                      .k_slices = SmallDivisor(plan.k_slices),
-                      .blocks = blocks,
-                      .panel_blocks = plan.panel_blocks,
-                      .last_panel = (blocks - 1) / plan.panel_blocks * plan.panel_blocks,
-                      .n = static_cast<int>(gemm.n),
-                      .shared = {plan.ring_bytes(), plan.partials_at(), plan.partial_bytes(), plan.panel_at(),
-                                 plan.panel_pitch(), plan.panel_scales_at(), plan.statistics_at()},
-                      .weights = weights_of(gemm.w, plan, pairs),
-                      .tokens = tokens_of(gemm.a, problem.prologue),
-                      .outputs = outputs_of(problem, plan)};
+  const Params params{
+      .units = units / plan.ctas,
+      .extra_units = units % plan.ctas,
+      .pair_shift = pairs ? 1 : 0,
+      .pass_tiles = plan.pass_tiles,
+      .k_slices = SmallDivisor(plan.k_slices),
+      .blocks = blocks,
+      .panel_blocks = plan.panel_blocks,
+      .last_panel = (blocks - 1) / plan.panel_blocks * plan.panel_blocks,
+      .n = static_cast<int>(gemm.n),
+      .shared = {plan.ring_bytes(), plan.partials_at(), plan.partial_bytes(), plan.panel_at(),
+                 plan.panel_pitch(), plan.panel_scales_at(), plan.statistics_at(), plan.kept_at()},
+      .weights = weights_of(gemm.w, plan),
+      .tokens = tokens_of(gemm.a, problem.prologue),
+      .outputs = outputs_of(problem, plan)};
   const LaunchShape shape{.grid = dim3(plan.ctas),
-                          .block = dim3(32 * SkinnyLaunch::warps(plan.block_m)),
+                          .block = dim3(32 * SkinnyLaunch::kWarps),
                           .shared_bytes = static_cast<size_t>(plan.shared_bytes),
                           .dependent = true,
                           .max_shared_carveout = true};
-  launch_kernel((plan.mma_type == DType::f16 ? fp16_kernel : bf16_kernel)(plan.loop, plan.block_m), shape,
-                context.stream, params);
+  launch_kernel((plan.mma_type == DType::f16 ? fp16_kernel : bf16_kernel)(plan.loop), shape, context.stream,
+                params);
 }
 
 }  // namespace lowmm::cuda::skinny

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "cuda/ptx/async_copy.cuh"
-#include "cuda/ptx/global_load.cuh"
 #include "cuda/skinny/tile.cuh"
 
 namespace lowmm::cuda::skinny {
@@ -22,14 +21,15 @@ class WeightRing {
   __device__ WeightRing(const Params& params, const Share& share, const Warp& warp)
       : params_(params),
         weights_(params.weights),
-        first_slot_(warp.index * params.shared.ring_bytes),
+        slot_(warp.index * params.shared.ring_bytes),
+        other_slot_(slot_ ^ slot_ + weights_.slot_pitch),
         k_slice_(warp.k_slice),
         step_(warp.k_slice),
         tiles_left_(warp.tile < params.pass_tiles ? share.tiles - warp.tile : 0) {
     const int unit = share.first_unit + (warp.tile >> params.pair_shift);
     const bool up = (warp.tile & params.pair_shift) != 0;
     const int64_t own = T::kAtoms ? 16 * lane() : lane() / 8 * weights_.row_pitch + lane() % 8 * 16;
-    from_ = weights_.data + unit * weights_.unit_stride + (up ? weights_.second_tile : 0) +
+    from_ = weights_.data + unit * weights_.unit_stride + (up ? weights_.up_tile : 0) +
             step_ * weights_.step_stride + own;
     row_ = unit * kTileRows + (up ? params.n / 2 : 0) + lane() % kTileRows;
   }
@@ -37,67 +37,50 @@ class WeightRing {
   __device__ __forceinline__ void start() {
 #pragma unroll 1
     for (int i = 0; i < kDepth; ++i) refill();
-    if (tiles_left_ <= 0) return;
-    const int steps = min(weights_.steps - step_, weights_.prefetch * slices());
-    const int line = 128 * lane();  // in a packed tile, of which from_ has 16 bytes for each lane
-#pragma unroll 1
-    for (int step = 0; step < steps; step += slices()) {
-#pragma unroll
-      for (int tile = 0; tile < T::kTiles; ++tile) {
-        ptx::prefetch_word(
-            from_ + step * weights_.step_stride + tile * weights_.second_tile + (line - 16 * lane()),
-            line < weights_.slot_bytes && tile < tiles_left_);
-      }
-    }
   }
 
-  // The offset of the next step's first tile, once it is there.
+  // The offset of the next step's slot, once it is there.
   __device__ __forceinline__ int take() const {
     ptx::wait_for_copies<kDepth - 1>();
     __syncwarp();
-    return first_slot_ + slot_;
+    return slot_;
   }
 
   // Once the warp has read the slot that it took.
   __device__ __forceinline__ void refill() {
     __syncwarp();
     if (tiles_left_ > 0) {
-#pragma unroll
-      for (int tile = 0; tile < T::kTiles; ++tile) {
-        if (tile == 0 || tile < tiles_left_) copy(tile);
-      }
+      copy();
       advance();
     }
     ptx::commit_copies();
-    slot_ += T::kTiles * weights_.slot_bytes;
-    if (slot_ == params_.shared.ring_bytes) slot_ = 0;
+    slot_ ^= other_slot_;
   }
 
  private:
-  static constexpr int kDepth = SkinnyLaunch::ring_depth(T::kLoop);
+  static constexpr int kDepth = SkinnyLaunch::kRingDepth;
+  static_assert(kDepth == 2);
 
   __device__ int slices() const { return params_.k_slices.value(); }
 
-  __device__ __forceinline__ void copy(int tile) const {
-    const std::byte* from = from_ + tile * weights_.second_tile;
-    const int to = first_slot_ + slot_ + tile * weights_.slot_bytes;
+  __device__ __forceinline__ void copy() const {
     if constexpr (T::kAtoms) {
 #pragma unroll
       for (int at = 0; at < core::AtomLayout::kMaxAtomBytes; at += 512) {
         if (at < core::AtomLayout::kCodeBytes || at + 16 * lane() < weights_.slot_bytes)
-          ptx::copy_16_async(shared_address(to + at + 16 * lane()), from + at);
+          ptx::copy_16_async(shared_address(slot_ + at + 16 * lane()), from_ + at);
       }
     } else {
+      const int own = slot_ + swizzled(lane() / 8, lane() % 8);
 #pragma unroll
       for (int row = 0; row < kTileRows; row += 4)
-        ptx::copy_16_async(shared_address(to + swizzled(row + lane() / 8, lane() % 8)),
-                           from + row * weights_.row_pitch);
+        ptx::copy_16_async(shared_address((own ^ row % 8 * 8) + row * kRowBytes),
+                           from_ + row * weights_.row_pitch);
       const core::Array& scales = weights_.block_scales;
       if (T::kBlockScales && scales.present() && lane() < kTileRows) {
-        const int row =
-            min(row_ + tile * (params_.pair_shift != 0 ? params_.n / 2 : kTileRows), params_.n - 1);
+        const int row = min(row_, params_.n - 1);
         ptx::copy_async<4>(
-            &shared_at<float>(to + kByteTileBytes + 4 * lane()),
+            &shared_at<float>(slot_ + kByteTileBytes + 4 * lane()),
             static_cast<const float*>(scales.data) + scales.index(0, row >> weights_.row_shift, step_), 4);
       }
     }
@@ -116,8 +99,8 @@ class WeightRing {
 
   const Params& params_;
   const Weights& weights_;
-  int first_slot_;
-  int slot_ = 0;  // in bytes
+  int slot_;        // its offset
+  int other_slot_;  // the bits in which that differs
   int k_slice_;
 
   // Of the next load.
