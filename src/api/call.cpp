@@ -19,10 +19,10 @@ void require_data(const Argument& argument) {
 
 void require_apart(const Argument& written, const Argument& other) {
   if (!may_overlap(written, other)) return;
-  fail(
-      Error::value, written.name,
-      "overlaps {} ({} bytes at {:#x}, and {} at {:#x}), but what a call writes must lie apart from the rest",
-      other.name.text(), written.bytes, written.address(), other.bytes, other.address());
+  fail(Error::value, written.name,
+       "overlaps {} ({} bytes at {:#x}, and {} at {:#x}), but what a call writes must lie apart from the "
+       "rest; pass another tensor or buffer",
+       other.name.text(), written.bytes, written.address(), other.bytes, other.address());
 }
 
 }  // namespace

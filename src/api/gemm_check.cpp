@@ -9,12 +9,14 @@ namespace lowmm::api {
 
 using core::text;
 
-Argument check_bias(const View& bias, int64_t batch, int64_t n, const Name& name) {
+Argument check_bias(const View& bias, std::optional<int64_t> batch, int64_t n, const Name& name) {
   if (!is_given(bias, name)) return {};
   require_float_type(bias, name);
-  if (bias.shape != Dims{n} && bias.shape != Dims{batch, n} && bias.shape != Dims{1, n}) {
+  if (bias.shape != Dims{n} && bias.shape != Dims{batch.value_or(1), n} && bias.shape != Dims{1, n}) {
+    if (!batch)
+      fail(Error::value, name, "has the shape {}, but must be [N], with N = {}", text(bias.shape), n);
     fail(Error::value, name, "has the shape {}, but must be [N] or [B, N], with B = {} and N = {}",
-         text(bias.shape), batch, n);
+         text(bias.shape), batch.value_or(1), n);
   }
   return check_view(bias, name).swapped(0, 1);
 }

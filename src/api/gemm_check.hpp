@@ -1,6 +1,8 @@
 // Validates a caller's Gemm into a core::GemmProblem.
 #pragma once
 
+#include <optional>
+
 #include "api/call.hpp"
 #include "api/operand_check.hpp"
 #include "core/problem.hpp"
@@ -9,8 +11,8 @@
 
 namespace lowmm::api {
 
-// Returns the bias as [batch, 1, n], or empty if omitted.
-Argument check_bias(const View& bias, int64_t batch, int64_t n, const Name& name);
+// Returns the bias as [batch, 1, n], or empty if omitted. `batch` is empty for a call that never has one.
+Argument check_bias(const View& bias, std::optional<int64_t> batch, int64_t n, const Name& name);
 
 // Both shapes are those of checked operands.
 void require_same_k(const Dims& w, const Dims& a, std::string_view a_name);

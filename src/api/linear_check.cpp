@@ -51,7 +51,7 @@ CheckedLinear::CheckedLinear(const Linear& linear) {
   const auto act = core::ActivationRule::of(options.act);
   check_shapes(linear, act);
   const core::Prologue prologue = check_prologue(linear);
-  bias_ = check_bias(options.bias, 1, w_.matrix.rows, {"bias"});
+  bias_ = check_bias(options.bias, std::nullopt, w_.matrix.rows, {"bias"});
   residual_ = check_like(options.residual, {"residual"}, linear.out, {"out"});
   require_one_device({&x_, &w_, &out_, &bias_, &residual_});
   require_one_device({&x_, &gain_, &input_scale_});
