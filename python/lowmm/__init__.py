@@ -8,6 +8,7 @@ from lowmm._formats import formats
 from lowmm._gemm import gemm
 from lowmm._grouped import grouped_gemm
 from lowmm._join import cat, stack
+from lowmm._join_layers import cat_layers
 from lowmm._linear import linear
 from lowmm._model import Report, quantize_model
 from lowmm._moe import moe
@@ -29,6 +30,7 @@ __all__ = [
     "Report",
     "RmsNorm",
     "cat",
+    "cat_layers",
     "conv3d",
     "dequantize",
     "formats",

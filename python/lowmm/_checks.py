@@ -14,7 +14,7 @@ _LARGEST_SCALE = torch.finfo(torch.float32).max
 
 def tensor(value: object, name: str, dtypes: Sequence[torch.dtype] = FLOATS) -> torch.Tensor:
     if not isinstance(value, torch.Tensor):
-        raise TypeError(f"{name}: is a {type(value).__name__}, but must be a tensor")
+        raise TypeError(f"{name}: has the type {type(value).__name__}, but must be a tensor")
     if value.dtype not in dtypes:
         raise TypeError(f"{name}: has the dtype {value.dtype}, but must be {_one_of(dtypes)}")
     return value
@@ -54,7 +54,7 @@ def device(value: torch.device | str | int) -> torch.device:
 
 def model(value: object) -> None:
     if not isinstance(value, torch.nn.Module):
-        raise TypeError(f"model: is a {type(value).__name__}, but must be a torch.nn.Module")
+        raise TypeError(f"model: has the type {type(value).__name__}, but must be a torch.nn.Module")
 
 
 def scale(value: torch.Tensor | float | None, name: str, like: torch.Tensor) -> torch.Tensor | None:

@@ -74,7 +74,7 @@ def formats() -> list[str]:
 
 def find_format(name: str, argument: str = "format") -> Format:
     if not isinstance(name, str):
-        raise TypeError(f"{argument}: is a {type(name).__name__}, but must be the name of a format")
+        raise TypeError(f"{argument}: has the type {type(name).__name__}, but must be the name of a format")
     if name not in FORMATS:
         raise ValueError(f'{argument}: "{name}" is not a format; the formats are {", ".join(FORMATS)}')
     return FORMATS[name]
@@ -83,7 +83,9 @@ def find_format(name: str, argument: str = "format") -> Format:
 def parse_kernel(kernel: str) -> tuple[str, str]:
     """The formats of the activations and of the weights, from "A:W" or from one name for both."""
     if not isinstance(kernel, str):
-        raise TypeError(f'kernel: is a {type(kernel).__name__}, but must be a name such as "bf16:int4_g128"')
+        raise TypeError(
+            f'kernel: has the type {type(kernel).__name__}, but must be a name such as "bf16:int4_g128"'
+        )
     if kernel == "tf32":
         return "fp32", "fp32"
     activations, colon, weights = kernel.partition(":")

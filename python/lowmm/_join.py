@@ -51,12 +51,14 @@ def stack(tensors: Sequence[QuantizedTensor]) -> QuantizedTensor:
 
 def _check(tensors: Sequence[QuantizedTensor]) -> QuantizedTensor:
     if not isinstance(tensors, Sequence):
-        raise TypeError(f"tensors: is a {type(tensors).__name__}, but must be a list")
+        raise TypeError(f"tensors: has the type {type(tensors).__name__}, but must be a list")
     if not tensors:
         raise ValueError("tensors: is empty")
     for i, tensor in enumerate(tensors):
         if not isinstance(tensor, QuantizedTensor):
-            raise TypeError(f"tensors[{i}]: is a {type(tensor).__name__}, but must be a QuantizedTensor")
+            raise TypeError(
+                f"tensors[{i}]: has the type {type(tensor).__name__}, but must be a QuantizedTensor"
+            )
         if tensor.device != tensors[0].device:
             raise ValueError(f"tensors[{i}]: is on {tensor.device}, but tensors[0] is on {tensors[0].device}")
     return tensors[0]

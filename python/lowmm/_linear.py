@@ -1,5 +1,7 @@
 """A model's linear layer with the work around it, in one call."""
 
+from typing import TYPE_CHECKING
+
 import torch
 
 from lowmm import _checks, _native
@@ -7,10 +9,14 @@ from lowmm._formats import find_format
 from lowmm._gemm import flags
 from lowmm._gradient import for_inference, for_inference_out
 from lowmm._norm import RmsNorm, norm_arguments
-from lowmm._packed import Operand, input_operand, operand
+from lowmm._packed import Operand, PackedTensor, input_operand, operand
 from lowmm._rows import input_rows, output_rows, quantized_rows
 from lowmm._tensor import QuantizedTensor
 
+if TYPE_CHECKING:
+    from lowmm.nn import StoredWeight
+
+_WEIGHTS = "a QuantizedTensor, a PackedTensor, or a quantized layer's `weight` or `quantized`"
 _NO_NORM = (None, 0.0, 0.0)
 _NO_ACTIVATION = (0, 1)
 # The library's defaults, which are gpt-oss's.
@@ -20,7 +26,7 @@ _LIMIT = 7.0
 
 def linear(
     x: torch.Tensor | QuantizedTensor,
-    w: Operand,
+    w: "Operand | StoredWeight",
     bias: torch.Tensor | None = None,
     *,
     norm: RmsNorm | None = None,
@@ -29,8 +35,8 @@ def linear(
     input_scale: torch.Tensor | float | None = None,
     activations: str | None = None,
     interleaved: bool = False,
-    alpha: float = _ALPHA,
-    limit: float = _LIMIT,
+    alpha: float | None = None,
+    limit: float | None = None,
     out: torch.Tensor | None = None,
     out_dtype: torch.dtype | None = None,
     fast_accum: bool = False,
@@ -40,24 +46,37 @@ def linear(
     """residual + act(quantize(norm(x)) @ w.T + bias), for `x` [..., K] and `w` [N, K], rounded once.
 
     Args:
+        w: with a quantized layer's `quantized` or `weight`, `x` is treated as that layer treats its input.
         act: silu, gelu, gelu_tanh or relu2; or one of the gated silu_mul, gelu_mul, gelu_tanh_mul,
             silu_mul_clamped and swiglu_oai, which give N / 2 columns.
         residual: of the result's shape. It may be `out`, or `x`.
         input_scale: a calibrated scale for `x`, or global scale for nvfp4, which replaces the search.
         activations: the format that `x` takes. By default the scaled one that `w` is packed for, if any.
         interleaved: gate and up rows of `w` alternate; otherwise all gate rows lead.
-        alpha, limit: the settings of swiglu_oai. silu_mul_clamped takes `limit`.
+        alpha, limit: the settings of swiglu_oai, by default 1.702 and 7. silu_mul_clamped takes `limit`.
         out, out_dtype, fast_accum, tf32, max_sms: as for gemm().
     """
     x_parts, x_layout = input_operand(x, "x")
-    w_parts, w_layout = operand(w, "w")
+    # lowmm.nn imports this module, so its weights are known by an attribute and not by their classes.
+    stored: StoredWeight | None = None if type(w) is PackedTensor else getattr(w, "_stored_weight", None)
+    if stored is not None:
+        w = stored.operand()
+    w_parts, w_layout = operand(w, "w", _WEIGHTS)
     x_shape, w_shape = x.shape, w.shape
     if len(w_shape) != 2 or not x_shape or x_shape[-1] != w_shape[1]:
         raise ValueError(
             f"w: has the shape {list(w_shape)}, but x has {list(x_shape)}, and they must be [N, K] "
             "and [..., K]"
         )
+    if stored is not None:
+        if out is None and out_dtype is None and isinstance(x, torch.Tensor):
+            out_dtype = x.dtype
+        x, norm, input_scale, activations = stored.prologue(x, norm, input_scale, activations)
+        tf32 = tf32 or stored.tf32
+    default_act = alpha is None and limit is None
     options, rows_per_output = _NO_ACTIVATION if act is None else _activation(act, w_shape[0])
+    if not default_act:
+        _require_taken(act, alpha, limit)
     if interleaved or fast_accum or tf32:
         options += flags(False, fast_accum, tf32) + (_native.INTERLEAVED if interleaved else 0)
     if bias is not None:
@@ -73,9 +92,7 @@ def linear(
         rows = x if len(x_shape) == 2 else input_rows(x)
         x_parts[0] = rows
         options += _native.AS_ROWS
-        usual = (
-            len(w_parts) == 1 and activations is None and alpha == _ALPHA and limit == _LIMIT and max_sms == 0
-        )
+        usual = len(w_parts) == 1 and activations is None and default_act and max_sms == 0
     else:
         x_parts, usual = quantized_rows(x)._parts(), False
 
@@ -96,7 +113,8 @@ def linear(
         _native.call(_native.linear_out, rows, w_parts[0], w_layout, *steps, target)
     else:
         format = "" if activations is None else find_format(activations, "activations").name
-        settings = (*steps, format, alpha, limit, max_sms)
+        gate = (_ALPHA if alpha is None else alpha, _LIMIT if limit is None else limit)
+        settings = (*steps, format, *gate, max_sms)
         _native.call(_native.linear_general, x_parts, x_layout, w_parts, w_layout, target, *settings)
     if target is not result:
         result.copy_(target)
@@ -104,10 +122,19 @@ def linear(
     return for_inference(result, *inputs) if out is None else for_inference_out(out, False, *inputs)
 
 
+def _require_taken(act: str | None, alpha: float | None, limit: float | None) -> None:
+    for name, value, takers in (
+        ("alpha", alpha, ("swiglu_oai",)),
+        ("limit", limit, ("silu_mul_clamped", "swiglu_oai")),
+    ):
+        if value is not None and act not in takers:
+            raise ValueError(f"{name}: is given, but it is for {' or '.join(takers)}, and act is {act}")
+
+
 def _activation(act: str, n: int) -> tuple[int, int]:
     """The entry of _native.ACTIVATIONS, for weights of `n` rows."""
     if not isinstance(act, str):
-        raise TypeError(f"act: is a {type(act).__name__}, but must be the name of an activation")
+        raise TypeError(f"act: has the type {type(act).__name__}, but must be the name of an activation")
     if act not in _native.ACTIVATIONS:
         raise ValueError(f'act: "{act}" is not an activation; they are {", ".join(_native.ACTIVATIONS)}')
     entry = _native.ACTIVATIONS[act]

@@ -30,7 +30,7 @@ class RmsNorm:
 
 def norm_arguments(norm: RmsNorm) -> tuple[torch.Tensor, float, float]:
     if not isinstance(norm, RmsNorm):
-        raise TypeError(f"norm: is a {type(norm).__name__}, but must be a lowmm.RmsNorm")
+        raise TypeError(f"norm: has the type {type(norm).__name__}, but must be a lowmm.RmsNorm")
     return norm.weight, norm.eps, norm.offset
 
 

@@ -69,8 +69,13 @@ class PackedTensor:
 Operand = torch.Tensor | QuantizedTensor | PackedTensor
 
 
-def operand(value: Operand, name: str) -> tuple[list[torch.Tensor], str]:
-    """An operand's tensors and layout string, as the operators take them."""
+def operand(
+    value: object, name: str, others: str = "a QuantizedTensor or a PackedTensor"
+) -> tuple[list[torch.Tensor], str]:
+    """An operand's tensors and layout string, as the operators take them.
+
+    `others` is for the error, and names what the argument may be besides a plain tensor.
+    """
     if isinstance(value, PackedTensor):
         return [value.data], value._packing.layout
     if isinstance(value, QuantizedTensor):
@@ -78,11 +83,11 @@ def operand(value: Operand, name: str) -> tuple[list[torch.Tensor], str]:
     if isinstance(value, torch.Tensor) and value.dtype in FLOAT_NAMES:
         return [value], FLOAT_NAMES[value.dtype]
     kind = (
-        f"has the dtype {value.dtype}" if isinstance(value, torch.Tensor) else f"is a {type(value).__name__}"
+        f"has the dtype {value.dtype}"
+        if isinstance(value, torch.Tensor)
+        else f"has the type {type(value).__name__}"
     )
-    raise TypeError(
-        f"{name}: {kind}, but must be a tensor of float32, bfloat16 or float16, or a QuantizedTensor"
-    )
+    raise TypeError(f"{name}: {kind}, but must be a tensor of float32, bfloat16 or float16, or {others}")
 
 
 def input_operand(value: torch.Tensor | QuantizedTensor, name: str) -> tuple[list[torch.Tensor], str]:
@@ -90,7 +95,7 @@ def input_operand(value: torch.Tensor | QuantizedTensor, name: str) -> tuple[lis
         return [value], FLOAT_NAMES[value.dtype]
     if isinstance(value, PackedTensor):
         raise ValueError(f"{name}: is packed, which only weights may be")
-    return operand(value, name)
+    return operand(value, name, "a QuantizedTensor")
 
 
 def pack(weights: Operand, activations: str) -> PackedTensor:

@@ -90,7 +90,10 @@ CASES = [
     (TypeError, "act", lambda a, v, n: linear(a, a, act=torch.relu)),
     (ValueError, "interleaved", lambda a, v, n: linear(a, a, interleaved=True)),
     (ValueError, "limit", lambda a, v, n: linear(a, a, act="swiglu_oai", limit=-1.0)),
-    (TypeError, "alpha", lambda a, v, n: linear(a, a, act="swiglu_oai", alpha=None)),
+    (TypeError, "alpha", lambda a, v, n: linear(a, a, act="swiglu_oai", alpha="1")),
+    (ValueError, "alpha", lambda a, v, n: linear(a, a, act="silu_mul_clamped", alpha=1.702)),
+    (ValueError, "limit", lambda a, v, n: linear(a, a, act="silu_mul", limit=7.0)),
+    (ValueError, "limit", lambda a, v, n: linear(a, a, limit=1.0)),
     (ValueError, "residual", lambda a, v, n: linear(a, a, residual=a)),
     (ValueError, "residual", lambda a, v, n: linear(a.view(2, 2, 64), a, residual=a[:, :4])),
     (ValueError, "input_scale", lambda a, v, n: linear(a, a, input_scale=1.0)),
@@ -128,6 +131,19 @@ def test_refused_by_name(device, kind, argument, call):
     with pytest.raises(kind, match=f"^{re.escape(argument)}: "):
         call(a, torch.ones(2, 2, 2, 2, 2, device=device), torch.ones(2, dtype=torch.int64, device=device))
     assert gemm(a, a).eq(64).all()
+
+
+def test_messages_say_what_would_do():
+    a = torch.ones(4, 4)
+    for message, call in (
+        ("^w: has the type int, .*a PackedTensor, or a quantized layer's", lambda: linear(a, 3)),
+        ("^w: .*a QuantizedTensor or a PackedTensor$", lambda: gemm(a, 3)),
+        ("^x: .*or a QuantizedTensor$", lambda: linear(3, a)),
+        ("^out: overlaps x .*pass another tensor", lambda: linear(a, a.clone(), out=a)),
+        (r"^bias: .*must be \[N\], with N = 4$", lambda: linear(a, a, a[0, :3])),
+    ):
+        with pytest.raises((TypeError, ValueError), match=message):
+            call()
 
 
 def test_two_devices(gpu):

@@ -99,7 +99,8 @@ def test_activations(device, act, m):
     if act in GATED:
         h = torch.randn_like(x[:, : N // 2])
         check(x, w, bias, act=act, interleaved=True, residual=h)
-        check(x, w, bias, act=act, alpha=0.5, limit=1.5, residual=h, out=h)
+        settings = {"silu_mul_clamped": {"limit": 1.5}, "swiglu_oai": {"alpha": 0.5, "limit": 1.5}}
+        check(x, w, bias, act=act, residual=h, out=h, **settings.get(act, {}))
 
 
 def test_fp32_is_exact_to_its_rounding(device):

@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import nn
@@ -25,15 +25,18 @@ class LazyWeight(ReadOnlyTensor):
 
     @staticmethod
     def of(layer: Any, shape: tuple[int, ...]) -> torch.Tensor:
-        if torch.compiler.is_compiling():  # the compiler drops the work if only the dtype is read
-            values: torch.Tensor = ReadOnlyCopy(layer.dequantized_weight())
-            return values
         stored = layer.quantized
-        weight: LazyWeight = torch.Tensor._make_wrapper_subclass(
-            LazyWeight, shape, dtype=stored.dtype, device=stored.packed.device
-        )
-        weight.layer = layer
-        return weight
+        weight: Any
+        if torch.compiler.is_compiling():  # the compiler drops the work if no value is read
+            weight = ReadOnlyCopy(layer.dequantized_weight())
+        else:
+            weight = torch.Tensor._make_wrapper_subclass(
+                LazyWeight, shape, dtype=stored.dtype, device=stored.packed.device
+            )
+            weight.layer = layer
+        if isinstance(layer, nn.Linear):  # a Conv1D's weight is the transpose of what is stored
+            weight._stored_weight = stored  # for lowmm.linear()
+        return cast(torch.Tensor, weight)
 
     @staticmethod
     def belongs_to(value: object, layer: nn.Module) -> bool:

@@ -47,12 +47,8 @@ class QuantizedLinear(QuantizedLayer):
 
     def gemm(self, input: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
         stored: StoredWeight = self._modules["quantized"]  # type: ignore[assignment]
-        w, buffers = stored.operand(), stored._buffers
+        k = stored._packing.shape[1]
         x = autocast_input(_checks.tensor(input, "input"))
-        if x.dim() == 0 or x.shape[-1] != w.shape[1]:
-            raise ValueError(f"input: has the shape {list(x.shape)}, but must be [..., {w.shape[1]}]")
-        rows = stored.narrowed(x)
-        if buffers["order"] is not None:
-            rows = rows.index_select(-1, buffers["order"])
-        scale = buffers["input_scale"] if stored.quantizes_input else None
-        return linear(rows.contiguous(), w, bias, input_scale=scale, out_dtype=x.dtype, tf32=stored.tf32)
+        if x.dim() == 0 or x.shape[-1] != k:
+            raise ValueError(f"input: has the shape {list(x.shape)}, but must be [..., {k}]")
+        return linear(x, stored, bias)

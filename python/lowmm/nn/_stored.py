@@ -9,6 +9,7 @@ from torch import nn
 from lowmm import _saved
 from lowmm._convert import dequantize, quantize
 from lowmm._formats import DTYPES, FLOAT_NAMES, FLOATS, FORMATS
+from lowmm._norm import RmsNorm, norm_arguments
 from lowmm._packed import PackedTensor, pack
 from lowmm._tensor import QuantizedTensor
 from lowmm._weight import QuantizedWeight, in_input_order
@@ -64,6 +65,11 @@ class StoredWeight(nn.Module):
         data: torch.Tensor = self._buffers["packed"]  # type: ignore[assignment]
         return PackedTensor(data, self._packing)
 
+    @property
+    def _stored_weight(self) -> "StoredWeight":
+        """The attribute by which linear() knows a layer's weights."""
+        return self
+
     def plain(self) -> QuantizedWeight:
         """A copy in the plain layout."""
         activations = "tf32" if self.tf32 else self.activations
@@ -73,13 +79,43 @@ class StoredWeight(nn.Module):
     def values(self) -> torch.Tensor:
         return in_input_order(dequantize(self.operand(), self.dtype), self.order)
 
-    def narrowed(self, x: torch.Tensor) -> torch.Tensor:
-        """The input, cast if the activations' format is unscaled. Scaled weights take any 16-bit input."""
+    def _casts(self, x: torch.Tensor) -> bool:
+        """Whether `x` is cast to an unscaled activations' format. Scaled weights take any 16-bit `x`."""
         if self.quantizes_input or x.dtype is DTYPES[self.activations]:
-            return x
-        if x.dtype != torch.float32 and FORMATS[self._packing.format].scaled:
-            return x
-        return x.to(DTYPES[self.activations])
+            return False
+        return x.dtype == torch.float32 or not FORMATS[self._packing.format].scaled
+
+    def narrowed(self, x: torch.Tensor) -> torch.Tensor:
+        return x.to(DTYPES[self.activations]) if self._casts(x) else x
+
+    def prologue(
+        self,
+        x: torch.Tensor | QuantizedTensor,
+        norm: RmsNorm | None,
+        input_scale: torch.Tensor | float | None,
+        activations: str | None,
+    ) -> tuple[torch.Tensor | QuantizedTensor, RmsNorm | None, torch.Tensor | float | None, str | None]:
+        """These arguments of linear(), with the layer's settings for those that were left out."""
+        buffers = self._buffers  # Module.__getattr__ is slow
+        order = buffers["order"]
+        if not isinstance(x, torch.Tensor):
+            if order is not None:
+                raise ValueError("x: is quantized already, but act-order weights must reorder it first")
+            return x, norm, input_scale, activations
+        if input_scale is None and self.quantizes_input and activations in (None, self.activations):
+            input_scale = buffers["input_scale"]
+        if activations is None and self._casts(x):
+            if norm is None:
+                x = x.to(DTYPES[self.activations])
+            else:  # before its norm, x may be too large for FP16
+                activations = self.activations
+        if order is not None:
+            x = x.index_select(-1, order)
+            if norm is not None:
+                gain, eps, offset = norm_arguments(norm)
+                if gain.shape == order.shape and gain.device == order.device:  # or linear() refuses it
+                    norm = RmsNorm(gain.index_select(0, order), eps, offset)
+        return x.contiguous(), norm, input_scale, activations
 
     def as_activations(self, x: torch.Tensor) -> torch.Tensor | QuantizedTensor:
         """The input in the kernel's format."""
