@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstdlib>
 
+#include "cases/selection.hpp"
 #include "cases/words.hpp"
 #include "check/sampled_rows.hpp"
 #include "core/codec.hpp"
@@ -103,7 +104,7 @@ std::vector<LayerNoise> measure_layer_noise(Machine& host, const std::vector<Mod
     for (const Kernel& kernel : kernels) {
       // A format that overflows keeps none of the signal.
       const std::vector<double> values = gemm(host, a[0], w, kernel);
-      layer.sqnr_db[kernel.name()] =
+      layer.sqnr_db[model_kernel_name(kernel)] =
           std::ranges::all_of(values, is_finite) ? noise_of(values, exact).sqnr_db : 0;
     }
   }

@@ -56,7 +56,7 @@ void require_provider(const std::string& prefix, Device::Kind device) {
 
 class Selector {
  public:
-  explicit Selector(Device::Kind device) : device_(device) {
+  Selector(Device::Kind device, KernelNames names) : device_(device), names_(names) {
     const Format format{device == Device::cpu ? DType::f32 : DType::bf16};
     selection_.kernels.push_back({{format, format}, device == Device::cpu ? "fp32" : "bf16"});
   }
@@ -75,7 +75,10 @@ class Selector {
       add(vendors ? std::string(vendor_of(device_)) : prefix, Kernel::parse(alias->kernel), word,
           alias->group_layout);
     } else {
-      add(prefix, parse_name<Kernel>(name), word);
+      auto kernel = parse_name<Kernel>(name);
+      const bool one_int4_name = kernel.w.element == DType::i4 && name.find(':') == std::string::npos;
+      if (one_int4_name && names_ == KernelNames::of_models) kernel.a = {DType::bf16};
+      add(prefix, kernel, word);
     }
   }
 
@@ -111,11 +114,13 @@ class Selector {
     for (SelectedKernel& selected : selection_.kernels) {
       if (selected.kernel == kernel && selected.group_layout == group_layout) return selected;
     }
+    const std::string name = names_ == KernelNames::of_models ? model_kernel_name(kernel) : kernel.name();
     return selection_.kernels.emplace_back(
-        SelectedKernel{.kernel = kernel, .name = kernel.name(), .group_layout = std::string(group_layout)});
+        SelectedKernel{.kernel = kernel, .name = name, .group_layout = std::string(group_layout)});
   }
 
   Device::Kind device_;
+  KernelNames names_;
   Selection selection_;
 };
 
@@ -150,13 +155,18 @@ void require_ungrouped(const Selection& selection) {
   }
 }
 
-Selection select_kernels(const std::vector<std::string>& lists, Device::Kind device) {
-  Selector selector(device);
+Selection select_kernels(const std::vector<std::string>& lists, Device::Kind device, KernelNames names) {
+  Selector selector(device, names);
   for (const std::string& word : comma_separated(lists)) selector.add_word(word);
   if (lists.empty()) {
     for (const Kernel& kernel : tuned(true)) selector.add("", kernel);
   }
   return selector.finish();
+}
+
+std::string model_kernel_name(const Kernel& kernel) {
+  const std::string name = kernel.name();
+  return kernel.a == kernel.w && kernel.w.element == DType::i4 ? name + ":" + name : name;
 }
 
 std::vector<Format> select_formats(const std::vector<std::string>& lists) {

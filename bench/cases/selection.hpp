@@ -1,6 +1,7 @@
 // Which kernels a run measures, and from which providers.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -40,7 +41,15 @@ struct Selection {
   std::vector<SelectedKernel> kernels;
   bool vendor_required = false;  // it was asked for by its prefix
 };
-Selection select_kernels(const std::vector<std::string>& lists, Device::Kind device);
+
+// One name stands for both operands. For a model, as in quantize_model(), an INT4 name is the weights' alone.
+enum class KernelNames : uint8_t { of_gemms, of_models };
+
+Selection select_kernels(const std::vector<std::string>& lists, Device::Kind device,
+                         KernelNames names = KernelNames::of_gemms);
+
+// The name under which quantize_model() gives this pair of formats.
+std::string model_kernel_name(const Kernel& kernel);
 
 // Throws BadInput if a grouped operator was named.
 void require_ungrouped(const Selection& selection);

@@ -103,8 +103,10 @@ Header find_header(std::string_view text, const std::string& what, const std::ve
     }
   }
   if (long_line) throw row_too_long(what, *long_line);
-  throw BadInput(fmt::format("{}: needs a header row with the columns {}, and has none named {}", what,
-                             names_of(needed), names_of(missing)));
+  throw BadInput(
+      fmt::format("{}: needs a header row with the columns {}, and has none named {}{}", what,
+                  names_of(needed), names_of(missing),
+                  missing == needed ? ". The text must be UTF-8, or UTF-16 with a byte-order mark" : ""));
 }
 
 std::optional<size_t> position_of(const std::string& name, const Cells& titles, const std::string& what) {

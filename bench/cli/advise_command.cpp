@@ -55,8 +55,9 @@ class AdviseSweep final : public Sweep {
   AdviseSweep(const AdviseFlags& flags, Device::Kind device)
       : flags_(flags),
         path_(flags.path()),
-        selection_(select_kernels(
-            flags.common.kernels.empty() ? default_kernels(device) : flags.common.kernels, device)),
+        selection_(
+            select_kernels(flags.common.kernels.empty() ? default_kernels(device) : flags.common.kernels,
+                           device, KernelNames::of_models)),
         head_kernels_(head_kernels(selection_)),
         advice_{.model = flags.architecture(),
                 .ranks = flags.ranks,

@@ -75,7 +75,7 @@ Table table_for(const SweepSpec& spec, const Environment& environment) {
   size_t kernel_width = 0;
   for (const SweepSpec::Case& one : spec.cases) shape_width = std::max(shape_width, one.label.size());
   for (const std::string& kernel : spec.kernels) kernel_width = std::max(kernel_width, kernel.size());
-  return {environment, shape_width, kernel_width, spec.columns};
+  return {environment, shape_width, kernel_width, spec.columns, spec.short_plan};
 }
 
 // Each case's relative cost, for the time left: 1 for its set-up, plus its arithmetic.

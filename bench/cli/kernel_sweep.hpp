@@ -19,8 +19,9 @@ class KernelSweep : public Sweep {
   void require_sensible() const override { plans_.require_each_legal_somewhere(); }
 
  protected:
-  KernelSweep(const BenchOptions& options, Device::Kind device, size_t shapes)
-      : selection_(select_kernels(options.kernels, device)),
+  KernelSweep(const BenchOptions& options, Device::Kind device, size_t shapes,
+              KernelNames names = KernelNames::of_gemms)
+      : selection_(select_kernels(options.kernels, device, names)),
         plans_(options.plans),
         fast_accum_(!options.disable_fast_accum) {
     require_runnable(selection_, plans_, shapes);

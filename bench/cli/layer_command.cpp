@@ -27,17 +27,38 @@ std::vector<LayerCase> layer_cases(const LayerFlags& flags, Device::Kind device)
   return cases;
 }
 
+// In place of a plan for each GEMM, which would take hundreds of characters.
+std::string backends_of(const Result& row) {
+  if (row.role != Role::ours) return "";
+  std::vector<std::string> names;
+  for (const std::string& plan : split(row.plan, '|')) add_once(names, split(plan, ' ').front());
+  return names_of(names);
+}
+
+std::string vendor_note(std::span<const Result> results, const LayerMode& mode) {
+  const auto is_vendors = [](const Result& row) { return row.role != Role::ours && row.timing; };
+  if (std::ranges::none_of(results, is_vendors)) return "";
+  if (mode.unfused) return "The vendor's rows have the same kernels between their GEMMs as ours.\n";
+  const bool quantizes =
+      std::ranges::any_of(results, [&](const Result& row) { return is_vendors(row) && row.with_quantize; });
+  return fmt::format("The vendor's rows are its GEMMs, with no norm, activation or residual.{}\n",
+                     quantizes ? " Those with quantized activations include our quantizer." : "");
+}
+
 class LayerSweep final : public KernelSweep {
  public:
   LayerSweep(const LayerFlags& flags, std::vector<LayerCase> cases, const BenchOptions& options,
              Device::Kind device)
-      : KernelSweep(options, device, cases.size()), flags_(flags), cases_(std::move(cases)) {
+      : KernelSweep(options, device, cases.size(), KernelNames::of_models),
+        flags_(flags),
+        cases_(std::move(cases)) {
     require_ungrouped(selection());
   }
 
   SweepSpec spec() const override {
     SweepSpec spec = spec_for(Op::layer, {{"read us", "read_us"}});
     if (flags_.mode.foreign) spec.columns.insert(spec.columns.begin(), {"beyond us", "beyond_us"});
+    if (flags_.plans.empty()) spec.short_plan = backends_of;
     for (const LayerCase& one : cases_) spec.cases.push_back({one.label(), one.gemm_shape().flops()});
     return spec;
   }
@@ -58,12 +79,9 @@ class LayerSweep final : public KernelSweep {
         "{:.0f} GB/s.\n",
         memory_gbps_);
     if (flags_.mode.foreign) text += "'beyond us' is the layer's time less the foreign kernel's own.\n";
-    if (std::ranges::any_of(results, [](const Result& row) { return row.role != Role::ours; })) {
-      text +=
-          flags_.mode.unfused
-              ? "The vendor's rows have the same kernels between their GEMMs as ours.\n"
-              : "The vendor's rows are its GEMMs and our quantizer, with no norm, activation or residual.\n";
-    }
+    if (flags_.plans.empty())
+      text += "'plan' names the back ends; --plan auto shows each GEMM's whole plan.\n";
+    text += vendor_note(results, flags_.mode);
     return {.outcome = Ending::complete, .conclusion = text};
   }
 

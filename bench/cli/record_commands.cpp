@@ -77,7 +77,7 @@ Command compare_command() {
   flags.text("NEW.json", own->after, "", "A later one");
   flags.number("--threshold", own->options.threshold_percent, "PERCENT",
                "The change to allow beyond the recorded spread;\nby default 5 on a GPU and 25 on a CPU");
-  flags.toggle("--all", own->options.all_rows, "List the rows within noise too");
+  flags.toggle("--all", own->options.all_rows, "List every row, not only those that changed");
   return {"compare",
           "Say what is faster, slower or within noise; exit with 1 on a regression or a failed run",
           {"compare old.json new.json", "compare old.json new.json --threshold 2 --all"},

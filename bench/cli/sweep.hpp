@@ -30,6 +30,7 @@ struct SweepSpec {
   bool brief = false;                   // shorter samples, for a sweep of many plans
   bool lean = false;                    // see TimingOptions
   bool quiet = false;                   // no table
+  Table::Cell short_plan{};             // what the table shows in place of a row's plan
 };
 
 class Sweep {

@@ -17,9 +17,9 @@ namespace lowmm::bench {
 namespace {
 
 // In the order in which they are listed. The first two are regressions.
-enum Outcome : uint8_t { broken, slower, faster, mended, noise, untimed };
-constexpr std::array kOutcomes{"NO LONGER RUNS", "SLOWER",       "faster",
-                               "now runs",       "within noise", "timed in neither"};
+enum Outcome : uint8_t { broken, slower, faster, mended, noise, withheld, untimed };
+constexpr std::array kOutcomes{"NO LONGER RUNS", "SLOWER",    "faster",          "now runs",
+                               "within noise",   "too noisy", "timed in neither"};
 
 struct Pair {
   const StoredRow* before;
@@ -29,16 +29,26 @@ struct Pair {
   double margin = 0;
 };
 
+std::vector<std::string> options_of(const StoredRow& row) {
+  std::vector<std::string> options = row.settings;
+  if (row.forced_plan) options.push_back("[" + row.plan + "]");
+  return options;
+}
+
 std::string kernel_text(const StoredRow& row) {
   std::string text = row.provider + "/" + row.kernel;
-  for (const std::string& setting : row.settings) text += " " + setting;
-  return row.forced_plan ? text + " [" + row.plan + "]" : text;
+  for (const std::string& option : options_of(row)) text += " " + option;
+  return text;
+}
+
+std::string shape_and_kernel(const StoredRow& row) {
+  return row.op + "\n" + row.shape + "\n" + row.provider + "/" + row.kernel;
 }
 
 // Rows that are alike in all of this are paired in their order.
 std::vector<Pair> pair_rows(const StoredRun& before, const StoredRun& after) {
   const auto identity = [](const StoredRow& row) {
-    return row.op + "\n" + row.shape + "\n" + kernel_text(row);
+    return shape_and_kernel(row) + "\n" + names_of(options_of(row));
   };
   std::unordered_map<std::string, std::vector<const StoredRow*>> waiting;
   for (const StoredRow& row : std::views::reverse(before.rows)) waiting[identity(row)].push_back(&row);
@@ -50,6 +60,28 @@ std::vector<Pair> pair_rows(const StoredRun& before, const StoredRun& after) {
     found->second.pop_back();
   }
   return pairs;
+}
+
+// For runs that have no pair of rows. It names the options of the first rows that differ in nothing else.
+std::string why_unpaired(const StoredRun& before, const StoredRun& after) {
+  std::unordered_map<std::string, const StoredRow*> old_rows;
+  for (const StoredRow& row : before.rows) old_rows.emplace(shape_and_kernel(row), &row);
+  for (const StoredRow& row : after.rows) {
+    const auto found = old_rows.find(shape_and_kernel(row));
+    if (found == old_rows.end()) continue;
+    std::vector<std::string> differences;
+    const auto add = [&](const StoredRun& run, const StoredRow& own, const StoredRow& other) {
+      const std::vector<std::string> others = options_of(other);
+      for (const std::string& option : options_of(own)) {
+        if (std::ranges::count(others, option) == 0)
+          differences.push_back(fmt::format("only {} has '{}'", run.file, printable(option)));
+      }
+    };
+    add(before, *found->second, row);
+    add(after, row, *found->second);
+    return "ran their shapes and kernels under different options: " + names_of(differences);
+  }
+  return "have no shape and kernel in common";
 }
 
 double spread_of(const StoredRow& row) {
@@ -74,12 +106,17 @@ void judge(Pair& pair, double threshold, double noise_before, double noise_after
     if (before || newly_wrong) pair.outcome = broken;
     return;
   }
+  noise_before = timing_noise(spread_of(*pair.before), noise_before);
+  noise_after = timing_noise(spread_of(*pair.after), noise_after);
+  if (too_noisy(noise_before, noise_after)) {
+    pair.outcome = withheld;
+    return;
+  }
   // A peer's code is not what changed, and cuBLASLt's time was seen to vary by 8% between steady runs.
   constexpr double kPeerAllowance = 0.1;
   if (pair.after->role != Role::ours) threshold += kPeerAllowance;
   pair.speedup = *before / *after;
-  pair.margin = threshold + timing_noise(spread_of(*pair.before), noise_before) +
-                timing_noise(spread_of(*pair.after), noise_after);
+  pair.margin = threshold + noise_before + noise_after;
   pair.outcome = noise;
   if (clearly_slower(*after, *before, pair.margin)) pair.outcome = slower;
   if (clearly_slower(*before, *after, pair.margin)) pair.outcome = faster;
@@ -160,7 +197,7 @@ std::string mean_speedups(const std::vector<Pair>& pairs) {
 Comparison compare_runs(const StoredRun& before, const StoredRun& after, const ComparisonOptions& options) {
   std::vector<Pair> pairs = pair_rows(before, after);
   if (pairs.empty()) {
-    throw BadInput(fmt::format("{} and {} have no shape and kernel in common", before.file, after.file));
+    throw BadInput(fmt::format("{} and {} {}", before.file, after.file, why_unpaired(before, after)));
   }
   // What differs between runs and not within one: clocks, the placement of memory, other programs.
   const double usual_percent = after.fact("timing").starts_with("wall_clock") ? 25 : 5;
@@ -175,8 +212,9 @@ Comparison compare_runs(const StoredRun& before, const StoredRun& after, const C
 
   std::string summary = fmt::format("\n{} rows: {} slower, {} faster, {} within noise", pairs.size(),
                                     counts[slower], counts[faster], counts[noise]);
-  const std::array<std::pair<size_t, const char*>, 5> rest{
-      {{counts[broken], ", {} no longer running"},
+  const std::array<std::pair<size_t, const char*>, 6> rest{
+      {{counts[withheld], ", {} too noisy to judge"},
+       {counts[broken], ", {} no longer running"},
        {counts[mended], ", {} now running"},
        {counts[untimed], ", {} timed in neither"},
        {before.rows.size() - pairs.size(), "; {} more only in the old run"},
@@ -187,8 +225,8 @@ Comparison compare_runs(const StoredRun& before, const StoredRun& after, const C
   summary += "\n" + mean_speedups(pairs);
   if (too_noisy(noise_before, noise_after)) {
     summary += fmt::format(
-        "The runs are noisy, so a change under {:.0f}% cannot show. Repeat them on a quiet machine.\n",
-        100 * (threshold + noise_before + noise_after));
+        "The runs are noisy, by {:.0f}% and {:.0f}%, so no time is judged. Repeat them on a quiet machine.\n",
+        100 * noise_before, 100 * noise_after);
   }
 
   if (!options.all_rows) std::erase_if(pairs, [](const Pair& pair) { return pair.outcome >= noise; });

@@ -49,10 +49,11 @@ std::string detail_text(const Result& row, const std::string& name) {
 }  // namespace
 
 Table::Table(const Environment& environment, size_t shape_width, size_t kernel_width,
-             const std::vector<DetailColumn>& details)
+             const std::vector<DetailColumn>& details, const Cell& short_plan)
     : environment_(environment),
       shape_width_(std::max<size_t>(shape_width, 7)),
-      kernel_width_(std::max<size_t>(kernel_width, 6)) {
+      kernel_width_(std::max<size_t>(kernel_width, 6)),
+      plan_(short_plan ? short_plan : Cell(&Result::plan)) {
   const bool gemm = environment.op != Op::quantize;
   const bool on_gpu = environment.device.device.kind == Device::cuda;
   const Peaks peaks = environment.device.peaks;
@@ -111,7 +112,7 @@ std::string Table::rows(std::span<const Result> of_one_shape) const {
     std::string line = lead(row.shape_label(), row.kernel, row.provider);
     if (row.status == Status::ok) {
       for (const Column& column : columns_) line += fmt::format("  {:>{}}", column.cell(row), column.width);
-      line += "  " + row.plan;
+      line += "  " + plan_(row);
     } else {
       line += fmt::format("  {}: {}", row.status == Status::wrong ? "WRONG" : name(row.status), row.reason);
       if (!row.plan.empty()) line += fmt::format(" [{}]", row.plan);

@@ -20,8 +20,10 @@ struct DetailColumn {
 
 class Table {
  public:
+  using Cell = std::function<std::string(const Result&)>;
+
   Table(const Environment& environment, size_t shape_width, size_t kernel_width,
-        const std::vector<DetailColumn>& details = {});
+        const std::vector<DetailColumn>& details = {}, const Cell& short_plan = {});
 
   void hide_rows() { hidden_ = true; }  // which leaves the line that names the device
 
@@ -35,7 +37,7 @@ class Table {
   struct Column {
     std::string title;
     size_t width;
-    std::function<std::string(const Result&)> cell;
+    Cell cell;
   };
 
   std::string geometric_means(std::span<const Result> results) const;
@@ -45,6 +47,7 @@ class Table {
   size_t shape_width_;
   size_t kernel_width_;
   std::vector<Column> columns_;
+  Cell plan_;
   bool hidden_ = false;
 };
 

@@ -279,8 +279,9 @@ TEST_F(Advise, WeightsAddEachKindOfLayerAndTheWorst) {
                    {"model.layers.1.mlp.down_proj.weight", {64, 96}, "F16", {1, 1, -1, 1, -1, 1, 15}},
                    {"model.layers.0.self_attn.q_proj.weight", {64, 64}, "F32", whole},
                    {"model.layers.1.self_attn.q_proj.weight", {64, 64}, "F32", {0}}}));
-  ASSERT_EQ(advise(". --tokens 1 --kernels bf16:int4_g128"), 0) << err_;
+  ASSERT_EQ(advise(". --tokens 1 --kernels int4_g128,int4_g128:int4_g128"), 0) << err_;
   const Json advice = record().at("advice");
+  EXPECT_TRUE(advice.at("worst_layers").contains("int4_g128:int4_g128"));
   const Json worst = advice.at("worst_layers").at("bf16:int4_g128").at(0);
   EXPECT_EQ(worst.at("name"), "model.layers.1.mlp.down_proj.weight");
   EXPECT_NEAR(worst.at("sqnr_db"), 10 * std::log10((225 + 6) / 6.0), 2);

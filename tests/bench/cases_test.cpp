@@ -71,6 +71,7 @@ TEST(ShapeLists, AreReadInTheEncodingThatTheirMarkNames) {
 TEST(ShapeLists, AreRefusedWithTheLineAndTheCause) {
   const std::vector<std::pair<std::string, std::string>> cases{
       {"1,2,3\n", "needs a header row"},
+      {std::string("M\0,\0N\0,\0K\0\n\0", 12), "UTF-16 with a byte-order mark"},
       {"M;N;depth\n1;2;3\n", "has none named K"},
       {"M,N,K,m\n1,2,3,4\n", "two columns M"},
       {"M,N,K\n", "no shapes"},

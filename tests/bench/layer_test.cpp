@@ -71,6 +71,8 @@ TEST_F(BenchLayer, RowsGoToTheTableTheRecordAndCompare) {
   folder_.write("config.json", config());
   ASSERT_EQ(bench("layer", ". --tokens 1,5 --kernels bf16:int4_g128,fp8_row"), 0) << out_ << err_;
   EXPECT_TRUE(mentions(out_, "read us"));
+  EXPECT_FALSE(mentions(out_, "prologue="));
+  EXPECT_FALSE(mentions(out_, "our quantizer"));
   EXPECT_EQ(column("shape"), "dense_1x480x64, dense_1x480x64, dense_5x480x64, dense_5x480x64");
   const Json row = rows_of("lowmm").back();
   EXPECT_EQ(row.at("op"), "layer");
@@ -84,13 +86,24 @@ TEST_F(BenchLayer, RowsGoToTheTableTheRecordAndCompare) {
   EXPECT_TRUE(mentions(out_, "dense_5x480x64"));
   EXPECT_EQ(run("report run.json"), 0) << err_;
 
-  ASSERT_EQ(bench("layer", ". --tokens 1 --kernels fp8_row --foreign"), 0) << out_ << err_;
+  ASSERT_EQ(bench("layer", ". --tokens 1 --kernels fp8_row --foreign --plan auto"), 0) << out_ << err_;
+  EXPECT_TRUE(mentions(out_, rows_of("lowmm").back().at("plan").get<std::string>()));
   EXPECT_TRUE(mentions(out_, "beyond us"));
   const Json foreign = rows_of("lowmm").back();
   EXPECT_GT(foreign.at("foreign_us"), 0);
   EXPECT_DOUBLE_EQ(foreign.at("beyond_us"),
                    foreign.at("us").get<double>() - foreign.at("foreign_us").get<double>());
   EXPECT_EQ(run("compare old.json run.json"), 2);
+  EXPECT_TRUE(mentions(err_, "only run.json has 'foreign'"));
+}
+
+TEST_F(BenchLayer, AnInt4NameAloneMeansTheWeightsAsInQuantizeModel) {
+  folder_.write("config.json", config());
+  const std::string kernels = " --kernels int4_g32,lowmm/int4z_row,int4_g32:int4_g32,mxfp4";
+  ASSERT_EQ(bench("layer", ". --tokens 1" + kernels), 0) << out_ << err_;
+  EXPECT_EQ(column("kernel"), "bf16:int4_g32, bf16:int4z_row, int4_g32:int4_g32, mxfp4");
+  ASSERT_EQ(bench("gemm", "--shapes 1x64x64" + kernels), 0) << out_ << err_;
+  EXPECT_EQ(column("kernel"), "int4_g32, int4z_row, mxfp4");
 }
 
 TEST_F(BenchLayer, EveryModeIsRightInEveryKindOfLayer) {

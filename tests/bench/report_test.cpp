@@ -123,6 +123,30 @@ TEST(Compare, InANoisyRunNoRowIsTrusted) {
   EXPECT_TRUE(mentions(compared(rows(100, 0.02), rows(150, 0.8)).text, "The runs are noisy"));
 }
 
+TEST(Compare, ATooNoisyRowHasNoVerdictHoweverMuchItChanged) {
+  for (const double us : {10, 1000}) {
+    const Comparison noisy = compared({row("1x1x1", "lowmm", "bf16", 100, 0.4)},
+                                      {row("1x1x1", "lowmm", "bf16", us, 0.4)}, {.all_rows = true});
+    EXPECT_FALSE(noisy.regressed);
+    EXPECT_TRUE(mentions(noisy.text, "0 slower, 0 faster, 0 within noise, 1 too noisy to judge"));
+    EXPECT_FALSE(mentions(noisy.text, "Geometric mean"));
+  }
+  std::vector<std::string> before(8, row("1x1x1", "lowmm", "bf16", 100));
+  std::vector<std::string> after = before;
+  after[0] = row("1x1x1", "lowmm", "bf16", 1000, 0.8);
+  EXPECT_FALSE(compared(before, after).regressed);
+  EXPECT_TRUE(mentions(compared(before, after).text, "speed-ups: 1.000x"));
+  after[1] = row("1x1x1", "lowmm", "bf16", 200);
+  EXPECT_TRUE(mentions(compared(before, after).text, "1 slower, 0 faster, 6 within noise, 1 too noisy"));
+}
+
+TEST(Compare, NamesTheOptionsThatKeepRunsApart) {
+  const std::string unfused = row("1x1x1", "lowmm", "bf16", 1, 0, R"(, "unfused": true, "fast_accum": true)");
+  const std::string foreign = row("1x1x1", "lowmm", "bf16", 1, 0, R"(, "foreign": true, "fast_accum": true)");
+  EXPECT_TRUE(mentions(refusal_of([&] { compared({unfused}, {foreign}); }),
+                       "different options: only old has 'unfused', only new has 'foreign'"));
+}
+
 TEST(Compare, PairsRowsByAllThatTellsThemApart) {
   const std::vector<std::string> settings{"",
                                           R"(, "fast_accum": true)",
