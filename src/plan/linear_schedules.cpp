@@ -85,7 +85,8 @@ Schedules schedules(const LinearTraits& traits, const DeviceModel& device, const
   std::vector<Schedules> by_route;
   for (const LinearRoute route : routes_of(traits.whole.fusion)) {
     const LinearSteps steps = steps_of(traits, route);
-    const Search rest = search.is_forced() ? search.after({{{LinearLaunch{.route = route}}}}) : search;
+    Search rest = search.after({{{LinearLaunch{.route = route}}}});
+    if (search.is_exhaustive() && !rest.is_exhaustive()) rest = Search::all();
     Schedules layers = schedules(gemm_of(traits.whole, steps, route), device, rest);
     for (Schedule& each : layers) each = layer_of(traits, steps, route, each, device);
     if (!layers.empty()) by_route.push_back(std::move(layers));

@@ -16,10 +16,8 @@ class Search {
   explicit Search(std::string_view force = {});
   static Search all();
 
-  bool is_forced() const { return !words_.empty(); }
-
   // If false, a back end may leave out every schedule but its best.
-  bool is_exhaustive() const { return all_ || is_forced(); }
+  bool is_exhaustive() const { return all_ || !words_.empty(); }
 
   // Whether a schedule's description has every forced word.
   bool admits(const Schedule& schedule) const;
