@@ -13,7 +13,6 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import torch
-import torch.fx.experimental._config as shape_config
 
 import lowmm
 
@@ -24,7 +23,7 @@ UNSCALED = ("bf16", "fp16")
 
 class Sizes(NamedTuple):
     hidden: int
-    intermediate: int
+    intermediate: int  # 0 leaves out the MLP
     qkv: int  # rows
     attended: int  # o's K
 
@@ -32,13 +31,13 @@ class Sizes(NamedTuple):
 LLAMA_8B = Sizes(4096, 14336, 6144, 4096)
 
 
-class Layer(NamedTuple):
-    attention_gain: torch.Tensor
-    mlp_gain: torch.Tensor
-    qkv: lowmm.PackedTensor
-    o: lowmm.PackedTensor
-    gate_up: lowmm.PackedTensor
-    down: lowmm.PackedTensor
+class Block(NamedTuple):
+    """Attention or the MLP: a norm, two projections and the residual."""
+
+    gain: torch.Tensor
+    first: lowmm.PackedTensor
+    second: lowmm.PackedTensor
+    gated: bool
 
 
 def packed_weight(n: int, k: int, kernel: str, like: torch.Tensor, awq: bool) -> lowmm.PackedTensor:
@@ -53,37 +52,48 @@ def packed_weight(n: int, k: int, kernel: str, like: torch.Tensor, awq: bool) ->
     if not (awq and format.startswith("int4")):
         return lowmm.pack(lowmm.quantize(values, format), activations)
     q = lowmm.quantize(values, format, scale_dtype=torch.float16)
-    offsets = None if q.offsets is None else q.offsets.float()
+    offsets = None
+    if q.offsets is not None and q.scales is not None:
+        offsets = (q.offsets.float() / q.scales).round() * q.scales  # whole zero points
     return lowmm.pack(lowmm.QuantizedTensor(format, q.shape, q.data, q.scales, offsets=offsets), activations)
 
 
-def make_layer(sizes: Sizes, kernel: str, like: torch.Tensor, awq: bool) -> Layer:
+def make_blocks(sizes: Sizes, kernel: str, like: torch.Tensor, awq: bool) -> list[Block]:
     hidden, intermediate, qkv, attended = sizes
-    shapes = ((qkv, hidden), (hidden, attended), (2 * intermediate, hidden), (hidden, intermediate))
-    attention_gain, mlp_gain = (like.new_empty(hidden).uniform_(0.5, 1.5) for _ in range(2))
-    return Layer(attention_gain, mlp_gain, *(packed_weight(n, k, kernel, like, awq) for n, k in shapes))
+    return [
+        Block(
+            like.new_empty(hidden).uniform_(0.5, 1.5),
+            packed_weight(rows, hidden, kernel, like, awq),
+            packed_weight(hidden, inner, kernel, like, awq),
+            gated,
+        )
+        for _ in range(LAYERS)
+        for rows, inner, gated in ((qkv, attended, False), (2 * intermediate, intermediate, True))
+        if inner > 0
+    ]
 
 
-# Both modes take the first columns of qkv for attention's output, which costs no kernel.
+def attend(qkv: torch.Tensor, block: Block) -> torch.Tensor:
+    """Takes the first columns of qkv for attention's output, which costs no kernel."""
+    return qkv[:, : block.second.shape[1]]
 
 
-def fused(h: torch.Tensor, layers: Sequence[Layer]) -> torch.Tensor:
-    for layer in layers:
-        qkv = lowmm.linear(h, layer.qkv, norm=lowmm.RmsNorm(layer.attention_gain, EPS))
-        h = lowmm.linear(qkv[:, : layer.o.shape[1]], layer.o, residual=h)
-        inner = lowmm.linear(h, layer.gate_up, norm=lowmm.RmsNorm(layer.mlp_gain, EPS), act="silu_mul")
-        lowmm.linear(inner, layer.down, residual=h, out=h)
+def fused(h: torch.Tensor, blocks: Sequence[Block]) -> torch.Tensor:
+    for block in blocks:
+        norm = lowmm.RmsNorm(block.gain, EPS)
+        inner = lowmm.linear(h, block.first, norm=norm, act="silu_mul" if block.gated else None)
+        lowmm.linear(inner if block.gated else attend(inner, block), block.second, residual=h, out=h)
     return h
 
 
-@torch.compile(fullgraph=True, dynamic=True)
+@torch.compile(fullgraph=True, dynamic=False)
 def add_norm(h: torch.Tensor, update: torch.Tensor, gain: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     total = h + update
     wide = total.float()
     return total, (wide * torch.rsqrt(wide.square().mean(-1, keepdim=True) + EPS) * gain).to(h.dtype)
 
 
-@torch.compile(fullgraph=True, dynamic=True)
+@torch.compile(fullgraph=True, dynamic=False)
 def swiglu(gate_up: torch.Tensor) -> torch.Tensor:
     gate, up = gate_up.chunk(2, -1)
     return torch.nn.functional.silu(gate) * up
@@ -96,14 +106,13 @@ def project(x: torch.Tensor, w: lowmm.PackedTensor) -> torch.Tensor:
 
 
 def separate(
-    h: torch.Tensor, update: torch.Tensor, layers: Sequence[Layer]
+    h: torch.Tensor, update: torch.Tensor, blocks: Sequence[Block]
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """The hidden state is h + update, before and after. Each layer's first norm adds the two."""
-    for layer in layers:
-        h, x = add_norm(h, update, layer.attention_gain)
-        update = project(project(x, layer.qkv)[:, : layer.o.shape[1]], layer.o)
-        h, x = add_norm(h, update, layer.mlp_gain)
-        update = project(swiglu(project(x, layer.gate_up)), layer.down)
+    """The hidden state is h + update, before and after. Each norm adds the two."""
+    for block in blocks:
+        h, x = add_norm(h, update, block.gain)
+        inner = project(x, block.first)
+        update = project(swiglu(inner) if block.gated else attend(inner, block), block.second)
     return h, update
 
 
@@ -124,19 +133,19 @@ def median_us(run: Callable[[], object], replays: int) -> float:
     return 1e3 * statistics.median(float(start.elapsed_time(end)) for start, end in pairwise(events))
 
 
-def layer_us(mode: str, h: torch.Tensor, layers: Sequence[Layer], replays: int) -> float:
+def layer_us(mode: str, h: torch.Tensor, blocks: Sequence[Block], replays: int) -> float:
     update = torch.zeros_like(h)
     runs: dict[str, Callable[[], object]] = {
-        "fused": lambda: fused(h, layers),
-        "separate": lambda: separate(h, update, layers),
+        "fused": lambda: fused(h, blocks),
+        "separate": lambda: separate(h, update, blocks),
     }
-    return median_us(runs[mode], replays) / len(layers)
+    return median_us(runs[mode], replays) / LAYERS
 
 
 def parse_sizes(text: str) -> Sizes:
     sizes = Sizes(*map(int, text.split(",")))
-    if min(sizes) < 1 or sizes.attended > sizes.qkv:
-        raise argparse.ArgumentTypeError(f"{text}: must be positive, and o's K at most qkv's rows")
+    if sizes.hidden < 1 or sizes.intermediate < 0 or not 0 < sizes.attended <= sizes.qkv:
+        raise argparse.ArgumentTypeError(f"{text}: only INTERMEDIATE may be 0, and O_K is at most QKV_ROWS")
     return sizes
 
 
@@ -172,22 +181,22 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> None:
     arguments = parse_arguments()
     torch.manual_seed(0)
-    torch._dynamo.config.specialize_float = True  # EPS is a constant of the kernel, not an argument
-    shape_config.use_duck_shape = False  # sizes that happen to be equal stay distinct
+    # Inductor's kernels are several microseconds quicker when each is compiled for one shape.
+    torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = sys.maxsize
     like = torch.empty(0, device="cuda", dtype=torch.float16 if arguments.fp16 else torch.bfloat16)
     setting = (torch.cuda.get_device_name(), "fp16" if arguments.fp16 else "bf16", int(arguments.awq))
     table = csv.writer(sys.stdout, lineterminator="\n")
     table.writerow(["gpu", "dtype", "awq", *Sizes._fields, "kernel", "tokens", "mode", "block_us"])
     for sizes in arguments.sizes:
         for kernel in arguments.kernels:
-            layers = [make_layer(sizes, kernel, like, arguments.awq) for _ in range(LAYERS)]
+            blocks = make_blocks(sizes, kernel, like, arguments.awq)
             for tokens in arguments.tokens:
                 h = like.new_empty(tokens, sizes.hidden).normal_()
                 for mode in arguments.modes:
-                    time = layer_us(mode, h, layers, arguments.replays)
+                    time = layer_us(mode, h, blocks, arguments.replays)
                     table.writerow([*setting, *sizes, kernel, tokens, mode, f"{time:.2f}"])
                     sys.stdout.flush()
-            del layers
+            del blocks
 
 
 if __name__ == "__main__":

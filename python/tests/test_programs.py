@@ -39,15 +39,14 @@ def test_tensor_parallel_over_nccl(gpu, monkeypatch):
     ("kernel", "dtype"),
     [("bf16:int4z_g128", torch.bfloat16), ("fp8_row", torch.float16), ("bf16", torch.float16)],
 )
-def test_both_modes_of_fused_layer_do_the_same_work(device, kernel, dtype):
+@pytest.mark.parametrize("sizes", ["128,256,384,256", "128,0,384,256"])
+def test_both_modes_of_fused_layer_do_the_same_work(device, kernel, dtype, sizes):
     script = runpy.run_path(str(ROOT / "python/measure/fused_layer.py"))
     h = torch.randn(5, 128, device=device).to(dtype)
-    layers = [
-        script["make_layer"](script["parse_sizes"]("128,256,384,256"), kernel, h, awq=True) for _ in range(2)
-    ]
+    blocks = script["make_blocks"](script["parse_sizes"](sizes), kernel, h, awq=True)[:4]
     with torch.compiler.set_stance("force_eager"):
-        apart = sum(script["separate"](h, torch.zeros_like(h), layers))
-    assert error(script["fused"](h, layers), apart) < (0.1 if kernel == "fp8_row" else 0.02)
+        apart = sum(script["separate"](h, torch.zeros_like(h), blocks))
+    assert error(script["fused"](h, blocks), apart) < (0.1 if kernel == "fp8_row" else 0.02)
 
 
 @pytest.mark.download
