@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <atomic>
 #include <string>
 
 #include "cuda/cuda.hpp"
@@ -73,6 +74,8 @@ int device_attribute(cudaDeviceAttr attribute, int device_index) {
 }
 
 std::string why_unavailable(int device_index) {
+  static std::atomic<int> last_available{-1};  // every call asks
+  if (device_index >= 0 && device_index == last_available.load(std::memory_order_relaxed)) return {};
   int count = 0;
   if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess) {
     return why_runtime_failed(status);
@@ -84,6 +87,7 @@ std::string why_unavailable(int device_index) {
     return fmt::format("GPU {} has compute capability {}.{}, and lowmm needs 8.0", device_index,
                        capability / 10, capability % 10);
   }
+  last_available.store(device_index, std::memory_order_relaxed);
   return {};
 }
 
