@@ -54,7 +54,7 @@ Command quantize_command() {
   };
   return bench_command("quantize", "Time the quantizers beside a plain copy",
                        {"bench quantize --kernels fp8_row,nvfp4 --M 16,4096 --K 8192"}, flags, make,
-                       /*gemms=*/false);
+                       /*gemm_flags=*/false);
 }
 
 }  // namespace lowmm::bench
