@@ -6,24 +6,15 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <initializer_list>
+
+#include "plan/cost_terms.hpp"
 
 namespace lowmm::planning {
 namespace {
 
 constexpr double kShortUs = 3;  // the launch time at which short_shares count half
 
-// A maximum that lets close rivals count, since limits that are near each other interfere.
-double soft_max(std::initializer_list<double> values) {
-  double sum = 0;
-  for (const double value : values) sum += value * value * value * value;
-  return std::sqrt(std::sqrt(sum));
-}
-
 double sharp_max(double a, double b) { return std::sqrt(soft_max({a * a, b * b})); }
-
-double real(int64_t value) { return static_cast<double>(value); }
-double when(bool condition, double value = 1) { return condition ? value : 0; }
 
 // How a launch lies on the device, and what its parts take there.
 class Model {
@@ -54,9 +45,10 @@ class Model {
         costs_.shared_weights * reads.weights_us * (1 - 1 / tiles_m_) +
         costs_.shared_tokens * reads.tokens_us * (1 - 1 / real(launch_.tiles_along_n(traits_.n)));
     const std::array<double, kLaunchTraits> traits = traits_of();
+    const double shortness = kShortUs / (kShortUs + us);
     double share = 0;
     for (int i = 0; i < kLaunchTraits; ++i)
-      share += traits[i] * (costs_.shares[i] + costs_.short_shares[i] * kShortUs / (kShortUs + us));
+      share += traits[i] * (costs_.shares[i] + costs_.short_shares[i] * shortness);
     return us * std::exp(share);
   }
 

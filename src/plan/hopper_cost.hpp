@@ -64,6 +64,9 @@ double estimate_us(const HopperLaunch& launch, const GemmTraits& traits, const D
 double estimate_for_groups(const HopperLaunch& launch, const GemmTraits& expected, int64_t most_rows,
                            const DeviceModel& device);
 
+// The same for a layer of few tokens, in a model's order. It leaves out a time that all launches share.
+double estimate_in_layer(const HopperLaunch& launch, const GemmTraits& traits, const DeviceModel& device);
+
 // What a conversion adds to an estimate.
 double estimate_us(const ConvertLaunch& launch, const HopperLaunch& gemm, const GemmTraits& traits,
                    const DeviceModel& device, const HopperCosts& costs);

@@ -85,6 +85,8 @@ struct HopperKernel {
   // Whether each dequantizer has a kernel of its own. With all of them in one, a layer of few tokens takes 6%
   // longer.
   constexpr bool has_variants() const { return loop == dequant && block_m <= 64; }
+  // Whether INT4 in groups may take mma.sync. A layer of 16 tokens is then 7% faster than by wgmma.
+  constexpr bool may_use_mma_sync() const { return loop == dequant && columns() <= 16; }
   constexpr bool multiplies_int8() const {
     return loop == direct && source == matrices && (columns() == 8 || columns() % 16 == 0);
   }

@@ -63,10 +63,11 @@ struct HopperLaunch {
   bool block_scales = false;  // shared memory has room for block scales
   bool tma_store = false;
   bool split_k_epilogue = false;  // it has one buffer, so a cluster takes one tile
-  bool pdl_early = true;    // PDL: the next kernel may start at once, not only after the previous one ends
-  bool reuse_ring = false;  // the epilogue uses the ring's memory, so a CTA takes one tile
-  bool converted = false;   // it reads what the launch before it wrote
-  bool upcasts = false;     // it upcasts 4-bit tokens to BF16 itself, all at once and for one tile
+  bool pdl_early = true;     // PDL: the next kernel may start at once, not only after the previous one ends
+  bool reuse_ring = false;   // the epilogue uses the ring's memory, so a CTA takes one tile
+  bool converted = false;    // it reads what the launch before it wrote
+  bool upcasts = false;      // it upcasts 4-bit tokens to BF16 itself, all at once and for one tile
+  bool evict_first = false;  // the weights pass through L2 without displacing the model's code and tokens
   LaunchCondition condition = LaunchCondition::always;
 
   friend bool operator==(const HopperLaunch&, const HopperLaunch&) = default;

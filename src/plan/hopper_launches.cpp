@@ -55,6 +55,7 @@ class Enumerator {
     HopperLaunch launch{.kernel = &tile};
     launch.converted = route_.conversion.has_value();
     launch.upcasts = route_.upcasts;
+    launch.evict_first = traits_.decodes_layer() && !launch.converted;
     if (traits_.w.atom_bytes > 0) launch.atom_bytes = traits_.w.atom_bytes;
     launch.block_scales =
         tile.w_block_scales() > 0 &&

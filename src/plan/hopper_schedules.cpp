@@ -30,10 +30,14 @@ Schedules schedules_of(const Route& route, const GemmTraits& given, const Device
     if (takes(kernel, route, expected.m) && (device.is_built == nullptr || device.is_built(kernel)))
       kernels.push_back(&kernel);
   }
+  // The layers' model was fitted to neither MX nor FP32 operands.
+  const bool in_layer = given.decodes_layer() && given.a.format.narrow_scale == DType::none &&
+                        given.a.format.element != DType::f32 && route.loop != HopperKernel::microscaled;
   std::vector<std::pair<HopperLaunch, double>> launches;
   const LaunchVisitor weigh = [&](const HopperLaunch& launch) {
-    double us = given.groups_divide_m()
-                    ? estimate_for_groups(launch, expected, given.m, device)
+    double us = given.groups_divide_m() ? estimate_for_groups(launch, expected, given.m, device)
+                : in_layer
+                    ? estimate_in_layer(launch, expected, device)
                     : estimate_us(launch, expected, device, kFittedCosts[cost_set_of(launch, expected)]);
     if (route.conversion)
       us += estimate_us(*route.conversion, launch, given, device, kFittedCosts[cost_set_of(launch, given)]);

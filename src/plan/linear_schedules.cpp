@@ -9,7 +9,7 @@
 namespace lowmm::planning {
 namespace {
 
-constexpr double kStepUs = 2;  // of a small kernel between two GEMMs, beside moving its bytes
+constexpr double kStepUs = 3.5;  // of a small kernel between two GEMMs, beside moving its bytes
 
 // The steps of a problem with such traits, and with no addresses.
 LinearSteps steps_of(const LinearTraits& traits, LinearRoute route) {
@@ -31,7 +31,8 @@ LinearSteps steps_of(const LinearTraits& traits, LinearRoute route) {
 // What the GEMM's kernel sees on a route.
 GemmTraits gemm_of(GemmTraits gemm, const LinearSteps& steps, LinearRoute route) {
   FusionTraits& fusion = gemm.fusion;
-  fusion.beside_steps = route.separate_prologue || route.separate_epilogue;
+  fusion.after_step = route.separate_prologue;
+  fusion.before_step = route.separate_epilogue;
   if (route.separate_prologue) {
     const GemmTraits converted = traits_of(steps.gemm.gemm);
     gemm.a = converted.a;
@@ -89,7 +90,10 @@ Schedules schedules(const LinearTraits& traits, const DeviceModel& device, const
     if (search.is_exhaustive() && !rest.is_exhaustive()) rest = Search::all();
     Schedules layers = schedules(gemm_of(traits.whole, steps, route), device, rest);
     for (Schedule& each : layers) each = layer_of(traits, steps, route, each, device);
-    if (!layers.empty()) by_route.push_back(std::move(layers));
+    if (layers.empty()) continue;
+    if (!search.is_exhaustive() && by_route.empty() && layers.front().find<SkinnyLaunch>() != nullptr)
+      return layers;
+    by_route.push_back(std::move(layers));
   }
   // Within a route the back ends keep their order, since their estimates do not compare.
   std::ranges::stable_sort(by_route, {}, [](const Schedules& layers) { return layers.front().estimate_us; });

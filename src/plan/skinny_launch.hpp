@@ -32,6 +32,7 @@ struct SkinnyLaunch {
   int slot_bytes = 0;    // of one tile for one step of K
   int panel_blocks = 1;  // that are in shared memory at a time
   int shared_bytes = 0;
+  bool evict_first = false;  // as in HopperLaunch
 
   friend bool operator==(const SkinnyLaunch&, const SkinnyLaunch&) = default;
 

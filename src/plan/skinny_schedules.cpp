@@ -69,7 +69,8 @@ std::optional<SkinnyLaunch> kernel_for(const GemmTraits& traits) {
       .loop = *loop,
       .mma_type = tokens->scaled ? DType::f16 : tokens->element,
       .tokens = static_cast<int>(traits.m),
-      .slot_bytes = SkinnyLaunch::reads_atoms(*loop) ? traits.w.atom_bytes : kByteTileBytes + scale_bytes};
+      .slot_bytes = SkinnyLaunch::reads_atoms(*loop) ? traits.w.atom_bytes : kByteTileBytes + scale_bytes,
+      .evict_first = traits.decodes_layer()};
 }
 
 // The tiles of the CTA that has the most.
@@ -131,11 +132,11 @@ Schedules skinny_schedules(const GemmTraits& traits, const DeviceModel& device) 
 // kernels lose between launches. A CTA of a separate step would push two skinny CTAs onto one SM.
 bool skinny_pays(const GemmTraits& traits, const DeviceModel& device) {
   if (!device.has(BackendId::hopper)) return true;
-  if (traits.fusion.beside_steps || traits.a.format.scaled) return false;
-  const bool quantizes = traits.fusion.converts_to.scaled;
-  return traits.m <= (!quantizes                               ? SkinnyLaunch::kMostTokens
-                      : core::is_4bit(traits.w.format.element) ? 4
-                                                               : 2);
+  const FusionTraits& fusion = traits.fusion;
+  if (fusion.after_step || fusion.before_step || traits.a.format.scaled) return false;
+  if (!fusion.converts_to.scaled) return true;
+  if (core::is_4bit(traits.w.format.element)) return traits.m <= 4;
+  return traits.m <= (scaled_along_k(fusion.converts_to) ? 2 : 1);
 }
 
 }  // namespace lowmm::planning

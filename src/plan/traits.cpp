@@ -102,6 +102,7 @@ GemmTraits traits_of(const core::LinearProblem& problem) {
   const core::ActivationRule& act = problem.epilogue.act;
   GemmTraits traits = traits_of(gemm);
   traits.tma_store = takes_tma_stores(gemm.out.values, 1, gemm.m, problem.outputs());
+  traits.in_layer = true;
   traits.fusion = {
       .norm = gain.present(),
       .simple_gain = gain.type == gemm.a.elements.type && is_aligned(gain) && (offset == 0 || offset == 1),

@@ -11,6 +11,8 @@
 
 namespace lowmm::planning {
 
+inline constexpr int kMostDecodedTokens = 256;
+
 struct OperandTraits {
   Format format;
   bool packed = false;
@@ -48,7 +50,8 @@ struct FusionTraits {
   bool gated = false;
   bool interleaved = false;
   bool residual = false;
-  bool beside_steps = false;  // the layer has other launches
+  bool after_step = false;   // the prologue is a launch of its own
+  bool before_step = false;  // the epilogue is
 
   bool has_prologue() const { return norm || converts_to.element != DType::none; }
   bool has_epilogue() const { return activates || residual; }
@@ -71,7 +74,10 @@ struct GemmTraits {
   std::optional<GroupTraits> groups{};  // if present, `batch` counts the groups
   int taps = 0;                         // if not 0, A is the windows of a convolution
   FusionTraits fusion{};
+  bool in_layer = false;  // of linear(), so other kernels with other weights come before and after it
 
+  // Then the weights are read once, and the time between kernels matters as much as the time within them.
+  bool decodes_layer() const { return in_layer && m <= kMostDecodedTokens; }
   bool groups_divide_m() const { return groups && !groups->list && groups->axis == Groups::m; }
 
   // The groups that are not empty, as a dense batch of the expected size.

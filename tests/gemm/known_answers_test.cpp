@@ -198,6 +198,40 @@ TEST_P(NarrowAnswer, ShortLastGroup) {
          {.offsets = constant(2)});
 }
 
+// As AWQ loads them: FP16 scales, and FP32 offsets that are whole multiples of those. One that is not, or a
+// scale of zero, takes its rows back to the general way.
+TEST_P(NarrowAnswer, WholeZeroPoints) {
+  const Pattern code = [](int64_t row, int64_t column) {
+    return static_cast<float>((row + column) % 16 - 8);
+  };
+  const Pattern scale = [](int64_t row, int64_t group) {
+    return static_cast<float>((row + group) % 3 + 1) / 4;
+  };
+  for (const auto& [odd_scale, odd_offset] :
+       {std::pair{0.5F, 4.0F}, {0.5F, 0.25F}, {0.5F, 20.0F}, {0.0F, 1.0F}}) {
+    const auto is_odd = [](int64_t row, int64_t group) { return row == 25 && group == 1; };
+    const Pattern scales = [&, own = odd_scale](int64_t row, int64_t group) {
+      return is_odd(row, group) ? own : scale(row, group);
+    };
+    const Pattern offsets = [&, own = odd_offset](int64_t row, int64_t group) {
+      return is_odd(row, group) ? own : scale(row, group) * static_cast<float>(8 - (row + 5 * group) % 17);
+    };
+    const Pattern token = [](int64_t row, int64_t column) { return static_cast<float>((row + column) % 5); };
+    const Pattern products = [&](int64_t m, int64_t n) {
+      float sum = 0;
+      for (int64_t k = 0; k < 384; ++k)
+        sum += token(m, k) * (code(n, k) * scales(n, k / 128) + offsets(n, k / 128));
+      return sum;
+    };
+    for (const char* kernel : {"bf16:int4z_g128", "fp16:int4z_g128"}) {
+      for (const int64_t m : {3, 16}) {
+        expect({.kernel = kernel, .m = m, .n = 48, .k = 384, .scale_types = {DType::f16, true}},
+               {.values = products, .every_plan = m == 16}, {token}, {code, scales, offsets});
+      }
+    }
+  }
+}
+
 TEST_P(NarrowAnswer, EveryElementCode) {
   for (const char* kernel :
        {"bf16:int4_g128", "fp16:int4z_g32", "bf16:mxfp4", "fp16:nvfp4", "bf16:int8_row", "fp16:int8_row",

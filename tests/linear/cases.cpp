@@ -331,15 +331,15 @@ std::vector<LinearCase> linear_activated_tile_cases() {
 std::vector<LinearCase> linear_dequantizer_cases() {
   Random random(10);
   std::vector<LinearCase> cases;
-  for (const char* weights :
-       {"int4_g128", "int4z_g64", "int4_row", "mxfp4", "nvfp4", "fp8_row", "fp8_block", "int8_row"}) {
+  for (const char* weights : {"int4_g128", "int4z_g128", "int4z_g64", "int4_row", "mxfp4", "nvfp4", "fp8_row",
+                              "fp8_block", "int8_row"}) {
     for (const int64_t m : {30, 60}) {
       for (const Activation::Kind kind : {Activation::none, Activation::silu_mul}) {
         const bool gated = kind != Activation::none;
         // A gated tile takes no scales by row, but other scales of the wrong type share their dequantizer.
         const bool mixed = gated && std::string_view(weights) == "int4_row";
         const std::string kernel =
-            fmt::format("{}:{}", random.pick({"bf16", "fp16"}), mixed ? "int4_g128" : weights);
+            fmt::format("{}:{}", random.pick({"bf16", "fp16"}), mixed ? "int4_g64" : weights);
         LinearCase& each = cases.emplace_back(
             for_hopper(random, drawn(random, kernel, {m, 256, 528}, activation(kind)), false));
         each.residual = Residual::none;

@@ -56,7 +56,8 @@ LinearTraits traits_of(const LinearCase& problem) {
                                         .activates = activates,
                                         .gated = problem.act.gated(),
                                         .interleaved = problem.act.interleaved,
-                                        .residual = activates && problem.residual != Residual::none}};
+                                        .residual = activates && problem.residual != Residual::none},
+                             .in_layer = true};
   if (gemm.packed && core::is_4bit(kernel.w.element))
     whole.w.atom_bytes = core::AtomLayout::of(kernel.w, gemm.n, gemm.k, scales, offsets).atom_bytes();
   return {whole, Device::cuda};
@@ -170,6 +171,32 @@ TEST(LinearPlanner, OneTokenTakesOneKernelAndNoWorkspace) {
       EXPECT_TRUE(words.starts_with("skinny") && words.ends_with("prologue=fused epilogue=fused")) << words;
       EXPECT_EQ(schedule.workspace_bytes(), 0U);
     }
+  }
+}
+
+// An L2 policy would flatter a repeated GEMM, and slow one that reads its weights again.
+TEST(LinearPlanner, OnlyALayerOfFewTokensEvictsItsWeightsFirst) {
+  const auto evicts = [](const planning::Request& request) {
+    const Schedule schedule = planning::choose(request);
+    const auto* skinny = schedule.find<SkinnyLaunch>();
+    return skinny != nullptr ? skinny->evict_first : schedule.find<planning::HopperLaunch>()->evict_first;
+  };
+  for (const int64_t m : {1, 16, 256, 257}) {
+    EXPECT_EQ(evicts({gate_up("bf16", m), kH100}), m <= 256) << m;
+    planning::GemmTraits gemm = gate_up("bf16", m).whole;
+    gemm.fusion = {};
+    gemm.in_layer = false;
+    EXPECT_FALSE(evicts({gemm, kH100})) << m;
+  }
+}
+
+// One more token should cost neither a launch nor a second wave of tiles.
+TEST(LinearPlanner, AGatedInt4TileCoversEveryMUpTo144) {
+  for (int64_t m = 9; m <= 144; ++m) {
+    const Schedule schedule = planning::choose({gate_up("bf16:int4_g128", m), kH100});
+    const planning::HopperKernel& kernel = schedule.find<planning::HopperLaunch>()->config();
+    EXPECT_EQ(kernel.ending, planning::HopperKernel::gated) << m << ": " << describe(schedule);
+    EXPECT_GE(kernel.block_m, m) << describe(schedule);
   }
 }
 

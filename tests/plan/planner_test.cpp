@@ -192,7 +192,7 @@ TEST(Planner, FillsAWaveWithAFillerTile) {
 
 // One more token should not cost a whole tile more.
 TEST(Planner, HasInt4TilesJustPastEachRoundSize) {
-  for (const auto& [m, tokens] : {std::pair{33, 48}, {65, 88}, {129, 144}, {257, 144}, {321, 176}})
+  for (const auto& [m, tokens] : {std::pair{33, 48}, {65, 80}, {129, 144}, {257, 144}, {321, 176}})
     EXPECT_EQ(chosen(problem("bf16:int4_g128", m, 7168, 8192)).config().block_m, tokens) << m;
 }
 

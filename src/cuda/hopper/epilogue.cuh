@@ -115,8 +115,11 @@ class Epilogue {
       __syncwarp();
       if (scheduler.split_k.value() > 1) ptx::release_to_cluster();
     }
-    if (self_.lane < scheduler.split_k.value() && self_.lane != cta_.part)
-      ptx::barrier_arrive_in_cluster(ptx::in_cta(barrier, scheduler.rank(cta_.m, cta_.n, self_.lane)));
+    // Without multicast, the CTA's place in its cluster needs no register through the main loop.
+    const int rank = T::kMayMulticast ? scheduler.rank(cta_.m, cta_.n, self_.lane) : self_.lane;
+    const int part = T::kMayMulticast ? cta_.part : ptx::cluster_rank();
+    if (self_.lane < scheduler.split_k.value() && self_.lane != part)
+      ptx::barrier_arrive_in_cluster(ptx::in_cta(barrier, rank));
     __syncwarp();
   }
 

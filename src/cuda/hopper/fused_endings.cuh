@@ -42,7 +42,8 @@ __device__ __forceinline__ void with_function(const core::ActivationRule& rule, 
 template <class T>
 __device__ __forceinline__ auto activated(const Params& params, const typename T::Acc& acc) {
   using Out = OutputTile<T>;
-  constexpr int kAtOnce = 4;  // units; given more in one block, ptxas mixes them until it spills
+  // Units; given more in one block, ptxas mixes them until it spills.
+  constexpr int kAtOnce = Out::kUnits % 4 == 0 ? 4 : 3;
   static_assert(Out::kUnits % kAtOnce == 0);
   std::array<std::array<uint2, Out::kUnits>, Out::kMmaTiles> units;
 #pragma unroll

@@ -71,7 +71,8 @@ class OperandLoader {
 #pragma unroll 1
       for (; step < end; ++step) {
         ring_.wait_empty();
-        if constexpr (T::kLoadsFromRing && (kWeights || !T::kDequantizes)) ptx::fence_async_proxy();
+        if constexpr (T::kLoadsFromRing && (kWeights || !T::kDequantizes || T::kMayUseMmaSync))
+          ptx::fence_async_proxy();
         ptx::barrier_arrive_expecting(ring_.full(), bytes());
         load(cursor);
       }
@@ -136,6 +137,9 @@ class OperandLoader {
     const uint32_t to = shared_address(slot_offset());
     if (way_ == Way::alone) {
       cursor.boxes(params_, share(), [&](const auto& box, int offset) {
+        if constexpr (kWeights && T::kSource == planning::HopperKernel::matrices) {
+          if (operand_.evict_first) return ptx::load_box_evict_first(to + offset, *map_, box, ring_.full());
+        }
         ptx::load_box(to + offset, *map_, box, ring_.full());
       });
     } else if (way_ == Way::multicast) {

@@ -139,14 +139,16 @@ std::optional<CUtensorMap> block_scale_map_of(const core::Matrix& matrix, int64_
                               4 * scales.row_stride, 4 * scales.batch_stride, box_rows);
 }
 
-Dequantizer dequantizer_of(const core::Matrix& w, DType tokens) {
+Dequantizer dequantizer_of(const core::Matrix& w, DType tokens, const planning::HopperKernel& kernel) {
   const Format& format = w.format;
   if (format.element == DType::i8) return Dequantizer::int8;
   if (format.element == DType::e4m3)
     return format.block_k == 0 ? Dequantizer::e4m3 : Dequantizer::e4m3_blocks;
   if (format.element == DType::e2m1)
     return format.narrow_scale == DType::e8m0 ? Dequantizer::mxfp4 : Dequantizer::nvfp4;
-  if (format.block_k == 0 || w.scales.type != tokens || (format.offset && w.offsets.type != tokens))
+  const bool any_type = kernel.may_use_mma_sync() && !format.offset;
+  if (format.block_k == 0 || (w.scales.type != tokens && !any_type) ||
+      (format.offset && w.offsets.type != tokens))
     return Dequantizer::int4_mixed;
   return format.block_k == core::AtomLayout::kDepth ? Dequantizer::int4_g128 : Dequantizer::int4_groups;
 }
@@ -187,6 +189,7 @@ Params params_of(const core::GemmProblem& problem, const planning::HopperLaunch&
                            /*shifted=*/false, map_element(w, tile));
   params.tokens.share = plan.token_share();
   params.weights.share = plan.weight_share();
+  params.weights.evict_first = plan.evict_first;
   params.weights.receivers = (1U << plan.cluster_m) - 1;
   for (int i = 0; i < plan.cluster_n; ++i) params.tokens.receivers |= 1U << i * plan.cluster_m;
   const int64_t columns = tile.ending == planning::HopperKernel::gated ? problem.n / 2 : problem.n;
@@ -215,11 +218,9 @@ Params params_of(const core::GemmProblem& problem, const planning::HopperLaunch&
   params.staging = plan.staging;
   params.mma_type = tile.swap_ab ? mma_type(w, a) : mma_type(a, w);
   if (tile.dequantizes()) {
-    const core::AtomLayout layout = problem.w.atom_layout();
     params.weight_bytes = plan.weight_bytes();
-    params.dequantizer = dequantizer_of(problem.w, a);
-    params.atoms = {plan.atom_bytes, layout.offsets_begin(), layout.scale_groups, problem.w.scales,
-                    problem.w.offsets};
+    params.dequantizer = dequantizer_of(problem.w, a, tile);
+    params.atoms = {AtomScales::of(problem.w), plan.atom_bytes, problem.w.scales, problem.w.offsets};
   }
   params.tma_store = plan.tma_store;
   params.quad_store = takes_quads(out);

@@ -10,6 +10,7 @@
 #include "core/conv_problem.hpp"
 #include "core/group_table.hpp"
 #include "core/problem.hpp"
+#include "cuda/atom_scales.hpp"
 #include "cuda/condition_flags.hpp"
 #include "cuda/convert/rows.hpp"
 #include "cuda/hopper/scheduler.hpp"
@@ -33,11 +34,12 @@ struct TmaOperand {
   int row_shift;       // y counts atoms where the rows lie in them
   uint32_t receivers;  // the multicast mask, from the first CTA that shares the loads
   bool constant;
+  bool evict_first;
 };
 
 // Which dequantizer a kernel of the `dequant` family runs.
 enum class Dequantizer : uint8_t {
-  int4_g128,    // scales, and any offsets, have the tokens' type
+  int4_g128,    // scales, and any offsets, have the tokens' type; under mma.sync, scales alone have any
   int4_groups,  // the same, with smaller groups
   int4_mixed,   // all other INT4
   mxfp4,
@@ -49,10 +51,8 @@ enum class Dequantizer : uint8_t {
 inline constexpr int kVariants = static_cast<int>(Dequantizer::int8) + 1;
 
 // What dequantizers need to know about packed 4-bit weights.
-struct Atoms {
+struct Atoms : AtomScales {
   int bytes;
-  int offsets_begin;
-  int scale_groups;
   core::Array scales;  // the data and strides apply where scale_groups is 0
   core::Array offsets;
 };

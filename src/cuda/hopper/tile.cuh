@@ -21,6 +21,7 @@ struct Tile {
   static constexpr bool kDequantizes = kConfig.dequantizes();
   // Whether consumers read the ring with ordinary loads, and not only through wgmma.
   static constexpr bool kLoadsFromRing = kDequantizes || kLoop == planning::HopperKernel::fp32;
+  static constexpr bool kMayUseMmaSync = kConfig.may_use_mma_sync();
   static constexpr bool kMayMulticast = kConfig.may_multicast();
   static constexpr bool kMultipliesInt8 = kConfig.multiplies_int8();
   static constexpr bool kMayUpcast = kConfig.may_upcast();

@@ -105,6 +105,12 @@ __device__ __forceinline__ void sync_cluster() {
   asm volatile("barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;" ::: "memory");
 }
 
+__device__ __forceinline__ int cluster_rank() {
+  int rank = 0;
+  asm volatile("mov.u32 %0, %%cluster_ctarank;" : "=r"(rank));
+  return rank;
+}
+
 // Maps a shared address to the same offset in another CTA of the cluster (distributed shared memory).
 __device__ __forceinline__ uint32_t in_cta(uint32_t address, int rank) {
   uint32_t mapped = 0;

@@ -1,5 +1,4 @@
-// Asynchronous copies: boxes of a tensor map, and words. None carries an L2 policy: with truly
-// cold operands evict-first gains nothing, and it flatters a benchmark by keeping part of its data in L2.
+// Asynchronous copies: boxes of a tensor map, and words.
 #pragma once
 
 #include <cuda.h>
@@ -26,6 +25,18 @@ __device__ __forceinline__ void load_box(uint32_t to, const CUtensorMap& map, Bo
   asm volatile(
       "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
       " [%0], [%1, {%2, %3, %4}], [%5];" ::"r"(to),
+      "l"(&map), "r"(box.x), "r"(box.y), "r"(box.z), "r"(barrier)
+      : "memory");
+}
+
+// The same, and L2 drops these lines before others. The plain form has no cache hint at all, since even the
+// neutral one slows large GEMMs.
+__device__ __forceinline__ void load_box_evict_first(uint32_t to, const CUtensorMap& map, Box box,
+                                                     uint32_t barrier) {
+  asm volatile(
+      "{ .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy;\n"
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+      " [%0], [%1, {%2, %3, %4}], [%5], policy; }" ::"r"(to),
       "l"(&map), "r"(box.x), "r"(box.y), "r"(box.z), "r"(barrier)
       : "memory");
 }

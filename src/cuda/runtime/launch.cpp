@@ -14,7 +14,8 @@ namespace {
 struct LoadedKernel {
   // Code built for an older GPU has no griddepcontrol.wait, even when the driver compiles it for a newer one.
   bool can_wait;
-  std::string name;  // mangled
+  size_t most_window_bytes;  // of the device's access policy window
+  std::string name;          // mangled
 };
 
 LoadedKernel load(const void* kernel) {
@@ -30,7 +31,10 @@ LoadedKernel load(const void* kernel) {
 
   const char* name = nullptr;
   check(cudaFuncGetName(&name, kernel), "reading a kernel's name");
-  return {.can_wait = attributes.ptxVersion >= 90, .name = name};
+  return {.can_wait = attributes.ptxVersion >= 90,
+          .most_window_bytes =
+              static_cast<size_t>(device_attribute(cudaDevAttrMaxAccessPolicyWindowSize, device_index)),
+          .name = name};
 }
 
 // By a kernel's address and the context's id.
@@ -50,20 +54,29 @@ std::vector<std::string> launched_kernels() {
 }
 
 void launch_kernel(const void* kernel, const LaunchShape& shape, void** arguments, CUstream_st* stream) {
-  const bool can_wait = loaded(kernel).can_wait;
-  std::array<cudaLaunchAttribute, 3> attributes{};
+  const LoadedKernel& facts = loaded(kernel);
+  std::array<cudaLaunchAttribute, 4> attributes{};
   unsigned count = 0;
   if (shape.cluster.x * shape.cluster.y * shape.cluster.z > 1) {
     attributes[count].id = cudaLaunchAttributeClusterDimension;
     attributes[count++].val.clusterDim = {shape.cluster.x, shape.cluster.y, shape.cluster.z};
   }
-  if (shape.dependent && can_wait) {
+  if (shape.dependent && facts.can_wait) {
     attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
     attributes[count++].val.programmaticStreamSerializationAllowed = 1;
   }
   if (shape.max_shared_carveout) {
     attributes[count].id = cudaLaunchAttributePreferredSharedMemoryCarveout;
     attributes[count++].val.sharedMemCarveout = cudaSharedmemCarveoutMaxShared;
+  }
+  if (const size_t bytes = std::min(shape.evict_first.size(), facts.most_window_bytes); bytes > 0) {
+    attributes[count].id = cudaLaunchAttributeAccessPolicyWindow;
+    attributes[count++].val.accessPolicyWindow = {
+        .base_ptr = const_cast<std::byte*>(shape.evict_first.data()),
+        .num_bytes = bytes,
+        .hitRatio = 1,
+        .hitProp = cudaAccessPropertyStreaming,
+        .missProp = cudaAccessPropertyStreaming};
   }
   const cudaLaunchConfig_t config{.gridDim = shape.grid,
                                   .blockDim = shape.block,

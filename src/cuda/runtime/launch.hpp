@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <limits>
+#include <span>
 #include <type_traits>
 
 #include "plan/device_model.hpp"
@@ -22,6 +23,8 @@ struct LaunchShape {
   // PDL: the kernel calls ptx::wait_for_previous_grid(), so it may start before the previous one has ended.
   bool dependent = false;
   bool max_shared_carveout = false;  // keeps the SM's carveout as the Hopper kernels want it
+  std::span<const std::byte>
+      evict_first{};  // L2 drops what the kernel reads of these bytes before other lines
 };
 
 // Runs on the current device.

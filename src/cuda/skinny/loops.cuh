@@ -36,107 +36,32 @@ class TokenReader {
   int own_;
 };
 
-// acc += part x the factors of the lane's two rows.
-__device__ __forceinline__ void add_scaled(ptx::MmaAcc& acc, const ptx::MmaAcc& part, float2 rows) {
-#pragma unroll
-  for (int i = 0; i < 4; ++i) acc[i] = fmaf(part[i], i < 2 ? rows.x : rows.y, acc[i]);
-}
-
-// Four-bit weights. The tensor cores multiply the bare codes, and a group's scale applies to its FP32 sum, so
-// that scales of any type are exact. An offset meets the sum of the group's tokens, from an MMA with ones.
-// NVFP4's groups are too small for that, and its scales apply to the codes.
+// Four-bit weights.
 template <class T>
 class AtomLoop {
   using enum planning::SkinnyLoop;
-  using Math = PairMath<T::kType>;
-  static constexpr bool kOffsets = T::kLoop == int4z || T::kLoop == int4z_g32;
-  static constexpr bool kScalesCodes = T::kLoop == nvfp4;
-  static constexpr int kGroupQuarters = T::kLoop == int4 || T::kLoop == int4z ? 4 : 1;
+  static constexpr int kGroupDepth = T::kLoop == int4 || T::kLoop == int4z ? 128
+                                     : T::kLoop == nvfp4                   ? 16
+                                                                           : 32;
+  using Mma = AtomMma<T::kType, T::kLoop == mxfp4 || T::kLoop == nvfp4 ? DType::e2m1 : DType::i4, kGroupDepth,
+                      T::kLoop == int4z || T::kLoop == int4z_g32>;
 
  public:
-  static constexpr float kGain = kScalesCodes ? Nvfp4Factors<T::kType>::kGain : 1;
+  static constexpr float kGain = Mma::kGain;
 
-  __device__ explicit AtomLoop(const Params& params)
-      : weights_(params.weights),
-        tokens_(params, true),
-        own_pair_(2 * pair_of(kGroupQuarters == 4 ? 0 : lane() % 4 * weights_.scale_groups >> 2)) {}
+  __device__ explicit AtomLoop(const Params& params) : tokens_(params, true), mma_(params.weights.atoms) {}
 
-  // Where groups are small, the four lanes that share two rows each read the scales of a quarter of the atom.
-  __device__ __forceinline__ void read(int atom) {
-    const int scales = atom + core::AtomLayout::kCodeBytes;
-    words_ = core::bit_cast<std::array<uint32_t, 8>>(
-        std::array{shared_at<uint4>(atom + 16 * lane()), shared_at<uint4>(atom + 512 + 16 * lane())});
-    if constexpr (kScalesCodes) {
-#pragma unroll
-      for (int i = 0; i < 2; ++i)
-        factors_[i] =
-            Nvfp4Factors<T::kType>::of(shared_at<uint16_t>(scales + 2 * pair_of(lane() % 4 * 2 + i)));
-    } else if constexpr (T::kLoop == mxfp4) {
-      const uint32_t bytes = shared_at<uint16_t>(scales + 2 * pair_of(lane() % 4));
-      scales_ = {core::decode_e8m0(bytes & 0xFF), core::decode_e8m0(bytes >> 8)};
-    } else {
-      scales_ = float_pair(scales, weights_.scale_type);
-      if (kOffsets) offsets_ = float_pair(atom + weights_.offsets_begin, weights_.offset_type);
-    }
-  }
+  __device__ __forceinline__ void read(int atom) { mma_.read(atom); }
 
   __device__ __forceinline__ void multiply(ptx::MmaAcc& acc, int column) const {
-    constexpr uint2 kOnes{Math::power_of_two(0), Math::power_of_two(0)};
-#pragma unroll
-    for (int first = 0; first < 4; first += kGroupQuarters) {
-      ptx::MmaAcc part{};
-      ptx::MmaAcc token_sums{};
-#pragma unroll
-      for (int quarter = first; quarter < first + kGroupQuarters; ++quarter) {
-        const std::array<uint2, 2> columns = tokens_.matrices(column, quarter);
-#pragma unroll
-        for (int half = 0; half < 2; ++half) {
-          const Pairs a = fragment(quarter, half);
-          ptx::mma_16bit<T::kType>(kScalesCodes ? acc : part, {a[0], a[2]}, {a[1], a[3]}, columns[half]);
-          if (kOffsets) ptx::mma_16bit<T::kType>(token_sums, kOnes, kOnes, columns[half]);
-        }
-      }
-      if (!kScalesCodes) add_scaled(acc, part, of_quarter(scales_, first));
-      if (kOffsets) add_scaled(acc, token_sums, of_quarter(offsets_, first));
-    }
+    std::array<ptx::MmaAcc, 1> units{acc};
+    mma_.multiply(units, [&](int /*unit*/, int quarter) { return tokens_.matrices(column, quarter); });
+    acc = units[0];
   }
 
  private:
-  __device__ static int pair_of(int group) { return 8 * group + lane() / 4; }
-
-  __device__ __forceinline__ float2 float_pair(int begin, const FloatType& type) const {
-    const int at = begin + own_pair_ * type.bytes;
-    return {to_float(shared_at<uint32_t>(at), type),
-            to_float(shared_at<uint32_t>(at + (type.bytes & 4)), type, 1)};
-  }
-
-  __device__ __forceinline__ static float2 of_quarter(float2 own, int quarter) {
-    return kGroupQuarters == 4
-               ? own
-               : float2{__shfl_sync(~0U, own.x, quarter, 4), __shfl_sync(~0U, own.y, quarter, 4)};
-  }
-
-  __device__ __forceinline__ Pairs fragment(int quarter, int half) const {
-    constexpr DType kElement = T::kLoop == mxfp4 ? DType::e2m1 : DType::i4;
-    const uint32_t word = words_[2 * quarter + half];
-    const uint32_t factors = kScalesCodes ? __shfl_sync(~0U, factors_[half], quarter, 4) : 0;
-    Pairs pairs;
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      pairs[i] = kScalesCodes
-                     ? Math::mul(NibbleBits<T::kType>::small_spread_e2m1(word, i), Math::both(factors, i % 2))
-                     : dequant_nibble_pair<kElement, T::kType, true>(word, i);
-    }
-    return pairs;
-  }
-
-  const Weights& weights_;
   TokenReader tokens_;
-  int own_pair_;  // the index of its first INT4 scale
-  std::array<uint32_t, 8> words_{};
-  float2 scales_{};
-  float2 offsets_{};
-  std::array<uint32_t, 2> factors_{};
+  Mma mma_;
 };
 
 // E4M3 or INT8 weights. A lane takes 16 consecutive elements of a row. That is not the order of K that the

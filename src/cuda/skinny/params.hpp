@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "core/linear_problem.hpp"
+#include "cuda/atom_scales.hpp"
 #include "cuda/small_divisor.hpp"
 #include "plan/skinny_launch.hpp"
 
@@ -13,20 +14,7 @@ namespace lowmm::cuda::skinny {
 using planning::SkinnyLaunch;
 using planning::SkinnyLoop;
 
-// How to read FP32, BF16 or FP16 values without a branch.
-struct FloatType {
-  int bytes;
-  uint32_t low;  // selectors of __byte_perm(), which make FP32 of a word's first and second value
-  uint32_t high;
-  bool is_f16;  // they do not apply
-
-  static FloatType of(DType type) {
-    if (type == DType::none || type == DType::f32) return {4, 0x3210, 0x3210, false};
-    return {2, 0x1044, 0x3244, type == DType::f16};
-  }
-};
-
-// A matrix of such values, with strides in bytes. Null if it is absent.
+// A matrix of FP32, BF16 or FP16 values, with strides in bytes. Null if it is absent.
 struct Floats {
   const std::byte* data;
   int64_t token_stride;
@@ -46,12 +34,7 @@ struct Weights {
   int slot_bytes;
   int slot_pitch;
   bool constant;
-
-  // In an atom.
-  int scale_groups;
-  int offsets_begin;
-  FloatType scale_type;
-  FloatType offset_type;
+  AtomScales atoms;
 
   core::Array block_scales;  // of 8-bit weights: [row >> row_shift, step]
   int row_shift;

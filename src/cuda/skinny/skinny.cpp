@@ -20,10 +20,7 @@ Weights weights_of(const core::Matrix& w, const SkinnyLaunch& plan) {
     const core::AtomLayout layout = w.atom_layout();
     weights.step_stride = layout.atom_offset(0, core::AtomLayout::kDepth);
     weights.unit_stride = layout.atom_bytes();
-    weights.scale_groups = layout.scale_groups;
-    weights.offsets_begin = layout.offsets_begin();
-    weights.scale_type = FloatType::of(w.scales.type);
-    weights.offset_type = FloatType::of(w.offsets.type);
+    weights.atoms = AtomScales::of(w);
   } else {
     constexpr int kStepBytes = core::KBlockLayout::kKBlockBytes;
     const bool plain = w.packing == Packing::plain;
@@ -42,6 +39,12 @@ Weights weights_of(const core::Matrix& w, const SkinnyLaunch& plan) {
   weights.slot_pitch = plan.slot_pitch();
   weights.constant = w.constant;
   return weights;
+}
+
+size_t bytes_of(const core::Matrix& w) {
+  if (w.packing == core::kAtomPacking) return w.atom_layout().matrix_bytes();
+  if (w.packing != Packing::plain) return w.k_block_layout().matrix_bytes();
+  return core::bytes_of(w.elements.type, (w.rows - 1) * w.elements.row_stride + w.k);
 }
 
 Tokens tokens_of(const core::Matrix& a, const core::Prologue& prologue) {
@@ -110,11 +113,13 @@ void launch(const core::LinearProblem& problem, const SkinnyLaunch& plan, const 
       .weights = weights_of(gemm.w, plan),
       .tokens = tokens_of(gemm.a, problem.prologue),
       .outputs = outputs_of(problem, plan)};
+  // A cache hint on cp.async would need no window, but nvcc 13.0 makes an illegal instruction of it here.
   const LaunchShape shape{.grid = dim3(plan.ctas),
                           .block = dim3(32 * SkinnyLaunch::kWarps),
                           .shared_bytes = static_cast<size_t>(plan.shared_bytes),
                           .dependent = true,
-                          .max_shared_carveout = true};
+                          .max_shared_carveout = true,
+                          .evict_first = {params.weights.data, plan.evict_first ? bytes_of(gemm.w) : 0}};
   launch_kernel((plan.mma_type == DType::f16 ? fp16_kernel : bf16_kernel)(plan.loop), shape, context.stream,
                 params);
 }

@@ -1,6 +1,7 @@
 // A skinny kernel's type as compile-time constants, and a warp's place in its CTA.
 #pragma once
 
+#include "cuda/atom_mma.cuh"
 #include "cuda/pair_codec.cuh"
 #include "cuda/ptx/mma.cuh"
 #include "cuda/shared_memory.cuh"
@@ -42,13 +43,6 @@ __device__ __forceinline__ int panel_offset(const Params& params, int token, int
 // The offset in shared memory of a token's scale for a block of the panel.
 __device__ __forceinline__ int panel_scale_offset(const Params& params, int token, int block) {
   return params.shared.panel_scales + 4 * (block * SkinnyLaunch::kMostTokens + token);
-}
-
-// The FP32 value of a word's first or second element.
-__device__ __forceinline__ float to_float(uint32_t word, const FloatType& type, int element = 0) {
-  const float2 halves = upcast_pair(word, DType::f16);
-  if (element == 0) return type.is_f16 ? halves.x : __uint_as_float(__byte_perm(word, 0, type.low));
-  return type.is_f16 ? halves.y : __uint_as_float(__byte_perm(word, 0, type.high));
 }
 
 struct Warp {

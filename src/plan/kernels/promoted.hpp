@@ -25,7 +25,8 @@ inline constexpr auto kPromoted = join(
     tiles({.loop = promoted, .scheduling = streaming, .ending = gated}, {
         {.block_m = 64, .block_n = 128, .ctas_per_sm = 2}}),
     tiles({.loop = promoted, .scheduling = tiled, .ending = gated}, {
-        {.block_m = 128, .block_n = 128}, {.block_m = 256, .block_n = 128, .mma_tiles = 2}}),
+        {.block_m = 128, .block_n = 128}, {.block_m = 192, .block_n = 128},
+        {.block_m = 256, .block_n = 128, .mma_tiles = 2}}),
     tiles({.loop = promoted, .scheduling = tiled, .ending = activated}, {
         {.block_m = 256, .block_n = 128, .mma_tiles = 2}}),
     tiles({.loop = promoted, .scheduling = streaming, .source = windows}, {

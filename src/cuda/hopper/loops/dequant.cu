@@ -1,7 +1,9 @@
 // The mixed-input main loop: 16-bit tokens against narrower weights, which pass through registers. A
-// warpgroup dequantizes one batch of fragments while the tensor cores work on the one before.
+// warpgroup dequantizes one batch of fragments while the tensor cores work on the one before. For few
+// tokens, most INT4 takes mma.sync instead.
 #include <type_traits>
 
+#include "cuda/atom_mma.cuh"
 #include "cuda/hopper/family.cuh"
 #include "cuda/hopper/loops/dequantizers.cuh"
 #include "cuda/hopper/loops/stages.cuh"
@@ -45,6 +47,19 @@ class DequantLoop {
   template <DType kType, class... Arguments>
   __device__ __forceinline__ void run_as(Arguments&... arguments) {
     using enum Dequantizer;
+    if constexpr (T::kMayUseMmaSync) {
+      // Offsets of the tokens' type cost a dequantizer nothing, so those stay with wgmma.
+      const bool offsets = params_.atoms.offsets.present();
+      const int groups = params_.atoms.scale_groups;
+      if constexpr (has(int4_g128)) {
+        if (!offsets) return sum_by_warps<kType, 128, false>(arguments...);
+      } else if constexpr (has(int4_groups)) {
+        if (!offsets && groups == 2) return sum_by_warps<kType, 64, false>(arguments...);
+        if (!offsets) return sum_by_warps<kType, 32, false>(arguments...);
+      } else if constexpr (has(int4_mixed)) {
+        if (offsets && groups == 1) return sum_by_warps<kType, 128, true>(arguments...);
+      }
+    }
     if constexpr (has(int4_g128)) {
       if (runs(int4_g128)) return sum<Int4Dequantizer<kType, true>>(arguments...);
     }
@@ -73,6 +88,35 @@ class DequantLoop {
       if (params_.atoms.scale_groups <= 1) return sum<MixedInt4Dequantizer<kType, true>>(arguments...);
       sum<MixedInt4Dequantizer<kType, false>>(arguments...);
     }
+  }
+
+  // By mma.sync, whose accumulators lie as a warp's part of a wgmma's.
+  template <DType kType, int kGroupDepth, bool kOffsets, class Idle>
+  __device__ __forceinline__ void sum_by_warps(typename T::Acc& acc, const Work& /*work*/, Steps steps,
+                                               Idle /*between_stages*/) {
+    static_assert(T::kHasVariants && T::kMmaTiles == 1 && !T::kDefersStores);
+    constexpr int kRowBytes = planning::kStageBytes;
+    AtomMma<kType, DType::i4, kGroupDepth, kOffsets> mma(params_.atoms);
+    std::array<ptx::MmaAcc, T::kUnits> units{};
+    // Where registers are few, a shuffle keeps the compiler from hoisting what depends on the lane.
+    constexpr bool kTight = T::kKSlices == 3 && kGroupDepth < 128;
+#pragma unroll 1
+    for (int step = 0; step < steps.count; ++step) {
+      const int slot = stages_.take().slot;
+      mma.read(quantized_weights_at(params_, slot, self_.mma_row<T>(0) + 16 * self_.warp));
+      const int lane = kTight ? __shfl_sync(~0U, self_.lane, self_.lane) : self_.lane;
+      const int first = slot * T::kSlotBytes + lane % 8 * kRowBytes + (lane / 8 ^ lane % 8) * 16;  // swizzled
+      const auto tokens = [&](int unit, int quarter) {
+        const int at = (first ^ quarter % 2 * 64) + (quarter / 2 * T::kColumns + 8 * unit) * kRowBytes;
+        return core::bit_cast<std::array<uint2, 2>>(ptx::load_matrices(&shared_at<uint4>(at)));
+      };
+      bool zero_points = false;
+      if constexpr (kOffsets) zero_points = mma.find_zero_points();
+      zero_points ? mma.template multiply<true>(units, tokens) : mma.multiply(units, tokens);
+      stages_.release(slot);
+    }
+#pragma unroll
+    for (int unit = 0; unit < T::kUnits; ++unit) set_unit(acc[0], unit, core::bit_cast<float4>(units[unit]));
   }
 
   template <ptx::MmaType kMma>

@@ -22,9 +22,13 @@ class StageReader {
         first_row_(self.mma_row<T>(0)),
         ring_(params, kStagePairs, params.stages, self.k_slice),
         // Lane i frees a stage in the i-th of the CTAs that multicast to this one.
-        releases_(self.lane < params.scheduler.sharers()),
-        release_barriers_(ptx::in_cta(ring_.empty() - 16 * self.k_slice,
-                                      params.scheduler.rank(0, 0, cta.part) + (releases_ ? self.lane : 0))) {}
+        releases_(self.lane < (T::kMayMulticast ? params.scheduler.sharers() : 1)),
+        release_barriers_(Ring(params, kStagePairs, params.stages).empty()) {
+    if constexpr (T::kMayMulticast) {
+      release_barriers_ =
+          ptx::in_cta(release_barriers_, params.scheduler.rank(0, 0, cta.part) + (releases_ ? self.lane : 0));
+    }
+  }
 
   __device__ __forceinline__ bool next_is_full() const { return ring_.is_full(); }
 
@@ -37,7 +41,7 @@ class StageReader {
     return stage;
   }
 
-  // The warp's wgmmas on the slot have completed. Its ordinary loads are ordered before the refill by a
+  // The warp's MMAs on the slot have completed. Its ordinary loads are ordered before the refill by a
   // release here, and by the proxy fence that the loader executes after its wait.
   __device__ __forceinline__ void release(int slot) const {
     if constexpr (T::kLoadsFromRing) __syncwarp();
