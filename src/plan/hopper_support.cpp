@@ -138,7 +138,10 @@ std::vector<Route> all_routes(GemmTraits traits) {
   if (!source || std::min({traits.batch, traits.m, traits.n, traits.k}) == 0) return {};
   traits.a.tma |= source == HopperKernel::transposed || source == HopperKernel::windows;
   traits.w.tma |= source >= HopperKernel::transposed_weights;
-  traits.tma_store &= !traits.groups || traits.groups->kind != Groups::ids;
+  // A TMA store writes a box of adjacent rows, and a convolution's kernels load no addend for it.
+  if (traits.groups && (traits.groups->kind == Groups::ids || traits.groups->scatter))
+    traits.tma_store = false;
+  if (source == HopperKernel::windows && traits.tma_accumulates) traits.tma_store = false;
 
   std::vector<Route> routes;
   if (const auto loop = loop_for(traits)) routes.push_back({{}, traits, *loop, *source});

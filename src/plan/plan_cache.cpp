@@ -12,13 +12,13 @@ namespace {
 
 constexpr size_t kMostPlans = 16384;  // about 20 MB
 
-const GemmTraits& main_gemm(const GemmTraits& traits) { return traits; }
-const GemmTraits& main_gemm(const ConvTraits& traits) { return traits.filters[0].gemm; }
-const GemmTraits& main_gemm(const MoeTraits& traits) { return traits.gate_up; }
-const GemmTraits& main_gemm(const LinearTraits& traits) { return traits.whole; }
+const GemmTraits* main_gemm(const GemmTraits& traits) { return &traits; }
+const GemmTraits* main_gemm(const ConvTraits& traits) { return &traits.filters[0].gemm; }
+const GemmTraits* main_gemm(const MoeTraits& traits) { return &traits.gate_up; }
+const GemmTraits* main_gemm(const LinearTraits& traits) { return &traits.whole; }
 
 size_t hash_of(const Request& request) {
-  const GemmTraits& gemm = *std::visit([](const auto& traits) { return &main_gemm(traits); }, request.traits);
+  const GemmTraits& gemm = *std::visit([](const auto& traits) { return main_gemm(traits); }, request.traits);
   uint64_t hash = request.room;
   for (const int64_t part :
        {gemm.batch, gemm.m, gemm.n, gemm.k, static_cast<int64_t>(gemm.w.format.element),

@@ -134,6 +134,11 @@ bool skinny_pays(const GemmTraits& traits, const DeviceModel& device) {
   if (!device.has(BackendId::hopper)) return true;
   const FusionTraits& fusion = traits.fusion;
   if (fusion.after_step || fusion.before_step || traits.a.format.scaled) return false;
+  // A GEMM by itself gains only from the shorter main loop, and only if each SM has a tile.
+  if (!traits.in_layer) {
+    return core::is_4bit(traits.w.format.element) && !traits.w.format.offset && traits.m <= 2 &&
+           traits.n >= int64_t{SkinnyLaunch::kTileRows} * device.processors;
+  }
   if (!fusion.converts_to.scaled) return true;
   if (core::is_4bit(traits.w.format.element)) return traits.m <= 4;
   return traits.m <= (scaled_along_k(fusion.converts_to) ? 2 : 1);

@@ -276,7 +276,7 @@ std::vector<LinearCase> linear_skinny_cases() {
   std::vector<LinearCase> cases;
   size_t turn = 0;
   for (const std::string type : {"bf16", "fp16"}) {
-    add_skinny(cases, random, [&] { return type; });
+    add_skinny(cases, random, [&] { return std::string(type); });
     for (const std::vector<std::string>& weights : loops)
       add_skinny(cases, random, [&] { return fmt::format("{}:{}", type, weights[turn++ % weights.size()]); });
   }

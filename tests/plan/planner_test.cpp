@@ -161,6 +161,7 @@ TEST(Planner, OneCacheServesAllThreadsAndOutlivesItsLimit) {
   const auto on_cpu = [](int64_t m) {
     return cached_choice({GemmTraits{.m = m, .n = 8, .k = 8, .a = {}, .w = {}}, {}});
   };
+  plans.reserve(18000);
   for (int64_t m = 0; m < 18000; ++m) plans.push_back(on_cpu(m));
   // The shapes pass the limit by a tenth. Evicting the oldest would now miss every one.
   EXPECT_GT(
@@ -226,6 +227,22 @@ TEST(Planner, StoresNoBoxThatIsWiderThanItsTile) {
     EXPECT_FALSE(launch.tma_store) << describe(schedule);
   }
   EXPECT_GT(narrow, 0);
+}
+
+TEST(Planner, StoresByTmaOnlyWhatThatStoreCanAddTo) {
+  const auto uses_tma = [](const GemmTraits& traits) {
+    return std::ranges::any_of(
+        on_hopper(traits), [](const Schedule& schedule) { return schedule.find<HopperLaunch>()->tma_store; });
+  };
+  GemmTraits dense = problem("bf16", 5000, 256, 1728);
+  dense.tma_accumulates = true;
+  EXPECT_TRUE(uses_tma(dense));
+  GemmTraits windows = dense;
+  windows.taps = 27;
+  EXPECT_FALSE(uses_tma(windows));
+  GemmTraits scatter = dense;
+  scatter.groups = {.scatter = true, .expected_size = 500};
+  EXPECT_FALSE(uses_tma(scatter));
 }
 
 TEST(Planner, StreamsFewTokensAndTilesMany) {

@@ -65,7 +65,7 @@ class ExactInt4Loop {
       const auto turn = [&](Dequantized& now, Dequantized& next) {
         start(scratch, now);
         if (--left > 0) take(next, true);
-        add(acc, scratch, now.block_scales.scales, kGain, now.stage.slot);
+        add(acc, scratch, now.block_scales.scales, kGain, now.stage.slot, /*frees=*/true);
       };
       take(even, true);
 #pragma unroll 1
@@ -123,10 +123,10 @@ class ExactInt4Loop {
                                            bool frees) const {
     Scratch scratch;
     start(scratch, now);
-    add(acc, scratch, block_scales, gain, frees && T::kHalves == 1 ? now.stage.slot : -1);
+    add(acc, scratch, block_scales, gain, now.stage.slot, frees && T::kHalves == 1);
     if constexpr (T::kHalves == 2) {
       start<1>(scratch, now);
-      add<1>(acc, scratch, block_scales, gain, frees ? now.stage.slot : -1);
+      add<1>(acc, scratch, block_scales, gain, now.stage.slot, frees);
     }
   }
 
@@ -149,14 +149,14 @@ class ExactInt4Loop {
     }
   }
 
-  // Promotes `scratch` into `acc`, and frees the slot unless that is negative.
+  // Promotes `scratch` into `acc`, and may free the slot.
   template <int kHalf = 0>
   __device__ __forceinline__ void add(MmaAcc& acc, Scratch& scratch, float2 block_scales, float gain,
-                                      int slot) const {
+                                      int slot, bool frees) const {
     block_scales = {block_scales.x * gain, block_scales.y * gain};
     ptx::wgmma_wait<0>();
     ptx::pin(scratch);
-    if (slot >= 0) stages_.release(slot);
+    if (frees) stages_.release(slot);
 #pragma unroll
     for (int i = 0; i < kHalfAcc; ++i)
       acc[kHalf * kHalfAcc + i] += scratch[i] * (i % 4 < 2 ? block_scales.x : block_scales.y);
