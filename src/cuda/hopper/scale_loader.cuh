@@ -71,6 +71,18 @@ __device__ __forceinline__ int weight_row(const Params& params, const Work& work
   return T::kGated ? gated_row<T>(params, work.weight + row) + row % T::kWeightRun : work.weight + row;
 }
 
+// Returns a little before the tensor cores could end a tile at their peak rate. What L2 gets any earlier, the
+// operands evict again.
+template <class T>
+__device__ __forceinline__ void sleep_through_main_loop(int steps) {
+  constexpr int kStageCycles = T::kTokenBoxes * T::kBlockM * T::kBlockN / 32;
+  constexpr int kLeadCycles = 6000;
+  const int cycles = min(steps, 1 << 16) * kStageCycles - kLeadCycles;
+  for (const auto start = static_cast<uint32_t>(clock());
+       static_cast<int>(static_cast<uint32_t>(clock()) - start) < cycles;)
+    __nanosleep(500);
+}
+
 // Asks L2 for a tile of a 16-bit addend.
 __device__ __forceinline__ void prefetch_addend(const Params& params, const Work& work, int tokens,
                                                 int weights, int lane) {
@@ -118,8 +130,10 @@ __device__ __forceinline__ void load_epilogue_scales(const Params& params, const
     ptx::wait_for_words();
     ptx::barrier_arrive(ring.full());
     ring.advance();
-    if (T::kBlockM >= 96 && !T::kWindows && !T::kActivates && params.tma_store && params.out.accumulate)
+    if (T::kBlockM >= 96 && !T::kWindows && !T::kActivates && params.tma_store && params.out.accumulate) {
+      if (!params.has_groups) sleep_through_main_loop<T>(cta.steps.count);
       prefetch_addend(params, work, tokens, weights, lane);
+    }
   });
 }
 
