@@ -10,6 +10,8 @@ namespace lowmm::planning {
 namespace {
 
 constexpr double kStepUs = 3.5;  // of a small kernel between two GEMMs, beside moving its bytes
+// What a byte between two steps costs, in reads at the peak rate. FP32 accumulators take no TMA store.
+constexpr double kTransfers = 7;
 
 // The steps of a problem with such traits, and with no addresses.
 LinearSteps steps_of(const LinearTraits& traits, LinearRoute route) {
@@ -76,7 +78,7 @@ Schedule layer_of(const LinearTraits& traits, const LinearSteps& steps, LinearRo
   layer.append(gemm, scratch);
   if (steps.epilogue) add(LinearLaunch::epilogue);
   if (device.memory_gbps > 0)
-    layer.estimate_us += 2e-3 * static_cast<double>(steps.bytes) / device.memory_gbps;
+    layer.estimate_us += kTransfers * static_cast<double>(steps.bytes) / (1e3 * device.memory_gbps);
   return layer;
 }
 

@@ -192,11 +192,15 @@ TEST(LinearPlanner, OnlyALayerOfFewTokensEvictsItsWeightsFirst) {
 
 // One more token should cost neither a launch nor a second wave of tiles.
 TEST(LinearPlanner, AGatedInt4TileCoversEveryMUpTo144) {
-  for (int64_t m = 9; m <= 144; ++m) {
-    const Schedule schedule = planning::choose({gate_up("bf16:int4_g128", m), kH100});
-    const planning::HopperKernel& kernel = schedule.find<planning::HopperLaunch>()->config();
-    EXPECT_EQ(kernel.ending, planning::HopperKernel::gated) << m << ": " << describe(schedule);
-    EXPECT_GE(kernel.block_m, m) << describe(schedule);
+  DeviceModel h200 = kH100;
+  h200.memory_gbps = 4814;
+  for (const DeviceModel& device : {kH100, h200}) {
+    for (int64_t m = 9; m <= 144; ++m) {
+      const Schedule schedule = planning::choose({gate_up("bf16:int4_g128", m), device});
+      const planning::HopperKernel& kernel = schedule.find<planning::HopperLaunch>()->config();
+      EXPECT_EQ(kernel.ending, planning::HopperKernel::gated) << m << ": " << describe(schedule);
+      EXPECT_GE(kernel.block_m, m) << describe(schedule);
+    }
   }
 }
 

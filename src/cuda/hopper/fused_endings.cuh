@@ -43,7 +43,7 @@ template <class T>
 __device__ __forceinline__ auto activated(const Params& params, const typename T::Acc& acc) {
   using Out = OutputTile<T>;
   // Units; given more in one block, ptxas mixes them until it spills.
-  constexpr int kAtOnce = Out::kUnits % 4 == 0 ? 4 : 3;
+  constexpr int kAtOnce = Out::kUnits % 4 == 0 ? 4 : Out::kUnits % 3 == 0 ? 3 : 2;
   static_assert(Out::kUnits % kAtOnce == 0);
   std::array<std::array<uint2, Out::kUnits>, Out::kMmaTiles> units;
 #pragma unroll

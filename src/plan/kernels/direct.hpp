@@ -53,7 +53,10 @@ inline constexpr auto kDirect = join(
     tiles({.loop = direct, .scheduling = streaming, .swap_ab = true, .ending = gated}, {
         {.block_m = 16, .block_n = 128, .ctas_per_sm = 2}, {.block_m = 32, .block_n = 128, .ctas_per_sm = 2},
         {.block_m = 64, .block_n = 128, .ctas_per_sm = 2}}),
-    tiles({.loop = direct, .scheduling = tiled, .ending = gated}, {{.block_m = 128, .block_n = 256}}),
+    tiles({.loop = direct, .scheduling = tiled, .ending = gated}, {
+        {.block_m = 128, .block_n = 256}, {.block_m = 192, .block_n = 128}}),
+    tiles({.loop = direct, .scheduling = tiled, .swap_ab = true, .ending = gated}, {
+        {.block_m = 160, .block_n = 256, .mma_tiles = 2}}),
     tiles({.loop = direct, .scheduling = tiled, .ending = activated}, {{.block_m = 128, .block_n = 256}}),
     tiles({.loop = direct, .scheduling = streaming, .source = windows}, {
         {.block_m = 64, .block_n = 32, .ctas_per_sm = 3}, {.block_m = 64, .block_n = 64, .ctas_per_sm = 3},
