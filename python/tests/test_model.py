@@ -121,8 +121,9 @@ def test_a_layer_is_quantize_and_then_gemm(device, format):
     layer, _ = quantized_copy(nn.Linear(161, 24).to(device), f"{format}:int8_row")
     x = torch.randn(3, 2, 161, device=device).transpose(0, 1)
     a, w = operand(x.flatten(0, 1), format), layer.quantized.operand()
-    # The two calls may take different plans, which add in different orders.
-    assert error(layer(x), lowmm.gemm(a, w, layer.bias, out_dtype=torch.float32).view(2, 3, 24)) < 1e-6
+    expected = lowmm.gemm(a, w, layer.bias, out_dtype=torch.float32).view(2, 3, 24)
+    # On a GPU the two calls may take different plans, which add in different orders.
+    assert error(layer(x), expected) < 1e-6 if x.is_cuda else torch.equal(layer(x), expected)
     assert layer(x[0, 0].half()).dtype == torch.float16 and layer(x[:0]).shape == (0, 3, 24)
 
 
