@@ -16,7 +16,7 @@ from lowmm.checkpoints._folder import CheckpointError, Tensors, read_json
 from lowmm.checkpoints._gptq import Awq, Gptq
 from lowmm.checkpoints._layer import Layer, ModuleInfo, Reader, setting
 
-_READERS: dict[str, type[Reader]] = {
+READERS: dict[str, type[Reader]] = {
     "gptq": Gptq,
     "awq": Awq,
     "compressed-tensors": CompressedTensors,
@@ -51,8 +51,8 @@ class Checkpoint(Mapping[str, QuantizedWeight]):
         self.config = read_json(self.folder / "config.json")
         self._tensors = Tensors(self.folder)
         settings = self._settings()
-        self.method: str = setting(settings, "quant_method method", list(_READERS))
-        self._reader = _READERS[self.method](settings)
+        self.method: str = setting(settings, "quant_method method", list(READERS))
+        self._reader = READERS[self.method](settings)
         if self.method == "lowmm":
             self._tensors.drop(_saved.is_placeholder)
 

@@ -119,7 +119,10 @@ def _read_integers(layer: Layer, bits: int, group: int, settings: Settings) -> Q
 
     zeros = None
     symmetric = setting(settings, "symmetric", bool, True)
-    if layer.has("weight_zero_point") and layer.tensors.type_name(layer.prefix + "weight_zero_point") == "I8":
+    if (
+        layer.has("weight_zero_point")
+        and layer.tensors[layer.prefix + "weight_zero_point"].dtype == torch.int8
+    ):
         zeros = unsigned("weight_zero_point", (n, scale_groups))
     elif layer.has("weight_zero_point") or not symmetric:
         words = layer.take("weight_zero_point", (torch.int32,), (-(-n // per_word), scale_groups))

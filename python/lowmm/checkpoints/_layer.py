@@ -8,7 +8,7 @@ import torch
 from lowmm._formats import DTYPES, FLOATS, FORMATS
 from lowmm._tensor import QuantizedTensor
 from lowmm._weight import QuantizedWeight
-from lowmm.checkpoints._folder import CheckpointError, Tensors
+from lowmm.checkpoints._folder import CheckpointError
 
 E4M3 = (torch.float8_e4m3fn,)
 Shape = Sequence[int | None]  # None allows any extent
@@ -24,7 +24,9 @@ class ModuleInfo(NamedTuple):
 class Layer:
     """The tensors whose names start with `prefix`, on the device where they are to be unpacked."""
 
-    def __init__(self, tensors: Tensors, name: str, device: torch.device, module: ModuleInfo | None) -> None:
+    def __init__(
+        self, tensors: Mapping[str, torch.Tensor], name: str, device: torch.device, module: ModuleInfo | None
+    ) -> None:
         self.name = name
         self.module = module
         self.tensors = tensors
