@@ -14,6 +14,11 @@
 namespace lowmm::bench {
 namespace {
 
+// For a model, the name of INT4 or of INT8 in groups leaves the activations unquantized.
+bool is_weight_only(const Format& format) {
+  return format.element == DType::i4 || (format.element == DType::i8 && format.block_k != 0);
+}
+
 std::string suggestion_for(const std::string& name, bool is_kernel) {
   std::vector<std::string> known;
   for (const NamedFormat& format : formats()) known.emplace_back(format.name);
@@ -76,8 +81,8 @@ class Selector {
           alias->group_layout);
     } else {
       auto kernel = parse_name<Kernel>(name);
-      const bool one_int4_name = kernel.w.element == DType::i4 && name.find(':') == std::string::npos;
-      if (one_int4_name && names_ == KernelNames::of_models) kernel.a = {DType::bf16};
+      const bool weights_alone = is_weight_only(kernel.w) && name.find(':') == std::string::npos;
+      if (weights_alone && names_ == KernelNames::of_models) kernel.a = {DType::bf16};
       add(prefix, kernel, word);
     }
   }
@@ -131,7 +136,7 @@ std::string_view vendor_of(Device::Kind device) { return device == Device::cpu ?
 bool has_cublas_peer(const Kernel& kernel) {
   const auto both = [&kernel](const auto& holds) { return holds(kernel.a) && holds(kernel.w); };
   return (!kernel.a.scaled && kernel.a == kernel.w) ||
-         both([](const Format& format) { return format.element == DType::i8; }) ||
+         both([](const Format& format) { return format.element == DType::i8 && format.block_k == 0; }) ||
          both([](const Format& format) { return format.scaled && core::is_16bit_or_fp8(format); });
 }
 
@@ -166,7 +171,7 @@ Selection select_kernels(const std::vector<std::string>& lists, Device::Kind dev
 
 std::string model_kernel_name(const Kernel& kernel) {
   const std::string name = kernel.name();
-  return kernel.a == kernel.w && kernel.w.element == DType::i4 ? name + ":" + name : name;
+  return kernel.a == kernel.w && is_weight_only(kernel.w) ? name + ":" + name : name;
 }
 
 std::vector<Format> select_formats(const std::vector<std::string>& lists) {

@@ -46,6 +46,11 @@ class Format:
     def four_bit(self) -> bool:
         return self.element in ("int4", "e2m1")
 
+    @property
+    def weight_only(self) -> bool:
+        """Whether its name alone, as a model's kernel, leaves the activations unquantized."""
+        return self.element == "int4" or (self.element == "int8" and self.block_k > 0)
+
     def data_shape(self, shape: Sequence[int]) -> tuple[int, ...]:
         return (*shape[:-1], (shape[-1] + 1) // 2) if self.four_bit else tuple(shape)
 

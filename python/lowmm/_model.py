@@ -77,7 +77,7 @@ def quantize_model(
 
     Args:
         kernel: "A:W", the formats of the activations and of the weights, or one name for both. An INT4
-            name alone means the weights only.
+            name alone, or one of INT8 in groups, means the weights only.
         skip: layers to leave alone, with all below them: names or runs of their dotted parts, with shell
             wildcards ("down_proj", "layers.0.*_proj"). Or a function of the name and the layer, which is
             asked about each layer that could be converted, and not about its parents.
@@ -148,7 +148,7 @@ def _formats(kernel: str) -> Formats:
     if kernel == "tf32":
         return "tf32", "fp32"
     activations, weights = parse_kernel(kernel)
-    weight_only = ":" not in kernel and FORMATS[weights].element == "int4"
+    weight_only = ":" not in kernel and FORMATS[weights].weight_only
     return None if weight_only else activations, weights
 
 

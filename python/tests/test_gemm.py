@@ -11,6 +11,7 @@ KERNELS = [
         for name in ("bf16", "fp16", "fp32", "fp8_tensor", "fp8_row", "int8_row", "mxfp8", "mxfp4", "nvfp4")
     ],
     *[("bf16", name) for name in ("fp8_block", "int8_row", "int4_g128", "int4z_g32", "mxfp4", "nvfp4")],
+    *[("bf16", "int8_g128"), ("int8_row", "int8_g32")],
     *[("fp8_group", "fp8_block"), ("fp8_row", "int4_g128"), ("e5m2_row", "fp8_row"), ("fp32", "int4_g128")],
 ]
 

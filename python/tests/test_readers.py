@@ -147,7 +147,7 @@ def test_openais_own_names_for_mxfp4(tmp_path):
             "layer.qzeros: holds a zero",
         ),
         ("gptq_v1", {}, {"g_idx": word(0, 128)}, "layer.g_idx: does not put 32"),
-        ("gptq_v1", {"bits": 8}, writers.gptq(16, 128, bits=8)[0], "layer: is INT8 with groups"),
+        ("gptq_v1_zeros", {"bits": 8}, writers.gptq(16, 128, 96, 8, zeros=True)[0], "layer: is INT8 with"),
         ("gptq_v1", {"group_size": 16}, writers.gptq(16, 128, group=16)[0], "group_size: is 16"),
         ("gptq_act_order", {}, {"g_idx": None}, "layer.g_idx: is missing"),
         ("ct_int4", {"format": "marlin-24"}, {}, "format: is 'marlin-24'"),

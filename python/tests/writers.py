@@ -167,6 +167,16 @@ LAYOUTS = {
         compressed("pack-quantized", scheme("int", 8, "channel")),
         "bf16:int8_row",
     ),
+    "ct_int8_groups": (
+        partial(pack_quantized, bits=8, group=128),
+        compressed("pack-quantized", scheme("int", 8, "group", 128)),
+        "bf16:int8_g128",
+    ),
+    "gptq_int8_act_order": (
+        partial(gptq, bits=8, act_order=1),
+        gptq_config(bits=8, desc_act=True),
+        "bf16:int8_g32",
+    ),
     "ct_fp8_static": (
         partial(fp8, shape=[1], static=True),
         compressed("float-quantized", scheme("float", 8, "tensor"), scheme("float", 8, "tensor")),

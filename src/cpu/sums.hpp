@@ -1,8 +1,8 @@
 // The accumulators of one GEMM output block, from zero to the epilogue. The kernels add to them in FP32; the
 // two cases in which that is not enough are handled here.
 //
-// INT8 x INT8 is summed without its scales. FP32 is exact for kExactDepth such products, after which the
-// accumulators move into FP64, so that the scales meet the exact integer sum.
+// INT8 x INT8 is summed without its scales, if they span K. FP32 is exact for kExactDepth such products,
+// after which the accumulators move into FP64, so that the scales meet the exact integer sum.
 //
 // Element x scale can overflow FP32 though the other operand's scale would bring the product back, as with
 // E8M0's 2^127 against 2^-127; so can a sum that a kernel keeps times a power of two. A non-finite sum of
@@ -22,7 +22,10 @@ class Sums {
   static constexpr int64_t kExactDepth = (1 << 24) / (128 * 128);
 
   static bool is_integer(const core::GemmProblem& problem) {
-    return problem.a.elements.type == DType::i8 && problem.w.elements.type == DType::i8 && problem.k > 0;
+    const auto whole_rows = [](const core::Matrix& matrix) {
+      return matrix.elements.type == DType::i8 && matrix.format.block_k == 0;
+    };
+    return whole_rows(problem.a) && whole_rows(problem.w) && problem.k > 0;
   }
   static int64_t floats_per_sum(const core::GemmProblem& problem) { return is_integer(problem) ? 3 : 1; }
 

@@ -22,6 +22,7 @@ bool is_mxfp4(const Format& format) {
   return format.element == DType::e2m1 && format.narrow_scale == DType::e8m0;
 }
 bool has_fp32_scales(const Format& format) { return format.scaled && format.narrow_scale == DType::none; }
+bool is_int8_by_rows(const Format& format) { return format.element == DType::i8 && !scaled_along_k(format); }
 
 bool has_int4_scale_per_stage(const OperandTraits& w) {
   return w.packed && w.format.element == DType::i4 && w.format.block_k % core::AtomLayout::kDepth == 0;
@@ -42,11 +43,11 @@ std::optional<HopperKernel::Loop> loop_for(const GemmTraits& traits) {
   const Format& w = traits.w.format;
   if (!traits.a.tma || !traits.w.tma) return {};
   if (a.element == w.element && (is_16bit(a) || (a.element == DType::f32 && traits.math == Math::tf32) ||
-                                 (a.element == DType::i8 && traits.k <= kMaxInt8K))) {
+                                 (is_int8_by_rows(a) && is_int8_by_rows(w) && traits.k <= kMaxInt8K))) {
     return HopperKernel::direct;
   }
-  if (is_16bit(a) && (traits.w.atom_bytes > 0 ||
-                      ((w.element == DType::e4m3 || w.element == DType::i8) && has_fp32_scales(w))))
+  if (is_16bit(a) &&
+      (traits.w.atom_bytes > 0 || (w.element == DType::e4m3 && has_fp32_scales(w)) || is_int8_by_rows(w)))
     return HopperKernel::dequant;
   if (a.element == DType::f32 && w.element == DType::f32) return HopperKernel::fp32;
   if (is_mxfp8(w) && (is_mxfp8(a) || (a.element == DType::e4m3 && !scaled_along_k(a))))

@@ -11,7 +11,7 @@ bool norm_quantizes(const core::QuantizeProblem& problem) {
   const Format& format = problem.out.format;
   if (!format.scaled) return true;
   return problem.device.kind == Device::cuda &&
-         (core::is_16bit_or_fp8(format) || format.element == DType::i8) &&
+         (core::is_16bit_or_fp8(format) || (format.element == DType::i8 && format.block_k == 0)) &&
          (format.block_rows == 1 || (format.block_rows == 0 && problem.given_scales.present()));
 }
 

@@ -37,7 +37,8 @@ constexpr PortableArithmetic portable_arithmetic(const GemmTraits& traits) {
   const DType a = traits.a.format.element;
   const DType w = traits.w.format.element;
   if (multiplies_atoms(traits)) return a == DType::f16 ? f16 : bf16;
-  if (a == DType::i8 && w == DType::i8) return integer;
+  const bool whole_rows = traits.a.format.block_k == 0 && traits.w.format.block_k == 0;
+  if (a == DType::i8 && w == DType::i8 && whole_rows) return integer;
   if (a == DType::f32 || w == DType::f32) return traits.math == Math::tf32 ? tf32 : tf32x3;
   if (traits.a.format.offset || (traits.w.format.offset && !is_16bit(a))) return tf32x3;
   if (a == DType::f16) return w == DType::bf16 || traits.w.format.offset ? tf32 : f16;

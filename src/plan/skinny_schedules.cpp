@@ -48,7 +48,7 @@ std::optional<SkinnyLoop> loop_of(const GemmTraits& traits, const Format& tokens
   if (w.element == DType::i4 && w.block_k != 0) return w.offset ? int4z_g32 : int4_g32;
   if (tokens.scaled) return {};
   if (w.element == DType::e2m1) return w.narrow_scale == DType::e8m0 ? mxfp4 : nvfp4;
-  if (w.element == DType::i8) return int8;
+  if (w.element == DType::i8 && w.block_k % SkinnyLaunch::kBlockDepth == 0) return int8;
   return w.element == tokens.element ? std::optional(half) : std::nullopt;
 }
 

@@ -162,6 +162,7 @@ TEST(PortableArithmetic, RoundsNoOperandButWeightsWithOffsetsUnder16BitTokens) {
         {.a = {.format = Format::parse(a)}, .w = {.format = Format::parse(w)}, .math = math});
   };
   EXPECT_EQ(arithmetic("int8_row", "int8_tensor"), integer);
+  EXPECT_EQ(arithmetic("int8_row", "int8_g32"), f16);
   EXPECT_EQ(arithmetic("mxfp4", "nvfp4"), f16);
   EXPECT_EQ(arithmetic("bf16", "int4z_g32"), bf16);
   EXPECT_EQ(arithmetic("fp16", "int4z_g32"), tf32);

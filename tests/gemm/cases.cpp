@@ -268,6 +268,11 @@ std::vector<GemmCase> narrow_format_cases() {
       if (tuned.kernel.a.element == DType::f32) each.out_type = DType::f32;
     }
   }
+  // Past 128 tokens Hopper dequantizes these into the workspace.
+  for (const char* kernel : {"bf16:int8_g128", "fp16:int8_g32"}) {
+    GemmCase& each = cases.emplace_back(drawn(random, kernel, {131, 136, 288}));
+    each.a = each.w = kAlignedRows;
+  }
   for (GemmCase& each : cases) each.scale_types = any_scale_types(random);
   return cases;
 }

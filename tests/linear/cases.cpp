@@ -271,7 +271,7 @@ std::vector<LinearCase> linear_skinny_cases() {
                                                     {"mxfp4"},
                                                     {"nvfp4"},
                                                     {"fp8_row", "fp8_block", "fp8_tensor", "fp8_group"},
-                                                    {"int8_row", "int8_tensor"}};
+                                                    {"int8_row", "int8_tensor", "int8_g128"}};
   Random random(7);
   std::vector<LinearCase> cases;
   size_t turn = 0;

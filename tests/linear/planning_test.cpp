@@ -149,7 +149,8 @@ TEST(SkinnyPlanner, LeavesOutWhatItsKernelsCannotDo) {
   const auto takes = [](const LinearTraits& traits) { return !skinny_launches(traits, kH100).empty(); };
   const LinearTraits valid = gate_up("bf16:int4_g128", 8);
   EXPECT_TRUE(takes(valid));
-  for (const char* kernel : {"int8_row", "mxfp8", "fp32", "fp8_tensor", "bf16:fp16", "fp8_group:int4_g128"})
+  for (const char* kernel :
+       {"int8_row", "mxfp8", "fp32", "fp8_tensor", "bf16:fp16", "fp8_group:int4_g128", "bf16:int8_g64"})
     EXPECT_FALSE(takes(gate_up(kernel, 1))) << kernel;
   using Traits = planning::GemmTraits;
   for (const auto spoil : std::initializer_list<void (*)(Traits&)>{

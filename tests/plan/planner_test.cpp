@@ -184,6 +184,14 @@ TEST(Planner, GivesInt8OnlyKernelsThatHaveIt) {
         << describe(schedule);
 }
 
+// Hopper's INT8 loops apply scales only in the epilogue.
+TEST(Planner, GivesHopperInt8InGroupsOnlyOnceItIsDequantized) {
+  for (const char* name : {"int8_g128", "int8_row:int8_g32", "int8_g64:int8_row", "bf16:int8_g128"})
+    EXPECT_TRUE(on_hopper(problem(name, 64, 4096, 4096)).empty()) << name;
+  const Schedule schedule = best(problem("bf16:int8_g128", 4096, 4096, 4096));
+  EXPECT_EQ(std::get<ConvertLaunch>(schedule.launches.front().kind).kind, ConvertLaunch::dequantize);
+}
+
 TEST(Planner, FillsAWaveWithAFillerTile) {
   EXPECT_EQ(chosen(problem("bf16", 411, 5888, 3136)).config().block_m, 104);
   for (const Schedule& schedule : on_hopper(problem("bf16", 104, 5888, 3136)))

@@ -60,7 +60,7 @@ def _by_rows(tensor: QuantizedTensor) -> QuantizedTensor:
 
 
 def _take_rows(tensor: QuantizedTensor, rows: torch.Tensor) -> QuantizedTensor:
-    if len(rows) != tensor.shape[0] or FORMATS[tensor.format].element != "int4":
+    if len(rows) != tensor.shape[0] or FORMATS[tensor.format].element not in ("int4", "int8"):
         raise ValueError(f"{tensor} does not fit the act-order of its down projection")
     return tensor._map(lambda part: part[rows])
 

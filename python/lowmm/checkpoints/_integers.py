@@ -48,12 +48,8 @@ def integer_weights(
         if not torch.equal(in_order, group_ids):
             order, codes = columns.int(), codes[:, columns]
 
-    if bits == 8:
-        if not whole_rows or (zeros is not None and (zeros != 128).any()):
-            raise CheckpointError(
-                f"{layer.name}: is INT8 with groups or zero points, for which lowmm has no format"
-            )
-        return QuantizedWeight(QuantizedTensor("int8_row", (n, k), (codes ^ 128).view(torch.int8), scales))
+    if bits == 8 and zeros is not None and (zeros != 128).any():
+        raise CheckpointError(f"{layer.name}: is INT8 with zero points, for which lowmm has no format")
 
     suffix = "row"
     if not whole_rows or group in (32, 64, 128):
@@ -63,6 +59,11 @@ def integer_weights(
         suffix = f"g{size}"
         blocks = torch.arange(block_count(k, size), device=codes.device) // (group // size)
         scales, zeros = scales[:, blocks], None if zeros is None else zeros[:, blocks]
+    if bits == 8:
+        tensor = QuantizedTensor(
+            f"int8_{suffix}", (n, k), (codes ^ 128).view(torch.int8), scales.contiguous()
+        )
+        return QuantizedWeight(tensor, order=order)
     codes = torch.nn.functional.pad(codes ^ 8, (0, k % 2))  # two's complement
     data = codes[:, 0::2] | (codes[:, 1::2] << 4)
     # Offsets are FP32, which holds a 16-bit scale times a 4-bit zero point exactly.

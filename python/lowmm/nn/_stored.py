@@ -54,7 +54,7 @@ class StoredWeight(nn.Module):
         format = self._packing.format
         if self.tf32:
             return "tf32"
-        one_name = self.activations == format and FORMATS[format].element != "int4"
+        one_name = self.activations == format and not FORMATS[format].weight_only
         return format if one_name else f"{self.activations}:{format}"
 
     @property

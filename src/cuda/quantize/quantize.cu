@@ -174,7 +174,7 @@ void quantize(const core::QuantizeProblem& problem, const Context& context) {
   const planning::DeviceModel device = device_model(problem.device.index, context.max_sms);
   const ContextGuard guard(problem.device.index);
   const Format& format = problem.out.format;
-  if (format.element == DType::i8 && format.block_rows == 1 && problem.batch == 1 &&
+  if (format.element == DType::i8 && format.block_rows == 1 && format.block_k == 0 && problem.batch == 1 &&
       problem.out.k > quantizer::kMostHeldColumns)
     return normalize({problem, {}}, device, context);  // whose larger CTAs still hold the row
   if (problem.out.format.global && !problem.given_global_scale.present()) {

@@ -22,7 +22,7 @@ struct Tile {
   static constexpr bool kTakesFp8 =
       kType == DType::f16 && (kLoop <= SkinnyLoop::int4z_g32 || kLoop == SkinnyLoop::e4m3);
   static constexpr bool kEpilogueScales = kLoop >= SkinnyLoop::nvfp4 && kLoop != SkinnyLoop::half;
-  static constexpr bool kBlockScales = kLoop == SkinnyLoop::e4m3;
+  static constexpr bool kBlockScales = kLoop == SkinnyLoop::e4m3 || kLoop == SkinnyLoop::int8;
 };
 
 __device__ __forceinline__ int lane() { return static_cast<int>(threadIdx.x % 32); }
