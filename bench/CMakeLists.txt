@@ -21,7 +21,8 @@ add_library(lowmm_bench STATIC
   cli/flags.cpp cli/gemm_command.cpp cli/grouped_command.cpp cli/layer_command.cpp cli/list.cpp
   cli/parser.cpp cli/progress.cpp cli/quantize_command.cpp cli/record_commands.cpp cli/signal_watch.cpp
   device/arena.cpp device/bandwidth.cpp device/cpu_machine.cpp device/host.cpp device/info.cpp
-  model/architecture.cpp model/config.cpp model/input_file.cpp model/safetensors.cpp model/weights.cpp
+  model/architecture.cpp model/config.cpp model/families.cpp model/input_file.cpp model/layer_builder.cpp
+  model/layer_pattern.cpp model/safetensors.cpp model/weights.cpp
   ops/conv_bench.cpp ops/conv_fixture.cpp ops/copies.cpp ops/gemm_bench.cpp ops/gemm_fixture.cpp
   ops/grouped_bench.cpp ops/grouped_fixture.cpp ops/kernel_bench.cpp ops/layer_bench.cpp
   ops/layer_fixture.cpp ops/layer_flow.cpp ops/moe_fixture.cpp ops/peer_gemms.cpp ops/quantize_bench.cpp

@@ -112,9 +112,9 @@ std::string accuracy_text(const Advice& advice) {
 }
 
 Cells left_out(const Advice& advice) {
-  Cells parts{"attention itself", "RoPE", "biases", "the embedding's look-up"};
+  Cells parts{"attention or recurrence itself", "RoPE", "biases", "the embedding's look-up"};
   if (advice.ranks > 1) parts.emplace_back("communication between ranks");
-  parts.insert(parts.end(), advice.model.unknown.begin(), advice.model.unknown.end());
+  parts.insert(parts.end(), advice.model.left_out.begin(), advice.model.left_out.end());
   return parts;
 }
 
@@ -127,6 +127,7 @@ Json describe(const Advice& advice, const Pass& pass) {
   if (pass.us && std::isfinite(pass.sqnr_db)) row["sqnr_db"] = pass.sqnr_db;
   row["portable_products"] = pass.portable_gemms;
   row["products_in_bf16"] = pass.borrowed_gemms;
+  row["remarks"] = remarks(advice, pass);
   row["recommended"] = advice.best_at(pass.tokens) == &pass;
   return row;
 }

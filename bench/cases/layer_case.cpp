@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "core/portability.hpp"
+#include "errors.hpp"
 
 namespace lowmm::bench {
 
@@ -11,6 +12,9 @@ LayerCase::LayerCase(Layer kind, int64_t token_count, LayerMode how)
   for (size_t index = 0; index < layer.projections.size(); ++index) {
     const Projection& projection = layer.projections[index];
     require_countable({tokens, projection.n(), projection.k});
+    if (projection.input > 0 && layer.projections.at(projection.input - 1).outputs() < projection.k)
+      throw BadInput(projection.name +
+                     " reads more values than the GEMM before it writes, so it cannot be timed");
     int64_t first_row = 0;
     for (const int64_t rows : mode.unfused ? projection.parts : std::vector{projection.n()}) {
       calls.push_back({index, first_row, {tokens, rows, projection.k}});

@@ -69,6 +69,27 @@ std::string environments(std::span<const StoredRun> runs) {
   return text;
 }
 
+// The answer of `advise`, as it prints it.
+std::string pass_table(const StoredRun& run) {
+  if (run.passes.empty()) return "";
+  std::string text =
+      "<div class=wide><table class=passes>\n<thead><tr><th>tokens<th class=t>kernel<th class=t>provider"
+      "<th>pass ms<th>vs baseline<th>weights GB<th>SQNR dB<th class=t>remarks</thead>\n<tbody>\n";
+  const auto scaled = [](std::optional<double> value, double factor) {
+    return "<td>" + (value ? figure(*value * factor) : "");
+  };
+  for (const StoredPass& pass : run.passes) {
+    text += (pass.recommended ? "<tr class=best>" : "<tr>") + number_cell(pass.tokens, "{:.0f}") +
+            text_cell(pass.kernel) + text_cell(pass.provider) + scaled(pass.us, 1e-3) +
+            number_cell(pass.speedup, "{:.2f}") + scaled(pass.weight_bytes, 1e-9) +
+            (pass.us && !pass.sqnr_db ? "<td>exact" : number_cell(pass.sqnr_db, "{:.1f}")) +
+            text_cell(pass.remarks) + "\n";
+  }
+  text += "</tbody></table></div>\n";
+  for (const std::string& note : run.advice_notes) text += fmt::format("<p>{}</p>\n", escaped(note));
+  return text;
+}
+
 // The notes at the top of the page, such as a recommendation.
 std::string notes(std::span<const StoredRun> runs) {
   std::string text;
@@ -83,6 +104,7 @@ std::string notes(std::span<const StoredRun> runs) {
       add("warning", fmt::format("{} of its results are wrong.", wrong));
     }
     if (const std::string advice = run.fact("recommendation"); !advice.empty()) add("advice", advice);
+    text += pass_table(run);
   }
   return text;
 }

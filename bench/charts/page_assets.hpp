@@ -25,6 +25,7 @@ th[aria-sort=descending] button::after { content: " \25BC"; }
 tbody tr { border-bottom: 1px solid #eee; }
 tbody tr:hover { background: #eef4fa; }
 tr.wrong { color: #b00; font-weight: bold; }
+tr.best { background: #e9f2fa; font-weight: bold; }
 input { width: 280px; padding: 4px; }
 dl { display: grid; grid-template-columns: max-content 1fr; gap: 2px 16px; }
 dt { color: #555; }

@@ -36,6 +36,13 @@ bool is_folder(const std::string& path) {
   return fs::is_directory(path, ignored);
 }
 
+// The width of gated experts with as many weights as these have.
+int64_t gated_width(const ExpertLayers& layers) {
+  constexpr int64_t kMultiple = 32;
+  if (layers.gated) return layers.intermediate;
+  return std::max<int64_t>((2 * layers.intermediate / 3 + kMultiple / 2) / kMultiple, 1) * kMultiple;
+}
+
 // The kernels of the head, which is not quantized: each once, for the providers of all that share it.
 std::vector<SelectedKernel> head_kernels(const Selection& selection) {
   std::vector<SelectedKernel> kernels;
@@ -64,8 +71,10 @@ class AdviseSweep final : public Sweep {
                 .fused = flags.fused,
                 .least_sqnr_db = flags.least_sqnr_db} {
     require_ungrouped(selection_);
-    for (const int64_t tokens : flags.token_counts(device)) add_cases(tokens);
-    if (!flags.common.dry_run && is_folder(path_) && holds_checkpoint(path_)) open_weights();
+    const std::vector<int64_t> token_counts = flags.token_counts(device);
+    if (flags.common.dry_run) return;
+    for (const int64_t tokens : token_counts) add_cases(tokens);
+    if (is_folder(path_) && holds_checkpoint(path_)) open_weights();
   }
 
   SweepSpec spec() const override {
@@ -83,7 +92,7 @@ class AdviseSweep final : public Sweep {
     for (const LayerGemm& gemm : advice_.model.gemms) {
       text += fmt::format("{} {}x{} {}\n", gemm.name, gemm.n, gemm.k, gemm.count);
     }
-    for (const std::string& part : advice_.model.unknown) notice("left out: " + part);
+    for (const std::string& part : advice_.model.left_out) notice("left out: " + part);
     return text + fmt::format("parameters {}\n", advice_.model.parameters());
   }
 
@@ -114,6 +123,12 @@ class AdviseSweep final : public Sweep {
       host->set_seed(flags_.common.seed);
       advice_.layers = measure_layer_noise(*host, weights_, kernels);
     }
+    if (const auto& experts = advice_.model.experts; experts && !experts->gated) {
+      advice_.notes.push_back(
+          fmt::format("The experts have no gate. They are timed as gated ones of about as many weights, {} "
+                      "wide and not {}.",
+                      gated_width(*experts), experts->intermediate));
+    }
     if (advice_.model.experts && peer_) {
       advice_.notes.emplace_back(
           "The vendor has no expert layer. Its time is a call for each GEMM of each chosen expert, with "
@@ -140,7 +155,7 @@ class AdviseSweep final : public Sweep {
     for (const Layer& layer : advice_.model.layers) add_layer(layer, tokens);
     if (advice_.model.head) add_layer(*advice_.model.head, tokens);
     if (const std::optional<ExpertLayers>& layers = advice_.model.experts) {
-      const MoeShape layer{tokens, layers->experts, layers->top_k, layers->hidden, layers->intermediate};
+      const MoeShape layer{tokens, layers->experts, layers->top_k, layers->hidden, gated_width(*layers)};
       layer.require_sensible();
       cases_.push_back({{tokens, layers->layers}, layer});
     }

@@ -18,7 +18,7 @@ struct LayerFlags : ModelFlags {
 
 std::vector<LayerCase> layer_cases(const LayerFlags& flags, Device::Kind device) {
   const Architecture model = flags.architecture();
-  for (const std::string& part : model.unknown) notice("left out: " + part);
+  for (const std::string& part : model.left_out) notice("left out: " + part);
   if (model.experts) notice("left out: the routed experts, which `lowmm bench moe` and `lowmm advise` time");
   std::vector<LayerCase> cases;
   for (const Layer& layer : model.layers) {

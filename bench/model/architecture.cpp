@@ -5,252 +5,166 @@
 #include <algorithm>
 #include <array>
 #include <filesystem>
+#include <tuple>
 
-#include "core/portability.hpp"
+#include "cases/words.hpp"
 #include "errors.hpp"
-#include "model/config.hpp"
 #include "model/input_file.hpp"
+#include "model/layer_builder.hpp"
 
 namespace lowmm::bench {
 namespace {
 
-// Model types with no output head, and then the others whose MLP has no gate.
-constexpr auto kEncoders =
-    std::to_array<std::string_view>({"albert", "bert", "camembert", "deberta", "deberta-v2", "distilbert",
-                                     "electra", "mpnet", "roberta", "vit", "xlm-roberta"});
-constexpr auto kUngatedDecoders = std::to_array<std::string_view>(
-    {"bloom", "codegen", "falcon", "gpt2", "gpt_bigcode", "gpt_neo", "gpt_neox", "gptj", "nemotron", "opt",
-     "persimmon", "phi", "starcoder2"});
+constexpr double kMostValues = 0x1p54;
 
-// Settings that stand for matrices which the rules here do not cover.
-constexpr auto kUnknownParts = std::to_array<std::pair<const char*, const char*>>({
-    {"attn_output_gate", "the gates of attention's output"},
-    {"index_n_heads", "the indexer of sparse attention"},
-    {"o_lora_rank", "the low-rank output projection (counted as a plain one)"},
-    {"global_head_dim", "the wider heads of the global layers"},
+// Settings that stand for parts of a model outside a pass through its language model.
+constexpr auto kOtherParts = std::to_array<std::pair<const char*, const char*>>({
     {"num_nextn_predict_layers", "the layers that predict further tokens"},
-    {"mamba_d_state", "state-space layers (counted as attention)"},
-    {"hybrid_override_pattern", "the pattern of hybrid layers (all are counted alike)"},
+    {"mtp_num_hidden_layers", "the layers that predict further tokens"},
+    {"num_mtp_modules", "the layers that predict further tokens"},
     {"vision_config", "the vision tower"},
     {"audio_config", "the audio tower"},
 });
 
+// A setting with one of these in its name may add or resize a matrix, so it must be understood.
+constexpr auto kShapeWords =
+    std::to_array<std::string_view>({"expert", "moe_", "mamba", "ssm_", "lora", "linear_", "index_", "shared",
+                                     "_heads", "head_dim", "intermediate", "latent", "per_layer", "hybrid",
+                                     "block_config", "block_type", "cross_att", "output_gate"});
+
+// Beginnings of such names that resize none, or only one that the model's other settings leave out.
+// clang-format off
+constexpr auto kHarmless = std::to_array<std::string_view>({
+    "head_dim", "index_share_for_mtp", "index_topk", "intermediate_size", "linear_conv_kernel_dim",
+    "mamba_chunk", "mamba_conv", "mamba_d_conv", "mamba_dt", "mamba_expand", "mamba_hidden_act",
+    "mamba_proj_bias", "mamba_ssm", "moe_capacity", "moe_gate", "moe_intermediate_size", "moe_norm",
+    "moe_router", "moe_shared_expert_overlap", "moe_use_aux_free", "mtp_", "n_shared_experts",
+    "num_expert_groups", "num_experts_per_tok", "num_key_value_heads", "output_gate_type", "qk_head_dim",
+    "top_k_experts", "use_mamba_kernels", "vocab_size_per_layer_input"});
+// clang-format on
+
+// Sizes that are understood only while they equal another.
+constexpr auto kSameSizes = std::to_array<std::pair<const char*, const char*>>({
+    {"embedding_size", "hidden_size"},
+    {"word_embed_proj_dim", "hidden_size"},
+    {"swa_num_attention_heads", "num_attention_heads"},
+    {"swa_head_dim", "head_dim"},
+    {"swa_v_head_dim", "v_head_dim"},
+});
+
+void require_understood(const Config& config) {
+  for (const auto& [key, other] : kSameSizes) {
+    if (const std::optional<int64_t> size = config.count({key}); size && size != config.count({other}))
+      config.refuse_unknown(fmt::format("its {} is not its {}", key, other));
+  }
+  for (const std::string& key : config.unread()) {
+    const auto in_key = [&](std::string_view word) { return key.find(word) != std::string::npos; };
+    const auto begins_key = [&](std::string_view word) { return key.starts_with(word); };
+    if (std::ranges::any_of(kShapeWords, in_key) && std::ranges::none_of(kHarmless, begins_key))
+      config.refuse_unknown(fmt::format("has the setting {}", key.substr(0, 40)));
+  }
+}
+
+bool have_same_gemms(const Layer& a, const Layer& b) {
+  return std::ranges::equal(a.projections, b.projections, [](const Projection& x, const Projection& y) {
+    return std::tie(x.name, x.parts, x.k) == std::tie(y.name, y.parts, y.k);
+  });
+}
+
+// Counts the layers into kinds, and their matrices into GEMMs.
 class Builder {
  public:
-  Builder(const Config& config, int64_t ranks)
-      : config_(config),
-        ranks_(ranks),
-        model_{.model_type = config.text("model_type"),
-               .gemms = {},
-               .layers = {},
-               .head = {},
-               .experts = {},
-               .unknown = {}},
-        hidden_(config.required({"hidden_size", "n_embd", "n_embed", "dim"})),
-        layers_(config.required({"num_hidden_layers", "n_layer", "n_layers", "num_layers"})),
-        encoder_(std::ranges::count(kEncoders, model_.model_type) > 0),
-        gated_(!encoder_ && std::ranges::count(kUngatedDecoders, model_.model_type) == 0) {}
+  Builder(const Config& config, const Family& family, int64_t ranks)
+      : config_(config), family_(family), layers_(config, family, ranks) {}
 
   Architecture build() {
-    add_feed_forward(attention());
+    const std::vector<LayerParts> pattern = layer_pattern(config_, family_);
+    for (int64_t i = 0; i < std::ssize(pattern); ++i) add_layer(layers_.layer(i, pattern[i]));
+    add_per_layer_inputs(std::ssize(pattern));
     add_vocabulary();
-    for (const auto& [key, part] : kUnknownParts) {
-      if (config_.has(key)) model_.unknown.emplace_back(part);
+    for (const auto& [key, part] : kOtherParts) {
+      if (config_.has(key)) add_once(model_.left_out, std::string(part));
     }
-    if (config_.lists("layer_types", "linear_attention") || config_.has("linear_attn_config")) {
-      model_.unknown.emplace_back("linear attention (counted as full attention)");
-    }
+    require_understood(config_);
     return model_;
   }
 
  private:
-  int64_t share(int64_t whole) const { return ceil_div(whole, ranks_); }
+  void count_values(int64_t rows, int64_t columns, int64_t count) {
+    values_ += static_cast<double>(rows) * static_cast<double>(columns) * static_cast<double>(count);
+    if (values_ > kMostValues) config_.refuse("the byte count of its matrices overflows");
+  }
 
-  // Appends a projection to the layer, and lists its GEMM. Returns the number of its output.
-  size_t add(Layer& layer, const Projection& projection, bool routed = false) {
-    const LayerGemm gemm{projection.name, projection.n(), projection.k,
-                         layer.count,     routed,         projection.quantized};
-    if (static_cast<double>(gemm.n) * static_cast<double>(gemm.k) * static_cast<double>(gemm.count) >
-        0x1p54) {
-      config_.refuse(fmt::format("the byte count of its {} matrices overflows", gemm.name));
+  void add_gemm(const Projection& projection, int64_t count, bool routed = false) {
+    const LayerGemm gemm{projection.name, projection.n(), projection.k, 0, routed, projection.quantized};
+    count_values(gemm.n, gemm.k, count);
+    auto same = std::ranges::find(model_.gemms, std::tie(gemm.name, gemm.n, gemm.k),
+                                  [](const LayerGemm& one) { return std::tie(one.name, one.n, one.k); });
+    if (same == model_.gemms.end()) same = model_.gemms.insert(same, gemm);
+    same->count += count;
+  }
+
+  void add_layer(Layer layer) {
+    for (const Projection& projection : layer.projections) {
+      add_gemm(projection, 1);
+      if (projection.name == "router") add_experts(projection.n());
     }
-    model_.gemms.push_back(gemm);
-    layer.projections.push_back(projection);
-    if (projection.residual) layer.state = layer.projections.size();
-    return layer.projections.size();
-  }
-
-  // A function that linear() lacks is timed as one of about its cost.
-  Activation activation() const {
-    std::string name;
-    for (const char* key : {"hidden_activation", "hidden_act", "activation_function"}) {
-      if (name.empty()) name = config_.text(key);
+    int namesakes = 0;
+    for (Layer& kind : model_.layers) {
+      if (have_same_gemms(kind, layer)) {
+        ++kind.count;
+        return;
+      }
+      if (kind.name.starts_with(layer.name)) ++namesakes;
     }
-    if (name == "gelu") return {gated_ ? Activation::gelu_mul : Activation::gelu};
-    if (name.starts_with("gelu")) return {gated_ ? Activation::gelu_tanh_mul : Activation::gelu_tanh};
-    if (gated_) return {Activation::silu_mul};
-    return {name.starts_with("relu") ? Activation::relu2 : Activation::gelu};
+    if (namesakes > 0) layer.name += std::to_string(namesakes + 1);
+    model_.layers.push_back(std::move(layer));
   }
 
-  void add_mlp(Layer& layer, const std::string& prefix, int64_t width, bool routed = false) {
-    const size_t up = add(layer,
-                          {.name = prefix + (gated_ ? "gate_up" : "up"),
-                           .parts = std::vector<int64_t>(gated_ ? 2 : 1, share(width)),
-                           .k = hidden_,
-                           .input = layer.state,
-                           .norm = true,
-                           .act = activation()},
-                          routed);
-    add(layer,
-        {.name = prefix + "down",
-         .parts = {hidden_},
-         .k = share(width),
-         .input = up,
-         .residual = layer.state},
-        routed);
-  }
-
-  // The half that all kinds of layer share.
-  Layer attention() {
-    const int64_t heads = config_.required({"num_attention_heads", "n_head", "n_heads", "num_heads"});
-    if (heads % ranks_ != 0) {
-      config_.refuse(fmt::format("--tp {} does not divide its {} attention heads", ranks_, heads));
-    }
-    Layer layer{"", layers_, hidden_};
-    const std::optional<int64_t> kv_rank = config_.count({"kv_lora_rank"});
-    const int64_t width = kv_rank ? add_latent_qkv(layer, share(heads), *kv_rank) : add_qkv(layer, heads);
-    add(layer, {.name = "o",
-                .parts = {hidden_},
-                .k = share(heads) * width,
-                .input = layer.projections.size(),
-                .follows_attention = true,
-                .residual = layer.state});
-    return layer;
-  }
-
-  // This and the next return the width of a head's values.
-  int64_t add_qkv(Layer& layer, int64_t heads) {
-    const std::optional<int64_t> given_width = config_.count({"head_dim"});
-    if (!given_width && hidden_ % heads != 0) {
-      config_.refuse(
-          fmt::format("has no head_dim, and its {} heads do not divide its width of {}", heads, hidden_));
-    }
-    const int64_t width = given_width.value_or(hidden_ / heads);
-    int64_t kv_heads = config_.count({"num_key_value_heads", "num_kv_heads"}).value_or(heads);
-    if (config_.has("multi_query") && !config_.has("new_decoder_architecture")) kv_heads = 1;
-    const int64_t kv_rows = share(kv_heads) * width;
-    add(layer,
-        {.name = "qkv", .parts = {share(heads) * width, kv_rows, kv_rows}, .k = hidden_, .norm = true});
-    return width;
-  }
-
-  // Latent attention: the down-projections are replicated on every rank.
-  int64_t add_latent_qkv(Layer& layer, int64_t heads, int64_t kv_rank) {
-    const int64_t plain = config_.required({"qk_nope_head_dim"});
-    const int64_t rotary = config_.count({"qk_rope_head_dim"}, 0).value_or(0);
-    const int64_t value = config_.required({"v_head_dim"});
-    const auto add_normed = [&](const char* name, int64_t n, int64_t k, size_t input) {
-      return add(layer, {.name = name, .parts = {n}, .k = k, .input = input, .norm = true});
-    };
-    if (const int64_t q_rank = config_.count({"q_lora_rank"}, 0).value_or(0)) {
-      add_normed("q_b", heads * (plain + rotary), q_rank, add_normed("q_a", q_rank, hidden_, 0));
-    } else {
-      add_normed("q", heads * (plain + rotary), hidden_, 0);
-    }
-    add_normed("kv_b", heads * (plain + value), kv_rank, add_normed("kv_a", kv_rank + rotary, hidden_, 0));
-    return value;
-  }
-
-  int64_t mlp_width() const {
-    const Config::Keys keys{"intermediate_size", "n_inner", "ffn_dim", "ffn_hidden_size", "hidden_dim"};
-    return gated_ ? config_.required(keys) : config_.count(keys).value_or(4 * hidden_);
-  }
-
-  // Each model family has its own keys for which layers have experts; the other families' keys are absent.
-  int64_t expert_layer_count() const {
-    const int64_t first = config_.count({"first_k_dense_replace", "moe_layer_start_index"}, 0).value_or(0);
-    const int64_t period = config_.count({"moe_layer_freq"}).value_or(1);
-    const int64_t step =
-        config_.count({"decoder_sparse_step", "interleave_moe_layer_step", "moe_layer_interval"}, 0)
-            .value_or(1);
-    const std::optional<std::set<int64_t>> listed = config_.indices("moe_layers");
-    const std::set<int64_t> dense = config_.indices("mlp_only_layers").value_or(std::set<int64_t>{});
-    int64_t count = 0;
-    for (int64_t layer = first; layer < layers_; ++layer) {
-      const bool in_step = step > 0 && layer % period == 0 && (layer + 1) % step == 0;
-      if (listed ? listed->contains(layer) : in_step && !dense.contains(layer)) ++count;
-    }
-    return count;
-  }
-
-  Layer& add_layer(const Layer& attention, const char* name, int64_t count) {
-    return model_.layers.emplace_back(Layer{name, count, hidden_, attention.projections, attention.state});
-  }
-
-  void add_feed_forward(const Layer& attention) {
-    const std::optional<int64_t> given =
-        config_.count({"num_local_experts", "num_experts", "n_routed_experts", "moe_num_experts"}, 0);
-    // Counted as dense, such a model would get a wrong size and wrong times.
-    if (const auto key = given ? std::nullopt : config_.key_above_one("expert")) {
-      config_.refuse(
-          fmt::format("has {}, but no num_experts, so its experts are not known here. `lowmm bench moe` "
-                      "times an expert layer of any sizes",
-                      *key));
-    }
-    const int64_t experts = given.value_or(0);
-    const int64_t expert_layers = experts > 1 ? expert_layer_count() : 0;
-    if (expert_layers < layers_) {
-      const std::optional<int64_t> own_width = config_.count({"intermediate_size_mlp"});
-      add_mlp(add_layer(attention, "dense", layers_ - expert_layers), "",
-              own_width ? *own_width : mlp_width());
-    }
-    if (expert_layers == 0) return;
-
+  void add_experts(int64_t experts) {
     const int64_t top_k =
         config_.required({"num_experts_per_tok", "experts_per_token", "top_k_experts", "moe_k"});
     if (top_k > experts)
       config_.refuse(fmt::format("sends each token to {} of only {} experts", top_k, experts));
-    const std::optional<int64_t> own_width = config_.count({"moe_intermediate_size"});
-    const int64_t width = own_width ? *own_width : mlp_width();
-    Layer& layer = add_layer(attention, "moe", expert_layers);
-    add(layer, {.name = "router",
-                .parts = {experts},
-                .k = hidden_,
-                .input = layer.state,
-                .norm = true,
-                .quantized = false});
-    Layer expert{"expert", expert_layers * experts, hidden_};
-    add_mlp(expert, "expert_", width, true);
-    model_.experts = {expert_layers, experts, top_k, hidden_, share(width)};
-
-    const int64_t implied = model_.model_type.starts_with("llama4") ? 1 : 0;
-    const int64_t shared =
-        config_.count({"n_shared_experts", "num_shared_experts", "moe_num_shared_experts"}, 0)
-            .value_or(implied);
-    const int64_t shared_width =
-        config_.count({"shared_expert_intermediate_size"}, 0).value_or(shared * width);
-    if (shared_width > 0) add_mlp(layer, "shared_", shared_width);
+    const Layer expert = layers_.expert();
+    for (const Projection& projection : expert.projections) add_gemm(projection, experts, true);
+    const int64_t layers = model_.experts ? model_.experts->layers + 1 : 1;
+    model_.experts = {
+        layers, experts, top_k, expert.hidden, expert.projections.back().k, !family_.is(Family::ungated)};
   }
 
-  // Transformers ties the head to the embedding unless the config says otherwise.
+  // Gemma 4 has an embedding for each layer, and adds a projection of the token's embedding to them.
+  void add_per_layer_inputs(int64_t layers) {
+    const int64_t width = layers * config_.count({"hidden_size_per_layer_input"}, 0).value_or(0);
+    if (width == 0) return;
+    add_layer({"per_layer_inputs",
+               1,
+               layers_.hidden(),
+               {{.name = "per_layer_inputs", .parts = {width}, .k = layers_.hidden()}}});
+    add_table(layers_.share(config_.required({"vocab_size_per_layer_input"})), width);
+  }
+
+  void add_table(int64_t words, int64_t width) {
+    count_values(words, width, 1);
+    model_.table_values += words * width;
+  }
+
   void add_vocabulary() {
-    const int64_t words =
-        share(encoder_ ? config_.count({"vocab_size"}).value_or(0) : config_.required({"vocab_size"}));
-    if (!encoder_) {
-      add(model_.head.emplace(Layer{"head", 1, hidden_}),
-          {.name = "head", .parts = {words}, .k = hidden_, .norm = true, .quantized = false});
-    }
-    if (encoder_ || !config_.flag("tie_word_embeddings").value_or(true))
-      model_.table_values = words * hidden_;
+    const int64_t hidden = layers_.hidden();
+    if (family_.is(Family::encoder))
+      return add_table(layers_.share(config_.count({"vocab_size"}).value_or(0)), hidden);
+    const int64_t words = layers_.share(config_.required({"vocab_size"}));
+    const Projection head{.name = "head", .parts = {words}, .k = hidden, .norm = true, .quantized = false};
+    add_gemm(head, 1);
+    model_.head = Layer{"head", 1, hidden, {head}};
+    if (!config_.flag("tie_word_embeddings").value_or(family_.is(Family::tied))) add_table(words, hidden);
   }
 
   const Config& config_;
-  int64_t ranks_;
+  const Family& family_;
+  LayerBuilder layers_;
   Architecture model_;
-  int64_t hidden_;
-  int64_t layers_;
-  bool encoder_;
-  bool gated_;
+  double values_ = 0;
 };
 
 }  // namespace
@@ -262,17 +176,15 @@ int64_t Architecture::parameters() const {
 }
 
 Architecture read_architecture(std::string_view text, const std::string& what, int64_t ranks) {
-  constexpr int64_t kMostLayers = 100'000;
-  const Config config(text, what);
-  if (config.has("is_encoder_decoder")) {
-    config.refuse(
-        "is an encoder with a decoder, whose GEMMs are not known here. `lowmm bench gemm --model` "
-        "times the matrices of its weights");
-  }
-  if (config.count({"num_hidden_layers", "n_layer", "n_layers", "num_layers"}) > kMostLayers) {
-    config.refuse(fmt::format("has more than {} layers", kMostLayers));
-  }
-  return Builder(config, ranks).build();
+  Config config(text, what);
+  if (config.has("is_encoder_decoder")) config.refuse_unknown("is an encoder with a decoder");
+  const std::string type = config.text({"model_type"});
+  const Family* family = find_family(type);
+  if (family == nullptr) config.refuse_unknown(fmt::format("has the model_type \"{}\"", type.substr(0, 40)));
+  config.set_defaults(family->defaults());
+  Architecture model = Builder(config, *family, ranks).build();
+  model.model_type = type;
+  return model;
 }
 
 Architecture open_architecture(const std::string& model, int64_t ranks) {

@@ -26,6 +26,7 @@ struct ExpertLayers {
   int64_t top_k = 0;
   int64_t hidden = 0;
   int64_t intermediate = 0;
+  bool gated = true;
 };
 
 struct Architecture {
@@ -34,8 +35,8 @@ struct Architecture {
   std::vector<Layer> layers;            // each kind, without its routed experts
   std::optional<Layer> head;            // with the last norm
   std::optional<ExpertLayers> experts;  // the routed GEMMs, as layers
-  int64_t table_values = 0;             // of the token embedding, unless it is the head too
-  std::vector<std::string> unknown;     // parts that the config has and these rules lack
+  int64_t table_values = 0;             // of the token embeddings that are not the head too
+  std::vector<std::string> left_out;    // parts outside a pass through the language model
 
   int64_t parameters() const;  // matrices and token embeddings
 };

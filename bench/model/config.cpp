@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
@@ -16,31 +15,52 @@ using Json = nlohmann::json;
 
 // Far past any model, and small enough that a product of two cannot overflow.
 constexpr double kLargestCount = 1 << 24;
+constexpr size_t kLongestSequence = 1 << 16;
+
+bool is_set(const Json& value) { return !value.empty() && value != false && value != 0; }
 
 }  // namespace
 
 Config::Config(std::string_view text, std::string what)
     : what_(std::move(what)),
       root_(std::make_shared<Json>(parse_json_file(text, what_))),
+      defaults_(std::make_shared<Json>()),
       language_(root_.get()) {
-  if (const Json* nested = find("text_config", false)) {
+  if (const Json* nested = find({"text_config"}).value) {
     if (!nested->is_object()) refuse("its text_config is not an object");
     language_ = nested;
   }
 }
 
+void Config::set_defaults(const std::string& json_object) {
+  defaults_ = std::make_shared<Json>(Json::parse(json_object));
+}
+
 void Config::refuse(const std::string& cause) const { throw BadInput(what_ + ": " + cause); }
 
-const Json* Config::find(const char* key, bool anywhere) const {
+void Config::refuse_unknown(const std::string& cause) const {
+  refuse(cause +
+         ", so its GEMMs are not known here. `lowmm bench gemm --model FOLDER` takes their shapes from the "
+         "weights instead, and `lowmm bench moe` times an expert layer of any sizes");
+}
+
+Config::Found Config::find(Keys keys, bool anywhere) const {
+  asked_.insert(keys.begin(), keys.end());
+  bool is_null = false;
   for (const Json* level : {language_, anywhere ? root_.get() : language_}) {
-    const auto found = level->find(key);
-    if (found != level->end() && !found->is_null()) return &*found;
+    for (const char* key : keys) {
+      const auto found = level->find(key);
+      if (found == level->end()) continue;
+      if (!found->is_null()) return {key, &*found};
+      is_null = is_null || key == *keys.begin();
+    }
   }
-  return nullptr;
+  const auto usual = defaults_->find(*keys.begin());
+  return is_null || usual == defaults_->end() || usual->is_null() ? Found{} : Found{*keys.begin(), &*usual};
 }
 
 int64_t Config::whole(const Json& value, const char* key, int64_t least) const {
-  const double number = value.is_number() ? value.get<double>() : -1;
+  const double number = value.is_number() ? value.get<double>() : -HUGE_VAL;
   if (number < static_cast<double>(least) || number > kLargestCount || number != std::floor(number)) {
     refuse(fmt::format("{} is {}, not a whole number from {} to {:.0f}", key, value.dump().substr(0, 40),
                        least, kLargestCount));
@@ -49,25 +69,18 @@ int64_t Config::whole(const Json& value, const char* key, int64_t least) const {
 }
 
 std::optional<int64_t> Config::count(Keys keys, int64_t least) const {
-  for (const char* key : keys) {
-    if (const Json* value = find(key, false)) return whole(*value, key, least);
-  }
-  return std::nullopt;
+  const auto [key, value] = find(keys);
+  return value == nullptr ? std::nullopt : std::optional(whole(*value, key, least));
 }
 
 int64_t Config::required(Keys keys) const {
   const std::optional<int64_t> value = count(keys);
-  if (!value) {
-    refuse(fmt::format(
-        "has no {}. For a model that is not a plain transformer, `lowmm bench gemm --model` times "
-        "the matrices of its weights",
-        *keys.begin()));
-  }
+  if (!value) refuse_unknown(fmt::format("has no {}", *keys.begin()));
   return *value;
 }
 
 std::optional<std::set<int64_t>> Config::indices(const char* key) const {
-  const Json* list = find(key, false);
+  const Json* list = find({key}).value;
   if (list == nullptr) return std::nullopt;
   if (!list->is_array()) refuse(fmt::format("{} is not a list", key));
   std::set<int64_t> values;
@@ -75,37 +88,69 @@ std::optional<std::set<int64_t>> Config::indices(const char* key) const {
   return values;
 }
 
-std::optional<std::string> Config::key_above_one(std::string_view part) const {
-  for (const auto& [key, value] : language_->items()) {
-    if (key.find(part) != std::string::npos && value.is_number() && value > 1) return key.substr(0, 40);
+bool Config::is_list(const char* key) const {
+  const Json* value = find({key}).value;
+  return value != nullptr && value->is_array();
+}
+
+std::vector<std::string> Config::sequence(Keys keys) const {
+  const auto [key, value] = find(keys);
+  if (value == nullptr) return {};
+  if (!value->is_array() && !value->is_string()) refuse(fmt::format("{} is not a list", key));
+  const std::string letters = value->is_string() ? value->get<std::string>() : "";
+  if (std::max(value->size(), letters.size()) > kLongestSequence)
+    refuse(fmt::format("{} has more than {} items", key, kLongestSequence));
+  std::vector<std::string> items;
+  for (const char letter : letters) items.emplace_back(1, letter);
+  if (value->is_array()) {
+    for (const Json& item : *value) items.push_back(item.is_string() ? item.get<std::string>() : item.dump());
   }
-  return std::nullopt;
+  return items;
+}
+
+std::optional<Config> Config::overrides(int64_t layer) const {
+  static const Json kNone = Json::object();
+  const Json* layers = find({"per_layer_config"}).value;
+  if (layers == nullptr) return std::nullopt;
+  if (!layers->is_object()) refuse("per_layer_config is not an object");
+  Config own = *this;
+  own.defaults_ = std::make_shared<Json>();
+  own.language_ = &kNone;
+  own.asked_.clear();
+  // transformers pads the layers' numbers with zeros.
+  for (int digits = 1; digits <= 4; ++digits) {
+    const auto found = layers->find(fmt::format("{:0{}}", layer, digits));
+    if (found != layers->end()) own.language_ = &*found;
+  }
+  if (!own.language_->is_object()) refuse(fmt::format("per_layer_config has no object for layer {}", layer));
+  return own;
 }
 
 std::optional<bool> Config::flag(const char* key) const {
-  const auto outer = root_->find(key);
-  const Json* value = outer != root_->end() && !outer->is_null() ? &*outer : find(key, false);
+  const Json* value = find({key}).value;
+  if (const auto outer = root_->find(key); outer != root_->end() && !outer->is_null()) value = &*outer;
   if (value == nullptr) return std::nullopt;
   if (!value->is_boolean()) refuse(fmt::format("{} is neither true nor false", key));
   return value->get<bool>();
 }
 
-std::string Config::text(const char* key) const {
-  const Json* value = find(key, true);
+std::string Config::text(Keys keys) const {
+  const auto [key, value] = find(keys, true);
   if (value != nullptr && !value->is_string()) refuse(fmt::format("{} is not text", key));
   return value == nullptr ? "" : value->get<std::string>();
 }
 
 bool Config::has(const char* key) const {
-  const Json* value = find(key, true);
+  const Json* value = find({key}, true).value;
   return value != nullptr && *value != false && *value != 0;
 }
 
-bool Config::lists(const char* key, std::string_view part) const {
-  const Json* list = find(key, true);
-  return list != nullptr && std::any_of(list->begin(), list->end(), [&](const Json& name) {
-           return name.is_string() && name.get<std::string>().find(part) != std::string::npos;
-         });
+std::vector<std::string> Config::unread() const {
+  std::vector<std::string> keys;
+  for (const auto& [key, value] : language_->items()) {
+    if (is_set(value) && !asked_.contains(key) && !defaults_->contains(key)) keys.push_back(key);
+  }
+  return keys;
 }
 
 }  // namespace lowmm::bench

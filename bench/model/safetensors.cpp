@@ -148,7 +148,7 @@ void read_folder(const fs::path& folder, Checkpoint& checkpoint) {
 void read_config(const fs::path& path, Checkpoint& checkpoint) {
   if (!fs::exists(path)) return;
   const Config config(MappedFile::open(path).bytes, path);
-  checkpoint.model_type = config.text("model_type");
+  checkpoint.model_type = config.text({"model_type"});
   checkpoint.tied_embeddings = config.flag("tie_word_embeddings");
 }
 

@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <nlohmann/json.hpp>
 
+#include "cases/words.hpp"
 #include "errors.hpp"
 #include "model/input_file.hpp"
 
@@ -63,6 +64,13 @@ class Entry {
     if (!value->is_number()) refuse(key, "is not a number");
     if (std::abs(value->get<double>()) > kLargestFigure) refuse(key, "is absurdly large");
     return value->get<double>();
+  }
+
+  const Json& list(const char* key) const {
+    static const Json kEmpty = Json::array();
+    const Json* value = find(key);
+    if (value != nullptr && !value->is_array()) refuse(key, "is not a list");
+    return value == nullptr ? kEmpty : *value;
   }
 
   // 0 stands for a figure that is unknown.
@@ -157,6 +165,27 @@ void derive_speedups(std::vector<StoredRow>& rows) {
   }
 }
 
+StoredPass read_pass(const Entry& entry) {
+  return {.tokens = entry.positive("tokens").value_or(0),
+          .provider = entry.text("provider"),
+          .kernel = entry.text("kernel"),
+          .us = entry.positive("us"),
+          .speedup = entry.positive("speedup"),
+          .weight_bytes = entry.positive("weight_bytes"),
+          .sqnr_db = entry.number("sqnr_db"),
+          .remarks = entry.text(entry.find("remarks") != nullptr ? "remarks" : "reason"),
+          .recommended = entry.flag("recommended")};
+}
+
+void read_advice(const Entry& advice, StoredRun& run) {
+  if (const Json* text = advice.find("recommendation")) run.environment["recommendation"] = as_text(*text);
+  for (const Json& pass : advice.list("passes"))
+    run.passes.push_back(read_pass({pass, fmt::format("{}, pass {}", run.file, run.passes.size() + 1)}));
+  for (const Json& note : advice.list("notes")) run.advice_notes.push_back(as_text(note));
+  if (const Json& parts = advice.list("left_out"); !parts.empty())
+    run.advice_notes.push_back("Left out: " + names_of(parts, as_text) + ".");
+}
+
 const Json& member(const Json& record, const char* key, const std::string& file) {
   const auto found = record.find(key);
   if (found == record.end()) {
@@ -192,9 +221,7 @@ StoredRun read_run(std::string_view text, const std::string& file) {
   for (const char* key : {"outcome", "message"}) {
     if (record.contains(key)) run.environment[key] = as_text(record[key]);
   }
-  if (record.contains("advice") && record["advice"].contains("recommendation")) {
-    run.environment["recommendation"] = as_text(record["advice"]["recommendation"]);
-  }
+  if (const Json* advice = Entry(record, file).find("advice")) read_advice({*advice, file + ", advice"}, run);
   const Json& results = member(record, "results", file);
   if (!results.is_array()) throw BadInput(file + ": its results are not a list");
   run.rows.reserve(results.size());

@@ -32,11 +32,23 @@ struct StoredRow {
   std::optional<double> sqnr_db;  // may have either sign
 };
 
+// A row of the table of `advise`.
+struct StoredPass {
+  double tokens = 0;
+  std::string provider;
+  std::string kernel;
+  std::optional<double> us, speedup, weight_bytes, sqnr_db;
+  std::string remarks;
+  bool recommended = false;
+};
+
 struct StoredRun {
   std::string file;
   std::map<std::string, std::string> environment;  // as text, with the outcome and any recommendation
   Peaks peaks;
   std::vector<StoredRow> rows;
+  std::vector<StoredPass> passes{};
+  std::vector<std::string> advice_notes{};  // with what the passes leave out
 
   std::string fact(const std::string& key) const;  // of the environment, or empty
 };

@@ -1,6 +1,7 @@
 #include "advise/advice.hpp"
 
 #include "program.hpp"
+#include "report/table.hpp"
 
 namespace lowmm::bench {
 namespace {
@@ -89,7 +90,7 @@ TEST(Architecture, ExpertsUnderOtherNamesAreNeverCountedAsDense) {
             "qkv 3584x2560 28; o 2560x2560 28; gate_up 24576x2560 1; down 2560x12288 1; router 64x2560 27; "
             "expert_gate_up 3072x2560 1728; expert_down 2560x1536 1728; shared_gate_up 6144x2560 27; "
             "shared_down 2560x3072 27; head 103424x2560 1; 21825290240");
-  EXPECT_TRUE(mentions(gemms(config(kTiny, R"("expert_count": 8)")), "has expert_count, but no num_experts"));
+  EXPECT_TRUE(mentions(gemms(config(kTiny, R"("expert_count": 8)")), "has the setting expert_count"));
   for (const char* dense : {R"("num_local_experts": 0, "num_experts_per_tok": 2)",
                             R"("num_experts": null, "use_experts": false)"})
     EXPECT_EQ(gemms(config(kTiny, dense)), gemms(config(kTiny)));
@@ -100,11 +101,11 @@ TEST(Architecture, ConfigsAreReadAsTheyAreSaved) {
       "\xEF\xBB\xBF{\r\n\"hidden_size\": 1, \"vision_config\": {}, \"tie_word_embeddings\": false,"
       "\"text_config\": " +
       config(kDense, R"("tie_word_embeddings": null, "head_dim": null, "hidden_size": 4096.0,
-                                               "limit": Infinity, "layer_types": ["linear_attention"])") +
+                                               "limit": Infinity, "num_nextn_predict_layers": 1)") +
       "}\r\n";
   EXPECT_EQ(gemms(nested), gemms(config(kDense)));
-  EXPECT_EQ(names_of(read_architecture(nested, "").unknown),
-            "the vision tower, linear attention (counted as full attention)");
+  EXPECT_EQ(names_of(read_architecture(nested, "").left_out),
+            "the layers that predict further tokens, the vision tower");
 }
 
 TEST(Architecture, BadConfigsAreRefusedByName) {
@@ -115,15 +116,48 @@ TEST(Architecture, BadConfigsAreRefusedByName) {
       {config(kDense, R"("num_attention_heads": 0)"), "num_attention_heads is 0"},
       {config(kDense, R"("num_attention_heads": 33)"), "has no head_dim"},
       {config(kDense, R"("vocab_size": 1e18)"), "vocab_size is 1e+18"},
-      {config(kDense, R"("num_hidden_layers": 9999999)"), "more than 100000 layers"},
+      {config(kDense, R"("num_hidden_layers": 9999999)"), "more than 1024 layers"},
       {config(kDense, R"("num_attention_heads": 16000000, "head_dim": 16000000)"), "overflows"},
       {config(kLatent, R"("num_experts_per_tok": 257)"), "257 of only 256 experts"},
-      {config(kDense, R"("is_encoder_decoder": true)"), "bench gemm --model"},
+      {config(kDense, R"("layer_types": ["full_attention"])"), "layer_types has 1 items, for 32 layers"},
       {R"({"a": )" + std::string(65, '['), "nested past 64"}};
   for (const auto& [text, message] : cases) {
     EXPECT_TRUE(mentions(gemms(text), message));
     EXPECT_TRUE(gemms(text).starts_with("config.json: "));
   }
+}
+
+TEST(Architecture, WhatIsNotUnderstoodIsRefusedWithAWayOut) {
+  const std::vector<std::pair<std::string, std::string>> cases{
+      {R"("is_encoder_decoder": true)", "an encoder with a decoder"},
+      {R"("model_type": "jamba")", R"(has the model_type "jamba")"},
+      {R"("model_type": "llama", "mamba_d_state": 16)", "has the setting mamba_d_state"},
+      {R"("model_type": "llama", "o_lora_rank": 16)", "has the setting o_lora_rank"},
+      {R"("model_type": "llama", "per_layer_config": {"1": {"head_dim": 8}})", "setting per_layer_config"},
+      {R"("model_type": "gemma4", "per_layer_config": {"1": {"hidden_size": 8}})",
+       "hidden_size in per_layer"},
+      {R"("model_type": "gpt2", "add_cross_attention": true)", "has the setting add_cross_attention"},
+      {R"("model_type": "opt", "word_embed_proj_dim": 32)", "word_embed_proj_dim is not its hidden_size"},
+      {R"("model_type": "nemotron_h", "hybrid_override_pattern": "M?")", R"(has "?" in)"},
+      {R"("layer_types": ["full_attention", "conv"])", R"(has "conv" in layer_types)"},
+      {R"("layer_types": ["full_attention", "linear_attention"])", "has no linear_num_value_heads"}};
+  for (const auto& [more, message] : cases) {
+    EXPECT_TRUE(mentions(gemms(config(kTiny, more)), message));
+    EXPECT_TRUE(mentions(gemms(config(kTiny, more)), "`lowmm bench gemm --model FOLDER`"));
+  }
+}
+
+// Nemotron 3 Super has 40 Mamba layers, 40 of experts and 8 of attention.
+TEST(Architecture, HybridLayersHaveOnePartEach) {
+  const std::string pattern = std::string(40, 'M') + std::string(40, 'E') + std::string(8, '*');
+  EXPECT_EQ(gemms(R"({"model_type": "nemotron_h", "hidden_size": 4096, "num_key_value_heads": 2,
+      "n_routed_experts": 512, "num_experts_per_tok": 22, "moe_intermediate_size": 2688, "moe_latent_size": 1024,
+      "moe_shared_expert_intermediate_size": 5376, "hybrid_override_pattern": ")" +
+                  pattern + "\"}"),
+            "mamba_in 18560x4096 40; mamba_out 4096x8192 40; router 512x4096 40; expert_up 2688x1024 20480; "
+            "expert_down 1024x2688 20480; to_latent 1024x4096 40; from_latent 4096x1024 40; "
+            "shared_up 5376x4096 40; shared_down 4096x5376 40; qkv 4608x4096 8; o 4096x4096 8; "
+            "head 131072x4096 1; 120665931776");
 }
 
 // Two steps, met 10 times and once, at 1 and at 4096 tokens. A time of 0 is a refusal.
@@ -247,7 +281,46 @@ TEST_F(Advise, AConfigAloneGivesTimesAndARecommendation) {
     EXPECT_TRUE(pass.at("recommended") == false || pass.value("sqnr_db", 99.0) >= 40) << pass;
   }
   ASSERT_EQ(run("report run.json"), 0) << err_;
-  EXPECT_TRUE(mentions(saved("Report"), "run.json: Use "));
+  const std::string page = saved("Report");
+  EXPECT_TRUE(mentions(page, "run.json: Use "));
+  for (const Json& pass : record().at("advice").at("passes").get<std::vector<Json>>()) {
+    EXPECT_TRUE(mentions(
+        page, fmt::format("<td>3<td class=t>{}<td class=t>{}<td>{}", pass.at("kernel").get<std::string>(),
+                          pass.at("provider").get<std::string>(),
+                          pass.contains("us") ? figure(pass.at("us").get<double>() * 1e-3) : "")));
+  }
+  for (const char* part : {"<tr class=best>", "below --min-sqnr", "Left out: attention"})
+    EXPECT_TRUE(mentions(page, part));
+}
+
+TEST_F(Advise, EachKindOfLayerIsTimed) {
+  const std::vector<std::pair<std::string, std::string>> cases{
+      {R"("model_type": "nemotron_h", "hybrid_override_pattern": "ME*-", "head_dim": 16, "mamba_num_heads": 8,
+          "num_key_value_heads": 2, "mamba_head_dim": 8, "ssm_state_size": 4, "moe_intermediate_size": 96,
+          "moe_latent_size": 32, "moe_shared_expert_intermediate_size": 40)",
+       "timed as gated ones of about as many weights, 64 wide and not 96"},
+      {R"("model_type": "qwen3_next", "full_attention_interval": 2, "head_dim": 16, "num_experts": 12,
+          "linear_key_head_dim": 2, "linear_value_head_dim": 2, "moe_intermediate_size": 32)",
+       "qwen3_next: "},
+      {R"("model_type": "gemma4_text", "head_dim": 16, "global_head_dim": 32, "num_kv_shared_layers": 1,
+          "hidden_size_per_layer_input": 8, "vocab_size_per_layer_input": 300)",
+       "gemma4_text: "}};
+  for (const auto& [more, text] : cases) {
+    folder_.write("config.json", config(kTiny, more));
+    for (const char* mode : {"", " --fused"}) {
+      ASSERT_EQ(advise(std::string(". --tokens 2 --kernels int4_g128") + mode), 0) << out_ << err_;
+      EXPECT_TRUE(mentions(out_, text));
+      for (const Json& row : rows_of("lowmm")) EXPECT_EQ(row.at("status"), "ok") << row;
+    }
+  }
+}
+
+TEST_F(Advise, ValuesWiderThanTheirGemmAreCountedButNotTimed) {
+  folder_.write("config.json", config(kTiny, R"("v_head_dim": 512, "num_key_value_heads": 1)"));
+  ASSERT_EQ(run("advise . --dry-run"), 0) << err_;
+  EXPECT_TRUE(mentions(out_, "qkv 592x64 2\no 64x2048 2"));
+  EXPECT_EQ(advise("."), 2);
+  EXPECT_TRUE(mentions(err_, "o reads more values"));
 }
 
 TEST_F(Advise, ExpertsAreTimedAsWholeLayers) {
