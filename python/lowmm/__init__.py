@@ -3,6 +3,7 @@
 from lowmm import _native, nn
 from lowmm._conv import conv3d
 from lowmm._convert import dequantize, quantize
+from lowmm._export import export
 from lowmm._files import load, save
 from lowmm._formats import formats
 from lowmm._gemm import gemm
@@ -33,6 +34,7 @@ __all__ = [
     "cat_layers",
     "conv3d",
     "dequantize",
+    "export",
     "formats",
     "from_pretrained",
     "gemm",
