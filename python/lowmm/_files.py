@@ -13,6 +13,7 @@ from lowmm._alignment import align_linear_layers
 from lowmm._huggingface import fp32_rule, record_in_config
 from lowmm._replace import replacement_for
 from lowmm._weight import QuantizedWeight
+from lowmm.checkpoints import _comfyui
 from lowmm.checkpoints._folder import CheckpointError, open_safetensors
 from lowmm.nn import QuantizedLayer, StoredWeight
 from lowmm.nn._kinds import expected_shapes, kind_for, kind_of
@@ -61,6 +62,8 @@ def load(model: nn.Module, path: str | os.PathLike[str]) -> None:
     _checks.model(model)
     with open_safetensors(Path(path)) as file:
         state = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        if _comfyui.is_comfyui(state, metadata := file.metadata() or {}):
+            state = _comfyui.as_saved(model, state, metadata)
     modules = dict(model.named_modules(remove_duplicate=False))
     layers = _quantized_layers(state, modules)
 
