@@ -16,9 +16,9 @@ from writers import LAYOUTS
 import lowmm
 
 
-def checkpoint_of(folder, name, layout, change=lambda tensors, config: None):
+def checkpoint_of(folder, name, layout, change=lambda tensors, config: None, model=None):
     """Writes it, and returns the model that it stands for."""
-    tiny.language_model(name).save_pretrained(folder)
+    (model or tiny.language_model(name)).save_pretrained(folder)
     plain = safetensors.torch.load_file(folder / "model.safetensors")
     plain = {key: tensor.clone() for key, tensor in plain.items()}
     config = json.loads((folder / "config.json").read_text())
