@@ -22,6 +22,7 @@ add_executable(lowmm_tests
   property_test.cpp
   soak/jobs.cpp
   soak/soak_test.cpp
+  support/activation.cpp
   support/buffer.cpp
   support/call.cpp
   support/draw.cpp

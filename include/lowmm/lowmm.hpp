@@ -17,5 +17,6 @@
 #include "lowmm/plan.hpp"          // IWYU pragma: export
 #include "lowmm/quantize.hpp"      // IWYU pragma: export
 #include "lowmm/registry.hpp"      // IWYU pragma: export
+#include "lowmm/routing.hpp"       // IWYU pragma: export
 #include "lowmm/scale_layout.hpp"  // IWYU pragma: export
 #include "lowmm/view.hpp"          // IWYU pragma: export

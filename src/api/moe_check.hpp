@@ -2,6 +2,7 @@
 #pragma once
 
 #include "api/call.hpp"
+#include "api/routing_check.hpp"
 #include "core/moe_problem.hpp"
 #include "lowmm/moe.hpp"
 #include "plan/moe_schedules.hpp"
@@ -25,12 +26,19 @@ class CheckedMoe {
   planning::MoeTraits traits() const;
 
  private:
-  void check_routing(const Moe& moe);
-  void check_experts(const Moe& moe);
+  void check_ids(const Moe& moe);
+  void check_logits(const Moe& moe);
+  void check_experts(const Moe& moe, bool gated);
+  void check_map(const View& map, int64_t routed_experts);
+  core::Choices check_choices(const MoeOptions& options);
 
   CheckedOperand x_;
   Argument ids_;
   Argument weights_;
+  CheckedRouting routing_;
+  Argument map_;
+  Argument shared_weights_;
+  Argument residual_;
   CheckedOperand gate_up_;
   CheckedOperand down_;
   Argument gate_up_bias_;

@@ -14,7 +14,7 @@ constexpr auto kBackends = std::to_array<Backend>({
     {"tiled", Device::cuda, "Hopper: a persistent TMA and wgmma pipeline, for large M"},
     {"streaming", Device::cuda, "Hopper: every SM streams its share of the weights once, for small M"},
     {"skinny", Device::cuda,
-     "sm_80 and later: one CTA on each SM takes whole rows of the weights, for M up to 8"},
+     "sm_80 and later: one CTA on each SM takes whole rows of the weights, for M up to 16"},
     {"portable", Device::cuda,
      "mma.sync tensor cores on sm_80 and later, for any shape, stride or alignment"},
     {"naive", Device::cuda, "one thread for each output, as a baseline"},
@@ -49,7 +49,8 @@ std::vector<TunedKernel> list_tuned_kernels() {
          "mxfp4", "nvfp4", "int8_row", "fp8_tensor", "fp8_row", "fp8_block"});
   }
   add("weight-only", "fp32:", {"int4_g128"});
-  add("8-by-4", "fp8_row:", {"int4_g128", "int4z_g128"});
+  add("8-by-4", "fp8_row:", {"int4_g128", "int4z_g128", "mxfp4"});
+  add("8-by-4", "fp8_group:", {"int4_g128", "mxfp4"});
   add("microscaled", "", {"mxfp8", "mxfp4", "nvfp4"});
   return kernels;
 }

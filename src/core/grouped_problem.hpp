@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/activation_rule.hpp"
 #include "core/groups.hpp"
 #include "core/problem.hpp"
 
@@ -11,6 +12,10 @@ namespace lowmm::core {
 struct GroupedProblem {
   GemmProblem gemm;
   GroupRule groups;
+
+  // What an expert layer fuses into its first GEMM.
+  ActivationRule act{};
+  const uint32_t* sources = nullptr;  // the row of A's elements for each row; A's scales are in order already
 };
 
 }  // namespace lowmm::core

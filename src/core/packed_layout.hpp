@@ -115,6 +115,11 @@ struct SpreadWord {
     return (index < 3 ? word << 3 * index : last) & kPlaces;
   }
 
+  // placed(word, last ? 3 : 1), before its mask. Lanes that differ in `last` take the same instructions.
+  LOWMM_HD static constexpr uint32_t placed_odd(uint32_t word, bool last) {
+    return (word >> (last ? 10 : 0) & (last ? 0x001B001BU : ~0U)) * (last ? 1U << 3 | 1U << 8 | 1U << 14 : 8);
+  }
+
   // Codes `index` and `index` + 4, in bits 0 to 3 and 16 to 19.
   LOWMM_HD static constexpr uint32_t nibbles(uint32_t word, int index) {
     const uint32_t pair = placed(word, index);

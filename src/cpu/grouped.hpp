@@ -15,8 +15,9 @@ std::vector<core::GroupSpan> spans_of(const core::GroupRule& rule);
 void gemm(const core::GemmProblem& problem, int64_t dot_rows, int threads);
 void grouped_gemm(const core::GroupedProblem& problem, int64_t dot_rows, int threads);
 
-void gather(const core::GatherProblem& problem, int threads);  // only for a gather that copies
-void swiglu(const core::SwigluProblem& problem, int threads);  // into an unscaled format
+void route(const core::RouteProblem& problem, int threads);
+void gather(const core::GatherProblem& problem, int threads);      // only for a gather that copies
+void activate(const core::ActivateProblem& problem, int threads);  // into an unscaled format
 void combine(const core::CombineProblem& problem, int threads);
 
 }  // namespace lowmm::cpu

@@ -23,7 +23,8 @@ void sort_choices(const core::GatherProblem& problem) {
   problem.sizes[choices.experts] = next.back();
   for (int choice = 0; choice < choices.count(); ++choice) {
     const int expert = choices.expert(choice);
-    problem.rows[choice] = expert < 0 ? -1 : next[expert]++;
+    problem.table.rows[choice] = expert < 0 ? -1 : next[expert]++;
+    problem.table.weights[choice] = choices.weight(choice / choices.slots, choice % choices.slots);
   }
 }
 
@@ -41,8 +42,8 @@ void gather(const core::GatherProblem& problem, int threads) {
   const core::MutableMatrix& out = problem.out;
   const int64_t blocks = block_count(x.k, x.format.block_k);
   for_each_block(threads, Grid({.rows = out.rows, .columns = x.k}, 1, 1, 0), [&](const Block& choice) {
-    const int64_t token = choice.row / problem.choices.top_k;
-    const int row = problem.rows[choice.row];
+    const int64_t token = choice.row / problem.choices.slots;
+    const int row = problem.table.rows[choice.row];
     if (row < 0) return;
     copy_row(x.elements, token, out.elements, row, x.k);
     copy_row(x.scales, x.row_block(token), out.scales, row, blocks);
@@ -50,7 +51,7 @@ void gather(const core::GatherProblem& problem, int threads) {
   });
 }
 
-void swiglu(const core::SwigluProblem& problem, int threads) {
+void activate(const core::ActivateProblem& problem, int threads) {
   const simd::Kernels& simd = simd::kernels();
   const int64_t width = problem.out.k;
   const int used = *problem.used_rows;
@@ -61,7 +62,7 @@ void swiglu(const core::SwigluProblem& problem, int threads) {
     if (run.row < used) {
       const bool interleaved = problem.rule.interleaved;
       const int64_t first = interleaved ? 2 * run.column : run.column;
-      const int64_t second = first + (interleaved ? run.count : width);
+      const int64_t second = first + (interleaved ? run.count : problem.rule.gated ? width : 0);
       read_run(simd, problem.gate_up, {0, run.row, first, run.count}, kNoScale, both.data());
       read_run(simd, problem.gate_up, {0, run.row, second, run.count}, kNoScale, both.data() + run.count);
       for (int64_t i = 0; i < run.count; ++i) {
@@ -75,20 +76,21 @@ void swiglu(const core::SwigluProblem& problem, int threads) {
 
 void combine(const core::CombineProblem& problem, int threads) {
   const simd::Kernels& simd = simd::kernels();
-  const core::Array& weights = problem.weights;
   for_each_run(threads, {.rows = problem.tokens, .columns = problem.columns}, 1, [&](const Run& run) {
     std::array<float, kRunFloats> sums{};
-    std::array<float, kRunFloats> terms;
-    if (problem.out.accumulate)
-      read_run(simd, core::read_only(problem.out.values), run, kNoScale, sums.data());
-    for (int slot = 0; slot < problem.top_k; ++slot) {
-      const int row = problem.rows[run.row * problem.top_k + slot];
-      if (row < 0) continue;
-      const float weight = core::load(weights.data, weights.type, weights.index(0, run.row, slot));
-      read_run(simd, problem.results, {0, row, run.column, run.count}, weight, terms.data());
+    const auto add = [&](const core::Array& array, int64_t row, float weight) {
+      std::array<float, kRunFloats> terms;
+      read_run(simd, array, {0, row, run.column, run.count}, weight, terms.data());
       for (int64_t i = 0; i < run.count; ++i) sums[i] += terms[i];
+    };
+    for (const core::Array& addend : problem.addends) {
+      if (addend.present()) add(addend, run.row, 1);
     }
-    write_run(simd, sums.data(), problem.out.values, run);
+    for (int64_t choice = run.row * problem.slots; choice < (run.row + 1) * problem.slots; ++choice) {
+      if (const int row = problem.table.rows[choice]; row >= 0)
+        add(problem.results, row, problem.table.weights[choice]);
+    }
+    write_run(simd, sums.data(), problem.out, run);
   });
 }
 

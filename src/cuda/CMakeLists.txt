@@ -14,9 +14,10 @@ lowmm_add_part(lowmm_cuda
   grouped/group_table.cu
   linear/epilogue.cu
   linear/normalize.cu
+  moe/activate.cu
   moe/combine.cu
   moe/gather.cu
-  moe/swiglu.cu
+  moe/route.cu
   naive.cu
   portable/atom_kernels.cu
   portable/gemm.cpp
@@ -29,7 +30,9 @@ lowmm_add_part(lowmm_cuda
   runtime/context_guard.cpp
   runtime/device.cpp
   runtime/launch.cpp
+  skinny/bf16_experts.cu
   skinny/bf16_kernels.cu
+  skinny/fp16_experts.cu
   skinny/fp16_kernels.cu
   skinny/skinny.cpp)
 set_target_properties(lowmm_cuda PROPERTIES CUDA_ARCHITECTURES "${LOWMM_PORTABLE_ARCHITECTURES}")

@@ -42,6 +42,11 @@ void quantize(const core::QuantizeProblem& problem, const DeviceModel& device, c
   device.kind == Device::cpu ? cpu::quantize(problem, device.processors) : cuda::quantize(problem, context);
 }
 
+void route(const core::RouteProblem& problem, const DeviceModel& device, const Context& context) {
+  if (device.kind == Device::cpu) return cpu::route(problem, device.processors);
+  if constexpr (kWithCuda) cuda::route(problem, device, context);
+}
+
 // Calls launch() with the device's context current.
 template <class Launches>
 void on_device(Device device, const Launches& launch) {
@@ -57,9 +62,7 @@ void on_device(Device device, const Launches& launch) {
 class Launcher {
  public:
   Launcher(const Problem& problem, const DeviceModel& device, const Context& context)
-      : problem_(problem), device_(device), workspace_(context.workspace), context_(context) {
-    if (const auto* moe = as<core::MoeProblem>()) moe_ = steps_of(*moe, workspace_.data());
-  }
+      : problem_(problem), device_(device), workspace_(context.workspace), context_(context) {}
 
   void run(std::span<const Launch> launches) {
     for (rest_ = launches; !rest_.empty();) {
@@ -94,18 +97,30 @@ class Launcher {
   }
 
   void dispatch(const MoeLaunch& launch) {
-    const MoeSteps& moe = moe_.value();
+    if (!moe_) {
+      layer_ = std::get<core::MoeProblem>(problem_);
+      moe_ = steps_of(*layer_, launch.route, workspace_.data());
+    }
+    const MoeSteps& moe = *moe_;
     switch (launch.step) {
+      case MoeLaunch::route_tokens: return route(moe.route.value(), device_, context_);
       case MoeLaunch::quantize_tokens: return quantize(moe.quantize_tokens.value(), device_, context_);
       case MoeLaunch::quantize_rows: return quantize(moe.quantize_rows.value(), device_, context_);
       case MoeLaunch::gather: return step<cpu::gather, cuda::gather>(moe.gather);
-      case MoeLaunch::swiglu: return step<cpu::swiglu, cuda::swiglu>(moe.swiglu);
-      case MoeLaunch::combine: return step<cpu::combine, cuda::combine>(moe.combine);
+      case MoeLaunch::activate: return step<cpu::activate, cuda::activate>(moe.activate.value());
+      case MoeLaunch::combine: return step<cpu::combine, cuda::combine>(moe.combine_part(launch.part));
       case MoeLaunch::gate_up:
       case MoeLaunch::down:
-        problem_ = launch.step == MoeLaunch::gate_up ? moe.gate_up : moe.down;
+        in_gate_up_ = launch.step == MoeLaunch::gate_up;
+        problem_ = in_gate_up_ ? moe.gate_up : moe.down_part(launch.part);
         table_ = {};
     }
+  }
+
+  void on_gpu(const ExpertLaunch& launch) {
+    using enum core::ExpertGemmProblem::Role;
+    const auto role = in_gate_up_ ? gate_up : launch.combines ? combined_down : down;
+    cuda::skinny::launch(expert_gemm_of(layer_.value(), moe_.value(), role), launch, context_);
   }
   // NOLINTEND(bugprone-unchecked-optional-access)
 
@@ -208,7 +223,8 @@ class Launcher {
       return cuda::hopper::launch(*windows, launch, context_);
     const core::GemmProblem problem = launch.converted ? converted_ : gemm();
     if (const auto* grouped = as<core::GroupedProblem>())
-      return cuda::hopper::launch({problem, grouped->groups}, table_.entries, launch, context_);
+      return cuda::hopper::launch({problem, grouped->groups, grouped->act, grouped->sources}, table_.entries,
+                                  launch, context_);
     cuda::hopper::launch(fused(problem), launch, context_);
   }
 
@@ -241,7 +257,9 @@ class Launcher {
   std::span<std::byte> workspace_;
   Context context_;  // with the current launch's part of the workspace
   std::span<const Launch> rest_;
+  std::optional<core::MoeProblem> layer_;
   std::optional<MoeSteps> moe_;
+  bool in_gate_up_ = false;
   std::optional<LinearSteps> linear_;
   core::GemmProblem converted_;  // by the latest conversion
   core::GroupTable table_{};
@@ -261,6 +279,10 @@ void drop_constants(Problem& problem) {
 void run(const Problem& problem, const Schedule& schedule, const DeviceModel& model, Device device,
          const Context& context) {
   on_device(device, [&] { Launcher(problem, model, context).run(schedule.launches); });
+}
+
+void run(const core::RouteProblem& problem, const DeviceModel& model, Device device, const Context& context) {
+  on_device(device, [&] { route(problem, model, context); });
 }
 
 void run(const PrologueSteps& steps, const DeviceModel& model, Device device, const Context& context) {

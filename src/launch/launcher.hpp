@@ -24,7 +24,9 @@ void drop_constants(Problem& problem);
 void run(const Problem& problem, const planning::Schedule& schedule, const planning::DeviceModel& model,
          Device device, const Context& context);
 
-// The same for a prologue by itself.
+// The same for routing, or a prologue, by itself.
+void run(const core::RouteProblem& problem, const planning::DeviceModel& model, Device device,
+         const Context& context);
 void run(const planning::PrologueSteps& steps, const planning::DeviceModel& model, Device device,
          const Context& context);
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "plan/device_model.hpp"
@@ -33,5 +34,11 @@ Schedules hopper_schedules(const GemmTraits& traits, const DeviceModel& device, 
 Schedules portable_schedules(const GemmTraits& traits, const DeviceModel& device);  // never empty
 int64_t portable_workspace_bound(const GemmTraits& traits);
 bool skinny_pays(const GemmTraits& traits, const DeviceModel& device);
+
+// A skinny launch with only its kernel chosen, whatever the M and the batch.
+std::optional<SkinnyLaunch> skinny_kernel_for(const GemmTraits& traits);
+
+// Whether, under PDL, a skinny CTA leaves half of its SM to one of the next kernel.
+bool shares_sm(const DeviceModel& device);
 
 }  // namespace lowmm::planning

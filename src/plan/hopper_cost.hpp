@@ -50,7 +50,8 @@ inline CostSet cost_set_of(const HopperLaunch& launch, const GemmTraits& traits)
     case HopperKernel::microscaled: return kMicroscaledCosts;
     case HopperKernel::dequant:
       return launch.converted && few && launch.num_groups == 0 ? kChainedCosts : kDequantCosts;
-    case HopperKernel::int4_fp8: return kInt4Fp8Costs;
+    case HopperKernel::int4_fp8:
+    case HopperKernel::fp4_fp8: return kInt4Fp8Costs;
     default: return kFp32Costs;
   }
 }

@@ -25,6 +25,7 @@ struct HopperKernel {
     // In the other loops a stage is 128 elements, and the weights are dequantized in registers.
     dequant,     // to the type of 16-bit activations, scaled
     int4_fp8,    // INT4 to FP8, exactly; the promotion applies the scales
+    fp4_fp8,     // the same under tokens with block scales, and MXFP4 to FP8 under any FP8 tokens
     int4_bf16x3  // INT4 to BF16, likewise, against FP32 activations as three BF16 parts
   };
   enum Source : uint8_t {
@@ -93,6 +94,9 @@ struct HopperKernel {
   // With more tokens it is quicker to upcast them once, in a launch of their own, than in every CTA.
   constexpr bool may_upcast() const { return loop == dequant && columns() == 8; }
 
+  // Whether a grouped GEMM's tokens may come from rows that lie anywhere, as an expert layer's first does.
+  constexpr bool may_gather() const { return ending != plain; }
+
   // A stage's tokens come as this many boxes, each with 128 bytes of K.
   constexpr int token_boxes() const { return loop == dequant ? 2 : loop == int4_bf16x3 ? 2 * kFp32Parts : 1; }
   constexpr int token_bytes() const { return token_boxes() * block_m * kStageBytes; }
@@ -125,7 +129,8 @@ struct HopperKernel {
   // Block scales that do not come with the elements. A plane has four stages' words for each token that has
   // some, and then for the weights: for each row, or for the one block that each run of them lies in.
   constexpr int a_block_scales() const {
-    return (loop == promoted && !scales_weight_rows()) || loop == microscaled ? block_m : 0;
+    return (loop == promoted && !scales_weight_rows()) || loop == microscaled || loop == fp4_fp8 ? block_m
+                                                                                                 : 0;
   }
   constexpr int w_block_scales() const {
     if (loop == promoted) return scales_weight_rows() ? block_n : block_n / weight_run();

@@ -67,6 +67,7 @@ struct HopperLaunch {
   bool reuse_ring = false;   // the epilogue uses the ring's memory, so a CTA takes one tile
   bool converted = false;    // it reads what the launch before it wrote
   bool upcasts = false;      // it upcasts 4-bit tokens to BF16 itself, all at once and for one tile
+  bool gathers = false;      // its loader finds each row of A by an index
   bool evict_first = false;  // the weights pass through L2 without displacing the model's code and tokens
   LaunchCondition condition = LaunchCondition::always;
 

@@ -55,11 +55,13 @@ class Enumerator {
     HopperLaunch launch{.kernel = &tile};
     launch.converted = route_.conversion.has_value();
     launch.upcasts = route_.upcasts;
+    launch.gathers = traits_.fusion.gathers;
     launch.evict_first = traits_.decodes_layer() && !launch.converted;
     if (traits_.w.atom_bytes > 0) launch.atom_bytes = traits_.w.atom_bytes;
     launch.block_scales =
         tile.w_block_scales() > 0 &&
         (!tile.dequantizes() || (traits_.w.atom_bytes == 0 && scaled_along_k(traits_.w.format)));
+    if (tile.loop == HopperKernel::fp4_fp8) launch.block_scales = scaled_along_k(traits_.a.format);
     if (groups_) launch.num_groups = static_cast<int>(route_.traits.batch);
 
     const bool fills = may_fill_waves(tile, route_.traits);

@@ -54,7 +54,8 @@ constexpr double kSharedMemoryUs = -0.616;  // for all of the GPU's
 double stage_us(const HopperLaunch& launch, const GemmTraits& traits, double crowd) {
   const HopperKernel& tile = launch.config();
   const double mma = kMmaUs * tile.token_boxes() * tile.block_m * tile.block_n / kSquare;
-  const bool promotes = tile.loop == HopperKernel::promoted || tile.loop == HopperKernel::int4_fp8;
+  const bool promotes = tile.loop == HopperKernel::promoted || tile.loop == HopperKernel::int4_fp8 ||
+                        tile.loop == HopperKernel::fp4_fp8;
   const double arithmetic =
       tile.mma_tiles * (when(tile.dequantizes(), kDequantizeUs) + when(promotes, kPromoteUs));
   const double bytes =

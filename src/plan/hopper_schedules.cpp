@@ -90,7 +90,12 @@ Schedules hopper_schedules(const GemmTraits& traits, const DeviceModel& device, 
     std::optional<Schedule> fallback;
     if (route.is_rowwise()) {
       if (all.empty()) break;
-      fallback = std::ranges::min(all, {}, &Schedule::estimate_us);
+      // The dequantizer takes no condition.
+      fallback = std::ranges::min(all, {}, [](const Schedule& each) {
+        const auto* conversion = each.find<ConvertLaunch>();
+        return std::pair(conversion != nullptr && conversion->kind == ConvertLaunch::dequantize,
+                         each.estimate_us);
+      });
     }
     for (Schedule& schedule : schedules_of(route, traits, device, search)) {
       if (fallback) append_fallback(schedule, *fallback, traits);

@@ -53,8 +53,9 @@ std::optional<HopperKernel::Loop> loop_for(const GemmTraits& traits) {
   if (is_mxfp8(w) && (is_mxfp8(a) || (a.element == DType::e4m3 && !scaled_along_k(a))))
     return HopperKernel::microscaled;
   if (!core::is_fp8(a.element) || !has_fp32_scales(a)) return {};
-  if (a.element == DType::e4m3 && !scaled_along_k(a) && has_int4_scale_per_stage(traits.w))
-    return HopperKernel::int4_fp8;
+  if (a.element == DType::e4m3 && has_int4_scale_per_stage(traits.w))
+    return scaled_along_k(a) ? HopperKernel::fp4_fp8 : HopperKernel::int4_fp8;
+  if (a.element == DType::e4m3 && traits.w.packed && is_mxfp4(w)) return HopperKernel::fp4_fp8;
   if (!core::is_fp8(w.element) || !has_fp32_scales(w) ||
       (scaled_along_k(w) && w.block_rows == 1 && scaled_along_k(a)))
     return {};
@@ -146,7 +147,7 @@ std::vector<Route> all_routes(GemmTraits traits) {
 
   std::vector<Route> routes;
   if (const auto loop = loop_for(traits)) routes.push_back({{}, traits, *loop, *source});
-  if (source != HopperKernel::matrices || traits.k > kMaxExtent) return routes;
+  if (source != HopperKernel::matrices || traits.k > kMaxExtent || traits.fusion.gathers) return routes;
 
   using enum ConvertLaunch::Kind;
   const Format& a = traits.a.format;
@@ -172,6 +173,17 @@ std::vector<Route> all_routes(GemmTraits traits) {
       routes.push_back({{}, in_kernel, *loop, *source, /*upcasts=*/true});
     Conversion(upcast, traits).a(scaled_bf16, traits.k).add_to(routes);
     if (large) Conversion(upcast, traits).a(scaled_bf16, traits.k).w(bf16).add_to(routes);
+  }
+  // BF16 holds 8-bit codes exactly, and their products with powers of two.
+  const bool exact_in_bf16 = core::element_bits(a.element) == 8 && (!scaled_along_k(a) || is_mxfp8(a));
+  if (exact_in_bf16 && w.element == DType::e2m1 && !traits.a.packed) {
+    Format tokens = scaled_along_k(a) ? bf16 : a;
+    tokens.element = DType::bf16;
+    Conversion(dequantize, traits).a(tokens, traits.k).add_to(routes);
+  }
+  if (a.element == DType::e4m3 && has_fp32_scales(a) && is_mxfp4(w) && readable && large) {
+    const Format rows{.element = DType::e5m2, .block_rows = 1, .scaled = true};
+    Conversion(mx_to_rowwise, traits).w(rows).add_to(routes);
   }
   if (a == w && (is_mxfp4(a) || (is_mxfp8(a) && traits.fast_accum)) && readable && !traits.groups) {
     const Format rows{.element = is_mxfp4(a) ? DType::e5m2 : DType::e4m3, .block_rows = 1, .scaled = true};

@@ -1,65 +1,176 @@
 #include "plan/moe_schedules.hpp"
 
 #include <algorithm>
+#include <iterator>
 #include <span>
+#include <utility>
+
+#include "plan/cost_terms.hpp"
+#include "plan/expert_schedules.hpp"
 
 namespace lowmm::planning {
 namespace {
 
-Schedule layer_of(const MoeTraits& traits, const Schedule& gate_up, const Schedule& down) {
-  Schedule layer{.launches = {}, .estimate_us = gate_up.estimate_us + down.estimate_us};
-  layer.workspace.take(traits.rows_bytes);
+constexpr double kStepUs = 3;            // of a kernel between two GEMMs, beside moving its bytes
+constexpr double kStepEfficiency = 0.8;  // of the peak bandwidth
+
+// Where the loader can gather, no route copies the rows once they pass both of these.
+constexpr int64_t kMostCopiedBytes = int64_t{256} << 20;
+constexpr double kMostCopiedGroupRows = 64;
+
+constexpr MoeRoute kGathered{MoeRoute::gathered};
+
+struct Gemms {
+  Schedules gate_up;
+  Schedules down;
+
+  bool empty() const { return gate_up.empty() || down.empty(); }
+};
+
+// What the first GEMM's kernel sees on a route that is not skinny.
+GemmTraits gate_up_of(const MoeTraits& traits, MoeRoute route) {
+  GemmTraits gemm = traits.gate_up;
+  if (!route.activates()) return gemm;
+  gemm.fusion = {.activates = true,
+                 .gated = traits.gated,
+                 .interleaved = traits.interleaved,
+                 .gathers = route.gathers()};
+  gemm.tma_store = gemm.tma_store && traits.down.k % 8 == 0;
+  const bool readable = traits.x.tma || !traits.x.format.scaled;
+  if (route.gathers()) gemm.a.tma = readable && core::bytes_of(gemm.a.format.element, gemm.k) % 16 == 0;
+  return gemm;
+}
+
+Gemms gemms_of(const MoeTraits& traits, MoeRoute route, const DeviceModel& device, const Search& search) {
+  const auto [first, second] = search.halves();
+  if (route.is_skinny()) {
+    return {expert_schedules(traits, route, /*first=*/true, device, first),
+            expert_schedules(traits, route, /*first=*/false, device, second)};
+  }
+  Gemms gemms{schedules(gate_up_of(traits, route), device, first), {}};
+  if (gemms.gate_up.empty()) return gemms;
+  GemmTraits down = traits.down;
+  down.n = traits.steps(route).part_columns;
+  gemms.down = route.gathers() ? schedules_on(BackendId::hopper, down, device, second)
+                               : schedules(down, device, second);
+  return gemms;
+}
+
+// The steps between the GEMMs read and write each row once.
+double steps_us(const MoeTraits& traits, const MoeSteps& steps, MoeRoute route, const DeviceModel& device) {
+  if (device.memory_gbps == 0 || route.is_skinny()) return 0;
+  const GemmTraits& gemm = traits.gate_up;
+  const double rows = real(std::min(gemm.m, gemm.groups.value_or(GroupTraits{}).expected_size * gemm.batch));
+  const int64_t gathered = route.gathers() ? 0 : core::bytes_of(gemm.a.format.element, gemm.k);
+  const int64_t activated = core::bytes_of(gemm.out_type, route.activates() ? traits.down.k : gemm.n) +
+                            core::bytes_of(traits.down.a.format.element, traits.down.k);
+  const double bytes = rows * real(gathered + (steps.activate ? activated : 0));
+  return when(steps.activate.has_value(), kStepUs) + bytes / (kStepEfficiency * 1e3 * device.memory_gbps);
+}
+
+Schedule layer_of(const MoeTraits& traits, const MoeSteps& steps, MoeRoute route, const Schedule& gate_up,
+                  const Schedule& down, const DeviceModel& device) {
+  Schedule layer{.launches = {},
+                 .estimate_us = gate_up.estimate_us + steps.parts() * down.estimate_us +
+                                steps_us(traits, steps, route, device)};
+  layer.workspace.take(steps.bytes);
   // The steps use the rest of the workspace in turn.
-  const int64_t scratch = layer.workspace.take(
-      std::max({traits.quantizer_bytes, gate_up.workspace.bytes(), down.workspace.bytes()}));
-  const auto add = [&](MoeLaunch::Step step) { layer.launches.push_back({MoeLaunch{step}, scratch}); };
-  if (traits.quantizes_tokens) add(MoeLaunch::quantize_tokens);
-  add(MoeLaunch::gather);
+  const int64_t scratch = layer.workspace.take(std::max(
+      {route.is_skinny() ? 0 : traits.quantizer_bytes, gate_up.workspace.bytes(), down.workspace.bytes()}));
+  const auto add = [&](MoeLaunch::Step step, int part = 0) {
+    layer.launches.push_back({MoeLaunch{step, route, part}, scratch});
+  };
+  if (steps.route) add(MoeLaunch::route_tokens);
+  if (steps.quantize_tokens) add(MoeLaunch::quantize_tokens);
+  if (!route.is_skinny()) add(MoeLaunch::gather);
   add(MoeLaunch::gate_up);
   layer.append(gate_up, scratch);
-  add(MoeLaunch::swiglu);
-  if (traits.quantizes_rows) add(MoeLaunch::quantize_rows);
-  add(MoeLaunch::down);
-  layer.append(down, scratch);
-  add(MoeLaunch::combine);
+  if (steps.activate) add(MoeLaunch::activate);
+  if (steps.quantize_rows) add(MoeLaunch::quantize_rows);
+  for (int part = 0; part < steps.parts(); ++part) {
+    add(MoeLaunch::down, part);
+    layer.append(down, scratch);
+    if (route.kind != MoeRoute::skinny_combined) add(MoeLaunch::combine, part);
+  }
   return layer;
+}
+
+Schedules layers_of(const MoeTraits& traits, MoeRoute route, const DeviceModel& device,
+                    const Search& search) {
+  const Gemms gemms = gemms_of(traits, route, device, search);
+  if (gemms.empty()) return {};
+  const MoeSteps steps = traits.steps(route);
+  Schedules all;
+  const auto add = [&](const Schedule& gate_up, const Schedule& down) {
+    all.push_back(layer_of(traits, steps, route, gate_up, down, device));
+  };
+  add(gemms.gate_up.front(), gemms.down.front());
+  if (!search.is_exhaustive()) return all;
+  for (const Schedule& each : std::span(gemms.gate_up).subspan(1)) add(each, gemms.down.front());
+  for (const Schedule& each : std::span(gemms.down).subspan(1)) add(gemms.gate_up.front(), each);
+  if (route.kind != MoeRoute::separate) return all;
+  // Where both GEMMs need much workspace, none of those needs little.
+  const auto [first, second] = search.halves();
+  const Schedules portable = schedules_on(BackendId::portable, traits.gate_up, device, first);
+  if (portable.empty() || portable.front() == gemms.gate_up.front()) return all;
+  for (const Schedule& each : schedules_on(BackendId::portable, traits.down, device, second)) {
+    if (each != gemms.down.front()) add(portable.front(), each);
+  }
+  return all;
+}
+
+// The most tokens, up to the layer's own, for which the routes that copy rows are listed.
+int most_copied_tokens(const MoeTraits& traits, const DeviceModel& device) {
+  const int64_t token_bytes = ceil_div(traits.with_tokens(1024).steps({}).bytes, 1024);
+  const double most = std::max(real(kMostCopiedBytes / token_bytes), kMostCopiedGroupRows / traits.chance());
+  if (traits.tokens <= most || gemms_of(traits, kGathered, device, Search()).empty()) return traits.tokens;
+  return static_cast<int>(most);
 }
 
 }  // namespace
 
-MoeTraits traits_of(const MoeSteps& steps, int64_t quantizer_bytes) {
-  return {traits_of(steps.gate_up, steps.expected_size),
-          traits_of(steps.down, steps.expected_size),
-          steps.quantize_tokens.has_value(),
-          steps.quantize_rows.has_value(),
-          steps.bytes,
-          quantizer_bytes};
-}
-
 Schedules schedules(const MoeTraits& traits, const DeviceModel& device, const Search& search) {
-  const auto [first, second] = search.halves();
-  const Schedules gate_up = schedules(traits.gate_up, device, first);
-  const Schedules down = schedules(traits.down, device, second);
+  std::vector<Schedules> skinny;
+  std::vector<Schedules> grouped;
+  const auto add = [&](std::vector<Schedules>& list, MoeRoute route) {
+    if (Schedules layers = layers_of(traits, route, device, search); !layers.empty())
+      list.push_back(std::move(layers));
+  };
+  const bool skinny_leads = experts_skinny_pays(traits, device);
+  if (skinny_leads || search.is_exhaustive()) {
+    for (const MoeRoute::Kind kind : {MoeRoute::skinny, MoeRoute::skinny_combined})
+      add(skinny, {kind, routes_in_skinny_kernels(traits)});
+  }
+  if (skinny.empty() || search.is_exhaustive()) {
+    add(grouped, kGathered);
+    if (search.is_forced() || most_copied_tokens(traits, device) == traits.tokens) {
+      add(grouped, {MoeRoute::activated});
+      add(grouped, {MoeRoute::separate});
+    }
+  }
+  // The skinny kernels' estimates do not compare with the others'.
   Schedules all;
-  if (gate_up.empty() || down.empty()) return all;
-  if (!search.is_exhaustive()) return {layer_of(traits, gate_up.front(), down.front())};
-  for (const Schedule& each : gate_up) all.push_back(layer_of(traits, each, down.front()));
-  for (const Schedule& each : std::span(down).subspan(1))
-    all.push_back(layer_of(traits, gate_up.front(), each));
-  // Where both GEMMs need much workspace, none of those needs little.
-  const Schedules portable = schedules_on(BackendId::portable, traits.gate_up, device, first);
-  for (const Schedule& each :
-       portable.empty() ? portable : schedules_on(BackendId::portable, traits.down, device, second)) {
-    if (portable.front() != gate_up.front() && each != down.front())
-      all.push_back(layer_of(traits, portable.front(), each));
+  for (std::vector<Schedules>* list :
+       {skinny_leads ? &skinny : &grouped, skinny_leads ? &grouped : &skinny}) {
+    std::ranges::stable_sort(*list, {}, [](const Schedules& layers) { return layers.front().estimate_us; });
+    for (Schedules& layers : *list) std::ranges::move(layers, std::back_inserter(all));
   }
   return all;
 }
 
 int64_t workspace_bound(const MoeTraits& traits, const DeviceModel& device) {
-  return round_up(traits.rows_bytes, kWorkspaceAlignment) +
-         std::max({traits.quantizer_bytes, workspace_bound(traits.gate_up, device),
-                   workspace_bound(traits.down, device)});
+  const auto bound = [&](int tokens, MoeRoute route) {
+    const MoeTraits fewer = traits.with_tokens(std::clamp(tokens, 1, traits.tokens));
+    const int64_t rows = round_up(fewer.steps(route).bytes, kWorkspaceAlignment);
+    if (route.is_skinny()) return rows;
+    return rows + std::max({traits.quantizer_bytes, workspace_bound(gate_up_of(fewer, route), device),
+                            workspace_bound(fewer.down, device)});
+  };
+  const int copied = most_copied_tokens(traits, device);
+  const int64_t separate = bound(copied, {});
+  if (device.kind == Device::cpu) return separate;
+  return std::max({separate, bound(copied, {MoeRoute::activated}), bound(traits.tokens, kGathered),
+                   bound(ExpertLaunch::kMostChoices / traits.slots, {MoeRoute::skinny})});
 }
 
 }  // namespace lowmm::planning

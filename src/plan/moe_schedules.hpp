@@ -1,29 +1,17 @@
-// An expert layer's schedule: its steps, around the schedules of its two grouped GEMMs.
+// An expert layer's schedules: its steps, around the schedules of its two GEMMs.
 #pragma once
 
 #include <cstdint>
 
 #include "plan/backends.hpp"
-#include "plan/moe_steps.hpp"
+#include "plan/moe_traits.hpp"
 
 namespace lowmm::planning {
 
-struct MoeTraits {
-  GemmTraits gate_up;
-  GemmTraits down;
-  bool quantizes_tokens = false;  // in a launch of its own
-  bool quantizes_rows = false;
-  int64_t rows_bytes = 0;       // between the steps, at the start of the workspace
-  int64_t quantizer_bytes = 0;  // of those launches' own workspace
-
-  friend bool operator==(const MoeTraits&, const MoeTraits&) = default;
-};
-
-MoeTraits traits_of(const MoeSteps& steps, int64_t quantizer_bytes);
-
-// The best, and then those that differ from it in one GEMM, and then portable ones.
+// The best comes first. Each route lists its best, and then those that differ from it in one GEMM.
 Schedules schedules(const MoeTraits& traits, const DeviceModel& device, const Search& search);
 
+// It covers every schedule that is not forced.
 int64_t workspace_bound(const MoeTraits& traits, const DeviceModel& device);
 
 }  // namespace lowmm::planning

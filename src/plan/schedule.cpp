@@ -30,27 +30,38 @@ class Describer {
     gemm(
         fmt::format("{}{} tile={}x{} cluster={}x{} split={} stages={} ctas={} raster_group={} tma_store={:d} "
                     "pdl_early={:d}{}"
-                    " convert={}",
+                    " convert={}{}",
                     kernel.source == HopperKernel::windows && text_.empty() ? "implicit " : "",
                     streaming ? "streaming" : "tiled", kernel.block_m, kernel.block_n, launch.cluster_m,
                     launch.cluster_n, launch.split_k, launch.stages, launch.clusters * launch.cluster_ctas(),
                     launch.raster_group, launch.tma_store, launch.pdl_early,
-                    streaming ? fmt::format(" k_slices={}", kernel.k_slices) : "", conversion_));
+                    streaming ? fmt::format(" k_slices={}", kernel.k_slices) : "", conversion_,
+                    launch.num_groups > 0 ? fmt::format(" gathers={:d} activates={:d}", launch.gathers,
+                                                        kernel.ending != HopperKernel::plain)
+                                          : ""));
   }
 
   void operator()(const SkinnyLaunch& launch) {
-    gemm(fmt::format("skinny tile={}x{} k_slices={} panel={} ctas={}", SkinnyLaunch::kMostTokens,
+    gemm(fmt::format("skinny tile={}x{} k_slices={} panel={} ctas={}",
+                     round_up(launch.tokens, SkinnyLaunch::kUnitTokens),
                      launch.pass_tiles * SkinnyLaunch::kTileRows, launch.k_slices,
                      launch.panel_blocks * SkinnyLaunch::kBlockDepth, launch.ctas));
+  }
+
+  void operator()(const ExpertLaunch& launch) {
+    gemm(fmt::format("skinny rows={} ring={} panel={} ctas={} combines={:d}", launch.rows, launch.ring_depth,
+                     launch.panel_blocks * SkinnyLaunch::kBlockDepth, launch.ctas, launch.combined));
   }
 
   void operator()(const ConvertLaunch& launch) {
     switch (launch.kind) {
       case ConvertLaunch::upcast: conversion_ = launch.w.present() ? "upcast" : "upcast_a"; break;
-      case ConvertLaunch::mx_to_rowwise: conversion_ = launch.w.present() ? "rowwise" : "rowwise_a"; break;
+      case ConvertLaunch::mx_to_rowwise:
+        conversion_ = !launch.a.present() ? "rowwise_w" : launch.w.present() ? "rowwise" : "rowwise_a";
+        break;
       case ConvertLaunch::recode: conversion_ = "recode"; break;
       case ConvertLaunch::split_bf16x3: conversion_ = "bf16x3"; break;
-      case ConvertLaunch::dequantize: conversion_ = "dequantize"; break;
+      case ConvertLaunch::dequantize: conversion_ = launch.a.present() ? "dequantize_a" : "dequantize"; break;
     }
   }
 
@@ -61,7 +72,7 @@ class Describer {
                          launch.planes);
   }
   void operator()(const MoeLaunch& launch) {
-    if (launch.step != MoeLaunch::down) return;
+    if (launch.step != MoeLaunch::down || launch.part > 0) return;
     text_ += " | ";
     conversion_ = "none";
     described_ = false;

@@ -9,6 +9,7 @@
 
 #include "core/filter.hpp"
 #include "plan/convert_launch.hpp"
+#include "plan/expert_launch.hpp"
 #include "plan/hopper_launch.hpp"
 #include "plan/portable_launch.hpp"
 #include "plan/skinny_launch.hpp"
@@ -67,17 +68,38 @@ struct Im2colLaunch {
   friend bool operator==(const Im2colLaunch&, const Im2colLaunch&) = default;
 };
 
-// One of MoeSteps. `gate_up` and `down` say which grouped GEMM the launches after them compute.
+// Which of an expert layer's steps lie inside its GEMMs.
+struct MoeRoute {
+  enum Kind : uint8_t {
+    separate,
+    activated,       // the first GEMM's epilogue applies the activation
+    gathered,        // and its loader gathers the tokens
+    skinny,          // the GEMMs do all but the combine
+    skinny_combined  // and that too
+  } kind = separate;
+  bool routes = false;  // the skinny kernels read the logits
+
+  bool is_skinny() const { return kind >= skinny; }
+  bool activates() const { return kind != separate; }
+  bool gathers() const { return kind == gathered; }
+
+  friend bool operator==(const MoeRoute&, const MoeRoute&) = default;
+};
+
+// One of MoeSteps. `gate_up` and `down` say which GEMM the launches after them compute.
 struct MoeLaunch {
   enum Step : uint8_t {
+    route_tokens,
     quantize_tokens,
     gather,
     gate_up,
-    swiglu,
+    activate,
     quantize_rows,
     down,
     combine
   } step = gather;
+  MoeRoute route{};
+  int part = 0;  // of the columns
 
   friend bool operator==(const MoeLaunch&, const MoeLaunch&) = default;
 };
@@ -100,8 +122,8 @@ struct LinearLaunch {
 
 struct Launch {
   std::variant<CpuLaunch, NaiveLaunch, PortableLaunch, ReduceLaunch, PortableListLaunch, HopperLaunch,
-               SkinnyLaunch, ConvertLaunch, GroupTableLaunch, CopyLaunch, PointwiseLaunch, Im2colLaunch,
-               MoeLaunch, LinearLaunch>
+               SkinnyLaunch, ExpertLaunch, ConvertLaunch, GroupTableLaunch, CopyLaunch, PointwiseLaunch,
+               Im2colLaunch, MoeLaunch, LinearLaunch>
       kind;
   int64_t offset = 0;  // of its part of the workspace
 

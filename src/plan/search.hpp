@@ -19,6 +19,8 @@ class Search {
   // If false, a back end may leave out every schedule but its best.
   bool is_exhaustive() const { return all_ || !words_.empty(); }
 
+  bool is_forced() const { return !words_.empty(); }
+
   // Whether a schedule's description has every forced word.
   bool admits(const Schedule& schedule) const;
 

@@ -11,8 +11,22 @@ namespace lowmm::planning {
 // The main loop, by the weights' format. The INT4 loops for groups of 32 also take those of 64.
 enum class SkinnyLoop : uint8_t { int4, int4_g32, int4z, int4z_g32, mxfp4, nvfp4, e4m3, int8, half };
 
+// Byte offsets in shared memory. It holds the warps' rings, their partials, the panel, its scales, the
+// tokens' statistics, and what the kernel keeps.
+struct SkinnyLayout {
+  int ring_bytes;
+  int partials;
+  int partial_bytes;
+  int panel;
+  int panel_pitch;
+  int panel_scales;
+  int statistics;
+  int kept;
+};
+
 struct SkinnyLaunch {
-  static constexpr int kMostTokens = 8;
+  static constexpr int kUnitTokens = 8;  // the columns of an MMA
+  static constexpr int kMostTokens = 16;
   static constexpr int kWarps = 16;
   static constexpr int kTileRows = 16;
   static constexpr int kBlockDepth = 128;  // the unit of K in the panel
@@ -23,6 +37,7 @@ struct SkinnyLaunch {
 
   SkinnyLoop loop = SkinnyLoop::int4;
   DType mma_type = DType::bf16;  // or FP16, which also holds FP8 tokens
+  bool group_scales = false;     // the tokens have a scale for each block
 
   int tokens = 1;
   int ctas = 1;
@@ -39,23 +54,27 @@ struct SkinnyLaunch {
   static constexpr bool reads_atoms(SkinnyLoop loop) { return loop <= SkinnyLoop::nvfp4; }
   static constexpr int step_depth(SkinnyLoop loop) { return loop == SkinnyLoop::half ? 64 : 128; }
 
-  // Shared memory holds the warps' rings, their partials, the panel, its scales, the tokens' statistics, and
-  // what the epilogue keeps. With one pass a warp's partials reuse its ring.
-  constexpr int slot_pitch() const { return round_up(slot_bytes, kLineBytes); }
-  constexpr int ring_bytes() const { return kRingDepth * slot_pitch(); }
-  constexpr int partial_bytes() const { return passes > 1 ? tokens * kPartialPitch : ring_bytes(); }
-  constexpr int partials_at() const { return passes > 1 ? pass_tiles * k_slices * ring_bytes() : 0; }
-  constexpr int panel_at() const {
-    return round_up(partials_at() + pass_tiles * k_slices * partial_bytes(), kLineBytes);
+  static constexpr SkinnyLayout layout_of(int ring_bytes, int partials, int partial_bytes, int partials_end,
+                                          int tokens, int panel_blocks, bool group_scales) {
+    const int panel = round_up(partials_end, kLineBytes);
+    const int pitch = panel_blocks * kBlockDepth * 2;
+    const int scales = panel + tokens * pitch;
+    const int statistics = scales + (group_scales ? panel_blocks * 4 * kMostTokens : 0);
+    return {ring_bytes, partials, partial_bytes, panel,
+            pitch,      scales,   statistics,    statistics + 2 * kWarps * 8 + 4 * kMostTokens};
   }
-  constexpr int panel_pitch() const { return panel_blocks * kBlockDepth * 2; }
-  constexpr int panel_scales_at() const { return panel_at() + tokens * panel_pitch(); }
-  constexpr int panel_scale_bytes() const {
-    return loop == SkinnyLoop::e4m3 ? 4 * kMostTokens : 0;
-  }  // of a block
-  constexpr int statistics_at() const { return panel_scales_at() + panel_blocks * panel_scale_bytes(); }
-  constexpr int kept_at() const { return statistics_at() + 2 * kWarps * 8 + 4 * kMostTokens; }
-  constexpr int used_bytes() const { return kept_at() + 4 * 32 * kWarps + 16 * pass_tiles * kTileRows; }
+
+  constexpr int slot_pitch() const { return round_up(slot_bytes, kLineBytes); }
+
+  // With one pass a warp's partials reuse its ring.
+  constexpr SkinnyLayout layout() const {
+    const int warps = pass_tiles * k_slices;
+    const int ring = kRingDepth * slot_pitch();
+    const int partials = passes > 1 ? warps * ring : 0;
+    const int partial = passes > 1 ? tokens * kPartialPitch : ring;
+    return layout_of(ring, partials, partial, partials + warps * partial, tokens, panel_blocks, group_scales);
+  }
+  constexpr int used_bytes() const { return layout().kept + 4 * 32 * kWarps + 16 * pass_tiles * kTileRows; }
 };
 
 }  // namespace lowmm::planning

@@ -43,11 +43,11 @@ std::optional<SkinnyLoop> loop_of(const GemmTraits& traits, const Format& tokens
                            core::bytes_of(w.element, traits.k) % core::KBlockLayout::kKBlockBytes == 0;
   if (!traits.w.packed && (!whole_tiles || core::is_4bit(w.element))) return {};
   if (is_fp8_under_fp32(w)) return e4m3;
-  if (scaled_along_k(tokens)) return {};
   if (w.element == DType::i4 && w.block_k == SkinnyLaunch::kBlockDepth) return w.offset ? int4z : int4;
   if (w.element == DType::i4 && w.block_k != 0) return w.offset ? int4z_g32 : int4_g32;
+  if (w.element == DType::e2m1 && w.narrow_scale == DType::e8m0) return mxfp4;
   if (tokens.scaled) return {};
-  if (w.element == DType::e2m1) return w.narrow_scale == DType::e8m0 ? mxfp4 : nvfp4;
+  if (w.element == DType::e2m1) return nvfp4;
   if (w.element == DType::i8 && w.block_k % SkinnyLaunch::kBlockDepth == 0) return int8;
   return w.element == tokens.element ? std::optional(half) : std::nullopt;
 }
@@ -55,33 +55,10 @@ std::optional<SkinnyLoop> loop_of(const GemmTraits& traits, const Format& tokens
 // Whether gate and up rows lie apart, so that CTAs take pairs of tiles.
 bool takes_pairs(const GemmTraits& traits) { return traits.fusion.gated && !traits.fusion.interleaved; }
 
-// A launch with its kernel chosen.
-std::optional<SkinnyLaunch> kernel_for(const GemmTraits& traits) {
-  if (traits.m > SkinnyLaunch::kMostTokens || traits.batch != 1 || traits.groups || traits.taps > 0 ||
-      traits.k == 0 || std::max(traits.n, traits.k) > kMaxExtent ||
-      (takes_pairs(traits) && traits.n % (2 * SkinnyLaunch::kTileRows) != 0))
-    return {};
-  const std::optional<Format> tokens = tokens_of(traits);
-  const std::optional<SkinnyLoop> loop = tokens ? loop_of(traits, *tokens) : std::nullopt;
-  if (!tokens || !loop) return {};
-  const int scale_bytes = scaled_along_k(traits.w.format) ? 4 * SkinnyLaunch::kTileRows : 0;
-  return SkinnyLaunch{
-      .loop = *loop,
-      .mma_type = tokens->scaled ? DType::f16 : tokens->element,
-      .tokens = static_cast<int>(traits.m),
-      .slot_bytes = SkinnyLaunch::reads_atoms(*loop) ? traits.w.atom_bytes : kByteTileBytes + scale_bytes,
-      .evict_first = traits.decodes_layer()};
-}
-
 // The tiles of the CTA that has the most.
 int64_t most_tiles(const GemmTraits& traits, const DeviceModel& device) {
   const int unit = takes_pairs(traits) ? 2 : 1;
   return unit * ceil_div(ceil_div(traits.n, unit * SkinnyLaunch::kTileRows), device.processors);
-}
-
-// Under PDL a CTA leaves half of its SM to one of the next kernel.
-bool shares_sm(const DeviceModel& device) {
-  return device.compute_capability >= 90 && device.shared_bytes_per_sm / 2 > kLeastSharedBytes;
 }
 
 // Gives the panel what the rings leave, in equal rounds. False if that is nothing.
@@ -89,8 +66,9 @@ bool size_panel(SkinnyLaunch& launch, int blocks, const DeviceModel& device) {
   const int budget =
       shares_sm(device) ? device.shared_bytes_per_sm / 2 - kReservedSharedBytes : device.shared_bytes_per_cta;
   launch.panel_blocks = 0;
-  const int most = (budget - launch.used_bytes()) /
-                   (launch.tokens * 2 * SkinnyLaunch::kBlockDepth + launch.panel_scale_bytes());
+  const int most =
+      (budget - launch.used_bytes()) / (launch.tokens * 2 * SkinnyLaunch::kBlockDepth +
+                                        (launch.group_scales ? 4 * SkinnyLaunch::kMostTokens : 0));
   if (most <= 0) return false;
   launch.panel_blocks = ceil_div(blocks, ceil_div(blocks, most));
   // With room for a third CTA, two of one grid would come to share an SM.
@@ -100,8 +78,31 @@ bool size_panel(SkinnyLaunch& launch, int blocks, const DeviceModel& device) {
 
 }  // namespace
 
+std::optional<SkinnyLaunch> skinny_kernel_for(const GemmTraits& traits) {
+  if (traits.k == 0 || std::max(traits.n, traits.k) > kMaxExtent ||
+      (takes_pairs(traits) && traits.n % (2 * SkinnyLaunch::kTileRows) != 0))
+    return {};
+  const std::optional<Format> tokens = tokens_of(traits);
+  const std::optional<SkinnyLoop> loop = tokens ? loop_of(traits, *tokens) : std::nullopt;
+  if (!tokens || !loop) return {};
+  const int scale_bytes = scaled_along_k(traits.w.format) ? 4 * SkinnyLaunch::kTileRows : 0;
+  return SkinnyLaunch{
+      .loop = *loop,
+      .mma_type = tokens->scaled ? DType::f16 : tokens->element,
+      .group_scales = scaled_along_k(*tokens),
+      .tokens = static_cast<int>(traits.m),
+      .slot_bytes = SkinnyLaunch::reads_atoms(*loop) ? traits.w.atom_bytes : kByteTileBytes + scale_bytes,
+      .evict_first = traits.decodes_layer()};
+}
+
+bool shares_sm(const DeviceModel& device) {
+  return device.compute_capability >= 90 && device.shared_bytes_per_sm / 2 > kLeastSharedBytes;
+}
+
 Schedules skinny_schedules(const GemmTraits& traits, const DeviceModel& device) {
-  const std::optional<SkinnyLaunch> kernel = kernel_for(traits);
+  if (traits.m > SkinnyLaunch::kMostTokens || traits.batch != 1 || traits.groups || traits.taps > 0)
+    return {};
+  const std::optional<SkinnyLaunch> kernel = skinny_kernel_for(traits);
   if (!kernel) return {};
   SkinnyLaunch launch = *kernel;
   launch.ctas = device.processors;
@@ -133,6 +134,7 @@ Schedules skinny_schedules(const GemmTraits& traits, const DeviceModel& device) 
 bool skinny_pays(const GemmTraits& traits, const DeviceModel& device) {
   if (!device.has(BackendId::hopper)) return true;
   const FusionTraits& fusion = traits.fusion;
+  if (traits.m > SkinnyLaunch::kUnitTokens) return false;
   if (fusion.after_step || fusion.before_step || traits.a.format.scaled) return false;
   // A GEMM by itself gains only from the shorter main loop, and only if each SM has a tile.
   if (!traits.in_layer) {

@@ -14,12 +14,6 @@ namespace {
 constexpr int64_t kMaxMapExtent = int64_t{1} << 29;
 constexpr int64_t kMaxMapStride = int64_t{1} << 40;
 
-bool is_aligned(const core::Array& array) {
-  return array.column_stride == 1 && reinterpret_cast<uintptr_t>(array.data) % 16 == 0 &&
-         core::bytes_of(array.type, array.row_stride) % 16 == 0 &&
-         core::bytes_of(array.type, array.batch_stride) % 16 == 0;
-}
-
 // A TMA store is clipped in whole 16-byte pieces, so rows must end on one.
 bool takes_tma_stores(const core::MutableArray& out, int64_t batch, int64_t rows, int64_t columns) {
   return core::element_bytes(out.type) == 2 && columns % 8 == 0 &&
@@ -66,6 +60,16 @@ int64_t GemmTraits::most_row_tiles(int block_m) const {
   // A group's first row starts a tile, and so does every `block_m` more.
   const int64_t begun = std::min(batch, m);
   return begun + (m - begun) / block_m;
+}
+
+bool is_aligned(const core::Array& array) {
+  return array.column_stride == 1 && reinterpret_cast<uintptr_t>(array.data) % 16 == 0 &&
+         core::bytes_of(array.type, array.row_stride) % 16 == 0 &&
+         core::bytes_of(array.type, array.batch_stride) % 16 == 0;
+}
+
+bool can_gather(const core::Array& array) {
+  return is_aligned(array) && core::bytes_of(array.type, array.row_stride) <= UINT32_MAX;
 }
 
 bool fits_map(const core::Array& array, int64_t batch, int64_t rows, int64_t columns) {

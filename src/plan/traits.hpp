@@ -50,6 +50,7 @@ struct FusionTraits {
   bool gated = false;
   bool interleaved = false;
   bool residual = false;
+  bool gathers = false;      // as core::GroupedProblem::sources
   bool after_step = false;   // the prologue is a launch of its own
   bool before_step = false;  // the epilogue is
 
@@ -88,6 +89,12 @@ struct GemmTraits {
 
   friend bool operator==(const GemmTraits&, const GemmTraits&) = default;
 };
+
+// Whether its columns are contiguous, and its rows start on 16 bytes.
+bool is_aligned(const core::Array& array);
+
+// Whether a loader can gather its rows as they lie.
+bool can_gather(const core::Array& array);
 
 // Whether a tensor map can describe the array.
 bool fits_map(const core::Array& array, int64_t batch, int64_t rows, int64_t columns);

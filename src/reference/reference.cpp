@@ -171,7 +171,8 @@ void gemm(const core::GemmProblem& problem, int threads) {
 }
 
 void grouped_gemm(const core::GroupedProblem& problem, int threads) {
-  const auto& [whole, rule] = problem;
+  const core::GemmProblem& whole = problem.gemm;
+  const core::GroupRule& rule = problem.groups;
   const std::vector<std::vector<int64_t>> members = members_of(rule);
   for (int group = 0; group < rule.count; ++group) {
     if (rule.axis == Groups::m) {

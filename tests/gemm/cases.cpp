@@ -335,7 +335,9 @@ std::vector<GemmCase> in_narrow_formats(std::vector<GemmCase> cases) {
                                 "fp8_row:int4_g128",
                                 "bf16:int4z_row",
                                 "fp16:int4_g64",
-                                "int8_tensor"};
+                                "fp8_group:int4z_g128",
+                                "int8_tensor",
+                                "fp8_row:mxfp4"};
   Random random(9);
   for (size_t i = 0; i < cases.size(); ++i) {
     cases[i].kernel = kKernels[i % kKernels.size()];

@@ -18,10 +18,11 @@ float sum_error(const GemmCase& problem, Device device) {
   const DType a = kernel.a.element;
   // Each operand may be cut to 10 fraction bits.
   if (kernel.math == Math::tf32) return fp32_error + 0x1p-9F + (bit_width(a) == 16 ? unit_roundoff(a) : 0);
-  // FP8 tensor cores align their terms to about 14 bits. They also take INT4 weights, and MXFP4 as both
-  // operands.
+  // FP8 tensor cores align their terms to about 14 bits. They also take INT4 and MXFP4 weights, and MXFP4 as
+  // both operands.
   const DType w = kernel.w.element;
-  if ((core::is_fp8(a) && (core::is_fp8(w) || w == DType::i4)) || problem.kernel == "mxfp4")
+  if ((core::is_fp8(a) && (core::is_fp8(w) || w == DType::i4 || kernel.w.name() == "mxfp4")) ||
+      problem.kernel == "mxfp4")
     return fp32_error + (device == kGpu ? 0x1p-10F : 0);
   // A dequantized weight may be rounded to the activations' type.
   return fp32_error + (bit_width(a) == 16 && a != kernel.w.element ? unit_roundoff(a) : 0);

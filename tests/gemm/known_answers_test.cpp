@@ -235,7 +235,7 @@ TEST_P(NarrowAnswer, WholeZeroPoints) {
 TEST_P(NarrowAnswer, EveryElementCode) {
   for (const char* kernel :
        {"bf16:int4_g128", "fp16:int4z_g32", "bf16:mxfp4", "fp16:nvfp4", "bf16:int8_row", "fp16:int8_row",
-        "fp32:int4_g128", "fp8_row:int4_g128", "int8_row", "mxfp8", "mxfp4", "nvfp4"}) {
+        "fp32:int4_g128", "fp8_row:int4_g128", "fp8_row:mxfp4", "int8_row", "mxfp8", "mxfp4", "nvfp4"}) {
     const DType type = Kernel::parse(kernel).w.element;
     const int64_t codes = int64_t{1} << bit_width(type);
     const auto value = [=](int64_t code) { return static_cast<float>(decoded(type, code % codes)); };
@@ -276,6 +276,11 @@ TEST_P(NarrowAnswer, ScalesFarApart) {
     expect({.kernel = kernel, .m = 2, .n = 16, .k = 64, .fast_accum = true},
            {.values = constant(0x1p-35F), .every_plan = true}, second_block,
            {.scales = by_column(0x1p40F, 0x1p-40F)});
+  }
+  // On both sides of what E5M2 holds in a stage, and in a row.
+  for (const int shift : {16, 17, 28, 29}) {
+    expect({"fp8_row:mxfp4", 2, 16, 64}, {.values = constant(32 * 1.5F), .every_plan = true}, second_block,
+           {constant(1.5F), by_column(std::ldexp(1.0F, shift), 1)});
   }
 }
 

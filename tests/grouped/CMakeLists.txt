@@ -5,6 +5,8 @@ target_sources(lowmm_tests PRIVATE
   indexing_test.cpp
   known_answers_test.cpp
   large_test.cpp
+  moe_planning_test.cpp
   moe_rig.cpp
   moe_test.cpp
-  rig.cpp)
+  rig.cpp
+  routing_test.cpp)

@@ -103,8 +103,14 @@ TEST_P(BadGroups, CannotTransposeScalesThatFollowK) {
 TEST_P(BadGroups, OfAnExpertLayerAreRefusedByName) {
   const MoeRig rig({.tokens = 3, .top_k = 2, .experts = 4, .hidden = 32, .width = 16}, GetParam());
   const auto clamped = [](Moe& p) -> MoeOptions& {
+    p.options.act = {};
     p.options.swiglu = Swiglu::clamped;
     return p.options;
+  };
+  const auto from_logits = [](Moe& p) {
+    p.logits = std::exchange(p.topk_weights, {});
+    p.topk_ids = {};
+    p.routing.top_k = 1;
   };
   expect_refusals<Moe>(
       rig.layer(), [&](const Moe& problem) { moe(problem, rig.context()); },
@@ -127,6 +133,15 @@ TEST_P(BadGroups, OfAnExpertLayerAreRefusedByName) {
        {"out", "overlaps x", [](Moe& p) { p.x.data = p.out; }},
        {"activations", "", [](Moe& p) { p.options.activations = {DType::i4}; }, Error::type},
        {"swiglu", "plain or clamped", [](Moe& p) { p.options.swiglu = static_cast<Swiglu>(7); }},
+       {"swiglu", "act is given too", [](Moe& p) { p.options.swiglu = Swiglu::clamped; }},
+       {"down", "no gate", [](Moe& p) { p.options.act = {Activation::relu2}; }},
+       {"residual", "that of out", [](Moe& p) { p.options.residual = p.topk_weights; }},
+       {"shared_experts", "from 0 to 3", [](Moe& p) { p.options.shared_experts = 4; }},
+       {"shared_weights", "T = 3", [](Moe& p) { p.options.shared_weights = p.topk_weights; }},
+       {"expert_map", "[all experts]", [](Moe& p) { p.options.expert_map = p.topk_ids; }},
+       {"routing", "no logits", [](Moe& p) { p.routing.top_k = 2; }},
+       {"logits", "must be left out", [](Moe& p) { p.logits = p.topk_weights; }},
+       {"logits", "no expert_map", from_logits},
        {"alpha", "finite", [&](Moe& p) { clamped(p).alpha = NAN; }},
        {"limit", "positive", [&](Moe& p) { clamped(p).limit = 0; }}});
   EXPECT_TRUE(rig.out().untouched());

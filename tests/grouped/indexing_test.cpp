@@ -9,7 +9,6 @@
 #include "cuda/portable/row_groups.hpp"
 #include "grouped/cases.hpp"
 #include "plan/known_devices.hpp"
-#include "plan/moe_steps.hpp"
 #include "plan/planner.hpp"
 #include "support/suite.hpp"
 
@@ -197,25 +196,6 @@ TEST(GroupedPlanner, BoundsTheWorkspaceOfEverySmallerM) {
         most = std::max(most, schedule.workspace_bytes());
       ASSERT_GE(planning::workspace_bound(traits, planning::kH100), most) << rows << " rows";
     }
-  }
-}
-
-TEST(MoeSteps, FuseTheCommonQuantizersOnAGpuAndKeepRowsAligned) {
-  for (const NamedFormat& named : formats()) {
-    core::MoeProblem problem{};
-    problem.x = {{nullptr, DType::bf16, 0, 100, 1}, {}, {DType::bf16}, 5, 100};
-    problem.choices = {.ids = {}, .tokens = 5, .top_k = 2, .experts = 4};
-    problem.gate_up = {{}, {}, {DType::bf16}, 2 * 37, 100};
-    problem.down = {{}, {}, {DType::bf16}, 100, 37};
-    problem.activations = named.format;
-    problem.device = {Device::cuda};
-    const planning::MoeSteps steps = planning::steps_of(problem, nullptr);
-    const std::set<std::string_view> fused{"fp32",     "bf16",      "fp16",     "fp8_row",
-                                           "e5m2_row", "fp8_group", "fp8_block"};
-    EXPECT_EQ(steps.quantize_tokens.has_value(), !fused.contains(named.name)) << named.name;
-    EXPECT_EQ(steps.quantize_rows.has_value(), !fused.contains(named.name)) << named.name;
-    for (const core::GroupedProblem* gemm : {&steps.gate_up, &steps.down})
-      EXPECT_TRUE(planning::traits_of(*gemm, 0).a.tma) << named.name;
   }
 }
 

@@ -10,6 +10,7 @@
 #include "core/element.hpp"
 #include "grouped/rig.hpp"
 #include "reference/reference.hpp"
+#include "support/activation.hpp"
 #include "support/call.hpp"
 #include "support/suite.hpp"
 
@@ -49,12 +50,6 @@ Floats products(const Floats& rows, int64_t rows_for_each, const Integers& ids, 
   return results;
 }
 
-double swiglu(double gate, double up, bool clamped) {
-  if (!clamped) return gate / (1 + std::exp(-gate)) * up;
-  gate = std::min<double>(gate, kLimit);
-  return gate / (1 + std::exp(-kAlpha * gate)) * (std::clamp<double>(up, -kLimit, kLimit) + 1);
-}
-
 // A kernel's last bit can move a value to the next code, so the format's step sets the error.
 double most_error(const Kernel& kernel, DType out_type) {
   if (core::is_4bit(kernel.a.element) || kernel.a.element == DType::e5m2) return 0.12;
@@ -66,13 +61,16 @@ double most_error(const Kernel& kernel, DType out_type) {
 
 std::string text(const MoeCase& problem) {
   return fmt::format(
-      "{} of {} to {}: T={} top_k={} E={} H={} I={} routing={} ids={} weights={}{}{}{}{} cap={}{}{}",
+      "{} of {} to {}: T={} top_k={} E={} H={} I={} spread={} ids={} weights={} {}{}{}{}{} cap={}{}{} "
+      "residual={} shared={}{}{}{}{}",
       problem.kernel, problem.x_format, name(problem.out_type), problem.tokens, problem.top_k,
-      problem.experts, problem.hidden, problem.width, static_cast<int>(problem.routing),
-      name(problem.index_type), name(problem.weight_type), problem.clamped ? " clamped" : "",
-      problem.interleaved ? " interleaved" : "", problem.accumulate ? " accumulate" : "",
-      problem.packed ? " packed" : "", problem.cap, text("rows", problem.rows),
-      text("choices", problem.choices));
+      problem.experts, problem.hidden, problem.width, static_cast<int>(problem.spread),
+      name(problem.index_type), name(problem.weight_type), Activation{problem.act}.name(),
+      problem.biases ? " biases" : "", problem.interleaved ? " interleaved" : "",
+      problem.accumulate ? " accumulate" : "", problem.packed ? " packed" : "", problem.cap,
+      text("rows", problem.rows), text("choices", problem.choices), static_cast<int>(problem.residual),
+      problem.shared, problem.weighs_shared ? " weighed" : "", problem.from_logits ? " logits" : "",
+      problem.mapped ? " mapped" : "", problem.nan_expert ? " nan_expert" : "");
 }
 
 MoeCase any_moe_case(Random& random, int multiple) {
@@ -82,24 +80,44 @@ MoeCase any_moe_case(Random& random, int multiple) {
   };
   const bool many = random.one_in(6);
   const auto any_dim = [&] { return (24 + random.below(many ? 8 : 280)) / multiple * multiple; };
-  return {.kernel = any_gemm(random).kernel,
-          .tokens = 1 + random.below(random.pick({2, 30})),
-          .top_k = 1 + random.below(4),
-          .experts = many ? 300 : 1 + random.below(4),
-          .hidden = any_dim(),
-          .width = any_dim(),
-          .routing = random.pick({Routing::random, Routing::one_expert, Routing::partial}),
-          .x_format = random.pick({"bf16", "bf16", "fp16", "fp32", "fp8_group"}),
-          .out_type = random.pick({DType::bf16, DType::f16, DType::f32}),
-          .index_type = random.pick({DType::i32, DType::i64}),
-          .weight_type = random.pick({DType::f32, DType::bf16, DType::f16}),
-          .clamped = random.one_in(2),
-          .interleaved = random.one_in(2),
-          .accumulate = random.one_in(3),
-          .packed = random.one_in(2),
-          .cap = static_cast<int>(random.below(4)),
-          .rows = any_layout(),
-          .choices = any_layout()};
+  MoeCase problem{.kernel = any_gemm(random).kernel,
+                  .tokens = 1 + random.below(random.pick({2, 30})),
+                  .top_k = 1 + random.below(4),
+                  .experts = many ? 300 : 1 + random.below(4),
+                  .hidden = any_dim(),
+                  .width = any_dim(),
+                  .spread = random.pick({Spread::random, Spread::one_expert, Spread::partial}),
+                  .x_format = random.pick({"bf16", "bf16", "fp16", "fp32", "fp8_group"}),
+                  .out_type = random.pick({DType::bf16, DType::f16, DType::f32}),
+                  .index_type = random.pick({DType::i32, DType::i64}),
+                  .weight_type = random.pick({DType::f32, DType::bf16, DType::f16}),
+                  .packed = random.one_in(2),
+                  .cap = static_cast<int>(random.below(4)),
+                  .rows = any_layout(),
+                  .choices = any_layout()};
+  // Half of the aligned cases are within reach of the kernels that fuse the steps.
+  if (multiple % 8 == 0 && !many && random.one_in(2)) {
+    problem.hidden = round_up(problem.hidden, 16);
+    problem.width = round_up(problem.width, 128);
+    problem.packed = true;
+    problem.rows = {.pad = 8, .multiple = 8};
+    const Format activations = Kernel::parse(problem.kernel).a;
+    if (bit_width(activations.element) == 16) problem.x_format = activations.name();
+  }
+  return with_any_options(problem, random);
+}
+
+MoeCase with_any_options(MoeCase problem, Random& random) {
+  if (random.one_in(2)) problem.act = static_cast<Activation::Kind>(1 + random.below(Activation::swiglu_oai));
+  problem.biases = random.one_in(2);
+  problem.interleaved = Activation{problem.act}.gated() && random.one_in(3);
+  problem.accumulate = random.one_in(3);
+  problem.residual = random.pick({MoeCase::no_residual, MoeCase::apart, MoeCase::in_place});
+  problem.shared = static_cast<int>(random.below(std::min<int64_t>(problem.experts, 3)));
+  problem.weighs_shared = problem.shared > 0 && random.one_in(2);
+  problem.mapped = random.one_in(3);
+  problem.from_logits = problem.top_k <= problem.experts - problem.shared && random.one_in(2);
+  return problem;
 }
 
 MoeRig::MoeRig(const MoeCase& problem, Device device)
@@ -110,11 +128,17 @@ MoeRig::MoeRig(const MoeCase& problem, Device device)
          {problem.rows, problem.choices}),
       ids_(device, problem.index_type, {problem.tokens, problem.top_k}, problem.choices),
       weights_(device, problem.weight_type, {problem.tokens, problem.top_k}, problem.choices),
-      gate_up_(device, kernel_.w, {problem.experts, 2 * problem.width, problem.hidden}),
+      gate_up_(device, kernel_.w,
+               {problem.experts, (activation().gated() ? 2 : 1) * problem.width, problem.hidden}),
       down_(device, kernel_.w, {problem.experts, problem.hidden, problem.width}),
-      gate_up_bias_(device, DType::bf16, {problem.clamped ? problem.experts : 0, 2 * problem.width}),
-      down_bias_(device, DType::f32, {problem.clamped ? problem.experts : 0, problem.hidden}),
-      out_(device, problem.out_type, {problem.tokens, problem.hidden}, problem.rows) {
+      gate_up_bias_(device, DType::bf16,
+                    {problem.biases ? problem.experts : 0, gate_up_.elements().view().shape[1]}),
+      down_bias_(device, DType::f32, {problem.biases ? problem.experts : 0, problem.hidden}),
+      out_(device, problem.out_type, {problem.tokens, problem.hidden}, problem.rows),
+      residual_(device, DType::f16, {problem.tokens, problem.hidden}, problem.rows),
+      logits_(device, problem.weight_type, {problem.tokens, scored_experts()}, problem.choices),
+      map_(device, problem.index_type, {scored_experts()}),
+      shared_weights_(device, problem.weight_type, {problem.tokens}) {
   const uint64_t seed = (problem.tokens * 1009 + problem.hidden) * 1009 + problem.width;
   // Gates come out near 2, where SwiGLU bends.
   const Format x_format = Format::parse(problem.x_format);
@@ -126,47 +150,71 @@ MoeRig::MoeRig(const MoeCase& problem, Device device)
   gate_up_.fill(random_contents(kernel_.w, seed + 1));
   down_.fill(random_contents(kernel_.w, seed + 2));
   gate_up_bias_.fill(normal(seed + 3));
+  if (problem.nan_expert)
+    gate_up_bias_.fill([](int64_t expert, int64_t /*row*/) { return expert == 0 ? NAN : 0; });
   down_bias_.fill(normal(seed + 4, 8));
-  if (problem.accumulate) out_.fill(normal(seed + 5, 8));
+  if (problem.accumulate || problem.residual == MoeCase::in_place) out_.fill(normal(seed + 5, 8));
+  residual_.fill(normal(seed + 7, 8));
+  shared_weights_.fill(normal(seed + 8));
+  Integers map;
+  for (int64_t id = 0; id < scored_experts(); ++id)
+    map.push_back(id % 2 == 0 ? -1 : (scored_experts() - id) / 2);
+  write_integers(map_, map);
   initial_out_ = out_.image();
   if (problem.packed) {
     packed_gate_up_.emplace(gate_up_.operand(), kernel_.a);
     packed_down_.emplace(down_.operand(), kernel_.a);
   }
-  route(problem.routing, seed + 6);
+  route(problem.spread, seed + 6);
+}
+
+Activation MoeRig::activation() const { return {problem_.act, problem_.interleaved, kLimit, kAlpha}; }
+
+Routing MoeRig::routing() const {
+  return {.top_k = static_cast<int>(problem_.top_k),
+          .scoring = problem_.tokens % 2 == 0 ? Routing::softmax : Routing::sigmoid,
+          .renormalize = true};
 }
 
 Moe MoeRig::layer() const {
-  Moe result{.x = x_.operand(),
-             .topk_ids = ids_.view(),
-             .topk_weights = weights_.view(),
-             .gate_up = packed_gate_up_ ? packed_gate_up_->operand : Operand(gate_up_.operand()),
-             .down = packed_down_ ? packed_down_->operand : Operand(down_.operand()),
-             .out = out_.view(),
-             .options = {.activations = kernel_.a,
-                         .swiglu = problem_.clamped ? Swiglu::clamped : Swiglu::plain,
-                         .interleaved = problem_.interleaved,
-                         .alpha = kAlpha,
-                         .limit = kLimit,
-                         .accumulate = problem_.accumulate,
-                         .math = kernel_.math}};
-  if (problem_.clamped) {
-    result.options.gate_up_bias = gate_up_bias_.view();
-    result.options.down_bias = down_bias_.view();
-  }
-  return result;
+  const auto view_if = [](bool given, const Tensor& tensor) { return given ? View(tensor.view()) : View{}; };
+  const Tensor& residual = problem_.residual == MoeCase::apart ? residual_ : out_;
+  return {.x = x_.operand(),
+          .topk_ids = view_if(!problem_.from_logits, ids_),
+          .topk_weights = view_if(!problem_.from_logits, weights_),
+          .gate_up = packed_gate_up_ ? packed_gate_up_->operand : Operand(gate_up_.operand()),
+          .down = packed_down_ ? packed_down_->operand : Operand(down_.operand()),
+          .out = out_.view(),
+          .options = {.activations = kernel_.a,
+                      .gate_up_bias = view_if(problem_.biases, gate_up_bias_),
+                      .down_bias = view_if(problem_.biases, down_bias_),
+                      .accumulate = problem_.accumulate,
+                      .math = kernel_.math,
+                      .act = activation(),
+                      .residual = view_if(problem_.residual != MoeCase::no_residual, residual),
+                      .expert_map = view_if(problem_.mapped, map_),
+                      .shared_experts = problem_.shared,
+                      .shared_weights = view_if(problem_.weighs_shared, shared_weights_)},
+          .logits = view_if(problem_.from_logits, logits_),
+          .routing = problem_.from_logits ? routing() : Routing{}};
 }
 
 Context MoeRig::context() const { return context_for(device_, problem_.cap); }
 
-void MoeRig::route(Routing routing, uint64_t seed) {
-  Random random(seed);
-  const int64_t experts = problem_.experts;
+// Fills the router's tensors, and returns its ids, with -1 for those that it skips.
+Integers MoeRig::draw_ids(Spread spread, Random& random) const {
+  const int64_t experts = scored_experts();
   Integers given(problem_.tokens * problem_.top_k);
+  if (problem_.from_logits) {
+    logits_.fill([&](int64_t /*token*/, int64_t expert) {
+      return random.normal() + (spread == Spread::one_expert && expert == experts - 1 ? 4.0F : 0.0F);
+    });
+    return given;
+  }
   Integers ids;
   for (int64_t& id : given) {
-    const bool skipped = routing == Routing::none || (routing == Routing::partial && random.one_in(2));
-    id = routing == Routing::one_expert ? experts - 1 : random.below(experts);
+    const bool skipped = spread == Spread::none || (spread == Spread::partial && random.one_in(2));
+    id = spread == Spread::one_expert ? experts - 1 : random.below(experts);
     ids.push_back(skipped ? -1 : id);
     if (skipped) id = random.pick<int64_t>({-1, -1, -1, experts, INT32_MIN, INT32_MAX});
   }
@@ -174,36 +222,69 @@ void MoeRig::route(Routing routing, uint64_t seed) {
   weights_.fill([&](int64_t token, int64_t slot) {
     return ids[token * problem_.top_k + slot] < 0 ? NAN : random.between(0.2F, 1);
   });
-  expect(ids);
+  return ids;
 }
 
-void MoeRig::expect(const Integers& ids) {
+void MoeRig::route(Spread spread, uint64_t seed) {
+  Random random(seed);
+  Integers routed = draw_ids(spread, random);
+  Floats routed_weights = weights_.values();
+  if (problem_.from_logits) {
+    const Floats logits = logits_.values();
+    const Dims shape{problem_.tokens, problem_.top_k};
+    lowmm::route({logits.data(), DType::f32, {problem_.tokens, scored_experts()}}, routing(),
+                 {routed.data(), DType::i64, shape}, {routed_weights.data(), DType::f32, shape});
+  }
+  const Floats shared_weights = shared_weights_.values();
+  Integers ids;
+  Floats weights;
+  for (int64_t token = 0; token < problem_.tokens; ++token) {
+    for (int64_t choice = token * problem_.top_k; choice < (token + 1) * problem_.top_k; ++choice) {
+      const int64_t id = routed[choice];
+      ids.push_back(!problem_.mapped ? id : id % 2 == 1 ? (scored_experts() - id) / 2 : -1);
+      weights.push_back(routed_weights[choice]);
+    }
+    for (int64_t expert = problem_.experts - problem_.shared; expert < problem_.experts; ++expert) {
+      ids.push_back(expert);
+      weights.push_back(problem_.weighs_shared ? shared_weights[token] : 1);
+    }
+  }
+  expect(ids, weights);
+}
+
+void MoeRig::expect(const Integers& ids, const Floats& weights) {
+  const int64_t slots = problem_.top_k + problem_.shared;
+  const Activation act = activation();
   const int64_t hidden = problem_.hidden;
   const int64_t width = problem_.width;
   const DType between = kernel_.a.scaled ? DType::bf16 : kernel_.a.element;
   const Floats x = x_.operand().format.scaled ? x_.values() : fake_quantized(x_.values(), hidden, kernel_.a);
-  const Floats both = products(x, problem_.top_k, ids, gate_up_, gate_up_bias_.values(), between);
+  const Floats both = products(x, slots, ids, gate_up_, gate_up_bias_.values(), between);
   Floats activated(ids.size() * width);
   for (int64_t i = 0; i < std::ssize(activated); ++i) {
-    const int64_t gate = problem_.interleaved ? 2 * i : i + i / width * width;
-    const double value =
-        swiglu(both[gate], both[gate + (problem_.interleaved ? 1 : width)], problem_.clamped);
+    const int64_t gate = act.interleaved ? 2 * i : act.gated() ? i + i / width * width : i;
+    const int64_t up = gate + (act.interleaved ? 1 : act.gated() ? width : 0);
+    const double value = function_of(act, both[gate]) * up_factor(act, both[up]);
     activated[i] = static_cast<float>(between == DType::f32 ? value : reference::rounded(value, between));
   }
   const Floats results =
       products(fake_quantized(activated, width, kernel_.a), 1, ids, down_, down_bias_.values(), between);
 
-  const Floats weights = weights_.values();
-  const Floats before = problem_.accumulate ? out_.values(initial_out_) : Floats(problem_.tokens * hidden);
-  expected_.assign(before.begin(), before.end());
+  expected_.assign(problem_.tokens * hidden, 0);
+  const auto add = [&](const Floats& addend) {
+    std::ranges::transform(expected_, addend, expected_.begin(), std::plus());
+  };
+  if (problem_.accumulate) add(out_.values(initial_out_));
+  if (problem_.residual != MoeCase::no_residual)
+    add(problem_.residual == MoeCase::apart ? residual_.values() : out_.values(initial_out_));
   sizes_.assign(problem_.tokens, 0);
   const auto norm = [hidden](const float* row) {
     return std::sqrt(std::inner_product(row, row + hidden, row, 0.0));
   };
   for (int64_t choice = 0; choice < std::ssize(ids); ++choice) {
-    const int64_t token = choice / problem_.top_k;
+    const int64_t token = choice / slots;
     if (ids[choice] < 0) continue;
-    sizes_[token] += weights[choice] * norm(&results[choice * hidden]);
+    sizes_[token] += std::abs(weights[choice]) * norm(&results[choice * hidden]);
     for (int64_t column = 0; column < hidden; ++column)
       expected_[token * hidden + column] += double{weights[choice]} * results[choice * hidden + column];
   }
@@ -214,6 +295,8 @@ testing::AssertionResult MoeRig::out_is_right() const {
   const Floats actual = out_.values(image);
   Mismatches wrong(1);
   for (int64_t token = 0; token < problem_.tokens; ++token) {
+    if (std::isnan(sizes_[token]) && problem_.nan_expert && std::isnan(actual[token * problem_.hidden]))
+      continue;
     double error_squares = 0;
     double value_squares = 0;
     for (int64_t i = token * problem_.hidden; i < (token + 1) * problem_.hidden; ++i) {

@@ -14,7 +14,7 @@
 namespace lowmm::test {
 
 // `partial` has ids of -1 and others outside the experts, whose weights are NaN.
-enum class Routing : uint8_t { random, one_expert, partial, none };
+enum class Spread : uint8_t { random, one_expert, partial, none };
 
 struct MoeCase {
   std::string kernel = "bf16";
@@ -23,24 +23,34 @@ struct MoeCase {
   int64_t experts = 1;
   int64_t hidden = 1;
   int64_t width = 1;
-  Routing routing = Routing::random;
+  Spread spread = Spread::random;
   std::string x_format = "bf16";
   DType out_type = DType::bf16;
   DType index_type = DType::i32;
   DType weight_type = DType::f32;
-  bool clamped = false;  // with biases
+  Activation::Kind act = Activation::silu_mul;
+  bool biases = false;
   bool interleaved = false;
   bool accumulate = false;
   bool packed = false;
   int cap = 0;
   Layout rows{};     // of x and the output
   Layout choices{};  // of the ids and the weights
+  enum Residual : uint8_t { no_residual, apart, in_place } residual = no_residual;
+  bool from_logits = false;
+  bool mapped = false;  // the router has twice the routed experts, and the odd ones are these in reverse
+  int shared = 0;       // among `experts`
+  bool weighs_shared = false;
+  bool nan_expert = false;  // the first has NaN biases, and so spoils the tokens that take it
 };
 
 std::string text(const MoeCase& problem);
 
 // Both widths are multiples of `multiple`, which is at most 24.
 MoeCase any_moe_case(Random& random, int multiple);
+
+// The same sizes and formats.
+MoeCase with_any_options(MoeCase problem, Random& random);
 
 // A layer's tensors on a device, and the result of plain FP64 loops that round where docs/moe.md says.
 class MoeRig {
@@ -51,7 +61,7 @@ class MoeRig {
   Context context() const;
   const Tensor& out() const { return out_; }
 
-  void route(Routing routing, uint64_t seed);
+  void route(Spread spread, uint64_t seed);
   void reset_out() const { out_.restore(initial_out_); }
 
   testing::AssertionResult out_is_right() const;  // token by token
@@ -60,7 +70,11 @@ class MoeRig {
   testing::AssertionResult right_under(const MoePlan* plan) const;
 
  private:
-  void expect(const Integers& ids);
+  int64_t scored_experts() const { return (problem_.experts - problem_.shared) * (problem_.mapped ? 2 : 1); }
+  Activation activation() const;
+  Routing routing() const;
+  Integers draw_ids(Spread spread, Random& random) const;
+  void expect(const Integers& ids, const std::vector<float>& weights);
 
   MoeCase problem_;
   Device device_;
@@ -73,6 +87,10 @@ class MoeRig {
   Tensor gate_up_bias_;
   Tensor down_bias_;
   Tensor out_;
+  Tensor residual_;
+  Tensor logits_;
+  Tensor map_;
+  Tensor shared_weights_;
   std::optional<PackedOperand> packed_gate_up_;
   std::optional<PackedOperand> packed_down_;
   Bytes initial_out_;

@@ -84,11 +84,12 @@ LinearCase for_skinny(LinearCase problem) {
   return problem;
 }
 
-// Several passes; several rounds of the panel; and whole tiles, which weights need to stay plain.
+// Several passes; several rounds of the panel; whole tiles, which weights need to stay plain; and two units.
 void add_skinny(std::vector<LinearCase>& cases, Random& random, const std::function<std::string()>& kernel) {
   const auto any_m = [&] { return 8 - random.below(8); };
   for (const Shape& shape : {Shape{any_m(), 597, 264, 1}, Shape{8, 70, 5512, random.pick({1, 2})},
-                             Shape{any_m(), 160, 896, random.pick({0, 3})}})
+                             Shape{any_m(), 160, 896, random.pick({0, 3})},
+                             Shape{8 + any_m(), 280, random.pick({392, 3200}), random.pick({0, 1})}})
     cases.push_back(for_skinny(drawn(random, kernel(), shape)));
 }
 
@@ -280,8 +281,8 @@ std::vector<LinearCase> linear_skinny_cases() {
     for (const std::vector<std::string>& weights : loops)
       add_skinny(cases, random, [&] { return fmt::format("{}:{}", type, weights[turn++ % weights.size()]); });
   }
-  for (const char* kernel :
-       {"fp8_row", "fp8_group:fp8_block", "fp8_tensor", "fp8_row:int4_g128", "fp8_row:int4z_g32"}) {
+  for (const char* kernel : {"fp8_row", "fp8_group:fp8_block", "fp8_tensor", "fp8_row:int4_g128",
+                             "fp8_row:int4z_g32", "fp8_group:int4_g128", "fp8_group:mxfp4"}) {
     add_skinny(cases, random, [&] { return kernel; });
     quantize_beforehand(cases.emplace_back(for_skinny(drawn(random, kernel, {5, 70, 264, 2}))));
     quantize_beforehand(cases.emplace_back(for_skinny(drawn(random, kernel, {8, 40, 5512, 1}))));

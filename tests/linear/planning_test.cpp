@@ -92,9 +92,10 @@ void expect_legal(const SkinnyLaunch& launch, const planning::GemmTraits& traits
   EXPECT_GE(launch.panel_blocks, 1);
   EXPECT_LE(launch.used_bytes(), launch.shared_bytes);
   EXPECT_LE(launch.shared_bytes, device.shared_bytes_per_cta);
-  EXPECT_GE(launch.partial_bytes(), launch.tokens * SkinnyLaunch::kPartialPitch);
-  EXPECT_EQ((launch.slot_pitch() | launch.panel_at() | launch.panel_pitch()) % SkinnyLaunch::kLineBytes, 0);
-  EXPECT_EQ((launch.slot_bytes | launch.partials_at() | launch.statistics_at() | launch.kept_at()) % 16, 0);
+  const planning::SkinnyLayout layout = launch.layout();
+  EXPECT_GE(layout.partial_bytes, launch.tokens * SkinnyLaunch::kPartialPitch);
+  EXPECT_EQ((launch.slot_pitch() | layout.panel | layout.panel_pitch) % SkinnyLaunch::kLineBytes, 0);
+  EXPECT_EQ((launch.slot_bytes | layout.partials | layout.statistics | layout.kept) % 16, 0);
 }
 
 TEST(SkinnyPlanner, ListsOnlyLegalLaunches) {
@@ -150,11 +151,11 @@ TEST(SkinnyPlanner, LeavesOutWhatItsKernelsCannotDo) {
   const LinearTraits valid = gate_up("bf16:int4_g128", 8);
   EXPECT_TRUE(takes(valid));
   for (const char* kernel :
-       {"int8_row", "mxfp8", "fp32", "fp8_tensor", "bf16:fp16", "fp8_group:int4_g128", "bf16:int8_g64"})
+       {"int8_row", "mxfp8", "fp32", "fp8_tensor", "bf16:fp16", "fp8_row:nvfp4", "bf16:int8_g64"})
     EXPECT_FALSE(takes(gate_up(kernel, 1))) << kernel;
   using Traits = planning::GemmTraits;
   for (const auto spoil : std::initializer_list<void (*)(Traits&)>{
-           [](Traits& t) { t.m = 9; }, [](Traits& t) { t.k += 4; }, [](Traits& t) { t.n += 16; },
+           [](Traits& t) { t.m = 17; }, [](Traits& t) { t.k += 4; }, [](Traits& t) { t.n += 16; },
            [](Traits& t) { t.batch = 2; }, [](Traits& t) { t.groups.emplace(); },
            [](Traits& t) { t.taps = 27; }, [](Traits& t) { t.a.aligned = false; },
            [](Traits& t) { t.w.packed = false; }, [](Traits& t) { t.fusion.simple_gain = false; }}) {

@@ -102,7 +102,7 @@ TEST(Planner, ListsOnlyLegalLaunchesAndReachesEveryKernel) {
   constexpr std::array kNames{"bf16",           "fp8_row",        "fp8_group:fp8_block",
                               "bf16:int4z_g32", "fp16:fp8_block", "fp8_row:int4_g128",
                               "fp32:int4_g128", "mxfp8",          "mxfp4",
-                              "fp32",           "bf16:mxfp4"};
+                              "fp32",           "bf16:mxfp4",     "fp8_group:int4_g128"};
   for (int i = 0; i < 550; ++i) {
     const std::string_view name = kNames[i % kNames.size()];
     const int64_t m = size(14);

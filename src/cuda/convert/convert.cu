@@ -79,6 +79,10 @@ struct Converter {
     matrix.format = to.format;
     matrix.rows = from.rows;
     matrix.k = to.k;
+    if (plan.kind == ConvertLaunch::dequantize && to.format.scaled) {
+      matrix.scales = from.scales;
+      return matrix;
+    }
     // A scale for a whole matrix differs through the batch even where the matrix is shared.
     if (to.format.scaled && to.format.block_rows == 0)
       matrix.scales = {at(to.scales_at), DType::f32, 1, 0, 0};
@@ -91,7 +95,7 @@ struct Converter {
   Jobs jobs(int64_t piece_columns) const {
     const int64_t row_pieces = ceil_div(problem.k, piece_columns);
     const auto job = [&](const core::Matrix& from, const Converted& to) -> Job {
-      return {Rows::of(from),
+      return {to.present() ? Rows::of(from) : Rows{},
               at(to.elements_at),
               reinterpret_cast<float*>(at(to.scales_at)),
               core::bytes_of(to.format.element, to.pitch),
@@ -125,7 +129,7 @@ struct Converter {
     // Tokens alone are too few to fill the GPU by whole rows.
     const Jobs all = jobs(plan.w.present() ? problem.k : int64_t{kManyVectors} * kWarpColumns);
     launch_kernel(
-        problem.a.format.element == DType::e2m1 ? mx_to_rowwise<DType::e2m1> : mx_to_rowwise<DType::e4m3>,
+        problem.w.format.element == DType::e2m1 ? mx_to_rowwise<DType::e2m1> : mx_to_rowwise<DType::e4m3>,
         warps_over(all, 0, kRowwiseThreads,
                    std::min(planning::kRowwiseFlags, kRowwiseCtasPerSm * device.processors)),
         context.stream, all, static_cast<void*>(at(0)));
@@ -135,6 +139,16 @@ struct Converter {
     const Jobs all = jobs(int64_t{kManyVectors} * kWarpColumns);
     launch_kernel(recode, warps_over(all, 0, kPieceThreads, 8 * device.processors), context.stream, all.w,
                   problem.w);
+  }
+
+  // A scale that the converted operand keeps is left to the GEMM.
+  void launch_dequantize(core::Matrix from, const Converted& to) const {
+    if (!to.present()) return;
+    if (to.format.scaled) {
+      from.format = {from.format.element};
+      from.scales = {};
+    }
+    dequantize({to.matrices, from, elements_of(to, from.rows), problem.device}, context);
   }
 
   void launch_bf16x3() const {
@@ -165,8 +179,8 @@ core::GemmProblem convert(const core::GemmProblem& problem, const planning::Conv
     case ConvertLaunch::recode: converter.launch_recode(); break;
     case ConvertLaunch::split_bf16x3: converter.launch_bf16x3(); break;
     case ConvertLaunch::dequantize:
-      dequantize({plan.w.matrices, problem.w, converter.elements_of(plan.w, problem.n), problem.device},
-                 context);
+      converter.launch_dequantize(problem.a, plan.a);
+      converter.launch_dequantize(problem.w, plan.w);
       break;
   }
   return result;

@@ -41,8 +41,10 @@ class MatrixCursor {
 template <class T>
 class GatedCursor {
  public:
-  __device__ GatedCursor(const Params& params, const Work& /*work*/, int row, int stage)
-      : row_(row), x_(stage * params.weights.x_step), z_(stage * params.weights.z_step) {}
+  __device__ GatedCursor(const Params& params, const Work& work, int row, int stage)
+      : row_(row),
+        x_(stage * params.weights.x_step),
+        z_(stage * params.weights.z_step + work.batch * params.weights.z_batch) {}
 
   __device__ static int row_bytes(const Params& params) {
     return T::kDequantizes ? params.atoms.bytes >> 4 : planning::kStageBytes;

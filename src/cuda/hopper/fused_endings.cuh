@@ -23,6 +23,26 @@ struct Activate {
   }
 };
 
+// The special-function units bound this, so two values of one token share a reciprocal.
+template <class T>
+struct Silu {
+  __device__ __forceinline__ float4 operator()(float4 x, float4 up) const {
+    const auto denominator = [](float a) { return 1.0F + __expf(fminf(-a, kMostExponent)); };
+    const auto pair = [&](float& a, float& b) {
+      const float first = denominator(a);
+      const float second = denominator(b);
+      const float inverse = __fdividef(1.0F, first * second);
+      a *= inverse * second;
+      b *= inverse * first;
+    };
+    pair(x.x, T::kSwapAB ? x.z : x.y);
+    pair(T::kSwapAB ? x.y : x.z, x.w);
+    return T::kGated ? float4{x.x * up.x, x.y * up.y, x.z * up.z, x.w * up.w} : x;
+  }
+
+  static constexpr float kMostExponent = 43;  // the product stays below 2^126
+};
+
 // Calls visit(activate), in a copy of its code for each function. The shuffle keeps the compiler from merging
 // the branches of several calls.
 template <class T, class Visit>
@@ -30,7 +50,7 @@ __device__ __forceinline__ void with_function(const core::ActivationRule& rule, 
   using Rule = core::ActivationRule;
   constexpr int kSilu = -1;  // whose settings are constants
   const int function = uniform(rule.is_silu() ? kSilu : rule.function);
-  if (function == kSilu) return visit(Activate<T, Rule::sigmoid>{Rule{}});
+  if (function == kSilu) return visit(Silu<T>{});
   if (function == Rule::sigmoid) return visit(Activate<T, Rule::sigmoid>{rule});
   if constexpr (!T::kGated) {
     if (function == Rule::relu2) return visit(Activate<T, Rule::relu2>{rule});

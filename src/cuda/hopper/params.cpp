@@ -18,9 +18,9 @@ MapElement map_element(DType type, const planning::HopperKernel& kernel) {
                                                                              : MapElement::byte;
 }
 
-// Boxes start at multiples of `box_rows`, unless groups shift them.
-TmaOperand tma_operand_of(const core::Matrix& matrix, int64_t batch, int box_rows, int boxes, bool shifted,
-                          MapElement element) {
+// The matrix's first `used_rows`. Boxes start at multiples of `box_rows`, unless groups shift them.
+TmaOperand tma_operand_of(const core::Matrix& matrix, int64_t batch, int64_t used_rows, int box_rows,
+                          int boxes, bool shifted, MapElement element) {
   const core::Array& elements = matrix.elements;
   const int64_t bytes = core::element_bytes(elements.type);
   const bool batched = elements.batch_stride != 0;
@@ -35,17 +35,18 @@ TmaOperand tma_operand_of(const core::Matrix& matrix, int64_t batch, int box_row
     if (edge_rows != 0 && !one_share) operand.edge_map = map_for(edge_rows);
   };
   if (matrix.packing == Packing::plain) {
-    make_maps(matrix.rows, [&](int rows) {
-      return make_tensor_map(elements.data, {matrix.k * bytes, matrix.rows, matrices},
+    make_maps(used_rows, [&](int rows) {
+      return make_tensor_map(elements.data, {matrix.k * bytes, used_rows, matrices},
                              elements.row_stride * bytes, elements.batch_stride * bytes, rows, element);
     });
     operand.x_step = width_in(element, boxes * planning::kStageBytes);
     operand.z_batch = batched ? 1 : 0;
   } else if (matrix.packing == core::kAtomPacking) {
     const core::AtomLayout layout = matrix.atom_layout();
-    make_maps(layout.row_atoms * core::AtomLayout::kRows, [&](int rows) {
-      return make_atom_map(elements.data, {layout.atom_bytes(), layout.row_atoms, layout.k_blocks * matrices},
-                           rows / core::AtomLayout::kRows);
+    const int64_t atoms = ceil_div(used_rows, core::AtomLayout::kRows);
+    make_maps(atoms * core::AtomLayout::kRows, [&](int rows) {
+      return make_atom_map(elements.data, {layout.atom_bytes(), atoms, layout.k_blocks * matrices},
+                           layout.atom_offset(0, core::AtomLayout::kDepth), rows / core::AtomLayout::kRows);
     });
     operand.z_step = 1;
     operand.z_batch = batched ? static_cast<int>(layout.k_blocks) : 0;
@@ -53,9 +54,10 @@ TmaOperand tma_operand_of(const core::Matrix& matrix, int64_t batch, int box_row
   } else {
     static_assert(core::KBlockLayout::kKBlockBytes == planning::kStageBytes);
     const core::KBlockLayout layout = matrix.k_block_layout();
-    make_maps(matrix.rows, [&](int rows) {
+    make_maps(used_rows, [&](int rows) {
       return make_tensor_map(elements.data,
-                             {planning::kStageBytes, layout.padded_rows, layout.k_blocks * matrices},
+                             {planning::kStageBytes, round_up(used_rows, core::KBlockLayout::kRowMultiple),
+                              layout.k_blocks * matrices},
                              layout.offset(1, 0), layout.offset(0, planning::kStageBytes), rows, element);
     });
     operand.z_step = 1;
@@ -130,12 +132,13 @@ Scales scales_of(const core::Matrix& matrix, bool along_k) {
 }
 
 // A tensor map of the block scales, if each row has its own and their layout suits TMA.
-std::optional<CUtensorMap> block_scale_map_of(const core::Matrix& matrix, int64_t batch, int box_rows) {
+std::optional<CUtensorMap> block_scale_map_of(const core::Matrix& matrix, int64_t batch, int64_t rows,
+                                              int box_rows) {
   if (matrix.format.block_k == 0 || matrix.format.block_rows != 1) return {};
   const core::Array& scales = matrix.scales;
   const int64_t blocks = ceil_div(matrix.k, matrix.format.block_k);
-  if (!planning::fits_map(scales, batch, matrix.rows, blocks)) return {};
-  return make_block_scale_map(scales.data, {blocks, matrix.rows, scales.batch_stride != 0 ? batch : 1},
+  if (!planning::fits_map(scales, batch, rows, blocks)) return {};
+  return make_block_scale_map(scales.data, {blocks, rows, scales.batch_stride != 0 ? batch : 1},
                               4 * scales.row_stride, 4 * scales.batch_stride, box_rows);
 }
 
@@ -178,15 +181,16 @@ Params params_of(const core::GemmProblem& problem, const planning::HopperLaunch&
                             Gain::of(problem, /*upcasts_weights=*/false)};
   } else if (tile.source == transposed) {
     params.tokens = transposed_operand_of(problem.a, problem.batch, true);
-  } else if (tile.source != windows) {
-    params.tokens = tma_operand_of(problem.a, problem.batch, plan.token_share(), tile.token_boxes(),
-                                   /*shifted=*/plan.num_groups > 0, map_element(a, tile));
+  } else if (tile.source != windows && !plan.gathers) {
+    params.tokens =
+        tma_operand_of(problem.a, problem.batch, problem.m, plan.token_share(), tile.token_boxes(),
+                       /*shifted=*/plan.num_groups > 0, map_element(a, tile));
   }
-  params.weights =
-      tile.source >= transposed_weights
-          ? transposed_operand_of(problem.w, problem.batch, tile.source == transposed)
-          : tma_operand_of(problem.w, problem.batch, std::min(plan.weight_share(), tile.weight_run()), 1,
-                           /*shifted=*/false, map_element(w, tile));
+  params.weights = tile.source >= transposed_weights
+                       ? transposed_operand_of(problem.w, problem.batch, tile.source == transposed)
+                       : tma_operand_of(problem.w, problem.batch, problem.n,
+                                        std::min(plan.weight_share(), tile.weight_run()), 1,
+                                        /*shifted=*/false, map_element(w, tile));
   params.tokens.share = plan.token_share();
   params.weights.share = plan.weight_share();
   params.weights.evict_first = plan.evict_first;
@@ -197,11 +201,10 @@ Params params_of(const core::GemmProblem& problem, const planning::HopperLaunch&
   params.clips_stores = plan.tma_store && plan.num_groups > 0 && out.batch_stride == 0;
   const int box_rows = std::min(tile.block_m, 64);
   if (params.clips_stores) {
-    const int64_t pitch = 2 * (problem.m > 1 ? out.row_stride : problem.n);
+    const int64_t pitch = 2 * (problem.m > 1 ? out.row_stride : columns);
     const auto* before =
         reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(out.data) - box_rows * pitch);
-    params.out_map =
-        make_tensor_map(before, {2 * problem.n, box_rows, problem.m + 1}, pitch, pitch, box_rows);
+    params.out_map = make_tensor_map(before, {2 * columns, box_rows, problem.m + 1}, pitch, pitch, box_rows);
   } else if (plan.tma_store) {
     params.out_map =
         make_tensor_map(out.data, {2 * columns, problem.m, out.batch_stride != 0 ? problem.batch : 1},
@@ -214,6 +217,7 @@ Params params_of(const core::GemmProblem& problem, const planning::HopperLaunch&
 
   params.working_ctas = plan.clusters * plan.cluster_ctas();
   params.n = static_cast<int>(problem.n);
+  params.token_row_bytes = static_cast<int>(problem.k * core::element_bytes(a));
   params.stages = plan.stages;
   params.staging = plan.staging;
   params.mma_type = tile.swap_ab ? mma_type(w, a) : mma_type(a, w);
@@ -241,7 +245,8 @@ Params params_of(const core::GemmProblem& problem, const planning::HopperLaunch&
                                params.weight_scales.data != nullptr || params.bias.present();
   params.has_block_scales = params.a_block_scales.data != nullptr || params.w_block_scales.data != nullptr;
   if (tile.tma_block_scales()) {
-    const auto map = block_scale_map_of(tile.swap_ab ? problem.w : problem.a, problem.batch, tile.rows());
+    const auto map = block_scale_map_of(tile.swap_ab ? problem.w : problem.a, problem.batch,
+                                        tile.swap_ab ? problem.n : problem.m, tile.rows());
     params.has_block_scale_map = map.has_value();
     if (map) params.block_scale_map = *map;
   }

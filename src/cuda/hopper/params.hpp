@@ -76,6 +76,13 @@ struct NarrowTokens {
   Gain gain;
 };
 
+// Row r of the tokens starts at data + rows[r] * pitch.
+struct Gather {
+  const std::byte* data;
+  const uint32_t* rows;
+  uint32_t pitch;
+};
+
 // A convolution's windows. K is cut into slices of one tap's channels, of which a stage has one or several.
 struct Windows {
   SmallDivisor output[3];  // depth, height and width
@@ -123,6 +130,8 @@ struct Params {
   bool has_epilogue_scales;
   bool has_groups;
   bool upcasts;
+  bool gathers;
+  bool fences;
 
   core::Output out;  // without the bias
   Atoms atoms;
@@ -137,10 +146,12 @@ struct Params {
   const core::GroupEntry* group_table;  // where a pre-pass has found the spans
   Windows windows;
   NarrowTokens narrow_tokens;
+  Gather gather;
+  int token_row_bytes;
   CUtensorMap block_scale_map;  // the block scales of the operand on the MMA's rows
 };
 
-// For a convolution, the tokens' tensor map is left to set_windows().
+// For a convolution, the tokens' tensor map is left to set_windows(). W may have rows past the problem's N.
 Params params_of(const core::GemmProblem& problem, const planning::HopperLaunch& plan);
 void set_windows(Params& params, const core::ConvProblem& problem, const planning::HopperLaunch& plan);
 

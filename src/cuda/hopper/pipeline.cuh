@@ -15,6 +15,7 @@
 #include "cuda/hopper/operand_loader.cuh"
 #include "cuda/hopper/scale_loader.cuh"
 #include "cuda/hopper/tile.cuh"
+#include "cuda/hopper/token_gatherer.cuh"
 #include "cuda/hopper/token_upcaster.cuh"
 
 namespace lowmm::cuda::hopper {
@@ -40,17 +41,20 @@ template <class T>
 __device__ __forceinline__ void produce(const Params& params, int warp, int lane) {
   const CtaCoord cta = params.scheduler.coord(static_cast<int>(blockIdx.x));
   if (warp == 0) return load_operand<T, true>(params, cta);
-  if (warp == 1 && !(T::kMayUpcast && params.upcasts)) return load_operand<T, false>(params, cta);
+  if (warp == 1 && !(T::kMayUpcast && params.upcasts) && !(T::kMayGather && params.gathers))
+    return load_operand<T, false>(params, cta);
 
   await_set_up<T>(params);
 
-  if (T::kMayUpcast && warp == 1) {
+  if (T::kMayGather && warp == 1) {
+    TokenGatherer<T>(params, cta, lane).run();
+  } else if (T::kMayUpcast && warp == 1) {
     ptx::wait_for_previous_grid();
     ptx::launch_dependents();
   } else if (warp == 2) {
     if (params.tma_store && ptx::elect_one()) ptx::prefetch_map(params.out_map);
     load_epilogue_scales<T>(params, cta, lane);
-  } else if constexpr (T::kWBlockScales > 0 && !T::kWindows) {
+  } else if constexpr (T::kScalePlaneBytes > 0 && !T::kWindows) {
     if (params.has_block_scales) load_block_scales<T>(params, cta, lane);
   }
 }
@@ -106,7 +110,7 @@ __device__ __forceinline__ void run_pipeline(const Params& params) {
   const int lane = static_cast<int>(threadIdx.x % 32);
   if (warp >= T::kWarps) {
     if constexpr (T::kTradesRegisters) ptx::shrink_registers<T::kProducerRegisters>();
-    produce<T>(params, warp - T::kWarps, lane);
+    produce<T>(params, warp - T::kWarps, T::kSkipsRows && T::kPromoted ? ptx::lane_id() : lane);
   } else {
     if constexpr (T::kTradesRegisters) ptx::grow_registers<T::kConsumerRegisters>();
     const int k_slice = T::kKSlices == 1 ? 0 : warp / T::kSliceWarps;

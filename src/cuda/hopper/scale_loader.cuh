@@ -219,9 +219,11 @@ __device__ __forceinline__ void move_block_scales(const Params& params, ScaleRun
 template <class T>
 __device__ __forceinline__ void move_chunk(const Params& params, const Work& work, int step, int slot,
                                            int lane, bool live) {
-  const int weights = min(T::kWBlockScales, params.n - work.weight);
-  move_block_scales<T, true>(params, {work.batch, step, work.weight, weights, 0, params.weights.constant},
-                             slot, lane, live);
+  if constexpr (T::kWBlockScales > 0) {
+    const int weights = min(T::kWBlockScales, params.n - work.weight);
+    move_block_scales<T, true>(params, {work.batch, step, work.weight, weights, 0, params.weights.constant},
+                               slot, lane, live);
+  }
   if constexpr (T::kABlockScales > 0) {
     const int tokens = min(T::kBlockM, work.end - work.token);
     move_block_scales<T, false>(params, {work.batch, step, work.token, tokens, 0, false}, slot, lane, live);

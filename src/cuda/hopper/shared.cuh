@@ -140,7 +140,7 @@ __device__ __forceinline__ void set_up_shared(const Params& params, int warp) {
   if (ptx::elect_one()) {
 #pragma unroll 1
     for (int pair = warp; pair < kStagePairs + params.stages; pair += T::kWarps) {
-      int fillers = T::kMayUpcast && params.upcasts ? 1 : 2;
+      int fillers = T::kMayUpcast && params.upcasts ? 1 : T::kMayGather && params.gathers ? 1 + 32 : 2;
       int emptiers = T::kSliceWarps * params.scheduler.sharers();
       if (pair < kStagePairs) {
         fillers = 32 * (pair == kEpiloguePair ? T::kWarps : 1);

@@ -60,10 +60,11 @@ CUtensorMap make_tensor_map(const void* data, std::array<int64_t, 3> extents, in
                  CU_TENSOR_MAP_SWIZZLE_128B, promotion});
 }
 
-CUtensorMap make_atom_map(const void* data, std::array<int64_t, 3> extents, int box_rows) {
+CUtensorMap make_atom_map(const void* data, std::array<int64_t, 3> extents, int64_t plane_stride,
+                          int box_rows) {
   // A box is at most 256 elements wide, so the map counts the widest elements there are.
   const int64_t words = extents[0] / 8;
-  return encode(data, {words, extents[1], extents[2]}, extents[0], extents[0] * extents[1],
+  return encode(data, {words, extents[1], extents[2]}, extents[0], plane_stride,
                 {CU_TENSOR_MAP_DATA_TYPE_UINT64, words, box_rows, CU_TENSOR_MAP_SWIZZLE_NONE,
                  CU_TENSOR_MAP_L2_PROMOTION_L2_128B});
 }

@@ -19,8 +19,9 @@ constexpr int width_in(MapElement element, int bytes) { return bytes / static_ca
 CUtensorMap make_tensor_map(const void* data, std::array<int64_t, 3> extents, int64_t row_stride,
                             int64_t plane_stride, int box_rows, MapElement element = MapElement::byte);
 
-// The same for rows that are packed atoms: a box has whole ones, and no swizzle. The strides are dense.
-CUtensorMap make_atom_map(const void* data, std::array<int64_t, 3> extents, int box_rows);
+// The same for rows that are packed atoms: a box has whole ones, and no swizzle.
+CUtensorMap make_atom_map(const void* data, std::array<int64_t, 3> extents, int64_t plane_stride,
+                          int box_rows);
 
 // FP32 block scales, moved in boxes of a chunk of stages by `box_rows` under the 32-byte swizzle.
 CUtensorMap make_block_scale_map(const void* data, std::array<int64_t, 3> extents, int64_t row_stride,

@@ -25,6 +25,7 @@ struct Tile {
   static constexpr bool kMayMulticast = kConfig.may_multicast();
   static constexpr bool kMultipliesInt8 = kConfig.multiplies_int8();
   static constexpr bool kMayUpcast = kConfig.may_upcast();
+  static constexpr bool kMayGather = kConfig.may_gather();
   static constexpr planning::HopperKernel::Source kSource = kConfig.source;
   static constexpr bool kWindows = kSource == planning::HopperKernel::windows;
   static constexpr bool kGroupsDivideK = kSource == planning::HopperKernel::transposed;
@@ -70,7 +71,8 @@ struct Tile {
   static constexpr int kConsumerRegisters = kConfig.consumer_registers();
   // A group's last tile may leave a warpgroup without rows, and then the others have the tensor cores to
   // themselves.
-  static constexpr bool kSkipsRows = !kStreaming && !kSwapAB && kLoop == planning::HopperKernel::direct &&
+  static constexpr bool kSkipsRows = !kStreaming && !kSwapAB &&
+                                     (kLoop == planning::HopperKernel::direct || kPromoted) &&
                                      kSource == planning::HopperKernel::matrices;
   static constexpr bool kDefersStores = kConfig.defers_stores();
 

@@ -1,4 +1,5 @@
 // Each token's weighted sum of its experts' rows, in FP32 and in the order of its choices.
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -27,32 +28,38 @@ __device__ __forceinline__ void add_choices(const core::CombineProblem& problem,
   std::array<float, kAhead> weights;
   std::array<Vector, kAhead> vectors{};
 #pragma unroll
-  for (int i = 0; i < kAhead; ++i)
-    rows[i] = live && first + i < problem.top_k ? problem.rows[token * problem.top_k + first + i] : -1;
+  for (int i = 0; i < kAhead; ++i) {
+    const bool exists = live && first + i < problem.slots;
+    rows[i] = exists ? problem.table.rows[token * problem.slots + first + i] : -1;
+    weights[i] = exists ? problem.table.weights[token * problem.slots + first + i] : 0;
+  }
 #pragma unroll
   for (int i = 0; i < kAhead; ++i) {
     if (rows[i] >= 0)
       vectors[i].template load<true>(problem.results, rows[i] * problem.results.row_stride + column, count);
   }
-  const core::Array& given = problem.weights;
-  const auto load_weights = [&](DType type) {
-#pragma unroll
-    for (int i = 0; i < kAhead; ++i)
-      weights[i] = rows[i] >= 0 ? load_float(given.data, type, given.index(0, token, first + i)) : 0.0F;
-  };
-  // With the branch on the type outside the loop, no load waits for another.
-  if (given.type == DType::f32) {
-    load_weights(DType::f32);
-  } else if (given.type == DType::f16) {
-    load_weights(DType::f16);
-  } else {
-    load_weights(DType::bf16);
-  }
 #pragma unroll
   for (int i = 0; i < kAhead; ++i) {
     const Values values = vectors[i].values(problem.results.type);
 #pragma unroll
-    for (int j = 0; j < kVectorElements; ++j) sums[j] = fmaf(weights[i], values[j], sums[j]);
+    for (int j = 0; j < kVectorElements; ++j)
+      sums[j] = fmaf(rows[i] >= 0 ? weights[i] : 0, values[j], sums[j]);
+  }
+}
+
+template <bool kAligned>
+__device__ __forceinline__ void add_addend(const core::Array& addend, int64_t token, int64_t column,
+                                           int count, Values& sums) {
+  const auto add = [&](auto vector) {
+    vector.template load<false>(addend, addend.index(0, token, column), count);
+    const Values values = vector.values(addend.type);
+#pragma unroll
+    for (int j = 0; j < kVectorElements; ++j) sums[j] += values[j];
+  };
+  if constexpr (kAligned) {
+    addend.type == DType::f32 ? add(FloatVector{}) : add(HalfVector{});
+  } else {
+    add(GatheredVector{});
   }
 }
 
@@ -62,30 +69,28 @@ __global__ void __launch_bounds__(kStrideThreads, 3)
     combine_kernel(const __grid_constant__ core::CombineProblem problem, const Extent vectors,
                    bool icache_warmup) {
   ptx::launch_dependents();
-  const core::MutableArray& out = problem.out.values;
+  const core::MutableArray& out = problem.out;
   after_previous_grid(icache_warmup, [&](bool live) {
     for_each_position(vectors, [&](const Position& at) {
-      const core::Array& weights = problem.weights;
-      ptx::prefetch_word(static_cast<const std::byte*>(weights.data) +
-                             weights.index(0, at.row, 0) * core::element_bytes(weights.type),
-                         !live);
       const int64_t column = at.column * kVectorElements;
       const int count = cut(kVectorElements, problem.columns - column);
       const int64_t index = out.index(0, at.row, column);
-      GatheredVector sums;
-      if (live && problem.out.accumulate)
-        sums.load<false>({out.data, out.type, 0, 0, out.column_stride}, index, count);
+      Values sums{};
 #pragma unroll 1
-      for (int first = 0; first < problem.top_k; first += kAhead)
-        add_choices<Vector, kAhead>(problem, at.row, first, column, count, live, sums.wide);
+      for (const core::Array& addend : problem.addends) {
+        if (live && addend.present()) add_addend<Vector::kAligned>(addend, at.row, column, count, sums);
+      }
+#pragma unroll 1
+      for (int first = 0; first < problem.slots; first += kAhead)
+        add_choices<Vector, kAhead>(problem, at.row, first, column, count, live, sums);
       if constexpr (Vector::kAligned) {
         if (live)
           store_values(static_cast<std::byte*>(out.data) + index * core::element_bytes(out.type), out.type,
-                       sums.wide);
+                       sums);
       } else {
 #pragma unroll
         for (int i = 0; i < kVectorElements; ++i) {
-          if (live && i < count) store_float(out.data, out.type, index + i * out.column_stride, sums.wide[i]);
+          if (live && i < count) store_float(out.data, out.type, index + i * out.column_stride, sums[i]);
         }
       }
     });
@@ -97,8 +102,10 @@ __global__ void __launch_bounds__(kStrideThreads, 3)
 void combine(const core::CombineProblem& problem, const planning::DeviceModel& model,
              const Context& context) {
   const Extent vectors(1, problem.tokens, ceil_div(problem.columns, kVectorElements));
-  const bool aligned =
-      problem.columns % kVectorElements == 0 && rows_aligned(problem.out.values, sizeof(uint4));
+  const bool aligned = problem.columns % kVectorElements == 0 && rows_aligned(problem.out, sizeof(uint4)) &&
+                       std::ranges::all_of(problem.addends, [](const core::Array& addend) {
+                         return !addend.present() || rows_aligned(addend, sizeof(uint4));
+                       });
   LaunchShape shape = stride_over(vectors, model, /*dependent=*/true);
   shape.max_shared_carveout = true;
   const auto kernel = !aligned                             ? combine_kernel<GatheredVector, 2>

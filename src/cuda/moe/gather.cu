@@ -41,7 +41,7 @@ class Sorter {
     count();
     __syncthreads();
     add_starts();
-    if (thread() < 32) assign_rows();
+    thread() < 32 ? assign_rows() : copy_weights();
     __syncthreads();
   }
 
@@ -92,8 +92,15 @@ class Sorter {
       __syncwarp();
       if (expert >= 0 && same >> lane() == 1) next_[expert] = row + 1;
       __syncwarp();
-      if (live_ && choice < last_) problem_.rows[choice] = row;
+      if (live_ && choice < last_) problem_.table.rows[choice] = row;
+      if (row >= 0 && problem_.sources != nullptr) problem_.sources[row] = choice / choices_.slots;
     }
+  }
+
+  __device__ __forceinline__ void copy_weights() const {
+#pragma unroll 1
+    for (int choice = first_ + thread() - 32; live_ && choice < last_; choice += threads() - 32)
+      problem_.table.weights[choice] = choices_.weight(choice / choices_.slots, choice % choices_.slots);
   }
 
   const core::GatherProblem& problem_;
@@ -131,18 +138,20 @@ template <class Vector>
 struct Converter {
   __device__ __forceinline__ static void move(const core::GatherProblem& problem, const Segments& segments,
                                               int first_token, int last_token, bool live) {
-    const int top_k = problem.choices.top_k;
+    const int slots = problem.choices.slots;
     for (int64_t index = first_token * segments.in_row() + thread() / 32;
          index < last_token * segments.in_row(); index += threads() / 32) {
       const Segment segment = segments[index];
-      const int* rows = problem.rows + segment.row * top_k;
-      write_segment(problem.out, TokenSource<Vector>{problem.x, segment.row, live}, segment,
-                    [&](const auto& store) {
+      const int* rows = problem.table.rows + segment.row * slots;
+      write_segment(
+          problem.out, TokenSource<Vector>{problem.x, segment.row, live}, segment,
+          [&](const auto& store) {
 #pragma unroll 2
-                      for (int slot = 0; slot < top_k; ++slot) {
-                        if (const int row = live ? rows[slot] : -1; row >= 0) store(row);
-                      }
-                    });
+            for (int slot = 0; slot < slots; ++slot) {
+              if (const int row = live ? rows[slot] : -1; row >= 0) store(row);
+            }
+          },
+          live && problem.sources != nullptr ? segment.row : -1);
     }
   }
 };
@@ -153,12 +162,13 @@ struct Copier {
                                               const Segments& /*segments*/, int first_token, int last_token,
                                               bool live) {
     const core::Matrix& x = problem.x;
-    const int top_k = problem.choices.top_k;
+    const int slots = problem.choices.slots;
+    if (!problem.out.elements.present() && !problem.out.scales.present()) return;
     const int64_t blocks = x.k_block(x.k - 1) + 1;
-    for (int choice = first_token * top_k + thread() / 32; choice < last_token * top_k;
+    for (int choice = first_token * slots + thread() / 32; choice < last_token * slots;
          choice += threads() / 32) {
-      const int token = choice / top_k;
-      const int row = live ? problem.rows[choice] : -1;
+      const int token = choice / slots;
+      const int row = live ? problem.table.rows[choice] : -1;
       if (row < 0) continue;
       copy(x.elements, token, problem.out.elements, row, x.k);
       copy(x.scales, x.row_block(token), problem.out.scales, row, blocks);
@@ -208,7 +218,7 @@ __global__ void __launch_bounds__(kMostThreads, 1)
       static_cast<const std::byte*>(choices.ids.data) + first * choices.token_stride * id_bytes,
       thread() == 0);
   after_previous_grid(icache_warmup, [&](bool live) {
-    Sorter(problem, first * choices.top_k, last * choices.top_k, live).run();
+    Sorter(problem, first * choices.slots, last * choices.slots, live).run();
     Mover::move(problem, segments, first, last, live);
   });
 }

@@ -7,8 +7,10 @@
 
 namespace lowmm::cuda {
 
+void route(const core::RouteProblem& problem, const planning::DeviceModel& model, const Context& context);
 void gather(const core::GatherProblem& problem, const planning::DeviceModel& model, const Context& context);
-void swiglu(const core::SwigluProblem& problem, const planning::DeviceModel& model, const Context& context);
+void activate(const core::ActivateProblem& problem, const planning::DeviceModel& model,
+              const Context& context);
 void combine(const core::CombineProblem& problem, const planning::DeviceModel& model, const Context& context);
 
 }  // namespace lowmm::cuda

@@ -46,10 +46,12 @@ __device__ __forceinline__ uint32_t amax_bits(const Values& values) {
   return quantizer::FloatVector{values}.reduce_max(0);
 }
 
-// for_each_row(store) calls store(row) for each row of `out` that gets the segment.
+// for_each_row(store) calls store(row) for each row of `out` that gets the segment. Given an `element_row`,
+// those rows get only its scales.
 template <class Source, class ForEachRow>
 __device__ __forceinline__ void write_segment(const core::MutableMatrix& out, const Source& source,
-                                              const Segment& segment, const ForEachRow& for_each_row) {
+                                              const Segment& segment, const ForEachRow& for_each_row,
+                                              int64_t element_row = -1) {
   const DType type = out.elements.type;
   const auto address = [&](int64_t row, int64_t column) {
     return static_cast<std::byte*>(out.elements.data) +
@@ -57,8 +59,8 @@ __device__ __forceinline__ void write_segment(const core::MutableMatrix& out, co
   };
   if (!out.format.scaled) {
     for_each_vector(source, segment.begin, segment.end, [&](int64_t column, const Values& values) {
-      if (column < segment.end)
-        for_each_row([&](int64_t row) { store_values(address(row, column), type, values); });
+      const auto store = [&](int64_t row) { store_values(address(row, column), type, values); };
+      if (column < segment.end) element_row >= 0 ? store(element_row) : for_each_row(store);
     });
     return;
   }
@@ -88,9 +90,13 @@ __device__ __forceinline__ void write_segment(const core::MutableMatrix& out, co
     const bool starts_block = (by_groups ? column & (kGroupColumns - 1) : column) == 0;
     float* const scales =
         static_cast<float*>(out.scales.data) + static_cast<uint64_t>(column) / kGroupColumns;
-    for_each_row([&](int64_t row) {
+    const auto store = [&](int64_t row) {
       *reinterpret_cast<uint2*>(static_cast<uint8_t*>(out.elements.data) + row * out.elements.row_stride +
                                 column) = codes;
+    };
+    if (element_row >= 0) store(element_row);
+    for_each_row([&](int64_t row) {
+      if (element_row < 0) store(row);
       if (starts_block) scales[row * out.scales.row_stride] = scale.scale;
     });
   });

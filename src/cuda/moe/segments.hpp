@@ -1,4 +1,4 @@
-// How the warps of the gather and of the SwiGLU share rows.
+// How the warps of the gather and of the activation share rows.
 #pragma once
 
 #include <algorithm>

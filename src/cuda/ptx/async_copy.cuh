@@ -24,6 +24,14 @@ __device__ __forceinline__ void copy_16_async(uint32_t shared, const void* globa
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared), "l"(global) : "memory");
 }
 
+// Writes zeros unless `valid`.
+__device__ __forceinline__ void copy_16_async(uint32_t shared, const void* global, bool valid) {
+  asm volatile(
+      "{ .reg .pred p; setp.eq.b32 p, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, p; }" ::"r"(shared),
+      "l"(global), "r"(static_cast<int>(valid))
+      : "memory");
+}
+
 __device__ __forceinline__ void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 // Waits until at most kPending of this thread's committed groups are unfinished.

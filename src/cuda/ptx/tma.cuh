@@ -96,6 +96,13 @@ __device__ __forceinline__ void fence_async_proxy() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
+// The condition is a predicate, since a branch between wgmmas makes ptxas serialize them.
+__device__ __forceinline__ void fence_async_proxy(bool wanted) {
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %0, 0; @p fence.proxy.async.shared::cta; }" ::"r"(
+                   static_cast<int>(wanted))
+               : "memory");
+}
+
 __device__ __forceinline__ void store_box(const CUtensorMap& map, Box box, uint32_t from) {
   asm volatile(
       "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];\n"

@@ -71,10 +71,11 @@ using Fragment = std::array<uint32_t, 4>;
   template <MmaType kType>                                                                              \
   __device__ __forceinline__ void wgmma(float (&acc)[(N) / 2], const Fragment& a, uint32_t b, bool add) { \
     using enum MmaType;                                                                                 \
-    static_assert(kType == bf16 || kType == f16 || kType == e4m3_e4m3);                                 \
+    static_assert(kType == bf16 || kType == f16 || kType == e4m3_e4m3 || kType == e5m2_e4m3);           \
     if constexpr (kType == bf16) LOWMM_FRAGMENT_WGMMA(N, "k16.f32.bf16.bf16", ", 0", I0, I1, I2, I3, I4, I5); \
     if constexpr (kType == f16) LOWMM_FRAGMENT_WGMMA(N, "k16.f32.f16.f16", ", 0", I0, I1, I2, I3, I4, I5); \
     if constexpr (kType == e4m3_e4m3) LOWMM_FRAGMENT_WGMMA(N, "k32.f32.e4m3.e4m3", "", I0, I1, I2, I3, I4, I5); \
+    if constexpr (kType == e5m2_e4m3) LOWMM_FRAGMENT_WGMMA(N, "k32.f32.e5m2.e4m3", "", I0, I1, I2, I3, I4, I5); \
   }
 // clang-format on
 // NOLINTEND(bugprone-macro-parentheses)

@@ -5,20 +5,21 @@
 // it, while the tokens are on their way, and wait in shared memory.
 #pragma once
 
-#include "core/codec.hpp"
+#include "cuda/floats.cuh"
 #include "cuda/skinny/panel.cuh"
 
 namespace lowmm::cuda::skinny {
 
-// Leaves a warp's accumulators where Epilogue::store() finds them.
-__device__ __forceinline__ void send_partials(const Params& params, const ptx::MmaAcc& acc,
-                                              const Warp& warp) {
+// Leaves a warp's accumulators where Epilogue::store() finds them. Their first column is `first_token`, and
+// only the tokens from 0 to `tokens` count.
+__device__ __forceinline__ void send_partials(const Params& params, const ptx::MmaAcc& acc, int warp,
+                                              int first_token, uint32_t tokens) {
   const auto lane = static_cast<int>(fresh_thread_index() % 32);
-  const int first = params.shared.partials + warp.index * params.shared.partial_bytes + lane / 4 * 4;
+  const int first = params.shared.partials + warp * params.shared.partial_bytes + lane / 4 * 4;
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
-    const int token = lane % 4 * 2 + i % 2;
-    if (token < params.tokens.count)
+    const int token = first_token + lane % 4 * 2 + i % 2;
+    if (static_cast<uint32_t>(token) < tokens)
       shared_at<float>(first + token * SkinnyLaunch::kPartialPitch + i / 2 * 32) = acc[i];
   }
 }
@@ -47,7 +48,7 @@ class Epilogue {
 #pragma unroll
     for (int i = T::kEpilogueScales ? 0 : 2; i < 4; ++i) {
       const Floats& vector = i < 2 ? outputs_.weight_scales : outputs_.bias;
-      ptx::prefetch_word(address(vector, 0, weight_row(i % 2)), vector.data != nullptr && works_);
+      ptx::prefetch_word(address_of(vector, 0, weight_row(i % 2)), vector.present() && works_);
     }
   }
 
@@ -55,10 +56,10 @@ class Epilogue {
     if (!works_) return;
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
-      if (T::kEpilogueScales) load(scales_[i], outputs_.weight_scales, 0, weight_row(i));
-      load(bias_[i], outputs_.bias, 0, weight_row(i));
+      if (T::kEpilogueScales) load_bits(scales_[i], outputs_.weight_scales, 0, weight_row(i));
+      load_bits(bias_[i], outputs_.bias, 0, weight_row(i));
     }
-    load(residual_, outputs_.residual, first_token(), column_);
+    load_bits(residual_, outputs_.residual, first_token(), column_);
   }
 
   // Waits for those loads.
@@ -84,21 +85,13 @@ class Epilogue {
       const float value = outputs_.act(fmaf(sums[0] * factor, factors.x, factors.z),
                                        fmaf(sums[1] * factor, factors.y, factors.w)) +
                           to_float(residual_, outputs_.residual.type);
-      auto* to = const_cast<std::byte*>(address(outputs_.values, token, column_));
-      const FloatType& type = outputs_.values.type;
-      if (type.bytes == 4) {
-        *reinterpret_cast<float*>(to) = value;
-      } else {
-        *reinterpret_cast<uint16_t*>(to) = type.is_f16 ? core::encode_f16(value) : core::encode_bf16(value);
-      }
-      if (token + stride < params_.tokens.count) load(residual_, outputs_.residual, token + stride, column_);
+      store_at(outputs_.values, token, column_, value);
+      if (token + stride < params_.tokens.count)
+        load_bits(residual_, outputs_.residual, token + stride, column_);
     }
   }
 
  private:
-  static constexpr uint32_t kOne = 0x3F800000U;
-  static constexpr uint32_t kMinusZero = 0x80000000U;  // adding it changes no value
-
   __device__ int own_column() const { return static_cast<int>(thread_) & ((1 << outputs_.column_shift) - 1); }
   __device__ int first_token() const { return static_cast<int>(thread_ >> outputs_.column_shift); }
   __device__ int weight_row(int up) const {
@@ -107,18 +100,6 @@ class Epilogue {
 
   __device__ int residual_at() const { return params_.shared.kept + 4 * static_cast<int>(thread_); }
   __device__ int factors_at() const { return params_.shared.kept + 4 * 32 * kWarps + 16 * own_column(); }
-
-  __device__ static const std::byte* address(const Floats& array, uint32_t token, uint32_t column) {
-    return array.data + token * array.token_stride + column * array.column_stride;
-  }
-
-  // Leaves `bits` as they are if the array is absent.
-  __device__ __forceinline__ static void load(uint32_t& bits, const Floats& array, int token, int column) {
-    if (array.data == nullptr) return;
-    const std::byte* from = address(array, token, column);
-    bits = array.type.bytes == 4 ? *reinterpret_cast<const uint32_t*>(from)
-                                 : *reinterpret_cast<const uint16_t*>(from);
-  }
 
   // The first K slice's partial of a row of the pass.
   __device__ int partial_at(uint32_t row) const {
@@ -157,9 +138,9 @@ class Epilogue {
 
   // Of the gate row and the up row. The bits are as loaded.
   std::array<int, 2> partials_{};
-  std::array<uint32_t, 2> scales_{kOne, kOne};
-  std::array<uint32_t, 2> bias_{kMinusZero, kMinusZero};
-  uint32_t residual_ = kMinusZero;
+  std::array<uint32_t, 2> scales_{kOneBits, kOneBits};
+  std::array<uint32_t, 2> bias_{kMinusZeroBits, kMinusZeroBits};
+  uint32_t residual_ = kMinusZeroBits;
 };
 
 }  // namespace lowmm::cuda::skinny

@@ -2,6 +2,6 @@
 
 namespace lowmm::cuda::skinny {
 
-Kernel fp16_kernel(SkinnyLoop loop) { return kernel_of<DType::f16>(loop); }
+Kernel fp16_kernel(SkinnyLoop loop, bool wide) { return kernel_of<DType::f16>(loop, wide); }
 
 }  // namespace lowmm::cuda::skinny

@@ -1,4 +1,4 @@
-// The skinny kernel: a whole linear layer for up to 8 tokens, by mma.sync and cp.async.
+// The skinny kernel: a whole linear layer for up to 16 tokens, by mma.sync and cp.async.
 //
 // Work      Each SM has one CTA, which takes whole rows of the weights in tiles of 16, and reads all the
 //           tokens. So no CTA waits for another, and the norm and the quantizer need no launch of their own.
@@ -14,9 +14,9 @@
 
 namespace lowmm::cuda::skinny {
 
-template <SkinnyLoop kLoop, DType kType>
+template <SkinnyLoop kLoop, DType kType, int kUnits>
 __global__ void __launch_bounds__(32 * kWarps, 2) skinny_kernel(const __grid_constant__ Params params) {
-  using T = Tile<kLoop, kType>;
+  using T = Tile<kLoop, kType, kUnits>;
   ptx::launch_dependents();
   const auto cta = static_cast<int>(blockIdx.x);
   const Share share{cta * params.units + min(cta, params.extra_units),
@@ -28,7 +28,7 @@ __global__ void __launch_bounds__(32 * kWarps, 2) skinny_kernel(const __grid_con
 
   WeightRing<T> ring(params, share, warp);
   Panel<T> panel(params);
-  LoopOf<T> loop(params);
+  LoopOf<T> loop(params, 0);
   if (!params.weights.constant) ptx::wait_for_previous_grid();
   ring.start();
   panel.prefetch();
@@ -37,7 +37,7 @@ __global__ void __launch_bounds__(32 * kWarps, 2) skinny_kernel(const __grid_con
 #pragma unroll 1
   for (int first_tile = 0; first_tile < share.tiles; first_tile += params.pass_tiles) {
     const bool works = warp.tile < min(params.pass_tiles, share.tiles - first_tile);
-    ptx::MmaAcc acc{};
+    typename T::Acc acc{};
     int column = warp.k_slice * T::kStepDepth;  // counts from the panel's first
 #pragma unroll 1
     for (int block = 0; block < params.blocks; block += params.panel_blocks) {
@@ -57,7 +57,10 @@ __global__ void __launch_bounds__(32 * kWarps, 2) skinny_kernel(const __grid_con
       }
       column = works ? column - columns : 0;
     }
-    if (works) send_partials(params, acc, warp);
+#pragma unroll
+    for (int unit = 0; unit < kUnits; ++unit) {
+      if (works) send_partials(params, acc[unit], warp.index, 8 * unit, params.tokens.count);
+    }
     Epilogue<T> epilogue(params, share, first_tile);
     __syncthreads();
     epilogue.store(LoopOf<T>::kGain);
@@ -65,14 +68,11 @@ __global__ void __launch_bounds__(32 * kWarps, 2) skinny_kernel(const __grid_con
   }
 }
 
-// Instantiates the loops from kLoop on.
-template <DType kType, SkinnyLoop kLoop = SkinnyLoop::int4>
-Kernel kernel_of(SkinnyLoop loop) {
-  if constexpr (kLoop != SkinnyLoop::half) {
-    constexpr auto kNext = static_cast<SkinnyLoop>(static_cast<int>(kLoop) + 1);
-    if (loop != kLoop) return kernel_of<kType, kNext>(loop);
-  }
-  return skinny_kernel<kLoop, kType>;
+template <DType kType>
+Kernel kernel_of(SkinnyLoop loop, bool wide) {
+  return with_loop(loop, [&]<SkinnyLoop kLoop>() -> Kernel {
+    return wide ? skinny_kernel<kLoop, kType, 2> : skinny_kernel<kLoop, kType, 1>;
+  });
 }
 
 }  // namespace lowmm::cuda::skinny

@@ -11,29 +11,50 @@
 
 namespace lowmm::cuda::skinny {
 
-// A lane's view of the panel. The MMA's columns past the last token repeat it.
+// A lane's view of the panel, from a token on that is a multiple of 8. The MMA's columns past the last token
+// repeat it.
+template <class T>
 class TokenReader {
  public:
   // Lanes name rows for ldmatrix, or else each reads 16 consecutive elements of its own column's token.
-  __device__ TokenReader(const Params& params, bool matrices)
-      : own_(params.shared.panel +
-             panel_offset(params, min(matrices ? lane() % 8 : lane() / 4, params.tokens.count - 1),
-                          matrices ? lane() / 8 : lane() % 4 * 2)) {}
+  __device__ TokenReader(const Params& params, int first_token, bool matrices)
+      : params_(params), first_token_(first_token) {
+#pragma unroll
+    for (int unit = 0; unit < T::kUnits; ++unit) {
+      const int token = first_token + 8 * unit + (matrices ? lane() % 8 : lane() / 4);
+      own_[unit] = params.shared.panel + panel_offset(params, min(token, params.tokens.count - 1),
+                                                      matrices ? lane() / 8 : lane() % 4 * 2);
+    }
+  }
 
   // The B fragments of two MMAs, for a quarter of the 128 elements from a column of the panel.
-  __device__ __forceinline__ std::array<uint2, 2> matrices(int column, int quarter) const {
-    const int at = ((own_ + 2 * column) ^ quarter % 2 * 64) + quarter / 2 * 128;
+  __device__ __forceinline__ std::array<uint2, 2> matrices(int unit, int column, int quarter) const {
+    const int at = ((own_[unit] + 2 * column) ^ quarter % 2 * 64) + quarter / 2 * 128;
     return core::bit_cast<std::array<uint2, 2>>(ptx::load_matrices(&shared_at<uint4>(at)));
   }
 
   // Those of four MMAs, for a half of those elements.
-  __device__ __forceinline__ std::array<uint2, 4> own(int column, int half) const {
-    const auto piece = [&](int i) { return shared_at<uint4>(((own_ + 2 * column) ^ 16 * i) + 128 * half); };
+  __device__ __forceinline__ std::array<uint2, 4> own(int unit, int column, int half) const {
+    const auto piece = [&](int i) {
+      return shared_at<uint4>(((own_[unit] + 2 * column) ^ 16 * i) + 128 * half);
+    };
     return core::bit_cast<std::array<uint2, 4>>(std::array{piece(0), piece(1)});
   }
 
+  __device__ bool has_group_scales() const { return T::kTakesFp8 && params_.tokens.scaled_along_k; }
+
+  // A step's sums times their tokens' scales.
+  __device__ __forceinline__ ptx::MmaAcc scaled(const ptx::MmaAcc& part, int unit, int column) const {
+    const float2 scales =
+        shared_at<float2>(panel_scale_offset(params_, first_token_ + 8 * unit + lane() % 4 * 2,
+                                             static_cast<int>(static_cast<uint32_t>(column) / kBlockDepth)));
+    return {part[0] * scales.x, part[1] * scales.y, part[2] * scales.x, part[3] * scales.y};
+  }
+
  private:
-  int own_;
+  const Params& params_;
+  int first_token_;
+  std::array<int, T::kUnits> own_{};
 };
 
 // Four-bit weights.
@@ -49,18 +70,24 @@ class AtomLoop {
  public:
   static constexpr float kGain = Mma::kGain;
 
-  __device__ explicit AtomLoop(const Params& params) : tokens_(params, true), mma_(params.weights.atoms) {}
+  __device__ AtomLoop(const Params& params, int first_token)
+      : tokens_(params, first_token, true), mma_(params.weights.atoms) {}
 
   __device__ __forceinline__ void read(int atom) { mma_.read(atom); }
 
-  __device__ __forceinline__ void multiply(ptx::MmaAcc& acc, int column) const {
-    std::array<ptx::MmaAcc, 1> units{acc};
-    mma_.multiply(units, [&](int /*unit*/, int quarter) { return tokens_.matrices(column, quarter); });
-    acc = units[0];
+  template <size_t kUnits>
+  __device__ __forceinline__ void multiply(std::array<ptx::MmaAcc, kUnits>& acc, int column) const {
+    const auto tokens = [&](int unit, int quarter) { return tokens_.matrices(unit, column, quarter); };
+    if (!tokens_.has_group_scales()) return mma_.multiply(acc, tokens);
+    std::array<ptx::MmaAcc, kUnits> parts{};
+    mma_.multiply(parts, tokens);
+#pragma unroll
+    for (int unit = 0; unit < kUnits; ++unit)
+      add_scaled(acc[unit], tokens_.scaled(parts[unit], unit, column), {1, 1});
   }
 
  private:
-  TokenReader tokens_;
+  TokenReader<T> tokens_;
   Mma mma_;
 };
 
@@ -71,7 +98,8 @@ class ByteLoop {
  public:
   static constexpr float kGain = 1;
 
-  __device__ explicit ByteLoop(const Params& params) : params_(params), tokens_(params, false) {}
+  __device__ ByteLoop(const Params& params, int first_token)
+      : params_(params), tokens_(params, first_token, false) {}
 
   __device__ __forceinline__ void read(int tile) {
     const int own = tile + swizzled(lane() / 4, lane() % 4);
@@ -84,22 +112,28 @@ class ByteLoop {
                   : float2{1.0F, 1.0F};
   }
 
-  __device__ __forceinline__ void multiply(ptx::MmaAcc& acc, int column) const {
-    ptx::MmaAcc part{};
+  template <size_t kUnits>
+  __device__ __forceinline__ void multiply(std::array<ptx::MmaAcc, kUnits>& acc, int column) const {
+    std::array<ptx::MmaAcc, kUnits> parts{};
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const std::array<uint2, 4> columns = tokens_.own(column, half);
+      std::array<std::array<uint2, 4>, kUnits> columns{};
 #pragma unroll
-      for (int i = 0; i < 4; ++i)
-        ptx::mma_16bit<T::kType>(part, dequantized(words_[2 * half][i]), dequantized(words_[2 * half + 1][i]),
-                                 columns[i]);
+      for (int unit = 0; unit < kUnits; ++unit) columns[unit] = tokens_.own(unit, column, half);
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const uint2 upper = dequantized(words_[2 * half][i]);
+        const uint2 lower = dequantized(words_[2 * half + 1][i]);
+#pragma unroll
+        for (int unit = 0; unit < kUnits; ++unit)
+          ptx::mma_16bit<T::kType>(parts[unit], upper, lower, columns[unit][i]);
+      }
     }
-    if (T::kTakesFp8 && params_.tokens.scaled_along_k) {
-      const float2 tokens = shared_at<float2>(panel_scale_offset(
-          params_, lane() % 4 * 2, static_cast<int>(static_cast<uint32_t>(column) / kBlockDepth)));
-      part = {part[0] * tokens.x, part[1] * tokens.y, part[2] * tokens.x, part[3] * tokens.y};
+#pragma unroll
+    for (int unit = 0; unit < kUnits; ++unit) {
+      if (tokens_.has_group_scales()) parts[unit] = tokens_.scaled(parts[unit], unit, column);
+      add_scaled(acc[unit], parts[unit], scales_);
     }
-    add_scaled(acc, part, scales_);
   }
 
  private:
@@ -110,7 +144,7 @@ class ByteLoop {
   }
 
   const Params& params_;
-  TokenReader tokens_;
+  TokenReader<T> tokens_;
   std::array<Pairs, 4> words_{};  // the upper and the lower row, of each half of the step
   float2 scales_{};
 };
@@ -121,7 +155,7 @@ class HalfLoop {
  public:
   static constexpr float kGain = 1;
 
-  __device__ explicit HalfLoop(const Params& params) : tokens_(params, true) {}
+  __device__ HalfLoop(const Params& params, int first_token) : tokens_(params, first_token, true) {}
 
   __device__ __forceinline__ void read(int tile) {
 #pragma unroll
@@ -130,20 +164,23 @@ class HalfLoop {
           ptx::load_matrices(&shared_at<uint4>(tile + swizzled(lane() % 16, 2 * i + lane() / 16)));
   }
 
-  __device__ __forceinline__ void multiply(ptx::MmaAcc& acc, int column) const {
+  template <size_t kUnits>
+  __device__ __forceinline__ void multiply(std::array<ptx::MmaAcc, kUnits>& acc, int column) const {
 #pragma unroll
-    for (int quarter = 0; quarter < 2; ++quarter) {
-      const std::array<uint2, 2> columns = tokens_.matrices(column, quarter);
+    for (int i = 0; i < 2 * kUnits; ++i) {
+      const int unit = i % kUnits;
+      const int quarter = i / kUnits;
+      const std::array<uint2, 2> columns = tokens_.matrices(unit, column, quarter);
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         const uint4 a = fragments_[2 * quarter + half];
-        ptx::mma_16bit<T::kType>(acc, {a.x, a.z}, {a.y, a.w}, columns[half]);
+        ptx::mma_16bit<T::kType>(acc[unit], {a.x, a.z}, {a.y, a.w}, columns[half]);
       }
     }
   }
 
  private:
-  TokenReader tokens_;
+  TokenReader<T> tokens_;
   std::array<uint4, 4> fragments_{};
 };
 

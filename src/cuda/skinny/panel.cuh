@@ -30,7 +30,13 @@ class Panel {
   // Before the previous kernel has ended. A model's weights have evicted the gain from L2.
   __device__ __forceinline__ void prefetch() const {
     const int column = 64 * static_cast<int>(blockIdx.x + gridDim.x * threadIdx.x);
-    ptx::prefetch_word(gain_data() + column, tokens_.norm.present() && column < tokens_.k);
+    ptx::prefetch_word(gain_data() + column, normalizes() && column < tokens_.k);
+  }
+
+  // For experts: the next request is for this many rows of x, whose numbers lie at this offset.
+  __device__ __forceinline__ void aim(int count, int sources) {
+    count_ = count;
+    sources_ = sources;
   }
 
   // request() and then finish() bring in the blocks from `first` on. All threads call them, and the first
@@ -45,7 +51,7 @@ class Panel {
   __device__ __forceinline__ void finish(int first, bool first_pass) {
     if (first_pass && first == 0) open();
     ptx::wait_for_copies<0>();
-    if (tokens_.norm.present() || quantizer() != Tokens::none || is_fp8()) convert(first);
+    if (normalizes() || quantizer() != Tokens::none || is_fp8()) convert(first);
     const bool closes = defers_norm() && first_pass && first == params_.last_panel;
     if (closes) publish(0);
     __syncthreads();
@@ -56,16 +62,23 @@ class Panel {
   static constexpr int kLanes = kBlockDepth / kVectorElements;
   static constexpr bool kBf16 = T::kType == DType::bf16;
 
+  __device__ bool normalizes() const { return !T::kExperts && tokens_.norm.present(); }
+  __device__ int count() const { return T::kExperts ? count_ : tokens_.count; }
+  __device__ int count_shift() const {
+    return T::kExperts ? 32 - __clz(max(count_ - 1, 0)) : tokens_.count_shift;
+  }
+  __device__ int source() const { return T::kExperts ? shared_at<int>(sources_ + 4 * token()) : token(); }
+
   __device__ int half_warp() const { return static_cast<int>(thread_ / kLanes); }
   __device__ int own_piece() const { return static_cast<int>(thread_ % kLanes); }
   __device__ int own_column() const { return own_piece() * kVectorElements; }
-  __device__ int token() const { return half_warp() & ((1 << tokens_.count_shift) - 1); }
+  __device__ int token() const { return half_warp() & ((1 << count_shift()) - 1); }
   // Among the token's half warps. It differs by CTA, so that they do not all ask L2 for one line at once.
-  __device__ int turn() const { return (half_warp() >> tokens_.count_shift) + blockIdx.x & turns() - 1; }
-  __device__ int turns() const { return 2 * kWarps >> tokens_.count_shift; }
+  __device__ int turn() const { return (half_warp() >> count_shift()) + blockIdx.x & turns() - 1; }
+  __device__ int turns() const { return 2 * kWarps >> count_shift(); }
   // One thread for each token, in the last warps, which have the least work.
   __device__ bool leads() const {
-    return half_warp() >> tokens_.count_shift == turns() - 1 && own_column() == 0 && token() < tokens_.count;
+    return half_warp() >> count_shift() == turns() - 1 && own_column() == 0 && token() < count();
   }
 
   __device__ const uint16_t* gain_data() const {
@@ -76,11 +89,9 @@ class Panel {
   __device__ Tokens::Quantizer quantizer() const { return T::kTakesFp8 ? tokens_.quantizer : Tokens::none; }
 
   // BF16 and group scales have the range for x times its gain. FP16 does not.
-  __device__ bool defers_norm() const {
-    return tokens_.norm.present() && (kBf16 || quantizer() == Tokens::by_group);
-  }
+  __device__ bool defers_norm() const { return normalizes() && (kBf16 || quantizer() == Tokens::by_group); }
   __device__ bool measures_first() const {
-    return quantizer() == Tokens::by_row || (tokens_.norm.present() && !defers_norm());
+    return quantizer() == Tokens::by_row || (normalizes() && !defers_norm());
   }
 
   __device__ int blocks_from(int first) const { return min(params_.panel_blocks, params_.blocks - first); }
@@ -93,15 +104,13 @@ class Panel {
     if (leads()) shared_at<float>(token_factor_at(params_, token())) = factor;
   }
 
-  __device__ bool has_norm() const {
-    return !T::kTakesFp8 || tokens_.norm.present();
-  }  // where there is work to do
+  __device__ bool has_norm() const { return !T::kTakesFp8 || normalizes(); }  // where there is work to do
 
   // Finds what converting the tokens needs.
   __device__ __forceinline__ void open() {
-    float factor = 1.0F;
-    if (T::kTakesFp8 && tokens_.scales.present() && !tokens_.scaled_along_k && token() < tokens_.count)
-      factor = static_cast<const float*>(tokens_.scales.data)[token() * tokens_.scales.row_stride];
+    float factor = multiplier_ = 1.0F;
+    if (T::kTakesFp8 && tokens_.scales.present() && !tokens_.scaled_along_k && token() < count())
+      factor = static_cast<const float*>(tokens_.scales.data)[source() * tokens_.scales.row_stride];
     if (measures_first()) {
       uint32_t amax_bits = 0;
 #pragma unroll 1
@@ -113,7 +122,7 @@ class Panel {
       publish(amax_bits);
       __syncthreads();
       const float2 totals = collect();
-      if (tokens_.norm.present()) multiplier_ = tokens_.norm.inverse_rms(totals.x, tokens_.k);
+      if (normalizes()) multiplier_ = tokens_.norm.inverse_rms(totals.x, tokens_.k);
       if (quantizer() == Tokens::by_row) {
         const core::BlockScale scale =
             core::searched_scale(core::magnitude_bits(totals.y * multiplier_), nullptr, DType::e4m3);
@@ -144,10 +153,10 @@ class Panel {
   // Past K the panel has zeros. The wait for the previous kernel comes as late as it can.
   __device__ __forceinline__ void copy(int first) {
     const int bytes = is_fp8() ? 1 : 2;
-    const int blocks = token() < tokens_.count ? blocks_from(first) : 0;
+    const int blocks = token() < count() ? blocks_from(first) : 0;
     const int columns = turns() * kBlockDepth;
     int column = (first + turn()) * kBlockDepth + own_column();
-    const auto* row = static_cast<const std::byte*>(tokens_.x.data) + bytes * token() * tokens_.x.row_stride;
+    const auto* row = static_cast<const std::byte*>(tokens_.x.data) + bytes * source() * tokens_.x.row_stride;
     int to = offset_of(turn());
     ptx::wait_for_previous_grid(row, to, column);
 #pragma unroll 1
@@ -159,10 +168,10 @@ class Panel {
         continue;
       }
       ptx::copy_async<8>(&shared_at<uint4>(to), from, inside ? 8 : 0);
-      if (T::kBlockScales && tokens_.scaled_along_k && own_column() == 0) {
+      if (T::kTakesFp8 && tokens_.scaled_along_k && own_column() == 0) {
         ptx::copy_async<4>(
             &shared_at<float>(scale_offset_of(block)),
-            static_cast<const float*>(tokens_.scales.data) + tokens_.scales.index(0, token(), first + block),
+            static_cast<const float*>(tokens_.scales.data) + tokens_.scales.index(0, source(), first + block),
             4);
       }
     }
@@ -172,7 +181,7 @@ class Panel {
 
   __device__ __forceinline__ Pairs gain_of(int block) const {
     const int column = block * kBlockDepth + own_column();
-    if (!tokens_.norm.present() || column >= tokens_.k) return {};
+    if (!normalizes() || column >= tokens_.k) return {};
     return core::bit_cast<Pairs>(*reinterpret_cast<const uint4*>(gain_data() + column));
   }
 
@@ -184,7 +193,7 @@ class Panel {
 #pragma unroll 1
     for (int base = 0; base < blocks; base += turns()) {
       const int block = base + turn();
-      const bool live = block < blocks && token() < tokens_.count;
+      const bool live = block < blocks && token() < count();
       const Pairs next = kNorm && base + turns() < blocks ? gain_of(first + block + turns()) : Pairs{};
       visit(block, live ? core::bit_cast<Pairs>(shared_at<uint4>(offset_of(block))) : Pairs{}, gain, live);
       gain = next;
@@ -245,7 +254,7 @@ class Panel {
     replace<kNorm>(first, [&](int block, const Pairs& x, const Pairs& gain, bool live) {
       Values values = weighted<kNorm>(x, gain);
       float multiplier = multiplier_;
-      if (T::kBlockScales && quantizer() == Tokens::by_group) {
+      if (T::kTakesFp8 && quantizer() == Tokens::by_group) {
         const uint32_t own =
             kNorm ? quantizer::FloatVector{values}.reduce_max(0)
                   : quantizer::HalfVector::amax_bits(quantizer::HalfVector{x}.reduce_max(0), type());
@@ -303,7 +312,7 @@ class Panel {
       const int other = i + own_piece();
       if (other >= turns()) break;
       const float2 entry =
-          shared_at<float2>(params_.shared.statistics + 8 * (token() + (other << tokens_.count_shift)));
+          shared_at<float2>(params_.shared.statistics + 8 * (token() + (other << count_shift())));
       total = {total.x + entry.x, greater(total.y, entry.y)};
     }
     return reduce(total);
@@ -311,6 +320,8 @@ class Panel {
 
   const Params& params_;
   const Tokens& tokens_;
+  int count_ = 0;
+  int sources_ = 0;
   uint32_t thread_ = 0;
   Pairs first_gain_{};
   float squares_ = 0;

@@ -6,6 +6,7 @@
 
 #include "core/linear_problem.hpp"
 #include "cuda/atom_scales.hpp"
+#include "cuda/floats.hpp"
 #include "cuda/small_divisor.hpp"
 #include "plan/skinny_launch.hpp"
 
@@ -13,14 +14,6 @@ namespace lowmm::cuda::skinny {
 
 using planning::SkinnyLaunch;
 using planning::SkinnyLoop;
-
-// A matrix of FP32, BF16 or FP16 values, with strides in bytes. Null if it is absent.
-struct Floats {
-  const std::byte* data;
-  int64_t token_stride;
-  int64_t column_stride;
-  FloatType type;
-};
 
 // A unit is what CTAs are dealt: a tile of 16 rows, or a gate tile with its up tile.
 struct Weights {
@@ -53,18 +46,6 @@ struct Tokens {
   bool scaled_along_k;
 };
 
-// Byte offsets, as SkinnyLaunch gives them.
-struct SharedLayout {
-  int ring_bytes;
-  int partials;
-  int partial_bytes;
-  int panel;
-  int panel_pitch;
-  int panel_scales;
-  int statistics;
-  int kept;
-};
-
 struct Outputs {
   Floats values;
   Floats weight_scales;  // FP32
@@ -86,14 +67,15 @@ struct Params {
   int panel_blocks;
   int last_panel;  // its first block
   int n;
-  SharedLayout shared;
+  planning::SkinnyLayout shared;
   Weights weights;
   Tokens tokens;
   Outputs outputs;
 };
 
+// A wide kernel takes two units of tokens.
 using Kernel = void (*)(Params);
-Kernel bf16_kernel(SkinnyLoop loop);
-Kernel fp16_kernel(SkinnyLoop loop);
+Kernel bf16_kernel(SkinnyLoop loop, bool wide);
+Kernel fp16_kernel(SkinnyLoop loop, bool wide);
 
 }  // namespace lowmm::cuda::skinny

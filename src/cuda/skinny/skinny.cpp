@@ -1,10 +1,11 @@
 // Turns a problem and its plan into a skinny kernel's argument, and launches it.
 #include "cuda/skinny/skinny.hpp"
 
+#include <algorithm>
 #include <bit>
 
 #include "cuda/runtime/launch.hpp"
-#include "cuda/skinny/params.hpp"
+#include "cuda/skinny/expert_params.hpp"
 
 namespace lowmm::cuda::skinny {
 namespace {
@@ -47,10 +48,10 @@ size_t bytes_of(const core::Matrix& w) {
   return core::bytes_of(w.elements.type, (w.rows - 1) * w.elements.row_stride + w.k);
 }
 
-Tokens tokens_of(const core::Matrix& a, const core::Prologue& prologue) {
+Tokens tokens_of(const core::Matrix& a, const core::Prologue& prologue, int count) {
   Tokens tokens{.x = a.elements,
-                .count = static_cast<int>(a.rows),
-                .count_shift = covering_shift(static_cast<int>(a.rows)),
+                .count = count,
+                .count_shift = covering_shift(count),
                 .k = static_cast<int>(a.k),
                 .quantizer = Tokens::none,
                 .norm = prologue.norm,
@@ -66,23 +67,22 @@ Tokens tokens_of(const core::Matrix& a, const core::Prologue& prologue) {
   return tokens;
 }
 
-template <class Void>
-Floats floats_of(const core::BasicArray<Void>& array) {
-  const FloatType type = FloatType::of(array.type);
-  return {static_cast<const std::byte*>(array.present() ? array.data : nullptr),
-          type.bytes * array.row_stride, type.bytes * array.column_stride, type};
+// [batch, row, column] as a row for each matrix of the batch.
+Floats by_batch(core::Array array, int64_t column_stride) {
+  array.row_stride = array.batch_stride;
+  array.column_stride = column_stride;
+  return Floats::of(array);
 }
 
 Outputs outputs_of(const core::LinearProblem& problem, const SkinnyLaunch& plan) {
   const core::Output& out = problem.gemm.out;
   const core::Matrix& w = problem.gemm.w;
   const core::ActivationRule& act = problem.epilogue.act;
-  core::Array scales = w.format.block_k == 0 ? w.scales : w.global_scale;
-  scales.column_stride = scales.row_stride;
-  return {.values = floats_of(out.values),
-          .weight_scales = floats_of(scales),
-          .bias = floats_of(out.bias),
-          .residual = floats_of(out.accumulate ? out.addend() : problem.epilogue.residual),
+  const core::Array& scales = w.format.block_k == 0 ? w.scales : w.global_scale;
+  return {.values = Floats::of(out.values),
+          .weight_scales = by_batch(scales, scales.row_stride),
+          .bias = by_batch(out.bias, out.bias.column_stride),
+          .residual = Floats::of(out.accumulate ? out.addend() : problem.epilogue.residual),
           .act = act,
           .columns = static_cast<int>(problem.outputs()),
           .up_row = !act.gated        ? 0
@@ -91,36 +91,72 @@ Outputs outputs_of(const core::LinearProblem& problem, const SkinnyLaunch& plan)
           .column_shift = covering_shift(plan.pass_tiles * kRows / (act.gated ? 2 : 1))};
 }
 
-}  // namespace
-
-void launch(const core::LinearProblem& problem, const SkinnyLaunch& plan, const Context& context) {
+Params params_of(const core::LinearProblem& problem, const SkinnyLaunch& plan) {
   const core::GemmProblem& gemm = problem.gemm;
   const bool pairs = problem.epilogue.act.gated && !problem.epilogue.act.interleaved;
   const auto units = static_cast<int>(ceil_div(gemm.n, (pairs ? 2 : 1) * kRows));
   const auto blocks = static_cast<int>(ceil_div(gemm.k, SkinnyLaunch::kBlockDepth));
-  const Params params{
-      .units = units / plan.ctas,
-      .extra_units = units % plan.ctas,
-      .pair_shift = pairs ? 1 : 0,
-      .pass_tiles = plan.pass_tiles,
-      .k_slices = SmallDivisor(plan.k_slices),
-      .blocks = blocks,
-      .panel_blocks = plan.panel_blocks,
-      .last_panel = (blocks - 1) / plan.panel_blocks * plan.panel_blocks,
-      .n = static_cast<int>(gemm.n),
-      .shared = {plan.ring_bytes(), plan.partials_at(), plan.partial_bytes(), plan.panel_at(),
-                 plan.panel_pitch(), plan.panel_scales_at(), plan.statistics_at(), plan.kept_at()},
-      .weights = weights_of(gemm.w, plan),
-      .tokens = tokens_of(gemm.a, problem.prologue),
-      .outputs = outputs_of(problem, plan)};
+  return {.units = units / plan.ctas,
+          .extra_units = units % plan.ctas,
+          .pair_shift = pairs ? 1 : 0,
+          .pass_tiles = plan.pass_tiles,
+          .k_slices = SmallDivisor(plan.k_slices),
+          .blocks = blocks,
+          .panel_blocks = plan.panel_blocks,
+          .last_panel = (blocks - 1) / plan.panel_blocks * plan.panel_blocks,
+          .n = static_cast<int>(gemm.n),
+          .shared = plan.layout(),
+          .weights = weights_of(gemm.w, plan),
+          .tokens = tokens_of(gemm.a, problem.prologue, plan.tokens),
+          .outputs = outputs_of(problem, plan)};
+}
+
+LaunchShape shape_of(int ctas, int shared_bytes) {
+  return {.grid = dim3(ctas),
+          .block = dim3(32 * SkinnyLaunch::kWarps),
+          .shared_bytes = static_cast<size_t>(shared_bytes),
+          .dependent = true,
+          .max_shared_carveout = true};
+}
+
+}  // namespace
+
+void launch(const core::LinearProblem& problem, const SkinnyLaunch& plan, const Context& context) {
+  const Params params = params_of(problem, plan);
+  LaunchShape shape = shape_of(plan.ctas, plan.shared_bytes);
   // A cache hint on cp.async would need no window, but nvcc 13.0 makes an illegal instruction of it here.
-  const LaunchShape shape{.grid = dim3(plan.ctas),
-                          .block = dim3(32 * SkinnyLaunch::kWarps),
-                          .shared_bytes = static_cast<size_t>(plan.shared_bytes),
-                          .dependent = true,
-                          .max_shared_carveout = true,
-                          .evict_first = {params.weights.data, plan.evict_first ? bytes_of(gemm.w) : 0}};
-  launch_kernel((plan.mma_type == DType::f16 ? fp16_kernel : bf16_kernel)(plan.loop), shape, context.stream,
+  if (plan.evict_first) shape.evict_first = {params.weights.data, bytes_of(problem.gemm.w)};
+  const bool wide = plan.tokens > SkinnyLaunch::kUnitTokens;
+  launch_kernel((plan.mma_type == DType::f16 ? fp16_kernel : bf16_kernel)(plan.loop, wide), shape,
+                context.stream, params);
+}
+
+void launch(const core::ExpertGemmProblem& problem, const planning::ExpertLaunch& plan,
+            const Context& context) {
+  const core::Array& weights = problem.layer.gemm.w.elements;
+  // As if one CTA took a whole batch.
+  Params layer = params_of(problem.layer, {.loop = plan.loop,
+                                           .tokens = plan.rows,
+                                           .slot_bytes = plan.slot_bytes,
+                                           .panel_blocks = plan.panel_blocks});
+  layer.shared = plan.layout();
+  layer.outputs.residual = Floats::of(problem.addends[1]);
+  const ExpertParams params{.layer = layer,
+                            .expert_stride = core::bytes_of(weights.type, weights.batch_stride),
+                            .ring_bytes = layer.shared.ring_bytes,
+                            .ring_depth = plan.ring_depth,
+                            .listing_warps = std::min(plan.batches, SkinnyLaunch::kWarps),
+                            .first = problem.role == core::ExpertGemmProblem::gate_up,
+                            .combines = plan.combines,
+                            .slots = SmallDivisor(problem.choices.slots),
+                            .batch_rows = SmallDivisor(plan.rows),
+                            .batch_units = SmallDivisor(layer.units),
+                            .choices = problem.choices,
+                            .router = moe::RouterParams::of(problem.routing),
+                            .table = problem.table,
+                            .previous = Floats::of(problem.addends[0])};
+  const auto kernel_of = plan.mma_type == DType::f16 ? fp16_expert_kernel : bf16_expert_kernel;
+  launch_kernel(kernel_of(plan.loop, plan.is_wide()), shape_of(plan.ctas, plan.shared_bytes), context.stream,
                 params);
 }
 

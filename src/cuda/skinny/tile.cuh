@@ -1,6 +1,8 @@
 // A skinny kernel's type as compile-time constants, and a warp's place in its CTA.
 #pragma once
 
+#include <array>
+
 #include "cuda/atom_mma.cuh"
 #include "cuda/pair_codec.cuh"
 #include "cuda/ptx/mma.cuh"
@@ -13,17 +15,29 @@ inline constexpr int kTileRows = SkinnyLaunch::kTileRows;
 inline constexpr int kWarps = SkinnyLaunch::kWarps;
 inline constexpr int kBlockDepth = SkinnyLaunch::kBlockDepth;
 
-template <SkinnyLoop kMainLoop, DType kMmaType>
+template <SkinnyLoop kMainLoop, DType kMmaType, int kTokenUnits, bool kForExperts = false>
 struct Tile {
+  static constexpr int kUnits = kTokenUnits;
+  using Acc = std::array<ptx::MmaAcc, kUnits>;
+  static constexpr bool kExperts = kForExperts;
   static constexpr SkinnyLoop kLoop = kMainLoop;
   static constexpr DType kType = kMmaType;
   static constexpr int kStepDepth = SkinnyLaunch::step_depth(kLoop);
   static constexpr bool kAtoms = SkinnyLaunch::reads_atoms(kLoop);
   static constexpr bool kTakesFp8 =
-      kType == DType::f16 && (kLoop <= SkinnyLoop::int4z_g32 || kLoop == SkinnyLoop::e4m3);
+      kType == DType::f16 && (kLoop <= SkinnyLoop::mxfp4 || kLoop == SkinnyLoop::e4m3);
   static constexpr bool kEpilogueScales = kLoop >= SkinnyLoop::nvfp4 && kLoop != SkinnyLoop::half;
   static constexpr bool kBlockScales = kLoop == SkinnyLoop::e4m3 || kLoop == SkinnyLoop::int8;
 };
+
+// Calls visit.operator()<loop>(), and so instantiates it for the loops from kLoop on.
+template <SkinnyLoop kLoop = SkinnyLoop::int4, class Visit>
+auto with_loop(SkinnyLoop loop, const Visit& visit) {
+  if constexpr (kLoop != SkinnyLoop::half) {
+    if (loop != kLoop) return with_loop<static_cast<SkinnyLoop>(static_cast<int>(kLoop) + 1)>(loop, visit);
+  }
+  return visit.template operator()<kLoop>();
+}
 
 __device__ __forceinline__ int lane() { return static_cast<int>(threadIdx.x % 32); }
 

@@ -15,6 +15,38 @@ __device__ __forceinline__ int swizzled(int row, int piece) {
   return row * kRowBytes + 16 * (piece ^ ((row & 1) << 2 | (row >> 1 & 3)));
 }
 
+// From a tile's first byte to the first that the lane copies.
+template <class T>
+__device__ __forceinline__ int64_t own_bytes(const Weights& weights) {
+  return T::kAtoms ? 16 * lane() : lane() / 8 * weights.row_pitch + lane() % 8 * 16;
+}
+
+__device__ __forceinline__ const float* block_scale_of(const Weights& weights, int batch, int row, int step) {
+  const core::Array& scales = weights.block_scales;
+  return static_cast<const float*>(scales.data) + scales.index(batch, row >> weights.row_shift, step);
+}
+
+// One step of one tile. `scale` is that of the row lane() % 16.
+template <class T>
+__device__ __forceinline__ void copy_tile(const Weights& weights, int slot, const std::byte* from,
+                                          const float* scale) {
+  if constexpr (T::kAtoms) {
+#pragma unroll
+    for (int at = 0; at < core::AtomLayout::kMaxAtomBytes; at += 512) {
+      if (at < core::AtomLayout::kCodeBytes || at + 16 * lane() < weights.slot_bytes)
+        ptx::copy_16_async(shared_address(slot + at + 16 * lane()), from + at);
+    }
+  } else {
+    const int own = slot + swizzled(lane() / 8, lane() % 8);
+#pragma unroll
+    for (int row = 0; row < kTileRows; row += 4)
+      ptx::copy_16_async(shared_address((own ^ row % 8 * 8) + row * kRowBytes),
+                         from + row * weights.row_pitch);
+    if (T::kBlockScales && weights.block_scales.present() && lane() < kTileRows)
+      ptx::copy_async<4>(&shared_at<float>(slot + kByteTileBytes + 4 * lane()), scale, 4);
+  }
+}
+
 template <class T>
 class WeightRing {
  public:
@@ -28,9 +60,8 @@ class WeightRing {
         tiles_left_(warp.tile < params.pass_tiles ? share.tiles - warp.tile : 0) {
     const int unit = share.first_unit + (warp.tile >> params.pair_shift);
     const bool up = (warp.tile & params.pair_shift) != 0;
-    const int64_t own = T::kAtoms ? 16 * lane() : lane() / 8 * weights_.row_pitch + lane() % 8 * 16;
     from_ = weights_.data + unit * weights_.unit_stride + (up ? weights_.up_tile : 0) +
-            step_ * weights_.step_stride + own;
+            step_ * weights_.step_stride + own_bytes<T>(weights_);
     row_ = unit * kTileRows + (up ? params.n / 2 : 0) + lane() % kTileRows;
   }
 
@@ -50,7 +81,7 @@ class WeightRing {
   __device__ __forceinline__ void refill() {
     __syncwarp();
     if (tiles_left_ > 0) {
-      copy();
+      copy_tile<T>(weights_, slot_, from_, block_scale_of(weights_, 0, min(row_, params_.n - 1), step_));
       advance();
     }
     ptx::commit_copies();
@@ -62,29 +93,6 @@ class WeightRing {
   static_assert(kDepth == 2);
 
   __device__ int slices() const { return params_.k_slices.value(); }
-
-  __device__ __forceinline__ void copy() const {
-    if constexpr (T::kAtoms) {
-#pragma unroll
-      for (int at = 0; at < core::AtomLayout::kMaxAtomBytes; at += 512) {
-        if (at < core::AtomLayout::kCodeBytes || at + 16 * lane() < weights_.slot_bytes)
-          ptx::copy_16_async(shared_address(slot_ + at + 16 * lane()), from_ + at);
-      }
-    } else {
-      const int own = slot_ + swizzled(lane() / 8, lane() % 8);
-#pragma unroll
-      for (int row = 0; row < kTileRows; row += 4)
-        ptx::copy_16_async(shared_address((own ^ row % 8 * 8) + row * kRowBytes),
-                           from_ + row * weights_.row_pitch);
-      const core::Array& scales = weights_.block_scales;
-      if (T::kBlockScales && scales.present() && lane() < kTileRows) {
-        const int row = min(row_, params_.n - 1);
-        ptx::copy_async<4>(
-            &shared_at<float>(slot_ + kByteTileBytes + 4 * lane()),
-            static_cast<const float*>(scales.data) + scales.index(0, row >> weights_.row_shift, step_), 4);
-      }
-    }
-  }
 
   __device__ __forceinline__ void advance() {
     from_ += weights_.slice_stride;

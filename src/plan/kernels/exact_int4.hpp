@@ -1,4 +1,4 @@
-// The `exact_int4` family: INT4 codes multiplied as they are, with their scales applied in the promotion.
+// The `exact_int4` family: 4-bit codes multiplied as they are, with their scales applied in the promotion.
 #pragma once
 
 #include "plan/kernels/table.hpp"
@@ -16,6 +16,10 @@ inline constexpr auto kExactInt4 = join(
         {.block_m = 64, .block_n = 64, .k_slices = 2}}),
     tiles({.loop = int4_fp8, .scheduling = tiled, .swap_ab = true}, {
         {.block_m = 192, .block_n = 128}, {.block_m = 256, .block_n = 128}}),
+    tiles({.loop = fp4_fp8, .scheduling = streaming, .swap_ab = true}, {
+        {.block_m = 16, .block_n = 128, .ctas_per_sm = 2}, {.block_m = 32, .block_n = 128},
+        {.block_m = 64, .block_n = 128}, {.block_m = 128, .block_n = 128}}),
+    tiles({.loop = fp4_fp8, .scheduling = tiled, .swap_ab = true}, {{.block_m = 192, .block_n = 128}}),
     tiles({.loop = int4_bf16x3, .scheduling = streaming, .swap_ab = true}, {
         {.block_m = 16, .block_n = 64, .ctas_per_sm = 2}, {.block_m = 64, .block_n = 128}}));
 // clang-format on

@@ -99,7 +99,7 @@ class DequantLoop {
     AtomMma<kType, DType::i4, kGroupDepth, kOffsets> mma(params_.atoms);
     std::array<ptx::MmaAcc, T::kUnits> units{};
     // Where registers are few, a shuffle keeps the compiler from hoisting what depends on the lane.
-    constexpr bool kTight = T::kKSlices == 3 && kGroupDepth < 128;
+    constexpr bool kTight = T::kKSlices == 3 && (kGroupDepth < 128 || kOffsets);
 #pragma unroll 1
     for (int step = 0; step < steps.count; ++step) {
       const int slot = stages_.take().slot;

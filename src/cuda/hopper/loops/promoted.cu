@@ -28,6 +28,16 @@ class PromotedLoop {
     sum<e5m2_e5m2, false>(acc, steps);
   }
 
+  // Frees the stages and their scales unread, for a warpgroup whose rows are all past the end of their group.
+  __device__ __forceinline__ void skip(Steps steps) {
+#pragma unroll 1
+    for (int step = steps.first; step < steps.first + steps.count; ++step) {
+      block_scales_.reach(step, steps);
+      stages_.release(stages_.take().slot);
+    }
+    block_scales_.finish();
+  }
+
  private:
   using MmaAcc = typename T::MmaAcc;
   static constexpr bool kHasBothRuns = T::kGated && !T::kSwapAB;

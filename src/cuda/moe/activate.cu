@@ -1,4 +1,4 @@
-// SwiGLU between the gate_up GEMM and the down GEMM, fused with the quantization of its result.
+// The activation between the gate_up GEMM and the down GEMM, fused with the quantization of its result.
 #include <array>
 #include <cstdint>
 
@@ -16,11 +16,11 @@ constexpr int kWarps = 4;
 constexpr int kCtasPerSm = 8;
 
 template <class Vector>
-struct SwigluSource {
+struct ActivationSource {
   using Loaded = std::array<Vector, 2>;  // gate and up, or 16 of them in turn
   static constexpr int kAhead = Vector::kAligned ? 2 : 1;
 
-  const core::SwigluProblem& problem;
+  const core::ActivateProblem& problem;
   int64_t row;
   bool used;
 
@@ -31,6 +31,7 @@ struct SwigluSource {
     const int count = cut(kVectorElements, problem.out.k - column);
     const int64_t first = row * problem.gate_up.row_stride + (interleaved ? 2 * column : column);
     loaded[0].template load<false>(problem.gate_up, first, interleaved ? 2 * count : count);
+    if (!problem.rule.gated) return loaded;
     loaded[1].template load<false>(problem.gate_up, first + (interleaved ? kVectorElements : problem.out.k),
                                    interleaved ? 2 * count - kVectorElements : count);
     return loaded;
@@ -39,17 +40,24 @@ struct SwigluSource {
   __device__ __forceinline__ Values values(const Loaded& loaded) const {
     const DType type = problem.gate_up.type;
     const std::array both{loaded[0].values(type), loaded[1].values(type)};
-    const auto swiglu = [&](float gate, float up) {
-      return problem.rule.apply<core::ActivationRule::sigmoid>(gate, up);
-    };
-    Values results;
-    if (problem.rule.interleaved) {
+    const core::ActivationRule& rule = problem.rule;
+    Values results = both[0];
+    Values ups = both[1];
+    if (rule.interleaved) {
+#pragma unroll
+      for (int i = 0; i < kVectorElements; ++i) {
+        results[i] = both[i / 4][i % 4 * 2];
+        ups[i] = both[i / 4][i % 4 * 2 + 1];
+      }
+    }
+    // The usual activation takes no branch between its values.
+    if (rule.gated && rule.function == core::ActivationRule::sigmoid) {
 #pragma unroll
       for (int i = 0; i < kVectorElements; ++i)
-        results[i] = swiglu(both[i / 4][i % 4 * 2], both[i / 4][i % 4 * 2 + 1]);
-    } else {
+        results[i] = rule.apply<core::ActivationRule::sigmoid>(results[i], ups[i]);
+    } else if (rule.present()) {
 #pragma unroll
-      for (int i = 0; i < kVectorElements; ++i) results[i] = swiglu(both[0][i], both[1][i]);
+      for (int i = 0; i < kVectorElements; ++i) results[i] = rule(results[i], ups[i]);
     }
     if (problem.out.format.scaled) {
 #pragma unroll
@@ -65,8 +73,8 @@ struct SwigluSource {
 
 template <class Vector>
 __global__ void __launch_bounds__(32 * kWarps, kCtasPerSm)
-    swiglu_kernel(const __grid_constant__ core::SwigluProblem problem,
-                  const __grid_constant__ Segments segments, bool icache_warmup) {
+    activate_kernel(const __grid_constant__ core::ActivateProblem problem,
+                    const __grid_constant__ Segments segments, bool icache_warmup) {
   ptx::launch_dependents();
   after_previous_grid(icache_warmup, [&](bool live) {
     const int used = live ? *problem.used_rows : 0;
@@ -74,7 +82,7 @@ __global__ void __launch_bounds__(32 * kWarps, kCtasPerSm)
     for (int64_t index = int64_t{blockIdx.x} * kWarps + threadIdx.x / 32; index < count;
          index += int64_t{gridDim.x} * kWarps) {
       const Segment segment = segments[index];
-      write_segment(problem.out, SwigluSource<Vector>{problem, segment.row, segment.row < used}, segment,
+      write_segment(problem.out, ActivationSource<Vector>{problem, segment.row, segment.row < used}, segment,
                     [&](const auto& store) {
                       if (live) store(segment.row);
                     });
@@ -85,7 +93,8 @@ __global__ void __launch_bounds__(32 * kWarps, kCtasPerSm)
 }  // namespace
 }  // namespace moe
 
-void swiglu(const core::SwigluProblem& problem, const planning::DeviceModel& model, const Context& context) {
+void activate(const core::ActivateProblem& problem, const planning::DeviceModel& model,
+              const Context& context) {
   const core::MutableMatrix& out = problem.out;
   const moe::Segments segments(out.rows, out.k, model.processors * moe::kWarps * moe::kCtasPerSm);
   const bool halves = core::element_bytes(problem.gate_up.type) == 2 && out.k % kVectorElements == 0;
@@ -93,8 +102,8 @@ void swiglu(const core::SwigluProblem& problem, const planning::DeviceModel& mod
                           .block = dim3(32 * moe::kWarps),
                           .dependent = true,
                           .max_shared_carveout = true};
-  launch_kernel(halves ? moe::swiglu_kernel<moe::HalfVector> : moe::swiglu_kernel<moe::GatheredVector>, shape,
-                context.stream, problem, segments,
+  launch_kernel(halves ? moe::activate_kernel<moe::HalfVector> : moe::activate_kernel<moe::GatheredVector>,
+                shape, context.stream, problem, segments,
                 needs_icache_warmup(ceil_div(out.rows * segments.in_row(), moe::kWarps), model.processors));
 }
 
