@@ -16,6 +16,7 @@ from lowmm._moe import moe
 from lowmm._native import why_unavailable
 from lowmm._norm import RmsNorm, rms_norm
 from lowmm._packed import PackedTensor, pack
+from lowmm._routing import Routing, route
 from lowmm._tensor import QuantizedTensor
 from lowmm._weight import QuantizedWeight
 from lowmm.checkpoints import Checkpoint, CheckpointError, from_pretrained
@@ -30,6 +31,7 @@ __all__ = [
     "QuantizedWeight",
     "Report",
     "RmsNorm",
+    "Routing",
     "cat",
     "cat_layers",
     "conv3d",
@@ -47,6 +49,7 @@ __all__ = [
     "quantize",
     "quantize_model",
     "rms_norm",
+    "route",
     "save",
     "stack",
     "why_unavailable",

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import torch
 
 from lowmm import _checks, _native
+from lowmm._activation import ALPHA, LIMIT, activation, require_taken
 from lowmm._formats import find_format
 from lowmm._gemm import flags
 from lowmm._gradient import for_inference, for_inference_out
@@ -19,9 +20,6 @@ if TYPE_CHECKING:
 _WEIGHTS = "a QuantizedTensor, a PackedTensor, or a quantized layer's `weight` or `quantized`"
 _NO_NORM = (None, 0.0, 0.0)
 _NO_ACTIVATION = (0, 1)
-# The library's defaults, which are gpt-oss's.
-_ALPHA = 1.702
-_LIMIT = 7.0
 
 
 def linear(
@@ -76,7 +74,7 @@ def linear(
     default_act = alpha is None and limit is None
     options, rows_per_output = _NO_ACTIVATION if act is None else _activation(act, w_shape[0])
     if not default_act:
-        _require_taken(act, alpha, limit)
+        require_taken(act, alpha, limit)
     if interleaved or fast_accum or tf32:
         options += flags(False, fast_accum, tf32) + (_native.INTERLEAVED if interleaved else 0)
     if bias is not None:
@@ -113,7 +111,7 @@ def linear(
         _native.call(_native.linear_out, rows, w_parts[0], w_layout, *steps, target)
     else:
         format = "" if activations is None else find_format(activations, "activations").name
-        gate = (_ALPHA if alpha is None else alpha, _LIMIT if limit is None else limit)
+        gate = (ALPHA if alpha is None else alpha, LIMIT if limit is None else limit)
         settings = (*steps, format, *gate, max_sms)
         _native.call(_native.linear_general, x_parts, x_layout, w_parts, w_layout, target, *settings)
     if target is not result:
@@ -122,22 +120,9 @@ def linear(
     return for_inference(result, *inputs) if out is None else for_inference_out(out, False, *inputs)
 
 
-def _require_taken(act: str | None, alpha: float | None, limit: float | None) -> None:
-    for name, value, takers in (
-        ("alpha", alpha, ("swiglu_oai",)),
-        ("limit", limit, ("silu_mul_clamped", "swiglu_oai")),
-    ):
-        if value is not None and act not in takers:
-            raise ValueError(f"{name}: is given, but it is for {' or '.join(takers)}, and act is {act}")
-
-
 def _activation(act: str, n: int) -> tuple[int, int]:
     """The entry of _native.ACTIVATIONS, for weights of `n` rows."""
-    if not isinstance(act, str):
-        raise TypeError(f"act: has the type {type(act).__name__}, but must be the name of an activation")
-    if act not in _native.ACTIVATIONS:
-        raise ValueError(f'act: "{act}" is not an activation; they are {", ".join(_native.ACTIVATIONS)}')
-    entry = _native.ACTIVATIONS[act]
+    entry = activation(act)
     if n % entry[1]:
         raise ValueError(f"w: has {n} rows, but {act} needs a gate and an up row for each output")
     return entry

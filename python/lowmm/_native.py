@@ -30,7 +30,7 @@ version, *format_lines = _library.lowmm_describe().decode().splitlines()
 
 # Bits of an operator's flags, beside those of _gemm.flags().
 AS_ROWS = 8  # the first operand is a plain tensor, and it and `out` are each taken as one matrix
-INTERLEAVED = 16  # for linear
+INTERLEAVED = 16  # for linear and moe
 AS_BF16 = 32  # for conv3d
 RESULT_TYPES = {torch.float32: 0, torch.bfloat16: 64, torch.float16: 128}  # for linear
 _ACTIVATION_SHIFT = 8
@@ -114,5 +114,6 @@ linear_general = _operator("linear_general")
 rms_norm = _operator("rms_norm")
 grouped_gemm = _operator("grouped_gemm")
 gemm_list = _operator("gemm_list")
+route = _operator("route")
 moe = _operator("moe")
 conv3d = _operator("conv3d")

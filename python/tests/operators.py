@@ -38,6 +38,15 @@ ACCUMULATORS = {
         t["x"], t["experts"], t["expert_bias"], m_sizes=t["sizes"], **options
     ),
     "moe": moe,
+    "moe from logits": lambda t, **options: lowmm.moe(
+        t["x"],
+        t["shares"],
+        lowmm.Routing(1),
+        t["experts"],
+        t["experts"][..., :32],
+        residual=t["update"],
+        **options,
+    ),
     "conv3d": lambda t, **options: lowmm.conv3d(t["video"], t["filter"], t["bias"], **options),
 }
 
@@ -52,6 +61,7 @@ CALLS = WRITERS | {
     "quantizing rms_norm": lambda t: lowmm.dequantize(
         lowmm.rms_norm(t["x"].view(2, 2, 64), norm(t), "fp8_tensor", input_scale=t["scale"])
     ),
+    "route": lambda t: lowmm.route(t["x"], lowmm.Routing(3))[1],
     "gemm of a list": lambda t: lowmm.grouped_gemm([t["x"]], [t["w"]], [t["bias"]])[0],
     "scatter": lambda t: lowmm.grouped_gemm(
         t["x"], t["experts"], m_sizes=t["sizes"], scatter=t["scatter"], out=torch.zeros_like(t["x"])

@@ -24,6 +24,8 @@ def every_operator(x, w, experts, ids, video, filter):
         lowmm.grouped_gemm(rows, stacked, group_ids=ids[..., 0].flatten().sort().values),
         *lowmm.grouped_gemm([rows, w], [w, rows]),
         lowmm.moe(x, ids, x[..., :2], stacked, experts[..., :32], activations="fp8_row"),
+        lowmm.moe(x, x[..., :4], lowmm.Routing(2), stacked, experts, act="gelu", residual=x),
+        *lowmm.route(x, lowmm.Routing(3, "sigmoid", bias=w[0], groups=4, top_groups=2)),
         lowmm.conv3d(video, filter, padding=((1, 0), 1, 1)),
         lowmm.conv3d(
             lowmm.quantize(video, "fp8_tensor"), lowmm.pack(lowmm.quantize(filter, "fp8_row"), "fp8_tensor")
@@ -68,6 +70,7 @@ def test_opcheck(device):
     assert {operator._opname for operator in calls} == names | {
         "linear",
         "linear_out",
+        "route",
         "linear_general",
         "rms_norm",
     }
