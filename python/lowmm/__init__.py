@@ -1,6 +1,7 @@
 """Low-precision GEMM, MoE and convolutions for PyTorch. docs/python.md is the manual."""
 
-from lowmm import _native, nn
+from lowmm import _integrations, _native, nn
+from lowmm._config import LowmmConfig
 from lowmm._conv import conv3d
 from lowmm._convert import dequantize, quantize
 from lowmm._export import export
@@ -11,7 +12,7 @@ from lowmm._grouped import grouped_gemm
 from lowmm._join import cat, stack
 from lowmm._join_layers import cat_layers
 from lowmm._linear import linear
-from lowmm._model import Report, quantize_model
+from lowmm._model import Report, dequantize_model, quantize_model
 from lowmm._moe import moe
 from lowmm._native import why_unavailable
 from lowmm._norm import RmsNorm, rms_norm
@@ -22,10 +23,12 @@ from lowmm._weight import QuantizedWeight
 from lowmm.checkpoints import Checkpoint, CheckpointError, from_pretrained
 
 __version__ = _native.version
+_integrations.install()
 
 __all__ = [
     "Checkpoint",
     "CheckpointError",
+    "LowmmConfig",
     "PackedTensor",
     "QuantizedTensor",
     "QuantizedWeight",
@@ -36,6 +39,7 @@ __all__ = [
     "cat_layers",
     "conv3d",
     "dequantize",
+    "dequantize_model",
     "export",
     "formats",
     "from_pretrained",

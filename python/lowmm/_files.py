@@ -9,8 +9,8 @@ import torch
 from torch import nn
 
 from lowmm import _checks, _saved
-from lowmm._alignment import align_linear_layers
-from lowmm._huggingface import fp32_rule, record_in_config
+from lowmm._huggingface import fp32_rule
+from lowmm._model import finish
 from lowmm._replace import replacement_for
 from lowmm._weight import QuantizedWeight
 from lowmm.checkpoints import _comfyui
@@ -53,11 +53,11 @@ def _refuse_other_kinds(path: Path) -> None:
         ) from None
 
 
-def load(model: nn.Module, path: str | os.PathLike[str]) -> None:
+def load(model: nn.Module, path: str | os.PathLike[str], *, fuse: bool = True) -> None:
     """Fills the model from a file of save(), converting the layers that are quantized there.
 
     The model may be quantized already, or not, or be on the meta device, from which it comes to the CPU.
-    A file that does not fit is refused before anything changes.
+    A file that does not fit is refused before anything changes. `fuse` is as for quantize_model().
     """
     _checks.model(model)
     with open_safetensors(Path(path)) as file:
@@ -65,7 +65,7 @@ def load(model: nn.Module, path: str | os.PathLike[str]) -> None:
         if _comfyui.is_comfyui(state, metadata := file.metadata() or {}):
             state = _comfyui.as_saved(model, state, metadata)
     modules = dict(model.named_modules(remove_duplicate=False))
-    layers = _quantized_layers(state, modules)
+    layers = take_quantized_layers(state, modules)
 
     keeps_fp32 = fp32_rule(model)
 
@@ -92,13 +92,14 @@ def load(model: nn.Module, path: str | os.PathLike[str]) -> None:
     if extra := sorted(state.keys() - wanted.keys()):
         raise CheckpointError(f"{extra[0]}: is in {path}, but has no place in the model")
 
+    # Joining layers moves their weights, which a captured graph may read if they keep their formats.
+    fuse = fuse and not all(_has_formats(modules[name], weights) for name, weights in layers.items())
     for name, weights in layers.items():
         _install(modules[name], {child: (weight, dtypes[name, child]) for child, weight in weights.items()})
     for name, tensor in {id(tensor): (name, tensor) for name, tensor in wanted.items()}.values():
         saved = by_identity[id(tensor)]
         _fill(tensor, saved, dtype_for(name, tensor.dtype, saved))
-    align_linear_layers(model)
-    record_in_config(model)
+    finish(model, fuse)
 
 
 @torch.no_grad()
@@ -116,6 +117,14 @@ def _fill(tensor: torch.Tensor, saved: torch.Tensor, dtype: torch.dtype) -> None
         tensor.data = saved.to(tensor.device, dtype, copy=True)
 
 
+def _has_formats(layer: nn.Module, weights: dict[str, QuantizedWeight]) -> bool:
+    return isinstance(layer, QuantizedLayer) and all(
+        getattr(layer, child)._packing.format == weight.tensor.format
+        and weight.activations in (getattr(layer, child).activations, "tf32")
+        for child, weight in weights.items()
+    )
+
+
 def _weights_of(layer: nn.Module) -> list[tuple[str, str, torch.dtype]]:
     """Each weight's parameter name, child name and dtype, whether or not the layer is quantized yet."""
     if isinstance(layer, QuantizedLayer):
@@ -125,7 +134,7 @@ def _weights_of(layer: nn.Module) -> list[tuple[str, str, torch.dtype]]:
     return [(name, child, layer.get_parameter(name).dtype) for name, child in children.items()]
 
 
-def _quantized_layers(
+def take_quantized_layers(
     state: dict[str, torch.Tensor], modules: dict[str, nn.Module]
 ) -> dict[str, dict[str, QuantizedWeight]]:
     """Removes the quantized weights from `state`, and returns them by layer name and child name."""

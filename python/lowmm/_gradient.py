@@ -1,4 +1,4 @@
-"""lowmm computes no derivatives. A forward pass works with autograd on, and asking for a derivative raises.
+"""The operators have no derivatives. A call works with autograd on, and asking for a derivative raises.
 
 Each result is tied to its differentiable inputs by a node whose derivative raises. Quantized and packed
 tensors have integer parts, which autograd cannot follow, so they carry a History instead.
@@ -15,7 +15,7 @@ from torch.autograd import forward_ad
 # parameter does not keep it alive. Any other tensor is represented by its zero.
 History = tuple[Callable[[], torch.Tensor | None], ...]
 
-_MESSAGE = "lowmm's operators and quantized layers are for inference, and have no gradient"
+_MESSAGE = "lowmm's operators are for inference; only quantized layers have a gradient, by backward()"
 
 # An operator, so that torch.compile can trace the backward pass and fails only if it is run.
 _library = torch.library.Library("lowmm", "FRAGMENT")
@@ -92,6 +92,25 @@ def _transformed() -> bool:
 
 def _plain_autograd() -> bool:
     return not torch.compiler.is_compiling() and not _transformed()
+
+
+def needs_gradient(x: torch.Tensor, other: torch.Tensor | None = None) -> bool:
+    """Whether a quantized layer must record its backward pass. Forward mode and torch.func stay refused."""
+    if not torch.is_grad_enabled():
+        return False
+    return (x.requires_grad or (other is not None and other.requires_grad)) and not _transformed()
+
+
+def as_output(ctx: Any, result: torch.Tensor) -> torch.Tensor:
+    """What an autograd.Function returns that only adds a gradient to a result, which it is given.
+
+    torch.compile cannot be trusted with an operator's call inside the Function: it drops the gradient of a
+    result that is written in place, and fails on some dynamic shapes.
+    """
+    if torch.compiler.is_compiling():
+        return result.clone()
+    ctx.mark_dirty(result)
+    return result
 
 
 def _differentiable(inputs: tuple[object, ...]) -> list[torch.Tensor]:

@@ -12,14 +12,14 @@ from lowmm.nn import QuantizedLayer
 _BASE_CLASSES = (("transformers", "PreTrainedModel"), ("diffusers", "ModelMixin"))
 
 
-def _library_of(module: nn.Module) -> str | None:
+def library_of(module: nn.Module) -> str | None:
     ancestry = {(kind.__module__.partition(".")[0], kind.__name__) for kind in type(module).__mro__}
     return next((library for library, name in _BASE_CLASSES if (library, name) in ancestry), None)
 
 
 def _outermost_models(module: nn.Module, prefix: str = "") -> Iterator[tuple[str, str, Any]]:
     """The library, state_dict prefix and module of each model that is not part of another."""
-    if library := _library_of(module):
+    if library := library_of(module):
         yield library, prefix, module
         return
     for name, child in module.named_children():
@@ -38,6 +38,20 @@ def record_in_config(root: nn.Module) -> None:
                 config.quantization_config = settings
             else:
                 model.register_to_config(quantization_config=settings)
+
+
+def forget_in_config(root: nn.Module) -> None:
+    """Removes every mark of quantization from the models, which are plain again."""
+    for library, _, model in _outermost_models(root):
+        for name in ("hf_quantizer", "quantization_method", "is_quantized"):
+            vars(model).pop(name, None)
+        if library == "diffusers":
+            kept = {key: value for key, value in model.config.items() if key != "quantization_config"}
+            model._internal_dict = type(model._internal_dict)(kept)
+            continue
+        for config in [module.config for module in model.modules() if library_of(module)]:
+            for name in ("quantization_config", "_is_quantized"):
+                vars(config).pop(name, None)
 
 
 def fp32_rule(root: nn.Module) -> Callable[[str, torch.dtype], bool]:

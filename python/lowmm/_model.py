@@ -1,24 +1,24 @@
 """quantize_model: converts a model's layers in place, one at a time."""
 
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 import torch
 from torch import nn
 
-from lowmm import _checks
+from lowmm import _checks, _fused
 from lowmm._adapters import roles_of
 from lowmm._alignment import align_linear_layers, aligned
-from lowmm._convert import quantize
-from lowmm._formats import CONV_RANK, DTYPES, FLOAT_NAMES, FLOATS, FORMATS, parse_kernel
-from lowmm._huggingface import record_in_config
+from lowmm._formats import FLOAT_NAMES, FLOATS, FORMATS, parse_kernel
+from lowmm._global_scales import joined_layers, shared_global_scales
+from lowmm._huggingface import forget_in_config, record_in_config
 from lowmm._native import why_unavailable
-from lowmm._tensor import QuantizedTensor
 from lowmm._weight import QuantizedWeight
 from lowmm.nn import QuantizedConv, QuantizedLayer, StoredWeight
-from lowmm.nn._kinds import kind_of
+from lowmm.nn._kinds import kind_for, kind_of
+from lowmm.nn._stored import rounded
 
 Skip = str | Iterable[str] | Callable[[str, nn.Module], bool]
 Formats = tuple[str | None, str]  # of the activations, where None is the layer's dtype, and of the weights
@@ -43,10 +43,13 @@ class Report:
     skipped: dict[str, str] = field(default_factory=dict)  # each layer's reason
     bytes_before: int = 0  # of the converted weights
     bytes_after: int = 0
+    fused: dict[str, str] = field(default_factory=dict)  # each module's steps that share a call
 
     def __str__(self) -> str:
         sizes = f"{self.bytes_before / 1e6:.1f} MB to {self.bytes_after / 1e6:.1f} MB"
         lines = [f"converted {len(self.converted)} layers, from {sizes}", *_tally(self.converted)]
+        if self.fused:
+            lines += [f"fused {len(self.fused)} modules", *_tally(self.fused)]
         if self.skipped:
             lines += [f"skipped {len(self.skipped)}", *_tally(self.skipped)]
         return "\n".join(lines)
@@ -70,8 +73,9 @@ def quantize_model(
     conv_kernel: str | None = None,
     include_head: bool = False,
     include_routers: bool = False,
+    fuse: bool = True,
 ) -> Report:
-    """Quantizes the model's linear layers, experts and convolutions in place, for inference.
+    """Quantizes the model's linear layers, experts and convolutions in place, and fuses their work.
 
     If it fails, each layer is either converted or as it was, and a second call goes on from there.
 
@@ -85,61 +89,144 @@ def quantize_model(
             one of these, the last if both its operands are FP8, and otherwise convolutions are skipped.
         include_head: also convert the output head.
         include_routers: also convert those routers of experts that are linear layers.
+        fuse: in transformers' and diffusers' modules, join layers that read one input, and move norms,
+            activations, residuals and routing into their calls.
     """
     _checks.model(model)
-    formats = _formats(kernel)
-    conv_formats = _conv_formats(formats, conv_kernel)
-    modules = dict(model.named_modules())
-    roles = roles_of(modules)
-    skipped_by_caller = _skip_rule(skip, modules)
-    head = model.get_output_embeddings() if hasattr(model, "get_output_embeddings") else None  # type: ignore[operator]
-    heads = {*_TOP_LEVEL_HEADS, *(roles[name].base_name for name, layer in modules.items() if layer is head)}
+    conversion = Conversion(model, kernel, skip, conv_kernel, include_head, include_routers)
+    conversion.convert_the_rest()
+    conversion.report.fused = finish(model, fuse)
+    return conversion.report
 
-    report = Report()
-    chosen: list[tuple[str, type[QuantizedLayer], Formats]] = []
-    for name, layer in modules.items():
-        kind = kind_of(layer)
-        own_formats = conv_formats if kind is QuantizedConv else formats
-        role = roles[name]
-        if kind is None:
-            if reason := _unknown_layer(name, layer):
-                report.skipped[name] = reason
-        elif role.why_kept and not isinstance(layer, QuantizedLayer):
-            report.skipped[name] = role.why_kept
-        elif skipped_by_caller(name, layer):
-            report.skipped[name] = "named in skip"
-        elif not include_head and (role.base_name in heads or role.base_name.endswith(_HEADS)):
-            report.skipped[name] = "the output head"
-        elif not include_routers and _is_router(name, modules):
-            report.skipped[name] = "a router"
-        elif reason := _why_not(kind, layer):
-            report.skipped[name] = reason
-        elif own_formats is None:
-            report.skipped[name] = f"convolutions have no {kernel} kernel; see conv_kernel"
-        else:
-            _require_device(name, kind, layer)
-            chosen.append((name, kind, own_formats))
 
-    # Layers that share a parameter share its quantized form. The parameter is freed with its last layer.
-    ids = {name: _parameter_ids(kind, modules[name]) for name, kind, _ in chosen}
-    done: dict[tuple[int, type | None], StoredWeight] = {}
-    for name, kind, own_formats in chosen:
-        layer = modules[name]
-        weights = {}
-        for parameter, child in kind.parameters_of(layer).items():
-            key = (ids[name][parameter], kind.base_class(layer))
-            if key not in done:
-                done[key] = _store(
-                    kind.oriented(layer, layer.get_parameter(parameter).detach()), *own_formats
-                )
-                report.bytes_before += layer.get_parameter(parameter).nbytes
-                report.bytes_after += done[key].nbytes
-            weights[child] = done[key]
-        kind.install(layer, weights)
-        report.converted[name] = next(iter(weights.values())).kernel
+def dequantize_model(model: nn.Module, dtype: torch.dtype | None = None) -> nn.Module:
+    """Turns each quantized layer back into the plain one, in place, with the values that it held.
+
+    Args:
+        dtype: of the new weights; by default the one that each layer reports.
+    """
+    _checks.model(model)
+    layers = {name: layer for name, layer in model.named_modules() if isinstance(layer, QuantizedLayer)}
+    for name, layer in layers.items():
+        if any(layer.stored(parameter)._source for parameter in layer.replaced_shapes()):
+            raise ValueError(f"model: has {name} offloaded; remove accelerate's hooks first")
+    _fused.unfuse(model)
+    shared: dict[StoredWeight, nn.Parameter] = {}
+    for layer in layers.values():
+        stored = {name: layer.stored(name) for name in layer.replaced_shapes()}
+        for name, parameter in layer.uninstall(dtype).items():
+            setattr(layer, name, shared.setdefault(stored[name], parameter))
+    forget_in_config(model)
+    return model
+
+
+def finish(model: nn.Module, fuse: bool) -> dict[str, str]:
+    """The last step of each way to a quantized model. Returns what is fused."""
     align_linear_layers(model)
     record_in_config(model)
-    return report
+    return _fused.fuse(model) if fuse else {}
+
+
+class Conversion:
+    """Chooses a model's layers and their formats, and converts them.
+
+    Attributes:
+        chosen: by layer name, the formats.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        kernel: str,
+        skip: Skip,
+        conv_kernel: str | None,
+        include_head: bool,
+        include_routers: bool,
+    ) -> None:
+        formats = _formats(kernel)
+        conv_formats = _conv_formats(formats, conv_kernel)
+        self.modules = modules = dict(model.named_modules())
+        roles = roles_of(modules)
+        skipped_by_caller = _skip_rule(skip, modules)
+        head = model.get_output_embeddings() if hasattr(model, "get_output_embeddings") else None  # type: ignore[operator]
+        heads = {
+            *_TOP_LEVEL_HEADS,
+            *(roles[name].base_name for name, layer in modules.items() if layer is head),
+        }
+
+        self.report = report = Report()
+        self.chosen: dict[str, Formats] = {}
+        for name, layer in modules.items():
+            kind = kind_of(layer)
+            own_formats = conv_formats if kind is QuantizedConv else formats
+            role = roles[name]
+            if kind is None:
+                if reason := _unknown_layer(name, layer):
+                    report.skipped[name] = reason
+            elif role.why_kept and not isinstance(layer, QuantizedLayer):
+                report.skipped[name] = role.why_kept
+            elif skipped_by_caller(name, layer):
+                report.skipped[name] = "named in skip"
+            elif not include_head and (role.base_name in heads or role.base_name.endswith(_HEADS)):
+                report.skipped[name] = "the output head"
+            elif not include_routers and _is_router(name, modules):
+                report.skipped[name] = "a router"
+            elif reason := _why_not(kind, layer):
+                report.skipped[name] = reason
+            elif own_formats is None:
+                report.skipped[name] = f"convolutions have no {kernel} kernel; see conv_kernel"
+            else:
+                _require_device(name, kind, layer)
+                self.chosen[name] = own_formats
+
+    def groups(self, names: Collection[str]) -> list[list[str]]:
+        """The layers, in the sets that must be quantized together: in nvfp4, those that read one input."""
+        sets = list(joined_layers([name for name in names if FORMATS[self.chosen[name][1]].global_scale]))
+        set_of = {name: group for group in sets for name in group}
+        return [group for name in names if (group := set_of.get(name, [name]))[0] == name]
+
+    def store(
+        self, parameters: Mapping[tuple[str, str], torch.Tensor]
+    ) -> dict[tuple[str, str], StoredWeight]:
+        """The quantized forms of a group's parameters, by the names of layer and parameter."""
+        scales = shared_global_scales({name: values for (name, _), values in parameters.items()})
+        stored = {}
+        for key, values in parameters.items():
+            layer = self.modules[key[0]]
+            oriented = kind_for(layer).oriented(layer, values.detach())
+            stored[key] = _store(oriented, *self.chosen[key[0]], scales.get(key[0]))
+            self.report.bytes_before += values.nbytes
+            self.report.bytes_after += stored[key].nbytes
+        return stored
+
+    def convert_the_rest(self) -> None:
+        """Converts the chosen layers that are still plain."""
+        names = []
+        for name in self.chosen:
+            if name not in self.report.converted:
+                if reason := _why_not(kind_for(self.modules[name]), self.modules[name]):
+                    self.report.skipped[name] = reason
+                else:
+                    names.append(name)
+        # Layers that share a parameter share its quantized form. The parameter is freed with its last layer.
+        identities = {name: _identities(self.modules[name]) for name in names}
+        done: dict[object, StoredWeight] = {}
+        for group in self.groups(names):
+            keys = {(name, own): key for name in group for own, key in identities[name].items()}
+            new = self.store(
+                {
+                    (n, own): self.modules[n].get_parameter(own)
+                    for (n, own), key in keys.items()
+                    if key not in done
+                }
+            )
+            done |= {keys[each]: stored for each, stored in new.items()}
+            for name in group:
+                layer = self.modules[name]
+                kind = kind_for(layer)
+                weights = {kind.CHILDREN[own]: done[key] for own, key in identities[name].items()}
+                kind.install(layer, weights)
+                self.report.converted[name] = next(iter(weights.values())).kernel
 
 
 def _formats(kernel: str) -> Formats:
@@ -152,20 +239,21 @@ def _formats(kernel: str) -> Formats:
     return None if weight_only else activations, weights
 
 
-def _parameter_ids(kind: type[QuantizedLayer], layer: nn.Module) -> dict[str, int]:
-    return {name: id(layer.get_parameter(name)) for name in kind.parameters_of(layer)}
+def _identities(layer: nn.Module) -> dict[str, object]:
+    kind = kind_for(layer)
+    return {
+        name: (id(layer.get_parameter(name)), kind.base_class(layer)) for name in kind.parameters_of(layer)
+    }
 
 
-def _store(weight: torch.Tensor, activations: str | None, format: str) -> StoredWeight:
+def _store(
+    weight: torch.Tensor, activations: str | None, format: str, global_scale: torch.Tensor | None = None
+) -> StoredWeight:
     weight, activations = aligned(weight), activations or FLOAT_NAMES[weight.dtype]
-    if not FORMATS[format].scaled:
-        tensor = QuantizedTensor(format, weight.shape, weight.to(DTYPES[format]))
-    else:
-        # With 16-bit activations, 16-bit scales are as accurate as FP32 scales, at half the bytes.
-        narrow = FORMATS[format].element == "int4" and weight.dtype == torch.float32 and activations != "fp32"
-        source = weight if weight.dim() == CONV_RANK else weight.contiguous()
-        scale_dtype = torch.float16 if activations == "fp16" else torch.bfloat16
-        tensor = quantize(source, format, scale_dtype=scale_dtype if narrow else None)
+    # With 16-bit activations, 16-bit scales are as accurate as FP32 scales, at half the bytes.
+    narrow = FORMATS[format].element == "int4" and weight.dtype == torch.float32 and activations != "fp32"
+    scale_dtype = torch.float16 if activations == "fp16" else torch.bfloat16
+    tensor = rounded(weight, format, scale_dtype if narrow else None, global_scale)
     return StoredWeight(QuantizedWeight(tensor, activations), weight.dtype)
 
 
@@ -194,7 +282,7 @@ def _skip_rule(skip: Skip, modules: dict[str, nn.Module]) -> Callable[[str, nn.M
 
     for pattern in patterns:
         if not any(matches(name, pattern) for name in modules):
-            warnings.warn(f'skip: "{pattern}" matches no layer', stacklevel=3)
+            warnings.warn(f'skip: "{pattern}" matches no layer', stacklevel=4)
     return lambda name, _: any(matches(name, pattern) for pattern in patterns)
 
 

@@ -1,19 +1,17 @@
-"""Multiplying packed weights by a number, through their scales, so that no element is quantized again."""
+"""Multiplying quantized weights by a number, through their scales, so that no element is quantized again."""
 
 import math
 
 import torch
 
 from lowmm._formats import FORMATS
-from lowmm._packed import PackedTensor, pack
 from lowmm._tensor import QuantizedTensor
 
 _E8M0_NAN = 255
 
 
-def rescale_(weights: PackedTensor, factor: float) -> None:
-    """Multiplies by a positive factor in place, or raises RuntimeError and changes nothing."""
-    plain = weights.unpack()
+def rescaled(plain: QuantizedTensor, factor: float) -> QuantizedTensor:
+    """The weights times a positive factor. Raises RuntimeError if their format cannot hold that."""
     spec, parts = FORMATS[plain.format], plain._parts()
     if spec.global_scale:
         parts[-1] = _times(parts[-1], factor)
@@ -23,8 +21,7 @@ def rescale_(weights: PackedTensor, factor: float) -> None:
         parts[1:] = [_times(part, factor) for part in parts[1:]]
     else:
         parts[0] = _times(parts[0], factor)
-    repacked = pack(QuantizedTensor._of(plain.format, plain.shape, parts), weights.activations)
-    weights.data.data.copy_(repacked.data)  # the second .data lets an inference tensor be written
+    return QuantizedTensor._of(plain.format, plain.shape, parts)
 
 
 def _times(values: torch.Tensor, factor: float) -> torch.Tensor:

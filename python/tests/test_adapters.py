@@ -1,11 +1,13 @@
-"""quantize_model on models that have peft's adapters."""
+"""peft's adapters, added before and after quantizing."""
+
+import copy
 
 import peft
 import pytest
 import safetensors.torch
 import tiny
 import torch
-from oracle import same_bits
+from oracle import error, same_bits
 
 import lowmm
 
@@ -80,3 +82,64 @@ def test_weights_that_an_adapter_edits_stay_plain(config, layer):
             parameter.normal_(std=0.1)
     report = quantize_and_compare(model, base_layers)
     assert report.converted and not any(layer in name for name in report.converted)
+
+
+EXPERTS = {"target_modules": ["q_proj"], "target_parameters": ["experts.gate_up_proj", "experts.down_proj"]}
+CASES = [("llama", TARGETS), ("llama", {"target_modules": "all-linear"})]
+CASES += [(name, EXPERTS) for name in ("qwen3_moe", "gpt_oss", "llama4")]
+
+
+def with_lora(model, settings):
+    torch.manual_seed(1)
+    return peft.get_peft_model(model, peft.LoraConfig(**settings, init_lora_weights=False))
+
+
+def beside_plain(name, kernel, device="cpu"):
+    model = tiny.language_model(name).to(device)
+    lowmm.quantize_model(model, kernel)
+    return model, lowmm.dequantize_model(copy.deepcopy(model))
+
+
+@pytest.mark.parametrize(("name", "settings"), CASES)
+def test_lora_gets_the_gradients_of_the_dequantized_model(device, name, settings):
+    gradients = []
+    for model in beside_plain(name, "fp32:int4z_g32", device):
+        model.gradient_checkpointing_enable()
+        model, tokens = with_lora(model, settings).train(), tiny.TOKENS.to(device)
+        model(tokens, labels=tokens, use_cache=False).loss.backward()
+        gradients.append({key: p.grad for key, p in model.named_parameters() if p.requires_grad})
+    ours, expected = gradients
+    assert ours.keys() == expected.keys() and all(error(ours[key], expected[key]) < 1e-3 for key in ours)
+
+
+@pytest.mark.parametrize(("name", "settings"), CASES)
+def test_a_plain_models_adapter_loads_and_merges(device, tmp_path, name, settings):
+    model, plain = beside_plain(name, "fp32:int8_row", device)
+    base, fused = tiny.logits(model), lowmm.quantize_model(model, "fp32:int8_row").fused
+    with_lora(plain, settings).save_pretrained(tmp_path)
+    expected = tiny.logits(plain)
+    assert tiny.token_error(base, expected) > 0.2
+    model = peft.PeftModel.from_pretrained(model, tmp_path)
+    assert tiny.token_error(tiny.logits(model), expected) < 1e-4
+    with model.disable_adapter():
+        assert tiny.token_error(tiny.logits(model), base) < 1e-4
+    merged = model.merge_and_unload(safe_merge=settings is TARGETS)
+    assert tiny.token_error(tiny.logits(merged), expected) < 0.05
+    assert merged.model.layers[0].self_attn.q_proj.quantized.joined.usable
+    report = lowmm.quantize_model(merged, "fp32:int8_row")
+    assert not report.converted and report.fused == fused
+
+
+def test_dequantizing_first_merges_exactly():
+    model = with_lora(beside_plain("qwen3_moe", "fp32:int4_g32")[0], EXPERTS)
+    expected = tiny.logits(model)
+    merged = lowmm.dequantize_model(model).merge_and_unload()
+    assert tiny.token_error(tiny.logits(merged), expected) < 1e-4
+    assert all("lowmm" not in str(type(module).__mro__) for module in merged.modules())
+
+
+def test_experts_that_loading_rearranged_take_no_adapter():
+    model, _ = beside_plain("qwen3_moe", "fp32:int4_g32")
+    model.model.layers[1].mlp.experts.is_rearranged = True
+    with pytest.raises(ValueError, match="rearranged"):
+        with_lora(model, EXPERTS)

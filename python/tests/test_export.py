@@ -80,7 +80,11 @@ def test_transformers_and_lowmm_run_it(tmp_path, kernel):
     lowmm.export(model, tmp_path)
     # Its quantizers of activations round in ways of their own.
     most = (
-        0.2 if kernel == "mxfp4" else 0.06 if kernel.startswith(("fp8", "int8_row", "int8_tensor")) else 0.015
+        0.2
+        if kernel == "mxfp4"
+        else 0.06
+        if kernel.startswith(("fp8", "mxfp8", "int8_row", "int8_tensor"))
+        else 0.015
     )
     assert tiny.token_error(tiny.logits(opened(tmp_path)), tiny.logits(model)) < most
     assert tiny.token_error(tiny.logits(lowmm.from_pretrained(tmp_path)), tiny.logits(model)) < 0.005

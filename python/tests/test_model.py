@@ -152,9 +152,9 @@ def test_a_subclass_keeps_its_forward_and_its_hooks(kind):
 @pytest.mark.parametrize(
     "write",
     [
-        lambda layer, new: layer.weight.data.copy_(new),
+        lambda layer, new: layer.weight.data.copy_(new[0]),
         lambda layer, new: setattr(layer, "weight", nn.Parameter(new)),
-        lambda layer, new: setattr(layer.weight, "data", new),
+        lambda layer, new: setattr(layer.weight, "data", new.T),
         lambda layer, new: layer.weight.data.__setitem__(0, new[0]),
     ],
 )
@@ -280,8 +280,8 @@ def test_autocast_gradients_and_wrong_inputs():
     x = torch.randn(2, 32, requires_grad=True)
     with torch.autocast("cpu", torch.bfloat16):
         assert layer(x).dtype == torch.bfloat16
-    with pytest.raises(RuntimeError, match="for inference"):
         layer(x).sum().backward()
+    assert error(x.grad[0], layer.weight.sum(0)) < 1e-2
     with pytest.raises(ValueError, match=r"^input: "):
         layer(x.T)
     with pytest.raises(TypeError, match=r"^input: "):

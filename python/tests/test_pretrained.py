@@ -140,6 +140,172 @@ def test_class_targets_follow_the_models_classes(tmp_path):
     assert torch.equal(model.transformer.wte.weight.double(), values)
 
 
+def small(model_type, text=None, **settings):
+    if text is None:
+        return tiny.architecture(model_type, **settings)
+    vision = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2}
+    sizes = {"text_config": tiny.SIZES | text, "vision_config": vision | settings.pop("vision", {})}
+    config = transformers.AutoConfig.for_model(model_type, **sizes, **settings)
+    return transformers.AutoModelForImageTextToText.from_config(config, dtype=torch.float32).eval()
+
+
+def assert_loads(folder, model, settings, rules, arrange=dict, extras=None, **config):
+    """`rules` maps patterns of layers to writers. `arrange` gives views of the tensors under other names."""
+    model.save_pretrained(folder)
+    plain = safetensors.torch.load((folder / "model.safetensors").read_bytes())
+    content, tensors = json.loads((folder / "config.json").read_text()), dict(extras or {})
+    for key, weight in arrange(plain).items():
+        layer = key.removesuffix(".weight")
+        write = next((rule for pattern, rule in rules.items() if re.search(pattern, layer)), None)
+        if write is None or weight.dim() != 2:
+            tensors[key] = weight
+            continue
+        parts, values = write(*weight.shape)
+        weight.copy_(values)
+        tensors |= {f"{layer}.{name}": part for name, part in parts.items()}
+    expected = tiny.logits(type(model).from_pretrained(writers.save(folder / "plain", plain, content)))
+    writers.save(folder, tensors, content | config | {"quantization_config": settings})
+    loaded = lowmm.from_pretrained(folder, weight_only=True)
+    assert tiny.token_error(tiny.logits(loaded), expected) < 1e-4
+    loaded.save_pretrained(folder / "again")
+    assert torch.equal(tiny.logits(type(model).from_pretrained(folder / "again")), tiny.logits(loaded))
+    return loaded
+
+
+def changed(write, change):
+    def rule(n, k):
+        parts, values = write(n, k)
+        return change(parts), values
+
+    return rule
+
+
+def renamed(old, new):
+    return lambda parts: {new if name == old else name: part for name, part in parts.items()}
+
+
+BLOCK_FP8, BLOCK_SETTINGS, _ = LAYOUTS["block_fp8"]
+INT4, INT4_SETTINGS, _ = LAYOUTS["ct_int4"]
+FP8_ROWS = partial(writers.fp8, block=(1, None))
+ROUNDED = {"quant_method": "auto-round", "bits": 4, "group_size": 32, "sym": False}
+OTHER_NAMES = {
+    "fmt": (BLOCK_FP8, BLOCK_SETTINGS | {"fmt": "float8_e4m3fn"}),
+    "scale": (changed(BLOCK_FP8, renamed("weight_scale_inv", "scale")), BLOCK_SETTINGS),
+    "mxfp8": (
+        changed(LAYOUTS["ct_mxfp8"][0], renamed("weight_scale", "weight_scale_inv")),
+        {"quant_method": "mxfp8", "weight_block_size": [1, 32]},
+    ),
+    "fbgemm_fp8": (FP8_ROWS, {"quant_method": "fbgemm_fp8", "activation_scale_ub": 1200.0}),
+    "FP8_PB_WO": (
+        changed(
+            BLOCK_FP8,
+            lambda p: {"weight": p["weight"], "weight_scale": p["weight_scale_inv"][:, None, :, None]},
+        ),
+        {"quant_method": "modelopt", "quant_algo": "FP8_PB_WO"},
+    ),
+    "auto-round v1": (writers.gptq, ROUNDED | {"sym": True, "packing_format": "auto_round:auto_gptq"}),
+    "auto-round v2": (
+        partial(writers.gptq, zeros=True, version=2),
+        ROUNDED | {"packing_format": "auto_round"},
+    ),
+    "auto-round awq": (
+        writers.awq,
+        ROUNDED | {"packing_format": "auto_round:auto_awq", "extra_config": {".*_proj": {"group_size": 64}}},
+    ),
+}
+
+
+@pytest.mark.parametrize("name", OTHER_NAMES)
+def test_other_names_for_known_layouts(tmp_path, name):
+    write, settings = OTHER_NAMES[name]
+    assert_loads(tmp_path, small("llama"), settings, {"_proj$": write})
+
+
+def test_an_unknown_class_and_targets_in_a_vlms_module_names(tmp_path):
+    model = small("gemma3", {}, vision={"image_size": 28, "patch_size": 14}, mm_tokens_per_image=4)
+    groups = {
+        part: LAYOUTS[layout][1]["config_groups"]["group_0"]
+        | {"targets": [rf"re:model\.language_model.*{part}.*"]}
+        for part, layout in (("attn", "ct_int8_groups"), ("mlp", "ct_int4"))
+    }
+    rules = {"language.*attn.*proj": LAYOUTS["ct_int8_groups"][0], "language.*mlp": INT4}
+    settings = INT4_SETTINGS | {"config_groups": groups}
+    assert_loads(tmp_path, model, settings, rules, architectures=["GemmaThreeForConditionalGeneration"])
+
+
+def test_awqs_scales_of_an_activation(tmp_path):
+    factors = 2.0 ** torch.randint(-1, 2, (512,))
+
+    def scaled(n, k):
+        parts, values = writers.awq(n, k)
+        return parts, values / factors
+
+    extras = {f"transformer.h.{i}.mlp.act.scales": factors.half() for i in range(2)}
+    rules = {"4h_to_h": scaled, "dense|query_key_value": writers.awq}
+    assert_loads(tmp_path, small("falcon"), LAYOUTS["awq"][1], rules, extras=extras)
+
+
+@pytest.mark.parametrize("name", ["gemma4_text", "llama4_text"])
+def test_experts_one_by_one_for_which_transformers_has_no_rule(tmp_path, name):
+    def one_by_one(tensors):
+        split = {}
+        for key, tensor in tensors.items():
+            layer, _, last = key.rpartition(".")
+            if not layer.endswith(".experts"):
+                split[key] = tensor
+                continue
+            names = ["gate_proj", "up_proj"] if last == "gate_up_proj" else [last]
+            for i, matrix in enumerate(tensor.mT if name == "llama4_text" else tensor):
+                split |= {
+                    f"{layer}.{i}.{own}.weight": part
+                    for own, part in zip(names, matrix.chunk(len(names)), strict=True)
+                }
+        return split
+
+    gemma = {
+        "enable_moe_block": True,
+        "top_k_experts": 2,
+        "hidden_size_per_layer_input": 0,
+        "global_head_dim": 32,
+    }
+    model = small(name, **gemma if name == "gemma4_text" else {})
+    write, settings, _ = LAYOUTS["ct_nvfp4" if name == "gemma4_text" else "ct_int4"]
+    assert_loads(tmp_path, model, settings, {r"experts\.\d": write}, one_by_one)
+
+
+def test_experts_with_unlike_groups_and_zero_points(tmp_path):
+    dynamic = {
+        r"+:.*experts\.1\.": {"group_size": 32, "sym": False},
+        r"+:.*experts\.2\.up": {"group_size": -1},
+    }
+    rules = {
+        r"experts\.1\.": partial(writers.gptq, zeros=True),
+        r"experts\.2\.up": partial(writers.gptq, group=-1),
+    }
+    rules["_proj$"] = partial(writers.gptq, group=128)
+    settings = writers.gptq_config(group_size=128, dynamic=dynamic)
+    model = assert_loads(tmp_path, tiny.language_model("qwen3_moe"), settings, rules)
+    assert model.model.layers[0].mlp.experts.quantized_down.kernel == "fp32:int4z_g32"
+
+
+@pytest.mark.parametrize("layout", ["ct_int4", "ct_fp8_static", "block_fp8"])
+@pytest.mark.parametrize("kind", ["joined", "split and permuted"])
+def test_rows_that_transformers_rearranges(tmp_path, monkeypatch, kind, layout):
+    from transformers import conversion_mapping
+    from transformers.core_model_loading import Chunk, Concatenate, Interleave, WeightConverter
+
+    apart, together = ["gate_proj.weight", "up_proj.weight"], "gate_up_proj.weight"
+    model = small("phi3" if kind == "joined" else "llama")
+    rule = (
+        (apart, together, [Concatenate()]) if kind == "joined" else (together, apart, [Interleave(), Chunk()])
+    )
+    conversion_mapping.get_checkpoint_conversion_mapping("llama")  # which fills the table
+    table = conversion_mapping._checkpoint_conversion_mapping_cache
+    monkeypatch.setitem(table, model.config.model_type, [WeightConverter(*rule)])
+    loaded = assert_loads(tmp_path, model, LAYOUTS[layout][1], {"_proj$": LAYOUTS[layout][0]})
+    assert not any("mlp" in name for name, _ in loaded.named_parameters())
+
+
 def without(prefix):
     return lambda tensors, config: [tensors.pop(key) for key in list(tensors) if key.startswith(prefix)]
 

@@ -94,7 +94,10 @@ def test_transformers_alone_refuses_a_saved_folder(tmp_path, name, size):
 @pytest.mark.parametrize(
     ("part", "message"), [("", "quantization type, got lowmm"), ("blocks", "expected shape")]
 )
-def test_diffusers_alone_refuses_a_saved_folder(tmp_path, part, message, size):
+def test_diffusers_alone_refuses_a_saved_folder(tmp_path, monkeypatch, part, message, size):
+    from diffusers.quantizers import auto
+
+    monkeypatch.delitem(auto.AUTO_QUANTIZATION_CONFIG_MAPPING, "lowmm")
     model = tiny.video_transformer()
     lowmm.quantize_model(model.get_submodule(part), "fp8_row")
     model.save_pretrained(tmp_path, max_shard_size=size)

@@ -144,14 +144,13 @@ def test_equal_global_scales_join_in_a_captured_graph(gpu):
     assert torch.equal(result, expected)
 
 
-def test_a_compiled_model_runs_forwards_and_refuses_backwards(device):
+def test_a_compiled_model_runs_forwards_and_backwards(device):
     model = torch.nn.Sequential(torch.nn.Linear(64, 32), torch.nn.ReLU(), torch.nn.Linear(32, 8)).to(device)
     lowmm.quantize_model(model, "fp8_row")
     x = torch.randn(2, 3, 64, device=device, requires_grad=True)
     out = torch.compile(model, fullgraph=True, backend="aot_eager")(x)
     assert torch.equal(out, model(x))
-    with pytest.raises(RuntimeError, match="for inference"):
-        out.sum().backward()
+    assert torch.allclose(*[torch.autograd.grad(y.sum(), x)[0] for y in (out, model(x))])
 
 
 def test_a_captured_graph_follows_its_inputs(gpu):

@@ -36,7 +36,7 @@ WRITES = {
     "init": nn.init.xavier_uniform_,
     "init through a view": nn.init.orthogonal_,
     "parameter": lambda w: nn.Parameter(w, requires_grad=False).zero_(),
-    "data": lambda w: setattr(w, "data", torch.ones(w.shape)),
+    "data": lambda w: setattr(w, "data", torch.ones(w.shape[1:])),
     "data of a view": lambda w: w[0].data.zero_(),
     "set_": lambda w: w.set_(torch.ones(w.shape)),
     "swap": lambda w: torch.utils.swap_tensors(w, torch.ones(w.shape)),
@@ -105,6 +105,27 @@ def test_a_power_of_two_scales_a_weight_exactly(device, format):
     with torch.inference_mode():
         layer.weight.div_(torch.tensor(2.0))
     assert torch.equal(layer(x), 2 * before) and layer.quantized.packed.data_ptr() == address
+
+
+@pytest.mark.parametrize("kernel", ["fp32:int4z_g32", "fp8_row", "nvfp4", "bf16"])
+@pytest.mark.parametrize("write", ["add", "subtract", "copy", "assign"])
+def test_a_whole_tensor_is_quantized_again(device, kernel, write):
+    for plain in (nn.Linear(32, 8), transformers.pytorch_utils.Conv1D(8, 32), nn.Conv2d(4, 4, 2)):
+        layer = quantized(copy.deepcopy(plain.to(device)), kernel)
+        address, change = layer.quantized.packed.data_ptr(), torch.randn_like(plain.weight)
+        plain.weight.data = new = layer.weight + change
+        if write == "add":
+            layer.weight.data += change
+        elif write == "subtract":
+            layer.weight.sub_(change, alpha=-1)
+        elif write == "copy":
+            layer.weight.data.copy_(new)
+        else:
+            layer.weight.data = new
+        with pytest.raises(RuntimeError, match="not finite"):
+            layer.weight.data += change / 0
+        assert same_bits(layer.state_dict(), quantized(plain, kernel).state_dict())
+        assert layer.quantized.packed.data_ptr() == address
 
 
 def test_other_factors():

@@ -40,6 +40,35 @@ def language_model(name, dtype=torch.float32):
     return model
 
 
+# What the architectures that have these settings need to be small.
+SMALL = {"moe_intermediate_size": 64, "shared_expert_intermediate_size": 64, "intermediate_size_mlp": 256}
+SMALL |= {"num_experts": 8, "num_local_experts": 8, "n_routed_experts": 8, "moe_num_experts": 8}
+SMALL |= {"num_experts_per_tok": 2, "moe_k": 2, "n_group": 2, "topk_group": 1, "first_k_dense_replace": 1}
+SMALL |= {"q_lora_rank": 64, "kv_lora_rank": 64, "qk_rope_head_dim": 32, "qk_nope_head_dim": 32}
+SMALL |= {"v_head_dim": 32, "ffn_dim": 256, "word_embed_proj_dim": 128, "rotary_dim": 16}
+SMALL |= {"vocab_size_per_layer_input": 96, "moe_shared_expert_intermediate_size": 64}
+
+
+def config_of(model_type, **settings):
+    usual = transformers.AutoConfig.for_model(model_type)
+    sizes = SIZES | {name: size for name, size in SMALL.items() if hasattr(usual, name)}
+    if hasattr(usual, "kv_lora_rank"):
+        sizes["num_key_value_heads"] = sizes["num_attention_heads"]
+    if isinstance(getattr(type(usual), "head_dim", None), property):
+        del sizes["head_dim"]
+    return transformers.AutoConfig.for_model(model_type, **sizes | settings)
+
+
+@torch.no_grad()
+def architecture(model_type, auto=transformers.AutoModelForCausalLM, **settings):
+    """Its gains, biases, routers and experts are random, so that a fault in any of them shows."""
+    model = auto.from_config(config_of(model_type, **settings), dtype=torch.float32).eval()
+    for key, tensor in model.state_dict().items():
+        if tensor.is_floating_point() and (tensor.dim() != 2 or len(tensor) <= 8 or "expert" in key):
+            tensor.add_(0.1 * torch.randn_like(tensor))
+    return model
+
+
 def video_transformer():
     """diffusers keeps its time embedder, norms and modulation tables in FP32."""
     from diffusers import WanTransformer3DModel
@@ -48,11 +77,12 @@ def video_transformer():
     return WanTransformer3DModel(in_channels=4, out_channels=4, text_dim=32, freq_dim=32, **sizes).eval()
 
 
-def denoised(model):
+def denoised(model, device="cpu"):
     seed = torch.Generator().manual_seed(1)
     latent, text = torch.randn(1, 4, 1, 4, 4, generator=seed), torch.randn(1, 3, 32, generator=seed)
     with torch.no_grad():
-        return model(latent.to(model.dtype), torch.tensor([300]), text.to(model.dtype)).sample
+        latent, text = (part.to(device, model.dtype) for part in (latent, text))
+        return model(latent, torch.tensor([300], device=device), text).sample
 
 
 def logits(model):

@@ -11,16 +11,19 @@ import torch
 from lowmm import _checks, _saved
 from lowmm._weight import QuantizedWeight
 from lowmm.checkpoints._compressed_tensors import CompressedTensors
-from lowmm.checkpoints._floats import Fp8, GptOss, Lowmm, ModelOptimizer
+from lowmm.checkpoints._floats import FbgemmFp8, Fp8, GptOss, Lowmm, ModelOptimizer, Mxfp8
 from lowmm.checkpoints._folder import CheckpointError, Tensors, read_json
-from lowmm.checkpoints._gptq import Awq, Gptq
+from lowmm.checkpoints._gptq import AutoRound, Awq, Gptq
 from lowmm.checkpoints._layer import Layer, ModuleInfo, Reader, setting
 
 READERS: dict[str, type[Reader]] = {
     "gptq": Gptq,
     "awq": Awq,
+    "auto-round": AutoRound,
     "compressed-tensors": CompressedTensors,
     "fp8": Fp8,
+    "mxfp8": Mxfp8,
+    "fbgemm_fp8": FbgemmFp8,
     "mxfp4": GptOss,
     "modelopt": ModelOptimizer,
     "lowmm": Lowmm,
@@ -37,7 +40,7 @@ class Checkpoint(Mapping[str, QuantizedWeight]):
     Each is read from its file when it is asked for, with no value changed.
 
     Attributes:
-        method: "gptq", "awq", "compressed-tensors", "fp8", "mxfp4", "modelopt" or "lowmm".
+        method: the config's `quant_method`, such as "gptq" or "compressed-tensors".
         config: the content of config.json.
     """
 
@@ -50,7 +53,20 @@ class Checkpoint(Mapping[str, QuantizedWeight]):
             )
         self.config = read_json(self.folder / "config.json")
         self._tensors = Tensors(self.folder)
-        settings = self._settings()
+        self._find_layers(self._settings())
+        if not self._layers:
+            raise CheckpointError(f"{folder}: has no tensor of a {self.method} layer, as its config promises")
+
+    @classmethod
+    def _of_saved_files(cls, files: list[Path]) -> "Checkpoint":
+        """Of lowmm's own files, which a library has found."""
+        self = object.__new__(cls)
+        self.folder, self.device, self.config = files[0].parent, torch.device("cpu"), {}
+        self._tensors = Tensors(files)
+        self._find_layers({"quant_method": "lowmm"})
+        return self
+
+    def _find_layers(self, settings: Mapping[str, Any]) -> None:
         self.method: str = setting(settings, "quant_method method", list(READERS))
         self._reader = READERS[self.method](settings)
         if self.method == "lowmm":
@@ -59,12 +75,11 @@ class Checkpoint(Mapping[str, QuantizedWeight]):
         self._layers: dict[str, list[str]] = {}
         for name in self._tensors:
             marks = [mark for mark in self._reader.MARKS if name.endswith(mark)]
-            if name.endswith(".weight") and self._tensors.type_name(name) not in _WIDE_TYPES:
+            is_narrow = name.endswith(".weight") and self._tensors.type_name(name) not in _WIDE_TYPES
+            if is_narrow and self.method != "lowmm":
                 marks.append(".weight")  # a low-precision weight is quantized even if its scales are missing
             if marks:
                 self._layers.setdefault(name.removesuffix(marks[0]), []).append(name)
-        if not self._layers:
-            raise CheckpointError(f"{folder}: has no tensor of a {self.method} layer, as its config promises")
         self._below = defaultdict(list)
         for name in self._tensors:
             if not name.endswith((".bias", *_UNUSED)):
@@ -99,18 +114,21 @@ class Checkpoint(Mapping[str, QuantizedWeight]):
         )
 
     def __getitem__(self, name: str) -> QuantizedWeight:
-        return self._read(name, None)
+        return self._read(name, None, self.device)
 
-    def _read(self, name: str, module: ModuleInfo | None) -> QuantizedWeight:
+    def _read(self, name: str, module: ModuleInfo | None, device: torch.device) -> QuantizedWeight:
         if name not in self._layers:
             raise KeyError(name)
-        layer = Layer(self._tensors, name, self.device, module)
+        layer = Layer(self._tensors, name, device, module)
         weight = self._reader.read(layer)
         for unknown in sorted({*self._below[name], *self._layers[name]} - layer.taken):
             raise CheckpointError(
                 f"{unknown}: is not part of the {self.method} layout, and may change the values"
             )
         return weight
+
+    def _bytes_of(self, name: str) -> int:
+        return sum(self._tensors[part].nbytes for part in {*self._below[name], *self._layers[name]})
 
     def __contains__(self, name: object) -> bool:
         return name in self._layers

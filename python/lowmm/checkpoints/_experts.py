@@ -9,6 +9,7 @@ from lowmm._join import cat, stack
 from lowmm._tensor import QuantizedTensor
 from lowmm._weight import QuantizedWeight
 from lowmm.checkpoints._folder import CheckpointError
+from lowmm.checkpoints._integers import in_one_format
 
 Names = Sequence[Sequence[str]]  # for each expert, the layers whose rows make its matrix
 
@@ -29,7 +30,7 @@ def join_experts(
                 tensors = [_take_rows(tensor, last.order) for tensor in tensors]
             if linear_in_up:
                 tensors[-1], last_tensor = _share_global_scale(tensors[0], tensors[-1], last_tensor)
-            firsts.append(_by_rows(cat(tensors)))
+            firsts.append(_by_rows(cat(in_one_format(tensors))))
         except (TypeError, ValueError) as error:
             raise CheckpointError(
                 f"{first_names[-1]}: cannot be joined with {first_names[0]}: {error}"
@@ -38,7 +39,7 @@ def join_experts(
         orders.append(parts[0].order)
 
     try:
-        stacked = stack(firsts), stack(downs)
+        stacked = stack(in_one_format(firsts)), stack(in_one_format(downs))
     except (TypeError, ValueError) as error:
         raise CheckpointError(f"{first[0][0]}: and the experts after it are not alike: {error}") from None
     columns = None

@@ -12,6 +12,11 @@ from lowmm.checkpoints._folder import CheckpointError
 from lowmm.checkpoints._layer import Layer, Reader, setting
 
 
+def _scale_name(layer: Layer, usual: str) -> str:
+    """Each is a multiplier, despite the first one's name."""
+    return next((name for name in ("weight_scale_inv", "weight_scale", "scale") if layer.has(name)), usual)
+
+
 class Fp8(Reader):
     """DeepSeek's and Qwen's 128x128 blocks, or one scale for each weight."""
 
@@ -19,20 +24,44 @@ class Fp8(Reader):
 
     def __init__(self, config: Mapping[str, Any]) -> None:
         super().__init__(config)
-        setting(config, "fmt", ["e4m3"], "e4m3")
+        setting(config, "fmt", ["e4m3", "e4m3fn", "float8_e4m3fn", "torch.float8_e4m3fn"], "e4m3")
         self.blocks = setting(config, "weight_block_size", [[128, 128], None]) is not None
         schemes = ["dynamic"] if self.blocks else ["dynamic", "static"]
         self.static = setting(config, "activation_scheme", schemes, "dynamic") == "static"
 
     def read(self, layer: Layer) -> QuantizedWeight:
-        if self.blocks:  # weight_scale_inv is a multiplier, despite its name
-            return QuantizedWeight(layer.plain("fp8_block", "weight", "weight_scale_inv"), "fp8_group")
-        scale = "weight_scale_inv" if layer.has("weight_scale_inv") else "weight_scale"
+        scale = _scale_name(layer, "weight_scale_inv" if self.blocks else "weight_scale")
+        if self.blocks:
+            return QuantizedWeight(layer.plain("fp8_block", "weight", scale), "fp8_group")
         tensor = layer.plain("fp8_tensor", "weight", scale)
         if not self.static:
             return QuantizedWeight(tensor, "fp8_row")
         input_scale = layer.one_scale("activation_scale" if layer.has("activation_scale") else "input_scale")
         return QuantizedWeight(tensor, "fp8_tensor", input_scale)
+
+
+class Mxfp8(Reader):
+    """As block FP8, with blocks of 1x32 whose scales are exponents."""
+
+    MARKS = Fp8.MARKS
+
+    def __init__(self, config: Mapping[str, Any]) -> None:
+        super().__init__(config)
+        setting(config, "weight_block_size", [[1, 32]], [1, 32])
+        setting(config, "activation_scheme", ["dynamic"], "dynamic")
+
+    def read(self, layer: Layer) -> QuantizedWeight:
+        return QuantizedWeight(
+            layer.plain("mxfp8", "weight", _scale_name(layer, "weight_scale_inv")), "mxfp8"
+        )
+
+
+class FbgemmFp8(Reader):
+    MARKS = (".weight_scale",)
+
+    def read(self, layer: Layer) -> QuantizedWeight:
+        layer.taken.add(layer.prefix + "input_scale_ub")
+        return QuantizedWeight(layer.plain("fp8_row", "weight", "weight_scale"), "fp8_row")
 
 
 class GptOss(Reader):
@@ -56,6 +85,7 @@ class ModelOptimizer(Reader):
     _ALGORITHMS: Mapping[str, tuple[str, str | None, bool]] = {
         "FP8": ("fp8_tensor", "fp8_tensor", True),
         "FP8_PER_CHANNEL_PER_TOKEN": ("fp8_row", "fp8_row", False),
+        "FP8_PB_WO": ("fp8_block", None, False),
         "NVFP4": ("nvfp4", "nvfp4", True),
         "W4A16_NVFP4": ("nvfp4", None, False),
         "MXFP8": ("mxfp8", "mxfp8", False),

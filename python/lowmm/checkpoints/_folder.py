@@ -61,8 +61,13 @@ def open_safetensors(path: Path) -> Any:
 class Tensors(Mapping[str, torch.Tensor]):
     """A folder's tensors by name. The files are mapped, and only a misaligned tensor is copied."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, source: Path | list[Path]) -> None:
+        """`source` is the folder, or the files."""
         self._files: dict[str, Any] = {}
+        if isinstance(source, list):
+            self._open(source)
+            return
+        folder = source
         indices = sorted(
             folder.glob("*.safetensors.index.json"), key=lambda path: not path.name.startswith("model.")
         )
@@ -73,8 +78,11 @@ class Tensors(Mapping[str, torch.Tensor]):
         )
         if indices and not stale:
             self._open_listed(indices[0], listed)
-            return
-        for path in _unlisted_shards(folder):
+        else:
+            self._open(_unlisted_shards(folder))
+
+    def _open(self, paths: list[Path]) -> None:
+        for path in paths:
             file = open_safetensors(path)
             for name in file.keys():  # noqa: SIM118
                 if self._files.setdefault(name, file) is not file:

@@ -100,6 +100,43 @@ class Awq(Reader):
         return integer_weights(layer, codes, 4, self.group, scales, zeros, "g_idx")
 
 
+class AutoRound(Reader):
+    """GPTQ's or AWQ's tensors. `extra_config` changes the settings of layers, by name or by pattern."""
+
+    MARKS = Gptq.MARKS
+
+    # Each packing's reader, and its `format` there.
+    _PACKINGS: Mapping[str, tuple[type[Reader], str]] = {
+        "auto_round:auto_gptq": (Gptq, "gptq"),
+        "auto_round:gptqmodel": (Gptq, "gptq_v2"),
+        "auto_round": (Gptq, "gptq_v2"),
+        "auto_round:auto_awq": (Awq, "gemm"),
+    }
+
+    def __init__(self, config: Mapping[str, Any]) -> None:
+        super().__init__(config)
+        self.packing = setting(config, "packing_format", list(self._PACKINGS), "auto_round:auto_gptq")
+        self._reader(config)
+
+    def _reader(self, settings: Mapping[str, Any]) -> Reader:
+        setting(settings, "data_type", ["int", "int_sym", "int_asym"], "int")
+        kind, format = self._PACKINGS[self.packing]
+        return kind({key: settings.get(key) for key in ("bits", "group_size", "sym")} | {"format": format})
+
+    def read(self, layer: Layer) -> QuantizedWeight:
+        extras = setting(self.config, "extra_config", dict, {})
+        names = [layer.name] if layer.module is None else [layer.name, layer.module.name]
+        try:
+            keys = [name for name in names if name in extras]
+            keys = keys or [key for key in extras if any(re.fullmatch(key, name) for name in names)]
+        except re.error as error:
+            raise CheckpointError(
+                f"extra_config: has the unusable entry {error.pattern!r}: {error}"
+            ) from None
+        changes = setting({"extra_config": extras[keys[0]]}, "extra_config", dict) if keys else {}
+        return self._reader({**self.config, **changes}).read(layer)
+
+
 def _along_n(words: torch.Tensor) -> torch.Tensor:
     """[N, rows] from words [rows, N / 8], whose fields hold the columns 0, 2, 4, 6, 1, 3, 5, 7."""
     return fields(words, 4).view(*words.shape, 2, 4).permute(1, 3, 2, 0).reshape(-1, len(words))

@@ -2,7 +2,7 @@
 
 import torch
 
-from lowmm._formats import INDICES, block_count
+from lowmm._formats import FORMATS, INDICES, block_count
 from lowmm._tensor import QuantizedTensor
 from lowmm._weight import QuantizedWeight
 from lowmm.checkpoints._folder import CheckpointError
@@ -72,3 +72,29 @@ def integer_weights(
     return QuantizedWeight(
         QuantizedTensor(format, (n, k), data, scales.contiguous(), offsets=offsets), order=order
     )
+
+
+def in_one_format(tensors: list[QuantizedTensor]) -> list[QuantizedTensor]:
+    """Integer weights in the smallest of their groups, and with offsets if any has them. No value changes."""
+    specs = [FORMATS[tensor.format] for tensor in tensors]
+    element = specs[0].element
+    is_grouped = all(spec.element == element and spec.block_rows == 1 for spec in specs)
+    if len(set(specs)) == 1 or element not in ("int4", "int8") or not is_grouped:
+        return tensors
+    size = min((spec.block_k for spec in specs if spec.block_k), default=0)
+    has_offsets = any(spec.offset for spec in specs)
+    format = element + ("z" if has_offsets else "") + (f"_g{size}" if size else "_row")
+
+    def regrouped(tensor: QuantizedTensor, own: int) -> QuantizedTensor:
+        assert tensor.scales is not None
+        k = tensor.shape[-1]
+        groups = torch.arange(block_count(k, size), device=tensor.device) * size // (own or k)
+        scales = tensor.scales[..., groups]
+        offsets = None
+        if has_offsets:
+            offsets = (
+                torch.zeros_like(scales).float() if tensor.offsets is None else tensor.offsets[..., groups]
+            )
+        return QuantizedTensor(format, tensor.shape, tensor.data, scales, offsets=offsets)
+
+    return [regrouped(tensor, spec.block_k) for tensor, spec in zip(tensors, specs, strict=True)]

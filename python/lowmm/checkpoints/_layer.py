@@ -76,8 +76,10 @@ class Layer:
             return self.scales(part, (torch.uint8, torch.float8_e8m0fnu), blocks)
         if spec.scale == "e4m3":
             return self.scales(part, E4M3, blocks)
-        shorter = [] if spec.block_k else [blocks[:1]] if spec.block_rows else [(1,), ()]
-        scales = self.scales(part, (*FLOATS, torch.float8_e8m0fnu), blocks, *shorter)
+        others: list[Shape] = [] if spec.block_k else [blocks[:1]] if spec.block_rows else [(1,), ()]
+        if spec.block_rows > 1:  # Model-Optimizer keeps the dimensions that it reduced
+            others = [(blocks[0], 1, blocks[1], 1)]
+        scales = self.scales(part, (*FLOATS, torch.float8_e8m0fnu), blocks, *others)
         return scales if scales.dtype in FLOATS else scales.float()
 
     def plain(

@@ -2,24 +2,31 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 from torch import nn
 
 from lowmm import _saved
-from lowmm._huggingface import fp32_rule
 from lowmm._weight import QuantizedWeight
 from lowmm.checkpoints._checkpoint import Checkpoint
 from lowmm.checkpoints._experts import join_experts
 from lowmm.checkpoints._folder import CheckpointError
 from lowmm.checkpoints._layer import ModuleInfo
-from lowmm.nn import QuantizedExperts
-from lowmm.nn._experts import fused_gate
-from lowmm.nn._kinds import expected_shapes, kind_for, kind_of
+from lowmm.checkpoints._rearranged import Rearranged
+from lowmm.nn import QuantizedExperts, ScaledActivation
+from lowmm.nn._experts import activation_of
+from lowmm.nn._joined import equal
+from lowmm.nn._kinds import expected_shapes, kind_of
 
 _JOINS = {"MergeModulelist", "Concatenate"}
+# For experts that transformers has no rule for: each projection's child, and its place in the child's rows.
+_PROJECTIONS = {
+    **dict.fromkeys(("gate_proj", "w1"), ("quantized_gate_up", 0)),
+    **dict.fromkeys(("up_proj", "w3"), ("quantized_gate_up", 1)),
+    **dict.fromkeys(("down_proj", "w2"), ("quantized_down", 0)),
+}
 
 
 class Placement:
@@ -28,11 +35,12 @@ class Placement:
     Attributes:
         whole: by layer and child, the name in the checkpoint.
         pieces: the same for experts that are kept one by one, and then by expert and projection.
+        rearranged: the linear layers whose rows transformers joins, splits or permutes on loading.
         loose: names of quantized weights whose modules lowmm does not convert, such as routers.
-        dtypes: by layer and child, the dtype in which transformers would have loaded the weight.
     """
 
-    def __init__(self, checkpoint: Checkpoint, model: Any) -> None:
+    def __init__(self, checkpoint: Checkpoint, model: Any, whole: bool = True) -> None:
+        """Unless `whole`, the model may lack some of the checkpoint's layers, as one without a head does."""
         from transformers.conversion_mapping import get_model_conversion_mapping
         from transformers.core_model_loading import WeightConverter, WeightRenaming
 
@@ -40,13 +48,14 @@ class Placement:
         self.modules: dict[str, nn.Module] = dict(model.named_modules())
         self.whole: dict[str, dict[str, str]] = defaultdict(dict)
         self.pieces: dict[str, dict[str, dict[tuple[int, int], str]]] = defaultdict(lambda: defaultdict(dict))
+        self.rearranged: dict[str, Rearranged] = {}
         self.loose: list[str] = []
         self._module_of: dict[str, ModuleInfo] = {}
 
         conversions = get_model_conversion_mapping(model)
         self._renamings = [entry for entry in conversions if isinstance(entry, WeightRenaming)]
         self._converters = [entry for entry in conversions if isinstance(entry, WeightConverter)]
-        self._prefix = model.base_model_prefix
+        self._prefix, self._config = model.base_model_prefix, model.config
         self.plain_shapes = {key: tensor.shape for key, tensor in model.state_dict().items()}
         self._keys = dict.fromkeys(self.plain_shapes, True)
         self.shapes = {
@@ -58,25 +67,41 @@ class Placement:
         self._depth = getattr(model.config.get_text_config(), "num_hidden_layers", 0)
         self._predictors = checkpoint.config.get("num_nextn_predict_layers") or 0
         for name in checkpoint:
-            self._place(name)
-        for name in self.layers():
-            for child in self.shapes[name].keys() - self.whole[name].keys() - self.pieces[name].keys():
-                raise CheckpointError(f"{name}: has only some of its weights quantized; {child} is missing")
-        keeps_fp32 = fp32_rule(model)
-        self.dtypes: dict[str, dict[str, torch.dtype]] = defaultdict(dict)
-        for name in self.layers():
-            layer = self.modules[name]
-            for parameter, child in kind_for(layer).parameters_of(layer).items():
-                dtype = layer.get_parameter(parameter).dtype
-                self.dtypes[name][child] = (
-                    torch.float32 if keeps_fp32(f"{name}.{parameter}", dtype) else dtype
+            if not self._place(name) and whole:
+                raise CheckpointError(
+                    f"{name}: is in the checkpoint, but the model of its config has no such layer"
                 )
+        for name in self.layers():
+            placed = {
+                *self.whole[name],
+                *self.pieces[name],
+                *(["quantized"] if name in self.rearranged else []),
+            }
+            for child in self.shapes[name].keys() - placed:
+                raise CheckpointError(f"{name}: has only some of its weights quantized; {child} is missing")
+
+    def prepare(self, model: Any) -> None:
+        """Unties a quantized head, and gives AWQ's scales of an activation function their place."""
+        for name in self.layers():
+            if model.all_tied_weights_keys.pop(f"{name}.weight", None):
+                model.config.tie_word_embeddings = model.config.get_text_config().tie_word_embeddings = False
+        if self.checkpoint.method not in ("awq", "lowmm"):
+            return
+        functions = {f"{name}.scales": True for name, own in self.modules.items() if _is_stateless(own)}
+        for key in [key for key in self.checkpoint._tensors if key.endswith(".scales")]:
+            if (place := self._rename(key, functions)[0]) in functions:
+                name, width = place.removesuffix(".scales"), self.checkpoint._tensors[key].shape
+                model.set_submodule(name, ScaledActivation(self.modules[name], width))
 
     def layers(self) -> list[str]:
-        return [name for name in self.modules if self.whole.get(name) or self.pieces.get(name)]
+        return [
+            name
+            for name in self.modules
+            if self.whole.get(name) or self.pieces.get(name) or name in self.rearranged
+        ]
 
     def has_place(self, key: str) -> bool:
-        return self._rename(key)[0] in self._keys
+        return self._rename(key, self._keys)[0] in self._keys
 
     def is_spare(self, key: str) -> bool:
         """Whether the model is known not to use the tensor, as with DeepSeek's multi-token prediction."""
@@ -84,53 +109,104 @@ class Placement:
         ahead = layer is not None and self._depth <= int(layer[1]) < self._depth + self._predictors
         return ahead or any(re.search(pattern, key) for pattern in self._spare)
 
-    def _rename(self, key: str) -> tuple[str, str | None]:
+    def _rename(self, key: str, known: Mapping[str, bool]) -> tuple[str, str | None]:
+        """The key in the model, and the pattern of the converter that leads there, if one does."""
         from transformers.core_model_loading import rename_source_key
 
-        if key in self._keys:
+        if key in known:
             return key, None
-        renamed, pattern = rename_source_key(key, self._renamings, self._converters, self._prefix, self._keys)
+        renamed, pattern = rename_source_key(key, self._renamings, self._converters, self._prefix, known)
         return renamed, pattern
 
-    def _place(self, name: str) -> None:
+    def _place(self, name: str) -> bool:
         ending = {"lowmm": "." + _saved.HEADER, "mxfp4": ""}.get(self.checkpoint.method, ".weight")
-        key, pattern = self._rename(name + ending)
+        key, pattern = self._rename(name + ending, self._keys)
         if key not in self._keys:
-            if not self.is_spare(name + ending):
-                raise CheckpointError(
-                    f"{name}: is in the checkpoint, but the model of its config has no such layer"
-                )
-            return
+            return self._place_expert(name) or self.is_spare(name + ending)
         layer, _, part = key.removesuffix("." + _saved.HEADER).rpartition(".")
         kind = kind_of(self.modules[layer])
-        self._module_of[name] = _module_info(name if pattern else layer, self.modules[layer])
+        self._module_of[name] = _module_info(
+            self._before_converters(name, layer) if pattern else layer, self.modules[layer]
+        )
         if layer not in self.shapes or kind is None:
             self.loose.append(name)
-        elif pattern is None:
+            return True
+        if pattern is None:
             self.whole[layer][kind.CHILDREN.get(part, part)] = name
-        else:
-            converter = next(entry for entry in self._converters if pattern in entry.source_patterns)
-            expert = re.search(r"\.(\d+)\.[^.]+$", name)
-            steps = {type(step).__name__ for step in converter.operations}
-            if kind is not QuantizedExperts or expert is None or not steps <= _JOINS:
-                raise CheckpointError(
-                    f"{name}: is rearranged by transformers in a way that lowmm does not follow"
-                )
-            self.pieces[layer][kind.CHILDREN[part]][
-                int(expert[1]), converter.source_patterns.index(pattern)
-            ] = name
+            return True
+        converter = self._converter_of(name + ending, pattern)
+        if kind is not QuantizedExperts:
+            targets = Rearranged.targets(key, converter)
+            rows = self.rearranged.get(layer) or Rearranged(key, converter, self._config)
+            rows.sources.append((name, pattern))
+            self.rearranged |= {target.removesuffix(".weight"): rows for target in targets}
+            if all(target.removesuffix(".weight") in self.shapes for target in targets):
+                return True
+        elif expert := re.search(r"\.(\d+)\.[^.]+$", name):
+            if {type(step).__name__ for step in converter.operations} <= _JOINS:
+                slot = int(expert[1]), converter.source_patterns.index(pattern)
+                self.pieces[layer][kind.CHILDREN[part]][slot] = name
+                return True
+        raise CheckpointError(f"{name}: is rearranged by transformers in a way that lowmm does not follow")
 
-    def _weight(self, name: str) -> QuantizedWeight:
-        return self.checkpoint._read(name, self._module_of[name])
+    def _renamed(self, key: str) -> str:
+        for renaming in self._renamings:
+            key = renaming.rename_source_key(key)[0]
+        return key
+
+    def _before_converters(self, name: str, layer: str) -> str:
+        """The name that the layer had in its producer's model, which had not joined it with others."""
+        own = self._renamed(name + ".weight").removesuffix(".weight")
+        prefix = self._prefix + "."
+        return prefix + own if layer.startswith(prefix) and not own.startswith(prefix) else own
+
+    def _converter_of(self, key: str, pattern: str) -> Any:
+        renamed = self._renamed(key)
+        return next(entry for entry in self._converters if entry.rename_source_key(renamed)[1] == pattern)
+
+    def _place_expert(self, name: str) -> bool:
+        found = re.fullmatch(r"(.*)\.(\d+)\.([^.]+)", name)
+        if not found or found[3] not in _PROJECTIONS:
+            return False
+        key = self._rename(f"{found[1]}.down_proj", self._keys)[0]
+        layer = key.rpartition(".")[0]
+        experts = self.modules.get(layer)
+        if layer not in self.shapes or experts is None or kind_of(experts) is not QuantizedExperts:
+            return False
+        if not getattr(experts, "is_concatenated", True):
+            raise CheckpointError(
+                f"{name}: is one expert's matrix, but the model interleaves its gate and up"
+            )
+        child, place = _PROJECTIONS[found[3]]
+        place = place if getattr(experts, "has_gate", True) else 0
+        if self.pieces[layer][child].setdefault((int(found[2]), place), name) != name:
+            return False
+        self._module_of[name] = _module_info(f"{layer}.{found[2]}.{found[3]}", experts)
+        return True
+
+    def _sources(self, name: str) -> list[str]:
+        pieces = [source for found in self.pieces[name].values() for source in found.values()]
+        joined = self.rearranged[name].sources if name in self.rearranged else []
+        return [*self.whole[name].values(), *pieces, *(source for source, _ in joined)]
+
+    def bytes_of(self, name: str) -> int:
+        """About what the layer's weights will take."""
+        return sum(self.checkpoint._bytes_of(source) for source in self._sources(name))
 
     def loose_values(self, name: str) -> torch.Tensor:
-        return self._weight(name).dequantize().cpu()
+        return self.checkpoint._read(name, self._module_of[name], torch.device("cpu")).dequantize()
 
-    def read(self, name: str) -> Mapping[str, QuantizedWeight]:
+    def read(self, name: str, device: torch.device) -> Mapping[str, QuantizedWeight]:
         """The layer's weights, by the names of their children."""
-        weights = {child: self._weight(source) for child, source in self.whole[name].items()}
+
+        def read(source: str) -> QuantizedWeight:
+            return self.checkpoint._read(source, self._module_of[source], device)
+
+        weights = {child: read(source) for child, source in self.whole[name].items()}
         if self.pieces[name]:
-            weights = self._read_experts(name)
+            weights = self._read_experts(name, read)
+        if name in self.rearranged:
+            weights = {"quantized": self.rearranged[name].weight_of(name, read)}
         for child, weight in weights.items():
             if weight.tensor.shape != self.shapes[name][child]:
                 raise CheckpointError(
@@ -139,10 +215,13 @@ class Placement:
                 )
         return weights
 
-    def _read_experts(self, name: str) -> dict[str, QuantizedWeight]:
+    def _read_experts(self, name: str, read: Callable[[str], QuantizedWeight]) -> dict[str, QuantizedWeight]:
         layer = self.modules[name]
         lists = []
-        for child, count in (("quantized_gate_up", 2 if layer.has_gate else 1), ("quantized_down", 1)):
+        for child, count in (
+            ("quantized_gate_up", 2 if getattr(layer, "has_gate", True) else 1),
+            ("quantized_down", 1),
+        ):
             found = self.pieces[name][child]
             experts = self.shapes[name][child][0]
             for slot in sorted(
@@ -156,9 +235,25 @@ class Placement:
                 missing = re.sub(r"\d+(?=\.[^.]+$)", str(slot[0]), alike) if alike else f"{name}.{slot[0]}"
                 raise CheckpointError(f"{missing}: is missing, or is not quantized as the other experts are")
             lists.append([[found[expert, i] for i in range(count)] for expert in range(experts)])
-        linear_in_up = fused_gate(layer) == "plain" and not layer.has_bias
-        first, down = join_experts(self._weight, lists[0], lists[1], linear_in_up)
+        activation = activation_of(layer)
+        is_product = activation is not None and activation.act.endswith("_mul")
+        linear_in_up = is_product and not layer.has_bias
+        global_scales, orders = {}, []
+
+        def noting(source: str) -> QuantizedWeight:
+            weight = read(source)
+            global_scales[source] = weight.tensor.global_scale
+            orders.append(weight.order)
+            return weight
+
+        first, down = join_experts(noting, lists[0], lists[1], linear_in_up)
+        moves_a_factor = any(not equal(global_scales[own[0]], global_scales[own[-1]]) for own in lists[0])
+        vars(layer)["is_rearranged"] = moves_a_factor or any(order is not None for order in orders)
         return {"quantized_gate_up": first, "quantized_down": down}
+
+
+def _is_stateless(module: nn.Module) -> bool:
+    return not (module._parameters or module._buffers or module._modules)
 
 
 def _module_info(name: str, module: nn.Module) -> ModuleInfo:

@@ -1,97 +1,130 @@
-"""from_pretrained: transformers loads what is plain, and the quantized layers are then filled one by one."""
+"""from_pretrained: other tools' checkpoints, through transformers' own from_pretrained and our quantizer."""
 
-import functools
 import json
 import os
 import tempfile
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
 from lowmm import _checks
-from lowmm._alignment import align_linear_layers
+from lowmm._config import LowmmConfig
 from lowmm._formats import FLOATS
-from lowmm._huggingface import record_in_config
+from lowmm._huggingface import forget_in_config, record_in_config
 from lowmm._native import why_unavailable
+from lowmm._weight import QuantizedWeight
 from lowmm.checkpoints._checkpoint import Checkpoint
 from lowmm.checkpoints._folder import CheckpointError, read_json
 from lowmm.checkpoints._placement import Placement
-from lowmm.nn import StoredWeight
-from lowmm.nn._kinds import kind_for
+
+_HUB_OPTIONS = ("revision", "token", "cache_dir", "local_files_only", "force_download")
+
+
+@dataclass
+class _Prepared(LowmmConfig):
+    """Has the quantizer call `prepare` on the empty model, and move it to `device` before filling it."""
+
+    prepare: Callable[[Any], Any] | None = None
+    device: torch.device | None = None
 
 
 def from_pretrained(
     folder: str | os.PathLike[str],
     *,
-    device: torch.device | str = "cpu",
-    dtype: torch.dtype | None = None,
+    device: torch.device | str | None = None,
+    dtype: torch.dtype | Literal["auto"] | None = None,
     weight_only: bool = False,
-    attn_implementation: str | None = None,
+    fuse: bool = True,
+    **options: Any,
 ) -> Any:
     """A transformers model from a quantized checkpoint, whose layers run on lowmm's kernels.
 
     The weights stay quantized all the way in. Raises CheckpointError if they cannot be loaded as they are.
 
     Args:
+        folder: a folder, or a model's name on the Hugging Face Hub.
+        device: where the whole model goes; by default the CPU.
         dtype: of the activations and of all that is not quantized; by default the config's, or bfloat16.
         weight_only: leave activations unquantized, even where the checkpoint asks for a format.
-        attn_implementation: as for transformers.
+        fuse: as for quantize_model().
+        options: for transformers' from_pretrained, such as `device_map` and `attn_implementation`.
     """
-    if reason := why_unavailable(_checks.device(device)):
+    if device is not None and options.get("device_map") is not None:
+        raise ValueError("device: is given, but so is device_map")
+    target = None if device is None else _checks.device(device)
+    if target is not None and (reason := why_unavailable(target)):
         raise ValueError(f"device: is {device}, but {reason}")
-    checkpoint = Checkpoint(folder, device=device)
+    hub_options = {name: options.pop(name) for name in _HUB_OPTIONS if name in options}
+    checkpoint = Checkpoint(_local_folder(folder, options.pop("subfolder", ""), hub_options))
     transformers = _import_transformers()
+    from lowmm._integrations._loading import Reading
+
     config = _model_config(transformers, checkpoint)
-    if dtype is None:
+    if dtype is None or dtype == "auto":
         dtype = config.dtype if config.dtype in FLOATS else torch.bfloat16
     _checks.float_dtype(dtype, "dtype")
     state = checkpoint.other_tensors()
-
     placements = []
 
-    def make_room(model: Any) -> None:
+    def prepare(model: Any) -> Reading:
         placement = Placement(checkpoint, model)
         placements.append(placement)
-        _strip(model, placement, state)
+        placement.prepare(model)
+        _amend(state, placement)
 
+        def read(name: str, device: torch.device) -> dict[str, QuantizedWeight]:
+            changes: dict[str, Any] = {"activations": None, "input_scale": None} if weight_only else {}
+            return {
+                child: replace(weight, **changes) for child, weight in placement.read(name, device).items()
+            }
+
+        return Reading(model, placement.layers(), read, placement.bytes_of)
+
+    options.setdefault("generation_config", _generation_config(transformers, checkpoint.folder, config))
     try:
         model, found = _model_class(transformers, config).from_pretrained(
             None,
             config=config,
             state_dict=state,
             dtype=dtype,
-            attn_implementation=attn_implementation,
-            generation_config=_generation_config(transformers, checkpoint.folder, config),
-            quantization_config=_hook_settings()(make_room),
+            quantization_config=_Prepared(fuse=fuse, prepare=prepare, device=target),
             ignore_mismatched_sizes=True,  # so that they are reported, and refused by name below
             output_loading_info=True,
+            **options,
         )
     except (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError) as error:
-        if placements:  # the empty model was built, so the config is not at fault
-            raise
+        if placements or options.keys() - {"generation_config", "attn_implementation"}:
+            raise  # the config is not at fault, or need not be
         path = checkpoint.folder / "config.json"
         raise CheckpointError(f"{path}: transformers cannot build its model: {error!r}") from error
-    (placement,) = placements
-    _refuse_faults(model, found, placement)
+    _refuse_faults(found, placements[0])
     model.name_or_path = model.config.name_or_path = str(folder)
-    model.to(device)
-    for name in placement.layers():
-        weights = placement.read(name)
-        if weight_only:
-            weights = {
-                child: replace(weight, activations=None, input_scale=None)
-                for child, weight in weights.items()
-            }
-        layer, dtypes = placement.modules[name], placement.dtypes[name]
-        kind_for(layer).install(
-            layer, {child: StoredWeight(weight, dtypes[child]) for child, weight in weights.items()}
-        )
-    align_linear_layers(model)
+    if model.hf_quantizer.is_serializable():
+        forget_in_config(model)  # transformers refuses to cast a model that has a quantizer
+    else:
+        model.config.quantization_config = model.hf_quantizer.quantization_config = LowmmConfig()
     record_in_config(model)
-    return model.eval()
+    return model
+
+
+def _local_folder(name: str | os.PathLike[str], subfolder: str, hub_options: dict[str, Any]) -> Path:
+    if not isinstance(name, str) or os.path.lexists(name) or os.path.isabs(name):
+        return Path(name, subfolder)
+    _import_transformers()
+    from huggingface_hub import snapshot_download
+
+    within = f"{subfolder}/" if subfolder else ""
+    patterns = [within + pattern for pattern in ("*.json", "*.safetensors")]
+    try:
+        found = snapshot_download(
+            name, allow_patterns=patterns, ignore_patterns=f"{within}*/*", **hub_options
+        )
+    except (OSError, ValueError) as error:
+        raise CheckpointError(f"{name}: is not a folder, and the Hub did not give it: {error}") from error
+    return Path(found, subfolder)
 
 
 def _import_transformers() -> Any:
@@ -130,9 +163,14 @@ def _model_class(transformers: Any, config: Any) -> Any:
         found = getattr(transformers, name, None)
         if isinstance(found, type) and issubclass(found, transformers.PreTrainedModel):
             return found
-    if type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
-        raise CheckpointError(f"architectures: is {config.architectures}, which transformers does not have")
-    return transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]
+    # As the Auto classes do, go by the model's type. The name's ending tells which of them is meant.
+    mappings = [transformers.MODEL_FOR_CAUSAL_LM_MAPPING, transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING]
+    if any(name.endswith("ForConditionalGeneration") for name in config.architectures or ()):
+        mappings = [mappings[1], transformers.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING, mappings[0]]
+    for mapping in mappings:
+        if type(config) in mapping:
+            return mapping[type(config)]
+    raise CheckpointError(f"architectures: is {config.architectures}, which transformers does not have")
 
 
 def _generation_config(transformers: Any, folder: Path, config: Any) -> Any:
@@ -146,15 +184,7 @@ def _generation_config(transformers: Any, folder: Path, config: Any) -> Any:
         raise CheckpointError(f"{path}: {error}") from error
 
 
-def _strip(model: Any, placement: Placement, state: dict[str, torch.Tensor]) -> None:
-    """Takes the weights that are quantized out of the model, so that transformers never makes them."""
-    for name in placement.layers():
-        layer = placement.modules[name]
-        for parameter in kind_for(layer).parameters_of(layer):
-            # The meta tensor stays as a plain attribute, because the model's _init_weights() reads it.
-            vars(layer)[parameter] = layer._parameters.pop(parameter)
-        if model.all_tied_weights_keys.pop(f"{name}.weight", None):
-            model.config.tie_word_embeddings = model.config.get_text_config().tie_word_embeddings = False
+def _amend(state: dict[str, torch.Tensor], placement: Placement) -> None:
     for name in placement.loose:
         state[name + ".weight"] = placement.loose_values(name)
     # AutoGPTQ writes a bias of zeros for each layer that has none, experts and routers included.
@@ -163,12 +193,9 @@ def _strip(model: Any, placement: Placement, state: dict[str, torch.Tensor]) -> 
             del state[bias]
 
 
-def _refuse_faults(model: Any, found: dict[str, Any], placement: Placement) -> None:
-    # Under a quantizer, some releases of transformers report a wrong shape, and others load it.
-    reported = {name: shape for name, shape, _ in found["mismatched_keys"]}
-    for name, tensor in model.state_dict().items():
-        if (wanted := placement.plain_shapes[name]) != (shape := reported.get(name, tensor.shape)):
-            raise CheckpointError(f"{name}: has the shape {list(shape)}, but the config gives {list(wanted)}")
+def _refuse_faults(found: dict[str, Any], placement: Placement) -> None:
+    for name, shape, wanted in sorted(found["mismatched_keys"]):
+        raise CheckpointError(f"{name}: has the shape {list(shape)}, but the config gives {list(wanted)}")
     for name in sorted(found["missing_keys"]):
         if 0 not in placement.plain_shapes[name]:  # an empty weight is dropped along with the placeholders
             raise CheckpointError(f"{name}: is missing from the checkpoint")
@@ -177,34 +204,3 @@ def _refuse_faults(model: Any, found: dict[str, Any], placement: Placement) -> N
             raise CheckpointError(
                 f"{name}: is in the checkpoint, but the model of its config has no place for it"
             )
-
-
-@functools.cache
-def _hook_settings() -> Callable[[Callable[[Any], None]], Any]:
-    """A quantization config that has transformers call a function on the empty model, and leaves no trace."""
-    from transformers.quantizers import HfQuantizer, register_quantizer
-    from transformers.utils.quantization_config import QuantizationConfigMixin
-
-    class Settings(QuantizationConfigMixin):  # type: ignore[misc]
-        quant_method = "lowmm_loader"
-
-        def __init__(self, prepare: Callable[[Any], None]) -> None:
-            self.prepare = prepare
-
-        def to_dict(self) -> dict[str, Any]:
-            return {"quant_method": self.quant_method}
-
-    class Hook(HfQuantizer):  # type: ignore[misc]
-        is_trainable = False
-
-        def is_serializable(self) -> bool:
-            return True
-
-        def preprocess_model(self, model: Any, **_: object) -> None:
-            self.quantization_config.prepare(model)
-
-        def postprocess_model(self, model: Any, **_: object) -> None:
-            self.remove_quantization_config(model)
-
-    register_quantizer(Settings.quant_method)(Hook)
-    return Settings

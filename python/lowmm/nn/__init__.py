@@ -4,6 +4,14 @@ from lowmm.nn._conv import QuantizedConv
 from lowmm.nn._experts import QuantizedExperts
 from lowmm.nn._layer import QuantizedLayer
 from lowmm.nn._linear import QuantizedLinear
+from lowmm.nn._scaled_activation import ScaledActivation
 from lowmm.nn._stored import StoredWeight
 
-__all__ = ["QuantizedConv", "QuantizedExperts", "QuantizedLayer", "QuantizedLinear", "StoredWeight"]
+__all__ = [
+    "QuantizedConv",
+    "QuantizedExperts",
+    "QuantizedLayer",
+    "QuantizedLinear",
+    "ScaledActivation",
+    "StoredWeight",
+]

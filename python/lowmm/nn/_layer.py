@@ -40,6 +40,11 @@ class QuantizedLayer(nn.Module):
         return weight
 
     @classmethod
+    def as_parameter(cls, layer: nn.Module, values: torch.Tensor) -> torch.Tensor:
+        """The inverse of oriented()."""
+        return cls.oriented(layer, values)
+
+    @classmethod
     def parameters_of(cls, layer: nn.Module) -> dict[str, str]:
         """Those entries of CHILDREN that the layer has."""
         return {name: child for name, child in cls.CHILDREN.items() if name in layer._parameters}
@@ -56,13 +61,23 @@ class QuantizedLayer(nn.Module):
         for name in cls.CHILDREN:
             if hasattr(layer, name):
                 delattr(layer, name)
-        layer.__class__ = new_class
+        change_class(layer, new_class)
         for name, weight in weights.items():
             layer.add_module(name, weight)
         vars(layer)["_is_hf_initialized"] = True  # keeps transformers from initializing the layer
-        if "_old_forward" in vars(layer):  # accelerate's hook has kept the former class's method
-            vars(layer)["_old_forward"] = new_class.forward.__get__(layer)
         vars(layer).update(attributes)
+
+    def uninstall(self, dtype: torch.dtype | None = None) -> dict[str, nn.Parameter]:
+        """Becomes the plain layer again. Returns its new parameters by their names."""
+        parameters = {}
+        for name in self.replaced_shapes():
+            self.stored(name).separate()
+            parameters[name] = nn.Parameter(self.dequantized_weight(name, dtype).contiguous())
+        for name in parameters:
+            del self._modules[self.CHILDREN[name]]
+        change_class(self, self._original_class)
+        self._parameters = {**parameters, **self._parameters}
+        return parameters
 
     @classmethod
     def _attributes(cls, layer: nn.Module) -> dict[str, Any]:
@@ -71,7 +86,20 @@ class QuantizedLayer(nn.Module):
 
     def replaced_shapes(self) -> dict[str, tuple[int, ...]]:
         """The shapes of the parameters that this layer had before it was quantized, by their names."""
-        return {name: tuple(getattr(self, name).shape) for name in self.CHILDREN}
+        return {name: self._shape_of(name) for name in self._weight_names()}
+
+    def _weight_names(self) -> tuple[str, ...]:
+        return ("weight",)
+
+    def _shape_of(self, name: str) -> tuple[int, ...]:
+        return tuple(self.as_parameter(self, torch.empty(self.stored(name).shape, device="meta")).shape)
+
+    def stored(self, name: str = "weight") -> StoredWeight:
+        """What holds the weights of a former parameter."""
+        return self._modules[self.CHILDREN[name]]  # type: ignore[return-value]
+
+    def dequantized_weight(self, name: str = "weight", dtype: torch.dtype | None = None) -> torch.Tensor:
+        return self.as_parameter(self, self.stored(name).values(dtype))
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
         for name, shape in self.replaced_shapes().items():
@@ -104,7 +132,7 @@ class QuantizedLayer(nn.Module):
     def __setattr__(self, name: str, value: Any) -> None:
         if name not in self.CHILDREN:
             super().__setattr__(name, value)
-        elif not LazyWeight.belongs_to(value, self):
+        elif not LazyWeight.belongs_to(value, self, name):
             raise RuntimeError(READ_ONLY)
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
@@ -114,6 +142,13 @@ class QuantizedLayer(nn.Module):
             (mixin, vars(type(self))["_base_class"], self._original_class),
             self.__getstate__(),  # type: ignore[no-untyped-call]
         )
+
+
+def change_class(module: nn.Module, new_class: type[nn.Module]) -> None:
+    kept = vars(module).get("_old_forward")  # accelerate's hook keeps the former class's method
+    if getattr(kept, "__func__", None) is type(module).forward:
+        vars(module)["_old_forward"] = new_class.forward.__get__(module)
+    object.__setattr__(module, "__class__", new_class)
 
 
 @functools.cache

@@ -2,54 +2,69 @@
 
 import numbers
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, cast
 
 import torch
 from torch import nn
 
-from lowmm._rescale import rescale_
+from lowmm._formats import FLOATS
+from lowmm._rescale import rescaled
 from lowmm.nn._read_only import READ_ONLY, ReadOnlyCopy, ReadOnlyTensor
 
 _aten = torch.ops.aten
 _MULTIPLICATIONS = (_aten.mul_.Tensor, _aten.mul_.Scalar)
 _DIVISIONS = (_aten.div_.Tensor, _aten.div_.Scalar)
+_UPDATES = (_aten.add_.Tensor, _aten.sub_.Tensor, _aten.copy_.default)
 
 
 class LazyWeight(ReadOnlyTensor):
     """Stands in for `layer.weight`. Its shape, dtype and device cost nothing; any use dequantizes it anew.
 
-    The one write that it takes is to be multiplied or divided by a number, as RWKV does at its first call.
+    It takes two kinds of write. A positive factor changes the scales, as RWKV needs at its first call.
+    Adding, subtracting or assigning a whole tensor quantizes again, as peft needs to merge an adapter.
     """
 
     layer: Any
+    parameter: str
 
     @staticmethod
-    def of(layer: Any, shape: tuple[int, ...]) -> torch.Tensor:
-        stored = layer.quantized
+    def of(layer: Any, shape: tuple[int, ...], name: str = "weight") -> torch.Tensor:
+        stored = layer.stored(name)
         weight: Any
         if torch.compiler.is_compiling():  # the compiler drops the work if no value is read
-            weight = ReadOnlyCopy(layer.dequantized_weight())
+            weight = ReadOnlyCopy(layer.dequantized_weight(name))
         else:
             weight = torch.Tensor._make_wrapper_subclass(
-                LazyWeight, shape, dtype=stored.dtype, device=stored.packed.device
+                LazyWeight, shape, dtype=stored.dtype, device=stored.device
             )
-            weight.layer = layer
+            weight.layer, weight.parameter = layer, name
         if isinstance(layer, nn.Linear):  # a Conv1D's weight is the transpose of what is stored
             weight._stored_weight = stored  # for lowmm.linear()
         return cast(torch.Tensor, weight)
 
     @staticmethod
-    def belongs_to(value: object, layer: nn.Module) -> bool:
+    def belongs_to(value: object, layer: nn.Module, name: str) -> bool:
         """Whether `value` is the layer's own weight, which `weight *= 2` assigns back to it."""
-        return isinstance(value, LazyWeight) and value.layer is layer
+        return isinstance(value, LazyWeight) and value.layer is layer and value.parameter == name
 
     def _read(self) -> torch.Tensor:
-        values: torch.Tensor = self.layer.dequantized_weight()
+        values: torch.Tensor = self.layer.dequantized_weight(self.parameter)
         return values
 
     def _assign(self, value: object) -> None:
-        if not self.belongs_to(value, self.layer):
+        if self.belongs_to(value, self.layer, self.parameter):
+            return
+        if not self._is_like(value):
             raise RuntimeError(READ_ONLY)
+        assert isinstance(value, torch.Tensor)
+        values = value._read() if isinstance(value, ReadOnlyTensor) else value
+        if not values.is_meta and not values.isfinite().all():
+            raise RuntimeError("a quantized layer's weight cannot be changed to values that are not finite")
+        self.layer.stored(self.parameter).requantize(self.layer.oriented(self.layer, values))
+
+    def _is_like(self, value: object) -> bool:
+        return isinstance(value, torch.Tensor) and value.dtype in FLOATS and value.shape == self.shape
 
     @classmethod
     def __torch_function__(
@@ -71,9 +86,16 @@ class LazyWeight(ReadOnlyTensor):
         if isinstance(weight, LazyWeight):
             if func is _aten.detach.default:  # as `weight.data` does
                 with torch.inference_mode(weight.is_inference()):
-                    return LazyWeight.of(weight.layer, tuple(weight.shape))
+                    return LazyWeight.of(weight.layer, tuple(weight.shape), weight.parameter)
             if (func in _MULTIPLICATIONS or func in _DIVISIONS) and (number := _positive_number(args[1])):
-                rescale_(weight.layer.quantized.operand(), 1 / number if func in _DIVISIONS else number)
+                stored = weight.layer.stored(weight.parameter)
+                plain, factor = stored.plain(), 1 / number if func in _DIVISIONS else number
+                stored.overwrite(replace(plain, tensor=rescaled(plain.tensor, factor)))
+                return weight
+            if func in _UPDATES and weight._is_like(args[1]):
+                values = weight.layer.dequantized_weight(weight.parameter, torch.float32)
+                other = args[1]._read() if isinstance(args[1], ReadOnlyTensor) else args[1]
+                weight._assign(func(values, other, *args[2:], **(kwargs or {})))
                 return weight
         return super().__torch_dispatch__(func, types, args, kwargs)
 

@@ -1,10 +1,14 @@
 """nn.Linear, and transformers' Conv1D, which is a Linear with its weight transposed."""
 
+from typing import Any
+
 import torch
 from torch import nn
 
 from lowmm import _checks
+from lowmm._gradient import as_output, needs_gradient
 from lowmm._linear import linear
+from lowmm.nn._joined import JoinedPart
 from lowmm.nn._layer import QuantizedLayer, autocast_input
 from lowmm.nn._lazy_weight import LazyWeight
 from lowmm.nn._stored import StoredWeight
@@ -38,17 +42,51 @@ class QuantizedLinear(QuantizedLayer):
         shape = self.quantized.shape
         return LazyWeight.of(self, shape if isinstance(self, nn.Linear) else shape[::-1])
 
-    def dequantized_weight(self) -> torch.Tensor:
-        return self.oriented(self, self.quantized.values())
-
     def forward(self, input: torch.Tensor) -> torch.Tensor:
-        parameters = self._parameters  # Module.__getattr__ is slow
-        return self.gemm(input, parameters["bias"] if "bias" in parameters else self.bias)  # noqa: SIM401
+        return self.gemm(input, bias_of(self))
 
     def gemm(self, input: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
-        stored: StoredWeight = self._modules["quantized"]  # type: ignore[assignment]
-        k = stored._packing.shape[1]
-        x = autocast_input(_checks.tensor(input, "input"))
-        if x.dim() == 0 or x.shape[-1] != k:
-            raise ValueError(f"input: has the shape {list(x.shape)}, but must be [..., {k}]")
-        return linear(x, stored, bias)
+        return project(input, self._modules["quantized"], bias)  # type: ignore[arg-type]
+
+
+def bias_of(layer: Any) -> torch.Tensor | None:
+    parameters = layer._parameters  # Module.__getattr__ is slow
+    bias: torch.Tensor | None = parameters["bias"] if "bias" in parameters else layer.bias  # noqa: SIM401
+    return bias
+
+
+def project(input: torch.Tensor, stored: StoredWeight, bias: torch.Tensor | None) -> torch.Tensor:
+    """What a linear layer with these weights does, with the gradients of its input and bias."""
+    k = stored._packing.shape[1]
+    x = stored.onto_device(autocast_input(_checks.tensor(input, "input")))
+    if x.dim() == 0 or x.shape[-1] != k:
+        raise ValueError(f"input: has the shape {list(x.shape)}, but must be [..., {k}]")
+    if not needs_gradient(x, bias):
+        return _multiplied(x, stored, bias)
+    with torch.no_grad():
+        result = _multiplied(x, stored, bias)
+    return _Gradient.apply(result, x, bias, stored)  # type: ignore[no-any-return, no-untyped-call]
+
+
+def _multiplied(x: torch.Tensor, stored: StoredWeight, bias: torch.Tensor | None) -> torch.Tensor:
+    return stored.multiply(x, bias) if isinstance(stored, JoinedPart) else linear(x, stored, bias)
+
+
+class _Gradient(torch.autograd.Function):
+    """Saves nothing: the backward pass dequantizes the weights, and passes straight through x's rounding."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, result: torch.Tensor, x: torch.Tensor, bias: Any, stored: StoredWeight
+    ) -> torch.Tensor:
+        ctx.stored = stored
+        return as_output(ctx, result)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> Any:
+        by_input = by_bias = None
+        if ctx.needs_input_grad[1]:
+            by_input = gradient @ ctx.stored.values(gradient.dtype).to(gradient.device)
+        if ctx.needs_input_grad[2]:
+            by_bias = gradient.reshape(-1, gradient.shape[-1]).sum(0)
+        return None, by_input, by_bias, None
