@@ -141,10 +141,10 @@ std::string advice_text(const Advice& advice) {
                                            static_cast<double>(model.parameters()) * 1e-9));
   if (advice.ranks > 1) text += fmt::format(" on each of {} ranks", advice.ranks);
   text += ". A pass is all its layers and its head, which stays unquantized, as routers do.\n";
-  text += advice.fused ? "The layers call linear() with all its fusions. The vendor's rows have no norm, "
-                         "activation or residual.\n\n"
-                       : "The layers are as quantize_model() leaves them: a GEMM for each matrix, with other "
-                         "kernels between.\n\n";
+  text += advice.fused
+              ? "The layers are fused, as quantize_model() fuses them. The vendor's rows have no norm, "
+                "activation or residual.\n\n"
+              : "The layers are not fused: a GEMM for each matrix, with other kernels between.\n\n";
   text += pass_table(advice) + "\n" + accuracy_text(advice) + "\n";
   for (const std::string& note : advice.notes) text += printable(note) + "\n";
   return text + fmt::format("Left out: {}.\n\nRecommendation: {}\n", names_of(left_out(advice)),

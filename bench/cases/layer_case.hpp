@@ -11,8 +11,7 @@
 namespace lowmm::bench {
 
 struct LayerMode {
-  // As quantize_model() leaves a layer: a GEMM for each matrix, and a kernel for each norm, activation and
-  // residual.
+  // A GEMM for each matrix, and a kernel for each norm, activation and residual.
   bool unfused = false;
   bool foreign = false;  // Machine::foreign() runs in attention's place
 };

@@ -19,7 +19,7 @@ namespace fs = std::filesystem;
 
 struct AdviseFlags : ModelFlags {
   BenchOptions common;
-  bool fused = false;
+  bool unfused = false;
   std::optional<double> least_sqnr_db;
 };
 
@@ -68,7 +68,7 @@ class AdviseSweep final : public Sweep {
         head_kernels_(head_kernels(selection_)),
         advice_{.model = flags.architecture(),
                 .ranks = flags.ranks,
-                .fused = flags.fused,
+                .fused = !flags.unfused,
                 .least_sqnr_db = flags.least_sqnr_db} {
     require_ungrouped(selection_);
     const std::vector<int64_t> token_counts = flags.token_counts(device);
@@ -145,7 +145,7 @@ class AdviseSweep final : public Sweep {
   };
 
   void add_layer(const Layer& layer, int64_t tokens) {
-    const LayerCase one(layer, tokens, {.unfused = !flags_.fused});
+    const LayerCase one(layer, tokens, {.unfused = flags_.unfused});
     cases_.push_back({{tokens, layer.count, static_cast<int>(one.calls.size()),
                        std::ranges::any_of(layer.projections, &Projection::quantized)},
                       one});
@@ -201,7 +201,8 @@ Command advise_command() {
   const auto own = std::make_shared<AdviseFlags>();
   Flags flags;
   own->declare(flags, "A config.json, or a folder with one and perhaps the weights");
-  flags.toggle("--fused", own->fused, "Time layers that call linear() with all its fusions");
+  flags.toggle("--unfused", own->unfused,
+               "As quantize_model(fuse=False) leaves a layer: nothing joined or fused");
   flags.number("--min-sqnr", own->least_sqnr_db, "DB", "Recommend only what is at least this accurate");
   add_device_flags(flags, own->common);
   add_timing_flags(flags, own->common);

@@ -99,7 +99,8 @@ Command layer_command() {
   flags.group("The layer");
   own->declare(flags, "A config.json, or a folder with one");
   flags.toggle("--foreign", own->mode.foreign, "Run another library's kind of kernel in attention's place");
-  flags.toggle("--unfused", own->mode.unfused, "As quantize_model() leaves it: nothing joined or fused");
+  flags.toggle("--unfused", own->mode.unfused,
+               "As quantize_model(fuse=False) leaves it: nothing joined or fused");
   flags.list("--plan", own->plans, "TEXT",
              "A plan to force on every GEMM, auto, all or all:N; may be repeated");
   const auto make = [own](BenchOptions options, Device::Kind device) {

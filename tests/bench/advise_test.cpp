@@ -259,7 +259,7 @@ TEST_F(Advise, ADryRunListsTheGemms) {
 
 TEST_F(Advise, AConfigAloneGivesTimesAndARecommendation) {
   folder_.write("tiny.json", config(kTiny));
-  ASSERT_EQ(advise("tiny.json --tokens 3 --min-sqnr 40"), 0) << err_;
+  ASSERT_EQ(advise("tiny.json --tokens 3 --min-sqnr 40 --unfused"), 0) << err_;
   for (const char* part : {"fp8_group:fp8_block", "bf16:nvfp4", "below --min-sqnr", "normal random weights",
                            "Left out: attention", "\nRecommendation: Use "}) {
     EXPECT_TRUE(mentions(out_, part));
@@ -307,7 +307,7 @@ TEST_F(Advise, EachKindOfLayerIsTimed) {
        "gemma4_text: "}};
   for (const auto& [more, text] : cases) {
     folder_.write("config.json", config(kTiny, more));
-    for (const char* mode : {"", " --fused"}) {
+    for (const char* mode : {"", " --unfused"}) {
       ASSERT_EQ(advise(std::string(". --tokens 2 --kernels int4_g128") + mode), 0) << out_ << err_;
       EXPECT_TRUE(mentions(out_, text));
       for (const Json& row : rows_of("lowmm")) EXPECT_EQ(row.at("status"), "ok") << row;
@@ -327,7 +327,7 @@ TEST_F(Advise, ExpertsAreTimedAsWholeLayers) {
   folder_.write("config.json",
                 config(kTiny, R"("num_local_experts": 4, "num_experts_per_tok": 2, "kv_lora_rank": 16,
       "qk_nope_head_dim": 8, "qk_rope_head_dim": 4, "v_head_dim": 8)"));
-  ASSERT_EQ(advise(". --tokens 3 --tp 2 --kernels bf16:int4_g128 --fused"), 0) << out_ << err_;
+  ASSERT_EQ(advise(". --tokens 3 --tp 2 --kernels bf16:int4_g128"), 0) << out_ << err_;
   EXPECT_EQ(column("name"), "q, kv_a, kv_b, o, router, head, experts");
   EXPECT_EQ(column("op"), "layer, layer, moe");
   EXPECT_EQ(rows_of("lowmm").front().at("unfused"), false);
