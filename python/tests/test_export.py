@@ -18,7 +18,7 @@ import lowmm
 KERNELS = [
     *("int4_g32", "int4_g128", "int4_row", "int8_g64", "bf16:int8_row", "bf16:int8_tensor", "int8_row"),
     *("int8_tensor", "int8_row:int8_g128", "fp8_row", "fp8_tensor", "bf16:fp8_row", "fp8_group:fp8_block"),
-    *("fp8_group", "fp8_row:int4_g128", "bf16:mxfp4", "mxfp4", "mxfp8"),
+    *("fp8_group", "fp8_row:int4_g128", "bf16:mxfp4", "mxfp4", "mxfp8", "bf16:nvfp4"),
 ]
 
 
@@ -129,7 +129,7 @@ def test_transformers_runs_experts_and_heads(tmp_path, name, kernel, options):
     assert tiny.token_error(tiny.logits(lowmm.from_pretrained(tmp_path)), tiny.logits(model)) < 0.01
 
 
-@pytest.mark.parametrize("kernel", ["fp8_group:fp8_block", "int8_row", "mxfp8"])
+@pytest.mark.parametrize("kernel", ["fp8_group:fp8_block", "int8_row", "bf16:nvfp4", "mxfp8"])
 def test_experts_that_transformers_cannot_read_are_right_and_named(tmp_path, kernel):
     model = quantized("mixtral", kernel)
     with pytest.warns(UserWarning, match="cannot read experts"):

@@ -18,6 +18,7 @@ from lowmm._export._layer import Scheme, compressed
 from lowmm._export._names import Piece, in_checkpoint, pieces_of, stacked_name
 from lowmm._formats import FORMATS
 from lowmm._global_scales import joined_layers
+from lowmm._huggingface import library_of
 from lowmm._weight import QuantizedWeight
 from lowmm.nn import QuantizedExperts, QuantizedLayer
 from lowmm.nn._kinds import kind_of
@@ -32,7 +33,7 @@ def export(model: nn.Module, folder: str | os.PathLike[str]) -> None:
     compressed-tensors cannot hold one of the layers as it is.
     """
     _checks.model(model)
-    if all(kind.__name__ != "PreTrainedModel" for kind in type(model).__mro__):
+    if library_of(model) != "transformers":
         raise TypeError(
             f"model: is a {type(model).__name__}, but export() takes transformers' models; "
             "merge any adapter first, or use lowmm.save()"

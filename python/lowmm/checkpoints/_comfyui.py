@@ -14,6 +14,7 @@ import torch
 from torch import nn
 
 from lowmm import _saved
+from lowmm._huggingface import library_of
 from lowmm._tensor import QuantizedTensor
 from lowmm._weight import QuantizedWeight
 from lowmm.checkpoints._folder import CheckpointError
@@ -64,7 +65,7 @@ def as_saved(model: nn.Module, state: State, metadata: Mapping[str, str]) -> Sta
     renamed = state if has_own_names else _in_diffusers_names(model, state)
 
     # ComfyUI never quantizes a text encoder's activations.
-    is_text = any(kind.__name__ == "PreTrainedModel" for kind in type(model).__mro__)
+    is_text = library_of(model) == "transformers"
     unused, saved = set(range(len(names))), {}
     for key, part in renamed.items():
         if part.dtype != torch.int64 or part.dim() != 2 or not part.numel() or part.min() >= 0:
