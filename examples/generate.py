@@ -19,8 +19,11 @@ arguments = parser.parse_args()
 
 device = "cuda" if torch.cuda.is_available() and not lowmm.why_unavailable("cuda") else "cpu"
 tokenizer = AutoTokenizer.from_pretrained(arguments.model)
-model = AutoModelForCausalLM.from_pretrained(arguments.model, dtype=torch.bfloat16)
-print(lowmm.quantize_model(model, arguments.kernel))
+config = lowmm.LowmmConfig(arguments.kernel)
+model = AutoModelForCausalLM.from_pretrained(
+    arguments.model, dtype=torch.bfloat16, quantization_config=config
+)
+print(model.hf_quantizer.report)
 model.to(device)
 
 text = arguments.prompt

@@ -18,7 +18,7 @@ from lowmm._native import why_unavailable
 from lowmm._weight import QuantizedWeight
 from lowmm.nn import QuantizedConv, QuantizedLayer, StoredWeight
 from lowmm.nn._kinds import kind_for, kind_of
-from lowmm.nn._stored import rounded
+from lowmm.nn._rounding import rounded
 
 Skip = str | Iterable[str] | Callable[[str, nn.Module], bool]
 Formats = tuple[str | None, str]  # of the activations, where None is the layer's dtype, and of the weights

@@ -54,6 +54,29 @@ def test_a_llama_layer_is_four_calls(device, kernel, most):
     assert agree(fused, unfused, most)
 
 
+@pytest.mark.parametrize(
+    ("name", "settings", "linears"),
+    [
+        ("qwen3_moe", {"norm_topk_prob": True}, 3),
+        ("mixtral", {"hidden_act": "gelu"}, 3),
+        ("gpt_oss", {}, 3),
+        ("minimax_m2", {}, 3),
+        ("qwen2_moe", {}, 5),
+        ("glm4_moe", {"first_k_dense_replace": 0, "routed_scaling_factor": 2.446}, 5),
+    ],
+)
+def test_a_mixture_routes_inside_one_call(device, name, settings, linears):
+    fused, unfused = (model.to(device) for model in pair(name, num_hidden_layers=1, **settings))
+    counts = operators(fused)
+    assert (counts["lowmm::moe"], counts["lowmm::linear"], counts["aten::topk"]) == (1, linears, 0)
+    assert agree(fused, unfused)
+
+
+def test_a_router_of_another_kind_stays():
+    fused, unfused = pair("phimoe")  # SparseMixer
+    assert not operators(fused)["lowmm::route"] and operators(fused)["aten::max"] and agree(fused, unfused)
+
+
 def test_the_report_says_what_was_fused():
     report = lowmm.quantize_model(tiny.architecture("llama"), "fp8_row")
     assert report.fused["model.layers.1"] == (
@@ -125,8 +148,11 @@ def test_dropout_autocast_and_an_fp32_norm_are_not_fused_away():
 
 def test_recorded_outputs():
     options = {"output_hidden_states": True, "output_attentions": True, "output_router_logits": True}
+    fused, unfused = pair("qwen3_moe", attn_implementation="eager")
+    before = operators(fused)
     with torch.no_grad():
-        ours, theirs = (m(tiny.TOKENS, **options) for m in pair("qwen3_moe", attn_implementation="eager"))
+        ours, theirs = (model(tiny.TOKENS, **options) for model in (fused, unfused))
+    assert operators(fused) == before
     for name in ("hidden_states", "attentions", "router_logits"):
         assert ours[name] and all(error(*each) < 1e-4 for each in zip(ours[name], theirs[name], strict=True))
 
@@ -181,7 +207,8 @@ def test_joined_weights_are_kept_once_and_freed_at_once(device):
 
 def test_generating_with_a_static_cache_compiles_whole(device):
     torch.compiler.reset()
-    fused, unfused = (model.to(device) for model in pair("qwen3"))
+    fused, unfused = (model.to(device) for model in pair("glm4_moe"))
+    fused(tiny.TOKENS.to(device), output_hidden_states=True)  # which leaves hooks
     options = {"backend": "aot_eager", "mode": None} if device.type == "cpu" else {}
     config = transformers.CompileConfig(fullgraph=True, **options)
     config._compile_all_devices = True

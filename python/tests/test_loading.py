@@ -121,7 +121,7 @@ def test_few_plain_weights_are_held_at_a_time(tmp_path, monkeypatch):
         held.append(sum(storage() is not None for storage in seen))
         return lowmm.quantize(source, *args, **kwargs)
 
-    monkeypatch.setattr("lowmm.nn._stored.quantize", quantize)
+    monkeypatch.setattr("lowmm.nn._rounding.quantize", quantize)
     AutoModelForCausalLM.from_pretrained(
         tmp_path, dtype=torch.half, quantization_config=LowmmConfig("fp8_row")
     )

@@ -9,7 +9,7 @@ from transformers import AutoModelForCausalLM
 
 import lowmm
 from lowmm.nn._offloading import parts_in
-from lowmm.nn._stored import rounded
+from lowmm.nn._rounding import rounded
 
 KERNEL = "fp32:int4z_g32"
 

@@ -50,6 +50,16 @@ def test_both_modes_of_fused_layer_do_the_same_work(device, kernel, dtype, sizes
 
 
 @pytest.mark.download
+def test_lora_on_a_real_model_in_4_bits(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["finetune_lora.py", "--loss=1", f"--save={tmp_path}"])
+    script = runpy.run_path(str(ROOT / "examples/finetune_lora.py"))
+    losses, merged = script["losses"], script["model"].merge_and_unload()
+    with torch.no_grad():
+        assert merged(script["tokens"], labels=script["labels"]).loss < losses[0] / 3
+    assert losses[-1] < 1 < losses[0] / 2 and (tmp_path / "adapter_model.safetensors").exists()
+
+
+@pytest.mark.download
 @pytest.mark.skipif(not TEXT.exists(), reason=f"{TEXT} is missing")
 def test_perplexity_of_a_real_model():
     script = runpy.run_path(str(ROOT / "python/measure/perplexity.py"))

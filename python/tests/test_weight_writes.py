@@ -124,8 +124,22 @@ def test_a_whole_tensor_is_quantized_again(device, kernel, write):
             layer.weight.data = new
         with pytest.raises(RuntimeError, match="not finite"):
             layer.weight.data += change / 0
-        assert same_bits(layer.state_dict(), quantized(plain, kernel).state_dict())
+        assert error(layer.weight.clone(), new) < 2 * error(quantized(plain, kernel).weight.clone(), new)
         assert layer.quantized.packed.data_ptr() == address
+
+
+@pytest.mark.parametrize("format", [name for name in lowmm.formats() if name not in ("fp32", "fp16", "bf16")])
+def test_a_change_of_under_half_a_step_is_kept_on_average(device, format):
+    layer = quantized(nn.Linear(255, 256, device=device), f"fp32:{format}")
+    before = layer.weight.clone()
+    rounding = error(
+        quantized(copy.deepcopy(plain := nn.Linear(255, 256)), f"fp32:{format}").weight.clone(), plain.weight
+    )
+    change = rounding / 5 * before.std() * torch.randn_like(before)
+    layer.weight.data += change
+    made = layer.weight - before
+    assert float((made * change).sum() / change.square().sum()) == pytest.approx(1, abs=0.15)
+    assert error(layer.weight.clone(), before + change) < 1.5 * rounding
 
 
 def test_other_factors():

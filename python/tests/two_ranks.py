@@ -38,5 +38,6 @@ def check(rank, root):
 
 
 if __name__ == "__main__":
+    assert transformers.Qwen2ForCausalLM and transformers.Qwen3MoeForCausalLM  # imported once, for both ranks
     transformers.logging.disable_progress_bar()
     torch.multiprocessing.start_processes(check, (Path(sys.argv[1]),), nprocs=2, start_method="fork")

@@ -8,6 +8,7 @@ from torch import nn
 
 from lowmm._fused._block import Block
 from lowmm._fused._feed_forward import FeedForward
+from lowmm._fused._mixture import Mixture
 from lowmm._fused._module import Fused, Fusion
 from lowmm._fused._projections import Projections
 from lowmm._huggingface import library_of
@@ -15,7 +16,7 @@ from lowmm.nn import QuantizedLayer
 
 # By the package that defines a module's `forward`. Other code is never run on samples, since it may have side
 # effects. diffusers knows its blocks by their exact classes, so they cannot be fused.
-_TRANSFORMERS = (Block, FeedForward, Projections)
+_TRANSFORMERS = (Mixture, Block, FeedForward, Projections)
 _KINDS: dict[str, tuple[type[Fusion], ...]] = {
     "transformers": _TRANSFORMERS,
     "transformers_modules": _TRANSFORMERS,
@@ -28,6 +29,10 @@ def fuse(model: nn.Module) -> dict[str, str]:
     modules = dict(model.named_modules())
     for module in reversed(modules.values()):  # children first
         fuse_module(module)
+        if not isinstance(getattr(module, "_fusion", None), Block | Mixture):
+            for child in module.children():
+                if isinstance(child, Fused) and _needs_a_block(child._fusion):
+                    child.unfuse()
     fused = {name: module for name, module in modules.items() if isinstance(module, Fused)}
     descriptions = {name: module._fusion.describe(module) for name, module in fused.items()}
     return {name: text for name, text in descriptions.items() if text}
@@ -44,6 +49,11 @@ def fuse_module(module: nn.Module) -> None:
             if fusion := kind.find(module):
                 Fused.install(module, fusion)
                 return
+
+
+def _needs_a_block(fusion: Fusion) -> bool:
+    """Whether it gains only when it is given a norm or a residual."""
+    return isinstance(fusion, Projections) and len(fusion.firsts) < 2
 
 
 def unfuse(model: nn.Module) -> None:

@@ -8,7 +8,7 @@ from torch import nn
 from lowmm._join_layers import cat_layers
 from lowmm._weight import QuantizedWeight
 from lowmm.nn import QuantizedLinear, StoredWeight
-from lowmm.nn._stored import rounded
+from lowmm.nn._rounding import rounded
 
 _SOURCES = {
     "to_qkv": ("to_q", "to_k", "to_v"),

@@ -111,7 +111,7 @@ def _empty_module(original: Any) -> nn.Module:
 def is_unobserved(module: nn.Module) -> bool:
     """Whether calling the module does no more than its class's `forward`."""
     return not (
-        module._forward_hooks
+        (module._forward_hooks and not all(_is_idle(hook) for hook in module._forward_hooks.values()))
         or module._forward_pre_hooks
         or module._backward_hooks
         or module._backward_pre_hooks
@@ -119,6 +119,15 @@ def is_unobserved(module: nn.Module) -> bool:
         or torch_module._global_forward_hooks
         or torch_module._global_forward_pre_hooks
     )
+
+
+def _is_idle(hook: Any) -> bool:
+    """transformers leaves its hooks in place after a call with `output_hidden_states`."""
+    if getattr(hook, "__name__", "") != "output_capturing_hook":
+        return False
+    from transformers.utils.output_capturing import _active_collector
+
+    return not _active_collector.get()
 
 
 def is_bare_linear(layer: Any) -> bool:

@@ -55,6 +55,8 @@ class Projections(Fusion):
 
     def begin(self, module: Any, x: torch.Tensor, norm: RmsNorm | None) -> tuple[torch.Tensor, ...]:
         """The input as the rest of `forward` may see it, and then each first layer's output."""
+        if not self.firsts:
+            return (normalized(x, norm),)
         if self.reads_input:
             x, norm = normalized(x, norm), None
         found = joined_layers(module, self.firsts)
@@ -123,7 +125,7 @@ def _rewrite(forward: Function, linears: frozenset[str], order: tuple[str, ...])
     calls, reads_input = _first_calls(tree.body, x, linears)
     calls.sort(key=lambda call: order.index(name) if (name := child_called(call)) in order else len(order))
     firsts = tuple(str(child_called(call)) for call in calls)
-    if not firsts or len(set(firsts)) < len(firsts):
+    if len(set(firsts)) < len(firsts):
         return None
 
     class Hoist(ast.NodeTransformer):
@@ -133,7 +135,7 @@ def _rewrite(forward: Function, linears: frozenset[str], order: tuple[str, ...])
             return self.generic_visit(node)
 
     Hoist().visit(tree)
-    outputs = ", ".join(f"_output{i}" for i in range(len(calls)))
+    outputs = "".join(f"_output{i}, " for i in range(len(calls)))
     tree.body.insert(0, statement(f"{x}, {outputs} = _fusion.begin(self, {x}, _norm)", tree.body[0]))
     call = _last_call(tree)
     last, argument = child_called(call), sole_argument(call)

@@ -1,6 +1,7 @@
 """Learns what a module computes by running a stand-in for it on samples, on the CPU."""
 
 import inspect
+import zlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -37,8 +38,9 @@ def stand_in(module: nn.Module, children: Mapping[str, nn.Module], training: boo
     nn.Module.__init__(copy)
     vars(copy).update({name: value for name, value in vars(module).items() if name not in _NOT_COPIED})
     copy.training = training
-    for seed, (name, tensor) in enumerate((module._parameters | module._buffers).items(), 1):
-        copy._buffers[name] = None if tensor is None else random(*tensor.shape, seed=seed)
+    for name, tensor in (module._parameters | module._buffers).items():
+        seed = zlib.crc32(name.encode())
+        copy._buffers[name] = None if tensor is None else 0.1 * random(*tensor.shape, seed=seed)
     for name, child in module.named_children():
         copy._modules[name] = children[name] if name in children else stand_in(child, {}, training)
     return copy

@@ -135,7 +135,7 @@ class Quantizing(Loading):
         keys = [(own, p) for own in group for p in kind_for(self.layers[own]).parameters_of(self.layers[own])]
         if not all(each in self._waiting for each in keys):
             return {}
-        for_disk = {}
+        for_disk: dict[str, torch.Tensor] = {}
         for (own, parameter), stored in self.conversion.store(
             {k: self._waiting.pop(k) for k in keys}
         ).items():
@@ -179,7 +179,7 @@ class Reading(Loading):
         self._size, self._read = size, read
         self._keeps_fp32 = fp32_rule(model)
         # The library shards the parameters and makes its device map, and then lists those that it must load.
-        self._hook = model.register_state_dict_pre_hook(self._vacate_all)  # type: ignore[no-untyped-call]
+        self._hook = model.register_state_dict_pre_hook(self._vacate_all)
 
     def _vacate_all(self, *_: object) -> None:
         self._hook.remove()

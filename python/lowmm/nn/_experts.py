@@ -17,7 +17,6 @@ from lowmm.nn._lazy_weight import LazyWeight
 from lowmm.nn._stored import StoredWeight
 
 LowRank = tuple[torch.Tensor, torch.Tensor, float]  # scale x left @ right has its weight's shape
-_SWIGLUS: Mapping[str, Any] = {"silu_mul": "plain", "swiglu_oai": "clamped"}
 
 
 def _is_llama4(layer: nn.Module) -> bool:
@@ -140,7 +139,7 @@ class QuantizedExperts(QuantizedLayer):
             )
 
     def is_one_call(self) -> bool:
-        return self._activation is not None and self._activation.act in _SWIGLUS and not self.updates
+        return self._activation is not None and not self.updates
 
     def _biases(self) -> tuple[torch.Tensor | None, torch.Tensor | None]:
         first, second = (self._parameters.get(name + "_bias") for name in self._weight_names())
@@ -151,9 +150,6 @@ class QuantizedExperts(QuantizedLayer):
         first, activation = self.quantized_gate_up, self._activation
         assert activation is not None
         first_bias, second_bias = self._biases()
-        gate: dict[str, Any] = (
-            {"alpha": activation.alpha, "limit": activation.limit} if activation.alpha else {}
-        )
         return moe(
             first.narrowed(x),
             ids,
@@ -163,10 +159,8 @@ class QuantizedExperts(QuantizedLayer):
             activations=first.activations if first.quantizes_input else None,
             gate_up_bias=first_bias,
             down_bias=second_bias,
-            swiglu=_SWIGLUS[activation.act],
-            interleaved=activation.interleaved,
             tf32=first.tf32,
-            **gate,
+            **activation.keywords(),
             **options,
         )
 

@@ -9,27 +9,15 @@ from torch import nn
 
 from lowmm import _saved
 from lowmm._convert import dequantize, quantize
-from lowmm._formats import CONV_RANK, DTYPES, FLOAT_NAMES, FLOATS, FORMATS
+from lowmm._formats import DTYPES, FLOAT_NAMES, FLOATS, FORMATS
 from lowmm._norm import RmsNorm, norm_arguments
 from lowmm._packed import PackedTensor, pack
 from lowmm._tensor import QuantizedTensor
 from lowmm._weight import QuantizedWeight, in_input_order
 from lowmm.nn._offloading import Source, offloading_hook, parts_in, source_of
+from lowmm.nn._rounding import rounded_again
 
 NOT_DIRECT = ("", False, ())
-
-
-def rounded(
-    values: torch.Tensor,
-    format: str,
-    scale_dtype: torch.dtype | None,
-    global_scale: torch.Tensor | None = None,
-) -> QuantizedTensor:
-    """A layer's weights in any format, scaled or not."""
-    if not FORMATS[format].scaled:
-        return QuantizedTensor(format, values.shape, values.to(DTYPES[format]))
-    source = values if values.dim() == CONV_RANK else values.contiguous()
-    return quantize(source, format, scale_dtype=scale_dtype, global_scale=global_scale)
 
 
 class StoredWeight(nn.Module):
@@ -143,13 +131,10 @@ class StoredWeight(nn.Module):
 
     def requantize(self, values: torch.Tensor) -> None:
         """Rounds new values, whose columns are in the input's order, to the format of the old ones."""
-        packing, values = self._packing, values.detach().to(self.device)
+        old, values = self.plain().to(self.device), values.detach().to(self.device)
         if self.order is not None:
             values = values.gather(-1, self.order.long()[..., None, :].expand(values.shape))
-        tensor = rounded(values, packing.format, packing.scale_dtype)
-        if tensor.offsets is not None:
-            tensor.offsets = tensor.offsets.to(packing.offset_dtype)
-        self.overwrite(replace(self.plain(), tensor=tensor))
+        self.overwrite(replace(old, tensor=rounded_again(values, old.tensor)))
 
     def _is_elsewhere(self) -> bool:
         return self._source is not None
