@@ -22,6 +22,7 @@ ENVIRONMENT = {
 os.environ.update(ENVIRONMENT)
 
 import vllm
+import vllm.ir
 import vllm.plugins
 from vllm.config import set_current_vllm_config
 from vllm.distributed import (
@@ -71,8 +72,8 @@ def kernel_of(layout):
 def require_close(errors, kernel):
     """Within the rounding of the activations. A near tie may send a token to another expert."""
     limit = 0.03 if kernel.startswith(("bf16", "fp16")) else 0.12
-    assert errors.median() < limit
-    assert errors.quantile(0.8) < 2 * limit
+    assert errors.median() < limit, errors
+    assert errors.quantile(0.8) < 2 * limit, errors
 
 
 def language_model(name):
@@ -157,6 +158,13 @@ def compiling_as_for_a_gpu():
         yield
 
 
+def clean_up():
+    cleanup_dist_env_and_memory()
+    torch.compiler.reset()
+    torch.set_default_dtype(torch.float32)  # which a failed load leaves changed
+    type(current_platform)._global_graph_pool = None  # torch refuses a pool whose graphs are all gone
+
+
 def options(kernel=None, **others):
     return {
         **{"dtype": "bfloat16", "quantization": "lowmm", "skip_tokenizer_init": True, "max_logprobs": -1},
@@ -178,26 +186,30 @@ def engine(folder, compiled=False, **others):
             yield llm
             llm.llm_engine.engine_core.shutdown()
         finally:
-            cleanup_dist_env_and_memory()
-            torch.compiler.reset()
-            type(current_platform)._global_graph_pool = None  # torch refuses a pool whose graphs are all gone
+            clean_up()
 
 
 @contextlib.contextmanager
-def loaded_model(folder, **others):
-    """With no engine, which the official wheel cannot run on a CPU. Its `start_up` is lowmm's line."""
+def loaded_model(folder, compiled=False, **others):
+    """With no engine, which the official wheel cannot run on a CPU. Its `start_up` gets lowmm's line."""
     vllm.plugins.load_general_plugins()
-    config = vllm.EngineArgs(str(folder), **options(enforce_eager=True, **others)).create_engine_config()
-    with start_up_lines() as lines, set_current_vllm_config(config), torch.no_grad():
-        try:
-            init_distributed_environment(1, 0, f"file://{folder}/rendezvous", 0, "nccl" if ON_GPU else "gloo")
-            initialize_model_parallel()
-            model = get_model(vllm_config=config)
-            model.start_up = "\n".join(lines)
-            with set_forward_context(None, config):
-                yield model
-        finally:
-            cleanup_dist_env_and_memory()
+    with contextlib.ExitStack() as stack:
+        lines = stack.enter_context(start_up_lines())
+        if compiled:
+            stack.enter_context(compiling_as_for_a_gpu())
+        with mock.patch("vllm.triton_utils.HAS_TRITON", True):  # which a CPU's engine would need
+            arguments = vllm.EngineArgs(str(folder), **options(enforce_eager=not compiled, **others))
+            config = arguments.create_engine_config()
+        stack.enter_context(set_current_vllm_config(config))
+        stack.enter_context(vllm.ir.enable_torch_wrap(compiled))
+        stack.enter_context(torch.no_grad())
+        stack.callback(clean_up)
+        init_distributed_environment(1, 0, f"file://{folder}/rendezvous", 0, "nccl" if ON_GPU else "gloo")
+        initialize_model_parallel()
+        model = get_model(vllm_config=config)
+        model.start_up = lines
+        with set_forward_context(None, config):
+            yield model
 
 
 def generate(llm, new=6, **others):

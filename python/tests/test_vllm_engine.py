@@ -22,14 +22,14 @@ def slow(*values):
 # Of two blocks. The first norm stays in the embedding's kernel, unless the input is also to be quantized.
 FUSED = {
     ("llama", "ct_int4"): "2 activation, 3 norm, 4 residual",
-    ("qwen3_moe", "gptq_v1"): "2 residual",
+    ("qwen3_moe", "gptq_v1"): "1 norm, 4 residual, 2 routing",
     ("qwen2", "ct_fp8_static"): "2 activation, 4 norm, 4 residual",
     ("qwen3", None): "2 activation, 3 norm, 4 residual",
     ("mistral", "awq"): "2 activation, 3 norm, 4 residual",
     ("gemma", "modelopt_fp8_rows"): "2 activation, 4 norm, 4 residual",
     ("gemma2", "block_fp8"): "2 activation, 4 norm",  # it has a norm before each residual
-    ("deepseek_v3", "block_fp8"): "2 residual",
-    ("gpt_oss", "mxfp4"): "2 residual",
+    ("deepseek_v3", "block_fp8"): "1 activation, 5 norm, 3 residual, 1 routing",
+    ("gpt_oss", "mxfp4"): "1 norm, 4 residual, 2 routing",
 }
 
 
@@ -127,7 +127,7 @@ def test_lora_on_dense_layers(tmp_path):
     [
         ("qwen3_moe", "awq", False),
         slow("qwen3_moe", "gptq_v1", True),
-        slow("deepseek_v3", "ct_int4_zeros", False),
+        slow("deepseek_v3", "ct_nvfp4", False),
         slow("llama", "block_fp8", False),
         slow("gpt_oss", "mxfp4", False),
     ],
@@ -138,5 +138,5 @@ def test_tensor_and_expert_parallelism(tmp_path, capfd, name, layout, by_expert)
         require_close(engines.errors_against(reference, llm), kernel_of(layout))
     (line,) = re.findall(r"lowmm \S+ runs .*", "".join(capfd.readouterr()))
     assert kernel_of(layout) in line
-    assert "_proj" not in line.partition("Left to vLLM")[2]
+    assert "_proj " not in line.partition("Left to vLLM")[2]
     assert "experts" not in line

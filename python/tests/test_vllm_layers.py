@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -11,15 +12,16 @@ import torch
 pytest.importorskip("vllm", reason="scripts/test-vllm has vLLM")
 
 import engines
+import vllm
 from engines import kernel_of, require_close
 from writers import LAYOUTS
 
 import lowmm
-from lowmm._vllm import _kernels
+from lowmm._vllm import _choice, _kernels
 
-# vLLM itself refuses GPTQ with zero points, and from 0.36 act-order.
-REFUSED = ["gptq_v1_zeros", "gptq_v2_rows"]
+# vLLM itself refuses GPTQ with zero points, and its newer releases act-order.
 ACT_ORDER = [layout for layout in LAYOUTS if "act_order" in layout]
+REFUSED = ["gptq_v1_zeros", "gptq_v2_rows", *([] if vllm.__version__.startswith("0.26") else ACT_ORDER)]
 
 
 def first(result):
@@ -42,7 +44,7 @@ def compare(model, reference, kernel):
 
 
 def left_to_vllm(model):
-    return model.start_up.partition("Left to vLLM: ")[2]
+    return model.start_up[0].partition("Left to vLLM: ")[2]
 
 
 def skip_unless_tuned(kernel):
@@ -72,7 +74,7 @@ def test_each_kind_of_checkpoint(tmp_path, name, layout):
     reference = engines.checkpoint(tmp_path, name, layout)
     with engines.loaded_model(tmp_path) as model:
         compare(model, reference, kernel_of(layout))
-        assert kernel_of(layout) in model.start_up
+        assert kernel_of(layout) in model.start_up[0]
         assert "_proj" not in left_to_vllm(model)
         assert "experts" not in left_to_vllm(model)
 
@@ -93,13 +95,32 @@ def test_quantizing_on_loading(tmp_path, name, kernel, dtype):
     with engines.loaded_model(tmp_path, kernel=kernel, dtype=dtype) as model:
         (converted,) = set(report.converted.values())
         compare(model, reference.float(), converted)
-        assert f" {converted})" in model.start_up
+        assert f" {converted})" in model.start_up[0]
         blocks = [p.nbytes for name, p in model.model.layers.named_parameters() if "weight_packed" in name]
         others = [
             p.nbytes for name, p in model.model.layers.named_parameters() if "weight_packed" not in name
         ]
         assert sum(blocks) == pytest.approx(report.bytes_after, rel=0.01)
         assert sum(others) < 0.05 * sum(blocks)  # so there is no second copy
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "fused"),
+    [("llama", "2 activation, 3 norm, 4 residual"), ("qwen3_moe", "1 norm, 4 residual, 2 routing")],
+)
+def test_the_fusions_in_a_model_without_attention(tmp_path, monkeypatch, name, fused):
+    from vllm.model_executor.layers.attention import Attention
+
+    monkeypatch.setattr(Attention, "forward", lambda self, query, *others: query.flatten(1).flip(0))
+    engines.checkpoint(tmp_path, name, "ct_int4")
+    with engines.loaded_model(tmp_path, compiled=True) as model:
+        tokens = torch.arange(3, 15, device=next(model.parameters()).device)
+        actual = model.model(tokens, tokens - 3, None)
+        assert f"of them fused ({fused})" in model.start_up[0]
+        with torch.compiler.set_stance("force_eager"):
+            expected = model.model.forward(tokens, tokens - 3, None)
+        require_close(engines.errors(actual.float(), expected.float()), "bf16")
 
 
 def test_weights_are_quantized_one_layer_at_a_time(tmp_path):
@@ -128,9 +149,9 @@ def test_weights_are_quantized_one_layer_at_a_time(tmp_path):
 def test_the_line_says_what_is_left_and_why(tmp_path):
     engines.checkpoint(tmp_path, "qwen3_moe", "gptq_v1")
     with engines.loaded_model(tmp_path) as model:
-        assert model.start_up == (
-            f"lowmm {lowmm.__version__} runs 6 layers (6 bf16:int4_g32), 2 of them fused (2 routing), as "
-            "torch.compile with Inductor is off. Left to vLLM: model.layers.0.mlp.gate and 1 more "
+        assert model.start_up[0] == (
+            f"lowmm {lowmm.__version__} runs 6 layers (6 bf16:int4_g32), 2 of them fused (2 routing); "
+            "the other fusions need torch.compile. Left to vLLM: model.layers.0.mlp.gate and 1 more "
             "(a router); lm_head (the output head)."
         )
 
@@ -140,12 +161,20 @@ def test_vllm_keeps_every_layer_on_a_device_without_tuned_kernels(tmp_path, monk
     reference = engines.checkpoint(tmp_path, "llama")
     with engines.loaded_model(tmp_path) as model:
         compare(model, reference, "bf16")
-        assert "runs 0 layers" in model.start_up
+        assert "runs 0 layers" in model.start_up[0]
         assert left_to_vllm(model).endswith("qkv_proj and 8 more (lowmm has no tuned kernels for sm_80).")
 
 
+def test_vllm_keeps_every_layer_if_results_may_not_depend_on_the_batch(tmp_path, monkeypatch):
+    monkeypatch.setattr(_choice, "envs", mock.Mock(VLLM_BATCH_INVARIANT=True))
+    engines.checkpoint(tmp_path, "llama")
+    with engines.loaded_model(tmp_path) as model:
+        assert "runs 0 layers" in model.start_up[0]
+        assert "VLLM_BATCH_INVARIANT" in left_to_vllm(model)
+
+
 def test_each_kernel_that_the_library_lists_as_tuned_counts_as_such():
-    program = next(path for folder in lowmm.__path__ for path in [f"{folder}/bin/lowmm"])
+    program = Path(lowmm.__file__).with_name("bin") / "lowmm"
     listing = subprocess.run([program, "list"], capture_output=True, text=True, check=True).stdout
     names = [
         line.split()[0] for line in listing.partition("Tuned kernels")[2].split("\n\n")[0].splitlines()[1:]

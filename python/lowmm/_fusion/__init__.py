@@ -22,14 +22,10 @@ class Fusion(CustomGraphPass):
     """For Inductor's `post_grad_custom_post_pass`."""
 
     def __call__(self, graph: Graph) -> None:
-        graph.eliminate_dead_code()  # or an unused view would count as a reader
-        linears = graph.find_nodes(op="call_function", target=_native.linear)
-        if not linears:
+        if not graph.find_nodes(op="call_function", target=_native.linear):
             return
-        for node in list(graph.nodes):
-            if _nodes.is_alias(node) and not any(user.op == "output" for user in node.users):
-                node.replace_all_uses_with(node.all_input_nodes[0])
-                _nodes.erase(node)
+        simplify(graph)
+        linears = graph.find_nodes(op="call_function", target=_native.linear)
         for linear in linears:
             _fuse_activation(linear)
             _fuse_residual(linear)
@@ -73,22 +69,31 @@ def _fuse_activation(linear: Node) -> None:
 
 
 def _fuse_residual(linear: Node) -> None:
-    if arguments_of(linear).residual is not None or len(linear.users) != 1:
-        return
-    (total,) = linear.users
-    if not calls(total, aten.add.Tensor) or total.kwargs or len(total.all_input_nodes) != 2:
-        return
-    (residual,) = (operand for operand in total.all_input_nodes if operand is not linear)
-    added, product = value(residual), value(linear)
-    alike = isinstance(added, torch.Tensor) and added.dtype == product.dtype
-    if (
-        alike
-        and _nodes.same_shape(added, product)
-        and fits_as_rows(residual)
-        and value(total).is_contiguous()
-    ):
-        set_arguments(linear, residual=residual)
-        _nodes.take_place_of(linear, total)
+    if arguments_of(linear).residual is None and (found := find_residual(linear)):
+        set_arguments(linear, residual=found[1])
+        _nodes.take_place_of(linear, found[0])
+
+
+def simplify(graph: Graph) -> None:
+    """Removes views that change nothing or that nothing reads, since they would count as readers."""
+    graph.eliminate_dead_code()
+    for node in list(graph.nodes):
+        if _nodes.is_alias(node) and not any(user.op == "output" for user in node.users):
+            node.replace_all_uses_with(node.all_input_nodes[0])
+            _nodes.erase(node)
+
+
+def find_residual(result: Node) -> tuple[Node, Node] | None:
+    """The sum and its other term, if the only reader of `result` adds a tensor like it."""
+    total = next(iter(result.users), None)
+    if total is None or len(result.users) > 1 or not calls(total, aten.add.Tensor):
+        return None
+    if total.kwargs or len(total.all_input_nodes) != 2:
+        return None
+    (residual,) = (term for term in total.all_input_nodes if term is not result)
+    added, own = value(residual), value(result)
+    alike = isinstance(added, torch.Tensor) and added.dtype == own.dtype and _nodes.same_shape(added, own)
+    return (total, residual) if alike and fits_as_rows(residual) and value(total).is_contiguous() else None
 
 
 def _is_inductors(node: Node) -> bool:

@@ -39,8 +39,7 @@ def arguments_of(linear: Node) -> LinearArguments:
 
 def set_arguments(linear: Node, **changes: Any) -> None:
     linear.args = tuple(arguments_of(linear)._replace(**changes))
-    # Inductor gives each operand the strides that it has here.
-    linear.meta["eager_input_vals"] = (map_arg(linear.args, value), {})
+    pin_strides(linear)
 
 
 def value(node: Node) -> Any:
@@ -75,10 +74,21 @@ def fits_as_rows(node: Node) -> bool:
 def take_place_of(linear: Node, result: Node) -> None:
     """Moves the call to where `result` is computed, and gives it that node's users."""
     result.prepend(linear)
-    result.replace_all_uses_with(linear)
-    linear.meta["val"] = value(result)
-    linear.meta.pop("tensor_meta", None)
-    erase(result)
+    replace(result, linear)
+
+
+def replace(old: Node, new: Node) -> None:
+    """`new` is a call of one of our operators."""
+    old.replace_all_uses_with(new)
+    new.meta["val"] = value(old)
+    new.meta.pop("tensor_meta", None)
+    pin_strides(new)
+    erase(old)
+
+
+def pin_strides(call: Node) -> None:
+    """Has Inductor give each operand the strides that it has here."""
+    call.meta["eager_input_vals"] = (map_arg(call.args, value), {})
 
 
 def erase(node: Node) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+from vllm import envs
 from vllm.config import VllmConfig, get_current_vllm_config
 from vllm.model_executor.layers.fused_moe import RoutedExperts, UnquantizedFusedMoEMethod
 from vllm.model_executor.layers.linear import (
@@ -77,6 +78,8 @@ class Chooser:
         try:
             if reason := _kernels.why_unfit(torch.get_default_device()):
                 raise _Left(reason)
+            if envs.VLLM_BATCH_INVARIANT:
+                raise _Left("VLLM_BATCH_INVARIANT is set, and lowmm's last bits depend on the batch")
             if isinstance(layer, ParallelLMHead):
                 raise _Left("the output head")
             method, (activations, weights) = self._our_method(layer, prefix, online)
@@ -85,6 +88,8 @@ class Chooser:
                 raise _Left(f"lowmm has no tuned kernel for {kernel}")
         except (_Left, CheckpointError) as reason:
             report.leave(prefix, str(reason).removeprefix(f"{prefix}: "))
+            if isinstance(layer, RoutedExperts):
+                _passes.keep_experts_unfused(engine)
             return self._vllms_method(layer, prefix)
         report.take(kernel)
         vars(layer).pop("scheme", None)  # which compressed-tensors' config left there

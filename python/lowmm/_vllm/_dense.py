@@ -13,7 +13,7 @@ from vllm.model_executor.layers.linear import (
 )
 
 from lowmm._formats import FORMATS
-from lowmm._join import cat
+from lowmm._join_layers import cat_weights
 from lowmm._linear import linear
 from lowmm._model import _store
 from lowmm._packed import PackedTensor, Packing
@@ -22,6 +22,7 @@ from lowmm._vllm._layouts import Layout, Part
 from lowmm._vllm._report import report
 from lowmm._weight import QuantizedWeight
 from lowmm.nn import StoredWeight
+from lowmm.nn._joined import difference_of
 
 
 class _PackedMethod(LinearMethodBase):
@@ -43,9 +44,9 @@ class _PackedMethod(LinearMethodBase):
         self.fast_accum = (
             first.activations in ("fp8_row", "fp8_tensor") and not FORMATS[first._packing.format].block_k
         )
-        report.calls += len(pieces) - 1
         _internals.drop_shortcuts(layer)
         setattr(layer, _internals.PROCESSED, True)
+        report.loaded(calls=len(pieces))
 
     def apply(self, layer: Any, x: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
         if layer.lowmm_order is not None:
@@ -171,9 +172,5 @@ class LowmmCheckpointMethod(_PackedMethod):
 
 
 def _joined(weights: Sequence[QuantizedWeight]) -> Sequence[QuantizedWeight]:
-    """One weight, unless nvfp4's global scales differ. The largest calibrated scale clips nothing more."""
-    first, tensors = weights[0], [weight.tensor for weight in weights]
-    if len({float(tensor.global_scale) for tensor in tensors if tensor.global_scale is not None}) > 1:
-        return weights
-    scales = [weight.input_scale for weight in weights if weight.input_scale is not None]
-    return [replace(first, tensor=cat(tensors), input_scale=torch.stack(scales).amax() if scales else None)]
+    """One weight, unless nvfp4's global scales differ."""
+    return weights if any(difference_of(weight, weights[0]) for weight in weights) else [cat_weights(weights)]

@@ -1,17 +1,20 @@
 """vLLM's routed experts on lowmm.moe."""
 
 from collections.abc import Sequence
+from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import nn
+from vllm.config import get_current_vllm_config
 from vllm.model_executor.layers.fused_moe import FusedMoEMethodBase
 
 from lowmm._formats import FORMATS
 from lowmm._model import _store
 from lowmm._moe import moe
 from lowmm._packed import PackedTensor
+from lowmm._routing import Routing
 from lowmm._tensor import QuantizedTensor
 from lowmm._vllm import _internals, _parameters
 from lowmm._vllm._layouts import MXFP4, Layout, Part
@@ -24,35 +27,47 @@ from lowmm.nn import StoredWeight
 _PROJECTIONS = ("w13", "w2")
 
 
+# By vLLM's names.
+_ACTIVATIONS = {
+    **{name: f"{name}_mul" for name in ("silu", "gelu", "gelu_tanh")},
+    **{f"{name}_no_mul": name for name in ("silu", "gelu", "gelu_tanh", "relu2")},
+    "swigluoai": "swiglu_oai",
+}
+
+# What the compiled graph adds to the result of the expert layer that is running. vLLM's code between the
+# two has no argument for it.
+residual: ContextVar[torch.Tensor | None] = ContextVar("residual", default=None)
+
+
 def why_unsupported(layer: Any) -> str:
     config = layer.moe_config
     parallel = config.moe_parallel_config
     if config.is_lora_enabled:
         return "LoRA on experts needs vLLM's kernels"
-    if parallel.dp_size > 1 or parallel.use_all2all_kernels or parallel.enable_eplb:
-        return "experts under data parallelism or load balancing need vLLM's kernels"
+    if parallel.dp_size > 1 or parallel.pcp_size > 1 or parallel.use_all2all_kernels or parallel.enable_eplb:
+        return "tokens or experts move between ranks"
     if layer.apply_router_weight_on_input:
         return "its routing weights scale the experts' input"
-    return (
-        ""
-        if _activation(layer) is not None
-        else f"lowmm has no such activation as its {layer.activation.value}"
-    )
+    return "" if _activation(layer) else f"lowmm does not have its form of {layer.activation.value}"
 
 
-def _activation(layer: Any) -> dict[str, Any] | None:
-    """As keywords of moe()."""
-    name, settings = layer.activation.value, (layer.swiglu_limit, layer.swiglu_alpha, layer.swiglu_beta)
-    if any(setting is not None for setting in settings):
-        return None
-    return {"silu": {}, "swigluoai": {"swiglu": "clamped", "interleaved": True}}.get(name)
+def _activation(layer: Any) -> dict[str, Any]:
+    """As keywords of moe(), or none if it has no such activation."""
+    act = _ACTIVATIONS.get(layer.activation.value)
+    if act is None or layer.swiglu_alpha is not None or layer.swiglu_beta is not None:
+        return {}
+    if layer.swiglu_limit is None:
+        return {"act": act, "interleaved": act == "swiglu_oai"}
+    return {"act": "silu_mul_clamped", "limit": layer.swiglu_limit} if act == "silu_mul" else {}
 
 
 class _ExpertsMethod(FusedMoEMethodBase):
     def __init__(self, layer: Any, parts: list[Part]) -> None:
         super().__init__(layer.moe_config)
         self.parts = parts
-        self.activation = _activation(layer) or {}
+        self.activation = _activation(layer)
+        self.compilation_config = get_current_vllm_config().compilation_config
+        self.routing: Routing | None = None
 
     def _read(self, layer: Any) -> list[StoredWeight]:
         raise NotImplementedError
@@ -97,9 +112,23 @@ class _ExpertsMethod(FusedMoEMethodBase):
             layer, loaded, {"w13_weight_packed": gate_up.packed, "w2_weight_packed": down.packed}
         )
         setattr(layer, _internals.PROCESSED, True)
+        self.router = _internals.router_of(self.compilation_config, layer)
+        self.routing = _internals.routing_of(self.router, layer.global_num_experts)
+        report.loaded(routes=self.routing is not None)
 
     def get_fused_moe_quant_config(self, layer: Any) -> None:
         return None
+
+    @property
+    def is_monolithic(self) -> bool:
+        """Whether vLLM hands over the router's logits, and not the experts that its own kernel has chosen."""
+        return self.routing is not None and not _internals.is_recorded(self.router)
+
+    def apply_monolithic(
+        self, layer: Any, x: torch.Tensor, router_logits: torch.Tensor, input_ids: object = None
+    ) -> torch.Tensor:
+        assert self.routing is not None
+        return self._run(layer, x, router_logits, self.routing)
 
     def apply(
         self,
@@ -110,17 +139,28 @@ class _ExpertsMethod(FusedMoEMethodBase):
         shared_experts: object = None,  # which vLLM runs itself
         shared_experts_input: object = None,
     ) -> torch.Tensor:
-        if not torch.compiler.is_compiling():
-            report.ran(layer.w13_weight_packed)
+        return self._run(layer, x, topk_ids, topk_weights)
+
+    def _run(
+        self, layer: Any, x: torch.Tensor, first: torch.Tensor, second: torch.Tensor | Routing
+    ) -> torch.Tensor:
+        added = None
+        if not torch.compiler.is_compiling():  # as it is only on a CPU
+            added = residual.get()
+            report.ran(
+                layer.w13_weight_packed, residual=added is not None, routing=isinstance(second, Routing)
+            )
         return moe(
             x,
-            topk_ids if layer.expert_map is None else layer.expert_map[topk_ids],
-            topk_weights,
+            first,
+            second,
             PackedTensor(layer.w13_weight_packed, self.packings[0]),
             PackedTensor(layer.w2_weight_packed, self.packings[1]),
             activations=self.activations,
             gate_up_bias=getattr(layer, "w13_bias", None),
             down_bias=getattr(layer, "w2_bias", None),
+            residual=added,
+            expert_map=layer.expert_map,
             **self.activation,
         )
 
@@ -186,7 +226,7 @@ class LowmmCheckpointExperts(_ExpertsMethod):
             ]
             for projection, (sizes, _) in self.shapes.items()
         )
-        return join_experts(read, first, down, linear_in_up=not self.activation)
+        return join_experts(read, first, down, linear_in_up=self.activation["act"].endswith("_mul"))
 
 
 class LowmmGptOssExperts(_ExpertsMethod):

@@ -3,11 +3,23 @@
 from typing import Any
 
 import torch
+from vllm.model_executor.layers.fused_moe.router.fused_topk_bias_router import FusedTopKBiasRouter
+from vllm.model_executor.layers.fused_moe.router.fused_topk_router import FusedTopKRouter
+from vllm.model_executor.layers.fused_moe.router.grouped_topk_router import GroupedTopKRouter
+from vllm.model_executor.layers.fused_moe.runner.moe_runner import _moe_forward
 from vllm.model_executor.layers.quantization.compressed_tensors.compressed_tensors import (
     CompressedTensorsConfig,
 )
 from vllm.model_executor.layers.quantization.modelopt import ModelOptMixedPrecisionConfig
 from vllm.model_executor.model_loader.reload.layerwise import initialize_online_processing
+
+from lowmm._routing import Routing
+
+_MOST_ROUTED = 32  # moe()'s limit on top k, and on groups
+
+# Runs an expert layer that has no shared experts. vLLM's own kernels may write into its input.
+EXPERTS = torch.ops.vllm.moe_forward.default
+EXPERTS_SCHEMA = torch.library.infer_schema(_moe_forward, mutates_args=())
 
 # Has vLLM put a layer on the device and process it as soon as its weights have come.
 process_when_loaded = initialize_online_processing
@@ -16,7 +28,7 @@ process_when_loaded = initialize_online_processing
 _scheme_of = CompressedTensorsConfig.get_scheme_dict
 algorithm_of = ModelOptMixedPrecisionConfig._resolve_quant_algo
 
-# vLLM's loader skips a layer's processing while it has this attribute, and deletes it for a reload.
+# Marks a layer as processed, since vLLM may ask twice. It deletes the attribute for a reload.
 PROCESSED = "_already_called_process_weights_after_loading"
 
 
@@ -35,3 +47,38 @@ def drop_shortcuts(layer: Any) -> None:
     """DeepSeek's first projection chooses a kernel that reads `weight`, if that starts as BF16."""
     if getattr(layer, "_use_min_latency_gemm", False):
         layer._use_min_latency_gemm = False
+
+
+def router_of(compilation_config: Any, experts: Any) -> Any:
+    return compilation_config.static_forward_context[experts.layer_name].router
+
+
+def routing_of(router: Any, experts: int) -> Routing | None:
+    """What the router does, if lowmm can do the same."""
+    if type(router) not in (FusedTopKRouter, FusedTopKBiasRouter, GroupedTopKRouter):
+        return None
+    settings = vars(router)
+    groups = settings.get("num_expert_group", 1)
+    by_token = any(settings.get(name) is not None for name in ("_hash_indices_table", "bias_vl"))
+    fits = max(router.top_k, groups) <= _MOST_ROUTED and experts > groups and experts % groups == 0
+    if (
+        by_token
+        or not fits
+        or router.scoring_func not in ("softmax", "sigmoid")
+        or settings.get("num_fused_shared_experts")
+    ):
+        return None
+    return Routing(
+        router.top_k,
+        router.scoring_func,
+        renormalize=router.renormalize,
+        bias=settings.get("e_score_correction_bias"),
+        groups=groups,
+        top_groups=settings.get("topk_group", 1),
+        scale=settings.get("routed_scaling_factor", 1.0),
+    )
+
+
+def is_recorded(router: Any) -> bool:
+    """Whether the user has asked for each token's experts, which only vLLM's router reports."""
+    return router.capture_fn is not None

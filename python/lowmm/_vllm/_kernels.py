@@ -27,6 +27,7 @@ def is_tuned(activations: str, weights: str) -> bool:
         return a is w or w.four_bit or w.name.startswith("fp8_") or w.name in _INT8
     if a.name.startswith(("fp8_", "e5m2_")) and w.name.startswith(("fp8_", "e5m2_")):
         return w.name != "fp8_group" or not a.block_k
-    if a.name in ("fp8_row", "fp8_tensor"):
-        return w.name == "mxfp8" or (w.element == "int4" and w.block_k in (0, 128))
+    if a.name.startswith("fp8_"):
+        in_four_bits = w.name == "mxfp4" or (w.element == "int4" and w.block_k in (0, 128))
+        return in_four_bits or (w.name == "mxfp8" and not a.block_k)
     return {a.name, w.name} <= _INT8 or (a is w and a.name in ("mxfp8", "mxfp4", "nvfp4"))

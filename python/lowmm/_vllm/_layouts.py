@@ -145,6 +145,8 @@ def fp8(settings: Settings) -> Layout:
 def model_optimizer(algorithm: str) -> Layout:
     reader = ModelOptimizer({"quant_algo": algorithm})
     format = reader._ALGORITHMS[algorithm][0]
+    if format == "fp8_block":
+        raise CheckpointError(f"quant_algo: is {algorithm}, whose scales lowmm cannot shard")
     data, scales = _plain(format, "weight", "weight_scale")
     parts = [data, replace(scales, axes="n") if format == "fp8_row" else scales]
     parts.append(_one("input_scale", format == "fp8_tensor"))

@@ -1,6 +1,7 @@
 """lowmm's fusions in vLLM's compiler."""
 
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -10,9 +11,10 @@ from vllm.compilation.passes.inductor_pass import InductorPass
 from vllm.config import CompilationMode, VllmConfig
 
 from lowmm import _native
-from lowmm._fusion import Fusion
-from lowmm._fusion._nodes import LinearArguments, aten, calls, value
+from lowmm._fusion import Fusion, find_residual, simplify
+from lowmm._fusion._nodes import LinearArguments, aten, calls, replace, value
 from lowmm._fusion._norms import Norm, with_gain
+from lowmm._vllm import _experts, _internals
 from lowmm._vllm._report import report
 
 _HOOK = "post_grad_custom_post_pass"
@@ -24,11 +26,17 @@ def install(config: VllmConfig) -> str:
     """Adds the pass, which enters the key of vLLM's compile cache. Returns why it will not run, or ""."""
     compilation = config.compilation_config
     if compilation.mode == CompilationMode.NONE or compilation.backend != "inductor":
-        return "torch.compile with Inductor is off"
+        return "the other fusions need torch.compile"
     options = compilation.inductor_compile_config
     if not isinstance(options.get(_HOOK), VllmFusion):
         options[_HOOK] = VllmFusion(options.get(_HOOK))
     return ""
+
+
+def keep_experts_unfused(config: VllmConfig) -> None:
+    """For a model that has any of vLLM's own. Its layers share compiled code, so the pass cannot choose."""
+    if isinstance(fusion := config.compilation_config.inductor_compile_config.get(_HOOK), VllmFusion):
+        fusion.fuses_experts = False
 
 
 class VllmFusion(Fusion, InductorPass):
@@ -36,17 +44,23 @@ class VllmFusion(Fusion, InductorPass):
 
     def __init__(self, users_pass: Any) -> None:
         self._users_pass = users_pass
+        self.fuses_experts = True
 
     def __call__(self, graph: Graph) -> None:
         if self._users_pass is not None:
             self._users_pass(graph)
-        if not (linears := graph.find_nodes(op="call_function", target=_native.linear)):
+        if not graph.find_nodes(op="call_function", target=_native.linear):
             return
         for node in graph.find_nodes(op="call_function", target=_ADD_AND_NORM):
             _separate_add(node)
+        simplify(graph)
+        for node in graph.find_nodes(op="call_function", target=torch.ops.higher_order.auto_functionalized):
+            if self.fuses_experts and node.args[0] is _internals.EXPERTS:
+                _fuse_experts(node)
         super().__call__(graph)
-        for linear in linears:
-            linear.target = torch.ops.lowmm.counted_linear.default
+        for linear in graph.find_nodes(op="call_function", target=_native.linear):
+            with graph.inserting_before(linear):
+                replace(linear, graph.call_function(torch.ops.lowmm.counted_linear.default, linear.args))
 
     def uuid(self) -> str:
         return super().uuid() + ("" if self._users_pass is None else str(self._users_pass.uuid()))
@@ -77,20 +91,63 @@ def _separate_add(node: Node) -> None:
     node.graph.erase_node(node)
 
 
+def _fuse_experts(call: Node) -> None:
+    """Moves the residual into an expert layer. That also saves a copy of the input, which we only read."""
+    result = next(iter(call.users))
+    if len(call.users) > 1 or result.args[1] != 0 or not (found := find_residual(result)):
+        return
+    total, residual = found
+    x, logits, *others = (call.kwargs[argument.name] for argument in _internals.EXPERTS._schema.arguments)
+    # A layer that holds its router gets x twice, which Inductor would then write twice.
+    arguments = (residual, x, None if logits is x else logits, *others)
+    with call.graph.inserting_before(total):
+        replace(
+            total,
+            call.graph.call_function(torch.ops.lowmm.experts_and_residual.default, arguments),
+        )
+
+
+def _experts_and_residual(
+    residual: torch.Tensor, x: torch.Tensor, logits: torch.Tensor | None, *others: object
+) -> Any:
+    token = _experts.residual.set(residual)
+    try:
+        return _internals.EXPERTS(x, x if logits is None else logits, *others)
+    finally:
+        _experts.residual.reset(token)
+
+
 def _counted_linear(*arguments: Any) -> Any:
     if report.waiting:
         given: Any = LinearArguments(*arguments)
-        steps = {
-            "norm": given.gain is not None,
-            "activation": given.activates,
-            "residual": given.residual is not None,
-        }
-        report.ran(given.w, [name for name, fused in steps.items() if fused])
+        report.ran(
+            given.w,
+            norm=given.gain is not None,
+            activation=given.activates,
+            residual=given.residual is not None,
+        )
     return _native.linear(*arguments)
 
 
-# linear, which also tells the report what it was given. A CUDA graph's replay skips this Python.
+def _define(name: str, schema: str, run: Callable[..., Any], trace: Callable[..., Any]) -> None:
+    _library.define(name + schema)
+    _library.impl(name, run, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"lowmm::{name}", trace, lib=_library)
+
+
+# A CUDA graph's replay skips the Python in these.
 _library = torch.library.Library("lowmm", "FRAGMENT")
-_library.define(str(_native.linear._schema).replace("lowmm::", "counted_"))
-_library.impl("counted_linear", _counted_linear, "CompositeExplicitAutograd")
-torch.library.register_fake("lowmm::counted_linear", _native._trace_linear, lib=_library)
+_define(
+    "counted_linear",
+    str(_native.linear._schema).removeprefix("lowmm::linear"),
+    _counted_linear,
+    _native._trace_linear,
+)
+_define(
+    "experts_and_residual",
+    _internals.EXPERTS_SCHEMA.replace("(", "(Tensor residual, ", 1).replace(
+        "Tensor router_", "Tensor? router_"
+    ),
+    _experts_and_residual,
+    lambda residual, *_: residual.new_empty(residual.shape),
+)
