@@ -9,6 +9,7 @@
 
 #include "core/element.hpp"
 #include "grouped/rig.hpp"
+#include "plan/planner.hpp"
 #include "reference/reference.hpp"
 #include "support/activation.hpp"
 #include "support/call.hpp"
@@ -249,17 +250,18 @@ void MoeRig::route(Spread spread, uint64_t seed) {
       weights.push_back(problem_.weighs_shared ? shared_weights[token] : 1);
     }
   }
-  expect(ids, weights);
+  separate_ = expect(ids, weights, false);
+  if (device_ == kGpu) fused_ = expect(ids, weights, true);
 }
 
-void MoeRig::expect(const Integers& ids, const Floats& weights) {
+MoeRig::Expected MoeRig::expect(const Integers& ids, const Floats& weights, bool fused) const {
   const int64_t slots = problem_.top_k + problem_.shared;
   const Activation act = activation();
   const int64_t hidden = problem_.hidden;
   const int64_t width = problem_.width;
   const DType between = kernel_.a.scaled ? DType::bf16 : kernel_.a.element;
   const Floats x = x_.operand().format.scaled ? x_.values() : fake_quantized(x_.values(), hidden, kernel_.a);
-  const Floats both = products(x, slots, ids, gate_up_, gate_up_bias_.values(), between);
+  const Floats both = products(x, slots, ids, gate_up_, gate_up_bias_.values(), fused ? DType::f32 : between);
   Floats activated(ids.size() * width);
   for (int64_t i = 0; i < std::ssize(activated); ++i) {
     const int64_t gate = act.interleaved ? 2 * i : act.gated() ? i + i / width * width : i;
@@ -270,43 +272,49 @@ void MoeRig::expect(const Integers& ids, const Floats& weights) {
   const Floats results =
       products(fake_quantized(activated, width, kernel_.a), 1, ids, down_, down_bias_.values(), between);
 
-  expected_.assign(problem_.tokens * hidden, 0);
+  Expected expected{std::vector<double>(problem_.tokens * hidden), std::vector<double>(problem_.tokens)};
   const auto add = [&](const Floats& addend) {
-    std::ranges::transform(expected_, addend, expected_.begin(), std::plus());
+    std::ranges::transform(expected.values, addend, expected.values.begin(), std::plus());
   };
   if (problem_.accumulate) add(out_.values(initial_out_));
   if (problem_.residual != MoeCase::no_residual)
     add(problem_.residual == MoeCase::apart ? residual_.values() : out_.values(initial_out_));
-  sizes_.assign(problem_.tokens, 0);
   const auto norm = [hidden](const float* row) {
     return std::sqrt(std::inner_product(row, row + hidden, row, 0.0));
   };
   for (int64_t choice = 0; choice < std::ssize(ids); ++choice) {
     const int64_t token = choice / slots;
     if (ids[choice] < 0) continue;
-    sizes_[token] += std::abs(weights[choice]) * norm(&results[choice * hidden]);
+    expected.sizes[token] += std::abs(weights[choice]) * norm(&results[choice * hidden]);
     for (int64_t column = 0; column < hidden; ++column)
-      expected_[token * hidden + column] += double{weights[choice]} * results[choice * hidden + column];
+      expected.values[token * hidden + column] += double{weights[choice]} * results[choice * hidden + column];
   }
+  return expected;
 }
 
 testing::AssertionResult MoeRig::out_is_right() const {
+  const testing::AssertionResult result = out_is(separate_);
+  return result || device_ != kGpu ? result : out_is(fused_);
+}
+
+testing::AssertionResult MoeRig::out_is(const Expected& expected) const {
   const Bytes image = out_.image();
   const Floats actual = out_.values(image);
   Mismatches wrong(1);
   for (int64_t token = 0; token < problem_.tokens; ++token) {
-    if (std::isnan(sizes_[token]) && problem_.nan_expert && std::isnan(actual[token * problem_.hidden]))
+    if (std::isnan(expected.sizes[token]) && problem_.nan_expert &&
+        std::isnan(actual[token * problem_.hidden]))
       continue;
     double error_squares = 0;
     double value_squares = 0;
     for (int64_t i = token * problem_.hidden; i < (token + 1) * problem_.hidden; ++i) {
-      error_squares += std::pow(actual[i] - expected_[i], 2);
-      value_squares += expected_[i] * expected_[i];
+      error_squares += std::pow(actual[i] - expected.values[i], 2);
+      value_squares += expected.values[i] * expected.values[i];
     }
     const double error = std::sqrt(error_squares);
     const double narrowing = problem_.out_type == DType::f32 ? 0x1p-22 : 0x1p-8;
     const double bound =
-        most_error(kernel_, problem_.out_type) * sizes_[token] + narrowing * std::sqrt(value_squares);
+        most_error(kernel_, problem_.out_type) * expected.sizes[token] + narrowing * std::sqrt(value_squares);
     if (std::isnan(error) || error > bound) wrong.add(token, error, bound);
   }
   if (testing::AssertionResult result = wrong.result(problem_.tokens); !result)
@@ -323,7 +331,8 @@ testing::AssertionResult MoeRig::right_under(const MoePlan* plan) const {
     reset_out();
     with_workspace(device_, context(), chosen.workspace_bytes(),
                    [&](const Context& context) { moe(call, context, plan); });
-    return out_is_right();
+    return out_is(chosen.planned().schedule.find<planning::MoeLaunch>()->route.activates() ? fused_
+                                                                                           : separate_);
   });
 }
 

@@ -64,17 +64,23 @@ class MoeRig {
   void route(Spread spread, uint64_t seed);
   void reset_out() const { out_.restore(initial_out_); }
 
-  testing::AssertionResult out_is_right() const;  // token by token
+  testing::AssertionResult out_is_right() const;  // token by token, with or without a fused activation
 
   // With no plan the library chooses. A failure, or an exception, comes back with the case and the plan.
   testing::AssertionResult right_under(const MoePlan* plan) const;
 
  private:
+  struct Expected {
+    std::vector<double> values;
+    std::vector<double> sizes;  // for each token, the sum of its terms' norms
+  };
+
   int64_t scored_experts() const { return (problem_.experts - problem_.shared) * (problem_.mapped ? 2 : 1); }
   Activation activation() const;
   Routing routing() const;
   Integers draw_ids(Spread spread, Random& random) const;
-  void expect(const Integers& ids, const std::vector<float>& weights);
+  Expected expect(const Integers& ids, const std::vector<float>& weights, bool fused) const;
+  testing::AssertionResult out_is(const Expected& expected) const;
 
   MoeCase problem_;
   Device device_;
@@ -94,8 +100,8 @@ class MoeRig {
   std::optional<PackedOperand> packed_gate_up_;
   std::optional<PackedOperand> packed_down_;
   Bytes initial_out_;
-  std::vector<double> expected_;
-  std::vector<double> sizes_;  // for each token, the sum of its terms' norms
+  Expected separate_;
+  Expected fused_;  // whose gate and up values are not rounded; only a GPU has such plans
 };
 
 }  // namespace lowmm::test
