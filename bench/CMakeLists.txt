@@ -11,20 +11,21 @@ add_custom_target(lowmm_commit
 add_library(lowmm_bench STATIC
   advise/advice.cpp advise/advice_output.cpp advise/layer_noise.cpp
   cases/aliases.cpp cases/conv_selection.cpp cases/conv_sets.cpp cases/conv_shapes.cpp
-  cases/grouped_shapes.cpp cases/layer_case.cpp cases/plans.cpp cases/selection.cpp cases/shape_sets.cpp
-  cases/shapes.cpp cases/size_table.cpp cases/suggestion.cpp cases/torchao.cpp cases/words.cpp
+  cases/grouped_shapes.cpp cases/layer_case.cpp cases/moe_shape.cpp cases/plans.cpp cases/selection.cpp
+  cases/shape_sets.cpp cases/shapes.cpp cases/size_table.cpp cases/suggestion.cpp cases/torchao.cpp
+  cases/words.cpp
   charts/canvas.cpp charts/charts.cpp charts/page.cpp charts/panel.cpp charts/plots.cpp charts/png.cpp
   charts/section.cpp charts/speedups.cpp
-  check/conv_check.cpp check/gemm_check.cpp check/projection_check.cpp check/quantize_check.cpp
-  check/sampled_rows.cpp
+  check/conv_check.cpp check/expert_check.cpp check/gemm_check.cpp check/projection_check.cpp
+  check/quantize_check.cpp check/sampled_rows.cpp
   cli/advise_command.cpp cli/bench.cpp cli/bench_options.cpp cli/conv_command.cpp cli/exports.cpp
   cli/flags.cpp cli/gemm_command.cpp cli/grouped_command.cpp cli/layer_command.cpp cli/list.cpp
   cli/parser.cpp cli/progress.cpp cli/quantize_command.cpp cli/record_commands.cpp cli/signal_watch.cpp
   device/arena.cpp device/bandwidth.cpp device/cpu_machine.cpp device/host.cpp device/info.cpp
   model/architecture.cpp model/config.cpp model/families.cpp model/input_file.cpp model/layer_builder.cpp
   model/layer_pattern.cpp model/safetensors.cpp model/weights.cpp
-  ops/conv_bench.cpp ops/conv_fixture.cpp ops/copies.cpp ops/gemm_bench.cpp ops/gemm_fixture.cpp
-  ops/grouped_bench.cpp ops/grouped_fixture.cpp ops/kernel_bench.cpp ops/layer_bench.cpp
+  ops/conv_bench.cpp ops/conv_fixture.cpp ops/copies.cpp ops/expert_stack.cpp ops/gemm_bench.cpp
+  ops/gemm_fixture.cpp ops/grouped_bench.cpp ops/grouped_fixture.cpp ops/kernel_bench.cpp ops/layer_bench.cpp
   ops/layer_fixture.cpp ops/layer_flow.cpp ops/moe_fixture.cpp ops/peer_gemms.cpp ops/quantize_bench.cpp
   peers/cublas_scales.cpp peers/nvml.cpp peers/onednn.cpp peers/onednn_conv.cpp peers/shared_library.cpp
   peers/tiled_scales.cpp

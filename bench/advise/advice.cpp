@@ -69,8 +69,7 @@ double sqnr_of(const Result& kind, std::span<const Result> results, const std::v
   MeanNoise noise;
   for (const LayerNoise& layer : layers) noise.add(layer.sqnr_db.at(kind.kernel));
   for (const Result& row : layers.empty() ? results : results.first(0)) {
-    if (row.op != Op::moe && row.kernel == kind.kernel && row.timing && row.accuracy)
-      noise.add(row.accuracy->sqnr_db);
+    if (row.kernel == kind.kernel && row.timing && row.accuracy) noise.add(row.accuracy->sqnr_db);
   }
   return noise.count == 0 ? 0 : noise.sqnr_db();
 }

@@ -11,7 +11,6 @@
 #include "cases/words.hpp"
 #include "device/random.hpp"
 #include "errors.hpp"
-#include "lowmm/moe.hpp"
 
 namespace lowmm::bench {
 namespace {
@@ -231,31 +230,6 @@ std::vector<GroupedShape> grouped_shapes(const GroupFlags& flags, const ShapeFla
     }
   }
   return result;
-}
-
-std::string MoeShape::label() const {
-  return fmt::format("{}e_top{}_{}x{}x{}", experts, top_k, tokens, hidden, intermediate);
-}
-
-void MoeShape::require_sensible() const {
-  if (experts > kMaxExperts)
-    throw BadInput(fmt::format("layer {}: the most experts in a layer is {}", label(), kMaxExperts));
-  if (top_k > experts) throw BadInput(fmt::format("layer {}: top-k is more than the experts", label()));
-  if (tokens > kMostRows / top_k || hidden > kMostRows || intermediate > kMostRows)
-    throw BadInput(fmt::format("layer {}: its byte count overflows", label()));
-  require_countable({tokens * top_k, 3 * intermediate, hidden, experts});
-}
-
-std::vector<int32_t> MoeShape::routing(uint64_t seed) const {
-  std::vector<int32_t> order(experts);
-  std::iota(order.begin(), order.end(), 0);
-  std::vector<int32_t> ids(tokens * top_k);
-  for (int64_t choice = 0; choice < std::ssize(ids); ++choice) {
-    const int64_t slot = choice % top_k;
-    std::swap(order[slot], order[slot + random_bits(seed, choice) % (experts - slot)]);
-    ids[choice] = order[slot];
-  }
-  return ids;
 }
 
 }  // namespace lowmm::bench

@@ -1,4 +1,4 @@
-// Which grouped GEMMs and expert layers a run measures.
+// Which grouped GEMMs a run measures.
 #pragma once
 
 #include <array>
@@ -70,21 +70,5 @@ std::vector<GroupedShape> grouped_set();
 // Throws BadInput, and gives each shape once.
 std::vector<GroupedShape> grouped_shapes(const GroupFlags& flags, const ShapeFlags& shapes,
                                          Device::Kind device);
-
-struct MoeShape {
-  int64_t tokens = 0;
-  int64_t experts = 0;
-  int64_t top_k = 0;
-  int64_t hidden = 0;
-  int64_t intermediate = 0;
-
-  std::string label() const;  // "128e_top8_16x2048x768": the tokens, the hidden and the intermediate size
-  Shape gemm_shape() const { return {tokens * top_k, 3 * intermediate, hidden}; }  // with the layer's FLOPs
-
-  void require_sensible() const;  // throws BadInput
-
-  // [tokens, top_k]. A token's experts differ, and all are equally likely.
-  std::vector<int32_t> routing(uint64_t seed) const;
-};
 
 }  // namespace lowmm::bench

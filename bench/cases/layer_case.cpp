@@ -15,6 +15,13 @@ LayerCase::LayerCase(Layer kind, int64_t token_count, LayerMode how)
     if (projection.input > 0 && layer.projections.at(projection.input - 1).outputs() < projection.k)
       throw BadInput(projection.name +
                      " reads more values than the GEMM before it writes, so it cannot be timed");
+    if (projection.experts) {
+      experts = projection.experts;
+      experts->tokens = tokens;
+      experts->require_sensible();
+      experts_projection = index;
+      continue;
+    }
     int64_t first_row = 0;
     for (const int64_t rows : mode.unfused ? projection.parts : std::vector{projection.n()}) {
       calls.push_back({index, first_row, {tokens, rows, projection.k}});
@@ -26,6 +33,7 @@ LayerCase::LayerCase(Layer kind, int64_t token_count, LayerMode how)
 Shape LayerCase::gemm_shape() const {
   int64_t weights = 0;
   for (const Call& call : calls) weights += call.shape.n * call.shape.k;
+  if (experts) weights += experts->top_k * (experts->up_rows() + experts->intermediate) * experts->hidden;
   return {tokens, ceil_div(weights, layer.hidden), layer.hidden};
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -26,13 +27,15 @@ struct LayerCase {
 
   LayerCase(Layer kind, int64_t token_count, LayerMode how);  // throws BadInput for sizes that overflow
 
-  Shape gemm_shape() const;  // one GEMM with about as many weights, whose K is the hidden size
+  Shape gemm_shape() const;  // one GEMM with about as much work, whose K is the hidden size
   std::string label() const { return layer.name + "_" + gemm_shape().label(); }
 
   Layer layer;
   int64_t tokens;
   LayerMode mode;
   std::vector<Call> calls;
+  std::optional<MoeShape> experts;
+  size_t experts_projection = 0;
 };
 
 }  // namespace lowmm::bench

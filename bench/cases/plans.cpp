@@ -156,17 +156,20 @@ std::string LayerPlan::describe() const {
   return text;
 }
 
-std::vector<BasicChosenPlan<LayerPlan>> PlanRequests::resolve(std::span<const Linear> calls,
+std::vector<BasicChosenPlan<LayerPlan>> PlanRequests::resolve(const LayerCalls& calls,
                                                               std::string_view provider,
                                                               const Context& context) {
   const auto best = [&](std::string_view force) {
     LayerPlan layer;
-    for (const Linear& call : calls) layer.calls.push_back(linear_plan(call, force, context));
+    for (const Linear& call : calls.linears) layer.calls.push_back(linear_plan(call, force, context));
+    if (calls.experts) layer.calls.push_back(moe_plan(*calls.experts, force, context));
     return layer;
   };
   const auto every = [&] {
     std::vector<std::vector<Plan>> of_calls;
-    for (const Linear& call : calls) of_calls.push_back(candidates(linear_plans(call, context), provider));
+    for (const Linear& call : calls.linears)
+      of_calls.push_back(candidates(linear_plans(call, context), provider));
+    if (calls.experts) of_calls.push_back(candidates(moe_plans(*calls.experts, context), provider));
     std::vector<LayerPlan> layers;
     for (const std::vector<Plan>& plans : by_rank(of_calls)) layers.push_back({plans});
     return layers;

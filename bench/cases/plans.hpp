@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -23,7 +24,12 @@ struct BasicChosenPlan {
 };
 using ChosenPlan = BasicChosenPlan<Plan>;
 
-// A plan for each of a layer's calls.
+struct LayerCalls {
+  std::span<const Linear> linears;
+  std::optional<Moe> experts;
+};
+
+// A plan for each of a layer's calls. That of its experts is the last.
 struct LayerPlan {
   std::vector<Plan> calls;
 
@@ -49,7 +55,7 @@ class PlanRequests {
   std::vector<BasicChosenPlan<MoePlan>> resolve(const Moe& problem, std::string_view provider,
                                                 const Context& context);
   // A request holds for every call. Under `all`, plan i has each call's i-th plan, or else its first.
-  std::vector<BasicChosenPlan<LayerPlan>> resolve(std::span<const Linear> calls, std::string_view provider,
+  std::vector<BasicChosenPlan<LayerPlan>> resolve(const LayerCalls& calls, std::string_view provider,
                                                   const Context& context);
 
   // Throws BadInput for a request that resolve() tried and never found legal.

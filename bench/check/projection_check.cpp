@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <numbers>
 #include <numeric>
@@ -13,7 +12,7 @@
 namespace lowmm::bench {
 namespace {
 
-double activate(Activation::Kind kind, double x) {
+double function_of(Activation::Kind kind, double x) {
   switch (kind) {
     case Activation::none: return x;
     case Activation::relu2: return x * std::max(x, 0.0);
@@ -28,6 +27,40 @@ double activate(Activation::Kind kind, double x) {
 
 }  // namespace
 
+double activate(const Activation& act, double gate, double up) {
+  if (act.kind == Activation::silu_mul_clamped || act.kind == Activation::swiglu_oai) {
+    gate = std::min<double>(gate, act.limit);
+    up = std::clamp<double>(up, -act.limit, act.limit);
+  }
+  if (act.kind == Activation::swiglu_oai) return gate / (1 + std::exp(-act.alpha * gate)) * (up + 1);
+  return function_of(act.kind, gate) * (act.gated() ? up : 1);
+}
+
+Verdict judge_output(Machine& machine, const ProjectionValues& values, const std::vector<int64_t>& tokens,
+                     const std::vector<int64_t>& columns, SampledOutput expected,
+                     const SampledOutput& unquantized, double limit) {
+  if (const std::string fault = why_not_finite(machine, values.out); !fault.empty()) return {.fault = fault};
+  const auto sample = [&](const View& matrix) {
+    const std::vector<double> rows = dequantized_rows(machine, {matrix}, tokens);
+    std::vector<double> picked;
+    for (size_t start = 0; start < rows.size(); start += matrix.shape[1]) {
+      for (const int64_t column : columns) picked.push_back(rows[start + column]);
+    }
+    return picked;
+  };
+  std::vector<double> out = sample(values.out);
+  // The residual is taken out, since a large one would hide the GEMM's errors. Its rounding stays in.
+  const std::vector<double> residual =
+      values.residual.data != nullptr ? sample(values.residual) : std::vector<double>{};
+  for (size_t i = 0; i < residual.size(); ++i) {
+    expected.typical[i] = std::hypot(expected.typical[i], rounding_error(values.out.type, out[i]) / limit);
+    out[i] -= residual[i];
+  }
+  return judge_samples(out, values.out.type, expected, unquantized, limit, [&](size_t i) {
+    return fmt::format("{}, {}", tokens[i / columns.size()], columns[i % columns.size()]);
+  });
+}
+
 ProjectionCheck::ProjectionCheck(Machine& machine, const Projection& projection, int64_t tokens,
                                  const Kernel& kernel)
     : machine_(machine),
@@ -35,10 +68,6 @@ ProjectionCheck::ProjectionCheck(Machine& machine, const Projection& projection,
       limit_(layer_error_limit(kernel)),
       tokens_(pick(tokens, 16)),
       columns_(pick(projection.outputs(), 128)) {}
-
-std::vector<double> ProjectionCheck::fetch(const Operand& matrix, const std::vector<int64_t>& rows) const {
-  return dequantized_rows(machine_, matrix, std::array<int64_t, 1>{0}, rows);
-}
 
 void ProjectionCheck::add_weights(const Operand& stored, const Operand& unquantized) {
   const int64_t count = stored.data.shape[0];
@@ -50,25 +79,17 @@ void ProjectionCheck::add_weights(const Operand& stored, const Operand& unquanti
   }
   rows_added_ += count;
   if (rows.empty()) return;
-  std::ranges::copy(fetch(stored, rows), std::back_inserter(stored_));
-  std::ranges::copy(fetch(unquantized, rows), std::back_inserter(unquantized_));
-}
-
-std::vector<double> ProjectionCheck::sample(const View& matrix) const {
-  const std::vector<double> rows = fetch({matrix}, tokens_);
-  std::vector<double> values;
-  for (size_t start = 0; start < rows.size(); start += matrix.shape[1]) {
-    for (const int64_t column : columns_) values.push_back(rows[start + column]);
-  }
-  return values;
+  std::ranges::copy(dequantized_rows(machine_, stored, rows), std::back_inserter(stored_));
+  std::ranges::copy(dequantized_rows(machine_, unquantized, rows), std::back_inserter(unquantized_));
 }
 
 std::vector<double> ProjectionCheck::inputs(const ProjectionValues& values) const {
   const int64_t k = projection_.k;
   const View& weight = values.norm.weight;
-  const std::vector<double> gain =
-      projection_.norm ? fetch({{weight.data, weight.type, {1, k}}}, {0}) : std::vector<double>(k, 1);
-  const std::vector<double> rows = fetch({values.x}, tokens_);
+  const std::vector<double> gain = projection_.norm
+                                       ? dequantized_rows(machine_, {{weight.data, weight.type, {1, k}}}, {0})
+                                       : std::vector<double>(k, 1);
+  const std::vector<double> rows = dequantized_rows(machine_, {values.x}, tokens_);
   std::vector<double> result;
   for (size_t start = 0; start < rows.size(); start += values.x.shape[1]) {
     const double* x = &rows[start];
@@ -86,7 +107,7 @@ SampledOutput ProjectionCheck::activated(const SampledOutput& sums) const {
   for (size_t start = 0; start < sums.values.size(); start += (gated ? 2 : 1) * columns) {
     for (size_t i = start; i < start + columns; ++i) {
       const double up = gated ? sums.values[i + columns] : 1;
-      output.values.push_back(activate(projection_.act.kind, sums.values[i]) * up);
+      output.values.push_back(activate(projection_.act, sums.values[i], up));
       // An activation magnifies the errors of large sums.
       const bool linear = projection_.act.kind == Activation::none;
       output.typical.push_back(sums.typical[i] * (linear ? 1 : std::hypot(sums.values[i], up)));
@@ -96,21 +117,10 @@ SampledOutput ProjectionCheck::activated(const SampledOutput& sums) const {
 }
 
 Verdict ProjectionCheck::judge(const ProjectionValues& values) const {
-  if (const std::string fault = why_not_finite(machine_, values.out); !fault.empty()) return {.fault = fault};
   const std::vector<double> x = inputs(values);
-  SampledOutput expected = activated(multiply_rows(x, stored_, projection_.k));
-  std::vector<double> out = sample(values.out);
-  // The residual is taken out, since a large one would hide the GEMM's errors. Its rounding stays in.
-  const std::vector<double> residual = projection_.residual ? sample(values.residual) : std::vector<double>{};
-  for (size_t i = 0; i < residual.size(); ++i) {
-    expected.typical[i] = std::hypot(expected.typical[i], rounding_error(values.out.type, out[i]) / limit_);
-    out[i] -= residual[i];
-  }
-  return judge_samples(out, values.out.type, expected,
-                       activated(multiply_rows(x, unquantized_, projection_.k)), limit_, [this](size_t i) {
-                         return fmt::format("{}, {}", tokens_[i / columns_.size()],
-                                            columns_[i % columns_.size()]);
-                       });
+  return judge_output(machine_, values, tokens_, columns_,
+                      activated(multiply_rows(x, stored_, projection_.k)),
+                      activated(multiply_rows(x, unquantized_, projection_.k)), limit_);
 }
 
 }  // namespace lowmm::bench

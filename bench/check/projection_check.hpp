@@ -16,8 +16,16 @@ struct ProjectionValues {
   View x;
   RmsNorm norm;
   View residual;
-  View out;
+  MutableView out;
 };
+
+// In FP64. `up` counts only if there is a gate.
+double activate(const Activation& act, double gate, double up);
+
+// Compares the listed rows and columns of the output, less its residual. All of it must be finite.
+Verdict judge_output(Machine& machine, const ProjectionValues& values, const std::vector<int64_t>& tokens,
+                     const std::vector<int64_t>& columns, SampledOutput expected,
+                     const SampledOutput& unquantized, double limit);
 
 class ProjectionCheck {
  public:
@@ -29,8 +37,6 @@ class ProjectionCheck {
   Verdict judge(const ProjectionValues& values) const;
 
  private:
-  std::vector<double> fetch(const Operand& matrix, const std::vector<int64_t>& rows) const;
-  std::vector<double> sample(const View& matrix) const;
   std::vector<double> inputs(const ProjectionValues& values) const;
   SampledOutput activated(const SampledOutput& sums) const;
 

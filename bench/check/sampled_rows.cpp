@@ -1,6 +1,7 @@
 #include "check/sampled_rows.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 #include <numeric>
@@ -75,6 +76,11 @@ std::vector<double> dequantized_rows(Machine& machine, const Operand& operand,
     }
   }
   return values;
+}
+
+std::vector<double> dequantized_rows(Machine& machine, const Operand& matrix,
+                                     const std::vector<int64_t>& rows) {
+  return dequantized_rows(machine, matrix, std::array<int64_t, 1>{0}, rows);
 }
 
 Noise noise_of(std::span<const double> values, std::span<const double> exact) {

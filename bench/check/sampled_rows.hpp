@@ -17,6 +17,9 @@ std::vector<int64_t> pick(int64_t count, int64_t most);
 // The listed rows of each listed matrix, one after another. The operand is plain and dense.
 std::vector<double> dequantized_rows(Machine& machine, const Operand& operand,
                                      std::span<const int64_t> batches, std::span<const int64_t> rows);
+// Those of a single matrix.
+std::vector<double> dequantized_rows(Machine& machine, const Operand& matrix,
+                                     const std::vector<int64_t>& rows);
 
 // The signal-to-noise ratio and mean squared error of `values`.
 struct Noise {

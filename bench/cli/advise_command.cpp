@@ -2,14 +2,12 @@
 #include <fmt/core.h>
 
 #include <filesystem>
-#include <variant>
 
 #include "advise/advice.hpp"
 #include "cases/words.hpp"
 #include "cli/model_flags.hpp"
 #include "cli/sweep.hpp"
 #include "cli/vendor.hpp"
-#include "ops/grouped_bench.hpp"
 #include "ops/layer_bench.hpp"
 
 namespace lowmm::bench {
@@ -34,13 +32,6 @@ std::vector<std::string> default_kernels(Device::Kind device) {
 bool is_folder(const std::string& path) {
   std::error_code ignored;
   return fs::is_directory(path, ignored);
-}
-
-// The width of gated experts with as many weights as these have.
-int64_t gated_width(const ExpertLayers& layers) {
-  constexpr int64_t kMultiple = 32;
-  if (layers.gated) return layers.intermediate;
-  return std::max<int64_t>((2 * layers.intermediate / 3 + kMultiple / 2) / kMultiple, 1) * kMultiple;
 }
 
 // The kernels of the head, which is not quantized: each once, for the providers of all that share it.
@@ -79,11 +70,7 @@ class AdviseSweep final : public Sweep {
 
   SweepSpec spec() const override {
     SweepSpec spec{.lean = true, .quiet = true};
-    for (const Case& one : cases_) {
-      spec.cases.push_back(std::visit(
-          [](const auto& work) { return SweepSpec::Case{work.label(), work.gemm_shape().flops()}; },
-          one.work));
-    }
+    for (const Case& one : cases_) spec.cases.push_back({one.work.label(), one.work.gemm_shape().flops()});
     return spec;
   }
 
@@ -106,11 +93,7 @@ class AdviseSweep final : public Sweep {
     const KernelBench bench{machine,     runner,
                             peer_.get(), one.quantized ? selection_.kernels : head_kernels_,
                             plans_,      /*fast_accum=*/false};
-    if (const auto* experts = std::get_if<MoeShape>(&one.work)) {
-      time_experts(bench, *experts, "experts");
-    } else {
-      time_layer(bench, std::get<LayerCase>(one.work));
-    }
+    time_layer(bench, one.work);
   }
 
   Ending conclude(std::span<const Result> results) override {
@@ -123,17 +106,10 @@ class AdviseSweep final : public Sweep {
       host->set_seed(flags_.common.seed);
       advice_.layers = measure_layer_noise(*host, weights_, kernels);
     }
-    if (const auto& experts = advice_.model.experts; experts && !experts->gated) {
-      advice_.notes.push_back(
-          fmt::format("The experts have no gate. They are timed as gated ones of about as many weights, {} "
-                      "wide and not {}.",
-                      gated_width(*experts), experts->intermediate));
-    }
     if (advice_.model.experts && peer_) {
       advice_.notes.emplace_back(
-          "The vendor has no expert layer. Its time is a call for each GEMM of each chosen expert, with "
-          "no sorting or "
-          "summing, so our bf16 is the fairer measure of a format.");
+          "The vendor has no expert layer. Its time is a call for each GEMM of each chosen expert, with no "
+          "routing or summing, so our bf16 is the fairer measure of a format.");
     }
     advice_.add_up(results, {cases_.begin(), cases_.end()});
     return {.outcome = Ending::complete, .conclusion = advice_text(advice_), .advice = advice_json(advice_)};
@@ -141,12 +117,12 @@ class AdviseSweep final : public Sweep {
 
  private:
   struct Case : PassStep {
-    std::variant<LayerCase, MoeShape> work;
+    LayerCase work;
   };
 
   void add_layer(const Layer& layer, int64_t tokens) {
     const LayerCase one(layer, tokens, {.unfused = flags_.unfused});
-    cases_.push_back({{tokens, layer.count, static_cast<int>(one.calls.size()),
+    cases_.push_back({{tokens, layer.count, static_cast<int>(one.calls.size()) + (one.experts ? 2 : 0),
                        std::ranges::any_of(layer.projections, &Projection::quantized)},
                       one});
   }
@@ -154,11 +130,6 @@ class AdviseSweep final : public Sweep {
   void add_cases(int64_t tokens) {
     for (const Layer& layer : advice_.model.layers) add_layer(layer, tokens);
     if (advice_.model.head) add_layer(*advice_.model.head, tokens);
-    if (const std::optional<ExpertLayers>& layers = advice_.model.experts) {
-      const MoeShape layer{tokens, layers->experts, layers->top_k, layers->hidden, gated_width(*layers)};
-      layer.require_sensible();
-      cases_.push_back({{tokens, layers->layers}, layer});
-    }
   }
 
   void open_weights() {

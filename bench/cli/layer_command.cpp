@@ -19,7 +19,6 @@ struct LayerFlags : ModelFlags {
 std::vector<LayerCase> layer_cases(const LayerFlags& flags, Device::Kind device) {
   const Architecture model = flags.architecture();
   for (const std::string& part : model.left_out) notice("left out: " + part);
-  if (model.experts) notice("left out: the routed experts, which `lowmm bench moe` and `lowmm advise` time");
   std::vector<LayerCase> cases;
   for (const Layer& layer : model.layers) {
     for (const int64_t tokens : flags.token_counts(device)) cases.emplace_back(layer, tokens, flags.mode);
@@ -35,12 +34,13 @@ std::string backends_of(const Result& row) {
   return names_of(names);
 }
 
+bool is_vendors(const Result& row) { return row.role != Role::ours && row.timing; }
+
 std::string vendor_note(std::span<const Result> results, const LayerMode& mode) {
-  const auto is_vendors = [](const Result& row) { return row.role != Role::ours && row.timing; };
   if (std::ranges::none_of(results, is_vendors)) return "";
   if (mode.unfused) return "The vendor's rows have the same kernels between their GEMMs as ours.\n";
   const bool quantizes =
-      std::ranges::any_of(results, [&](const Result& row) { return is_vendors(row) && row.with_quantize; });
+      std::ranges::any_of(results, [](const Result& row) { return is_vendors(row) && row.with_quantize; });
   return fmt::format("The vendor's rows are its GEMMs, with no norm, activation or residual.{}\n",
                      quantizes ? " Those with quantized activations include our quantizer." : "");
 }
@@ -81,7 +81,12 @@ class LayerSweep final : public KernelSweep {
     if (flags_.mode.foreign) text += "'beyond us' is the layer's time less the foreign kernel's own.\n";
     if (flags_.plans.empty())
       text += "'plan' names the back ends; --plan auto shows each GEMM's whole plan.\n";
+    const bool experts =
+        std::ranges::any_of(cases_, [](const LayerCase& one) { return one.experts.has_value(); });
+    if (experts) text += "Of the experts, only the chosen ones count as read.\n";
     text += vendor_note(results, flags_.mode);
+    if (experts && std::ranges::any_of(results, is_vendors))
+      text += "For experts they do have our norm, then a call for each GEMM, and no routing or sum.\n";
     return {.outcome = Ending::complete, .conclusion = text};
   }
 

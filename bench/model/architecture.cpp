@@ -106,7 +106,11 @@ class Builder {
 
   void add_layer(Layer layer) {
     for (const Projection& projection : layer.projections) {
-      add_gemm(projection, 1);
+      if (projection.experts) {
+        model_.experts = projection.experts;
+      } else {
+        add_gemm(projection, 1);
+      }
       if (projection.name == "router") add_experts(projection.n());
     }
     int namesakes = 0;
@@ -122,15 +126,8 @@ class Builder {
   }
 
   void add_experts(int64_t experts) {
-    const int64_t top_k =
-        config_.required({"num_experts_per_tok", "experts_per_token", "top_k_experts", "moe_k"});
-    if (top_k > experts)
-      config_.refuse(fmt::format("sends each token to {} of only {} experts", top_k, experts));
     const Layer expert = layers_.expert();
     for (const Projection& projection : expert.projections) add_gemm(projection, experts, true);
-    const int64_t layers = model_.experts ? model_.experts->layers + 1 : 1;
-    model_.experts = {
-        layers, experts, top_k, expert.hidden, expert.projections.back().k, !family_.is(Family::ungated)};
   }
 
   // Gemma 4 has an embedding for each layer, and adds a projection of the token's embedding to them.

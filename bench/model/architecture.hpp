@@ -20,23 +20,14 @@ struct LayerGemm {
   bool quantized = true;  // as in Projection
 };
 
-struct ExpertLayers {
-  int64_t layers = 0;
-  int64_t experts = 0;
-  int64_t top_k = 0;
-  int64_t hidden = 0;
-  int64_t intermediate = 0;
-  bool gated = true;
-};
-
 struct Architecture {
   std::string model_type;
   std::vector<LayerGemm> gemms;
-  std::vector<Layer> layers;            // each kind, without its routed experts
-  std::optional<Layer> head;            // with the last norm
-  std::optional<ExpertLayers> experts;  // the routed GEMMs, as layers
-  int64_t table_values = 0;             // of the token embeddings that are not the head too
-  std::vector<std::string> left_out;    // parts outside a pass through the language model
+  std::vector<Layer> layers;          // each kind
+  std::optional<Layer> head;          // with the last norm
+  std::optional<MoeShape> experts;    // the routed ones of a layer, with no tokens
+  int64_t table_values = 0;           // of the token embeddings that are not the head too
+  std::vector<std::string> left_out;  // parts outside a pass through the language model
 
   int64_t parameters() const;  // matrices and token embeddings
 };

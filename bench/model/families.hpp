@@ -8,13 +8,16 @@
 namespace lowmm::bench {
 
 struct Family {
-  enum Trait : uint8_t {
+  enum Trait : uint16_t {
     ungated = 1,      // its MLPs have no gate
     encoder = 2,      // it has no output head
     tied = 4,         // the head is the embedding, unless the config says otherwise
     shared_gate = 8,  // a sigmoid gate weighs the shared expert
     gemma4 = 16,      // the global layers have heads of their own, and a dense MLP runs beside the experts
     sliding_kv = 32,  // the sliding layers have twice the key heads
+    sigmoid_router = 64,  // these two are rules of Routing, in place of a softmax over all experts
+    topk_softmax = 128,
+    gpt_oss = 256,  // its experts have biases, and the interleaved swiglu_oai
   };
 
   // 0 where transformers has no default, or derives it from the other sizes.

@@ -1,4 +1,4 @@
-// A transformer's layer as the calls of linear() that it makes, in their order.
+// A transformer's layer as the calls of linear() and moe() that it makes, in their order.
 #pragma once
 
 #include <cstddef>
@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "cases/moe_shape.hpp"
 #include "lowmm/activation.hpp"
 
 namespace lowmm::bench {
@@ -22,7 +23,8 @@ struct Projection {
   bool follows_attention = false;
   Activation act{};
   std::optional<size_t> residual{};
-  bool quantized = true;  // false for the head and routers, which quantize_model() leaves alone
+  bool quantized = true;              // false for the head and routers, which quantize_model() leaves alone
+  std::optional<MoeShape> experts{};  // with no tokens; they stand in the place of a matrix
 
   int64_t n() const { return std::accumulate(parts.begin(), parts.end(), int64_t{0}); }
   int64_t outputs() const { return act.gated() ? n() / 2 : n(); }

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <utility>
 
 namespace lowmm::bench {
@@ -178,8 +179,37 @@ void LayerBuilder::add_mlp(Layer& layer, const std::string& prefix, int64_t widt
               .residual = layer.state});
 }
 
-// The router and the shared experts. `dense_width`, unless it is 0, is that of an MLP in the place of those.
-void LayerBuilder::add_beside_experts(Layer& layer, int64_t dense_width) const {
+// A rule of routing that moe() lacks is timed as the nearest that it has.
+void LayerBuilder::add_routed_experts(Layer& layer, size_t input, bool is_latent) const {
+  MoeShape shape{
+      .experts = expert_count(config_),
+      .top_k = config_.required({"num_experts_per_tok", "experts_per_token", "top_k_experts", "moe_k"}),
+      .hidden = expert().hidden,
+      .intermediate = share(expert_width()),
+      .groups = static_cast<int>(std::max<int64_t>(config_.count({"n_group"}, 0).value_or(1), 1)),
+      .top_groups = static_cast<int>(config_.count({"topk_group"}, 0).value_or(1)),
+      .act = family_.is(Family::gpt_oss) ? Activation{Activation::swiglu_oai, true} : activation(),
+      .biases = family_.is(Family::gpt_oss)};
+  if (shape.top_k > shape.experts)
+    config_.refuse(fmt::format("sends each token to {} of only {} experts", shape.top_k, shape.experts));
+  if (!shape.groups_fit()) shape.groups = shape.top_groups = 1;
+  if (shape.top_k <= kMaxRoutedTopK) {
+    shape.scoring = family_.is(Family::sigmoid_router) ? Routing::sigmoid
+                    : family_.is(Family::topk_softmax) ? Routing::topk_softmax
+                                                       : Routing::softmax;
+  }
+  add(layer, {.name = "experts",
+              .parts = {shape.hidden},
+              .k = shape.hidden,
+              .input = input,
+              .norm = !is_latent,
+              .residual = is_latent ? std::nullopt : std::optional(layer.state),
+              .experts = shape});
+}
+
+// The router and all experts. `dense_width`, unless it is 0, is that of an MLP in the place of the shared
+// ones.
+void LayerBuilder::add_experts(Layer& layer, int64_t dense_width) const {
   const auto add_router = [&](const char* name, int64_t rows) {
     add(layer, {.name = name,
                 .parts = {rows},
@@ -190,9 +220,11 @@ void LayerBuilder::add_beside_experts(Layer& layer, int64_t dense_width) const {
   };
   if (expert_count(config_) == 0) config_.refuse_unknown("has no num_experts");
   add_router("router", expert_count(config_));
-  if (const std::optional<int64_t> latent = config_.count({"moe_latent_size"})) {
-    const size_t narrow = add_normed(layer, "to_latent", {*latent}, layer.state);
-    add(layer, {.name = "from_latent", .parts = {hidden_}, .k = *latent, .input = narrow});
+  const size_t tokens = layer.state;
+  const std::optional<int64_t> latent = config_.count({"moe_latent_size"});
+  if (latent) {
+    add_routed_experts(layer, add_normed(layer, "to_latent", {*latent}, tokens), true);
+    add(layer, {.name = "from_latent", .parts = {hidden_}, .k = *latent, .input = layer.projections.size()});
   }
   const int64_t shared =
       config_.count({"n_shared_experts", "num_shared_experts", "moe_num_shared_experts"}, 0).value_or(0);
@@ -200,9 +232,11 @@ void LayerBuilder::add_beside_experts(Layer& layer, int64_t dense_width) const {
                                   "shared_intermediate_size"};
   const int64_t width =
       dense_width > 0 ? dense_width : config_.count(own_width, 0).value_or(shared * expert_width());
-  if (width == 0) return;
-  if (family_.is(Family::shared_gate)) add_router("shared_router", 1);
-  add_mlp(layer, "shared_", width);
+  if (width > 0) {
+    if (family_.is(Family::shared_gate)) add_router("shared_router", 1);
+    add_mlp(layer, "shared_", width);
+  }
+  if (!latent) add_routed_experts(layer, tokens, false);
 }
 
 // Gemma 4's gate on an embedding that each layer has for itself.
@@ -232,7 +266,7 @@ Layer LayerBuilder::layer(int64_t index, const LayerParts& parts) const {
   if (parts.feed_forward == FeedForward::dense)
     add_mlp(layer, "", factor * (own_width ? *own_width : mlp_width()));
   if (parts.feed_forward == FeedForward::experts)
-    add_beside_experts(layer, family_.is(Family::gemma4) ? factor * mlp_width() : 0);
+    add_experts(layer, family_.is(Family::gemma4) ? factor * mlp_width() : 0);
   add_per_layer_input(layer);
   return layer;
 }

@@ -19,7 +19,7 @@ class LayerBuilder {
   int64_t hidden() const { return hidden_; }
   int64_t share(int64_t whole) const { return ceil_div(whole, ranks_); }
 
-  Layer layer(int64_t index, const LayerParts& parts) const;  // without its routed experts
+  Layer layer(int64_t index, const LayerParts& parts) const;
   Layer expert() const;
 
  private:
@@ -42,7 +42,8 @@ class LayerBuilder {
   int64_t mlp_width() const;
   int64_t expert_width() const;
   void add_mlp(Layer& layer, const std::string& prefix, int64_t width) const;
-  void add_beside_experts(Layer& layer, int64_t dense_width) const;
+  void add_routed_experts(Layer& layer, size_t input, bool is_latent) const;
+  void add_experts(Layer& layer, int64_t dense_width) const;
   void add_per_layer_input(Layer& layer) const;
 
   const Config& config_;

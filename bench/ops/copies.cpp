@@ -1,6 +1,7 @@
 #include "ops/copies.hpp"
 
 #include <algorithm>
+#include <vector>
 
 #include "core/portability.hpp"
 #include "lowmm/quantize.hpp"
@@ -79,6 +80,19 @@ void Copies::replicate() {
     machine_->parallel_copy((*this)[done].data.data, first_.data.data,
                             stride_ * std::min(done, count_ - done));
   }
+}
+
+Operand Copies::take(int copy, const Copies& stack, int64_t matrix) {
+  MutableOperand to = (*this)[copy];
+  MutableOperand from = stack[0];
+  std::vector<const std::byte*> sources;
+  for_each_part(from,
+                [&](const MutableView& part) { sources.push_back(static_cast<std::byte*>(part.data)); });
+  for_each_part(to, [&, source = sources.begin()](const MutableView& part) mutable {
+    const size_t bytes = dense_bytes(part.type, part.shape);
+    machine_->copy(part.data, *source++ + matrix * bytes, bytes);
+  });
+  return to;
 }
 
 void Copies::poison_last() { machine_->poison(last().data.data, stride_); }

@@ -21,6 +21,8 @@ class Copies {
   void fill_normal(uint64_t seed, float deviation = 1);  // the first copy, which is unscaled
   void convert(const Operand& source);                   // unscaled values, into the first copy
   void replicate();                                      // the first copy into the others
+  // Makes a copy one of the matrices of the first copy of `stack`, whose format is the same, and returns it.
+  Operand take(int copy, const Copies& stack, int64_t matrix);
   void poison_last();
   void poison_all();
 

@@ -1,7 +1,6 @@
 #include "ops/grouped_bench.hpp"
 
 #include <functional>
-#include <map>
 #include <memory>
 
 #include "cases/words.hpp"
@@ -15,21 +14,8 @@ namespace lowmm::bench {
 namespace {
 
 constexpr uint64_t kSizeSeed = 3;
-constexpr uint64_t kRoutingSeed = 4;
 
 using Rows = KernelBench::Rows;
-
-// Groups of one shape are the matrices of one GEMM. The largest come first, and give the row its accuracy.
-PeerGemms::List peer_gemms(const std::vector<Shape>& members, const GemmSetup& setup) {
-  std::map<Shape, int64_t, std::greater<>> counts;
-  for (const Shape& member : members) {
-    if (member.m > 0 && member.k > 0) ++counts[member];
-  }
-  PeerGemms::List gemms;
-  for (const auto& [member, count] : counts)
-    gemms.emplace_back(Shape{member.m, member.n, member.k, count}, setup);
-  return gemms;
-}
 
 // `members` outlives the entry. `note` starts the text of its plan. Variant i uses the peer's i-th algorithm
 // in every group.
@@ -40,7 +26,7 @@ void add_peer(const KernelBench& bench, const SelectedKernel& selected, GemmSetu
   common.work = grouped_work(members, setup, bench.machine.info().peaks);
   const auto enter = [&bench, &members, setup, note](const Result& row) {
     const auto fixture =
-        std::make_shared<PeerGemms>(bench.machine, peer_gemms(members, setup),
+        std::make_shared<PeerGemms>(bench.machine, PeerGemms::of_groups(members, setup),
                                     cold_cache_copies(row.work.bytes, bench.machine.info(), 0));
     std::vector<std::vector<Variant>> of_shapes;
     for (const GemmFixture& gemm : fixture->gemms()) of_shapes.push_back(bench.peer->variants(gemm));
@@ -98,13 +84,11 @@ void time_groups(const KernelBench& bench, const GroupedShape& shape, std::optio
   bench.runner.run_shape([] {}, entries);
 }
 
-void time_experts(const KernelBench& bench, const MoeShape& shape, const std::string& name,
-                  double memory_gbps) {
-  const MoeRouting routing(shape, bench.machine.seeded(kRoutingSeed));
+void time_experts(const KernelBench& bench, const MoeShape& shape, double memory_gbps) {
+  const MoeRouting routing(shape, bench.machine);
   const std::vector<Shape> gemms = routing.gemms();
   Result common{.op = Op::moe,
                 .shape = shape.gemm_shape(),
-                .tensor = name,
                 .label = shape.label(),
                 .sizes = {{"tokens", shape.tokens},
                           {"experts", shape.experts},

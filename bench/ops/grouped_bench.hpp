@@ -2,9 +2,9 @@
 #pragma once
 
 #include <optional>
-#include <string>
 
 #include "cases/grouped_shapes.hpp"
+#include "cases/moe_shape.hpp"
 #include "ops/kernel_bench.hpp"
 
 namespace lowmm::bench {
@@ -15,7 +15,6 @@ void time_groups(const KernelBench& bench, const GroupedShape& shape, std::optio
 
 // The vendor has no such layer, so its rows time only the experts' GEMMs. With `memory_gbps`, rows get
 // the detail read_us: the time in which the chosen experts' bytes pass at that rate.
-void time_experts(const KernelBench& bench, const MoeShape& shape, const std::string& name = {},
-                  double memory_gbps = 0);
+void time_experts(const KernelBench& bench, const MoeShape& shape, double memory_gbps);
 
 }  // namespace lowmm::bench

@@ -22,7 +22,7 @@ std::vector<Operand> random_weights(Machine& machine, const LayerCase& one) {
 }
 
 LayerFixture::LayerFixture(Machine& machine, const LayerCase& one, std::span<const Operand> weights,
-                           const Kernel& kernel, int layers)
+                           const Kernel& kernel, int layers, const MoeRouting* routing)
     : Fixture(layers),
       machine_(machine),
       case_(one),
@@ -34,6 +34,10 @@ LayerFixture::LayerFixture(Machine& machine, const LayerCase& one, std::span<con
     add_call(index, weights[index], kernel_of(one, one.calls[index], kernel));
     workspace = std::max(workspace, linear_workspace_bytes(calls_[0].back()));
   }
+  if (routing != nullptr)
+    experts_.emplace(machine, *routing, GemmSetup{.kernel = kernel, .fast_accum = false}, layers);
+  if (const std::optional<Moe> experts = calls(0).experts)
+    workspace = std::max(workspace, moe_workspace_bytes(*experts));
   context_.workspace = machine.arena().allocate(workspace);
 }
 
@@ -57,8 +61,16 @@ void LayerFixture::add_call(size_t index, const Operand& weights, const Kernel& 
   checks_.back().add_weights(stored[0], weights);
 }
 
+LayerCalls LayerFixture::calls(int layer) const {
+  if (!experts_) return {calls_[layer], std::nullopt};
+  return {calls_[layer], experts_->layer(layer, flow_.operands(case_.experts_projection, layer))};
+}
+
 void LayerFixture::run(int layer, const LayerPlan& plan) const {
-  flow_.run(layer, [&](size_t call) { linear(calls_[layer][call], context_, &plan.calls[call]); });
+  const LayerCalls own = calls(layer);
+  flow_.run(
+      layer, [&](size_t call) { linear(own.linears[call], context_, &plan.calls[call]); },
+      [&] { moe(own.experts.value_or(Moe{}), context_, &plan.calls.back()); });
 }
 
 void LayerFixture::poison() {
@@ -69,11 +81,18 @@ void LayerFixture::poison() {
 
 Verdict LayerFixture::check() {
   Verdict first;
-  for (size_t projection = 0; projection < checks_.size(); ++projection) {
-    const Verdict verdict = checks_[projection].judge(flow_.values(projection));
-    if (!verdict.fault.empty())
-      return {verdict.accuracy, case_.layer.projections[projection].name + ": " + verdict.fault};
-    if (projection == 0) first = verdict;
+  bool first_is_quantized = false;
+  auto next_check = checks_.begin();
+  for (size_t index = 0; index < case_.layer.projections.size(); ++index) {
+    const Projection& projection = case_.layer.projections[index];
+    ProjectionValues values = flow_.values(index);
+    // The router's check covers the norm before the experts.
+    if (projection.experts) values.x = flow_.operands(index, rotation.copies - 1).x;
+    const Verdict verdict =
+        experts_ && projection.experts ? experts_->judge(values) : next_check++->judge(values);
+    if (!verdict.fault.empty()) return {verdict.accuracy, projection.name + ": " + verdict.fault};
+    if (!first_is_quantized) first = verdict;
+    first_is_quantized |= projection.quantized;
   }
   return first;
 }

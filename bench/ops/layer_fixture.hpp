@@ -1,11 +1,12 @@
 // A stack of layers in one pair of formats, each with its own packed weights. A copy is one layer.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "cases/plans.hpp"
-#include "ops/gemm_fixture.hpp"
+#include "ops/expert_stack.hpp"
 #include "ops/layer_flow.hpp"
 
 namespace lowmm::bench {
@@ -18,17 +19,17 @@ std::vector<Operand> random_weights(Machine& machine, const LayerCase& one);
 
 class LayerFixture final : public Fixture {
  public:
-  // Throws OutOfMemory.
+  // `routing` is that of the case's experts, or null if it has none. Throws OutOfMemory.
   LayerFixture(Machine& machine, const LayerCase& one, std::span<const Operand> weights, const Kernel& kernel,
-               int layers);
+               int layers, const MoeRouting* routing = nullptr);
 
   const LayerFlow& flow() const { return flow_; }
-  std::span<const Linear> calls(int layer) const { return calls_[layer]; }
+  LayerCalls calls(int layer) const;
   void run(int layer, const LayerPlan& plan) const;
 
   void poison() override;
-  Verdict check()
-      override;  // the first fault of the last layer, or else the accuracy of its first projection
+  // The first fault of the last layer, or else the accuracy of its first projection that is quantized.
+  Verdict check() override;
 
  private:
   void add_call(size_t index, const Operand& weights, const Kernel& kernel);
@@ -38,7 +39,8 @@ class LayerFixture final : public Fixture {
   Context context_;
   LayerFlow flow_;
   std::vector<std::vector<Linear>> calls_;
-  std::vector<ProjectionCheck> checks_;
+  std::vector<ProjectionCheck> checks_;  // of all projections but the experts
+  std::optional<ExpertStack> experts_;
 };
 
 }  // namespace lowmm::bench

@@ -42,7 +42,11 @@ LayerFlow::LayerFlow(Machine& machine, const LayerCase& one, const Format& forma
       own.prepared = buffers_[first].prepared;
     } else {
       if (projection.norm) own.gain = filled({projection.k}, layers);
-      own.prepares = projection.norm ? one.mode.unfused : projection.follows_attention && one.mode.foreign;
+      // moe() has no norm.
+      const bool feeds_experts =
+          one.experts && one.layer.projections[one.experts_projection].input == projection.input;
+      own.prepares = projection.norm ? one.mode.unfused || feeds_experts
+                                     : projection.follows_attention && one.mode.foreign;
       if (own.prepares) own.prepared = rows(projection.k);
     }
     if (one.mode.unfused && (projection.residual || projection.act.kind != Activation::none))
@@ -73,19 +77,23 @@ ProjectionValues LayerFlow::values(size_t projection, int layer) const {
 
 ProjectionValues LayerFlow::values(size_t projection) const { return values(projection, layers_ - 1); }
 
+ProjectionValues LayerFlow::operands(size_t projection, int layer) const {
+  const Buffers& buffers = buffers_[projection];
+  const ProjectionValues own = values(projection, layer);
+  const bool prepared = buffers.prepared.data != nullptr;
+  const bool finished_apart = buffers.sums.data != nullptr;
+  return {prepared ? View(buffers.prepared) : input(projection, layer), prepared ? RmsNorm{} : own.norm,
+          finished_apart ? View{} : own.residual, finished_apart ? buffers.sums : own.out};
+}
+
 Linear LayerFlow::problem(size_t call, int layer) const {
   const auto& [projection, first_row, shape] = case_.calls[call];
-  const Buffers& buffers = buffers_[projection];
-  Linear result{.x = {buffers.prepared.data != nullptr ? View(buffers.prepared) : input(projection, layer)},
-                .out = buffers.sums.data != nullptr ? buffers.sums : value(projection + 1, layer)};
-  if (case_.mode.unfused) {
-    result.out = columns_of(result.out, first_row, shape.n);
-    return result;
-  }
-  const ProjectionValues own = values(projection, layer);
-  result.options = {
-      .norm = own.norm, .act = case_.layer.projections[projection].act, .residual = own.residual};
-  return result;
+  const ProjectionValues own = operands(projection, layer);
+  if (case_.mode.unfused) return {.x = {own.x}, .out = columns_of(own.out, first_row, shape.n)};
+  return {.x = {own.x},
+          .out = own.out,
+          .options = {
+              .norm = own.norm, .act = case_.layer.projections[projection].act, .residual = own.residual}};
 }
 
 void LayerFlow::prepare(size_t projection, int layer) const {
@@ -108,11 +116,13 @@ void LayerFlow::finish(size_t projection, int layer) const {
                         core::ActivationRule::of(case_.layer.projections[projection].act)});
 }
 
-void LayerFlow::run(int layer, const std::function<void(size_t call)>& multiply) const {
+void LayerFlow::run(int layer, const std::function<void(size_t call)>& multiply,
+                    const std::function<void()>& experts) const {
   size_t call = 0;
   for (size_t projection = 0; projection < buffers_.size(); ++projection) {
     prepare(projection, layer);
     while (call < case_.calls.size() && case_.calls[call].projection == projection) multiply(call++);
+    if (case_.layer.projections[projection].experts) experts();
     finish(projection, layer);
   }
 }

@@ -18,10 +18,14 @@ class LayerFlow {
  public:
   LayerFlow(Machine& machine, const LayerCase& one, const Format& format, int layers);  // throws OutOfMemory
 
-  // Queues one layer. `multiply` queues the GEMM of the case's call with that index.
-  void run(int layer, const std::function<void(size_t call)>& multiply) const;
+  // Queues one layer. `multiply` queues the GEMM of the case's call with that index, and `experts`
+  // the routed experts, if it has any.
+  void run(int layer, const std::function<void(size_t call)>& multiply,
+           const std::function<void()>& experts = {}) const;
   void run_foreign() const;  // by itself
 
+  // What a projection's own call reads and writes: it has no norm or residual that another kernel does.
+  ProjectionValues operands(size_t projection, int layer) const;
   Linear problem(size_t call, int layer) const;  // without its weights and their formats
 
   // These two concern the last layer.

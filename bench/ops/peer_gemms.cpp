@@ -1,6 +1,20 @@
 #include "ops/peer_gemms.hpp"
 
+#include <functional>
+#include <map>
+
 namespace lowmm::bench {
+
+PeerGemms::List PeerGemms::of_groups(const std::vector<Shape>& members, const GemmSetup& setup) {
+  std::map<Shape, int64_t, std::greater<>> counts;
+  for (const Shape& member : members) {
+    if (member.m > 0 && member.k > 0) ++counts[member];
+  }
+  List gemms;
+  for (const auto& [member, count] : counts)
+    gemms.emplace_back(Shape{member.m, member.n, member.k, count}, setup);
+  return gemms;
+}
 
 PeerGemms::PeerGemms(Machine& machine, const List& gemms, int copies) : Fixture(copies) {
   for (auto [shape, setup] : gemms) {

@@ -14,6 +14,9 @@ class PeerGemms final : public Fixture {
  public:
   using List = std::vector<std::pair<Shape, GemmSetup>>;
 
+  // Groups of one shape are the matrices of one GEMM. The largest come first, and give the row its accuracy.
+  static List of_groups(const std::vector<Shape>& members, const GemmSetup& setup);
+
   PeerGemms(Machine& machine, const List& gemms, int copies);  // throws OutOfMemory
 
   std::deque<GemmFixture>& gemms() { return fixtures_; }

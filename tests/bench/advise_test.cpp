@@ -298,7 +298,7 @@ TEST_F(Advise, EachKindOfLayerIsTimed) {
       {R"("model_type": "nemotron_h", "hybrid_override_pattern": "ME*-", "head_dim": 16, "mamba_num_heads": 8,
           "num_key_value_heads": 2, "mamba_head_dim": 8, "ssm_state_size": 4, "moe_intermediate_size": 96,
           "moe_latent_size": 32, "moe_shared_expert_intermediate_size": 40)",
-       "timed as gated ones of about as many weights, 64 wide and not 96"},
+       "nemotron_h: "},
       {R"("model_type": "qwen3_next", "full_attention_interval": 2, "head_dim": 16, "num_experts": 12,
           "linear_key_head_dim": 2, "linear_value_head_dim": 2, "moe_intermediate_size": 32)",
        "qwen3_next: "},
@@ -323,15 +323,15 @@ TEST_F(Advise, ValuesWiderThanTheirGemmAreCountedButNotTimed) {
   EXPECT_TRUE(mentions(err_, "o reads more values"));
 }
 
-TEST_F(Advise, ExpertsAreTimedAsWholeLayers) {
+TEST_F(Advise, ExpertsAreTimedInTheirLayers) {
   folder_.write("config.json",
                 config(kTiny, R"("num_local_experts": 4, "num_experts_per_tok": 2, "kv_lora_rank": 16,
       "qk_nope_head_dim": 8, "qk_rope_head_dim": 4, "v_head_dim": 8)"));
   ASSERT_EQ(advise(". --tokens 3 --tp 2 --kernels bf16:int4_g128"), 0) << out_ << err_;
-  EXPECT_EQ(column("name"), "q, kv_a, kv_b, o, router, head, experts");
-  EXPECT_EQ(column("op"), "layer, layer, moe");
+  EXPECT_EQ(column("name"), "q, kv_a, kv_b, o, router, experts, head");
+  EXPECT_EQ(column("op"), "layer, layer");
   EXPECT_EQ(rows_of("lowmm").front().at("unfused"), false);
-  EXPECT_EQ(rows_of("lowmm").back().at("shape"), "4e_top2_3x64x48");
+  EXPECT_GE(rows_of("lowmm").front().at("experts_read"), 2);
   double sum = 0;
   for (const Json& row : rows_of("lowmm"))
     sum += row.at("us").get<double>() * (row.at("name") == "head" ? 1 : 2);

@@ -104,6 +104,52 @@ TEST_F(CommandLine, TheExpertLayerIsCheckedAndTimed) {
   EXPECT_TRUE(mentions(out_, "read us"));
 }
 
+constexpr const char* kSmallExperts = "--experts 16 --top-k 3 --hidden 64 --intermediate 32 ";
+
+TEST_F(CommandLine, EachSettingOfTheExpertsIsCheckedAndLabelled) {
+  for (const auto& [flags, suffix] :
+       {std::pair("", ""),
+        {"--scoring softmax --residual --skew 1.5", "_softmax_residual_skew1.5"},
+        {"--scoring topk_softmax --act swiglu_oai --interleaved --bias",
+         "_topk_softmax_swiglu_oai_interleaved_bias"},
+        {"--scoring sigmoid --route-groups 4 --top-groups 2 --shared-experts 2 --ep 8 --bias",
+         "_sigmoid_groups2of4_bias_shared2_ep8"},
+        {"--act relu2 --ep 16", "_relu2_ep16"},
+        {"--act silu_mul_clamped", "_silu_mul_clamped"}}) {
+    ASSERT_EQ(
+        bench("moe", fmt::format("{}--tokens 7 --kernels fp32,fp8_row:int4z_row {}", kSmallExperts, flags)),
+        0)
+        << out_ << err_;
+    EXPECT_EQ(column("status"), "ok, ok");
+    EXPECT_EQ(rows_of("lowmm").back().at("shape"), fmt::format("16e_top3_7x64x32{}", suffix));
+  }
+}
+
+TEST_F(CommandLine, AModelSetsTheExpertsUnderTheFlags) {
+  folder_.write("config.json", R"({"model_type": "gpt_oss", "hidden_size": 64, "num_local_experts": 8})");
+  ASSERT_EQ(bench("moe", "--model . --intermediate 32 --tokens 1 --kernels bf16"), 0) << out_ << err_;
+  EXPECT_EQ(column("shape"), "8e_top4_1x64x32_topk_softmax_swiglu_oai_interleaved_bias");
+  folder_.write("config.json",
+                R"({"model_type": "deepseek_v3", "hidden_size": 64, "moe_intermediate_size": 16})");
+  ASSERT_EQ(bench("moe", "--model . --ep 8 --tokens 1 --kernels bf16"), 0) << out_ << err_;
+  EXPECT_EQ(column("shape"), "256e_top8_1x64x16_sigmoid_groups4of8_ep8");
+}
+
+TEST_F(CommandLine, BadSettingsOfTheExpertsAreNamed) {
+  folder_.write("config.json", R"({"model_type": "llama"})");
+  for (const auto& [flags, message] : {std::pair("--model .", "no routed experts"),
+                                       {"--ep 3", "--ep 3 does not divide"},
+                                       {"--route-groups 3", "--route-groups"},
+                                       {"--route-groups 8", "--top-groups"},
+                                       {"--top-groups 2", "--top-groups"},
+                                       {"--act gelu --interleaved", "no gate"},
+                                       {"--skew -1", "--skew"},
+                                       {"--shared-experts 8192", "most experts"}}) {
+    EXPECT_EQ(bench("moe", std::string(kSmallExperts) + flags), 2);
+    EXPECT_TRUE(mentions(err_, message));
+  }
+}
+
 TEST(GroupedShapes, DrawnSizesAreUnevenAndSumExactly) {
   const auto sizes_of = [](int64_t groups, int64_t total, uint64_t seed) {
     std::vector<int64_t> sizes;
@@ -132,6 +178,81 @@ TEST(GroupedShapes, ATokensExpertsDiffer) {
   EXPECT_EQ(std::set(ids.begin(), ids.end()).size(), 5U);
 }
 
+TEST(GroupedShapes, SkewAndGroupsShapeTheRouting) {
+  std::vector<int> counts(4);
+  for (const int32_t id : MoeShape{.tokens = 5000, .experts = 4, .top_k = 1, .skew = 1}.routing(1))
+    ++counts[id];
+  std::ranges::sort(counts, std::greater{});
+  for (int place = 0; place < 4; ++place) EXPECT_NEAR(counts[place], 2400 / (place + 1.0), 100);
+
+  const std::vector<int32_t> ids =
+      MoeShape{.tokens = 50, .experts = 16, .top_k = 5, .groups = 4, .top_groups = 2}.routing(1);
+  for (auto first = ids.begin(); first != ids.end(); first += 5) {
+    std::set<int32_t> groups;
+    for (const int32_t id : std::span(first, 5)) groups.insert(id / 4);
+    EXPECT_EQ(groups.size(), 2U);
+    EXPECT_EQ(std::set(first, first + 5).size(), 5U);
+  }
+}
+
+TEST(GroupedChecks, CopiesThatShareWeightsChooseOtherExperts) {
+  const std::unique_ptr<Machine> machine = open_cpu(1);
+  const MoeRouting routing({.tokens = 1,
+                            .experts = 64,
+                            .top_k = 4,
+                            .hidden = 16,
+                            .intermediate = 16,
+                            .scoring = Routing::sigmoid,
+                            .groups = 4,
+                            .top_groups = 2,
+                            .ranks = 2},
+                           *machine);
+  constexpr int kCopies = 20;
+  const ExpertStack stack(*machine, routing, {.kernel = Kernel::parse("bf16")}, kCopies);
+  std::set<std::pair<const void*, int32_t>> read;
+  for (int copy = 0; copy < kCopies; ++copy) {
+    const Moe layer = stack.layer(copy, {});
+    std::array<int32_t, 4> ids{};
+    std::array<float, 4> weights{};
+    route(layer.logits, layer.routing, {ids.data(), DType::i32, {1, 4}},
+          {weights.data(), DType::f32, {1, 4}});
+    for (const int32_t id : ids) {
+      if (routing.is_local(id)) read.emplace(layer.gate_up.data.data, id);
+    }
+  }
+  EXPECT_EQ(read.size(), kCopies * routing.sizes.size());
+}
+
+TEST(GroupedChecks, SeeEachSettingOfTheExperts) {
+  const std::unique_ptr<Machine> machine = open_cpu(1);
+  const MoeRouting routing({.tokens = 4,
+                            .experts = 8,
+                            .top_k = 4,
+                            .hidden = 64,
+                            .intermediate = 32,
+                            .scoring = Routing::sigmoid,
+                            .biases = true,
+                            .residual = true,
+                            .shared_experts = 1,
+                            .ranks = 2},
+                           *machine);
+  MoeFixture experts(*machine, routing, {.kernel = Kernel::parse("bf16")});
+  const auto passes = [&](void (*spoil)(Moe&)) {
+    Moe layer = experts.layer(experts.rotation.copies - 1);
+    spoil(layer);
+    experts.poison();
+    moe(layer, experts.context());
+    return experts.check().fault.empty();
+  };
+  EXPECT_TRUE(passes([](Moe&) {}));
+  EXPECT_FALSE(passes([](Moe& layer) { layer.routing.renormalize = false; }));
+  EXPECT_FALSE(passes([](Moe& layer) { layer.options.gate_up_bias = {}; }));
+  EXPECT_FALSE(passes([](Moe& layer) { layer.options.down_bias = {}; }));
+  EXPECT_FALSE(passes([](Moe& layer) { layer.options.residual = {}; }));
+  EXPECT_FALSE(passes([](Moe& layer) { layer.options.act.interleaved = true; }));
+  EXPECT_FALSE(passes([](Moe& layer) { layer.options.shared_experts = 0; }));
+}
+
 TEST(GroupedChecks, CatchWrongSizesAndAMissingExpert) {
   const std::unique_ptr<Machine> machine = open_cpu(1);
   const GemmSetup setup{.kernel = Kernel::parse("fp8_row")};
@@ -144,7 +265,7 @@ TEST(GroupedChecks, CatchWrongSizesAndAMissingExpert) {
     EXPECT_EQ(groups.check().fault.empty(), sizes == std::vector({3, 5}));
   }
 
-  const MoeRouting routing({2, 8, 4, 64, 64}, 1);
+  const MoeRouting routing({2, 8, 4, 64, 64}, *machine);
   MoeFixture experts(*machine, routing, setup);
   for (const int64_t top_k : {4, 3}) {
     Moe layer = experts.layer(experts.rotation.copies - 1);

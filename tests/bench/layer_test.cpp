@@ -33,15 +33,22 @@ TEST(Layers, FollowTheModelsOrder) {
       "gelu_tanh_mul"));
   EXPECT_EQ(formula(read_architecture(config(kLatentExperts), "").layers.at(1)),
             "q_a(norm 0), q_b(norm 1), kv_a(norm 0), kv_b(norm 3), o(4) + 0, router(norm 5) unquantized, "
-            "shared_gate_up(norm 5) silu_mul, shared_down(7) + 5");
+            "shared_gate_up(norm 5) silu_mul, shared_down(7) + 5, experts(norm 5) + 8");
+  EXPECT_EQ(
+      formula(read_architecture(config(R"(, "model_type": "nemotron_h", "hybrid_override_pattern": "EE",
+                                                "moe_latent_size": 32)"),
+                                "")
+                  .layers.at(0)),
+      "router(norm 0) unquantized, to_latent(norm 0), experts(2), from_latent(3), shared_up(norm 0) relu2, "
+      "shared_down(5) + 0");
 }
 
 TEST(Layers, EachHasItsOwnWeightsAndTheCheckSeesEveryStep) {
   const std::unique_ptr<Machine> host = open_cpu(1);
   const LayerCase one(read_architecture(config(), "").layers.at(0), 3, {});
   LayerFixture fixture(*host, one, random_weights(*host, one), Kernel::parse("fp8_row"), 2);
-  EXPECT_NE(fixture.calls(0)[0].w.data.data, fixture.calls(1)[0].w.data.data);
-  EXPECT_EQ(fixture.calls(0)[3].out.data, fixture.calls(1)[0].x.data.data);
+  EXPECT_NE(fixture.calls(0).linears[0].w.data.data, fixture.calls(1).linears[0].w.data.data);
+  EXPECT_EQ(fixture.calls(0).linears[3].out.data, fixture.calls(1).linears[0].x.data.data);
 
   Context context;
   context.workspace = host->arena().allocate(1 << 20);
@@ -49,7 +56,7 @@ TEST(Layers, EachHasItsOwnWeightsAndTheCheckSeesEveryStep) {
     fixture.poison();
     for (int layer = 0; layer < 2; ++layer) {
       fixture.flow().run(layer, [&](size_t index) {
-        Linear call = fixture.calls(layer)[index];
+        Linear call = fixture.calls(layer).linears[index];
         if (index == spoilt) spoil(call);
         linear(call, context);
       });
@@ -63,6 +70,36 @@ TEST(Layers, EachHasItsOwnWeightsAndTheCheckSeesEveryStep) {
   EXPECT_TRUE(
       mentions(fault_if(3, [&](Linear& call) { call.out.data = host->arena().allocate(1024).data(); }),
                "down: 192 of 192 outputs are unwritten"));
+}
+
+constexpr const char* kExperts = R"(, "num_experts": 16, "num_experts_per_tok": 2)";
+
+TEST(Layers, TheExpertsTakeTheRoutersInputAndAreChecked) {
+  const std::unique_ptr<Machine> host = open_cpu(1);
+  const LayerCase one(read_architecture(config(kExperts), "").layers.at(0), 3, {});
+  const MoeRouting routing(one.experts.value_or(MoeShape{}), *host);
+  LayerFixture fixture(*host, one, random_weights(*host, one), Kernel::parse("bf16"), 2, &routing);
+  const Moe first = fixture.calls(0).experts.value_or(Moe{});
+  EXPECT_EQ(first.x.data.data, fixture.calls(0).linears[2].x.data.data);
+  EXPECT_EQ(first.out.data, fixture.calls(1).linears[0].x.data.data);
+
+  Context context;
+  context.workspace = host->arena().allocate(1 << 20);
+  const auto fault_if = [&](void (*spoil)(Moe&)) {
+    fixture.poison();
+    for (int layer = 0; layer < 2; ++layer) {
+      const LayerCalls calls = fixture.calls(layer);
+      Moe experts = calls.experts.value_or(Moe{});
+      spoil(experts);
+      fixture.flow().run(
+          layer, [&](size_t index) { linear(calls.linears[index], context); },
+          [&] { moe(experts, context); });
+    }
+    return fixture.check().fault;
+  };
+  EXPECT_EQ(fault_if([](Moe&) {}), "");
+  EXPECT_TRUE(mentions(fault_if([](Moe& call) { call.options.residual = {}; }), "experts: "));
+  EXPECT_TRUE(mentions(fault_if([](Moe& call) { call.routing.top_k = 1; }), "experts: "));
 }
 
 class BenchLayer : public CommandLine {};
@@ -95,6 +132,18 @@ TEST_F(BenchLayer, RowsGoToTheTableTheRecordAndCompare) {
                    foreign.at("us").get<double>() - foreign.at("foreign_us").get<double>());
   EXPECT_EQ(run("compare old.json run.json"), 2);
   EXPECT_TRUE(mentions(err_, "only run.json has 'foreign'"));
+}
+
+TEST_F(BenchLayer, OnlyTheChosenExpertsCountAsRead) {
+  folder_.write("config.json", config(kExperts));
+  ASSERT_EQ(bench("layer", ". --tokens 1 --kernels bf16"), 0) << out_ << err_;
+  constexpr int kRows = 128 + 64 + 16 + 2 * 3 * 96;  // of qkv, o, the router and two experts
+  const Json row = rows_of("lowmm").back();
+  EXPECT_EQ(row.at("shape"), fmt::format("moe_1x{}x64", kRows));
+  EXPECT_EQ(row.at("flops"), 2 * kRows * 64);
+  EXPECT_EQ(row.at("bytes"), 2 * (kRows * 64 + (64 + 128) + (64 + 64) + (64 + 16) + (64 + 64)));
+  EXPECT_EQ(row.at("experts_read"), 2);
+  EXPECT_FALSE(mentions(err_, "left out"));
 }
 
 TEST_F(BenchLayer, AnInt4NameAloneMeansTheWeightsAsInQuantizeModel) {
