@@ -9,6 +9,6 @@ namespace lowmm::bench {
 // The vendor's rows run the same GEMMs in the same order, with our quantizer. They have the kernels that the
 // mode puts between them, and lack whatever it fuses. With `memory_gbps`, rows get the detail read_us: the
 // time in which the weights' bytes pass at that rate.
-void time_layer(const KernelBench& bench, const LayerCase& one, double memory_gbps = 0);
+void time_layer(const KernelBench& bench, const LayerCase& layer, double memory_gbps = 0);
 
 }  // namespace lowmm::bench
