@@ -2,6 +2,7 @@
 
 A job is MODEL:FORMAT:KERNELS. KERNELS is `lowmm`, `vllm` for vLLM's own choice, or a linear back end of
 vLLM's, such as `marlin`. Prints CSV, with milliseconds for a step of decoding, and for a prefill.
+`gpu_ms` is a step without the GPU's waits for the host. Each engine's log lists the kernels of a layer.
 """
 
 import argparse
@@ -22,6 +23,10 @@ from typing import Any, TextIO
 PROMPT, SKIPPED, TIMED = 128, 32, 128  # tokens of a sequence, up to a batch of WIDE; beyond, as many in all
 WIDE = 64
 PREFILL_BATCH = 16
+PROFILED = 4  # steps
+IDLE_US = 10
+
+Kernel = tuple[float, float, str]  # its start and end in microseconds, and its name
 
 MODELS: dict[str, dict[str, Any]] = {
     "llama": {  # Llama 3.1 8B
@@ -74,7 +79,7 @@ JOBS = [
 ENVIRONMENT = {
     **{"VLLM_ENABLE_V1_MULTIPROCESSING": "0", "VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1"},
     **{"VLLM_HOST_IP": "127.0.0.1", "VLLM_LOOPBACK_IP": "127.0.0.1", "HF_HUB_OFFLINE": "1"},
-    **{"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"},
+    **{"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo", "VLLM_DISABLE_COMPILE_CACHE": "1"},
 }
 
 
@@ -172,27 +177,36 @@ class Engine:
         self.finish()
         return (time.perf_counter() - start) * 1e3
 
-    def kernels(self, batch: int) -> list[tuple[float, float, str]]:
-        """Those of a layer, and then the longest between two steps' layers."""
-        from torch import profiler
+    def kernels(self, batch: int) -> list[Kernel]:
+        """Those of some steps in the middle of the timed ones, in the order in which they end."""
+        from torch import cuda, profiler
 
-        prompt, skipped, _ = self.lengths(batch)
-        self.start(batch, prompt, skipped + 8)
-        self.steps(skipped)
+        prompt, skipped, timed = self.lengths(batch)
+        self.start(batch, prompt + skipped + timed // 2 - 10, 16 + PROFILED)
+        self.steps(12)  # which include the prefill
+        cuda.synchronize()
         with profiler.profile(activities=[profiler.ProfilerActivity.CUDA]) as profile:
-            self.steps(5)
+            self.steps(PROFILED)
+            cuda.synchronize()
         self.finish()
         events = [event for event in profile.events() or () if event.device_type.name == "CUDA"]
-        return by_layer([(event.time_range.start, event.time_range.end, event.name) for event in events])
+        kernels = [(event.time_range.start, event.time_range.end, event.name) for event in events]
+        return sorted(kernels, key=lambda kernel: kernel[1])
 
 
-def by_layer(kernels: list[tuple[float, float, str]]) -> list[tuple[float, float, str]]:
-    """From each kernel's start, end and name. They overlap, so each gets the time since the last one ended.
+def added_times(kernels: list[Kernel]) -> list[tuple[float, float, str]]:
+    """Kernels overlap, so each gets the time since the last one ended, and then its own duration.
 
-    Returns the medians of that time and of its own duration.
+    A long gap before a kernel is a wait for the host, and does not count.
     """
-    kernels = sorted(kernels, key=lambda kernel: kernel[1])
-    times = [(end - before[1], end - start, name) for before, (start, end, name) in pairwise(kernels)]
+    return [
+        (end - (start if start - before[1] > IDLE_US else before[1]), end - start, name)
+        for before, (start, end, name) in pairwise(kernels)
+    ]
+
+
+def by_layer(times: list[tuple[float, float, str]]) -> list[tuple[float, float, str]]:
+    """The medians for each kernel of a layer, and then the longest kernels outside the layers."""
     marks = [i for i, (_, _, name) in enumerate(times) if "reshape_and_cache" in name]  # one for each layer
     runs = [times[start:end] for start, end in pairwise(marks)]
     if not runs:
@@ -209,6 +223,10 @@ def by_layer(kernels: list[tuple[float, float, str]]) -> list[tuple[float, float
     return [*layer, (total, total, "a layer"), *rest]
 
 
+def spread(times: list[float]) -> list[str]:
+    return [f"{each:.3f}" for each in (statistics.median(times), min(times), max(times))]
+
+
 def work(job: str, options: argparse.Namespace) -> None:
     """Starts an engine, waits until it has the GPU to itself, and writes its times as lines of JSON."""
     results = os.fdopen(os.dup(1), "w", buffering=1)
@@ -222,17 +240,17 @@ def work(job: str, options: argparse.Namespace) -> None:
     print("ready", file=results)
     if not sys.stdin.readline():
         return
+    rows: list[list[Any]] = []
     for batch in options.batches:
         times = [engine.decode(batch) for _ in range(options.repeats)]
-        print(
-            json.dumps([batch, statistics.median(times), min(times), max(times), engine.distinct]),
-            file=results,
-        )
-    times = [engine.prefill() for _ in range(max(options.repeats, 3))]
-    print(json.dumps(["prefill", statistics.median(times), min(times), max(times), ""]), file=results)
-    for batch in options.profile:
-        for added, own, name in engine.kernels(batch):
-            print(f"kernel at batch {batch}: {added:7.1f} us ({own:6.1f} its own) {name[:150]}", flush=True)
+        rows.append([batch, *spread(times), engine.distinct])
+    rows.append(["prefill", *spread([engine.prefill() for _ in range(max(options.repeats, 3))]), ""])
+    for row in rows:  # last, since the profiler slows the host for good
+        added = [] if row[0] == "prefill" or options.tiny else added_times(engine.kernels(row[0]))
+        row.append(f"{sum(each[0] for each in added) / PROFILED / 1e3:.3f}" if added else "")
+        print(json.dumps(row), file=results)
+        for us, own, name in by_layer(added):
+            print(f"kernel at batch {row[0]}: {us:7.1f} us ({own:6.1f} its own) {name[:150]}", flush=True)
     os._exit(0)  # vLLM takes seconds to shut down
 
 
@@ -248,10 +266,7 @@ def measure(jobs: list[str], options: argparse.Namespace, output: TextIO) -> boo
     print(f"{sum(ready)} of {len(jobs)} engines are ready", file=sys.stderr, flush=True)
     for job, worker, started in zip(jobs, workers, ready, strict=True):
         lines, _ = worker.communicate("go\n" if started else None)
-        for batch, *times, distinct in map(json.loads, lines.splitlines()):
-            csv.writer(output).writerow(
-                [*job.split(":"), batch, *(f"{each:.3f}" for each in times), distinct]
-            )
+        csv.writer(output).writerows([*job.split(":"), *json.loads(line)] for line in lines.splitlines())
         output.flush()
         if worker.returncode:
             print(f"{job} failed; see its log in {options.logs}", file=sys.stderr, flush=True)
@@ -275,7 +290,6 @@ def main() -> None:
     parser.add_argument("jobs", nargs="*", type=parse_job, default=JOBS)
     parser.add_argument("--batches", type=numbers, default=[1, 16, 64, 256])
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--profile", type=numbers, default=[], help="batches whose kernels the logs list")
     parser.add_argument(
         "--together", type=int, default=1, help="engines that start at once; 10 to 15 GB each"
     )
@@ -288,7 +302,7 @@ def main() -> None:
         return work(options.worker, options)
     options.logs.mkdir(parents=True, exist_ok=True)
     csv.writer(sys.stdout).writerow(
-        ["model", "format", "kernels", "batch", "ms", "min", "max", "distinct_tokens"]
+        ["model", "format", "kernels", "batch", "ms", "min", "max", "distinct_tokens", "gpu_ms"]
     )
     groups = [options.jobs[i : i + options.together] for i in range(0, len(options.jobs), options.together)]
     results = [measure(group, options, sys.stdout) for group in groups]

@@ -3,7 +3,6 @@
 
 import contextlib
 import json
-import logging
 import os
 from unittest import mock
 
@@ -31,6 +30,7 @@ from vllm.distributed import (
     initialize_model_parallel,
 )
 from vllm.forward_context import set_forward_context
+from vllm.model_executor.layers.fused_moe.router import router_factory
 from vllm.model_executor.model_loader import get_model
 from vllm.model_executor.models import registry
 from vllm.platforms import current_platform
@@ -115,14 +115,9 @@ def checkpoint(folder, name, layout=None):
 @contextlib.contextmanager
 def start_up_lines():
     lines = []
-    handler = logging.Handler()
-    handler.emit = lambda record: lines.append(record.getMessage())
-    logger = logging.getLogger("vllm.lowmm")
-    logger.addHandler(handler)
-    try:
+    # vLLM sets up its logging anew at times, which would remove a handler.
+    with mock.patch("lowmm._vllm._report._logger.info", lambda text, *values: lines.append(text % values)):
         yield lines
-    finally:
-        logger.removeHandler(handler)
 
 
 @contextlib.contextmanager
@@ -139,9 +134,9 @@ def compiling_as_for_a_gpu():
 
     def keep_compiler(config):
         compilation = config.compilation_config
-        kept = compilation.mode, compilation.ir_enable_torch_wrap
+        kept = compilation.mode, compilation.ir_enable_torch_wrap, list(compilation.custom_ops)
         update(config)
-        compilation.mode, compilation.ir_enable_torch_wrap = kept
+        compilation.mode, compilation.ir_enable_torch_wrap, compilation.custom_ops = kept
         compilation.compile_sizes = []
         compilation.pass_config.fuse_norm_quant = compilation.pass_config.fuse_act_quant = False  # CUDA alone
 
@@ -201,6 +196,8 @@ def loaded_model(folder, compiled=False, **others):
             arguments = vllm.EngineArgs(str(folder), **options(enforce_eager=not compiled, **others))
             config = arguments.create_engine_config()
         stack.enter_context(set_current_vllm_config(config))
+        if not ON_GPU and hasattr(router_factory, "CPURouter"):  # take a GPU's routers, which we replace
+            stack.enter_context(mock.patch.object(router_factory, "current_platform", is_cpu=lambda: False))
         stack.enter_context(vllm.ir.enable_torch_wrap(compiled))
         stack.enter_context(torch.no_grad())
         stack.callback(clean_up)

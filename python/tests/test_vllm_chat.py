@@ -1,5 +1,6 @@
 """A real model answers through vLLM with the plugin."""
 
+import contextlib
 import json
 import os
 import signal
@@ -60,7 +61,8 @@ def test_vllm_serve_quantizes_on_loading_and_answers(tmp_path):
             ) as reply:
                 answer = json.load(reply)["choices"][0]["message"]["content"]
         finally:
-            os.killpg(server.pid, signal.SIGKILL)
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(server.pid, signal.SIGKILL)
     assert "Paris" in answer
     assert "runs 120 layers (120 fp8_row)" in log.read_text()
 

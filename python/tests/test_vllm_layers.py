@@ -112,14 +112,17 @@ def test_quantizing_on_loading(tmp_path, name, kernel, dtype):
 def test_the_fusions_in_a_model_without_attention(tmp_path, monkeypatch, name, fused):
     from vllm.model_executor.layers.attention import Attention
 
-    monkeypatch.setattr(Attention, "forward", lambda self, query, *others: query.flatten(1).flip(0))
+    monkeypatch.setattr(
+        Attention, "forward", lambda self, query, *others, **options: query.flatten(1).flip(0)
+    )
     engines.checkpoint(tmp_path, name, "ct_int4")
     with engines.loaded_model(tmp_path, compiled=True) as model:
         tokens = torch.arange(3, 15, device=next(model.parameters()).device)
-        actual = model.model(tokens, tokens - 3, None)
+        actual = model(tokens, tokens - 3)
         assert f"of them fused ({fused})" in model.start_up[0]
-        with torch.compiler.set_stance("force_eager"):
-            expected = model.model.forward(tokens, tokens - 3, None)
+        for module in model.modules():
+            module.do_not_compile = True
+        expected = model(tokens, tokens - 3)
         require_close(engines.errors(actual.float(), expected.float()), "bf16")
 
 
