@@ -124,6 +124,20 @@ def test_a_whole_mlp_is_two_calls(x, gain, norm):
     assert fused(mlp, x, gain) == ["linear", "linear"]
 
 
+def test_tokens_may_be_flattened_for_each_layer(x, gain):
+    gate_up, down = weights(2 * K), weights(K)
+
+    def layer(x, w):
+        return lowmm.linear(x.reshape(-1, K), w).view(2, 5, -1)
+
+    def mlp(x, gain):
+        return x + layer(gated(F.silu)(layer(llama_norm(x, gain), gate_up)), down)
+
+    assert fused(mlp, x, gain) == ["linear", "linear"]
+    assert fused(lambda x: x + layer(x.transpose(0, 1), down), x)[-1] == "linear"
+    assert "add" in fused(lambda x: lowmm.linear(x, down).view(4, 5, -1) + x.view(4, 5, -1), x)
+
+
 def test_a_residual_may_be_computed_after_the_layer(x):
     w = weights(K)
     assert fused(lambda x: F.silu(lowmm.linear(x, w)) + x.flip(0), x)[1:] == ["linear"]

@@ -42,6 +42,7 @@ def test_a_compiled_model_is_fused_and_computes_what_its_checkpoint_says(tmp_pat
         assert f"of them fused ({FUSED[name, layout]})" in llm.start_up
 
 
+@pytest.mark.slow
 def test_the_compile_cache_keeps_the_fusions_and_tells_kernels_apart(tmp_path, monkeypatch):
     from vllm.compilation.counter import compilation_counter
 

@@ -154,7 +154,7 @@ def test_the_line_says_what_is_left_and_why(tmp_path):
     with engines.loaded_model(tmp_path) as model:
         assert model.start_up[0] == (
             f"lowmm {lowmm.__version__} runs 6 layers (6 bf16:int4_g32), 2 of them fused (2 routing); "
-            "the other fusions need torch.compile. Left to vLLM: model.layers.0.mlp.gate and 1 more "
+            "the other fusions need vLLM's compiler. Left to vLLM: model.layers.0.mlp.gate and 1 more "
             "(a router); lm_head (the output head)."
         )
 

@@ -5,6 +5,7 @@ It knows no model, only structure. What it does not recognize stays as it is.
 
 import hashlib
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch._inductor.custom_graph_pass import CustomGraphPass
@@ -77,10 +78,36 @@ def _fuse_residual(linear: Node) -> None:
 def simplify(graph: Graph) -> None:
     """Removes views that change nothing or that nothing reads, since they would count as readers."""
     graph.eliminate_dead_code()
+    for linear in graph.find_nodes(op="call_function", target=_native.linear):
+        _reshape_input_instead(linear)
     for node in list(graph.nodes):
         if _nodes.is_alias(node) and not any(user.op == "output" for user in node.users):
             node.replace_all_uses_with(node.all_input_nodes[0])
             _nodes.erase(node)
+
+
+def _reshape_input_instead(linear: Node) -> None:
+    """Callers flatten their tokens for a layer and restore them after it, but linear takes any batch."""
+    arguments, result = arguments_of(linear), next(iter(linear.users), None)
+    if result is None or len(linear.users) > 1 or not calls(result, *_nodes.RESHAPES):
+        return
+    x, shape = arguments.x, value(result).shape
+    if arguments.residual is not None or not _nodes.same_shape(shape[-1:], value(linear).shape[-1:]):
+        return
+    if not value(x).is_contiguous():
+        return
+    k = value(x).shape[-1]
+    source = x.all_input_nodes[0] if calls(x, *_nodes.RESHAPES) else x
+    sizes: Any = result.args[1]
+    with linear.graph.inserting_before(result):
+        batched = linear.graph.call_function(
+            aten.reshape.default, (source if value(source).is_contiguous() else x, [*sizes[:-1], k])
+        )
+    batched.meta["val"] = value(x).view(*shape[:-1], k)
+    set_arguments(linear, x=batched)
+    _nodes.take_place_of(linear, result)
+    if not x.users:
+        _nodes.erase(x)
 
 
 def find_residual(result: Node) -> tuple[Node, Node] | None:
@@ -92,7 +119,11 @@ def find_residual(result: Node) -> tuple[Node, Node] | None:
         return None
     (residual,) = (term for term in total.all_input_nodes if term is not result)
     added, own = value(residual), value(result)
-    alike = isinstance(added, torch.Tensor) and added.dtype == own.dtype and _nodes.same_shape(added, own)
+    alike = (
+        isinstance(added, torch.Tensor)
+        and added.dtype == own.dtype
+        and _nodes.same_shape(added.shape, own.shape)
+    )
     return (total, residual) if alike and fits_as_rows(residual) and value(total).is_contiguous() else None
 
 

@@ -10,7 +10,8 @@ from lowmm import _native
 aten = torch.ops.aten
 
 CASTS = (torch.ops.prims.convert_element_type.default, aten._to_copy.default)
-_VIEWS = (aten.view.default, aten.reshape.default, aten.alias.default, aten.detach.default)
+RESHAPES = (aten.view.default, aten.reshape.default)
+_VIEWS = (*RESHAPES, aten.alias.default, aten.detach.default)
 
 
 class LinearArguments(NamedTuple):
@@ -51,13 +52,13 @@ def calls(node: object, *targets: object) -> bool:
     return isinstance(node, Node) and node.op == "call_function" and node.target in targets
 
 
-def same_shape(a: torch.Tensor, b: torch.Tensor) -> bool:
+def same_shape(a: torch.Size, b: torch.Size) -> bool:
     """Whatever the number of tokens. Comparing symbolic sizes themselves would add a guard."""
-    return list(map(str, a.shape)) == list(map(str, b.shape))
+    return list(map(str, a)) == list(map(str, b))
 
 
 def is_alias(node: Node) -> bool:
-    return calls(node, *_VIEWS) and same_shape(value(node), value(node.all_input_nodes[0]))
+    return calls(node, *_VIEWS) and same_shape(value(node).shape, value(node.all_input_nodes[0]).shape)
 
 
 def before_casts(node: Any) -> Any:

@@ -1,8 +1,11 @@
 """All that the plugin needs of vLLM beyond its extension points. A missing name stops the start."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import torch
+from vllm.compilation.backends import VllmBackend
 from vllm.model_executor.layers.fused_moe.router.fused_topk_bias_router import FusedTopKBiasRouter
 from vllm.model_executor.layers.fused_moe.router.fused_topk_router import FusedTopKRouter
 from vllm.model_executor.layers.fused_moe.router.grouped_topk_router import GroupedTopKRouter
@@ -41,6 +44,24 @@ def group_of(config: Any, layer: torch.nn.Module, name: str) -> dict[str, Any] |
         key: entry.model_dump(mode="json") if hasattr(entry, "model_dump") else entry
         for key, entry in scheme.items()
     }
+
+
+def _with_late_passes(configure: Callable[[Any], None]) -> Callable[[Any], None]:
+    """A compiler copies the config's passes when it is made. With transformers' classes, such as the Llama
+    of vLLM 0.36, that is before the first quantized layer exists, and so before our pass is in the config.
+    """
+
+    @functools.wraps(configure)
+    def configured(compiler: Any) -> None:
+        options = compiler.compilation_config.inductor_compile_config
+        if compiler.pass_key in options:
+            compiler.inductor_config[compiler.pass_key] = options[compiler.pass_key]
+        configure(compiler)
+
+    return configured
+
+
+VllmBackend.configure_post_pass = _with_late_passes(VllmBackend.configure_post_pass)
 
 
 def drop_shortcuts(layer: Any) -> None:

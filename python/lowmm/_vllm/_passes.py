@@ -25,8 +25,8 @@ _ADD_AND_NORM = torch.ops.vllm_ir.fused_add_rms_norm.default
 def install(config: VllmConfig) -> str:
     """Adds the pass, which enters the key of vLLM's compile cache. Returns why it will not run, or ""."""
     compilation = config.compilation_config
-    if compilation.mode == CompilationMode.NONE or compilation.backend != "inductor":
-        return "the other fusions need torch.compile"
+    if compilation.mode != CompilationMode.VLLM_COMPILE or compilation.backend != "inductor":
+        return "the other fusions need vLLM's compiler"
     options = compilation.inductor_compile_config
     if not isinstance(options.get(_HOOK), VllmFusion):
         options[_HOOK] = VllmFusion(options.get(_HOOK))
