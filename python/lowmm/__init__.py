@@ -1,4 +1,4 @@
-"""Low-precision GEMM, MoE and convolutions for PyTorch. docs/python.md is the manual."""
+"""Low-precision GEMM, MoE and convolutions for PyTorch. See docs/python.md and docs/transformers.md."""
 
 from lowmm import _integrations, _native, nn
 from lowmm._config import LowmmConfig

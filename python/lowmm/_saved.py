@@ -1,7 +1,7 @@
 """The saved form of a QuantizedWeight: named tensors, which any format for tensors can hold.
 
-docs/python.md defines it. Whatever a release has written must open in every later one, so a change needs
-a new version, and a reader for each older one.
+docs/transformers.md defines it. Whatever a release has written must open in every later one, so a change
+needs a new version, and a reader for each older one.
 """
 
 import json

@@ -13,6 +13,7 @@ from oracle import error, same_bits
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from transformers.models.llama import modeling_llama
+from transformers.utils.deprecation import deprecate_kwarg
 
 import lowmm
 
@@ -254,6 +255,12 @@ class ReusesItsResult(Child):
         return y + y
 
 
+class RenamesAKeyword(Child):
+    @deprecate_kwarg("other", "99", new_name="term")
+    def forward(self, x, term=0):
+        return self.out(self.a(x) * self.b(x) + term)
+
+
 class Block(nn.Module):
     def __init__(self, child):
         super().__init__()
@@ -294,7 +301,9 @@ class Broadcasts(Block):
 
 
 @pytest.mark.parametrize("block", [Block, PassesTheNormTwice, ReusesTheNorm, Broadcasts])
-@pytest.mark.parametrize("child", [Child, ReadsItsInput, WritesItsInput, Branches, ReusesItsResult])
+@pytest.mark.parametrize(
+    "child", [Child, ReadsItsInput, WritesItsInput, Branches, ReusesItsResult, RenamesAKeyword]
+)
 @torch.no_grad()
 def test_code_that_only_resembles_a_block(monkeypatch, block, child):
     model, x = block(child()), 3 * torch.randn(4, 32)

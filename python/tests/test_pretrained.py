@@ -324,7 +324,10 @@ def without(prefix):
             lambda _, config: config.update(moe_intermediate_size=64),
             "model.layers.0.mlp.experts: has the shape",
         ),
-        (lambda _, config: config.update(vocab_size=100), "model.embed_tokens.weight: has the shape"),
+        (
+            lambda _, config: config.update(vocab_size=100),
+            "(model.embed_tokens|lm_head).weight: has the shape",
+        ),
         (lambda _, config: config.update(num_hidden_layers=1), "model.layers.1.* has no such layer"),
         (lambda _, config: config.update(model_type="mine"), "model_type: is 'mine'"),
         (lambda _, config: config.update(hidden_act="mine"), r".*config\.json: .*'mine'"),

@@ -97,7 +97,7 @@ class Block(Fusion):
     def run(
         self, module: Any, norm: RmsNorm | None, residual: torch.Tensor | None, /, *args: Any, **kwargs: Any
     ) -> Any:
-        return self.forward(self, module, norm, residual, *args, **kwargs)
+        return self.forward(module, self, norm, residual, *args, **kwargs)
 
 
 @functools.cache

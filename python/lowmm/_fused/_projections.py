@@ -50,7 +50,7 @@ class Projections(Fusion):
     def run(
         self, module: Any, norm: RmsNorm | None, residual: torch.Tensor | None, /, *args: Any, **kwargs: Any
     ) -> Any:
-        result = self.forward(self, module, norm, residual, *args, **kwargs)
+        result = self.forward(module, self, norm, residual, *args, **kwargs)
         return result if self.last else with_residual(result, residual)
 
     def begin(self, module: Any, x: torch.Tensor, norm: RmsNorm | None) -> tuple[torch.Tensor, ...]:

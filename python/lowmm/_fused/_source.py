@@ -9,10 +9,17 @@ from typing import Any
 
 Function = Callable[..., Any]
 
+# Their wrappers rename a keyword, checkpoint a block or choose a rotary kernel, and read no input or result.
+_HARMLESS_WRAPPERS = ("transformers.utils.deprecation.", "transformers.modeling_layers.", "kernels.")
+
 
 def parse(forward: Any) -> ast.FunctionDef | None:
-    """The function's tree, unless it is decorated, has a closure, or differs from its source."""
-    if not isinstance(forward, types.FunctionType) or forward.__closure__ or hasattr(forward, "__wrapped__"):
+    """The function's tree, unless it has a closure or an unknown wrapper, or differs from its source."""
+    while hasattr(forward, "__wrapped__"):
+        if not _only_passes_on(forward):
+            return None
+        forward = forward.__wrapped__
+    if not isinstance(forward, types.FunctionType) or forward.__closure__:
         return None
     try:
         lines, first = inspect.getsourcelines(forward)
@@ -26,6 +33,13 @@ def parse(forward: Any) -> ast.FunctionDef | None:
     return tree if (ours.co_names, ours.co_varnames) == (theirs.co_names, theirs.co_varnames) else None
 
 
+def _only_passes_on(wrapper: Any) -> bool:
+    if not isinstance(wrapper, types.FunctionType):
+        return False
+    calls_it = any(cell.cell_contents is wrapper.__wrapped__ for cell in wrapper.__closure__ or ())  # type: ignore[attr-defined]
+    return calls_it and f"{wrapper.__globals__.get('__name__')}.".startswith(_HARMLESS_WRAPPERS)
+
+
 def _code(tree: ast.FunctionDef, forward: Any) -> types.CodeType:
     module = ast.fix_missing_locations(ast.Module([tree], []))
     constants = compile(module, forward.__code__.co_filename, "exec", dont_inherit=True).co_consts
@@ -33,8 +47,14 @@ def _code(tree: ast.FunctionDef, forward: Any) -> types.CodeType:
 
 
 def build(tree: ast.FunctionDef, forward: Any) -> Function:
-    """The changed function, which takes `_fusion, self, _norm, _residual` first, as Fusion.run() does."""
-    tree.args.posonlyargs = [ast.arg(name) for name in ("_fusion", "self", "_norm", "_residual")]
+    """The changed function, which takes `self, _fusion, _norm, _residual` first."""
+    if inner := getattr(forward, "__wrapped__", None):
+        new = build(tree, inner)
+        cells = tuple(
+            types.CellType(new) if cell.cell_contents is inner else cell for cell in forward.__closure__
+        )
+        return types.FunctionType(forward.__code__, forward.__globals__, tree.name, None, cells)
+    tree.args.posonlyargs = [ast.arg(name) for name in ("self", "_fusion", "_norm", "_residual")]
     del tree.args.args[0]
     function = types.FunctionType(_code(tree, forward), forward.__globals__, tree.name, forward.__defaults__)
     function.__kwdefaults__ = forward.__kwdefaults__

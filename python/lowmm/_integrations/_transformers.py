@@ -14,7 +14,7 @@ from lowmm._model import Report, dequantize_model
 from lowmm.checkpoints._checkpoint import Checkpoint
 from lowmm.checkpoints._folder import CheckpointError
 from lowmm.checkpoints._placement import Placement
-from lowmm.nn._kinds import kind_for
+from lowmm.nn._kinds import kind_for, kind_of
 
 
 class LowmmQuantizer(HfQuantizer):  # type: ignore[misc]
@@ -48,6 +48,7 @@ class LowmmQuantizer(HfQuantizer):  # type: ignore[misc]
     def _process_model_before_weight_loading(
         self, model: Any, checkpoint_files: list[str] | None = None, **_: object
     ) -> None:
+        self._dtype = model.config.dtype
         self._ignored = model._keys_to_ignore_on_load_unexpected
         if prepare := getattr(self.quantization_config, "prepare", None):
             self._loading = prepare(model)
@@ -72,9 +73,16 @@ class LowmmQuantizer(HfQuantizer):  # type: ignore[misc]
             return self._loading.bytes_of(layer, parameter) / parameter.numel()
         return parameter.element_size()
 
-    def param_needs_quantization(self, model: Any, name: str, **_: object) -> bool:
-        """True of all, because one tensor of a file may become several parameters."""
-        return isinstance(self._loading, Quantizing)
+    def param_needs_quantization(self, model: Any, name: str, **options: object) -> bool:
+        """Also true of a skipped layer's weight, which may come from one tensor with other layers'."""
+        if not isinstance(self._loading, Quantizing):
+            return False
+        path, _, own = name.rpartition(".")
+        layer = model.get_submodule(path)
+        kind, meta = kind_of(layer), layer._parameters.get(own)
+        # transformers would cast a weight that the model builds in FP32, so that is quantized after loading.
+        is_kept_wide = meta is not None and meta.dtype == torch.float32 != self._dtype
+        return kind is not None and own in kind.CHILDREN and not is_kept_wide
 
     def get_quantize_ops(self) -> "_Quantize":
         assert isinstance(self._loading, Quantizing)
