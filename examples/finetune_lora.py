@@ -4,6 +4,7 @@ python finetune_lora.py --save adapter
 """
 
 import argparse
+from typing import Any
 
 import peft
 import torch
@@ -24,13 +25,13 @@ arguments = parser.parse_args()
 torch.manual_seed(0)
 on_gpu = torch.cuda.is_available() and not lowmm.why_unavailable("cuda")
 tokenizer = AutoTokenizer.from_pretrained(arguments.model)
-model = AutoModelForCausalLM.from_pretrained(
+base = AutoModelForCausalLM.from_pretrained(
     arguments.model,
     quantization_config=lowmm.LowmmConfig(arguments.kernel),
     device_map="cuda" if on_gpu else "cpu",
     dtype=torch.bfloat16 if on_gpu else torch.float32,  # torch's BF16 is slow on most CPUs
 )
-model = peft.get_peft_model(model, peft.LoraConfig(r=8, lora_alpha=16, target_modules="all-linear"))
+model: Any = peft.get_peft_model(base, peft.LoraConfig(r=8, lora_alpha=16, target_modules="all-linear"))
 model.print_trainable_parameters()
 
 chat = [{"role": "user", "content": QUESTION}]

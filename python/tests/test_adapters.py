@@ -143,3 +143,18 @@ def test_experts_that_loading_rearranged_take_no_adapter():
     model.model.layers[1].mlp.experts.is_rearranged = True
     with pytest.raises(ValueError, match="rearranged"):
         with_lora(model, EXPERTS)
+
+
+def test_diffusers_loads_and_fuses_a_lora(tmp_path):
+    model = tiny.video_transformer()
+    lowmm.quantize_model(model, "fp32:int8_row")
+    plain = lowmm.dequantize_model(copy.deepcopy(model))
+    plain.add_adapter(peft.LoraConfig(target_modules=["to_v", "net.0.proj"], init_lora_weights=False))
+    plain.save_lora_adapter(tmp_path)
+    expected = tiny.denoised(plain)
+    assert error(tiny.denoised(model), expected) > 0.03
+    model.load_lora_adapter(tmp_path, prefix=None, use_safetensors=True)
+    assert error(tiny.denoised(model), expected) < 1e-4
+    model.fuse_lora()
+    model.unload_lora()
+    assert error(tiny.denoised(model), expected) < 0.01

@@ -91,6 +91,40 @@ def test_an_architecture_quantizes_fuses_saves_and_loads(tmp_path, name):
     assert not any(found.values()) and torch.equal(tiny.logits(loaded), result)
 
 
+@pytest.mark.parametrize("name", ["t5", "bart", "nemotron_h"])
+def test_generating_with_other_kinds_of_cache(tmp_path, name):
+    """Cross-attention reads two inputs, and Nemotron's experts have no gate."""
+    layers = {
+        f"{side}_{size}": 2 for side in ("encoder", "decoder") for size in ("layers", "attention_heads")
+    }
+    settings = {
+        "t5": {
+            "d_ff": 64,
+            "num_decoder_layers": 2,
+            "feed_forward_proj": "gated-gelu",
+            "decoder_start_token_id": 0,
+        },
+        "bart": layers | {"encoder_ffn_dim": 64, "decoder_ffn_dim": 64},
+        "nemotron_h": {"layers_block_type": ["attention", "moe"]},
+    }
+    auto = AutoModelForCausalLM if name == "nemotron_h" else transformers.AutoModelForSeq2SeqLM
+    tiny.architecture(name, auto, **settings[name]).save_pretrained(tmp_path)
+    model = auto.from_pretrained(tmp_path, quantization_config=LowmmConfig("fp32:int4z_g32"))
+    assert model.hf_quantizer.report.fused or name == "bart"
+    model.save_pretrained(tmp_path)
+    options = {
+        "min_new_tokens": 3,
+        "max_new_tokens": 3,
+        "output_logits": True,
+        "return_dict_in_generate": True,
+    }
+    ours, plain = (
+        torch.stack(each.generate(tiny.TOKENS, **options).logits)
+        for each in (auto.from_pretrained(tmp_path), model.dequantize())
+    )
+    assert tiny.token_error(ours, plain) < 1e-4
+
+
 @pytest.mark.parametrize("kernel", ["fp8_row", "nvfp4", "int4_g128"])
 def test_options_dtypes_and_devices(device, tmp_path, kernel):
     model = tiny.language_model("llama", torch.bfloat16)

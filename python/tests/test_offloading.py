@@ -82,6 +82,21 @@ def test_an_automatic_device_map_counts_quantized_bytes(tmp_path, saved):
         assert bool(held(model.model.layers[1])) == fits
 
 
+@pytest.mark.parametrize("saved", [False, True])
+def test_diffusers_device_map(tmp_path, saved):
+    model, options = tiny.video_transformer(), {"quantization_config": lowmm.LowmmConfig("fp32:int8_row")}
+    model.save_pretrained(tmp_path / "model")
+    lowmm.quantize_model(model, "fp32:int8_row", skip=() if saved else "blocks")
+    if saved:
+        model.save_pretrained(tmp_path / "model")
+        options = {}
+    places = {name: "disk" if name == "blocks" else "cpu" for name in (*model._modules, *model._parameters)}
+    loaded = type(model).from_pretrained(
+        tmp_path / "model", device_map=places, offload_folder=tmp_path, **options
+    )
+    assert error(tiny.denoised(loaded), tiny.denoised(model)) < 1e-4 and not held(loaded.blocks)
+
+
 @pytest.mark.parametrize("disk", [False, True])
 @pytest.mark.parametrize("level", ["block_level", "leaf_level"])
 def test_diffusers_groups(device, tmp_path, level, disk):

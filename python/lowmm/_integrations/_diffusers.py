@@ -48,7 +48,8 @@ class LowmmQuantizer(DiffusersQuantizer):  # type: ignore[misc]
         if not self.pre_quantized:
             self._loading = Quantizing(model, self.quantization_config.conversion_of(model))
             return
-        layers = take_quantized_layers(vars(self).pop("_saved"), dict(model.named_modules()))
+        saved, self._saved = self._saved, {}
+        layers = take_quantized_layers(saved, dict(model.named_modules()))
 
         def read(name: str, device: torch.device) -> dict[str, QuantizedWeight]:
             return {child: weight.to(device) for child, weight in layers[name].items()}

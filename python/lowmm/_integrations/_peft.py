@@ -45,7 +45,7 @@ def extend(lora: Any) -> None:
             layer.require_adaptable()
         return get_param(self)
 
-    BaseTuner._inject_parameters = inject_parameters
+    BaseTuner._inject_parameters = inject_parameters  # type: ignore[method-assign]
     lora.ParamWrapper._activate_lora, lora.ParamWrapper.get_param = activate_lora, adapted_weight
 
 

@@ -26,6 +26,7 @@ class LowmmQuantizer(HfQuantizer):  # type: ignore[misc]
 
     is_trainable = True
     is_compileable = True
+    pre_quantized: bool
     report: Report
 
     def __init__(self, quantization_config: LowmmConfig, **kwargs: Any) -> None:
@@ -34,6 +35,7 @@ class LowmmQuantizer(HfQuantizer):  # type: ignore[misc]
         self._is_saved, self.pre_quantized = self.pre_quantized, False
         self._loading: Loading | None = None
         self._device_map: dict[str, Any] = {}
+        self._shapes: dict[str, torch.Size] = {}
         self._is_sharded = False
 
     def is_serializable(self) -> bool:
@@ -93,7 +95,7 @@ class LowmmQuantizer(HfQuantizer):  # type: ignore[misc]
         assert loading is not None
         model._keys_to_ignore_on_load_unexpected = self._ignored
         # Under a quantizer, transformers loads a tensor of any shape.
-        shapes = vars(self).pop("_shapes")
+        shapes, self._shapes = self._shapes, {}
         for name, tensor in model.named_parameters():
             if tensor.shape != shapes.get(name, tensor.shape):
                 raise CheckpointError(
@@ -116,7 +118,7 @@ class _Quantize:
         self._loading = loading
 
     def convert(self, tensors: dict[str, Any], missing_keys: set[str], **_: object) -> dict[str, Any]:
-        others = {}
+        others: dict[str, Any] = {}
         for key, given in tensors.items():
             if self._loading.wants(key):
                 others |= self._loading.take(key, given[0] if isinstance(given, list) else given)

@@ -1,7 +1,7 @@
 """Times models with random weights, quantized and stock: generate() in Llama 3.1 8B's shape, and one block
 of Flux and of Wan at 4096 tokens.
 
-    python generate.py FOLDER [JOB ...]      # a job is MODEL/KERNEL[/OPTION], such as llama/fp8_row/head
+    python whole_models.py FOLDER [JOB ...]  # a job is MODEL/KERNEL[/OPTION], such as llama/fp8_row/head
 
 Each job is a process. They compile side by side, and then take turns to be timed. FOLDER gets their logs,
 which list the kernels of one step.
