@@ -10,7 +10,9 @@ which list the kernels of one step.
 import argparse
 import contextlib
 import fcntl
+import itertools
 import json
+import os
 import signal
 import statistics
 import subprocess
@@ -106,8 +108,23 @@ def llama_rows(quantize: Callable[[Any], None], tiny: bool, device: str) -> Iter
         static(stopping_criteria=[watch])
         print_kernels(profile, PROFILED_STEPS, device)
 
+    moments: list[float] = []
+
+    def note_the_time(_: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        moments.append(time.perf_counter())
+        return scores
+
+    def whole_calls() -> float:
+        """With the prompt, and with the CUDA graph that each call's new cache may need."""
+        return NEW_TOKENS / seconds(lambda: static(logits_processor=[note_the_time]), 3, device)
+
+    def steps() -> float:
+        """The median step of those calls. generate() waits for the GPU once in each."""
+        return 1 / statistics.median(after - before for before, after in itertools.pairwise(moments))
+
     static()
-    yield "static cache", "tokens/s", lambda: NEW_TOKENS / seconds(static, 2, device), kernels
+    yield "static cache, whole calls", "tokens/s", whole_calls, kernels
+    yield "static cache, a step", "tokens/s", steps, None
 
 
 def diffusion_block(name: str, tiny: bool) -> tuple[Any, tuple[Any, ...]]:
@@ -158,44 +175,45 @@ def block_row(name: str, rank: int, quantize: Callable[[Any], None], tiny: bool,
 
 def run_job(job: str, arguments: argparse.Namespace) -> None:
     """A shared lock is held while preparing, so the exclusive one comes when no other job uses the GPU."""
-    with (arguments.folder / "lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_SH)
-        signal.signal(signal.SIGALRM, signal.default_int_handler)
-        signal.alarm(arguments.deadline)
-        start = time.perf_counter()
-        import torch
+    # It stays open to the end of the process, whose freeing of GPU memory would disturb the next job.
+    lock = os.open(arguments.folder / "lock", os.O_CREAT | os.O_WRONLY)
+    fcntl.flock(lock, fcntl.LOCK_SH)
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    signal.alarm(arguments.deadline)
+    start = time.perf_counter()
+    import torch
 
-        import lowmm
+    import lowmm
 
-        name, kernel, option = (*job.split("/"), "")[:3]
-        device = "cuda" if torch.cuda.is_available() else "cpu"
-        torch.manual_seed(0)
-        torch.set_grad_enabled(False)
+    name, kernel, option = (*job.split("/"), "")[:3]
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    torch.manual_seed(0)
+    torch.set_grad_enabled(False)
 
-        def quantize(model: Any) -> None:
-            if kernel != "stock":
-                print(lowmm.quantize_model(model, kernel, **OPTIONS[option]))  # type: ignore[arg-type]
+    def quantize(model: Any) -> None:
+        if kernel != "stock":
+            print(lowmm.quantize_model(model, kernel, **OPTIONS[option]))  # type: ignore[arg-type]
 
-        settings = (quantize, arguments.tiny, device)
-        blocks = (block_row(name, rank, *settings) for rank in (0, 32))
-        rows = []
-        try:
-            for row in llama_rows(*settings) if name == "llama" else blocks:
-                rows.append(row)
-                print(f"{row[0]}: ready after {time.perf_counter() - start:.0f} s")
-        except (Exception, KeyboardInterrupt):  # the rows that are ready are still timed
-            traceback.print_exc()
-        signal.alarm(0)
-        if device == "cuda":
-            torch.cuda.synchronize()
+    settings = (quantize, arguments.tiny, device)
+    blocks = (block_row(name, rank, *settings) for rank in (0, 32))
+    rows = []
+    try:
+        for row in llama_rows(*settings) if name == "llama" else blocks:
+            rows.append(row)
+            print(f"{row[0]}: ready after {time.perf_counter() - start:.0f} s")
+    except (Exception, KeyboardInterrupt):  # the rows that are ready are still timed
+        traceback.print_exc()
+    signal.alarm(0)
+    if device == "cuda":
+        torch.cuda.synchronize()
 
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        for label, unit, measure, _ in rows:
-            print("result:", json.dumps([name, label, job.partition("/")[2], measure(), unit]))
-        for label, _, _, kernels in rows:
-            if kernels:
-                print(f"kernels: {job}, {label}")
-                kernels()
+    fcntl.flock(lock, fcntl.LOCK_EX)
+    for label, unit, measure, _ in rows:
+        print("result:", json.dumps([name, label, job.partition("/")[2], measure(), unit]))
+    for label, _, _, kernels in rows:
+        if kernels:
+            print(f"kernels: {job}, {label}")
+            kernels()
 
 
 def print_summary(logs: list[Path]) -> None:
@@ -218,7 +236,8 @@ def main() -> None:
     arguments.folder.mkdir(parents=True, exist_ok=True)
     if arguments.here:
         run_job(arguments.jobs[0], arguments)
-        return
+        sys.stdout.flush()
+        os._exit(0)  # the next job waits, and torch takes seconds to shut down
     options = ["--here", f"--deadline={arguments.deadline}", *(["--tiny"] if arguments.tiny else [])]
     logs = [arguments.folder / f"{job.replace('/', '-').replace(':', '-')}.log" for job in arguments.jobs]
     with contextlib.ExitStack() as stack:
