@@ -14,7 +14,7 @@ constexpr auto kBackends = std::to_array<Backend>({
     {"tiled", Device::cuda, "Hopper: a persistent TMA and wgmma pipeline, for large M"},
     {"streaming", Device::cuda, "Hopper: every SM streams its share of the weights once, for small M"},
     {"skinny", Device::cuda,
-     "sm_80 and later: one CTA on each SM takes whole rows of the weights, for M up to 16"},
+     "sm_80 and later: one CTA on each SM takes whole rows of the weights, for M up to 8"},
     {"portable", Device::cuda,
      "mma.sync tensor cores on sm_80 and later, for any shape, stride or alignment"},
     {"naive", Device::cuda, "one thread for each output, as a baseline"},

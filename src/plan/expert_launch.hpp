@@ -7,11 +7,15 @@
 
 namespace lowmm::planning {
 
+// A warp routes a token in runs of this many experts, with a logit and a rank for each in shared memory.
+inline constexpr int kRouterRun = 128;
+constexpr int router_bytes(int experts) { return 8 * round_up(experts, kRouterRun); }
+
 struct ExpertLaunch {
   static constexpr int kMostChoices = 2048;
   static constexpr int kMostExperts = 1024;
   static constexpr int kMostRingDepth = 4;
-  static constexpr int kBatchBytes = 16 + 12 * SkinnyLaunch::kMostTokens;
+  static constexpr int kBatchBytes = 16 + 12 * SkinnyLaunch::kMostPanelRows;
 
   SkinnyLoop loop = SkinnyLoop::int4;
   DType mma_type = DType::bf16;
@@ -32,7 +36,6 @@ struct ExpertLaunch {
 
   // Where it combines, each warp has one row of the batch.
   constexpr int warp_rows() const { return combines ? 1 : rows; }
-  constexpr bool is_wide() const { return warp_rows() > SkinnyLaunch::kUnitTokens; }
   constexpr int slot_pitch() const { return round_up(slot_bytes, SkinnyLaunch::kLineBytes); }
 
   constexpr SkinnyLayout layout() const {

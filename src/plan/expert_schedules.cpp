@@ -12,17 +12,24 @@ namespace {
 
 constexpr int kMostRoutedLogits = 8192;
 constexpr int kMostCombinedChoices = 256;
-constexpr double kMostGroupRows = 10;  // on average; beyond it Hopper's streaming kernels are faster
+constexpr int kMostRoutedTokens =
+    4;  // with more, one GEMM starts late, and routing twice costs more than a launch
+
+// With more, the other grouped kernels are faster.
+constexpr int kMostTokensOnHopper = 8;
+constexpr double kMostRows = 16;  // of an expert on average, beside the portable kernel
+
+// A layer whose weights take less to read gains most from starting each kernel beside the one before it.
+constexpr double kShortLayerUs = 24;
 
 constexpr double kEfficiency = 0.92;  // of the peak bandwidth
 constexpr double kLatencyUs = 0.9;    // of a load of weights
 constexpr double kStepUs = 0.016;     // of one tile, on an SM
-constexpr double kSecondUnit = 0.3;   // what 16 rows add to that
 constexpr double kPanelUs = 1.0;      // one filling
 constexpr double kPassUs = 0.5;       // the reduction and the stores
 constexpr double kCombineUs = 2.5;    // as a launch of its own
-constexpr double kColdStartUs = 1.5;  // of a kernel that found no room beside the one before it
-constexpr double kCrowding = 0.3;     // where the combine's CTAs push two of ours onto one SM
+constexpr double kColdStartUs = 5;    // of a kernel that found no room beside the one before it
+constexpr double kCrowding = 0.5;     // where two CTAs of one kernel come to share an SM
 
 // The GEMM of one expert, as the dense skinny kernel would see it.
 GemmTraits gemm_of(const MoeTraits& traits, bool first) {
@@ -50,6 +57,12 @@ double expected_batches(const MoeTraits& traits, int rows) {
   return real(traits.routed_experts()) * each + (traits.slots - traits.top_k) * ceil_div(traits.tokens, rows);
 }
 
+bool is_short(const MoeTraits& traits, const DeviceModel& device) {
+  const GemmTraits& gemm = traits.gate_up;
+  const int64_t bytes = core::bytes_of(gemm.w.format.element, (gemm.n + traits.down.k) * gemm.k);
+  return expected_batches(traits, traits.tokens) * real(bytes) <= kShortLayerUs * 1e3 * device.memory_gbps;
+}
+
 double estimate_us(const ExpertLaunch& launch, const MoeTraits& traits, const GemmTraits& gemm,
                    const DeviceModel& device) {
   const double matrices = expected_batches(traits, launch.combines ? 1 : launch.rows);
@@ -61,17 +74,17 @@ double estimate_us(const ExpertLaunch& launch, const MoeTraits& traits, const Ge
   const double fillings = rounds > 1 ? rounds * passes : 1 + matrices / launch.ctas;
   const double memory_us = steps * launch.slot_bytes / (kEfficiency * 1e3 * device.memory_gbps);
   const double waits_us = steps / launch.ctas / SkinnyLaunch::kWarps / launch.ring_depth * kLatencyUs;
-  const double compute_us = steps / device.processors * kStepUs * (1 + when(launch.is_wide(), kSecondUnit));
-  const bool leaves_room = ctas_per_sm == 1 && !launch.is_wide();
-  return soft_max({memory_us, waits_us, compute_us}) *
-             (1 + when(leaves_room && !launch.combined, kCrowding)) +
-         (fillings * kPanelUs + passes * kPassUs) / ctas_per_sm + when(!leaves_room, kColdStartUs) +
+  const double compute_us = steps / device.processors * kStepUs;
+  const bool leaves_room = ctas_per_sm == 1;
+  const bool overlaps = leaves_room && launch.combined && is_short(traits, device);
+  return soft_max({memory_us, waits_us, compute_us}) * (1 + when(leaves_room && !overlaps, kCrowding)) +
+         (fillings * kPanelUs + passes * kPassUs) / ctas_per_sm + when(!overlaps, kColdStartUs) +
          when(!launch.combined, kCombineUs / 2);
 }
 
 // Gives the panel what the rest leaves, in equal rounds. False if that is nothing.
 bool size_panel(ExpertLaunch& launch, int64_t k, const DeviceModel& device) {
-  const bool halves = shares_sm(device) && !launch.is_wide();
+  const bool halves = shares_sm(device);
   const int budget =
       halves ? device.shared_bytes_per_sm / 2 - kReservedSharedBytes : device.shared_bytes_per_cta;
   const auto blocks = static_cast<int>(ceil_div(k, SkinnyLaunch::kBlockDepth));
@@ -90,17 +103,18 @@ std::optional<ExpertLaunch> kernel_for(const MoeTraits& traits, const GemmTraits
   const std::optional<SkinnyLaunch> dense = skinny_kernel_for(gemm);
   if (!dense || gemm.n % SkinnyLaunch::kTileRows != 0 || gemm.batch > ExpertLaunch::kMostExperts ||
       traits.choices() > (combined ? kMostCombinedChoices : ExpertLaunch::kMostChoices) ||
-      (combined && traits.slots > SkinnyLaunch::kMostTokens))
+      (combined && traits.slots > SkinnyLaunch::kMostPanelRows))
     return {};
   const auto choices = static_cast<int>(traits.choices());
-  return ExpertLaunch{.loop = dense->loop,
-                      .mma_type = dense->mma_type,
-                      .group_scales = dense->group_scales,
-                      .combined = combined,
-                      .combines = combined && !gemm.fusion.activates,
-                      .slot_bytes = dense->slot_bytes,
-                      .scratch_bytes = 4 * static_cast<int>(gemm.batch) + 8 * choices +
-                                       (route.routes ? 8 * traits.tokens * traits.scored_experts : 0)};
+  return ExpertLaunch{
+      .loop = dense->loop,
+      .mma_type = dense->mma_type,
+      .group_scales = dense->group_scales,
+      .combined = combined,
+      .combines = combined && !gemm.fusion.activates,
+      .slot_bytes = dense->slot_bytes,
+      .scratch_bytes = 4 * static_cast<int>(gemm.batch) + 8 * choices +
+                       (route.routes ? traits.tokens * router_bytes(traits.scored_experts) : 0)};
 }
 
 }  // namespace
@@ -112,12 +126,12 @@ Schedules expert_schedules(const MoeTraits& traits, MoeRoute route, bool first, 
   if (!kernel || !device.has(BackendId::skinny)) return {};
   ExpertLaunch launch = *kernel;
   Schedules all;
-  for (const int rows : {2, 4, 8, SkinnyLaunch::kMostTokens}) {
+  for (const int rows : {2, 4, SkinnyLaunch::kMostTokens}) {
     launch.rows = launch.combines ? traits.slots : std::min(rows, traits.tokens);
     const int64_t begun = std::min(gemm.batch, traits.choices());
     const int64_t batches =
         launch.combines ? traits.tokens : begun + (traits.choices() - begun) / launch.rows;
-    const int most_per_sm = shares_sm(device) && !device.capped && !launch.is_wide() ? 2 : 1;
+    const int most_per_sm = shares_sm(device) && !device.capped ? 2 : 1;
     for (int ctas_per_sm = 1; ctas_per_sm <= most_per_sm; ++ctas_per_sm) {
       launch.ctas = ctas_per_sm * device.processors;
       launch.batches = static_cast<int>(ceil_div(batches, launch.ctas)) + 1;
@@ -133,12 +147,13 @@ Schedules expert_schedules(const MoeTraits& traits, MoeRoute route, bool first, 
   return all;
 }
 
-bool experts_skinny_pays(const MoeTraits& traits, const DeviceModel& /*device*/) {
-  return traits.tokens * traits.chance() <= kMostGroupRows;
+bool experts_skinny_pays(const MoeTraits& traits, const DeviceModel& device) {
+  if (device.has(BackendId::hopper)) return traits.tokens <= kMostTokensOnHopper;
+  return traits.tokens * traits.chance() <= kMostRows;
 }
 
 bool routes_in_skinny_kernels(const MoeTraits& traits) {
-  return traits.from_logits && traits.tokens <= SkinnyLaunch::kWarps &&
+  return traits.from_logits && traits.tokens <= kMostRoutedTokens &&
          traits.tokens * traits.scored_experts <= kMostRoutedLogits;
 }
 

@@ -97,9 +97,9 @@ class Model {
                                                          : costs_.bytes_us);
     }
     const bool halved = tile_.loop == HopperKernel::microscaled && !scaled_along_k(traits_.a.format);
-    const bool spread =
-        tile_.loop == HopperKernel::fp4_fp8 && weights == DType::e2m1;  // twice the instructions
-    return tile_.mma_tiles * (costs_.promotion_us * (spread ? 2 : 1) +
+    // E2M1 codes take three times the work to spread into bytes.
+    const bool spread = tile_.loop == HopperKernel::fp4_fp8 && weights == DType::e2m1;
+    return tile_.mma_tiles * (costs_.promotion_us * (spread ? 3 : 1) +
                               costs_.promotion_us_per_column * tile_.columns() * (halved ? 0.5 : 1));
   }
 

@@ -199,6 +199,7 @@ std::vector<Route> all_routes(GemmTraits traits) {
 bool can_end(const HopperKernel& kernel, const Route& route) {
   const GemmTraits& traits = route.traits;
   const FusionTraits& fusion = traits.fusion;
+  if (fusion.gathers && !kernel.may_gather()) return false;
   if (kernel.ending == HopperKernel::plain) return !fusion.activates;
   if (kernel.ending == HopperKernel::activated) return fusion.activates && !fusion.gated;
   // These dequantizers find their scales by the tile's first row.

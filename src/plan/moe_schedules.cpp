@@ -1,6 +1,7 @@
 #include "plan/moe_schedules.hpp"
 
 #include <algorithm>
+#include <array>
 #include <iterator>
 #include <span>
 #include <utility>
@@ -14,11 +15,14 @@ namespace {
 constexpr double kStepUs = 3;            // of a kernel between two GEMMs, beside moving its bytes
 constexpr double kStepEfficiency = 0.8;  // of the peak bandwidth
 
-// Where the loader can gather, no route copies the rows once they pass both of these.
+// Once the rows pass both of these, only the route with the fewest copies of them is listed.
 constexpr int64_t kMostCopiedBytes = int64_t{256} << 20;
 constexpr double kMostCopiedGroupRows = 64;
 
-constexpr MoeRoute kGathered{MoeRoute::gathered};
+constexpr int64_t kMostRowsReadOnce = 16;  // of an expert on average, so that one tile reads its weights
+
+// In the order of the workspace that they need.
+constexpr std::array kGroupedRoutes{MoeRoute::gathered, MoeRoute::activated, MoeRoute::separate};
 
 struct Gemms {
   Schedules gate_up;
@@ -36,8 +40,8 @@ GemmTraits gate_up_of(const MoeTraits& traits, MoeRoute route) {
                  .interleaved = traits.interleaved,
                  .gathers = route.gathers()};
   gemm.tma_store = gemm.tma_store && traits.down.k % 8 == 0;
-  const bool readable = traits.x.tma || !traits.x.format.scaled;
-  if (route.gathers()) gemm.a.tma = readable && core::bytes_of(gemm.a.format.element, gemm.k) % 16 == 0;
+  // The gatherer cannot keep up with the MMAs of a narrower type.
+  if (route.gathers()) gemm.a.tma = core::element_bits(gemm.a.format.element) == 16 && gemm.k % 8 == 0;
   return gemm;
 }
 
@@ -51,8 +55,8 @@ Gemms gemms_of(const MoeTraits& traits, MoeRoute route, const DeviceModel& devic
   if (gemms.gate_up.empty()) return gemms;
   GemmTraits down = traits.down;
   down.n = traits.steps(route).part_columns;
-  gemms.down = route.gathers() ? schedules_on(BackendId::hopper, down, device, second)
-                               : schedules(down, device, second);
+  gemms.down = route.activates() ? schedules_on(BackendId::hopper, down, device, second)
+                                 : schedules(down, device, second);
   return gemms;
 }
 
@@ -92,6 +96,10 @@ Schedule layer_of(const MoeTraits& traits, const MoeSteps& steps, MoeRoute route
     layer.append(down, scratch);
     if (route.kind != MoeRoute::skinny_combined) add(MoeLaunch::combine, part);
   }
+  for (Launch& launch : layer.launches) {
+    if (auto* gemm = std::get_if<HopperLaunch>(&launch.kind))
+      gemm->evict_first = traits.gate_up.groups.value_or(GroupTraits{}).expected_size <= kMostRowsReadOnce;
+  }
   return layer;
 }
 
@@ -119,12 +127,15 @@ Schedules layers_of(const MoeTraits& traits, MoeRoute route, const DeviceModel& 
   return all;
 }
 
-// The most tokens, up to the layer's own, for which the routes that copy rows are listed.
-int most_copied_tokens(const MoeTraits& traits, const DeviceModel& device) {
+// The most tokens, up to the layer's own, for which a route is listed.
+int most_tokens(const MoeTraits& traits, MoeRoute::Kind kind, const DeviceModel& device) {
   const int64_t token_bytes = ceil_div(traits.with_tokens(1024).steps({}).bytes, 1024);
   const double most = std::max(real(kMostCopiedBytes / token_bytes), kMostCopiedGroupRows / traits.chance());
-  if (traits.tokens <= most || gemms_of(traits, kGathered, device, Search()).empty()) return traits.tokens;
-  return static_cast<int>(most);
+  if (traits.tokens <= most) return traits.tokens;
+  const auto* leanest = std::ranges::find_if(kGroupedRoutes, [&](MoeRoute::Kind each) {
+    return each == MoeRoute::separate || !gemms_of(traits, {each}, device, Search()).empty();
+  });
+  return kind == *leanest ? traits.tokens : static_cast<int>(most);
 }
 
 }  // namespace
@@ -142,10 +153,8 @@ Schedules schedules(const MoeTraits& traits, const DeviceModel& device, const Se
       add(skinny, {kind, routes_in_skinny_kernels(traits)});
   }
   if (skinny.empty() || search.is_exhaustive()) {
-    add(grouped, kGathered);
-    if (search.is_forced() || most_copied_tokens(traits, device) == traits.tokens) {
-      add(grouped, {MoeRoute::activated});
-      add(grouped, {MoeRoute::separate});
+    for (const MoeRoute::Kind kind : kGroupedRoutes) {
+      if (search.is_forced() || most_tokens(traits, kind, device) == traits.tokens) add(grouped, {kind});
     }
   }
   // The skinny kernels' estimates do not compare with the others'.
@@ -166,11 +175,11 @@ int64_t workspace_bound(const MoeTraits& traits, const DeviceModel& device) {
     return rows + std::max({traits.quantizer_bytes, workspace_bound(gate_up_of(fewer, route), device),
                             workspace_bound(fewer.down, device)});
   };
-  const int copied = most_copied_tokens(traits, device);
-  const int64_t separate = bound(copied, {});
-  if (device.kind == Device::cpu) return separate;
-  return std::max({separate, bound(copied, {MoeRoute::activated}), bound(traits.tokens, kGathered),
-                   bound(ExpertLaunch::kMostChoices / traits.slots, {MoeRoute::skinny})});
+  if (device.kind == Device::cpu) return bound(traits.tokens, {});
+  int64_t most = bound(ExpertLaunch::kMostChoices / traits.slots, {MoeRoute::skinny});
+  for (const MoeRoute::Kind kind : kGroupedRoutes)
+    most = std::max(most, bound(most_tokens(traits, kind, device), {kind}));
+  return most;
 }
 
 }  // namespace lowmm::planning

@@ -74,7 +74,7 @@ class StepBuilder {
     // An expert's result may pass FP16's range until its routing weight is applied.
     const Format format{between_.element == DType::f16 ? DType::f32 : between_.element};
     const int64_t whole = core::capped_product(rows_, core::bytes_of(format.element, round_up(hidden_, 32)));
-    const bool halves = route_.gathers() && whole > kMostWholeResultBytes;
+    const bool halves = route_.activates() && !route_.is_skinny() && whole > kMostWholeResultBytes;
     steps_.part_columns =
         halves ? std::min(round_up(ceil_div(hidden_, 2), kPartColumnMultiple), hidden_) : hidden_;
     if (route_.kind == MoeRoute::skinny_combined) return {};

@@ -42,8 +42,7 @@ class Describer {
   }
 
   void operator()(const SkinnyLaunch& launch) {
-    gemm(fmt::format("skinny tile={}x{} k_slices={} panel={} ctas={}",
-                     round_up(launch.tokens, SkinnyLaunch::kUnitTokens),
+    gemm(fmt::format("skinny tile={}x{} k_slices={} panel={} ctas={}", SkinnyLaunch::kMostTokens,
                      launch.pass_tiles * SkinnyLaunch::kTileRows, launch.k_slices,
                      launch.panel_blocks * SkinnyLaunch::kBlockDepth, launch.ctas));
   }

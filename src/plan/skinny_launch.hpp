@@ -25,8 +25,8 @@ struct SkinnyLayout {
 };
 
 struct SkinnyLaunch {
-  static constexpr int kUnitTokens = 8;  // the columns of an MMA
-  static constexpr int kMostTokens = 16;
+  static constexpr int kMostTokens = 8;      // the columns of an MMA
+  static constexpr int kMostPanelRows = 16;  // a combine holds a row for each of a token's experts
   static constexpr int kWarps = 16;
   static constexpr int kTileRows = 16;
   static constexpr int kBlockDepth = 128;  // the unit of K in the panel
@@ -59,9 +59,9 @@ struct SkinnyLaunch {
     const int panel = round_up(partials_end, kLineBytes);
     const int pitch = panel_blocks * kBlockDepth * 2;
     const int scales = panel + tokens * pitch;
-    const int statistics = scales + (group_scales ? panel_blocks * 4 * kMostTokens : 0);
+    const int statistics = scales + (group_scales ? panel_blocks * 4 * kMostPanelRows : 0);
     return {ring_bytes, partials, partial_bytes, panel,
-            pitch,      scales,   statistics,    statistics + 2 * kWarps * 8 + 4 * kMostTokens};
+            pitch,      scales,   statistics,    statistics + 2 * kWarps * 8 + 4 * kMostPanelRows};
   }
 
   constexpr int slot_pitch() const { return round_up(slot_bytes, kLineBytes); }

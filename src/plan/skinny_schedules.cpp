@@ -68,7 +68,7 @@ bool size_panel(SkinnyLaunch& launch, int blocks, const DeviceModel& device) {
   launch.panel_blocks = 0;
   const int most =
       (budget - launch.used_bytes()) / (launch.tokens * 2 * SkinnyLaunch::kBlockDepth +
-                                        (launch.group_scales ? 4 * SkinnyLaunch::kMostTokens : 0));
+                                        (launch.group_scales ? 4 * SkinnyLaunch::kMostPanelRows : 0));
   if (most <= 0) return false;
   launch.panel_blocks = ceil_div(blocks, ceil_div(blocks, most));
   // With room for a third CTA, two of one grid would come to share an SM.
@@ -134,7 +134,6 @@ Schedules skinny_schedules(const GemmTraits& traits, const DeviceModel& device) 
 bool skinny_pays(const GemmTraits& traits, const DeviceModel& device) {
   if (!device.has(BackendId::hopper)) return true;
   const FusionTraits& fusion = traits.fusion;
-  if (traits.m > SkinnyLaunch::kUnitTokens) return false;
   if (fusion.after_step || fusion.before_step || traits.a.format.scaled) return false;
   // A GEMM by itself gains only from the shorter main loop, and only if each SM has a tile.
   if (!traits.in_layer) {

@@ -308,6 +308,7 @@ TEST_P(GpuOnly, ALargeLayerInPartsIsTheLayerInOne) {
   if (quick() || !why_unavailable(*std::ranges::find(backends(), "tiled", &Backend::name), kGpu).empty())
     return;
   constexpr int64_t kTokens = 3700;
+  constexpr int64_t kFewerTokens = 3400;
   constexpr int64_t kHidden = 2320;
   const Tensor x(kGpu, DType::bf16, {kTokens, kHidden});
   x.fill(normal(1, 0.04F));
@@ -324,27 +325,28 @@ TEST_P(GpuOnly, ALargeLayerInPartsIsTheLayerInOne) {
     down.fill(random_contents(kernel.w, 5));
     const PackedOperand packed_gate_up(gate_up.operand(), kernel.a);
     const PackedOperand packed_down(down.operand(), kernel.a);
-    const Moe layer{
-        .x = {x.view()},
-        .gate_up = packed_gate_up.operand,
-        .down = name == std::string_view("fp8_row") ? Operand(down.operand()) : packed_down.operand,
-        .out = out.view(),
-        .options = {.activations = kernel.a, .down_bias = bias.view(), .residual = x.view()},
-        .logits = logits.view(),
-        .routing = {.top_k = 8}};
-    const auto result = [&](const Plan& plan) {
+    Moe layer{.x = {x.view()},
+              .gate_up = packed_gate_up.operand,
+              .down = name == std::string_view("fp8_row") ? Operand(down.operand()) : packed_down.operand,
+              .out = out.view(),
+              .options = {.activations = kernel.a, .down_bias = bias.view(), .residual = x.view()},
+              .logits = logits.view(),
+              .routing = {.top_k = 8}};
+    const auto result = [&](int parts) {
+      const Plan plan = moe_plan(layer, "activates=1 |");
+      EXPECT_EQ(std::get<planning::MoeLaunch>(plan.planned().schedule.launches.back().kind).part + 1, parts);
       out.poison();
       with_workspace(kGpu, context_for(kGpu), plan.workspace_bytes(),
                      [&](const Context& context) { moe(layer, context, &plan); });
       return out.values();
     };
-    const Plan in_parts = moe_plan(layer, "gathers=1 |");
-    EXPECT_EQ(std::get<planning::MoeLaunch>(in_parts.planned().schedule.launches.back().kind).part, 1);
-    const std::vector<float> actual = result(in_parts);
-    const std::vector<float> expected = result(moe_plan(layer, "gathers=0 activates=1 |"));
+    const std::vector<float> actual = result(2);
+    layer.x.data.shape = layer.out.shape = layer.options.residual.shape = {kFewerTokens, kHidden};
+    layer.logits.shape = {kFewerTokens, 12};
+    const std::vector<float> expected = result(1);
     double errors = 0;
     double values = 0;
-    for (size_t i = 0; i < actual.size(); ++i) {
+    for (int64_t i = 0; i < kFewerTokens * kHidden; ++i) {
       errors += std::pow(actual[i] - expected[i], 2);
       values += std::pow(expected[i], 2);
     }

@@ -84,12 +84,11 @@ LinearCase for_skinny(LinearCase problem) {
   return problem;
 }
 
-// Several passes; several rounds of the panel; whole tiles, which weights need to stay plain; and two units.
+// Several passes; several rounds of the panel; and whole tiles, which weights need to stay plain.
 void add_skinny(std::vector<LinearCase>& cases, Random& random, const std::function<std::string()>& kernel) {
   const auto any_m = [&] { return 8 - random.below(8); };
   for (const Shape& shape : {Shape{any_m(), 597, 264, 1}, Shape{8, 70, 5512, random.pick({1, 2})},
-                             Shape{any_m(), 160, 896, random.pick({0, 3})},
-                             Shape{8 + any_m(), 280, random.pick({392, 3200}), random.pick({0, 1})}})
+                             Shape{any_m(), 160, 896, random.pick({0, 3})}})
     cases.push_back(for_skinny(drawn(random, kernel(), shape)));
 }
 

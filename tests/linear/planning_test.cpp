@@ -155,7 +155,7 @@ TEST(SkinnyPlanner, LeavesOutWhatItsKernelsCannotDo) {
     EXPECT_FALSE(takes(gate_up(kernel, 1))) << kernel;
   using Traits = planning::GemmTraits;
   for (const auto spoil : std::initializer_list<void (*)(Traits&)>{
-           [](Traits& t) { t.m = 17; }, [](Traits& t) { t.k += 4; }, [](Traits& t) { t.n += 16; },
+           [](Traits& t) { t.m = 9; }, [](Traits& t) { t.k += 4; }, [](Traits& t) { t.n += 16; },
            [](Traits& t) { t.batch = 2; }, [](Traits& t) { t.groups.emplace(); },
            [](Traits& t) { t.taps = 27; }, [](Traits& t) { t.a.aligned = false; },
            [](Traits& t) { t.w.packed = false; }, [](Traits& t) { t.fusion.simple_gain = false; }}) {

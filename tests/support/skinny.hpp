@@ -1,4 +1,4 @@
-// The skinny back end takes only one matrix of up to 16 tokens, in some formats. Tests that expect every back
+// The skinny back end takes only one matrix of up to 8 tokens, in some formats. Tests that expect every back
 // end to take their cases treat it apart.
 #pragma once
 

@@ -97,7 +97,6 @@ void launch(const core::GroupedProblem& problem, const core::GroupEntry* table,
   params.group_table = table;
   params.act = problem.act;
   params.gathers = plan.gathers;
-  params.fences = plan.gathers;
   const core::Array& tokens = problem.gemm.a.elements;
   params.gather = {static_cast<const std::byte*>(tokens.data), problem.sources,
                    static_cast<uint32_t>(core::bytes_of(tokens.type, tokens.row_stride))};

@@ -131,7 +131,6 @@ struct Params {
   bool has_groups;
   bool upcasts;
   bool gathers;
-  bool fences;
 
   core::Output out;  // without the bias
   Atoms atoms;

@@ -110,7 +110,7 @@ __device__ __forceinline__ void run_pipeline(const Params& params) {
   const int lane = static_cast<int>(threadIdx.x % 32);
   if (warp >= T::kWarps) {
     if constexpr (T::kTradesRegisters) ptx::shrink_registers<T::kProducerRegisters>();
-    produce<T>(params, warp - T::kWarps, T::kSkipsRows && T::kPromoted ? ptx::lane_id() : lane);
+    produce<T>(params, warp - T::kWarps, lane);
   } else {
     if constexpr (T::kTradesRegisters) ptx::grow_registers<T::kConsumerRegisters>();
     const int k_slice = T::kKSlices == 1 ? 0 : warp / T::kSliceWarps;

@@ -71,8 +71,7 @@ struct Tile {
   static constexpr int kConsumerRegisters = kConfig.consumer_registers();
   // A group's last tile may leave a warpgroup without rows, and then the others have the tensor cores to
   // themselves.
-  static constexpr bool kSkipsRows = !kStreaming && !kSwapAB &&
-                                     (kLoop == planning::HopperKernel::direct || kPromoted) &&
+  static constexpr bool kSkipsRows = !kStreaming && !kSwapAB && kLoop == planning::HopperKernel::direct &&
                                      kSource == planning::HopperKernel::matrices;
   static constexpr bool kDefersStores = kConfig.defers_stores();
 

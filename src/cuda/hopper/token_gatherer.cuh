@@ -1,5 +1,5 @@
 // The producer warp that fills the ring with tokens from rows that lie anywhere. Hopper's TMA cannot gather,
-// so this copies by cp.async, four rows at a time, into the swizzle that TMA would write.
+// so this copies by cp.async, eight rows at a time, into the swizzle that TMA would write.
 #pragma once
 
 #include <array>
@@ -27,7 +27,7 @@ class TokenGatherer {
 #pragma unroll 1
       for (int byte = cta_.steps.first * kStepBytes; byte < end; byte += kStepBytes) {
         ring_.wait_empty();
-        copy(byte + lane_ % 8 * 16);
+        copy(byte + lane_ % 4 * 16);
         ptx::barrier_arrive_after_copies(ring_.full());
         ring_.advance();
       }
@@ -46,22 +46,31 @@ class TokenGatherer {
       sources_[i] = 32 * i + lane_ < rows_ ? params_.gather.rows[work.token + 32 * i + lane_] : 0;
   }
 
-  // Rows past the group's end keep stale values, or get the first token's. Past K the slot gets zeros.
+  // Four lanes take a row, so that one address serves several copies: the warp waits some 30 cycles for each
+  // new one. Neighbouring fours are four rows apart, which avoids bank conflicts. Rows past the group's end
+  // keep stale values, or get the first token's. Past K the slot gets zeros.
   __device__ __forceinline__ void copy(int byte) const {
-    const Gather& gather = params_.gather;
-    const int own_row = lane_ / 8;
+    constexpr int kHalfBytes = planning::kStageBytes / 2;
+    const int own_row = lane_ / 8 + lane_ / 4 % 2 * 4;
     const uint32_t first = shared_address(ring_.slot() * T::kSlotBytes + (T::kSwapAB ? T::kColumnsAt : 0) +
-                                          own_row * planning::kStageBytes + (lane_ % 8 ^ own_row) * 16);
+                                          own_row * planning::kStageBytes + (lane_ % 4 ^ own_row) * 16);
+    const std::byte* column = params_.gather.data + byte;
+    const int left = params_.token_row_bytes - byte;
 #pragma unroll
-    for (int box = 0; box < T::kTokenBoxes; ++box, byte += planning::kStageBytes) {
-      const bool inside = byte < params_.token_row_bytes;
-      const std::byte* column = gather.data + (inside ? byte : 0);
+    for (int base = 0; base < T::kBlockM; base += 32) {
+      if (base >= rows_) break;
+      std::array<const std::byte*, 4> from{};
 #pragma unroll
-      for (int row = 0; row < T::kBlockM; row += 4) {
-        if (row % 16 == 0 && row >= rows_) break;
-        const uint32_t source = __shfl_sync(~0U, sources_[row / 32], row % 32 + own_row);
-        ptx::copy_16_async((first ^ row % 8 * 16) + box * kBoxBytes + row * planning::kStageBytes,
-                           column + uint64_t{source} * gather.pitch, inside);
+      for (int i = 0; i < 4; ++i)
+        from[i] =
+            column + uint64_t{__shfl_sync(~0U, sources_[base / 32], 8 * i + own_row)} * params_.gather.pitch;
+#pragma unroll
+      for (int i = 0; i < std::min(4, (T::kBlockM - base) / 8); ++i) {
+#pragma unroll
+        for (int at = 0; at < kStepBytes; at += kHalfBytes) {
+          const int place = at / planning::kStageBytes * kBoxBytes + (base + 8 * i) * planning::kStageBytes;
+          ptx::copy_16_async((first ^ at % planning::kStageBytes) + place, from[i] + at, at < left);
+        }
       }
     }
   }

@@ -25,7 +25,7 @@ __global__ void __launch_bounds__(32 * kMostWarps)
   after_previous_grid(icache_warmup, [&](bool live) {
     for (int token = static_cast<int>(blockIdx.x) * warps + warp; token < params.rule.tokens;
          token += static_cast<int>(gridDim.x) * warps) {
-      const Chosen chosen = Router(params, warp * params.token_bytes()).run(token, live);
+      const Chosen chosen = Router(params, warp * params.token_bytes).run(token, live);
       if (live && slot < params.rule.top_k) {
         problem.set_id(token, slot, chosen.id);
         store_float(problem.weights.data, problem.weights.type, problem.weights.index(0, token, slot),
@@ -41,11 +41,11 @@ __global__ void __launch_bounds__(32 * kMostWarps)
 
 void route(const core::RouteProblem& problem, const planning::DeviceModel& model, const Context& context) {
   const auto params = moe::RouterParams::of(problem.rule);
-  const int warps = std::min(moe::kMostSharedBytes / params.token_bytes(), moe::kMostWarps);
+  const int warps = std::min(moe::kMostSharedBytes / params.token_bytes, moe::kMostWarps);
   const int ctas = ceil_div(problem.rule.tokens, warps);
   const LaunchShape shape{.grid = striding_grid(ctas, model),
                           .block = dim3(32 * warps),
-                          .shared_bytes = static_cast<size_t>(warps) * params.token_bytes(),
+                          .shared_bytes = static_cast<size_t>(warps) * params.token_bytes,
                           .dependent = true,
                           .max_shared_carveout = true};
   launch_kernel(moe::route_kernel, shape, context.stream, problem, params,

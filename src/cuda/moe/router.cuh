@@ -1,8 +1,10 @@
-// One warp routes one token. Lane i looks after the experts i, i + 32, ..., in shared memory, and each round
-// takes the best of the lanes' best.
+// One warp routes one token. Of each run of 128 experts a lane looks after four, in shared memory, and each
+// round takes the best of the lanes' best. A lone warp pays for every instruction, so no loop tests for the
+// last expert: the run is filled up with excluded ones.
 #pragma once
 
 #include <array>
+#include <cmath>
 #include <cstdint>
 
 #include "cuda/floats.cuh"
@@ -19,9 +21,12 @@ struct Chosen {
 
 class Router {
  public:
-  // `scratch` is the offset of RouterParams::token_bytes() of shared memory.
+  // `scratch` is the offset of RouterParams::token_bytes of shared memory.
   __device__ Router(const RouterParams& params, int scratch)
-      : params_(params), rule_(params.rule), entries_(&shared_at<Entry>(scratch)) {}
+      : params_(params),
+        rule_(params.rule),
+        logits_(&shared_at<float>(scratch)),
+        ranks_(&shared_at<uint32_t>(scratch + params.token_bytes / 2)) {}
 
   // Before the previous kernel has ended.
   __device__ __forceinline__ static void prefetch(const RouterParams& params) {
@@ -33,23 +38,24 @@ class Router {
   // Lane j gets slot j. Unless `live`, it reads no global memory.
   __device__ __forceinline__ Chosen run(int token, bool live) const {
     const float greatest = Rule::key(__reduce_max_sync(~0U, load(token, live)));
-    float sum = 0;
-    if (rule_.scoring == Routing::softmax) {
-      for_own([&](int expert) { sum += Rule::exp(entries_[expert].logit - greatest); });
+    float sum = 1;
+    // Renormalizing cancels the sum.
+    if (rule_.scoring == Routing::softmax && (!rule_.renormalize || rule_.bias.present())) {
+      sum = 0;
+      for_own([&](int first) {
+        const Four<float> logits = four(logits_, first);
+#pragma unroll
+        for (const float logit : logits) sum += Rule::exp(logit - greatest);
+      });
       sum = add_lanes(sum);
     }
-    if (rule_.bias.present()) {
-      for_own([&](int expert) {
-        Entry& entry = entries_[expert];
-        entry.rank = Rule::rank(rule_.score(entry.logit, greatest, sum) + __uint_as_float(entry.rank));
-      });
-    }
+    if (rule_.bias.present()) rank_scores(greatest, sum, live);
     if (rule_.top_groups < rule_.groups) exclude_groups();
 
     const int id = choose();
     __syncwarp();
     const bool has_slot = lane() < rule_.top_k;
-    const float score = rule_.score(entries_[id].logit, greatest, sum);
+    const float score = rule_.score(logits_[id], greatest, sum);
     const float best = Rule::key(__reduce_max_sync(~0U, has_slot ? Rule::rank(score) : Rule::kExcluded));
     const float term = has_slot ? rule_.term(score, best) : 0;
     return {id, rule_.weight(term, add_lanes(term))};
@@ -58,10 +64,13 @@ class Router {
  private:
   using Rule = core::RoutingRule;
 
-  struct Entry {
-    float logit;
-    uint32_t rank;  // at first the bits of any bias
-  };
+  template <class Value>
+  struct alignas(16) Four : std::array<Value, 4> {};
+
+  template <class Value>
+  __device__ static Four<Value>& four(Value* values, int first) {
+    return *reinterpret_cast<Four<Value>*>(values + first);
+  }
 
   __device__ static int lane() { return static_cast<int>(threadIdx.x % 32); }
 
@@ -71,42 +80,63 @@ class Router {
     return value;
   }
 
+  // Visits the first of the lane's four experts in each run.
   template <class Visit>
   __device__ __forceinline__ void for_own(const Visit& visit) const {
-    constexpr int kAtOnce = 4;
+    int run = 0;
 #pragma unroll 1
-    for (int first = lane(); first < rule_.experts; first += 32 * kAtOnce) {
+    do {
+      visit(run + 4 * lane());
+      run += planning::kRouterRun;
+    } while (run < rule_.experts);
+  }
+
+  __device__ __forceinline__ Four<float> load_four(const Floats& array, int row, int first, bool live) const {
+    std::array<uint32_t, 4> bits{};
+    const std::byte* from = address_of(array, row, first);
+    const int count = live ? rule_.experts - first : 0;
 #pragma unroll
-      for (int i = 0; i < kAtOnce; ++i) {
-        if (first + 32 * i < rule_.experts) visit(first + 32 * i);
-      }
+    for (int i = 0; i < 4; ++i, from += array.column_stride) {
+      if (i < count && array.type.bytes == 4) bits[i] = *reinterpret_cast<const uint32_t*>(from);
+      if (i < count && array.type.bytes == 2) bits[i] = *reinterpret_cast<const uint16_t*>(from);
     }
+    Four<float> values{};
+#pragma unroll
+    for (int i = 0; i < 4; ++i) values[i] = to_float(bits[i], array.type);
+    return values;
   }
 
   // Returns the rank of the lane's greatest logit.
   __device__ __forceinline__ uint32_t load(int token, bool live) const {
-    constexpr int kAtOnce = 8;
     uint32_t greatest = Rule::kExcluded;
-#pragma unroll 1
-    for (int first = lane(); first < rule_.experts; first += 32 * kAtOnce) {
-      std::array<uint32_t, kAtOnce> logits{};
-      std::array<uint32_t, kAtOnce> biases{};
+    for_own([&](int first) {
+      Four<float> logits = load_four(params_.logits, token, first, live);
+      Four<uint32_t> ranks{};
 #pragma unroll
-      for (int i = 0, expert = first; i < kAtOnce; ++i, expert += 32) {
-        load_bits(logits[i], params_.logits, token, expert, live && expert < rule_.experts);
-        load_bits(biases[i], params_.bias, 0, expert, live && expert < rule_.experts);
+      for (int i = 0; i < 4; ++i) {
+        const bool exists = first + i < rule_.experts;
+        ranks[i] = exists ? Rule::rank(logits[i]) : Rule::kExcluded;
+        logits[i] = exists ? logits[i] : -INFINITY;
+        greatest = max(greatest, ranks[i]);
       }
-#pragma unroll
-      for (int i = 0, expert = first; i < kAtOnce; ++i, expert += 32) {
-        if (expert >= rule_.experts) break;
-        const float logit = to_float(logits[i], params_.logits.type);
-        const uint32_t rank = Rule::rank(logit);
-        greatest = max(greatest, rank);
-        entries_[expert] = {
-            logit, rule_.bias.present() ? __float_as_uint(to_float(biases[i], params_.bias.type)) : rank};
-      }
-    }
+      four(logits_, first) = logits;
+      four(ranks_, first) = ranks;
+    });
     return greatest;
+  }
+
+  __device__ __forceinline__ void rank_scores(float greatest, float sum, bool live) const {
+    for_own([&](int first) {
+      const Four<float> biases = load_four(params_.bias, 0, first, live);
+      const Four<float> logits = four(logits_, first);
+      Four<uint32_t> ranks{};
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const uint32_t rank = Rule::rank(rule_.score(logits[i], greatest, sum) + biases[i]);
+        ranks[i] = first + i < rule_.experts ? rank : Rule::kExcluded;
+      }
+      four(ranks_, first) = ranks;
+    });
   }
 
   // A power of two of lanes share a group.
@@ -124,7 +154,7 @@ class Router {
     };
 #pragma unroll 4
     for (int expert = group * rule_.group_size + own; expert < end; expert += 1 << shift)
-      meet(entries_[expert].rank);
+      meet(ranks_[expert]);
 #pragma unroll 1
     for (int distance = 1; distance < 1 << shift; distance *= 2) {
       const uint32_t others_second = __shfl_xor_sync(~0U, second, distance);
@@ -138,10 +168,10 @@ class Router {
       const uint32_t others = __shfl_sync(~0U, rank, other << shift);
       better += others > rank || (others == rank && other < group) ? 1 : 0;
     }
-#pragma unroll 1
-    for (int expert = group * rule_.group_size + own; better >= rule_.top_groups && expert < end;
-         expert += 1 << shift)
-      entries_[expert].rank = Rule::kExcluded;
+    const int excluded_end = better >= rule_.top_groups ? end : 0;
+#pragma unroll 4
+    for (int expert = group * rule_.group_size + own; expert < excluded_end; expert += 1 << shift)
+      ranks_[expert] = Rule::kExcluded;
     __syncwarp();
   }
 
@@ -151,13 +181,16 @@ class Router {
     for (int slot = 0; slot < rule_.top_k; ++slot) {
       uint32_t best = Rule::kExcluded;
       uint32_t own = UINT32_MAX;
-      for_own([&](int expert) {
-        const uint32_t rank = entries_[expert].rank;
-        own = rank > best ? expert : own;
-        best = max(best, rank);
+      for_own([&](int first) {
+        const Four<uint32_t> ranks = four(ranks_, first);
+        const uint32_t lower = max(ranks[0], ranks[1]);
+        const uint32_t upper = max(ranks[2], ranks[3]);
+        const int place = upper > lower ? (ranks[3] > ranks[2] ? 3 : 2) : (ranks[1] > ranks[0] ? 1 : 0);
+        own = max(lower, upper) > best ? first + place : own;
+        best = max(best, max(lower, upper));
       });
       const uint32_t id = __reduce_min_sync(~0U, __reduce_max_sync(~0U, best) == best ? own : UINT32_MAX);
-      if (id == own) entries_[id].rank = Rule::kExcluded;
+      if (id == own) ranks_[id] = Rule::kExcluded;
       if (lane() == slot) chosen = static_cast<int>(id);
     }
     return chosen;
@@ -165,7 +198,8 @@ class Router {
 
   const RouterParams& params_;
   const Rule& rule_;
-  Entry* entries_;
+  float* logits_;
+  uint32_t* ranks_;
 };
 
 }  // namespace lowmm::cuda::moe

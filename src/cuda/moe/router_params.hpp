@@ -2,6 +2,7 @@
 
 #include "core/routing_rule.hpp"
 #include "cuda/floats.hpp"
+#include "plan/expert_launch.hpp"
 
 namespace lowmm::cuda::moe {
 
@@ -10,11 +11,11 @@ struct RouterParams {
   core::RoutingRule rule;
   Floats logits;
   Floats bias;
+  int token_bytes;  // of shared memory
 
   static RouterParams of(const core::RoutingRule& rule) {
-    return {rule, Floats::of(rule.logits), Floats::of(rule.bias)};
+    return {rule, Floats::of(rule.logits), Floats::of(rule.bias), planning::router_bytes(rule.experts)};
   }
-  LOWMM_HD int token_bytes() const { return 8 * rule.experts; }  // of shared memory
 };
 
 }  // namespace lowmm::cuda::moe

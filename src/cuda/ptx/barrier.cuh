@@ -133,14 +133,6 @@ __device__ __forceinline__ void store_or_send(uint32_t address, float4 value, bo
       : "memory");
 }
 
-// The compiler shares no register between this and threadIdx.x % 32.
-__device__ __forceinline__ int lane_id() {
-  int lane = 0;
-  asm volatile("mov.u32 %0, %%laneid;" : "=r"(lane));
-  __builtin_assume(lane >= 0 && lane < 32);
-  return lane;
-}
-
 // True in one lane of a converged warp.
 __device__ __forceinline__ bool elect_one() {
   uint32_t elected = 0;

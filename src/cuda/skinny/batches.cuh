@@ -16,7 +16,7 @@ class BatchLister {
   __device__ explicit BatchLister(const ExpertParams& params)
       : params_(params),
         choices_(params.choices),
-        counts_(&shared_at<int>(0)),
+        counts_(&shared_at<int>(choices_.tokens * params.router.token_bytes)),
         experts_(counts_ + choices_.experts),
         weights_(reinterpret_cast<float*>(experts_ + choices_.count())) {}
 
@@ -82,8 +82,8 @@ class BatchLister {
   __device__ __forceinline__ void route(bool live) const {
     const int token = warp();
     if (token >= choices_.tokens) return;
-    const int scratch = 4 * choices_.experts + 8 * choices_.count() + token * params_.router.token_bytes();
-    const moe::Chosen chosen = moe::Router(params_.router, scratch).run(token, live);
+    const moe::Chosen chosen =
+        moe::Router(params_.router, token * params_.router.token_bytes).run(token, live);
 #pragma unroll 1
     for (int slot = lane(); slot < choices_.slots; slot += 32) {
       const bool routed = slot < choices_.top_k;

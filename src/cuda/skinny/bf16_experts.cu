@@ -2,8 +2,6 @@
 
 namespace lowmm::cuda::skinny {
 
-ExpertKernel bf16_expert_kernel(SkinnyLoop loop, bool wide) {
-  return expert_kernel_of<DType::bf16>(loop, wide);
-}
+ExpertKernel bf16_expert_kernel(SkinnyLoop loop) { return expert_kernel_of<DType::bf16>(loop); }
 
 }  // namespace lowmm::cuda::skinny

@@ -2,6 +2,6 @@
 
 namespace lowmm::cuda::skinny {
 
-Kernel bf16_kernel(SkinnyLoop loop, bool wide) { return kernel_of<DType::bf16>(loop, wide); }
+Kernel bf16_kernel(SkinnyLoop loop) { return kernel_of<DType::bf16>(loop); }
 
 }  // namespace lowmm::cuda::skinny

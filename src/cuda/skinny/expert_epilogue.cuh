@@ -31,7 +31,7 @@ class ExpertEpilogue {
   }
 
   // The first K slice adds the bias.
-  __device__ __forceinline__ void scale(typename T::Acc& acc, float gain) const {
+  __device__ __forceinline__ void scale(ptx::MmaAcc& acc, float gain) const {
     std::array scales{kOneBits, kOneBits};
     std::array biases{kMinusZeroBits, kMinusZeroBits};
     const int expert = pass_.expert(params_, job_);
@@ -41,25 +41,19 @@ class ExpertEpilogue {
       load_bits(biases[i], outputs_.bias, expert, weight_row() + 8 * i);
     }
     const float weight = params_.combines ? pass_.batch().weights[job_.member] : 1;
+    const int token = Pass::row(params_, job_) / 8 * 8 + thread_ % 4 * 2;
+    const float2 factors = T::kTakesFp8 ? shared_at<float2>(token_factor_at(layer_, token)) : float2{1, 1};
 #pragma unroll
-    for (int unit = 0; unit < T::kUnits; ++unit) {
-      const int token = Pass::row(params_, job_) / 8 * 8 + 8 * unit + thread_ % 4 * 2;
-      const float2 factors = T::kTakesFp8 ? shared_at<float2>(token_factor_at(layer_, token)) : float2{1, 1};
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        const float bias = job_.k_slice == 0 ? to_float(biases[i / 2], outputs_.bias.type) : 0;
-        float& sum = acc[unit][i];
-        sum = fmaf(sum * gain * (i % 2 == 0 ? factors.x : factors.y), __uint_as_float(scales[i / 2]), bias) *
-              weight;
-      }
+    for (int i = 0; i < 4; ++i) {
+      const float bias = job_.k_slice == 0 ? to_float(biases[i / 2], outputs_.bias.type) : 0;
+      const float sum = acc[i] * gain * (i % 2 == 0 ? factors.x : factors.y);
+      acc[i] = fmaf(sum, __uint_as_float(scales[i / 2]), bias) * weight;
     }
   }
 
-  __device__ __forceinline__ void send(const typename T::Acc& acc, int warp) const {
-    if (params_.combines) return send_partials(layer_, acc[0], warp, -(job_.member % 8), 1);
-#pragma unroll
-    for (int unit = 0; unit < T::kUnits; ++unit)
-      send_partials(layer_, acc[unit], warp, 8 * unit, pass_.batch().rows);
+  __device__ __forceinline__ void send(const ptx::MmaAcc& acc, int warp) const {
+    if (params_.combines) return send_partials(layer_, acc, warp, -(job_.member % 8), 1);
+    send_partials(layer_, acc, warp, 0, pass_.batch().rows);
   }
 
   // Before the barrier, so that they are on their way.

@@ -34,16 +34,16 @@ struct alignas(16) Batch {
   int end_unit;
   int16_t members;
   int16_t rows;
-  int token;                                           // where the kernel combines
-  std::array<int, SkinnyLaunch::kMostTokens> sources;  // rows of A
-  std::array<int16_t, SkinnyLaunch::kMostTokens> choices;
-  std::array<int16_t, SkinnyLaunch::kMostTokens> experts;
-  std::array<float, SkinnyLaunch::kMostTokens> weights;
+  int token;                                              // where the kernel combines
+  std::array<int, SkinnyLaunch::kMostPanelRows> sources;  // rows of A
+  std::array<int16_t, SkinnyLaunch::kMostPanelRows> choices;
+  std::array<int16_t, SkinnyLaunch::kMostPanelRows> experts;
+  std::array<float, SkinnyLaunch::kMostPanelRows> weights;
 };
 static_assert(sizeof(Batch) == planning::ExpertLaunch::kBatchBytes);
 
 using ExpertKernel = void (*)(ExpertParams);
-ExpertKernel bf16_expert_kernel(SkinnyLoop loop, bool wide);
-ExpertKernel fp16_expert_kernel(SkinnyLoop loop, bool wide);
+ExpertKernel bf16_expert_kernel(SkinnyLoop loop);
+ExpertKernel fp16_expert_kernel(SkinnyLoop loop);
 
 }  // namespace lowmm::cuda::skinny

@@ -16,7 +16,7 @@ namespace lowmm::cuda::skinny {
 
 template <class T>
 __device__ __forceinline__ void multiply_pass(const ExpertParams& params, const Pass& pass, int warp,
-                                              Panel<T>& panel, ExpertRing<T>& ring, typename T::Acc& acc) {
+                                              Panel<T>& panel, ExpertRing<T>& ring, ptx::MmaAcc& acc) {
   const Params& layer = params.layer;
   const Job job = pass.job(warp);
   const bool works = pass.works(job);
@@ -32,28 +32,20 @@ __device__ __forceinline__ void multiply_pass(const ExpertParams& params, const 
     }
     const int columns = layer.panel_blocks * kBlockDepth;
     const int end = works ? min(columns, layer.tokens.k - block * kBlockDepth) : 0;
-    const bool all_units = T::kUnits == 1 || pass.batch().rows > SkinnyLaunch::kUnitTokens;
 #pragma unroll 1
     for (; column < end; column += job.k_slices * T::kStepDepth) {
       loop.read(ring.take());
       ring.refill();
-      if (all_units) {
-        loop.multiply(acc, column);
-      } else {
-        std::array<ptx::MmaAcc, 1> first{acc[0]};
-        loop.multiply(first, column);
-        acc[0] = first[0];
-      }
+      loop.multiply(acc, column);
     }
     column = works ? column - columns : 0;
   }
 }
 
-// The wide kernel takes 16 rows, and an SM to itself.
-template <SkinnyLoop kLoop, DType kType, int kUnits>
-__global__ void __launch_bounds__(32 * kWarps, kUnits == 1 ? 2 : 1)
+template <SkinnyLoop kLoop, DType kType>
+__global__ void __launch_bounds__(32 * kWarps, 2)
     skinny_expert_kernel(const __grid_constant__ ExpertParams params) {
-  using T = Tile<kLoop, kType, kUnits, /*kForExperts=*/true>;
+  using T = Tile<kLoop, kType, /*kForExperts=*/true>;
   BatchLister(params).run();
   Pass pass(params);
   if (!pass.exists()) return ptx::hold_place();
@@ -63,7 +55,7 @@ __global__ void __launch_bounds__(32 * kWarps, kUnits == 1 ? 2 : 1)
   ring.start();
 #pragma unroll 1
   do {
-    typename T::Acc acc{};
+    ptx::MmaAcc acc{};
     multiply_pass(params, pass, warp, panel, ring, acc);
     const Job job = pass.job(warp);
     ExpertEpilogue<T> epilogue(params, pass, job);
@@ -78,10 +70,9 @@ __global__ void __launch_bounds__(32 * kWarps, kUnits == 1 ? 2 : 1)
 }
 
 template <DType kType>
-ExpertKernel expert_kernel_of(SkinnyLoop loop, bool wide) {
-  return with_loop(loop, [&]<SkinnyLoop kLoop>() -> ExpertKernel {
-    return wide ? skinny_expert_kernel<kLoop, kType, 2> : skinny_expert_kernel<kLoop, kType, 1>;
-  });
+ExpertKernel expert_kernel_of(SkinnyLoop loop) {
+  return with_loop(loop,
+                   [&]<SkinnyLoop kLoop>() -> ExpertKernel { return skinny_expert_kernel<kLoop, kType>; });
 }
 
 }  // namespace lowmm::cuda::skinny

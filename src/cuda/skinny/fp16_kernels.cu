@@ -2,6 +2,6 @@
 
 namespace lowmm::cuda::skinny {
 
-Kernel fp16_kernel(SkinnyLoop loop, bool wide) { return kernel_of<DType::f16>(loop, wide); }
+Kernel fp16_kernel(SkinnyLoop loop) { return kernel_of<DType::f16>(loop); }
 
 }  // namespace lowmm::cuda::skinny

@@ -1,4 +1,4 @@
-// The skinny kernel: a whole linear layer for up to 16 tokens, by mma.sync and cp.async.
+// The skinny kernel: a whole linear layer for up to 8 tokens, by mma.sync and cp.async.
 //
 // Work      Each SM has one CTA, which takes whole rows of the weights in tiles of 16, and reads all the
 //           tokens. So no CTA waits for another, and the norm and the quantizer need no launch of their own.
@@ -14,9 +14,9 @@
 
 namespace lowmm::cuda::skinny {
 
-template <SkinnyLoop kLoop, DType kType, int kUnits>
+template <SkinnyLoop kLoop, DType kType>
 __global__ void __launch_bounds__(32 * kWarps, 2) skinny_kernel(const __grid_constant__ Params params) {
-  using T = Tile<kLoop, kType, kUnits>;
+  using T = Tile<kLoop, kType>;
   ptx::launch_dependents();
   const auto cta = static_cast<int>(blockIdx.x);
   const Share share{cta * params.units + min(cta, params.extra_units),
@@ -37,7 +37,7 @@ __global__ void __launch_bounds__(32 * kWarps, 2) skinny_kernel(const __grid_con
 #pragma unroll 1
   for (int first_tile = 0; first_tile < share.tiles; first_tile += params.pass_tiles) {
     const bool works = warp.tile < min(params.pass_tiles, share.tiles - first_tile);
-    typename T::Acc acc{};
+    ptx::MmaAcc acc{};
     int column = warp.k_slice * T::kStepDepth;  // counts from the panel's first
 #pragma unroll 1
     for (int block = 0; block < params.blocks; block += params.panel_blocks) {
@@ -57,10 +57,7 @@ __global__ void __launch_bounds__(32 * kWarps, 2) skinny_kernel(const __grid_con
       }
       column = works ? column - columns : 0;
     }
-#pragma unroll
-    for (int unit = 0; unit < kUnits; ++unit) {
-      if (works) send_partials(params, acc[unit], warp.index, 8 * unit, params.tokens.count);
-    }
+    if (works) send_partials(params, acc, warp.index, 0, params.tokens.count);
     Epilogue<T> epilogue(params, share, first_tile);
     __syncthreads();
     epilogue.store(LoopOf<T>::kGain);
@@ -69,10 +66,8 @@ __global__ void __launch_bounds__(32 * kWarps, 2) skinny_kernel(const __grid_con
 }
 
 template <DType kType>
-Kernel kernel_of(SkinnyLoop loop, bool wide) {
-  return with_loop(loop, [&]<SkinnyLoop kLoop>() -> Kernel {
-    return wide ? skinny_kernel<kLoop, kType, 2> : skinny_kernel<kLoop, kType, 1>;
-  });
+Kernel kernel_of(SkinnyLoop loop) {
+  return with_loop(loop, [&]<SkinnyLoop kLoop>() -> Kernel { return skinny_kernel<kLoop, kType>; });
 }
 
 }  // namespace lowmm::cuda::skinny

@@ -19,34 +19,29 @@ class TokenReader {
   // Lanes name rows for ldmatrix, or else each reads 16 consecutive elements of its own column's token.
   __device__ TokenReader(const Params& params, int first_token, bool matrices)
       : params_(params), first_token_(first_token) {
-#pragma unroll
-    for (int unit = 0; unit < T::kUnits; ++unit) {
-      const int token = first_token + 8 * unit + (matrices ? lane() % 8 : lane() / 4);
-      own_[unit] = params.shared.panel + panel_offset(params, min(token, params.tokens.count - 1),
-                                                      matrices ? lane() / 8 : lane() % 4 * 2);
-    }
+    const int token = first_token + (matrices ? lane() % 8 : lane() / 4);
+    own_ = params.shared.panel +
+           panel_offset(params, min(token, params.tokens.count - 1), matrices ? lane() / 8 : lane() % 4 * 2);
   }
 
   // The B fragments of two MMAs, for a quarter of the 128 elements from a column of the panel.
-  __device__ __forceinline__ std::array<uint2, 2> matrices(int unit, int column, int quarter) const {
-    const int at = ((own_[unit] + 2 * column) ^ quarter % 2 * 64) + quarter / 2 * 128;
+  __device__ __forceinline__ std::array<uint2, 2> matrices(int column, int quarter) const {
+    const int at = ((own_ + 2 * column) ^ quarter % 2 * 64) + quarter / 2 * 128;
     return core::bit_cast<std::array<uint2, 2>>(ptx::load_matrices(&shared_at<uint4>(at)));
   }
 
   // Those of four MMAs, for a half of those elements.
-  __device__ __forceinline__ std::array<uint2, 4> own(int unit, int column, int half) const {
-    const auto piece = [&](int i) {
-      return shared_at<uint4>(((own_[unit] + 2 * column) ^ 16 * i) + 128 * half);
-    };
+  __device__ __forceinline__ std::array<uint2, 4> own(int column, int half) const {
+    const auto piece = [&](int i) { return shared_at<uint4>(((own_ + 2 * column) ^ 16 * i) + 128 * half); };
     return core::bit_cast<std::array<uint2, 4>>(std::array{piece(0), piece(1)});
   }
 
   __device__ bool has_group_scales() const { return T::kTakesFp8 && params_.tokens.scaled_along_k; }
 
   // A step's sums times their tokens' scales.
-  __device__ __forceinline__ ptx::MmaAcc scaled(const ptx::MmaAcc& part, int unit, int column) const {
+  __device__ __forceinline__ ptx::MmaAcc scaled(const ptx::MmaAcc& part, int column) const {
     const float2 scales =
-        shared_at<float2>(panel_scale_offset(params_, first_token_ + 8 * unit + lane() % 4 * 2,
+        shared_at<float2>(panel_scale_offset(params_, first_token_ + lane() % 4 * 2,
                                              static_cast<int>(static_cast<uint32_t>(column) / kBlockDepth)));
     return {part[0] * scales.x, part[1] * scales.y, part[2] * scales.x, part[3] * scales.y};
   }
@@ -54,7 +49,7 @@ class TokenReader {
  private:
   const Params& params_;
   int first_token_;
-  std::array<int, T::kUnits> own_{};
+  int own_;
 };
 
 // Four-bit weights.
@@ -75,15 +70,16 @@ class AtomLoop {
 
   __device__ __forceinline__ void read(int atom) { mma_.read(atom); }
 
-  template <size_t kUnits>
-  __device__ __forceinline__ void multiply(std::array<ptx::MmaAcc, kUnits>& acc, int column) const {
-    const auto tokens = [&](int unit, int quarter) { return tokens_.matrices(unit, column, quarter); };
-    if (!tokens_.has_group_scales()) return mma_.multiply(acc, tokens);
-    std::array<ptx::MmaAcc, kUnits> parts{};
-    mma_.multiply(parts, tokens);
-#pragma unroll
-    for (int unit = 0; unit < kUnits; ++unit)
-      add_scaled(acc[unit], tokens_.scaled(parts[unit], unit, column), {1, 1});
+  __device__ __forceinline__ void multiply(ptx::MmaAcc& acc, int column) const {
+    const auto tokens = [&](int /*unit*/, int quarter) { return tokens_.matrices(column, quarter); };
+    const bool scales = tokens_.has_group_scales();
+    std::array<ptx::MmaAcc, 1> sums{scales ? ptx::MmaAcc{} : acc};
+    mma_.multiply(sums, tokens);
+    if (scales) {
+      add_scaled(acc, tokens_.scaled(sums[0], column), {1, 1});
+    } else {
+      acc = sums[0];
+    }
   }
 
  private:
@@ -112,28 +108,18 @@ class ByteLoop {
                   : float2{1.0F, 1.0F};
   }
 
-  template <size_t kUnits>
-  __device__ __forceinline__ void multiply(std::array<ptx::MmaAcc, kUnits>& acc, int column) const {
-    std::array<ptx::MmaAcc, kUnits> parts{};
+  __device__ __forceinline__ void multiply(ptx::MmaAcc& acc, int column) const {
+    ptx::MmaAcc part{};
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      std::array<std::array<uint2, 4>, kUnits> columns{};
+      const std::array<uint2, 4> columns = tokens_.own(column, half);
 #pragma unroll
-      for (int unit = 0; unit < kUnits; ++unit) columns[unit] = tokens_.own(unit, column, half);
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        const uint2 upper = dequantized(words_[2 * half][i]);
-        const uint2 lower = dequantized(words_[2 * half + 1][i]);
-#pragma unroll
-        for (int unit = 0; unit < kUnits; ++unit)
-          ptx::mma_16bit<T::kType>(parts[unit], upper, lower, columns[unit][i]);
-      }
+      for (int i = 0; i < 4; ++i)
+        ptx::mma_16bit<T::kType>(part, dequantized(words_[2 * half][i]), dequantized(words_[2 * half + 1][i]),
+                                 columns[i]);
     }
-#pragma unroll
-    for (int unit = 0; unit < kUnits; ++unit) {
-      if (tokens_.has_group_scales()) parts[unit] = tokens_.scaled(parts[unit], unit, column);
-      add_scaled(acc[unit], parts[unit], scales_);
-    }
+    if (tokens_.has_group_scales()) part = tokens_.scaled(part, column);
+    add_scaled(acc, part, scales_);
   }
 
  private:
@@ -164,17 +150,14 @@ class HalfLoop {
           ptx::load_matrices(&shared_at<uint4>(tile + swizzled(lane() % 16, 2 * i + lane() / 16)));
   }
 
-  template <size_t kUnits>
-  __device__ __forceinline__ void multiply(std::array<ptx::MmaAcc, kUnits>& acc, int column) const {
+  __device__ __forceinline__ void multiply(ptx::MmaAcc& acc, int column) const {
 #pragma unroll
-    for (int i = 0; i < 2 * kUnits; ++i) {
-      const int unit = i % kUnits;
-      const int quarter = i / kUnits;
-      const std::array<uint2, 2> columns = tokens_.matrices(unit, column, quarter);
+    for (int quarter = 0; quarter < 2; ++quarter) {
+      const std::array<uint2, 2> columns = tokens_.matrices(column, quarter);
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         const uint4 a = fragments_[2 * quarter + half];
-        ptx::mma_16bit<T::kType>(acc[unit], {a.x, a.z}, {a.y, a.w}, columns[half]);
+        ptx::mma_16bit<T::kType>(acc, {a.x, a.z}, {a.y, a.w}, columns[half]);
       }
     }
   }

@@ -73,9 +73,8 @@ struct Params {
   Outputs outputs;
 };
 
-// A wide kernel takes two units of tokens.
 using Kernel = void (*)(Params);
-Kernel bf16_kernel(SkinnyLoop loop, bool wide);
-Kernel fp16_kernel(SkinnyLoop loop, bool wide);
+Kernel bf16_kernel(SkinnyLoop loop);
+Kernel fp16_kernel(SkinnyLoop loop);
 
 }  // namespace lowmm::cuda::skinny

@@ -126,9 +126,8 @@ void launch(const core::LinearProblem& problem, const SkinnyLaunch& plan, const 
   LaunchShape shape = shape_of(plan.ctas, plan.shared_bytes);
   // A cache hint on cp.async would need no window, but nvcc 13.0 makes an illegal instruction of it here.
   if (plan.evict_first) shape.evict_first = {params.weights.data, bytes_of(problem.gemm.w)};
-  const bool wide = plan.tokens > SkinnyLaunch::kUnitTokens;
-  launch_kernel((plan.mma_type == DType::f16 ? fp16_kernel : bf16_kernel)(plan.loop, wide), shape,
-                context.stream, params);
+  launch_kernel((plan.mma_type == DType::f16 ? fp16_kernel : bf16_kernel)(plan.loop), shape, context.stream,
+                params);
 }
 
 void launch(const core::ExpertGemmProblem& problem, const planning::ExpertLaunch& plan,
@@ -156,8 +155,7 @@ void launch(const core::ExpertGemmProblem& problem, const planning::ExpertLaunch
                             .table = problem.table,
                             .previous = Floats::of(problem.addends[0])};
   const auto kernel_of = plan.mma_type == DType::f16 ? fp16_expert_kernel : bf16_expert_kernel;
-  launch_kernel(kernel_of(plan.loop, plan.is_wide()), shape_of(plan.ctas, plan.shared_bytes), context.stream,
-                params);
+  launch_kernel(kernel_of(plan.loop), shape_of(plan.ctas, plan.shared_bytes), context.stream, params);
 }
 
 }  // namespace lowmm::cuda::skinny

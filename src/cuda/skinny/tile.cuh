@@ -1,8 +1,6 @@
 // A skinny kernel's type as compile-time constants, and a warp's place in its CTA.
 #pragma once
 
-#include <array>
-
 #include "cuda/atom_mma.cuh"
 #include "cuda/pair_codec.cuh"
 #include "cuda/ptx/mma.cuh"
@@ -15,10 +13,8 @@ inline constexpr int kTileRows = SkinnyLaunch::kTileRows;
 inline constexpr int kWarps = SkinnyLaunch::kWarps;
 inline constexpr int kBlockDepth = SkinnyLaunch::kBlockDepth;
 
-template <SkinnyLoop kMainLoop, DType kMmaType, int kTokenUnits, bool kForExperts = false>
+template <SkinnyLoop kMainLoop, DType kMmaType, bool kForExperts = false>
 struct Tile {
-  static constexpr int kUnits = kTokenUnits;
-  using Acc = std::array<ptx::MmaAcc, kUnits>;
   static constexpr bool kExperts = kForExperts;
   static constexpr SkinnyLoop kLoop = kMainLoop;
   static constexpr DType kType = kMmaType;
@@ -56,7 +52,7 @@ __device__ __forceinline__ int panel_offset(const Params& params, int token, int
 
 // The offset in shared memory of a token's scale for a block of the panel.
 __device__ __forceinline__ int panel_scale_offset(const Params& params, int token, int block) {
-  return params.shared.panel_scales + 4 * (block * SkinnyLaunch::kMostTokens + token);
+  return params.shared.panel_scales + 4 * (block * SkinnyLaunch::kMostPanelRows + token);
 }
 
 struct Warp {

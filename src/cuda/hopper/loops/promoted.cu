@@ -23,19 +23,13 @@ class PromotedLoop {
     if (T::kWindows || (type == e4m3_e4m3 && !params_.has_block_scales))
       return sum<e4m3_e4m3, false>(acc, steps);
     if (type == e4m3_e4m3) return sum<e4m3_e4m3, true>(acc, steps);
+    // Large MXFP4 weights come as E5M2.
+    if constexpr (!T::kStreaming && !T::kActivates) {
+      if (type == e4m3_e5m2 && !params_.has_block_scales) return sum<e4m3_e5m2, false>(acc, steps);
+    }
     if (type == e4m3_e5m2) return sum<e4m3_e5m2, true>(acc, steps);
     if (type == e5m2_e4m3) return sum<e5m2_e4m3, true>(acc, steps);
     sum<e5m2_e5m2, false>(acc, steps);
-  }
-
-  // Frees the stages and their scales unread, for a warpgroup whose rows are all past the end of their group.
-  __device__ __forceinline__ void skip(Steps steps) {
-#pragma unroll 1
-    for (int step = steps.first; step < steps.first + steps.count; ++step) {
-      block_scales_.reach(step, steps);
-      stages_.release(stages_.take().slot);
-    }
-    block_scales_.finish();
   }
 
  private:

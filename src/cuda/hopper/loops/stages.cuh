@@ -35,7 +35,7 @@ class StageReader {
   // The descriptors are worked out a stage ahead, so that nothing stands between the wait and the wgmmas.
   __device__ __forceinline__ Stage take(bool known_full = false) {
     if (!known_full) ring_.wait_full();
-    if constexpr (T::kMayGather) ptx::fence_async_proxy(params_.fences);  // from cp.async to wgmma
+    if constexpr (T::kMayGather) ptx::fence_async_proxy(params_.gathers);  // from cp.async to wgmma
     const Stage stage = next_;
     ring_.advance<T::kKSlices>();
     next_ = stage_at(ring_.slot());
