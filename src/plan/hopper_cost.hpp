@@ -60,9 +60,9 @@ inline CostSet cost_set_of(const HopperLaunch& launch, const GemmTraits& traits)
 double estimate_us(const HopperLaunch& launch, const GemmTraits& traits, const DeviceModel& device,
                    const HopperCosts& costs);
 
-// The same for groups of rows, whose sizes are not known and which other kernels surround. None of the groups
-// has more than `most_rows`.
-double estimate_for_groups(const HopperLaunch& launch, const GemmTraits& expected, int64_t most_rows,
+// The same for groups of rows, whose sizes are not known and which other kernels surround. `expected` is
+// given.expected().
+double estimate_for_groups(const HopperLaunch& launch, const GemmTraits& expected, const GemmTraits& given,
                            const DeviceModel& device);
 
 // The same for a layer of few tokens, in a model's order. It leaves out a time that all launches share.

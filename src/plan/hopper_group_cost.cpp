@@ -11,10 +11,12 @@ constexpr double kSmallCtaCost = 1.25;  // in an MoE layer under PDL, small CTAs
 // Uneven groups leave half of their last tile empty on average, which only a tall group makes up for.
 constexpr double kTallTileCost = 1.15;
 constexpr int kTallGroupTiles = 4;
+constexpr int kMostScatteredRows = 512;  // beyond it an expert's last tile matters little
+constexpr double kShortTileCost = 1.1;   // where several tiles of an expert dequantize the same weights
 
 }  // namespace
 
-double estimate_for_groups(const HopperLaunch& launch, const GemmTraits& expected, int64_t most_rows,
+double estimate_for_groups(const HopperLaunch& launch, const GemmTraits& expected, const GemmTraits& given,
                            const DeviceModel& device) {
   const auto with_rows = [&](int64_t m) {
     GemmTraits traits = expected;
@@ -23,8 +25,11 @@ double estimate_for_groups(const HopperLaunch& launch, const GemmTraits& expecte
   };
   // Sizes scatter round the expected one, so a tile that it just fills is no bargain.
   const int64_t m = expected.m;
-  const double mean =
-      (with_rows(m - m / 3) + 3 * with_rows(m) + with_rows(std::min(m + m / 3, most_rows))) / 5;
+  const auto around = [&](int64_t spread) {
+    return (with_rows(m - spread) + with_rows(std::min(m + spread, given.m))) / 2;
+  };
+  const bool routed = given.groups && given.groups->routed && m <= kMostScatteredRows;
+  const double mean = 0.4 * around(m / 3) + 0.6 * (routed ? around(m / 32) : with_rows(m));
 
   // Without a cluster, only the direct loop has shorter tiles that are as fast.
   const HopperKernel& tile = launch.config();
@@ -33,7 +38,10 @@ double estimate_for_groups(const HopperLaunch& launch, const GemmTraits& expecte
                     m < kTallGroupTiles * height;
   const bool small = tile.warpgroups() == 1 || launch.split_k > 1;
   const bool no_room = 2 * (launch.shared_layout().bytes + kReservedSharedBytes) > device.shared_bytes_per_sm;
-  return mean * (tall ? kTallTileCost : 1) * (small ? kSmallCtaCost : 1) + (no_room ? kNoRoomUs : 0);
+  const bool short_tile =
+      routed && tile.dequantizes() && given.fusion.activates && m > tile.block_m && tile.block_m < 128;
+  return mean * (short_tile ? kShortTileCost : 1) * (tall ? kTallTileCost : 1) * (small ? kSmallCtaCost : 1) +
+         (no_room ? kNoRoomUs : 0);
 }
 
 }  // namespace lowmm::planning

@@ -35,7 +35,7 @@ Schedules schedules_of(const Route& route, const GemmTraits& given, const Device
                         given.a.format.element != DType::f32 && route.loop != HopperKernel::microscaled;
   std::vector<std::pair<HopperLaunch, double>> launches;
   const LaunchVisitor weigh = [&](const HopperLaunch& launch) {
-    double us = given.groups_divide_m() ? estimate_for_groups(launch, expected, given.m, device)
+    double us = given.groups_divide_m() ? estimate_for_groups(launch, expected, given, device)
                 : in_layer
                     ? estimate_in_layer(launch, expected, device)
                     : estimate_us(launch, expected, device, kFittedCosts[cost_set_of(launch, expected)]);

@@ -63,8 +63,13 @@ MoeTraits traits_of(const core::MoeProblem& problem, const MoeSteps& steps, int6
                    .slots = choices.slots,
                    .scored_experts = std::max(choices.map_size, choices.routed_experts()),
                    .quantizer_bytes = quantizer_bytes};
-  traits.gate_up = traits_of(steps.gate_up, expected_size(traits));
-  traits.down = traits_of(steps.down, expected_size(traits));
+  const auto gemm_of = [&](const core::GroupedProblem& step) {
+    GemmTraits gemm = traits_of(step, expected_size(traits));
+    if (gemm.groups) gemm.groups->routed = true;
+    return gemm;
+  };
+  traits.gate_up = gemm_of(steps.gate_up);
+  traits.down = gemm_of(steps.down);
   return traits;
 }
 

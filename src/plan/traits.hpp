@@ -36,6 +36,7 @@ struct GroupTraits {
   bool a_transposed = false;
   bool w_transposed = false;
   int64_t expected_size = 1;  // of a group that is not empty
+  bool routed = false;        // by a router, so that few groups have just that size
 
   friend bool operator==(const GroupTraits&, const GroupTraits&) = default;
 };
