@@ -94,12 +94,17 @@ def moe(
 
 
 def _router_arguments(
-    x_shape: torch.Size, first: torch.Tensor, second: torch.Tensor | Routing
+    x_shape: tuple[int, ...], first: torch.Tensor, second: torch.Tensor | Routing
 ) -> tuple[torch.Tensor, torch.Tensor | None, list[int], float]:
     """The ids and their weights, or else the logits and their Routing, as the operator takes them."""
     name, last = ("logits", "E") if isinstance(second, Routing) else ("topk_ids", "top k")
     if isinstance(second, Routing):
         _checks.tensor(first, name)
+    elif not isinstance(second, torch.Tensor):
+        raise TypeError(
+            f"topk_weights: has the type {type(second).__name__}, but must be a tensor, or after logits a "
+            "lowmm.Routing"
+        )
     else:
         _checks.tensor(first, name, INDICES)
     if not x_shape or first.dim() != len(x_shape) or tuple(first.shape[:-1]) != tuple(x_shape[:-1]):
@@ -116,7 +121,7 @@ def _router_arguments(
     return input_rows(first), input_rows(second), [], 1.0
 
 
-def _token_weights(weights: torch.Tensor, x_shape: torch.Size) -> torch.Tensor:
+def _token_weights(weights: torch.Tensor, x_shape: tuple[int, ...]) -> torch.Tensor:
     tokens = tuple(x_shape[:-1])
     if tuple(_checks.tensor(weights, "shared_weights").shape) not in (tokens, (*tokens, 1)):
         raise ValueError(
@@ -130,8 +135,8 @@ def _activation_flags(act: str | None, swiglu: Swiglu, alpha: float | None, limi
     if swiglu not in ("plain", "clamped"):
         raise ValueError(f'swiglu: is {swiglu!r}, but must be "plain" or "clamped"')
     if act is None:
-        return _native.ACTIVATIONS["swiglu_oai" if swiglu == "clamped" else "silu_mul"][0]
-    if swiglu == "clamped":
+        act = "swiglu_oai" if swiglu == "clamped" else "silu_mul"
+    elif swiglu == "clamped":
         raise ValueError(f"swiglu: is clamped, but act is given too, as {act}")
     if act == "none":
         raise ValueError('act: is "none", but experts need an activation')

@@ -113,6 +113,8 @@ CASES = [
     (ValueError, "w", lambda a, v, n: grouped_gemm(a, a, m_sizes=n)),
     (ValueError, "topk_ids", lambda a, v, n: moe(a, n[None], a[:1, :2], a[None], a.T[None, :, :2])),
     (ValueError, "down", lambda a, v, n: moe(a[:1], n[None], a[:1, :2], a[None], a.T[None])),
+    (ValueError, "limit", lambda a, v, n: moe(a[:1], n[None], a[:1, :2], a[None], a.T[None], limit=1.0)),
+    (TypeError, "topk_weights", lambda a, v, n: moe(a, a, 2, a[None], a.T[None])),
     (ValueError, "filter", lambda a, v, n: conv3d(v, v[:, :1])),
     (ValueError, "filter", lambda a, v, n: conv3d(v, v, dilation=2)),
     (ValueError, "stride", lambda a, v, n: conv3d(v, v, stride=0)),

@@ -44,7 +44,7 @@ CheckedRouting check_routing(const View& logits, const Routing& routing) {
   const int64_t eligible = experts / routing.groups * routing.top_groups;
   if (routing.top_k < 1 || routing.top_k > std::min<int64_t>(eligible, kMaxRoutedTopK)) {
     fail(Error::value, {"top_k"},
-         "is {}, but must be from 1 to {}, and at most the {} experts to choose from", routing.top_k,
+         "is {}, but must be from 1 to {}, and at most the {} experts in its top_groups", routing.top_k,
          kMaxRoutedTopK, eligible);
   }
   if (scores.rows() > core::kMaxChoices / routing.top_k)
