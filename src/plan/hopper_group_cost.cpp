@@ -29,13 +29,16 @@ double estimate_for_groups(const HopperLaunch& launch, const GemmTraits& expecte
     return (with_rows(m - spread) + with_rows(std::min(m + spread, given.m))) / 2;
   };
   const bool routed = given.groups && given.groups->routed && m <= kMostScatteredRows;
-  const double mean = 0.4 * around(m / 3) + 0.6 * (routed ? around(m / 32) : with_rows(m));
-
-  // Without a cluster, only the direct loop has shorter tiles that are as fast.
   const HopperKernel& tile = launch.config();
+  const double mean =
+      0.4 * around(m / 3) + 0.6 * (routed && tile.dequantizes() ? around(m / 32) : with_rows(m));
+
+  // Without a cluster, only the direct loop has shorter tiles that are as fast. So has the promoted loop, for
+  // experts that need several tiles.
   const int64_t height = int64_t{tile.block_m} * launch.cluster_m;
-  const bool tall = (launch.cluster_m > 1 || (tile.loop == HopperKernel::direct && height > 128)) &&
-                    m < kTallGroupTiles * height;
+  const bool has_shorter =
+      tile.loop == HopperKernel::direct || (routed && tile.loop == HopperKernel::promoted && m >= height);
+  const bool tall = (launch.cluster_m > 1 || (has_shorter && height > 128)) && m < kTallGroupTiles * height;
   const bool small = tile.warpgroups() == 1 || launch.split_k > 1;
   const bool no_room = 2 * (launch.shared_layout().bytes + kReservedSharedBytes) > device.shared_bytes_per_sm;
   const bool short_tile =

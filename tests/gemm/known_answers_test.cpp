@@ -38,6 +38,8 @@ class KnownAnswer : public BackendTest {
     }
   }
 
+  void excuse() { must_run_ = false; }  // for a case that does without expect()
+
   // For a case whose tokens all have formats that the skinny kernels lack.
   void excuse_skinny() { must_run_ = !is_skinny(GetParam()); }
 
@@ -281,6 +283,38 @@ TEST_P(NarrowAnswer, ScalesFarApart) {
   for (const int shift : {16, 17, 28, 29}) {
     expect({"fp8_row:mxfp4", 2, 16, 64}, {.values = constant(32 * 1.5F), .every_plan = true}, second_block,
            {constant(1.5F), by_column(std::ldexp(1.0F, shift), 1)});
+  }
+}
+
+// The last tile lacks an atom, whose place in shared memory still holds the scales of an earlier one.
+TEST_P(NarrowAnswer, OtherTilesScalesChangeNoBit) {
+  excuse();
+  constexpr int64_t kEarlier = 2048;
+  const GemmCase problem{.kernel = "fp8_group:mxfp4",
+                         .m = 40,
+                         .n = kEarlier + 112,
+                         .k = 128,
+                         .out_type = DType::f32,
+                         .packed = true,
+                         .cap = 1,
+                         .a = kAlignedRows};
+  const Kernel kernel = Kernel::parse(problem.kernel);
+  const Contents tokens = random_contents(kernel.a, 1);
+  const Contents close = random_contents(kernel.w, 2);
+  Contents apart = close;
+  apart.scales = [&](int64_t row, int64_t block) {
+    return row < kEarlier && block == 0 ? 0x1p30F : close.scales(row, block);
+  };
+  const Rig first(problem, device(), tokens, close);
+  const Rig second(problem, device(), tokens, apart);
+  for (const Plan& plan : first.plans(GetParam().name)) {
+    const std::vector<float> expected = first.out().values(first.run(&plan));
+    const std::vector<float> actual = second.out().values(second.run(&plan));
+    for (int64_t i = 0; i < std::ssize(actual); ++i) {
+      if (i % problem.n < kEarlier) continue;
+      ASSERT_EQ(actual[i], expected[i]) << plan.describe();
+    }
+    if (quick() || device() != kGpu) return;
   }
 }
 

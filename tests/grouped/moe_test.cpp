@@ -19,14 +19,13 @@ namespace {
 enum class Depth : uint8_t { routes, skinny_variants, fused_kernels };
 
 std::string variant_of(const Plan& plan, Depth depth) {
-  const std::string text = plan.describe();
+  std::string text = plan.describe();
   const planning::Schedule& schedule = plan.planned().schedule;
   const planning::MoeRoute route = schedule.find<planning::MoeLaunch>()->route;
   if (depth == Depth::skinny_variants && route.is_skinny()) return text;
   const size_t down = text.find("| ") + 2;
-  const std::string variant =
-      fmt::format("{} {} {}", static_cast<int>(route.kind), text.substr(0, text.find(' ')),
-                  text.substr(down, text.find(' ', down) - down));
+  std::string variant = fmt::format("{} {} {}", static_cast<int>(route.kind), text.substr(0, text.find(' ')),
+                                    text.substr(down, text.find(' ', down) - down));
   if (depth != Depth::fused_kernels || route.is_skinny() || !route.activates()) return variant;
   const auto* launch = schedule.find<planning::HopperLaunch>();
   return fmt::format("{} {} {} {}", variant, static_cast<const void*>(launch->kernel), launch->cluster_m,

@@ -128,6 +128,8 @@ class ExactInt4Loop {
   // A stage whose scales lie too far apart takes a pass for each block.
   template <bool kScalesTokens>
   __device__ __forceinline__ void sum_mxfp4(MmaAcc& acc, Steps steps) {
+    const bool ragged = params_.n % planning::kMmaRows != 0;
+    const int rows = uniform(params_.n - tiles_.next(ragged).weight - self_.mma_row<T>(0));
     Dequantized now;
 #pragma unroll 1
     for (int step = steps.first; step < steps.first + steps.count; ++step) {
@@ -138,7 +140,7 @@ class ExactInt4Loop {
         const float2 scales = atom.convert(now.fragments, only);
         add_pass<ptx::MmaType::e5m2_e4m3, kScalesTokens>(acc, now, scales, 1, frees);
       };
-      if (!atom.scales_lie_apart()) {
+      if (!atom.scales_lie_apart(rows)) {
         pass(Mxfp4ToFp8::kAllBlocks, true);
         continue;
       }

@@ -21,11 +21,13 @@ class Mxfp4ToFp8 {
       : params_(params), self_(self), atom_(atom), last_block_(last_block) {}
 
   // Whether E5M2 lacks the range for a row of the warpgroup. All four warps give the same answer.
-  __device__ __forceinline__ bool scales_lie_apart() const {
+  // Its atoms from `rows` on are stale, and must not decide how the others are rounded.
+  __device__ __forceinline__ bool scales_lie_apart(int rows) const {
     const Exponents all =
         exponents(atom_ + (self_.lane / 8 - self_.warp) * params_.atoms.bytes, self_.lane % 8);
     const uint32_t spread = greatest(all) - __vminu2(__vminu2(all[0], all[1]), __vminu2(all[2], all[3]));
-    return __any_sync(~0U, ((spread + (0xFF - kMostShift) * 0x10001U) & 0x01000100U) != 0) != 0;
+    const bool apart = ((spread + (0xFF - kMostShift) * 0x10001U) & 0x01000100U) != 0;
+    return __any_sync(~0U, apart && self_.lane / 8 * 16 < rows) != 0;
   }
 
   // Returns the scales of the lane's two rows. Unless `only` is kAllBlocks, the other blocks become zeros.
