@@ -108,6 +108,16 @@ def test_reloading_replaces_the_weights_in_place(tmp_path, name, layout, kernel)
         assert llm.apply_model(addresses) == before
 
 
+@pytest.mark.slow
+def test_deepseek_against_vllms_own_kernels_on_the_same_values(tmp_path):
+    """vLLM itself is up to 9% from transformers on this model, which would hide a small fault."""
+    engines.checkpoint(tmp_path, "deepseek_v3", "awq")
+    with engines.engine(tmp_path) as llm:
+        _, ours = engines.generate(llm, new=1)
+    with engines.engine(tmp_path / "plain", quantization=None) as llm:
+        require_close(engines.errors(ours, engines.generate(llm, new=1)[1]), "bf16")
+
+
 def test_lora_on_dense_layers(tmp_path):
     reference = engines.checkpoint(tmp_path, "llama", "gptq_v1")
     targets = ["q_proj", "v_proj", "o_proj", "gate_proj", "down_proj"]
@@ -128,8 +138,7 @@ def test_lora_on_dense_layers(tmp_path):
     [
         ("qwen3_moe", "awq", False),
         slow("qwen3_moe", "gptq_v1", True),
-        slow("deepseek_v3", "ct_nvfp4", False),
-        slow("llama", "block_fp8", False),
+        slow("llama", "ct_fp8_static", False),
         slow("gpt_oss", "mxfp4", False),
     ],
 )

@@ -299,14 +299,13 @@ TEST_P(NarrowAnswer, OtherTilesScalesChangeNoBit) {
                          .cap = 1,
                          .a = kAlignedRows};
   const Kernel kernel = Kernel::parse(problem.kernel);
-  const Contents tokens = random_contents(kernel.a, 1);
-  const Contents close = random_contents(kernel.w, 2);
-  Contents apart = close;
-  apart.scales = [&](int64_t row, int64_t block) {
-    return row < kEarlier && block == 0 ? 0x1p30F : close.scales(row, block);
+  const auto weights = [&](float earlier) {
+    Contents contents = random_contents(kernel.w, 2);
+    contents.scales = [=](int64_t row, int64_t block) { return row < kEarlier && block == 0 ? earlier : 1; };
+    return contents;
   };
-  const Rig first(problem, device(), tokens, close);
-  const Rig second(problem, device(), tokens, apart);
+  const Rig first(problem, device(), random_contents(kernel.a, 1), weights(1));
+  const Rig second(problem, device(), random_contents(kernel.a, 1), weights(0x1p30F));
   for (const Plan& plan : first.plans(GetParam().name)) {
     const std::vector<float> expected = first.out().values(first.run(&plan));
     const std::vector<float> actual = second.out().values(second.run(&plan));
