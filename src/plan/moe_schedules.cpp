@@ -19,7 +19,7 @@ constexpr double kStepEfficiency = 0.8;  // of the peak bandwidth
 constexpr int64_t kMostCopiedBytes = int64_t{256} << 20;
 constexpr double kMostCopiedGroupRows = 64;
 
-constexpr int64_t kMostRowsReadOnce = 12;  // of an expert on average, so that one tile reads its weights
+constexpr int64_t kMostRowsReadOnce = 16;  // of an expert on average, so that one tile reads its weights
 
 // In the order of the workspace that they need.
 constexpr std::array kGroupedRoutes{MoeRoute::gathered, MoeRoute::activated, MoeRoute::separate};

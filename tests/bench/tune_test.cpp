@@ -71,7 +71,8 @@ TEST(Tune, ModelsAllOfAnEstimateButTheConditionalLaunches) {
     for (const Problem& problem : sweep.problems) {
       EXPECT_TRUE(problem.choice_timed);
       for (const TimedPlan& plan : problem.plans)
-        ASSERT_EQ(plan.other_us > 1e-9 || plan.other_us < -1e-9, plan.text.ends_with("=rowwise"))
+        ASSERT_EQ(plan.other_us > 1e-9 || plan.other_us < -1e-9,
+                  plan.text.ends_with("=rowwise") || plan.text.ends_with("=rowwise_w"))
             << problem.kernel << " " << plan.text;
     }
   }
