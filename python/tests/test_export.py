@@ -190,7 +190,7 @@ def test_what_it_cannot_hold_is_refused_by_name(tmp_path, name, kernel, message)
     ("layout", "message"),
     [
         ("gptq_act_order", "has act-order"),
-        ("ct_nvfp4", "q_proj: and .*v_proj have different nvfp4 global scales"),
+        ("ct_nvfp4", "q_proj: has another nvfp4 global scale than .*v_proj"),
     ],
 )
 def test_some_checkpoints_cannot_be_exported(tmp_path, layout, message):

@@ -183,7 +183,7 @@ def _require_shared_global_scales(weights: dict[str, QuantizedWeight]) -> None:
     for names in joined_layers([name for name, scale in scales.items() if scale is not None]):
         if len({float(scales[name]) for name in names}) > 1:  # type: ignore[arg-type]
             raise ValueError(
-                f"{names[0]}: and {names[-1]} have different nvfp4 global scales, with which vLLM would "
+                f"{names[0]}: has another nvfp4 global scale than {names[-1]}, with which vLLM would "
                 "compute wrong values; quantize the plain model with one call of quantize_model()"
             )
 
