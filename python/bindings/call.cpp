@@ -64,6 +64,11 @@ std::string unavailable(Device device) {
   return reason;
 }
 
+std::optional<std::string>& recorded_plan() {
+  thread_local std::optional<std::string> record;
+  return record;
+}
+
 Call::Call(Device device, std::string_view name, int64_t max_sms) : device_(device) {
   context_.max_sms = saturated(max_sms);
   if (device.kind == Device::cpu) {
@@ -89,7 +94,7 @@ void Call::run_linear(const Linear& problem) {
   thread_local std::array<Seen, 1 << kSlotBits> table{};
   const uint64_t key = fingerprint(problem, context_);
   Seen& seen = table.at(key >> (64 - kSlotBits));
-  if (seen.fingerprint == key && try_workspace(seen.workspace_bytes)) {
+  if (seen.fingerprint == key && !recorded_plan() && try_workspace(seen.workspace_bytes)) {
     try {
       linear(problem, context_);
       return;

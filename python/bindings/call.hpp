@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <lowmm/lowmm.hpp>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -29,6 +30,9 @@ inline bool is_empty(const GroupedGemm& problem) {
 }
 
 inline bool is_empty(std::span<const Gemm> problems) { return std::ranges::all_of(problems, is_empty<Gemm>); }
+
+// The text of this thread's latest plan, which calls keep only while there is a value.
+std::optional<std::string>& recorded_plan();
 
 class Call {
  public:
@@ -57,6 +61,7 @@ class Call {
       for (const Plan& other : others) sizes.push_back(other.workspace_bytes());
       chosen = others[smaller_workspace(sizes, wanted)];
     }
+    if (std::optional<std::string>& record = recorded_plan()) record = chosen.describe();
     launch(problem, context_, &chosen);
     return wanted;
   }

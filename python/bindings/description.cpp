@@ -1,4 +1,6 @@
 // Queries that involve no tensor, as C functions for ctypes, so that they also work while torch traces.
+#include <utility>
+
 #include "call.hpp"
 #include "layout.hpp"
 #include "text.hpp"
@@ -38,6 +40,15 @@ extern "C" {
   thread_local std::string reason;
   reason = lowmm::bindings::unavailable({lowmm::Device::cuda, index});
   return reason.c_str();
+}
+
+[[gnu::visibility("default")]] void lowmm_record_plans() { lowmm::bindings::recorded_plan() = ""; }
+
+// Ends the recording, and gives the plan of this thread's latest call.
+[[gnu::visibility("default")]] const char* lowmm_recorded_plan() {
+  thread_local std::string plan;
+  plan = std::exchange(lowmm::bindings::recorded_plan(), std::nullopt).value_or("");
+  return plan.c_str();
 }
 
 // -1 for a layout that cannot be packed.

@@ -3,6 +3,7 @@
 import ctypes
 import re
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ _library = _load()
 _library.lowmm_describe.restype = ctypes.c_char_p
 _library.lowmm_activations.restype = ctypes.c_char_p
 _library.lowmm_why_no_gpu.restype = ctypes.c_char_p
+_library.lowmm_recorded_plan.restype = ctypes.c_char_p
 _library.lowmm_packed_bytes.restype = ctypes.c_int64
 
 version: str
@@ -66,6 +68,16 @@ def why_unavailable(device: torch.device | str) -> str:
     if device.type == "cuda":
         return str(_library.lowmm_why_no_gpu(device.index or 0).decode())
     return "" if device.type == "cpu" else "lowmm runs on the CPU and on CUDA devices"
+
+
+def with_plan(function: Callable[[], Any]) -> tuple[Any, str]:
+    """The function's result, and the text of the last plan that it ran."""
+    _library.lowmm_record_plans()
+    try:
+        result = function()
+    finally:
+        plan = _library.lowmm_recorded_plan().decode()
+    return result, plan
 
 
 def _trace_writer(*arguments: object) -> None:
