@@ -56,3 +56,8 @@ endforeach()
 foreach(part plan conv cpu cuda bench grouped linear)
   add_subdirectory(${part})
 endforeach()
+
+# The tests' own bodies take longer to optimize than to run. Their rigs and expectations stay optimized.
+get_target_property(bodies lowmm_tests SOURCES)
+list(FILTER bodies INCLUDE REGEX "_test\\.cpp$")
+set_property(SOURCE ${bodies} APPEND PROPERTY COMPILE_OPTIONS -Og)
