@@ -40,4 +40,8 @@ if(LOWMM_TESTS)
   add_subdirectory(tests)
 endif()
 
+if(CMAKE_BUILD_TYPE STREQUAL "Sanitize")
+  include(cmake/Sanitize.cmake)
+endif()
+
 include(cmake/Install.cmake)

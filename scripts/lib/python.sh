@@ -3,6 +3,8 @@
 
 # shellcheck disable=SC2154  # common.sh sets build and root
 readonly venv=$build/venv
+# Or each process that a test starts would compile torch's and transformers' sources again, for 10 s.
+unset PYTHONDONTWRITEBYTECODE
 
 # Fills it with pyproject.toml's dev group, through uv, which is several times as fast as pip and shares
 # files between environments. Where there is no GPU, UV_TORCH_BACKEND=cpu saves 2.5 GB of downloads.
