@@ -64,14 +64,19 @@ bool check_plan(Request request, const Plan& plan) {
   if (planned != nullptr && dense_gemm(request) != nullptr) {
     const planning::Schedule& schedule = plan.planned().schedule;
     auto& given = std::get<GemmTraits>(request.traits);
-    const bool shares_alike = planned->a.shared == given.a.shared && planned->w.shared == given.w.shared;
-    serves =
-        (shares_alike || schedule.find<planning::ConvertLaunch>() == nullptr) &&
-        (planned->w.atom_bytes == given.w.atom_bytes || (schedule.find<planning::HopperLaunch>() == nullptr &&
-                                                         schedule.find<planning::SkinnyLaunch>() == nullptr));
-    given.a.shared = planned->a.shared;
-    given.w.shared = planned->w.shared;
-    given.w.atom_bytes = planned->w.atom_bytes;
+    const auto has = [&]<class... Kinds>(Kinds... /*kinds*/) { return (schedule.find<Kinds>() || ...); };
+    for (const auto operand : {&GemmTraits::a, &GemmTraits::w}) {
+      const planning::OperandTraits& before = planned->*operand;
+      planning::OperandTraits& now = given.*operand;
+      if (std::exchange(now.shared, before.shared) != before.shared)
+        serves &= !has(planning::ConvertLaunch{}, planning::RewriteLaunch{});
+      if (std::exchange(now.stacked, before.stacked) != before.stacked)
+        serves &= !has(planning::GroupTableLaunch{});
+      if (std::exchange(now.atom_bytes, before.atom_bytes) != before.atom_bytes)
+        serves &= !has(planning::HopperLaunch{}, planning::SkinnyLaunch{});
+      if (std::exchange(now.repacked_atom_bytes, before.repacked_atom_bytes) != before.repacked_atom_bytes)
+        serves &= !has(planning::RewriteLaunch{});
+    }
   }
   require_planned_for(request, plan);
   return serves;

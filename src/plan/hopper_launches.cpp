@@ -30,6 +30,7 @@ bool can_share(const HopperKernel& tile, int cluster_m, int cluster_n, const Gem
   if (cluster_m * cluster_n == 1) return true;
   if (tile.ending == HopperKernel::gated && cluster_m > 2) return false;  // a share is whole runs
   if (tile.source == HopperKernel::transposed && tile.block_m % (64 * cluster_n) != 0) return false;
+  if (tile.source >= HopperKernel::transposed_weights && tile.block_n % (64 * cluster_m) != 0) return false;
   // Quantized weights are the smaller part of a stage, and only some multicast shares would be aligned.
   if (tile.dequantizes() && (cluster_m > 1 && (cluster_n > 1 || tile.block_n % 128 != 0))) return false;
   const bool even = tile.block_n % (8 * cluster_m) == 0 && tile.block_m % (8 * cluster_n) == 0;

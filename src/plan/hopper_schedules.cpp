@@ -11,10 +11,11 @@
 namespace lowmm::planning {
 namespace {
 
-Schedule schedule_of(const Route& route, const HopperLaunch& launch, double estimate_us) {
-  // The kernel scans the groups' values itself, unless they are ids.
-  const bool ids = route.traits.groups && route.traits.groups->kind == Groups::ids;
-  Schedule schedule = ids ? with_group_table(route.traits) : Schedule{};
+Schedule schedule_of(const Route& route, const GemmTraits& given, const HopperLaunch& launch,
+                     double estimate_us) {
+  // The kernel scans the groups' values itself, unless they are ids, or a dense batch has none.
+  const bool table = route.traits.groups && (!given.groups || given.groups->kind == Groups::ids);
+  Schedule schedule = table ? with_group_table(route.traits) : Schedule{};
   if (route.conversion)
     schedule.launches.push_back({*route.conversion, schedule.workspace.take(route.conversion->bytes)});
   schedule.launches.push_back({launch});
@@ -58,7 +59,7 @@ Schedules schedules_of(const Route& route, const GemmTraits& given, const Device
   }
 
   Schedules schedules;
-  for (const auto& [launch, us] : launches) schedules.push_back(schedule_of(route, launch, us));
+  for (const auto& [launch, us] : launches) schedules.push_back(schedule_of(route, given, launch, us));
   return schedules;
 }
 

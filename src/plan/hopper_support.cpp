@@ -29,13 +29,17 @@ bool has_int4_scale_per_stage(const OperandTraits& w) {
 }
 
 std::optional<HopperKernel::Source> source_for(const GemmTraits& traits) {
-  if (!traits.groups) return traits.taps > 0 ? HopperKernel::windows : HopperKernel::matrices;
-  const GroupTraits& groups = *traits.groups;
-  if (groups.list || traits.batch > kMaxHopperGroups) return {};
-  if (groups.axis == Groups::m && !groups.w_transposed) return HopperKernel::matrices;
-  if (!is_16bit(traits.a.format) || traits.w.format != traits.a.format || !groups.w_transposed) return {};
-  if (groups.axis == Groups::m) return HopperKernel::transposed_weights;
-  return groups.a_transposed ? std::optional(HopperKernel::transposed) : std::nullopt;
+  if (traits.taps > 0) return HopperKernel::windows;
+  if (traits.groups && (traits.groups->list || traits.batch > kMaxHopperGroups)) return {};
+  const bool divides_k = traits.groups && !traits.groups_divide_m();
+  if (!divides_k && !traits.w.transposed) return HopperKernel::matrices;
+  if (!is_16bit(traits.a.format) || traits.w.format.element != traits.a.format.element ||
+      !traits.w.transposed)
+    return {};
+  if (divides_k) return traits.a.transposed ? std::optional(HopperKernel::transposed) : std::nullopt;
+  const bool stacked =
+      !traits.groups && traits.a.stacked && traits.w.stacked && traits.batch <= kMaxHopperGroups;
+  return stacked ? HopperKernel::transposed : HopperKernel::transposed_weights;
 }
 
 std::optional<HopperKernel::Loop> loop_for(const GemmTraits& traits) {
@@ -140,6 +144,9 @@ std::vector<Route> all_routes(GemmTraits traits) {
   if (!source || std::min({traits.batch, traits.m, traits.n, traits.k}) == 0) return {};
   traits.a.tma |= source == HopperKernel::transposed || source == HopperKernel::windows;
   traits.w.tma |= source >= HopperKernel::transposed_weights;
+  // That kernel takes only groups of K, so a dense batch counts as groups of equal size.
+  if (source == HopperKernel::transposed && !traits.groups)
+    traits.groups = {.axis = Groups::k, .expected_size = traits.k};
   // A TMA store writes a box of adjacent rows, and a convolution's kernels load no addend for it.
   if (traits.groups && (traits.groups->kind == Groups::ids || traits.groups->scatter))
     traits.tma_store = false;
@@ -229,7 +236,9 @@ bool suits(const HopperKernel& kernel, const GemmTraits& traits, int64_t m) {
   // In an MoE layer, split-K inside a CTA is slower, and so are tall streaming tiles.
   if (traits.groups && (kernel.k_slices > 1 || (streaming && block_m > kMostStreamedGroupRows))) return false;
   if (kernel.wave_filler) return may_fill_waves(kernel, traits);
-  if (kernel.scales_weight_rows() || kernel.source >= HopperKernel::transposed_weights) return true;
+  if (kernel.scales_weight_rows()) return true;
+  if (kernel.source >= HopperKernel::transposed_weights)
+    return !streaming || (m <= int64_t{8} * block_m && (block_m <= 16 || block_m < 4 * m));
   if (!streaming) return m > 32;
   if (kernel.source == HopperKernel::windows) return block_m == 64 || m > 64;
   if (kernel.loop == HopperKernel::fp32 || kernel.loop == HopperKernel::int4_bf16x3)

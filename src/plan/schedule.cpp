@@ -83,6 +83,10 @@ class Describer {
                          word(launch.route.separate_epilogue));
   }
 
+  void operator()(const RewriteLaunch& /*launch*/) {}
+  void operator()(const PartsLaunch& /*launch*/) {}
+  void operator()(const SortLaunch& /*launch*/) {}
+  void operator()(const MembersLaunch& /*launch*/) {}
   void operator()(const ReduceLaunch& /*launch*/) {}
   void operator()(const GroupTableLaunch& /*launch*/) {}
   void operator()(const CopyLaunch& /*launch*/) {}

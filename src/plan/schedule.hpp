@@ -12,6 +12,7 @@
 #include "plan/expert_launch.hpp"
 #include "plan/hopper_launch.hpp"
 #include "plan/portable_launch.hpp"
+#include "plan/route_launches.hpp"
 #include "plan/skinny_launch.hpp"
 #include "plan/workspace.hpp"
 
@@ -123,7 +124,7 @@ struct LinearLaunch {
 struct Launch {
   std::variant<CpuLaunch, NaiveLaunch, PortableLaunch, ReduceLaunch, PortableListLaunch, HopperLaunch,
                SkinnyLaunch, ExpertLaunch, ConvertLaunch, GroupTableLaunch, CopyLaunch, PointwiseLaunch,
-               Im2colLaunch, MoeLaunch, LinearLaunch>
+               Im2colLaunch, MoeLaunch, LinearLaunch, RewriteLaunch, PartsLaunch, SortLaunch, MembersLaunch>
       kind;
   int64_t offset = 0;  // of its part of the workspace
 

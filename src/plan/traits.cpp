@@ -20,6 +20,12 @@ bool takes_tma_stores(const core::MutableArray& out, int64_t batch, int64_t rows
          fits_map(core::read_only(out), batch, rows, columns);
 }
 
+bool fits_map_transposed(core::Matrix matrix, int64_t batch) {
+  if (matrix.packing != Packing::plain || matrix.elements.column_stride == 1) return false;
+  std::swap(matrix.elements.row_stride, matrix.elements.column_stride);
+  return fits_map(matrix.elements, batch, matrix.k, matrix.rows);
+}
+
 OperandTraits operand_traits(const core::Matrix& matrix, int64_t batch) {
   OperandTraits traits{
       .format = matrix.format, .packed = matrix.packing != Packing::plain, .constant = matrix.constant};
@@ -32,14 +38,12 @@ OperandTraits operand_traits(const core::Matrix& matrix, int64_t batch) {
   } else {
     traits.aligned = is_aligned(matrix.elements);
     traits.tma = fits_map(matrix.elements, batch, matrix.rows, matrix.k);
+    traits.transposed = fits_map_transposed(matrix, batch);
+    traits.stacked = traits.transposed && batch * matrix.k <= kMaxMapExtent &&
+                     (batch == 1 || matrix.elements.batch_stride == matrix.k * matrix.elements.column_stride);
+    if (core::is_4bit(matrix.format.element)) traits.repacked_atom_bytes = matrix.atom_layout().atom_bytes();
   }
   return traits;
-}
-
-bool fits_map_transposed(core::Matrix matrix, int64_t batch) {
-  if (matrix.packing != Packing::plain || matrix.elements.column_stride == 1) return false;
-  std::swap(matrix.elements.row_stride, matrix.elements.column_stride);
-  return fits_map(matrix.elements, batch, matrix.k, matrix.rows);
 }
 
 }  // namespace
@@ -77,6 +81,16 @@ bool fits_map(const core::Array& array, int64_t batch, int64_t rows, int64_t col
   return is_aligned(array) && (rows == 1 || array.row_stride >= columns) && batch <= kMaxMapExtent &&
          rows <= kMaxMapExtent && bytes(columns) <= kMaxMapExtent &&
          bytes(array.row_stride) < kMaxMapStride && bytes(array.batch_stride) < kMaxMapStride;
+}
+
+// A launch costs a few microseconds, in which the list's kernel does this much, or one of its CTAs this K.
+bool is_large_member(const core::GemmProblem& problem, int64_t members) {
+  constexpr int64_t kLaunchProducts = int64_t{1} << 27;
+  constexpr int64_t kLaunchK = 512;
+  constexpr int64_t kTile = 64;
+  const int64_t outputs = core::capped_product(round_up(problem.m, kTile), round_up(problem.n, kTile));
+  return core::capped_product(core::capped_product(outputs, problem.batch), problem.k) >= kLaunchProducts ||
+         problem.k >= kLaunchK * members;
 }
 
 GemmTraits traits_of(const core::GemmProblem& problem) {
@@ -128,8 +142,6 @@ GemmTraits traits_of(const core::GroupedProblem& problem, int64_t expected_size)
                    .axis = rule.axis,
                    .scatter = rule.out_rows > 0,
                    .constant = rule.constant,
-                   .a_transposed = fits_map_transposed(problem.gemm.a, rule.count),
-                   .w_transposed = fits_map_transposed(problem.gemm.w, rule.count),
                    .expected_size = expected_size > 0 ? std::min(expected_size, extent) : even};
   return traits;
 }
@@ -137,6 +149,9 @@ GemmTraits traits_of(const core::GroupedProblem& problem, int64_t expected_size)
 GemmTraits traits_of(std::span<const core::GemmProblem> list) {
   // A problem with K = 0 has lost its formats.
   const core::GemmProblem& deepest = *std::ranges::max_element(list, {}, &core::GemmProblem::k);
+  const auto is_large = [&](const core::GemmProblem& each) {
+    return is_large_member(each, std::ssize(list));
+  };
   return {.batch = std::ssize(list),
           .m = std::ranges::max(list, {}, &core::GemmProblem::m).m,
           .n = std::ranges::max(list, {}, &core::GemmProblem::n).n,
@@ -144,7 +159,7 @@ GemmTraits traits_of(std::span<const core::GemmProblem> list) {
           .a = {deepest.a.format},
           .w = {deepest.w.format},
           .math = deepest.math,
-          .groups = GroupTraits{.list = true}};
+          .groups = GroupTraits{.list = true, .large_members = std::ranges::count_if(list, is_large)}};
 }
 
 }  // namespace lowmm::planning

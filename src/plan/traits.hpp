@@ -19,8 +19,11 @@ struct OperandTraits {
   bool aligned = false;  // K is contiguous, and the base and outer strides are multiples of 16 bytes
   bool tma = false;      // aligned, rows are not broadcast, and sizes and strides fit a tensor map
   bool constant = false;
-  bool shared = false;  // one converted matrix would serve a batch of several
-  int atom_bytes = 0;   // where it is packed in atoms
+  bool shared = false;          // one converted matrix would serve a batch of several
+  int atom_bytes = 0;           // where it is packed in atoms
+  int repacked_atom_bytes = 0;  // the same for plain 4-bit elements, were they packed
+  bool transposed = false;      // as `tma`, for a plain operand that is MN-major
+  bool stacked = false;         // transposed, and each matrix goes on along K where the last one ends
 
   friend bool operator==(const OperandTraits&, const OperandTraits&) = default;
 };
@@ -31,12 +34,10 @@ struct GroupTraits {
   Groups::Axis axis = Groups::m;
   bool list = false;  // of separate GEMMs, of which the traits hold the greatest of each size
   bool scatter = false;
-  bool constant = false;  // the groups' values
-  // As OperandTraits::tma, for a plain operand that is MN-major.
-  bool a_transposed = false;
-  bool w_transposed = false;
+  bool constant = false;      // the groups' values
   int64_t expected_size = 1;  // of a group that is not empty
   bool routed = false;        // by a router, so that few groups have just that size
+  int64_t large_members = 0;  // of a list, as is_large_member() counts them
 
   friend bool operator==(const GroupTraits&, const GroupTraits&) = default;
 };
@@ -99,6 +100,9 @@ bool can_gather(const core::Array& array);
 
 // Whether a tensor map can describe the array.
 bool fits_map(const core::Array& array, int64_t batch, int64_t rows, int64_t columns);
+
+// Whether one of a list's `members` is faster with a launch of its own.
+bool is_large_member(const core::GemmProblem& problem, int64_t members);
 
 GemmTraits traits_of(const core::GemmProblem& problem);
 GemmTraits traits_of(const core::LinearProblem& problem);
