@@ -24,6 +24,9 @@ struct Conv3dOptions {
   int fp4_block_size = 0;   // 16, 32, 64, 128 or 256 fake-quantizes each window of x to FP4
   View act_amax{};          // for FP4 alone: one FP32 value, on the operands' device
   bool as_bf16 = false;     // round FP32 operands to BF16, which is about twice as fast
+  // Added before the one rounding. It is `out` itself, or lies apart with the same shape, type and strides,
+  // at a distance of a multiple of 16 bytes. Not with `accumulate`.
+  View residual{};
 };
 
 // FP32 goes with FP32 or BF16, and a GPU rounds it to TF32. FP16 goes with FP16, and fp8_tensor with an

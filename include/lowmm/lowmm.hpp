@@ -5,6 +5,7 @@
 #include "lowmm/activation.hpp"    // IWYU pragma: export
 #include "lowmm/context.hpp"       // IWYU pragma: export
 #include "lowmm/conv.hpp"          // IWYU pragma: export
+#include "lowmm/conv_fusion.hpp"   // IWYU pragma: export
 #include "lowmm/error.hpp"         // IWYU pragma: export
 #include "lowmm/format.hpp"        // IWYU pragma: export
 #include "lowmm/gemm.hpp"          // IWYU pragma: export

@@ -3,6 +3,7 @@
 from lowmm import _integrations, _native, nn
 from lowmm._config import LowmmConfig
 from lowmm._conv import conv3d
+from lowmm._conv_fusion import ChannelNorm, conv3d_interleave, conv3d_phase_filter, conv3d_prepare
 from lowmm._convert import dequantize, quantize
 from lowmm._export import export
 from lowmm._files import load, save
@@ -26,6 +27,7 @@ __version__ = _native.version
 _integrations.install()
 
 __all__ = [
+    "ChannelNorm",
     "Checkpoint",
     "CheckpointError",
     "LowmmConfig",
@@ -38,6 +40,9 @@ __all__ = [
     "cat",
     "cat_layers",
     "conv3d",
+    "conv3d_interleave",
+    "conv3d_phase_filter",
+    "conv3d_prepare",
     "dequantize",
     "dequantize_model",
     "export",

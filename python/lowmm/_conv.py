@@ -33,6 +33,7 @@ def conv3d(
     fast_accum: bool = False,
     as_bf16: bool = False,
     max_sms: int = 0,
+    residual: torch.Tensor | None = None,
 ) -> torch.Tensor:
     """As torch.nn.functional.conv3d, for `x` [..., C, D, H, W] and a filter [K, C, T, R, S].
 
@@ -46,6 +47,7 @@ def conv3d(
         act_amax: the calibrated amax of `x`, which FP4 needs.
         as_bf16: rounds FP32 operands to BF16, on any device, which is about twice as fast on a GPU.
         memory_format: the result's; by default that of `x`, which quantize() makes channels_last_3d.
+        residual: added before the rounding. It has the result's shape and dtype, and may be `out`.
     """
     x_parts, x_layout = input_operand(x, "x")
     filter_parts, filter_layout = operand(filter, "filter")
@@ -56,7 +58,7 @@ def conv3d(
         raise ValueError(f"groups: is {groups}, but grouped convolution is not supported")
     if bias is not None:
         _checks.tensor(bias, "bias")
-    strides, dilations = _per_axis(stride, "stride"), _per_axis(dilation, "dilation")
+    strides, dilations = per_axis(stride, "stride"), per_axis(dilation, "dilation")
     kernel_span = [step * (size - 1) + 1 for step, size in zip(dilations, filter.shape[2:], strict=True)]
     before, after = _padding(padding, kernel_span, strides)
     padded = [x.shape[axis] + before[axis] + after[axis] for axis in (-3, -2, -1)]
@@ -70,6 +72,7 @@ def conv3d(
     if out is None and _channels_last(x_parts[0], memory_format):
         stored = (*x.shape[:-4], *out_dims[1:], out_dims[0])
         result = _checks.output(None, out_dtype, accumulate, stored, x_parts[0]).movedim(-1, -4)
+        result = result.detach()  # autograd refuses to give a view a history of its own
     else:
         result = _checks.output(out, out_dtype, accumulate, shape, x_parts[0])
     staged = out is not None and x.ndim > CONV_RANK and not out.is_contiguous()
@@ -80,11 +83,30 @@ def conv3d(
     window = [*strides, *dilations, *before, *after]
     fp4 = (_checks.scale(act_amax, "act_amax", x_parts[0]), fp4_block_size)
     options = (bias, window, *fp4, flags(accumulate, fast_accum, False) + _native.AS_BF16 * as_bf16, max_sms)
-    _native.call(_native.conv3d, x_parts, x_layout, filter_parts, filter_layout, target, *options)
+    addend = None if residual is None else _laid_out_as(_checks.shaped(residual, "residual", shape), target)
+    _native.call(_native.conv3d, x_parts, x_layout, filter_parts, filter_layout, target, *options, addend)
     if staged:
         result.copy_(target.view(shape))
-    inputs = (x, filter, bias, act_amax)
+    inputs = (x, filter, bias, act_amax, residual)
     return for_inference(result, *inputs) if out is None else for_inference_out(out, accumulate, *inputs)
+
+
+def _laid_out_as(residual: torch.Tensor, out: torch.Tensor) -> torch.Tensor:
+    """The residual or a copy of it, with the strides of `out` and its place within 16 bytes."""
+    if residual.shape != out.shape:
+        residual = residual.reshape(out.shape)
+    dims = zip(out.shape, out.stride(), residual.stride(), strict=True)
+    same_strides = all(size == 1 or ours == theirs for size, ours, theirs in dims)
+    place, own_place = (
+        (0, 0) if torch.compiler.is_compiling() else (out.data_ptr() % 16, residual.data_ptr() % 16)
+    )
+    if out.numel() == 0 or (same_strides and place == own_place):
+        return residual
+    first = 0 if place % out.element_size() else place // out.element_size()
+    span = 1 + sum((size - 1) * stride for size, stride in zip(out.shape, out.stride(), strict=True))
+    return (
+        residual.new_empty(first + span).as_strided(out.shape, out.stride(), first).copy_(residual.detach())
+    )
 
 
 def _channels_last(x: torch.Tensor, memory_format: torch.memory_format) -> bool:
@@ -109,7 +131,7 @@ def _whole(value: object, name: str, least: int) -> int:
     return number
 
 
-def _per_axis(value: PerAxis, name: str) -> list[int]:
+def per_axis(value: PerAxis, name: str) -> list[int]:
     return [_whole(entry, name, 1) for entry in _three(value, name)]
 
 
@@ -120,6 +142,11 @@ def _padding(padding: Padding, kernel_span: list[int], strides: list[int]) -> tu
         if padding != "valid":
             raise ValueError(f'padding: is "{padding}", but must be "valid", or "same" with a stride of 1')
         padding = 0
+    return padding_pairs(padding)
+
+
+def padding_pairs(padding: Padding) -> tuple[list[int], list[int]]:
+    """The padding before and after, each along D, H and W."""
     pairs = [
         entry if isinstance(entry, list | tuple) else (entry, entry) for entry in _three(padding, "padding")
     ]

@@ -5,6 +5,7 @@
 #include <bit>
 
 #include "api/call.hpp"
+#include "api/overlap.hpp"
 #include "core/sizes.hpp"
 
 namespace lowmm::api {
@@ -13,12 +14,6 @@ namespace {
 using core::text;
 
 constexpr std::array<const char*, 3> kAxes{"depth", "height", "width"};
-
-void require_at_least(const core::Dims3& values, int least, const Name& name) {
-  if (std::ranges::min(values) >= least) return;
-  fail(Error::value, name, "is {}, but none may be {}", text(Dims{values[0], values[1], values[2]}),
-       least == 0 ? "negative" : "below 1");
-}
 
 void set_axis(const Conv3d& conv, int axis, core::ConvShape& shape) {
   const int64_t input = conv.x.data.shape[2 + axis];
@@ -42,19 +37,48 @@ void set_axis(const Conv3d& conv, int axis, core::ConvShape& shape) {
   shape.pad_before[axis] = conv.pad_before[axis];
 }
 
-// Returns the bias as [1, 1, filters].
-Argument check_bias(const View& bias, int64_t filters) {
-  const Name name{"bias"};
-  if (!is_given(bias, name)) return {};
-  require_float_type(bias, name);
-  if (bias.shape != Dims{filters}) {
-    fail(Error::value, name, "has the shape {}, but must be [{}], one for each output channel",
-         text(bias.shape), filters);
+// Leaves out the filter's first frames where they meet only padding, as at the start of a causal video.
+void drop_padded_frames(core::ConvProblem& problem) {
+  core::ConvShape& shape = problem.shape;
+  const int64_t lead =
+      shape.pad_before[0] - int64_t{shape.output[0] - 1} * shape.stride[0];  // of the last window
+  if (lead <= 0 || problem.fp4_block != 0 || shape.channels == 0) return;
+  const auto frames =
+      static_cast<int>(std::min<int64_t>(ceil_div(lead, shape.dilation[0]), shape.window[0] - 1));
+  if (frames * shape.dilation[0] > shape.pad_before[0]) return;
+  core::Volume& filter = problem.filter.elements;
+  int64_t offset = core::bytes_of(filter.type, frames * filter.strides[0]);
+  if (problem.filter.packing != Packing::plain) {
+    const core::FilterLayout layout = problem.filter.packed_layout();
+    const int64_t row_bytes = int64_t{frames} * shape.window[1] * shape.window[2] * layout.tap_bytes();
+    if (layout.order != core::FilterOrder::taps || row_bytes % core::KBlockLayout::kKBlockBytes != 0) return;
+    offset = layout.k_blocks().offset(0, row_bytes);
   }
-  return check_view(bias, name);
+  filter.data = reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(filter.data) + offset);
+  filter.dims[0] = shape.window[0] -= frames;
+  shape.pad_before[0] -= frames * shape.dilation[0];
+  if (shape.window[0] > 1) return;
+  filter.strides[0] = 0;
+  shape.dilation[0] = 1;
 }
 
 }  // namespace
+
+void require_at_least(const core::Dims3& values, int least, const Name& name) {
+  if (std::ranges::min(values) >= least) return;
+  fail(Error::value, name, "is {}, but none may be {}", text(Dims{values[0], values[1], values[2]}),
+       least == 0 ? "negative" : "below 1");
+}
+
+Argument check_channel_values(const View& values, int64_t channels, const Name& name) {
+  if (!is_given(values, name)) return {};
+  require_float_type(values, name);
+  if (values.shape != Dims{channels}) {
+    fail(Error::value, name, "has the shape {}, but must be [{}], one for each output channel",
+         text(values.shape), channels);
+  }
+  return check_view(values, name);
+}
 
 core::ConvShape check_conv_shape(const Conv3d& conv) {
   if (conv.groups != 1)
@@ -90,12 +114,35 @@ CheckedConv::CheckedConv(const Conv3d& conv)
          text(conv.x.data.shape), text(conv.filter.data.shape), text(output_dims(shape_)));
   }
   out_ = check_written_volume(conv.out, {"out"});
-  bias_ = check_bias(conv.options.bias, shape_.filters);
+  bias_ = check_channel_values(conv.options.bias, shape_.filters, {"bias"});
+  check_residual(conv);
   check_fp4(conv.options);
   operands_ = operand_type(conv.options.as_bf16);
   require_one_device(
       {&x_.elements.memory, &x_.scales, &filter_.elements.memory, &filter_.scales, &out_.memory});
-  require_one_device({&x_.elements.memory, &bias_, &act_amax_});
+  require_one_device({&x_.elements.memory, &bias_, &residual_, &act_amax_});
+}
+
+void CheckedConv::check_residual(const Conv3d& conv) {
+  const Name name{"residual"};
+  const View& residual = conv.options.residual;
+  if (!is_given(residual, name)) return;
+  if (accumulate_) fail(Error::value, name, "is given with accumulate, but only one of them can be added");
+  require_same_shape(residual, name, conv.out, {"out"});
+  if (residual.type != conv.out.type) {
+    fail(Error::type, name, "has the type {}, but must have that of out, {}", lowmm::name(residual.type),
+         lowmm::name(conv.out.type));
+  }
+  residual_ = check_volume(residual, name).memory;
+  if (residual_.extents != out_.memory.extents || residual_.strides != out_.memory.strides) {
+    fail(Error::value, name, "has the strides {}, but must have those of out, {}", text(residual.strides),
+         text(conv.out.strides));
+  }
+  if (!empty() && (residual_.address() - out_.memory.address()) % 16 != 0) {
+    fail(Error::value, name,
+         "lies at {:#x} and out at {:#x}, but their distance must be a multiple of 16 bytes",
+         residual_.address(), out_.memory.address());
+  }
 }
 
 void CheckedConv::check_fp4(const Conv3dOptions& options) {
@@ -138,7 +185,8 @@ DType CheckedConv::operand_type(bool as_bf16) const {
 void CheckedConv::check_memory(const Context& context) const {
   api::check_memory({&x_.elements.memory, &x_.scales, &filter_.elements.memory, &filter_.scales},
                     {&out_.memory}, context);
-  api::check_memory({&bias_, &act_amax_}, {&out_.memory}, context);
+  const Argument residual = unless_same(residual_, out_.memory);
+  api::check_memory({&bias_, &residual, &act_amax_}, {&out_.memory}, context);
 }
 
 core::ConvProblem CheckedConv::problem() const {
@@ -163,6 +211,11 @@ core::ConvProblem CheckedConv::problem() const {
     result.filter = {core::channels_first(nullptr, DType::bf16, shape.filters, 0, shape.window).readable(),
                      {},
                      {DType::bf16}};
+  }
+  drop_padded_frames(result);
+  if (residual_.type != DType::none) {
+    result.out.accumulate = true;
+    result.out.addend_offset = static_cast<int64_t>(residual_.address() - out_.memory.address());
   }
   core::MutableArray& out = result.out.values;
   if (shape.pixels() == 1) out.row_stride = out.batch_stride;

@@ -9,6 +9,11 @@
 
 namespace lowmm::api {
 
+void require_at_least(const core::Dims3& values, int least, const Name& name);
+
+// An optional float for each channel, as [1, 1, channels].
+Argument check_channel_values(const View& values, int64_t channels, const Name& name);
+
 // The ConvShape for the shapes of x and the filter, and the window's settings.
 core::ConvShape check_conv_shape(const Conv3d& conv);
 
@@ -34,6 +39,7 @@ class CheckedConv {
 
  private:
   void check_fp4(const Conv3dOptions& options);
+  void check_residual(const Conv3d& conv);
   DType operand_type(bool as_bf16) const;
 
   CheckedVolumeOperand x_;
@@ -41,6 +47,7 @@ class CheckedConv {
   core::ConvShape shape_;
   CheckedVolume out_;
   Argument bias_;
+  Argument residual_;
   Argument act_amax_;
   int fp4_block_ = 0;
   DType operands_ = DType::none;

@@ -7,8 +7,10 @@ lowmm_add_part(lowmm_cuda
   conv/copy_windows.cu
   conv/filter.cu
   conv/gather_windows.cu
+  conv/interleave.cu
   conv/planar_copy.cu
   conv/portable_conv.cu
+  conv/prepare.cu
   conv/quantize_volume.cu
   convert/convert.cu
   grouped/group_table.cu

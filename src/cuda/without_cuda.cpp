@@ -1,5 +1,6 @@
 // The CUDA back end of a build that has none.
 #include "cuda/conv/conv.hpp"
+#include "cuda/conv/fusion.hpp"
 #include "cuda/cuda.hpp"
 #include "lowmm/error.hpp"
 
@@ -27,5 +28,9 @@ void convert_scale_tiles(const core::ScaleTilesProblem& /*problem*/, const Conte
 void reorder_filter(const core::FilterReorderProblem& /*problem*/, const Context& /*context*/) { refuse(); }
 size_t quantize_volume_workspace_bytes(int64_t /*scales*/) { refuse(); }
 void quantize_volume(const core::VolumeQuantizeProblem& /*problem*/, const Context& /*context*/) { refuse(); }
+size_t prepare_workspace_bytes(const core::PrepareProblem& /*problem*/) { refuse(); }
+void prepare(const core::PrepareProblem& /*problem*/, const Context& /*context*/) { refuse(); }
+void phase_filter(const core::PhaseFilterProblem& /*problem*/, const Context& /*context*/) { refuse(); }
+void interleave(const core::InterleaveProblem& /*problem*/, const Context& /*context*/) { refuse(); }
 
 }  // namespace lowmm::cuda

@@ -6,6 +6,7 @@ state_dict stay as they were, and each call checks that no hook observes the wor
 
 from torch import nn
 
+from lowmm._fused._autoencoders import AUTOENCODER_BLOCKS
 from lowmm._fused._block import Block
 from lowmm._fused._feed_forward import FeedForward
 from lowmm._fused._mixture import Mixture
@@ -15,12 +16,12 @@ from lowmm._huggingface import library_of
 from lowmm.nn import QuantizedLayer
 
 # By the package that defines a module's `forward`. Other code is never run on samples, since it may have side
-# effects. diffusers knows its blocks by their exact classes, so they cannot be fused.
+# effects. diffusers knows its transformers' blocks by their exact classes, so they cannot be fused.
 _TRANSFORMERS = (Mixture, Block, FeedForward, Projections)
 _KINDS: dict[str, tuple[type[Fusion], ...]] = {
     "transformers": _TRANSFORMERS,
     "transformers_modules": _TRANSFORMERS,
-    "diffusers": (FeedForward, Fusion),
+    "diffusers": (*AUTOENCODER_BLOCKS, FeedForward, Fusion),
 }
 
 

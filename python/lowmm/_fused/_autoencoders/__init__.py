@@ -1,0 +1,48 @@
+"""Fuses diffusers' autoencoders: Wan's, HunyuanVideo's and AutoencoderKL.
+
+Each block keeps its input's layout, and the encoder and the decoder make that channels-last from their first
+layer to their last. A block that is not recognized runs its own `forward` between the others.
+"""
+
+from collections.abc import Mapping
+
+import torch
+from torch import nn
+
+from lowmm._fused._autoencoders import _kl, _wan
+from lowmm._fused._autoencoders._block import AutoencoderBlock
+
+_CODERS = (_wan.Coder, _kl.Coder)
+_RESIDUAL_BLOCKS = (_wan.Residual, _kl.Residual)
+
+AUTOENCODER_BLOCKS: tuple[type[AutoencoderBlock], ...] = (
+    *_CODERS,
+    *_RESIDUAL_BLOCKS,
+    _wan.Attention,
+    _wan.Resample,
+    _wan.ResidualUp,
+    _wan.ResidualDown,
+    _kl.Upsample,
+    _kl.Downsample,
+    _kl.CausalUpsample,
+    _kl.CausalDownsample,
+)
+
+
+def trunk_formats(modules: Mapping[str, nn.Module]) -> dict[nn.Module, tuple[str, str]]:
+    """16-bit formats for the autoencoders' convolutions that lie on no residual branch. The whole signal
+    passes through them, so in FP8 they cause most of the error, and they are a small part of the work."""
+    trunk: set[nn.Module] = set()
+    branches: set[nn.Module] = set()
+    for module in modules.values():
+        if any(kind.knows(module) for kind in _CODERS):
+            trunk.update(module.modules())
+        elif any(kind.knows(child) for child in module.children() for kind in _CODERS):
+            trunk.update(child for name, child in module.named_children() if name.endswith("quant_conv"))
+        elif any(kind.knows(module) for kind in _RESIDUAL_BLOCKS):
+            branches.update(module.get_submodule("conv1").modules(), module.get_submodule("conv2").modules())
+    return {
+        layer: ("fp16", "fp16") if layer.weight.dtype == torch.float16 else ("bf16", "bf16")
+        for layer in trunk - branches
+        if isinstance(layer, nn.Conv2d | nn.Conv3d)
+    }

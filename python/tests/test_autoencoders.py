@@ -1,0 +1,148 @@
+"""Fused autoencoders against diffusers' own code, with the same rounded weights."""
+
+import copy
+
+import diffusers
+import pytest
+import torch
+from oracle import error
+from torch import nn
+
+import lowmm
+
+FP8 = "fp8_tensor:fp8_row"
+_WAN = {"z_dim": 4, "num_res_blocks": 1, "dim_mult": [1, 2, 2], "scale_factor_spatial": 4}
+_KL = {"block_out_channels": (8, 16, 16), "layers_per_block": 1, "norm_num_groups": 4, "latent_channels": 4}
+MODELS = {
+    "wan 2.1": lambda: diffusers.AutoencoderKLWan(base_dim=8, temperal_downsample=[True, True], **_WAN),
+    "wan 2.2": lambda: diffusers.AutoencoderKLWan(
+        **_WAN | {"dim_mult": [1, 2, 4, 4], "scale_factor_spatial": 16},
+        base_dim=4,
+        decoder_base_dim=8,
+        is_residual=True,
+        in_channels=12,
+        out_channels=12,
+        patch_size=2,
+    ),
+    "kl": lambda: diffusers.AutoencoderKL(
+        down_block_types=("DownEncoderBlock2D",) * 3, up_block_types=("UpDecoderBlock2D",) * 3, **_KL
+    ),
+    "hunyuan": lambda: diffusers.AutoencoderKLHunyuanVideo(**_KL | {"block_out_channels": (8, 8, 16, 16)}),
+}
+
+
+@pytest.fixture(autouse=True)
+def no_grad():
+    with torch.no_grad():
+        yield
+
+
+def pair(name, device, kernel="fp16", **options):
+    """A quantized model in FP32, and diffusers' with its weights."""
+    model = MODELS[name]().eval()
+    for key, values in model.named_parameters():
+        if "norm" in key:
+            values += 0.3 * torch.randn_like(values)
+    report = lowmm.quantize_model(model.to(device), kernel, **options)
+    return model, lowmm.dequantize_model(copy.deepcopy(model)), report
+
+
+def latent(name, device, frames=3, batch=1, size=(3, 5)):
+    return torch.randn(batch, 4, *(() if name == "kl" else (frames,)), *size, device=device)
+
+
+def check(model, stock, z, most=5e-3):
+    video, wanted = model.decode(z).sample, stock.decode(z).sample
+    assert error(video, wanted) < most and video.is_contiguous()
+    assert error(model.encode(wanted).latent_dist.mean, stock.encode(wanted).latent_dist.mean) < most
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_any_length_and_odd_sizes(device, name):
+    model, stock, report = pair(name, device)
+    blocks = ("Residual", "Resnet", "sample", "coder", "WanAttention")
+    wanted = {
+        key for key, each in model.named_modules() if any(word in type(each).__name__ for word in blocks)
+    }
+    unfused = {type(model.get_submodule(key)).__name__ for key in wanted - set(report.fused)}
+    assert unfused <= {type(model).__name__, "WanUpsample", "DownEncoderBlock2D", "UpDecoderBlock2D"}
+    assert "norm + silu + residual" in report.fused.values() and "upsampling" in report.fused.values()
+    for frames, batch in [(1, 1), (4, 2)]:
+        check(model, stock, latent(name, device, frames, batch))
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_no_norm_or_upsampling_of_torchs_runs(name, monkeypatch):
+    model, _, _ = pair(name, "cpu")
+    for function in ("normalize", "silu", "interpolate"):
+        monkeypatch.delattr(nn.functional, function)
+    assert model.encode(model.decode(latent(name, "cpu")).sample).latent_dist.mean.isfinite().all()
+
+
+@pytest.mark.parametrize("conv_kernel", [None, FP8])
+@pytest.mark.parametrize("name", MODELS)
+def test_fp8(device, name, conv_kernel):
+    model, stock, report = pair(name, device, FP8, conv_kernel=conv_kernel)
+    assert report.converted["decoder.conv_out" + ".conv" * (name == "hunyuan")] == (conv_kernel or "bf16")
+    assert report.converted["decoder.mid_block.resnets.0.conv1" + ".conv" * (name == "hunyuan")] == FP8
+    unfused, z = copy.deepcopy(stock), latent(name, device)
+    lowmm.quantize_model(unfused, FP8, conv_kernel=conv_kernel, fuse=False)
+    ours, theirs, wanted = (each.decode(z).sample for each in (model, unfused, stock))
+    assert error(ours, wanted) < 1.3 * error(theirs, wanted) < 0.4
+
+
+@pytest.mark.parametrize("name", ["wan 2.1", "kl", "hunyuan"])
+def test_tiling(device, name):
+    model, stock, _ = pair(name, device)
+    for each in (model, stock):
+        if name == "kl":
+            each.enable_tiling()
+            each.tile_sample_min_size, each.tile_latent_min_size = 16, 4
+        else:
+            ratio = each.spatial_compression_ratio
+            each.enable_tiling(tile_sample_min_height=4 * ratio, tile_sample_stride_height=3 * ratio)
+    z = latent(name, device, 2, size=(5, 3))
+    assert error(model.decode(z).sample, stock.decode(z).sample) < 5e-3
+
+
+@pytest.mark.parametrize("name", ["wan 2.2", "hunyuan"])
+def test_what_is_skipped_or_observed_runs_as_it_is(device, name):
+    model, stock, _ = pair(
+        name, device, skip=["conv_out", "mid_block.resnets.0.conv1", "up_blocks.0.upsampler*"]
+    )
+    calls = {model: [], stock: []}
+    for each, shapes in calls.items():
+        for key, module in each.decoder.up_blocks[1].named_modules():
+            if key.endswith(("0.norm1", "1.conv2", "avg_shortcut", "upsamplers.0.conv")):
+                module.register_forward_hook(lambda _, __, out, shapes=shapes: shapes.append(out.shape))
+    check(model, stock, latent(name, device))
+    assert calls[model] == calls[stock] != []
+
+
+def test_an_unknown_block_gets_its_usual_layout():
+    class Viewing(nn.Module):
+        def forward(self, x, temb=None):
+            return x.view(-1).view(x.shape)
+
+    model = MODELS["kl"]().eval()
+    model.decoder.mid_block.resnets[0] = Viewing()
+    stock, report = copy.deepcopy(model), lowmm.quantize_model(model, "fp16")
+    assert "decoder" not in report.fused and "decoder.up_blocks.1.resnets.1" in report.fused
+    z = latent("kl", "cpu")
+    assert error(model.decode(z).sample, stock.decode(z).sample) < 5e-3
+
+
+def test_gradients_take_the_layers_own_path():
+    model, stock, _ = pair("wan 2.2", "cpu")
+    z = latent("wan", "cpu", 2, size=(1, 2)).requires_grad_()
+    with torch.enable_grad():
+        ours, theirs = (torch.autograd.grad(each.decode(z).sample.sum(), z)[0] for each in (model, stock))
+    assert error(ours, theirs) < 1e-2
+
+
+def test_a_saved_autoencoder_opens_fused(tmp_path):
+    model, _, _ = pair("wan 2.2", "cpu", FP8)
+    model.save_pretrained(tmp_path)
+    z = latent("wan", "cpu")
+    for other in (diffusers.AutoencoderKLWan.from_pretrained(tmp_path), copy.deepcopy(model)):
+        assert torch.equal(other.decode(z).sample, model.decode(z).sample)
