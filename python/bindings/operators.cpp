@@ -1,6 +1,7 @@
 // torch.ops.lowmm. All but pack and linear write into tensors that Python has allocated, so the rules for
 // shapes are written once and those operators share one fake kernel.
 #include <array>
+#include <lowmm/quantize_transposed.hpp>
 
 #include "boxing.hpp"
 #include "call.hpp"
@@ -22,6 +23,17 @@ void quantize_op(Arguments& args, const Tensor& source, const Parts& out, const 
   } else {
     quantize(from, to, call.context(quantize_workspace_bytes(from, to.format)), options);
   }
+}
+
+// `out` is empty if it is left out.
+void quantize_transposed_op(Arguments& args, const Tensor& source, const Parts& out,
+                            const std::string& layout, const Parts& transposed,
+                            const std::string& transposed_layout, const OptionalTensor& group_sizes) {
+  const QuantizeTransposed problem{
+      args.input(source, "source"), out.empty() ? MutableOperand{} : args.output(out, layout, "out"),
+      args.output(transposed, transposed_layout, "transposed"), args.input(group_sizes, "group_sizes")};
+  Call call(problem.source.device, "source");
+  quantize_transposed(problem, call.context(quantize_transposed_workspace_bytes(problem)));
 }
 
 void dequantize_op(Arguments& args, const Parts& source, const std::string& layout, const Tensor& out) {
@@ -330,6 +342,9 @@ STABLE_TORCH_LIBRARY(lowmm, library) {
   library.def(
       "rms_norm(Tensor x, Tensor gain, float eps, float offset, Tensor(a!)[] out, str layout, "
       "Tensor? residual, Tensor(b!)[] sum, Tensor? input_scale) -> ()");
+  library.def(
+      "quantize_transposed(Tensor source, Tensor(a!)[] out, str layout, Tensor(b!)[] transposed, "
+      "str transposed_layout, Tensor? group_sizes) -> ()");
   library.def("dequantize(Tensor[] source, str layout, Tensor(a!) out) -> ()");
   library.def("pack(Tensor[] weights, str layout, str out_layout) -> Tensor");
   library.def("unpack(Tensor[] packed, str layout, Tensor(a!)[] out, str out_layout) -> ()");
@@ -363,6 +378,7 @@ STABLE_TORCH_LIBRARY(lowmm, library) {
 // One kernel serves every device, so that a device which this build lacks gets our message.
 STABLE_TORCH_LIBRARY_IMPL(lowmm, CompositeExplicitAutograd, library) {
   library.impl("quantize", boxed<quantize_op>);
+  library.impl("quantize_transposed", boxed<quantize_transposed_op>);
   library.impl("dequantize", boxed<dequantize_op>);
   library.impl("pack", boxed<pack_op>);
   library.impl("unpack", boxed<unpack_op>);

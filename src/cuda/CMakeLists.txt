@@ -29,6 +29,7 @@ lowmm_add_part(lowmm_cuda
   quantize/dequantize.cu
   quantize/quantize.cu
   quantize/reorder.cu
+  quantize/transposed.cu
   runtime/context_guard.cpp
   runtime/device.cpp
   runtime/launch.cpp

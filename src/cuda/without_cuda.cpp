@@ -2,6 +2,7 @@
 #include "cuda/conv/conv.hpp"
 #include "cuda/conv/fusion.hpp"
 #include "cuda/cuda.hpp"
+#include "cuda/quantize/transposed.hpp"
 #include "lowmm/error.hpp"
 
 namespace lowmm::cuda {
@@ -24,6 +25,9 @@ void quantize(const core::QuantizeProblem& /*problem*/, const Context& /*context
 void dequantize(const core::DequantizeProblem& /*problem*/, const Context& /*context*/) { refuse(); }
 void reorder(const core::ReorderProblem& /*problem*/, const Context& /*context*/) { refuse(); }
 void convert_scale_tiles(const core::ScaleTilesProblem& /*problem*/, const Context& /*context*/) { refuse(); }
+
+size_t quantize_transposed_workspace_bytes(const core::TransposedProblem& /*problem*/) { refuse(); }
+void quantize_transposed(const core::TransposedProblem& /*problem*/, const Context& /*context*/) { refuse(); }
 
 void reorder_filter(const core::FilterReorderProblem& /*problem*/, const Context& /*context*/) { refuse(); }
 size_t quantize_volume_workspace_bytes(int64_t /*scales*/) { refuse(); }
