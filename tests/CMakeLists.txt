@@ -10,6 +10,7 @@ add_executable(lowmm_tests
   convert/quantize_cases.cpp
   convert/quantize_rule.cpp
   convert/quantize_test.cpp
+  convert/quantize_transposed_test.cpp
   convert/scale_layout_test.cpp
   gemm/cases.cpp
   gemm/cases_test.cpp

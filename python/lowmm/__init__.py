@@ -1,6 +1,6 @@
 """Low-precision GEMM, MoE and convolutions for PyTorch. See docs/python.md and docs/transformers.md."""
 
-from lowmm import _integrations, _native, nn
+from lowmm import _integrations, _native, nn, training
 from lowmm._config import LowmmConfig
 from lowmm._conv import conv3d
 from lowmm._conv_fusion import ChannelNorm, conv3d_interleave, conv3d_phase_filter, conv3d_prepare
@@ -20,6 +20,7 @@ from lowmm._norm import RmsNorm, rms_norm
 from lowmm._packed import PackedTensor, pack
 from lowmm._routing import Routing, route
 from lowmm._tensor import QuantizedTensor
+from lowmm._transposed import quantize_transposed
 from lowmm._weight import QuantizedWeight
 from lowmm.checkpoints import Checkpoint, CheckpointError, from_pretrained
 
@@ -57,9 +58,11 @@ __all__ = [
     "pack",
     "quantize",
     "quantize_model",
+    "quantize_transposed",
     "rms_norm",
     "route",
     "save",
     "stack",
+    "training",
     "why_unavailable",
 ]

@@ -1,12 +1,15 @@
 """Dense GEMM."""
 
 import math
+import operator
+from typing import Any
 
 import torch
 
 from lowmm import _checks, _native
+from lowmm._convert import dequantize
 from lowmm._formats import CONV_RANK
-from lowmm._gradient import for_inference, for_inference_out
+from lowmm._gradient import as_output, for_inference, for_inference_out, has_gradient
 from lowmm._packed import Operand, PackedTensor, input_operand, operand
 from lowmm._tensor import QuantizedTensor
 
@@ -69,9 +72,59 @@ def gemm(
     _native.call(_native.gemm, a_parts, a_layout, w_parts, w_layout, target, bias, options, max_sms)
     if staged:
         result.copy_(target.view(shape))
-    return (
-        for_inference(result, a, w, bias) if out is None else for_inference_out(out, accumulate, a, w, bias)
-    )
+    if out is not None:
+        return for_inference_out(out, accumulate, a, w, bias)
+    return with_gradient(result, a, w, bias, tf32, max_sms)
+
+
+def with_gradient(
+    result: torch.Tensor, a: object, w: Operand, bias: torch.Tensor | None, tf32: bool, max_sms: int
+) -> torch.Tensor:
+    """A GEMM's new result, tied to its inputs."""
+    if has_gradient((a, bias), (w,)):
+        return Gradient.apply(result, a, bias, None, w, tf32, max_sms)  # type: ignore[no-any-return, no-untyped-call]
+    return for_inference(result, a, w, bias)
+
+
+def keep_weights(ctx: Any, w: object, *others: torch.Tensor) -> None:
+    """Keeps frozen weights for the backward pass as they are, with no copy."""
+    if torch.compiler.is_compiling() and isinstance(w, QuantizedTensor | PackedTensor):
+        # torch.compile cannot carry traced sizes into a backward pass inside an object.
+        w = PackedTensor(w.data, w._packing) if isinstance(w, PackedTensor) else w._map(lambda part: part)
+        w.shape = tuple([operator.index(size) for size in w.shape])
+    is_plain = isinstance(w, torch.Tensor)
+    ctx.w = None if is_plain else w
+    ctx.save_for_backward(w if is_plain else None, *others)
+
+
+def kept_values(ctx: Any, dtype: torch.dtype) -> torch.Tensor:
+    """Those weights dequantized. A layer's StoredWeight knows its act-order, and where its bytes are."""
+    w = ctx.saved_tensors[0] if ctx.w is None else ctx.w
+    return w.values(dtype) if isinstance(w, torch.nn.Module) else dequantize(w, dtype)  # type: ignore[operator]
+
+
+class Gradient(torch.autograd.Function):
+    """Of residual + a @ w.T + bias, which is given. It passes straight through any rounding of `a`."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, result: torch.Tensor, a: Any, bias: Any, residual: Any, w: Any, tf32: bool, max_sms: int
+    ) -> torch.Tensor:
+        keep_weights(ctx, w)
+        ctx.is_vector, ctx.dtype = a.ndim == 1, a.dtype if isinstance(a, torch.Tensor) else None
+        ctx.tf32, ctx.max_sms = tf32, max_sms
+        return as_output(ctx, result)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> Any:
+        by_a = by_bias = None  # autograd sums each over the dimensions that its input broadcasts
+        rows = gradient.unsqueeze(-2) if ctx.is_vector else gradient
+        if ctx.needs_input_grad[1]:
+            transposed = kept_values(ctx, ctx.dtype).mT
+            by_a = gemm(rows.to(ctx.dtype).contiguous(), transposed, tf32=ctx.tf32, max_sms=ctx.max_sms)
+        if ctx.needs_input_grad[2]:
+            by_bias = rows.sum(-2, dtype=torch.float32)[None].flatten(0, -2)
+        return None, by_a, by_bias, gradient if ctx.needs_input_grad[3] else None, None, None, None
 
 
 def _batched_shape(a: Operand, w: Operand) -> tuple[int, ...]:

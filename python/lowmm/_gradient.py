@@ -1,6 +1,6 @@
-"""The operators have no derivatives. A call works with autograd on, and asking for a derivative raises.
+"""Which calls have a gradient. Any other works with autograd on, and asking for its derivative raises.
 
-Each result is tied to its differentiable inputs by a node whose derivative raises. Quantized and packed
+Its result is tied to its differentiable inputs by a node whose derivative raises. Quantized and packed
 tensors have integer parts, which autograd cannot follow, so they carry a History instead.
 """
 
@@ -15,7 +15,10 @@ from torch.autograd import forward_ad
 # parameter does not keep it alive. Any other tensor is represented by its zero.
 History = tuple[Callable[[], torch.Tensor | None], ...]
 
-_MESSAGE = "lowmm's operators are for inference; only quantized layers have a gradient, by backward()"
+_MESSAGE = (
+    "this call of lowmm is for inference. backward() passes through quantized layers, and through gemm, "
+    "linear, grouped_gemm and moe if the weights are frozen, the input is not quantized and there is no out"
+)
 
 # An operator, so that torch.compile can trace the backward pass and fails only if it is run.
 _library = torch.library.Library("lowmm", "FRAGMENT")
@@ -99,6 +102,16 @@ def needs_gradient(x: torch.Tensor, other: torch.Tensor | None = None) -> bool:
     if not torch.is_grad_enabled():
         return False
     return (x.requires_grad or (other is not None and other.requires_grad)) and not _transformed()
+
+
+def has_gradient(variables: tuple[object, ...], frozen: tuple[object, ...]) -> bool:
+    """Whether a call records its backward pass: a variable needs it, and nothing else in the call does."""
+    if not torch.is_grad_enabled():
+        return False
+    if not any([isinstance(value, torch.Tensor) and value.requires_grad for value in variables]):
+        return False
+    others = tuple([value for value in variables if not isinstance(value, torch.Tensor)])
+    return not _transformed() and not _differentiable(frozen + others)
 
 
 def as_output(ctx: Any, result: torch.Tensor) -> torch.Tensor:

@@ -1,14 +1,14 @@
 """Grouped GEMM."""
 
 from collections.abc import Sequence
-from typing import overload
+from typing import Any, overload
 
 import torch
 
 from lowmm import _checks, _native
 from lowmm._formats import INDICES
-from lowmm._gemm import flags
-from lowmm._gradient import for_inference, for_inference_out
+from lowmm._gemm import flags, keep_weights, kept_values, with_gradient
+from lowmm._gradient import as_output, for_inference, for_inference_out, has_gradient
 from lowmm._packed import Operand, input_operand, operand
 from lowmm._tensor import QuantizedTensor
 
@@ -98,7 +98,7 @@ def grouped_gemm(
     if isinstance(a, Sequence):
         if given or scatter is not None or out is not None or accumulate:
             raise ValueError("a: is a list of separate GEMMs, which take no layout, scatter or out")
-        return _gemm_list(a, w, bias, out_dtype, options, max_sms)
+        return _gemm_list(a, w, bias, out_dtype, options, tf32, max_sms)
     if isinstance(w, Sequence) or isinstance(bias, Sequence):
         raise TypeError("w: and bias may be lists only where a is one; stack() makes one tensor of experts")
     if len(given) != 1:
@@ -128,11 +128,21 @@ def grouped_gemm(
         _native.call(_native.grouped_gemm, a_parts, a_layout, w_parts, w_layout, *arguments)
     except ValueError as error:
         raise ValueError(str(error).replace("groups.values", name).replace("groups.", "")) from None
-    return for_inference(result, a, w, bias) if out is None else for_inference_out(out, True, a, w, bias)
+    if out is not None:
+        return for_inference_out(out, True, a, w, bias)
+    if not along_k and has_gradient((a, bias), (w,)):
+        return GroupedGradient.apply(result, a, bias, w, name, values, tf32, expected_size, max_sms)  # type: ignore[no-any-return, no-untyped-call]
+    return for_inference(result, a, w, bias)
 
 
 def _gemm_list(
-    a: Sequence[Rows], w: object, bias: object, out_dtype: torch.dtype | None, options: int, max_sms: int
+    a: Sequence[Rows],
+    w: object,
+    bias: object,
+    out_dtype: torch.dtype | None,
+    options: int,
+    tf32: bool,
+    max_sms: int,
 ) -> list[torch.Tensor]:
     if not isinstance(w, list | tuple) or len(w) != len(a):
         raise ValueError(f"w: must be a list of {len(a)}, as a is")
@@ -151,4 +161,62 @@ def _gemm_list(
         results.append(_checks.output(None, out_dtype, False, (a[i].shape[0], w[i].shape[0]), like))
     if results:
         _native.call(_native.gemm_list, parts, counts, ",".join(layouts), results, biases, options, max_sms)
-    return [for_inference(result, a[i], w[i], *biases[i : i + 1]) for i, result in enumerate(results)]
+    return [
+        with_gradient(result, a[i], w[i], biases[i] if biases else None, tf32, max_sms)
+        for i, result in enumerate(results)
+    ]
+
+
+class GroupedGradient(torch.autograd.Function):
+    """Of a grouped GEMM's result, which is given. It passes straight through any rounding of `a`."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        result: torch.Tensor,
+        a: Any,
+        bias: Any,
+        w: Any,
+        layout: str,
+        values: torch.Tensor,
+        tf32: bool,
+        expected_size: int,
+        max_sms: int,
+    ) -> torch.Tensor:
+        keep_weights(ctx, w, values)
+        ctx.dtype = a.dtype if isinstance(a, torch.Tensor) else None
+        ctx.groups = w.shape[0]
+        ctx.layout, ctx.tf32, ctx.expected_size, ctx.max_sms = layout, tf32, expected_size, max_sms
+        return as_output(ctx, result)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> Any:
+        values = ctx.saved_tensors[1]
+        by_a = by_bias = None
+        if ctx.needs_input_grad[1]:
+            by_a = grouped_gemm(
+                gradient.to(ctx.dtype).contiguous(),
+                kept_values(ctx, ctx.dtype).mT,
+                tf32=ctx.tf32,
+                expected_size=ctx.expected_size,
+                max_sms=ctx.max_sms,
+                **{ctx.layout: values},
+            )
+        if ctx.needs_input_grad[2]:
+            by_bias = sums_of_groups(gradient, ctx.layout, values, ctx.groups)
+        return None, by_a, by_bias, None, None, None, None, None, None
+
+
+def sums_of_groups(rows: torch.Tensor, layout: str, values: torch.Tensor, groups: int) -> torch.Tensor:
+    """[G, N] in FP32: the sum of each group's rows, with bad values clamped as the library clamps them."""
+    numbers = torch.arange(rows.shape[-2], device=rows.device)
+    if layout == "masked_m":
+        return rows.where((numbers < values[:, None])[..., None], 0).sum(1, dtype=torch.float32)
+    if layout == "group_ids":
+        ids = values.where((values >= 0) & (values < groups), groups)
+    else:
+        clamped = values.long().clamp(0, rows.shape[0])
+        ends = clamped.cumsum(0) if layout == "m_sizes" else clamped.cummax(0).values
+        ids = torch.searchsorted(ends, numbers, right=True)
+    sums = rows.new_zeros((groups + 1, rows.shape[1]), dtype=torch.float32)
+    return sums.index_add(0, ids, rows.float())[:groups]

@@ -1,14 +1,14 @@
 """A model's linear layer with the work around it, in one call."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from lowmm import _checks, _native
-from lowmm._activation import ALPHA, LIMIT, activation, require_taken
+from lowmm._activation import ALPHA, LIMIT, activated, activation, require_taken
 from lowmm._formats import find_format
-from lowmm._gemm import flags
-from lowmm._gradient import for_inference, for_inference_out
+from lowmm._gemm import Gradient, flags
+from lowmm._gradient import for_inference, for_inference_out, has_gradient
 from lowmm._norm import RmsNorm, norm_arguments
 from lowmm._packed import Operand, PackedTensor, input_operand, operand
 from lowmm._rows import input_rows, output_rows, quantized_rows
@@ -57,6 +57,16 @@ def linear(
     x_parts, x_layout = input_operand(x, "x")
     # lowmm.nn imports this module, so its weights are known by an attribute and not by their classes.
     stored: StoredWeight | None = None if type(w) is PackedTensor else getattr(w, "_stored_weight", None)
+    if torch.is_grad_enabled() and out is None:
+        frozen = w if stored is None else stored
+        if has_gradient((x, bias, residual, getattr(norm, "weight", None)), (frozen, input_scale)):
+            gemm: dict[str, Any] = {
+                "input_scale": input_scale,
+                "activations": activations,
+                "out_dtype": out_dtype,
+            }
+            gemm |= {"fast_accum": fast_accum, "tf32": tf32, "max_sms": max_sms}
+            return _with_gradient(x, frozen, bias, norm, residual, (act, interleaved, alpha, limit), gemm)
     if stored is not None:
         w = stored.operand()
     w_parts, w_layout = operand(w, "w", _WEIGHTS)
@@ -118,6 +128,38 @@ def linear(
         result.copy_(target)
     inputs = (x, w, bias, residual, input_scale, gain)
     return for_inference(result, *inputs) if out is None else for_inference_out(out, False, *inputs)
+
+
+def _with_gradient(
+    x: torch.Tensor | QuantizedTensor,
+    w: Any,
+    bias: torch.Tensor | None,
+    norm: RmsNorm | None,
+    residual: torch.Tensor | None,
+    settings: tuple[str | None, bool, float | None, float | None],
+    options: dict[str, Any],
+) -> torch.Tensor:
+    """torch applies any activation, whose derivative needs the GEMM's result, and differentiates the norm."""
+    act, interleaved, alpha, limit = settings
+    require_taken(act, alpha, limit)
+    is_plain = act is None or act == "none"
+    added = residual if is_plain else None
+    with torch.no_grad():
+        result: torch.Tensor = linear(
+            x, w, bias, norm=norm, residual=added, interleaved=interleaved and is_plain, **options
+        )
+    if norm is not None and isinstance(x, torch.Tensor):
+        gain = (norm.weight + norm.offset if norm.offset else norm.weight).to(x.dtype)
+        x = torch.nn.functional.rms_norm(x, gain.shape, gain, norm.eps).to(x.dtype)
+    tf32 = options["tf32"] or getattr(w, "tf32", False)
+    result = Gradient.apply(result, x, bias, added, w, tf32, options["max_sms"])  # type: ignore[no-untyped-call]
+    if act is None or is_plain:
+        return result
+    _activation(act, result.shape[-1])
+    inner = activated(result, act, interleaved, alpha, limit)
+    if residual is not None:
+        inner = inner + _checks.shaped(residual, "residual", tuple(inner.shape))
+    return inner.to(result.dtype)
 
 
 def _activation(act: str, n: int) -> tuple[int, int]:

@@ -8,9 +8,10 @@ from lowmm import _checks, _native
 from lowmm._activation import ALPHA, LIMIT, activation, require_taken
 from lowmm._formats import INDICES, find_format
 from lowmm._gemm import flags
-from lowmm._gradient import for_inference, for_inference_out
+from lowmm._gradient import for_inference, for_inference_out, has_gradient
+from lowmm._moe_steps import Steps
 from lowmm._packed import Operand, input_operand, operand
-from lowmm._routing import Routing, routing_arguments
+from lowmm._routing import Routing, route, routing_arguments
 from lowmm._rows import input_rows, output_rows, quantized_rows
 from lowmm._tensor import QuantizedTensor
 
@@ -86,11 +87,40 @@ def moe(
     a_format = "" if activations is None else find_format(activations, "activations").name
     layer = (gate_up_bias, down_bias, added, expert_map, shared_experts, shares, a_format)
     settings = (ALPHA if alpha is None else alpha, LIMIT if limit is None else limit, options, max_sms)
+    variables = (x, topk_ids, topk_weights, gate_up_bias, down_bias, residual, shared_weights)
+    if out is None and has_gradient(variables, (gate_up, down)) and isinstance(x, torch.Tensor):
+        # The library checks a layer of no tokens, and launches nothing.
+        no_router = (_no_rows(router[0]), _no_rows(router[1]) if not router[2] else router[1], *router[2:])
+        no_layer = (
+            *layer[:2],
+            _no_rows(added),
+            *layer[3:5],
+            None if shares is None else shares[:0],
+            a_format,
+        )
+        rest = (*no_router, *weights, _no_rows(target), *no_layer, *settings)
+        _native.call(_native.moe, [_no_rows(x)], x_layout, *rest)
+        ids, chosen = (
+            route(topk_ids, topk_weights) if isinstance(topk_weights, Routing) else (topk_ids, topk_weights)
+        )
+        function = (act or ("swiglu_oai" if swiglu == "clamped" else "silu_mul"), interleaved, alpha, limit)
+        experts = (gate_up, down, gate_up_bias, down_bias)
+        steps = Steps(*experts, activations, function, expert_map, shared_experts, fast_accum, tf32, max_sms)
+        total = steps.compute(_as_matrix(x), _as_matrix(ids), _as_matrix(chosen), shares).view(x.shape)
+        return (total if residual is None else total + residual).to(result.dtype)
     _native.call(_native.moe, x_parts, x_layout, *router, *weights, target, *layer, *settings)
     if target is not result:
         result.copy_(target)
-    inputs = (x, topk_ids, topk_weights, gate_up, down, gate_up_bias, down_bias, residual, shared_weights)
+    inputs = (*variables, gate_up, down)
     return for_inference(result, *inputs) if out is None else for_inference_out(out, accumulate, *inputs)
+
+
+def _as_matrix(rows: torch.Tensor) -> torch.Tensor:
+    return rows[None].flatten(0, -2)
+
+
+def _no_rows(rows: torch.Tensor | None) -> torch.Tensor | None:
+    return None if rows is None else rows.new_empty((0, rows.shape[-1]))
 
 
 def _router_arguments(

@@ -5,7 +5,7 @@ from typing import Literal, get_args
 import torch
 
 from lowmm import _checks, _native
-from lowmm._gradient import for_inference
+from lowmm._gradient import for_inference, needs_gradient
 from lowmm._rows import input_rows
 
 Scoring = Literal["softmax", "sigmoid", "topk_softmax"]
@@ -73,4 +73,16 @@ def route(logits: torch.Tensor, routing: Routing) -> tuple[torch.Tensor, torch.T
     shape = (*logits.shape[:-1], routing.top_k)
     ids, weights = logits.new_empty(shape, dtype=torch.int32), logits.new_empty(shape, dtype=torch.float32)
     _native.call(_native.route, input_rows(logits), *arguments, ids, weights)
+    if needs_gradient(logits):
+        return ids, _weights_of(ids, logits.float(), routing)
     return ids, for_inference(weights, logits)
+
+
+def _weights_of(ids: torch.Tensor, logits: torch.Tensor, routing: Routing) -> torch.Tensor:
+    """The same weights by torch's operators, which autograd follows."""
+    weights = (logits.softmax(-1) if routing.scoring == "softmax" else logits).gather(-1, ids.long())
+    if routing.scoring != "softmax":
+        weights = weights.sigmoid() if routing.scoring == "sigmoid" else weights.softmax(-1)
+    if routing.renormalize:
+        weights = weights / (weights.sum(-1, keepdim=True) + 1e-20)
+    return weights * routing.scale

@@ -43,10 +43,20 @@ def check_backward(call, values, names):
                 torch.autograd.grad(result.sum() + leaf.sum(), leaf)
 
 
+# The calls that test_gradients.py covers, and those of their inputs that must be frozen.
+FROZEN = {name: ["w"] for name in ("gemm", "linear", "gemm of a list", "pack")}
+FROZEN |= {name: ["experts"] for name in ("batched gemm", "grouped_gemm", "moe", "moe from logits")}
+FROZEN |= {"input_scale": ["w", "scale"], "route": []}
+
+
 @pytest.mark.parametrize("name", CALLS)
-def test_a_gradient_by_any_input_is_refused(device, name):
+def test_a_gradient_by_any_other_input_is_refused(device, name):
     values = tensors(device)
-    check_backward(CALLS[name], values, float_inputs(CALLS[name], values))
+    inputs = float_inputs(CALLS[name], values)
+    check_backward(CALLS[name], values, FROZEN.get(name, inputs))
+    if FROZEN.get(name):
+        with refused():
+            CALLS[name](values | {key: values[key].requires_grad_() for key in inputs}).sum().backward()
 
 
 @pytest.mark.parametrize("name", WRITERS)

@@ -87,7 +87,7 @@ def test_options_change_only_the_arithmetic(device):
 def test_autograd_sees_a_write_and_is_refused_a_gradient():
     x, w = torch.randn(2, 4, requires_grad=True), torch.randn(4, 4)
     with pytest.raises(RuntimeError, match="for inference"):
-        lowmm.gemm(x, w).relu_().sum().backward()
+        lowmm.gemm(w, x).relu_().sum().backward()
     factor = torch.ones(2, 4)
     loss = (x * factor).sum()
     lowmm.gemm(x.detach(), w, out=factor)

@@ -1,18 +1,13 @@
 """Recognizes a model's activation function by its values, because configs mislead: gpt-oss's says silu."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.nn import functional
 
-_FUNCTIONS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
-    "silu": functional.silu,
-    "gelu": functional.gelu,
-    "gelu_tanh": lambda x: functional.gelu(x, approximate="tanh"),
-    "relu2": lambda x: functional.relu(x).square(),
-}
+from lowmm._activation import FUNCTIONS, applied
+
 _SAMPLES = (-1e4, -50, -9, -2.7, -2, -0.3, 0.4, 1.5, 2.7, 6, 8, 50, 1e4)
 _TOLERANCE = 1e-5  # GELU's two forms differ by 5e-4 at 2.7
 
@@ -30,13 +25,7 @@ class Activation:
         return {"act": self.act, "interleaved": self.interleaved, "alpha": self.alpha, "limit": self.limit}
 
     def __call__(self, gate: torch.Tensor, up: torch.Tensor | None) -> torch.Tensor:
-        if up is None:
-            return _FUNCTIONS[self.act](gate)
-        if self.limit is not None:
-            gate, up = gate.clamp(max=self.limit), up.clamp(-self.limit, self.limit)
-        if self.alpha is not None:
-            return gate * torch.sigmoid(self.alpha * gate) * (up + 1)
-        return _FUNCTIONS[self.act.partition("_mul")[0]](gate) * up
+        return applied(self.act, self.alpha, self.limit, gate, up)
 
 
 def samples(width: int) -> tuple[torch.Tensor, torch.Tensor]:
@@ -66,7 +55,7 @@ def recognize(
 
 def _candidates(gated: bool, owner: Any, interleaved: bool) -> Iterator[Activation]:
     if not gated:
-        yield from map(Activation, _FUNCTIONS)
+        yield from map(Activation, FUNCTIONS)
         return
     for name in ("silu_mul", "gelu_mul", "gelu_tanh_mul"):
         yield Activation(name, interleaved)

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstdint>
 
 #include "core/sizes.hpp"
@@ -14,6 +15,7 @@
 #include "cuda/grid_stride.cuh"
 #include "cuda/grouped/group_table.hpp"
 #include "cuda/ptx/dependent_launch.cuh"
+#include "cuda/ptx/global_store.cuh"
 #include "cuda/quantize/fp8_rule.cuh"
 #include "cuda/quantize/vectors.cuh"
 #include "cuda/runtime/context_guard.hpp"
@@ -39,13 +41,25 @@ struct Source {
   static constexpr int kWarpColumns = kWarpColumnCount;
 };
 
+// The scales of one output, and where they span several tiles their maxima. Both are indexed [batch, line >>
+// line_shift, tile along the output's K], and have a stride of 0 along what a scale spans.
+struct Scales {
+  core::MutableArray values;
+  core::MutableArray maxima;
+  int64_t tiles = 0;  // along K; 0 if the output is left out
+  int line_shift = 0;
+  bool spans_lines = false;
+};
+
 struct Params {
   core::TransposedProblem problem;
+  std::array<Scales, 2> scales;
   core::GroupTable table;
   Extent order;  // [matrix and band, column of tiles, row of tiles in the band]
   Divisor bands;
   int band_tiles;
-  std::array<uint32_t*, 2> maxima;  // of each output's blocks, [batch, row block]; null if a tile holds them
+  bool spans_lines;   // some scale does
+  bool lacks_maxima;  // some output does
 };
 
 struct Tile {
@@ -77,34 +91,26 @@ __device__ __forceinline__ Tile find_tile(const Params& params, int64_t item) {
   return {batch, row, at.row, first, rows, cut(kTile, params.problem.k - at.row * kTile)};
 }
 
-// The block of scales that this thread's line belongs to.
+// This thread's line.
 struct Line {
   int output;
-  bool is_owner;  // the block exists, and no other line of the tile answers for it
   bool exists;
+  bool is_first;  // it exists, and no earlier line of the tile shares its scale
   Position block;
 
   __device__ __forceinline__ Line(const Params& params, const Tile& tile)
       : output(static_cast<int>(threadIdx.x) / kTile) {
-    const core::MutableMatrix& out = params.problem.outputs[output];
+    const Scales& scales = params.scales[output];
     const int line = static_cast<int>(threadIdx.x) % kTile;
     const int64_t row = (output == 0 ? tile.first_row : tile.column * kTile) + line;
-    const int64_t column = (output == 0 ? tile.column : tile.row) * kTile;
-    exists = out.elements.present() && line < (output == 0 ? tile.rows : tile.columns) && column < out.k;
-    is_owner = exists && (line == 0 || out.format.block_rows == 1);
-    block = {tile.batch,
-             out.format.block_rows == 0   ? 0
-             : out.format.block_rows == 1 ? row
-                                          : row / kTile,
-             out.format.block_k == 0 ? 0 : column / kTile};
+    block = {tile.batch, row >> scales.line_shift, output == 0 ? tile.column : tile.row};
+    exists = line < (output == 0 ? tile.rows : tile.columns) && block.column < scales.tiles;
+    is_first = exists && (line == 0 || !scales.spans_lines);
   }
 
-  // Null unless the block spans several tiles.
-  __device__ __forceinline__ uint32_t* maximum(const Params& params) const {
-    const core::MutableMatrix& out = params.problem.outputs[output];
-    uint32_t* const maxima = params.maxima[output];
-    if (maxima == nullptr || !exists) return nullptr;
-    return maxima + block.batch * (out.format.block_rows == 0 ? 1 : out.rows) + block.row;
+  template <class T>
+  __device__ __forceinline__ T* in(const core::MutableArray& array) const {
+    return static_cast<T*>(array.data) + array.index(block.batch, block.row, block.column);
   }
 };
 
@@ -138,17 +144,22 @@ class Square {
 
   template <bool kLastUse>
   __device__ __forceinline__ void load() {
-    const core::Array& source = problem_.source;
-    int64_t index = source.index(tile_.batch, tile_.first_row + top_, tile_.column * kTile + left_);
+    core::Array source = problem_.source;
+    if constexpr (Vector::kAligned) source.column_stride = 1;
+    const int64_t bytes = bit_width(Vector::kAligned ? Source::kType : source.type) / 8;
+    const auto* from =
+        static_cast<const std::byte*>(source.data) +
+        source.index(tile_.batch, tile_.first_row + top_, tile_.column * kTile + left_) * bytes;
+    const int rows = left_ < tile_.columns ? tile_.rows - top_ : 0;
 #pragma unroll
-    for (int i = 0; i < kVectorElements; ++i, index += source.row_stride) {
-      if (top_ + i < tile_.rows && left_ < tile_.columns)
-        rows_[i].template load<kLastUse>(source, index, tile_.columns - left_);
+    for (int i = 0; i < kVectorElements; ++i, from += source.row_stride * bytes) {
+      source.data = from;
+      if (i < rows) rows_[i].template load<kLastUse>(source, 0, tile_.columns - left_);
     }
   }
 
   // The largest magnitude, within the tile, of the block of this thread's line. Every thread must call it.
-  __device__ __forceinline__ uint32_t search(const Line& line) const {
+  __device__ __forceinline__ uint32_t search(const Params& params, const Line& line) const {
     constexpr int kPitch = 2 * kTile + 4;  // spreads a warp's stores over the banks
     __shared__ __align__(16) uint32_t partials[kSquares][kPitch];
     Words of_rows;
@@ -168,10 +179,9 @@ class Square {
     uint32_t own = 0;
 #pragma unroll
     for (int i = 0; i < kSquares; ++i) own = max(own, partials[i][threadIdx.x]);
-    const auto shares = [&](int output) { return problem_.outputs[output].format.block_rows != 1; };
-    if (!(shares(0) && problem_.outputs[0].elements.present()) && !shares(1)) return own;
+    if (!params.spans_lines) return own;
     const uint32_t of_tile = team_max(own, kThreads);
-    return shares(line.output) ? of_tile : own;
+    return params.scales[line.output].spans_lines ? of_tile : own;
   }
 
   // `multipliers` has one for each line.
@@ -197,17 +207,22 @@ class Square {
       for (float& value : values) value *= __uint_as_float(own[i]);
       codes[i] = encode_fp8<kElement>(values);
     }
-    const auto write = [&]<bool kAligned>() {
-      int64_t index = out.elements.index(tile_.batch, row, column);
-#pragma unroll
-      for (int i = 0; i < kVectorElements; ++i, index += out.elements.row_stride) {
-        if (i < lines) store_bytes<kAligned>(out.elements, index, count, codes[i]);
-      }
-    };
+    const int64_t pitch = out.elements.row_stride;
+    const int64_t step = Vector::kAligned ? 1 : out.elements.column_stride;
+    uint8_t* to =
+        static_cast<uint8_t*>(out.elements.data) + out.elements.index(tile_.batch, row, 0) + column * step;
     if (Vector::kAligned && (!kTransposed || count == kVectorElements)) {
-      write.template operator()<true>();
+#pragma unroll
+      for (int i = 0; i < kVectorElements; ++i, to += pitch) ptx::store(to, codes[i], i < lines);
     } else {
-      write.template operator()<false>();
+#pragma unroll 1
+      for (int j = 0; j < count; ++j, to += step) {
+        uint8_t* byte = to;
+#pragma unroll
+        for (int i = 0; i < kVectorElements; ++i, byte += pitch) {
+          if (i < lines) *byte = static_cast<uint8_t>(__byte_perm(codes[i].x, codes[i].y, j));
+        }
+      }
     }
   }
 
@@ -234,9 +249,9 @@ __global__ void __launch_bounds__(kThreads, Source::kMinCtas)
     Square<Source> square(params.problem, tile);
     square.template load<false>();
     const Line line(params, tile);
-    const uint32_t amax_bits = square.search(line);
-    if (uint32_t* const maximum = line.maximum(params); maximum != nullptr && line.is_owner)
-      atomicMax(maximum, amax_bits);
+    const uint32_t amax_bits = square.search(params, line);
+    const core::MutableArray& maxima = params.scales[line.output].maxima;
+    if (line.is_first && maxima.present()) atomicMax(line.in<uint32_t>(maxima), amax_bits);
     __syncthreads();
   }
 }
@@ -246,8 +261,6 @@ __global__ void __launch_bounds__(kThreads, Source::kMinCtas)
     quantize_both_ways(const __grid_constant__ Params params) {
   __shared__ __align__(16) uint32_t multipliers[kThreads];
   const auto& outputs = params.problem.outputs;
-  const bool searches =
-      params.maxima[1] == nullptr || (params.maxima[0] == nullptr && outputs[0].elements.present());
   ptx::launch_dependents_and_wait();
   // Backwards, since what was read or written last is still in the cache.
   for (int64_t item = params.order.count() - 1 - blockIdx.x; item >= 0; item -= gridDim.x) {
@@ -255,20 +268,14 @@ __global__ void __launch_bounds__(kThreads, Source::kMinCtas)
     Square<Source> square(params.problem, tile);
     square.template load<true>();
     const Line line(params, tile);
-    const uint32_t* const maximum = line.maximum(params);
-    const uint32_t earlier = maximum == nullptr ? 0 : *maximum;
-    const uint32_t amax_bits = searches ? max(earlier, square.search(line)) : earlier;
+    const Scales& scales = params.scales[line.output];
+    uint32_t amax_bits = line.exists && scales.maxima.present() ? *line.in<uint32_t>(scales.maxima) : 0;
+    if (params.lacks_maxima) amax_bits = max(amax_bits, square.search(params, line));
 
-    const core::MutableMatrix& out = outputs[line.output];
-    const core::BlockScale scale = core::searched_scale(amax_bits, nullptr, out.elements.type);
+    const core::BlockScale scale =
+        core::searched_scale(amax_bits, nullptr, outputs[line.output].elements.type);
     multipliers[threadIdx.x] = __float_as_uint(scale.multiplier);
-    // Of the tiles that share a block, the one with its first element stores the scale.
-    const int64_t along = line.output == 0 ? tile.column : tile.row;
-    const int64_t across = line.output == 0 ? tile.first_row : tile.column;
-    if (line.is_owner && (out.format.block_k != 0 || along == 0) &&
-        (out.format.block_rows != 0 || across == 0))
-      static_cast<float*>(out.scales.data)[out.scales.index(tile.batch, line.block.row, line.block.column)] =
-          scale.scale;
+    if (line.is_first) *line.in<float>(scales.values) = scale.scale;  // tiles that share it store the same
     __syncthreads();
 
     if (outputs[0].elements.type == DType::e4m3) square.template store<0, DType::e4m3>(multipliers);
@@ -302,7 +309,7 @@ Kernels kernels_for(const core::TransposedProblem& problem) {
 // The table of groups leads the workspace, and both outputs' maxima follow.
 struct Workspace {
   std::array<int64_t, 2> maxima{};  // how many
-  int64_t maxima_at;
+  int64_t maxima_at = 0;
   int64_t bytes;
 
   explicit Workspace(const core::TransposedProblem& problem) {
@@ -312,17 +319,41 @@ struct Workspace {
     }
     planning::WorkspaceLayout layout;
     if (problem.groups.count > 0) layout.take((problem.groups.count + 1) * int64_t{sizeof(core::GroupEntry)});
-    maxima_at = layout.take(core::capped_product(maxima[0] + maxima[1], sizeof(uint32_t)));
+    if (const int64_t all = maxima[0] + maxima[1]; all > 0)
+      maxima_at = layout.take(core::capped_product(all, sizeof(uint32_t)));
     bytes = layout.bytes();
   }
 };
 
-Params params_of(const core::TransposedProblem& problem, int most_band_tiles) {
-  const int64_t rows = ceil_div(problem.outputs[1].k, kTile);
+Scales scales_of(const core::MutableMatrix& out, uint32_t* maxima) {
+  if (!out.elements.present()) return {};
+  const Format& format = out.format;
+  Scales scales{out.scales,
+                {},
+                ceil_div(out.k, kTile),
+                format.block_rows == kTile ? std::countr_zero(unsigned{kTile}) : 0,
+                format.block_rows != 1};
+  if (format.block_k == 0)
+    scales.maxima = {maxima, DType::i32, block_count(out.rows, format.block_rows), format.block_rows, 0};
+  return scales;
+}
+
+// The first output's maxima start at `maxima`, and the second's at `more_maxima`.
+Params params_of(const core::TransposedProblem& problem, uint32_t* maxima, uint32_t* more_maxima,
+                 int most_band_tiles) {
+  const std::array scales{scales_of(problem.outputs[0], maxima), scales_of(problem.outputs[1], more_maxima)};
+  const int64_t rows = scales[1].tiles;
   const int band_tiles = cut(most_band_tiles, rows);
   const int64_t bands = ceil_div(rows, band_tiles);
-  const Extent order(problem.batch * bands, ceil_div(problem.k, kTile), band_tiles);
-  return {problem, {}, order, Divisor(bands), band_tiles, {}};
+  const auto lacks_maxima = [](const Scales& each) { return each.tiles > 0 && !each.maxima.present(); };
+  return {.problem = problem,
+          .scales = scales,
+          .table = {},
+          .order = {problem.batch * bands, ceil_div(problem.k, kTile), band_tiles},
+          .bands = Divisor(bands),
+          .band_tiles = band_tiles,
+          .spans_lines = std::ranges::any_of(scales, &Scales::spans_lines),
+          .lacks_maxima = std::ranges::any_of(scales, lacks_maxima)};
 }
 
 }  // namespace
@@ -337,16 +368,13 @@ void quantize_transposed(const core::TransposedProblem& problem, const Context& 
   const planning::DeviceModel device = device_model(problem.device.index, context.max_sms);
   const ContextGuard guard(problem.device.index);
   const Kernels kernels = kernels_for(problem);
-  Params params = params_of(problem, kBandTiles);
+  const Workspace workspace(problem);
+  auto* const maxima = reinterpret_cast<uint32_t*>(context.workspace.data() + workspace.maxima_at);
+  Params params = params_of(problem, maxima, maxima + workspace.maxima[0], kBandTiles);
   const LaunchShape shape{
       .grid = striding_grid(params.order.count(), device), .block = dim3(kThreads), .dependent = true};
   if (problem.groups.count > 0) params.table = launch_group_table(problem.groups, kTile, context);
-
-  const Workspace workspace(problem);
   if (const Extent all(1, 1, workspace.maxima[0] + workspace.maxima[1]); all.count() > 0) {
-    auto* const maxima = reinterpret_cast<uint32_t*>(context.workspace.data() + workspace.maxima_at);
-    if (workspace.maxima[0] > 0) params.maxima[0] = maxima;
-    if (workspace.maxima[1] > 0) params.maxima[1] = maxima + workspace.maxima[0];
     launch_kernel(clear_maxima, stride_over(all, device, /*dependent=*/true), context.stream, maxima, all);
     launch_kernel(kernels.search, shape, context.stream, params);
   }
