@@ -194,6 +194,7 @@ def test_each_kernel_that_the_library_lists_as_tuned_counts_as_such():
     ("settings", "options", "message"),
     [
         (None, {"kernel": "int3"}, 'kernel: "int3" is not a format'),
+        (None, {"kernel": 4}, "lowmm.kernel: "),
         (None, {"kernel": "fp16"}, "kernel: is fp16, but the model is bf16"),
         (None, {"kernel": "fp32:int4_g128"}, "activations are bf16"),
         (None, {"additional_config": {"lowmm": "fp8_row"}}, "its only option is the kernel"),
@@ -202,14 +203,14 @@ def test_each_kernel_that_the_library_lists_as_tuned_counts_as_such():
         ({"quant_method": "torchao"}, {}, "lowmm reads no torchao checkpoints"),
     ],
 )
-def test_bad_input_is_named(tmp_path, settings, options, message):
+def test_bad_input_is_named_at_once(tmp_path, settings, options, message):
     engines.checkpoint(tmp_path, "llama")
     config = json.loads((tmp_path / "config.json").read_text())
     (tmp_path / "config.json").write_text(
         json.dumps(config | ({"quantization_config": settings} if settings else {}))
     )
-    with pytest.raises(ValueError, match=message), engines.loaded_model(tmp_path, **options):
-        pass
+    with pytest.raises(ValueError, match=message):  # before an engine or a worker is started
+        vllm.EngineArgs(str(tmp_path), **engines.options(**options)).create_engine_config()
 
 
 def test_without_the_flag_lowmm_is_not_even_imported(tmp_path):

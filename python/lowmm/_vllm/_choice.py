@@ -63,6 +63,35 @@ def _is_readable(kind: type, name: str) -> bool:
     return name.startswith("modelopt") or any(kind is get_quantization_config(known) for known in _METHODS)
 
 
+def _online_formats(engine: VllmConfig, is_quantized: bool) -> tuple[str | None, str] | None:
+    """The formats that the user has chosen for 16-bit weights."""
+    options = engine.additional_config.get("lowmm", {}) if isinstance(engine.additional_config, dict) else {}
+    if not isinstance(options, dict) or options.keys() - {"kernel"}:
+        raise ValueError(f"lowmm: is {options!r}, but its only option is the kernel, as in {_OPTION}")
+    if "kernel" not in options:
+        return None
+    if is_quantized:
+        raise ValueError("kernel: is given, but the checkpoint is quantized already, and keeps its formats")
+    try:
+        activations, weights = _formats(options["kernel"])
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"--additional-config.lowmm.{error}") from None
+    own = FLOAT_NAMES[engine.model_config.dtype]
+    if not FORMATS[weights].scaled and (activations, weights) != (own, own):
+        raise ValueError(f"kernel: is {options['kernel']}, but the model is {own}; --dtype changes that")
+    if activations in ("tf32", "fp32"):
+        raise ValueError(f"kernel: is {options['kernel']}, but the model's activations are {own}")
+    return None if activations in ("bf16", "fp16") else activations, weights
+
+
+def _check_options(engine: VllmConfig) -> None:
+    if engine.quant_config is not None and engine.model_config.quantization == "lowmm":
+        _online_formats(engine, engine.quant_config.get_name() != "lowmm")
+
+
+_internals.check_each_config(_check_options)
+
+
 class Chooser:
     """Stands for a config's get_quant_method(). `config` is None if the checkpoint is not quantized."""
 
@@ -73,7 +102,7 @@ class Chooser:
         if not isinstance(layer, LinearBase | RoutedExperts | ParallelLMHead):
             return self._vllms_method(layer, prefix)
         engine = get_current_vllm_config()
-        online = self._online_formats(engine)
+        online = _online_formats(engine, self.config is not None)
         report.watch(layer, engine.compilation_config, _passes.install(engine))
         try:
             if reason := _kernels.why_unfit(torch.get_default_device()):
@@ -110,27 +139,6 @@ class Chooser:
         return method is not None and not isinstance(
             method, UnquantizedLinearMethod | UnquantizedFusedMoEMethod
         )
-
-    def _online_formats(self, engine: VllmConfig) -> tuple[str | None, str] | None:
-        """The formats that the user has chosen for 16-bit weights."""
-        options = (
-            engine.additional_config.get("lowmm", {}) if isinstance(engine.additional_config, dict) else {}
-        )
-        if not isinstance(options, dict) or options.keys() - {"kernel"}:
-            raise ValueError(f"lowmm: is {options!r}, but its only option is the kernel, as in {_OPTION}")
-        if "kernel" not in options:
-            return None
-        if self.config is not None:
-            raise ValueError(
-                "kernel: is given, but the checkpoint is quantized already, and keeps its formats"
-            )
-        activations, weights = _formats(options["kernel"])
-        own = FLOAT_NAMES[engine.model_config.dtype]
-        if not FORMATS[weights].scaled and (activations, weights) != (own, own):
-            raise ValueError(f"kernel: is {options['kernel']}, but the model is {own}; --dtype changes that")
-        if activations in ("tf32", "fp32"):
-            raise ValueError(f"kernel: is {options['kernel']}, but the model's activations are {own}")
-        return None if activations in ("bf16", "fp16") else activations, weights
 
     def _our_method(
         self, layer: Any, prefix: str, online: tuple[str | None, str] | None

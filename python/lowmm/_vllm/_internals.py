@@ -15,6 +15,7 @@ from vllm.model_executor.layers.quantization.compressed_tensors.compressed_tenso
 )
 from vllm.model_executor.layers.quantization.modelopt import ModelOptMixedPrecisionConfig
 from vllm.model_executor.model_loader.reload.layerwise import initialize_online_processing
+from vllm.platforms import current_platform
 
 from lowmm._routing import Routing
 
@@ -62,6 +63,20 @@ def _with_late_passes(configure: Callable[[Any], None]) -> Callable[[Any], None]
 
 
 VllmBackend.configure_post_pass = _with_late_passes(VllmBackend.configure_post_pass)
+
+
+def check_each_config(check: Callable[[Any], None]) -> None:
+    """Calls `check` on each VllmConfig as it is made, in the user's process and before any worker starts.
+
+    A quantization config is not shown the options. The plugin is imported in time for the first VllmConfig.
+    """
+    platforms_check = current_platform.check_and_update_config
+
+    def both(engine: Any) -> None:
+        check(engine)
+        platforms_check(engine)
+
+    current_platform.check_and_update_config = both
 
 
 def drop_shortcuts(layer: Any) -> None:
