@@ -9,6 +9,7 @@ from torch import nn
 from torch.nn.modules import module as torch_module
 
 from lowmm import _native
+from lowmm._formats import FLOAT_NAMES
 from lowmm._fused._diffusers import fuse_projections
 from lowmm._linear import linear
 from lowmm._norm import RmsNorm, rms_norm
@@ -50,6 +51,7 @@ class Fused(nn.Module):
 
     @staticmethod
     def install(module: nn.Module, fusion: Fusion) -> None:
+        torch.compiler.assume_constant_result(_has_our_forward)  # not on import, which it slows by seconds
         fusion.join(module)
         module.register_load_state_dict_post_hook(_join_again)
         change_class(module, _fused_class(type(module), type(module).forward, fusion))  # type: ignore[arg-type]
@@ -131,7 +133,12 @@ def _is_idle(hook: Any) -> bool:
 
 
 def is_bare_linear(layer: Any) -> bool:
-    return type(layer).forward is QuantizedLinear.forward and is_unobserved(layer)
+    return _has_our_forward(type(layer)) and is_unobserved(layer)
+
+
+def _has_our_forward(kind: Any) -> bool:
+    """A constant to torch.compile, which would otherwise look it up for each layer before each step."""
+    return kind.forward is QuantizedLinear.forward
 
 
 @dataclass(frozen=True)
@@ -182,12 +189,13 @@ def fused_linear(
 ) -> torch.Tensor:
     """linear() without autograd. The usual case goes straight to the operator, because torch.compile checks
     each attribute that was read before each step of generation."""
-    layout, is_cuda, dtypes = stored._direct
+    layout, is_cuda, inputs = stored._direct
     buffers = stored._buffers
     data: torch.Tensor = buffers["packed"]  # type: ignore[assignment]
     is_dense = x.is_contiguous() and (residual is None or residual.is_contiguous())
     is_usual = activation is None or (activation.limit is None and not activation.interleaved)
-    if x.dtype not in dtypes or data.is_cuda != is_cuda or not is_dense or not is_usual:
+    is_taken = FLOAT_NAMES.get(x.dtype) in inputs
+    if not is_taken or data.is_cuda != is_cuda or not is_dense or not is_usual:
         settings = {} if activation is None else activation.keywords()
         return linear(x, stored, bias, norm=norm, residual=residual, **settings)
     flags = _native.AS_ROWS + _native.RESULT_TYPES[x.dtype]

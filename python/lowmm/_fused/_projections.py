@@ -111,7 +111,7 @@ def joined_layers(module: Any, names: tuple[str, ...]) -> tuple[Joined, torch.Te
 def project_and_add(layer: Any, x: torch.Tensor, residual: torch.Tensor | None) -> Any:
     if residual is not None and is_bare_linear(layer):
         stored = layer._modules["quantized"]
-        if fits(residual, x, stored._packing.shape[0]):
+        if fits(residual, x, stored._rows):
             return fused_linear(x, stored, bias_of(layer), residual=residual)
     return with_residual(layer(x), residual)
 

@@ -32,8 +32,10 @@ class StoredWeight(nn.Module):
     packed: torch.Tensor  # empty while the bytes are elsewhere: offloaded, or joined with other layers'
     input_scale: torch.Tensor | None
     order: torch.Tensor | None
-    # The packed layout, whether it is a GPU's, and the inputs' dtypes for which prologue() has nothing to do.
-    _direct: tuple[str, bool, tuple[torch.dtype, ...]]
+    # The packed layout, whether it is a GPU's, and the inputs' formats that prologue() leaves alone. These
+    # are plain values, since a dtype or a Packing has torch.compile check all of a module's guards each step.
+    _direct: tuple[str, bool, tuple[str, ...]]
+    _rows: int
 
     def __init__(self, weight: QuantizedWeight, dtype: torch.dtype) -> None:
         super().__init__()
@@ -50,11 +52,12 @@ class StoredWeight(nn.Module):
         self.quantizes_input = self.activations in FORMATS and FORMATS[self.activations].scaled
         self._packing, self._packed_for = packed._packing, packed.device.type
         self._source: Source | None = None
-        dtypes = tuple(dtype for dtype in FLOATS if not self._casts(dtype))
+        inputs = tuple(FLOAT_NAMES[dtype] for dtype in FLOATS if not self._casts(dtype))
         is_direct = (
             weight.order is None and not self.tf32 and (self.quantizes_input or weight.input_scale is None)
         )
-        self._direct = (self._packing.layout, packed.data.is_cuda, dtypes if is_direct else ())
+        self._direct = (self._packing.layout, packed.data.is_cuda, inputs if is_direct else ())
+        self._rows = packed.shape[0]
         self.register_buffer("packed", packed.data, persistent=False)
         for name, part in (("input_scale", weight.input_scale), ("order", weight.order)):
             # accelerate fails on a buffer that is None and not persistent.
