@@ -1,6 +1,7 @@
 // torch.ops.lowmm. All but pack and linear write into tensors that Python has allocated, so the rules for
 // shapes are written once and those operators share one fake kernel.
 #include <array>
+#include <lowmm/lookup.hpp>
 #include <lowmm/quantize_transposed.hpp>
 
 #include "boxing.hpp"
@@ -39,6 +40,13 @@ void quantize_transposed_op(Arguments& args, const Tensor& source, const Parts& 
 void dequantize_op(Arguments& args, const Parts& source, const std::string& layout, const Tensor& out) {
   const Operand from = args.input(source, layout, "source");
   dequantize(from, args.output(out, "out"), Call(from.data.device, "source").context());
+}
+
+void dequantize_rows_op(Arguments& args, const Parts& source, const std::string& layout, const Tensor& rows,
+                        const Tensor& out) {
+  const Operand from = args.input(source, layout, "source");
+  dequantize_rows(from, args.input(rows, "rows"), args.output(out, "out"),
+                  Call(from.data.device, "source").context());
 }
 
 Tensor pack_op(Arguments& args, const Parts& weights, const std::string& layout,
@@ -346,6 +354,7 @@ STABLE_TORCH_LIBRARY(lowmm, library) {
       "quantize_transposed(Tensor source, Tensor(a!)[] out, str layout, Tensor(b!)[] transposed, "
       "str transposed_layout, Tensor? group_sizes) -> ()");
   library.def("dequantize(Tensor[] source, str layout, Tensor(a!) out) -> ()");
+  library.def("dequantize_rows(Tensor[] source, str layout, Tensor rows, Tensor(a!) out) -> ()");
   library.def("pack(Tensor[] weights, str layout, str out_layout) -> Tensor");
   library.def("unpack(Tensor[] packed, str layout, Tensor(a!)[] out, str out_layout) -> ()");
   library.def(
@@ -380,6 +389,7 @@ STABLE_TORCH_LIBRARY_IMPL(lowmm, CompositeExplicitAutograd, library) {
   library.impl("quantize", boxed<quantize_op>);
   library.impl("quantize_transposed", boxed<quantize_transposed_op>);
   library.impl("dequantize", boxed<dequantize_op>);
+  library.impl("dequantize_rows", boxed<dequantize_rows_op>);
   library.impl("pack", boxed<pack_op>);
   library.impl("unpack", boxed<unpack_op>);
   library.impl("gemm", boxed<gemm_op>);

@@ -4,7 +4,7 @@ from lowmm import _integrations, _native, nn, training
 from lowmm._config import LowmmConfig
 from lowmm._conv import conv3d
 from lowmm._conv_fusion import ChannelNorm, conv3d_interleave, conv3d_phase_filter, conv3d_prepare
-from lowmm._convert import dequantize, quantize
+from lowmm._convert import dequantize, dequantize_rows, quantize
 from lowmm._export import export
 from lowmm._files import load, save
 from lowmm._formats import formats
@@ -46,6 +46,7 @@ __all__ = [
     "conv3d_prepare",
     "dequantize",
     "dequantize_model",
+    "dequantize_rows",
     "export",
     "formats",
     "from_pretrained",

@@ -5,7 +5,7 @@ from typing import Literal
 import torch
 
 from lowmm import _checks, _native
-from lowmm._formats import CONV_RANK, DTYPES, Format, find_format, plain_layout
+from lowmm._formats import CONV_RANK, DTYPES, INDICES, Format, find_format, plain_layout
 from lowmm._gradient import for_inference, history
 from lowmm._packed import Operand, PackedTensor, operand
 from lowmm._tensor import QuantizedTensor, check_shape, empty_parts
@@ -85,6 +85,20 @@ def dequantize(source: Operand, dtype: torch.dtype = torch.float32) -> torch.Ten
     out = parts[0].new_empty(source.shape, dtype=dtype)
     _native.call(_native.dequantize, parts, layout, out if matrices is source else out.view(matrices.shape))
     return for_inference(out, source)
+
+
+def dequantize_rows(source: Operand, rows: torch.Tensor, dtype: torch.dtype = torch.float32) -> torch.Tensor:
+    """dequantize(source, dtype)[rows], for a matrix, with no other row read.
+
+    A row outside the matrix raises ValueError on the CPU, and is all NaN on a GPU.
+    """
+    _checks.float_dtype(dtype, "dtype")
+    parts, layout = operand(source, "source")
+    _checks.rank(tuple(source.shape), "source", (2,), "[N, K]")
+    ids = _checks.tensor(rows, "rows", INDICES).reshape(-1)
+    out = parts[0].new_empty((ids.shape[0], source.shape[1]), dtype=dtype)
+    _native.call(_native.dequantize_rows, parts, layout, ids, out)
+    return for_inference(out.view(*rows.shape, source.shape[1]), source)
 
 
 def _scale_dtype(spec: Format, source: torch.Tensor, chosen: torch.dtype | None) -> torch.dtype | None:

@@ -12,11 +12,14 @@ from lowmm import _checks, _saved
 from lowmm._huggingface import fp32_rule
 from lowmm._model import finish
 from lowmm._replace import replacement_for
+from lowmm._tied import WEIGHT_KEYS, repeats_of, tied_layers
 from lowmm._weight import QuantizedWeight
 from lowmm.checkpoints import _comfyui
 from lowmm.checkpoints._folder import CheckpointError, open_safetensors
-from lowmm.nn import QuantizedLayer, StoredWeight
-from lowmm.nn._kinds import expected_shapes, kind_for, kind_of
+from lowmm.nn import QuantizedEmbedding, QuantizedLayer, StoredWeight
+from lowmm.nn._kinds import expected_shapes, kind_for
+
+_TIED = ".quantized"  # ends the key in the metadata by which a layer names the embedding that it repeats
 
 
 def save(model: nn.Module, path: str | os.PathLike[str]) -> None:
@@ -31,11 +34,18 @@ def save(model: nn.Module, path: str | os.PathLike[str]) -> None:
         for key in [prefix + name for name in _saved.NAMES if prefix + name in state]:
             state[key] = state[key].cpu()  # layer by layer, so that the GPU never holds a second copy
 
+    def without_repeats(_: nn.Module, state: dict[str, Any], *__: object) -> None:
+        for key in [f"{name}.{key}" for name in repeats for key in WEIGHT_KEYS]:
+            state.pop(key, None)
+
+    repeats = repeats_of(model)
+    metadata = {"format": "pt"} | {name + _TIED: first for name, first in repeats.items()}
     stored = [module for module in model.modules() if isinstance(module, StoredWeight)]
     hooks = [module.register_state_dict_post_hook(to_host) for module in stored]  # type: ignore[no-untyped-call]
+    hooks.append(model.register_state_dict_post_hook(without_repeats))  # type: ignore[no-untyped-call]
     try:
         with replacement_for(Path(path)) as new:
-            safetensors.torch.save_model(model, str(new), {"format": "pt"})
+            safetensors.torch.save_model(model, str(new), metadata)
     finally:
         for hook in hooks:
             hook.remove()
@@ -65,6 +75,12 @@ def load(model: nn.Module, path: str | os.PathLike[str], *, fuse: bool = True) -
         if _comfyui.is_comfyui(state, metadata := file.metadata() or {}):
             state = _comfyui.as_saved(model, state, metadata)
     modules = dict(model.named_modules(remove_duplicate=False))
+    for key, first in metadata.items():
+        for own in WEIGHT_KEYS if key.endswith(_TIED) else ():
+            if f"{first}.{own}" in state:
+                state.setdefault(f"{key.removesuffix(_TIED)}.{own}", state[f"{first}.{own}"])
+    plain_embeddings = _take_plain_embeddings(state, modules)
+    modules = {name: module for name, module in modules.items() if name not in plain_embeddings}
     layers = take_quantized_layers(state, modules)
 
     keeps_fp32 = fp32_rule(model)
@@ -94,12 +110,27 @@ def load(model: nn.Module, path: str | os.PathLike[str], *, fuse: bool = True) -
 
     # Joining layers moves their weights, which a captured graph may read if they keep their formats.
     fuse = fuse and not all(_has_formats(modules[name], weights) for name, weights in layers.items())
+    for name, values in plain_embeddings.items():
+        model.get_submodule(name).load_state_dict({"weight": values}, strict=False)
     for name, weights in layers.items():
         _install(modules[name], {child: (weight, dtypes[name, child]) for child, weight in weights.items()})
     for name, tensor in {id(tensor): (name, tensor) for name, tensor in wanted.items()}.values():
         saved = by_identity[id(tensor)]
         _fill(tensor, saved, dtype_for(name, tensor.dtype, saved))
     finish(model, fuse)
+
+
+def _take_plain_embeddings(
+    state: dict[str, torch.Tensor], modules: dict[str, nn.Module]
+) -> dict[str, torch.Tensor]:
+    """Removes and returns the weights of embeddings that are plain in `state`, but quantized in the model."""
+    plain = {}
+    for group in tied_layers(modules):
+        names = [name for name in group if isinstance(modules[name], QuantizedEmbedding)]
+        values = next((state[key] for name in names if (key := f"{name}.weight") in state), None)
+        if values is not None and values.shape == modules[names[0]].weight.shape:
+            plain |= {name: state.pop(f"{name}.weight", values) for name in names}
+    return plain
 
 
 @torch.no_grad()
@@ -162,7 +193,7 @@ def take_quantized_layers(
 def _plain_tensors(modules: dict[str, nn.Module], quantized: dict[str, Any]) -> dict[str, torch.Tensor]:
     tensors = {}
     for name, module in modules.items():
-        kind = kind_of(module) if name in quantized else None
+        kind = kind_for(module) if name in quantized else None
         left_out = module._non_persistent_buffers_set | set(kind.parameters_of(module) if kind else ())
         for own, tensor in (module._parameters | module._buffers).items():
             if tensor is not None and own not in left_out:

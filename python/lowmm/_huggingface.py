@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from lowmm._tied import WEIGHT_KEYS, repeats_of
 from lowmm.nn import QuantizedLayer
 
 _BASE_CLASSES = (("transformers", "PreTrainedModel"), ("diffusers", "ModelMixin"))
@@ -29,6 +30,9 @@ def _outermost_models(module: nn.Module, prefix: str = "") -> Iterator[tuple[str
 def record_in_config(root: nn.Module) -> None:
     """Names lowmm as the quantization method in the config of each model that has quantized layers."""
     for library, _, model in _outermost_models(root):
+        is_hooked = _leave_out_repeats in model._state_dict_pre_hooks.values()
+        if library == "transformers" and not is_hooked and repeats_of(model):
+            model.register_state_dict_pre_hook(_leave_out_repeats)
         config = getattr(model, "config", None)
         if config is None or getattr(config, "quantization_config", None):
             continue
@@ -38,6 +42,22 @@ def record_in_config(root: nn.Module) -> None:
                 config.quantization_config = settings
             else:
                 model.register_to_config(quantization_config=settings)
+
+
+def _leave_out_repeats(model: Any, *_: object) -> None:
+    """Has save_pretrained() write a quantized embedding once, for the layers that the config ties to it.
+
+    It runs at each state_dict(), since a layer may have been replaced.
+    """
+    sources = model.get_expanded_tied_weights_keys(all_submodels=True)
+
+    def source_of(name: str) -> str:
+        return str(sources.get(f"{name}.weight", f"{name}.weight"))
+
+    repeats = [name for name, first in repeats_of(model).items() if source_of(name) == source_of(first)]
+    ignored = set(model._keys_to_ignore_on_save or ()) - vars(model).get("_lowmm_repeats", set())
+    model._lowmm_repeats = {f"{name}.{key}" for name in repeats for key in WEIGHT_KEYS} - ignored
+    model._keys_to_ignore_on_save = ignored | model._lowmm_repeats
 
 
 def forget_in_config(root: nn.Module) -> None:

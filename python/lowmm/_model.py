@@ -16,8 +16,9 @@ from lowmm._fused._autoencoders import trunk_formats
 from lowmm._global_scales import joined_layers, shared_global_scales
 from lowmm._huggingface import forget_in_config, record_in_config
 from lowmm._native import why_unavailable
+from lowmm._tied import share_embeddings, tied_layers
 from lowmm._weight import QuantizedWeight
-from lowmm.nn import QuantizedConv, QuantizedLayer, StoredWeight
+from lowmm.nn import QuantizedConv, QuantizedEmbedding, QuantizedLayer, StoredWeight
 from lowmm.nn._kinds import kind_for, kind_of
 from lowmm.nn._rounding import rounded
 
@@ -89,7 +90,7 @@ def quantize_model(
         conv_kernel: "bf16", "fp16", "fp8_tensor" or "fp8_tensor:fp8_row". By default, `kernel` if it is
             one of these, the last if both its operands are FP8, and otherwise convolutions are skipped.
             Unless it is given, FP8 leaves 16 bits to an autoencoder's layers outside its residual branches.
-        include_head: also convert the output head.
+        include_head: also convert the output head, and any embedding that is tied to it.
         include_routers: also convert those routers of experts that are linear layers.
         fuse: in transformers' and diffusers' modules, join layers that read one input, and move norms,
             activations, residuals and routing into their calls.
@@ -125,6 +126,7 @@ def dequantize_model(model: nn.Module, dtype: torch.dtype | None = None) -> nn.M
 def finish(model: nn.Module, fuse: bool) -> dict[str, str]:
     """The last step of each way to a quantized model. Returns what is fused."""
     align_linear_layers(model)
+    share_embeddings(model)
     record_in_config(model)
     return _fused.fuse(model) if fuse else {}
 
@@ -159,6 +161,9 @@ class Conversion:
         in_fp8 = conv_kernel is None and conv_formats is not None and FORMATS[conv_formats[1]].scaled
         trunk = trunk_formats(modules) if in_fp8 else {}
 
+        self._keeps = lambda name: roles[name].why_kept or (
+            "named in skip" if skipped_by_caller(name, modules[name]) else ""
+        )
         self.report = report = Report()
         self.chosen: dict[str, Formats] = {}
         for name, layer in modules.items():
@@ -216,6 +221,7 @@ class Conversion:
         # Layers that share a parameter share its quantized form. The parameter is freed with its last layer.
         identities = {name: _identities(self.modules[name]) for name in names}
         done: dict[object, StoredWeight] = {}
+        ties = {name: group for group in tied_layers(self.modules) for name in group}
         for group in self.groups(names):
             keys = {(name, own): key for name in group for own, key in identities[name].items()}
             new = self.store(
@@ -232,6 +238,19 @@ class Conversion:
                 weights = {kind.CHILDREN[own]: done[key] for own, key in identities[name].items()}
                 kind.install(layer, weights)
                 self.report.converted[name] = next(iter(weights.values())).kernel
+                for other in ties.get(name, ()):
+                    self._tie(other, weights["quantized"])
+
+    def _tie(self, name: str, stored: StoredWeight) -> None:
+        """Has a layer that shared a converted one's parameter share its weights, if it is an embedding."""
+        layer = self.modules[name]
+        if not isinstance(layer, nn.Embedding) or isinstance(layer, QuantizedLayer):
+            return
+        if reason := self._keeps(name) or _why_not(QuantizedEmbedding, layer):
+            self.report.skipped[name] = reason
+        else:
+            QuantizedEmbedding.install(layer, {"quantized": stored})
+            self.report.converted[name] = stored.kernel
 
 
 def _formats(kernel: str) -> Formats:

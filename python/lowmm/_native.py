@@ -118,6 +118,7 @@ def _operator(name: str, trace: Any = _trace_writer) -> Any:
 quantize = _operator("quantize")
 quantize_transposed = _operator("quantize_transposed")
 dequantize = _operator("dequantize")
+dequantize_rows = _operator("dequantize_rows")
 pack = _operator("pack", _trace_pack)
 unpack = _operator("unpack")
 gemm = _operator("gemm")

@@ -61,6 +61,7 @@ CALLS = WRITERS | {
     "quantizing rms_norm": lambda t: lowmm.dequantize(
         lowmm.rms_norm(t["x"].view(2, 2, 64), norm(t), "fp8_tensor", input_scale=t["scale"])
     ),
+    "dequantize_rows": lambda t: lowmm.dequantize_rows(lowmm.quantize(t["w"], "mxfp4"), t["scatter"]),
     "route": lambda t: lowmm.route(t["x"], lowmm.Routing(3))[1],
     "gemm of a list": lambda t: lowmm.grouped_gemm([t["x"]], [t["w"]], [t["bias"]])[0],
     "scatter": lambda t: lowmm.grouped_gemm(

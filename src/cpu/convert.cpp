@@ -3,19 +3,34 @@
 
 #include "core/scale_tiles.hpp"
 #include "cpu/cpu.hpp"
+#include "cpu/lookup.hpp"
 #include "cpu/rows.hpp"
 #include "cpu/threads.hpp"
 
 namespace lowmm::cpu {
+namespace {
 
-void dequantize(const core::DequantizeProblem& problem, int threads) {
+// `rows`, if present, names the source's row for each of the output's `count`.
+void convert_rows(const core::DequantizeProblem& problem, const core::Indices& rows, int64_t count,
+                  int threads) {
   const simd::Kernels& simd = simd::kernels();
-  const Block whole{.rows = problem.source.rows, .columns = problem.source.k};
+  const Block whole{.rows = count, .columns = problem.source.k};
   for_each_run(threads, whole, problem.batch, [&](const Run& run) {
     std::array<float, kRunFloats> values;
-    read_block(simd, problem.source, {run.batch, run.row, 1, run.column, run.count}, values.data(), 0);
+    const int64_t row = rows.present() ? rows[run.row] : run.row;
+    read_block(simd, problem.source, {run.batch, row, 1, run.column, run.count}, values.data(), 0);
     write_run(simd, values.data(), problem.out, run);
   });
+}
+
+}  // namespace
+
+void dequantize(const core::DequantizeProblem& problem, int threads) {
+  convert_rows(problem, {}, problem.source.rows, threads);
+}
+
+void dequantize_rows(const core::LookupProblem& problem, int threads) {
+  convert_rows(problem.conversion, problem.rows, problem.count, threads);
 }
 
 void reorder(const core::ReorderProblem& problem, int threads) {

@@ -2,6 +2,7 @@
 #include "cuda/conv/conv.hpp"
 #include "cuda/conv/fusion.hpp"
 #include "cuda/cuda.hpp"
+#include "cuda/quantize/lookup.hpp"
 #include "cuda/quantize/transposed.hpp"
 #include "lowmm/error.hpp"
 
@@ -23,6 +24,7 @@ uint64_t capture_id(int /*device_index*/, CUstream_st* /*stream*/) { refuse(); }
 size_t quantize_workspace_bytes(const Format& /*format*/) { refuse(); }
 void quantize(const core::QuantizeProblem& /*problem*/, const Context& /*context*/) { refuse(); }
 void dequantize(const core::DequantizeProblem& /*problem*/, const Context& /*context*/) { refuse(); }
+void dequantize_rows(const core::LookupProblem& /*problem*/, const Context& /*context*/) { refuse(); }
 void reorder(const core::ReorderProblem& /*problem*/, const Context& /*context*/) { refuse(); }
 void convert_scale_tiles(const core::ScaleTilesProblem& /*problem*/, const Context& /*context*/) { refuse(); }
 

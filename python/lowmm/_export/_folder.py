@@ -131,6 +131,8 @@ def _split_state(model: nn.Module) -> tuple[State, dict[str, QuantizedWeight]]:
             dtype = state.pop(key).dtype
             if not FORMATS[weight.tensor.format].scaled:
                 state[key] = layer.oriented(layer, weight.tensor.data).reshape(shape).to(dtype)
+            elif isinstance(layer, nn.Embedding):
+                state[key] = weight.dequantize(dtype)
             elif isinstance(layer, nn.Linear | QuantizedExperts):
                 weights[key] = weight
             else:

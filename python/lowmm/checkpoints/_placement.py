@@ -18,7 +18,7 @@ from lowmm.checkpoints._rearranged import Rearranged
 from lowmm.nn import QuantizedExperts, ScaledActivation
 from lowmm.nn._experts import activation_of
 from lowmm.nn._joined import equal
-from lowmm.nn._kinds import expected_shapes, kind_of
+from lowmm.nn._kinds import expected_shapes, kind_for, kind_of
 
 _JOINS = {"MergeModulelist", "Concatenate"}
 # For experts that transformers has no rule for: each projection's child, and its place in the child's rows.
@@ -59,7 +59,9 @@ class Placement:
         self.plain_shapes = {key: tensor.shape for key, tensor in model.state_dict().items()}
         self._keys = dict.fromkeys(self.plain_shapes, True)
         self.shapes = {
-            name: shapes for name, layer in self.modules.items() if (shapes := expected_shapes(layer))
+            name: shapes
+            for name, layer in self.modules.items()
+            if (kind_of(layer) or checkpoint.method == "lowmm") and (shapes := expected_shapes(layer))
         }
         for name, shapes in self.shapes.items():
             self._keys.update({f"{name}.{child}.{_saved.HEADER}": True for child in shapes})
@@ -71,6 +73,7 @@ class Placement:
                 raise CheckpointError(
                     f"{name}: is in the checkpoint, but the model of its config has no such layer"
                 )
+        self._place_tied(model)
         for name in self.layers():
             placed = {
                 *self.whole[name],
@@ -82,8 +85,10 @@ class Placement:
 
     def prepare(self, model: Any) -> None:
         """Unties a quantized head, and gives AWQ's scales of an activation function their place."""
-        for name in self.layers():
-            if model.all_tied_weights_keys.pop(f"{name}.weight", None):
+        layers = self.layers()
+        for name in layers:
+            source = model.all_tied_weights_keys.pop(f"{name}.weight", None)
+            if source and source.removesuffix(".weight") not in layers:
                 model.config.tie_word_embeddings = model.config.get_text_config().tie_word_embeddings = False
         if self.checkpoint.method not in ("awq", "lowmm"):
             return
@@ -92,6 +97,22 @@ class Placement:
             if (place := self._rename(key, functions)[0]) in functions:
                 name, width = place.removesuffix(".scales"), self.checkpoint._tensors[key].shape
                 model.set_submodule(name, ScaledActivation(self.modules[name], width))
+
+    def _place_tied(self, model: Any) -> None:
+        """A quantized embedding is in the checkpoint once, for all the layers that are tied to it."""
+        groups = defaultdict(list)
+        for target, source in model.all_tied_weights_keys.items():
+            groups[source].append(target)
+        for source, targets in groups.items():
+            names = [
+                name for key in (source, *targets) if (name := key.removesuffix(".weight")) in self.shapes
+            ]
+            embeddings = [name for name in names if isinstance(self.modules[name], nn.Embedding)]
+            if found := next((self.whole[name] for name in embeddings if self.whole.get(name)), None):
+                plain = {self._rename(key, self._keys)[0] for key in self.checkpoint._tensors}
+                for name in names:
+                    if not self.whole.get(name) and f"{name}.weight" not in plain:
+                        self.whole[name] = found
 
     def layers(self) -> list[str]:
         return [
@@ -124,13 +145,13 @@ class Placement:
         if key not in self._keys:
             return self._place_expert(name) or self.is_spare(name + ending)
         layer, _, part = key.removesuffix("." + _saved.HEADER).rpartition(".")
-        kind = kind_of(self.modules[layer])
         self._module_of[name] = _module_info(
             self._before_converters(name, layer) if pattern else layer, self.modules[layer]
         )
-        if layer not in self.shapes or kind is None:
+        if layer not in self.shapes:
             self.loose.append(name)
             return True
+        kind = kind_for(self.modules[layer])
         if pattern is None:
             self.whole[layer][kind.CHILDREN.get(part, part)] = name
             return True

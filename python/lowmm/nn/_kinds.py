@@ -3,6 +3,7 @@
 from torch import nn
 
 from lowmm.nn._conv import QuantizedConv
+from lowmm.nn._embedding import QuantizedEmbedding
 from lowmm.nn._experts import QuantizedExperts
 from lowmm.nn._layer import QuantizedLayer
 from lowmm.nn._linear import QuantizedLinear
@@ -15,17 +16,17 @@ def kind_of(layer: nn.Module) -> type[QuantizedLayer] | None:
 
 
 def kind_for(layer: nn.Module) -> type[QuantizedLayer]:
-    """As kind_of(), for a layer that is known to be convertible."""
-    kind = kind_of(layer)
+    """As kind_of(), for a layer that is known to be convertible. An embedding is, but only with its head."""
+    kind = QuantizedEmbedding if isinstance(layer, nn.Embedding) else kind_of(layer)
     assert kind is not None
     return kind
 
 
 def expected_shapes(layer: nn.Module) -> dict[str, tuple[int, ...]]:
     """The shapes that the layer's quantized weights have or would have, by their children's names."""
-    kind = kind_of(layer)
-    if kind is None:
+    if kind_of(layer) is None and not isinstance(layer, nn.Embedding):
         return {}
+    kind = kind_for(layer)
     if isinstance(layer, QuantizedLayer):
         return {child: getattr(layer, child).shape for child in kind.CHILDREN.values()}
     if not kind.parameters_of(layer) or kind.why_unsupported(layer):

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "core/lookup_problem.hpp"
+#include "lowmm/context.hpp"
+
+namespace lowmm::cuda {
+
+void dequantize_rows(const core::LookupProblem& problem, const Context& context);
+
+}  // namespace lowmm::cuda
