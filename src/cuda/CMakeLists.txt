@@ -26,6 +26,7 @@ lowmm_add_part(lowmm_cuda
   portable/list.cu
   portable/panel_kernels.cu
   portable/reduce.cu
+  portable/typed_kernels.cu
   quantize/dequantize.cu
   quantize/quantize.cu
   quantize/reorder.cu
@@ -41,5 +42,9 @@ lowmm_add_part(lowmm_cuda
 set_target_properties(lowmm_cuda PROPERTIES CUDA_ARCHITECTURES "${LOWMM_PORTABLE_ARCHITECTURES}")
 # The static runtime opens the driver only when it is first called, so the library loads without one.
 target_link_libraries(lowmm_cuda PRIVATE CUDA::cudart_static)
+
+# mma.sync has FP8 from sm_89 on, and later GPUs compile this PTX.
+lowmm_add_part(lowmm_cuda_fp8 portable/typed_fp8_kernels.cu)
+set_target_properties(lowmm_cuda_fp8 PROPERTIES CUDA_ARCHITECTURES "89-real;90-real;89-virtual")
 
 add_subdirectory(hopper)

@@ -6,6 +6,8 @@
 #include <string_view>
 #include <utility>
 
+#include "plan/portable_typed.hpp"
+
 namespace lowmm::planning {
 namespace {
 
@@ -20,9 +22,12 @@ class Describer {
   }
   void operator()(const NaiveLaunch& /*launch*/) { gemm("naive"); }
   void operator()(const PortableLaunch& launch) {
-    gemm(portable(launch.tile) + (launch.group_ctas > 0 ? "" : fmt::format(" split={}", launch.split_k)));
+    gemm(portable(tile_of(launch)) + (launch.group_ctas > 0 ? "" : fmt::format(" split={}", launch.split_k)) +
+         (is_typed(launch) ? " loop=typed" : ""));
   }
-  void operator()(const PortableListLaunch& /*launch*/) { gemm(portable(PortableListLaunch::kTile)); }
+  void operator()(const PortableListLaunch& /*launch*/) {
+    gemm(portable(kPortableTiles[PortableListLaunch::kTile]));
+  }
 
   void operator()(const HopperLaunch& launch) {
     const HopperKernel& kernel = launch.config();
@@ -92,9 +97,8 @@ class Describer {
   void operator()(const CopyLaunch& /*launch*/) {}
 
  private:
-  static std::string portable(int tile) {
-    return fmt::format("portable tile={}x{}", kPortableTiles.at(tile).block_m,
-                       kPortableTiles.at(tile).block_n);
+  static std::string portable(const PortableTile& tile) {
+    return fmt::format("portable tile={}x{}", tile.block_m, tile.block_n);
   }
 
   void gemm(const std::string& words) {

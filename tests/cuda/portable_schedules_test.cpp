@@ -8,8 +8,10 @@
 #include <variant>
 #include <vector>
 
+#include "cuda/portable/typed_operand.hpp"
 #include "plan/backends.hpp"
 #include "plan/known_devices.hpp"
+#include "plan/portable_typed.hpp"
 
 namespace lowmm::planning {
 namespace {
@@ -57,18 +59,18 @@ TEST(PortableSchedules, AreLegalDistinctAndWithinTheWorkspaceBoundOfAnyLargerM) 
 
 TEST(PortableSchedules, TheTileFollowsM) {
   for (const char* format : {"bf16", "fp8_row"}) {
-    EXPECT_EQ(kPortableTiles.at(best(gemm(format, 4, 8192, 8192)).tile).block_m, 16);
-    EXPECT_EQ(kPortableTiles.at(best(gemm(format, 8192, 8192, 8192)).tile).block_m, 128);
+    EXPECT_EQ(tile_of(best(gemm(format, 4, 8192, 8192))).block_m, 16);
+    EXPECT_EQ(tile_of(best(gemm(format, 8192, 8192, 8192))).block_m, 128);
   }
 }
 
 TEST(PortableSchedules, PackedFourBitWeightsUnder16BitTokensTakeAtoms) {
   GemmTraits traits = gemm("bf16", 16, 8192, 8192);
   traits.w.format = Format::parse("int4_g128");
-  EXPECT_FALSE(kPortableTiles.at(best(traits).tile).atoms);
+  EXPECT_FALSE(tile_of(best(traits)).atoms);
   traits.w.packed = true;
-  EXPECT_TRUE(kPortableTiles.at(best(traits).tile).atoms);
-  EXPECT_EQ(kPortableTiles.at(best(traits).tile).block_m, 16);
+  EXPECT_TRUE(tile_of(best(traits)).atoms);
+  EXPECT_EQ(tile_of(best(traits)).block_m, 16);
 }
 
 TEST(PortableSchedules, KIsSplitOnlyToFillIdleSms) {
@@ -79,6 +81,71 @@ TEST(PortableSchedules, KIsSplitOnlyToFillIdleSms) {
   capped.processors = 4;
   capped.capped = true;
   EXPECT_EQ(best(narrow, capped).split_k, 1);
+}
+
+// From its data sheet.
+constexpr DeviceModel kL40S{.kind = Device::cuda,
+                            .processors = 142,
+                            .compute_capability = 89,
+                            .backends = kPortableBackends,
+                            .shared_bytes_per_sm = 100 << 10,
+                            .shared_bytes_per_cta = 99 << 10,
+                            .l2_bytes = 96 << 20,
+                            .clock_ghz = 2.52,
+                            .memory_gbps = 864};
+
+TEST(TypedLoop, TakesAlignedRowsOfTheTensorCoresOwnTypes) {
+  for (const char* format : {"bf16", "fp16", "int8_row", "int8_tensor"}) {
+    for (const DeviceModel& device : {kA100, kL40S})
+      EXPECT_TRUE(is_typed(best(gemm(format, 4096, 4096, 4096), device))) << format;
+  }
+  for (const char* format : {"fp8_tensor", "fp8_row", "fp8_group", "fp8_block"}) {
+    EXPECT_TRUE(is_typed(best(gemm(format, 4096, 4096, 4096), kL40S))) << format;
+    EXPECT_FALSE(typed_loop_takes(gemm(format, 4096, 4096, 4096), kA100)) << format;
+  }
+  for (const char* format : {"fp32", "e5m2_row", "mxfp8", "int8_g128", "int4_row"})
+    EXPECT_FALSE(typed_loop_takes(gemm(format, 4096, 4096, 4096), kL40S)) << format;
+
+  GemmTraits mixed = gemm("bf16", 4096, 4096, 4096);
+  GemmTraits misaligned = mixed;
+  mixed.w.format = Format::parse("fp16");
+  misaligned.a.aligned = false;
+  for (const GemmTraits& traits :
+       {mixed, misaligned, gemm("bf16", 64, 64, 0), gemm("int8_row", 64, 64, 1 << 17)})
+    EXPECT_FALSE(typed_loop_takes(traits, kL40S));
+}
+
+TEST(TypedLoop, EveryKernelFitsTheSmallestSharedMemory) {
+  for (const PortableTile& tile : kTypedTiles) {
+    for (const DType element : {DType::bf16, DType::i8, DType::e4m3})
+      EXPECT_TRUE(!has_typed_kernel(tile, element) ||
+                  typed_shared_bytes(tile, element) <= kL40S.shared_bytes_per_cta);
+  }
+}
+
+template <int kRowBytes>
+void expect_no_bank_conflicts() {
+  using cuda::portable::kChunkBytes;
+  using cuda::portable::swizzled;
+  std::set<int> places;
+  for (int chunk = 0; chunk < kRowBytes / kChunkBytes; ++chunk) {
+    std::set<int> banks;
+    for (int row = 0; row < 8; ++row) {
+      const int place = swizzled<kRowBytes>(row, chunk);
+      places.insert(place);
+      banks.insert(place % 128);
+      EXPECT_EQ(place / kRowBytes, row);
+      EXPECT_EQ(swizzled<kRowBytes>(row + 8, chunk), place + 8 * kRowBytes);
+      EXPECT_EQ(swizzled<kRowBytes>(row, chunk % 2) ^ chunk / 2 * 2 * kChunkBytes, place);
+    }
+    EXPECT_EQ(banks.size(), 8);
+  }
+  EXPECT_EQ(places.size(), 8 * kRowBytes / kChunkBytes);
+}
+
+TEST(TypedLoop, AnLdmatrixMeetsEachBankOnce) {
+  expect_no_bank_conflicts<64>();
+  expect_no_bank_conflicts<128>();
 }
 
 }  // namespace

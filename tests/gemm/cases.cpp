@@ -249,6 +249,23 @@ std::vector<GemmCase> every_plan_cases() {
   return cases;
 }
 
+std::vector<GemmCase> typed_loop_cases() {
+  // K is less than a chunk, less than the ring, ragged, and whole stages. N is odd, or fits vector stores.
+  constexpr auto kShapes =
+      std::to_array<Shape>({{17, 4, 3}, {70, 131, 97}, {140, 268, 200, 2}, {33, 72, 651}, {129, 260, 512}});
+  Random random(13);
+  std::vector<GemmCase> cases;
+  for (const char* kernel :
+       {"bf16", "fp16", "int8_row", "int8_tensor:int8_row", "fp8_row:fp8_tensor", "fp8_group", "fp8_block"}) {
+    for (const Shape& shape : kShapes) {
+      GemmCase& each = cases.emplace_back(drawn(random, kernel, shape));
+      each.a = each.w = kAlignedRows;
+      if (shape.m < 100) each.batch = random.pick({0, 2});
+    }
+  }
+  return cases;
+}
+
 std::vector<GemmCase> narrow_format_cases() {
   Random random(8);
   std::vector<GemmCase> cases;

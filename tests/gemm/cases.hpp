@@ -45,6 +45,7 @@ std::vector<GemmCase> batch_cases();
 std::vector<GemmCase> many_wave_cases();
 std::vector<GemmCase> every_plan_cases();
 std::vector<GemmCase> aligned_scale_cases();  // block scales whose rows TMA can read, or just cannot
+std::vector<GemmCase> typed_loop_cases();     // for the portable back end's typed main loop
 
 // The formats beyond 16-bit and FP8.
 std::vector<GemmCase> narrow_format_cases();

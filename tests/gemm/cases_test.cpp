@@ -98,6 +98,16 @@ TEST_P(Cases, Batches) { check(batch_cases(), kSomePlans); }
 TEST_P(Cases, EveryPlan) { check(every_plan_cases(), kAllPlans); }
 TEST_P(Cases, AlignedScales) { check(aligned_scale_cases(), device() == kCpu ? 1 : kAllPlans); }
 
+TEST_P(Cases, TypedLoop) {
+  check(typed_loop_cases(), GetParam().name == "portable" ? kAllPlans : 1);
+  if (GetParam().name != "portable") return;
+  for (const GemmCase& each : typed_loop_cases()) {
+    if (each.kernel.starts_with("fp8")) continue;  // only from sm_89
+    const Rig rig(each, device());
+    EXPECT_NO_THROW(plan(rig.gemm(), "portable loop=typed", rig.context())) << text(each);
+  }
+}
+
 TEST_P(Cases, ManyWaves) {
   if (quick()) GTEST_SKIP() << "too large for a quick run";
   check(many_wave_cases(), kSomePlans);
