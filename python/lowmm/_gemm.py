@@ -97,10 +97,10 @@ def keep_weights(ctx: Any, w: object, *others: torch.Tensor) -> None:
     ctx.save_for_backward(w if is_plain else None, *others)
 
 
-def kept_values(ctx: Any, dtype: torch.dtype) -> torch.Tensor:
+def kept_values(ctx: Any, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
     """Those weights dequantized. A layer's StoredWeight knows its act-order, and where its bytes are."""
     w = ctx.saved_tensors[0] if ctx.w is None else ctx.w
-    return w.values(dtype) if isinstance(w, torch.nn.Module) else dequantize(w, dtype)  # type: ignore[operator]
+    return w.values(dtype).to(device) if isinstance(w, torch.nn.Module) else dequantize(w, dtype)  # type: ignore[operator]
 
 
 class Gradient(torch.autograd.Function):
@@ -120,7 +120,7 @@ class Gradient(torch.autograd.Function):
         by_a = by_bias = None  # autograd sums each over the dimensions that its input broadcasts
         rows = gradient.unsqueeze(-2) if ctx.is_vector else gradient
         if ctx.needs_input_grad[1]:
-            transposed = kept_values(ctx, ctx.dtype).mT
+            transposed = kept_values(ctx, ctx.dtype, gradient.device).mT
             by_a = gemm(rows.to(ctx.dtype).contiguous(), transposed, tf32=ctx.tf32, max_sms=ctx.max_sms)
         if ctx.needs_input_grad[2]:
             by_bias = rows.sum(-2, dtype=torch.float32)[None].flatten(0, -2)

@@ -196,7 +196,7 @@ class GroupedGradient(torch.autograd.Function):
         if ctx.needs_input_grad[1]:
             by_a = grouped_gemm(
                 gradient.to(ctx.dtype).contiguous(),
-                kept_values(ctx, ctx.dtype).mT,
+                kept_values(ctx, ctx.dtype, gradient.device).mT,
                 tf32=ctx.tf32,
                 expected_size=ctx.expected_size,
                 max_sms=ctx.max_sms,

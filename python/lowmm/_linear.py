@@ -151,6 +151,8 @@ def _with_gradient(
     if norm is not None and isinstance(x, torch.Tensor):
         gain = (norm.weight + norm.offset if norm.offset else norm.weight).to(x.dtype)
         x = torch.nn.functional.rms_norm(x, gain.shape, gain, norm.eps).to(x.dtype)
+    if added is x:
+        added = added.view_as(added)  # torch.compile refuses a tensor that a Function takes twice
     tf32 = options["tf32"] or getattr(w, "tf32", False)
     result = Gradient.apply(result, x, bias, added, w, tf32, options["max_sms"])  # type: ignore[no-untyped-call]
     if act is None or is_plain:

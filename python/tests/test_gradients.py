@@ -154,7 +154,9 @@ def test_moe_from_logits(device, scoring):
 
 def chain(x, w, experts, down):
     ids = torch.arange(2, device=x.device).expand(x.shape[0], 2)
-    y = lowmm.linear(lowmm.gemm(x, w), w, norm=lowmm.RmsNorm(x[0], 1e-5), act="silu", residual=x)
+    y = lowmm.linear(
+        lowmm.linear(x, w, residual=x), w, norm=lowmm.RmsNorm(x[0], 1e-5), act="silu", residual=x
+    )
     return lowmm.moe(lowmm.grouped_gemm(y, experts, m_sizes=ids[0] + 1), ids, x[:, :2], experts, down)
 
 
@@ -167,5 +169,6 @@ def test_compiled_and_with_no_copy_of_the_weights(device):
     with torch.autograd.graph.saved_tensors_hooks(lambda t: sizes.append(t.numel()) or t, lambda t: t):
         expected = chain(x, *packed)
     assert max(sizes) < 64 * 32
-    compiled = torch.compile(chain, fullgraph=True, dynamic=True, backend="aot_eager")
+    torch._dynamo.mark_dynamic(x, 0)
+    compiled = torch.compile(chain, fullgraph=True, backend="aot_eager")
     check(compiled(x, *packed), expected, [x])
