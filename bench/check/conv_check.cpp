@@ -131,7 +131,17 @@ SampledOutput ConvCheck::convolve(const Conv3d& problem, bool as_ours) const {
       output.typical.push_back(std::sqrt(mean_square * w_squares[i]));
     }
   }
+  if (const View& residual = problem.options.residual; residual.type != DType::none)
+    std::ranges::transform(output.values, samples_of(residual), output.values.begin(), std::plus());
   return output;
+}
+
+std::vector<double> ConvCheck::samples_of(const View& out) const {
+  std::vector<int64_t> indices;
+  for (const Pixel& pixel : pixels_) {
+    for (const int64_t filter : filters_) indices.push_back(index_in(out, pixel.batch, filter, pixel.at));
+  }
+  return fetch(out, indices);
 }
 
 Verdict ConvCheck::judge(const View& out, const SampledOutput& expected, const SampledOutput& unquantized,
@@ -140,11 +150,7 @@ Verdict ConvCheck::judge(const View& out, const SampledOutput& expected, const S
   if (const int64_t bad = machine_.count_non_finite(out.data, out.type, count)) {
     return {.fault = fmt::format("{} of {} outputs are unwritten or not finite", bad, count)};
   }
-  std::vector<int64_t> indices;
-  for (const Pixel& pixel : pixels_) {
-    for (const int64_t filter : filters_) indices.push_back(index_in(out, pixel.batch, filter, pixel.at));
-  }
-  return judge_samples(fetch(out, indices), out.type, expected, unquantized, limit, [this](size_t i) {
+  return judge_samples(samples_of(out), out.type, expected, unquantized, limit, [this](size_t i) {
     const auto& [batch, at] = pixels_[i / filters_.size()];
     return fmt::format("{}, {}, {}, {}, {}", batch, filters_[i % filters_.size()], at[0], at[1], at[2]);
   });

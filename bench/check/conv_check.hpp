@@ -31,6 +31,7 @@ class ConvCheck {
 
   Rows windows(const Conv3d& problem) const;
   Rows filters(const Operand& filter) const;
+  std::vector<double> samples_of(const View& out) const;
   std::vector<double> fetch(const View& view, const std::vector<int64_t>& indices) const;
 
   Machine& machine_;

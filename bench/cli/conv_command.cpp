@@ -14,6 +14,7 @@ struct ConvFlags {
   ConvShapeFlags shapes;
   std::string layout;
   std::string fp4_block_size = "128";
+  std::string fused;
 };
 
 std::unique_ptr<ConvPeer> open_conv_peer(Machine& machine) {
@@ -29,7 +30,7 @@ class ConvSweep final : public Sweep {
  public:
   ConvSweep(const ConvFlags& flags, const BenchOptions& options, Device::Kind device)
       : settings_{flags.layout, std::stoi(flags.fp4_block_size), !options.disable_fast_accum,
-                  options.with_quantize},
+                  options.with_quantize, flags.fused},
         plans_(options.plans, conv3d_backends()),
         selection_(select_conv_kernels(options.kernels, device)),
         shapes_(conv_shapes(flags.shapes, device)) {
@@ -82,6 +83,7 @@ void add_conv_flags(Flags& flags, ConvFlags& own) {
              "Sets from `lowmm list`, their shapes' names, or CSV files");
   flags.choice("--layout", own.layout, {"ndhwc", "ncdhw"}, "By default ncdhw for FP32 input, or else ndhwc");
   flags.choice("--fp4-block-size", own.fp4_block_size, {"16", "32", "64", "128", "256"}, "128 by default");
+  flags.choice("--fused", own.fused, {"rms", "group"}, "Include this norm, SiLU and a residual in our time");
 }
 
 void print_item(std::string_view name, std::string_view text) { fmt::print("  {:22}  {}\n", name, text); }

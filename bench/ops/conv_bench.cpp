@@ -35,8 +35,13 @@ std::vector<ConvSetup> setups_for(const ConvBench& bench, const SelectedKernel& 
       .with_quantize = settings.with_quantize && kernel.x.scaled,
       .for_us = !selected.our_providers.empty(),
       .for_peer = bench.peer != nullptr && selected.vendor};
-  if (!setup.for_peer || kernel.x.element != DType::f32) return {setup};
   ConvSetup peers = setup;
+  const bool fused = !settings.fused.empty() && !kernel.fp4;
+  if (fused) {
+    setup.norm = settings.fused == "rms" ? ChannelNorm::rms : ChannelNorm::group;
+    setup.with_quantize = kernel.x.scaled;
+  }
+  if (!setup.for_peer || (kernel.x.element != DType::f32 && !fused)) return {setup};
   peers.for_us = setup.for_peer = false;
   peers.fp4_block_size = 0;
   return {peers, setup};
@@ -59,6 +64,8 @@ std::vector<Result> rows_for(const SelectedKernel& selected, const ConvSetup& se
                  {"implicit_k", row.shape.k},
                  {"implicit_n", row.shape.n}};
   if (setup.fp4_block_size != 0) row.details.push_back({"fp4_block_size", int64_t{setup.fp4_block_size}});
+  if (setup.fused())
+    row.details.push_back({"fused", std::string(setup.norm == ChannelNorm::rms ? "rms" : "group")});
   std::vector<Result> rows;
   const auto add = [&](std::string_view provider, Role role) {
     row.provider = provider;
@@ -103,7 +110,7 @@ void add_plans(ConvBench& bench, Result row, ConvFixture& fixture, std::vector<C
     candidate.row.details.push_back(
         {"workspace_bytes", static_cast<int64_t>(chosen.plan->workspace_bytes())});
     candidate.variants.push_back({chosen.text, [context, &fixture, plan = *chosen.plan](int copy) {
-                                    fixture.quantize_input(copy);
+                                    fixture.prepare_input(copy);
                                     conv3d(fixture.packed_problem(copy), context, &plan);
                                   }});
   }

@@ -17,6 +17,7 @@ struct ConvSettings {
   int fp4_block_size = 128;
   bool fast_accum = true;
   bool with_quantize = false;
+  std::string fused{};  // "rms" or "group": the norm before our convolutions
 };
 
 struct ConvBench {

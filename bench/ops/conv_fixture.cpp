@@ -1,10 +1,14 @@
 #include "ops/conv_fixture.hpp"
 
+#include <numeric>
+
 #include "core/scale_rule.hpp"
 #include "ops/gemm_fixture.hpp"
 
 namespace lowmm::bench {
 namespace {
+
+constexpr uint64_t kResidualSeed = kWeightSeed + 1;
 
 // As Copies takes them: a filter as a matrix with a row for each output channel, and the others as one row.
 Dims as_row(const Dims& shape) { return {1, static_cast<int64_t>(dense_bytes(DType::i8, shape))}; }
@@ -25,7 +29,8 @@ Work conv_work(const ConvSizes& sizes, const ConvSetup& setup, const Peaks& peak
                                                                        : kernel.filter;  // once it is packed
   const size_t bytes =
       stored_bytes(setup.with_quantize ? Format{DType::bf16} : kernel.x, as_row(conv.x.data.shape)) +
-      stored_bytes(filter, as_rows(conv.filter.data.shape)) + dense_bytes(setup.out_type(), conv.out.shape);
+      stored_bytes(filter, as_rows(conv.filter.data.shape)) +
+      (setup.fused() ? 2 : 1) * dense_bytes(setup.out_type(), conv.out.shape);
   return {sizes.gemm_shape().flops(), static_cast<double>(bytes),
           peak_for({filter, filter, Math::tf32}, peaks)};
 }
@@ -43,19 +48,36 @@ ConvFixture::ConvFixture(Machine& machine, const ConvSizes& sizes, const ConvSet
       act_amax_(machine, {DType::f32}, {1}, 1),
       check_(machine, shapes_) {
   Conv3d unquantized = plain_problem(0);
-  if (setup.kernel.x.scaled) {
-    const Format bf16{DType::bf16};
-    unquantized_x_.emplace(machine, bf16, x_[0].data.shape, setup.with_quantize ? rotation.copies : 1);
-    Copies filter(machine, bf16, filter_[0].data.shape, 1);
-    unquantized_x_->fill_normal(kActivationSeed);
-    unquantized_x_->replicate();
-    filter.fill_normal(kWeightSeed);
-    x_.convert((*unquantized_x_)[0]);
-    filter_.convert(filter[0]);
-    unquantized.x = as_5d((*unquantized_x_)[0], shapes_.x.data.shape);
-    unquantized.filter = as_5d(filter[0], shapes_.filter.data.shape);
+  const Dims& x_shape = shapes_.x.data.shape;
+  if (setup.kernel.x.scaled || setup.fused()) {
+    source_.emplace(machine, Format{setup.out_type()}, x_[0].data.shape,
+                    setup.with_quantize || setup.fused() ? rotation.copies : 1);
+    source_->fill_normal(kActivationSeed);
+    source_->replicate();
+    unquantized.x = as_5d((*source_)[0], x_shape);
+  }
+  if (setup.fused()) {
+    residual_.emplace(machine, Format{setup.out_type()}, out_[0].data.shape, rotation.copies);
+    residual_->fill_normal(kResidualSeed);
+    residual_->replicate();
+    prepare_workspace_ =
+        add_workspace(conv3d_prepare_workspace_bytes(unquantized.x.data, setup.kernel.x, prepare_options()));
+    const Copies normalized(machine, Format{setup.out_type()}, x_[0].data.shape, 1);
+    prepare(0, normalized[0]);
+    prepare(0, x_[0]);
+    unquantized = plain_problem(0);
+    unquantized.x = as_5d(normalized[0], x_shape);
+  } else if (source_) {
+    x_.convert((*source_)[0]);
   } else {
     x_.fill_normal(kActivationSeed);
+  }
+  if (setup.kernel.x.scaled) {
+    Copies filter(machine, Format{DType::bf16}, filter_[0].data.shape, 1);
+    filter.fill_normal(kWeightSeed);
+    filter_.convert(filter[0]);
+    unquantized.filter = as_5d(filter[0], shapes_.filter.data.shape);
+  } else {
     filter_.fill_normal(kWeightSeed);
   }
   if (setup.fp4_block_size != 0) measure_amax();
@@ -101,6 +123,7 @@ Conv3d ConvFixture::plain_problem(int copy) const {
                   .fp4_block_size = setup_.fp4_block_size,
                   .as_bf16 = setup_.kernel.as_bf16};
   if (setup_.fp4_block_size != 0) conv.options.act_amax = act_amax_[0].data;
+  if (residual_) conv.options.residual = as_5d((*residual_)[copy], conv.out.shape).data;
   return conv;
 }
 
@@ -110,10 +133,23 @@ Conv3d ConvFixture::packed_problem(int copy) const {
   return conv;
 }
 
-void ConvFixture::quantize_input(int copy) const {
-  if (!setup_.with_quantize || !unquantized_x_) return;
+Conv3dPrepareOptions ConvFixture::prepare_options() const {
+  const auto groups = static_cast<int>(std::gcd(shapes_.x.data.shape[1], 32));
+  return {.norm = {.kind = setup_.norm, .groups = groups}, .act = {Activation::silu}};
+}
+
+void ConvFixture::prepare(int copy, const MutableOperand& out) const {
+  if (!source_) return;
   const Dims& shape = shapes_.x.data.shape;
-  conv3d_quantize(as_5d((*unquantized_x_)[copy], shape).data, as_5d(x_[copy], shape), machine_.context());
+  const View source = as_5d((*source_)[copy], shape).data;
+  Context context = machine_.context();
+  if (!setup_.fused()) return conv3d_quantize(source, as_5d(out, shape), context);
+  context.workspace = prepare_workspace_;
+  conv3d_prepare(source, as_5d(out, shape), context, prepare_options());
+}
+
+void ConvFixture::prepare_input(int copy) const {
+  if (setup_.with_quantize || setup_.fused()) prepare(copy, x_[copy]);
 }
 
 std::span<std::byte> ConvFixture::add_workspace(size_t bytes) {
@@ -122,7 +158,7 @@ std::span<std::byte> ConvFixture::add_workspace(size_t bytes) {
 
 void ConvFixture::poison() {
   out_.poison_last();
-  if (setup_.with_quantize) x_.poison_last();
+  if (setup_.with_quantize || setup_.fused()) x_.poison_last();
   for (const std::span<std::byte> workspace : workspaces_)
     machine_.poison(workspace.data(), workspace.size());
 }

@@ -7,6 +7,7 @@
 
 #include "cases/conv_shapes.hpp"
 #include "check/conv_check.hpp"
+#include "lowmm/conv_fusion.hpp"
 #include "ops/copies.hpp"
 #include "timing/runner.hpp"
 
@@ -20,7 +21,10 @@ struct ConvSetup {
   bool with_quantize = false;  // each call quantizes its input first
   bool for_us = false;
   bool for_peer = false;  // an FP32 fixture serves us or the peer, since the peer rounds less
+  // With a norm, each call first applies that and SiLU to its input, and then adds a residual.
+  ChannelNorm::Kind norm = ChannelNorm::none;
 
+  bool fused() const { return norm != ChannelNorm::none; }
   DType out_type() const { return kernel.x.scaled ? DType::bf16 : kernel.x.element; }
 };
 
@@ -37,7 +41,7 @@ class ConvFixture final : public Fixture {
   Conv3d packed_problem(int copy) const;
 
   // Does nothing unless the set-up asks for it.
-  void quantize_input(int copy) const;
+  void prepare_input(int copy) const;
 
   // Scratch memory, which is poisoned with the output. Throws OutOfMemory.
   std::span<std::byte> add_workspace(size_t bytes);
@@ -48,6 +52,8 @@ class ConvFixture final : public Fixture {
  private:
   MutableOperand as_5d(MutableOperand matrix, const Dims& shape) const;
   void measure_amax();
+  Conv3dPrepareOptions prepare_options() const;
+  void prepare(int copy, const MutableOperand& out) const;
 
   Machine& machine_;
   Conv3d shapes_;
@@ -56,7 +62,9 @@ class ConvFixture final : public Fixture {
   Copies filter_;
   Copies out_;
   Copies act_amax_;
-  std::optional<Copies> unquantized_x_;
+  std::optional<Copies> source_;  // of x, before a norm or a quantizer
+  std::optional<Copies> residual_;
+  std::span<std::byte> prepare_workspace_;
   std::vector<Operand> packed_;
   std::vector<std::span<std::byte>> workspaces_;
   ConvCheck check_;

@@ -126,7 +126,7 @@ StoredRow read_row(const Entry& entry) {
   for (const char* key : {"fast_accum", "with_quantize", "uneven", "unfused", "foreign"}) {
     if (entry.flag(key)) row.settings.emplace_back(key);
   }
-  for (const char* key : {"group_layout", "layout", "fp4_block_size"}) {
+  for (const char* key : {"group_layout", "layout", "fp4_block_size", "fused"}) {
     if (const Json* value = entry.find(key))
       row.settings.push_back(fmt::format("{}={}", key, as_text(*value)));
   }

@@ -79,7 +79,7 @@ struct Result {
   std::string label{};  // of the shape, where shape.label() does not say it
   Fields sizes{};       // the first columns of the CSV file, where those are not B, M, N and K
   // More for the record. `report` and `compare` tell rows apart by group_layout, uneven, layout,
-  // fp4_block_size, unfused and foreign.
+  // fp4_block_size, fused, unfused and foreign.
   Fields details{};
   std::vector<std::string> aliases{};  // other names under which --kernels asked for this row
   size_t case_index = 0;               // the journal sets it

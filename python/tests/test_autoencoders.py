@@ -1,11 +1,16 @@
 """Fused autoencoders against diffusers' own code, with the same rounded weights."""
 
 import copy
+import runpy
+import sys
+from pathlib import Path
 
 import diffusers
+import numpy as np
 import pytest
 import torch
 from oracle import error
+from PIL import Image
 from torch import nn
 
 import lowmm
@@ -146,3 +151,28 @@ def test_a_saved_autoencoder_opens_fused(tmp_path):
     z = latent("wan", "cpu")
     for other in (diffusers.AutoencoderKLWan.from_pretrained(tmp_path), copy.deepcopy(model)):
         assert torch.equal(other.decode(z).sample, model.decode(z).sample)
+
+
+def test_the_example_writes_the_frames(tmp_path, monkeypatch):
+    stock, z = MODELS["wan 2.1"](), latent("wan", "cpu", 2)
+    stock.register_to_config(latents_mean=[0.5] * 4, latents_std=[2.0] * 4)
+    stock.save_pretrained(tmp_path / "vae")
+    torch.save(z, tmp_path / "latent.pt")
+    arguments = [f"{tmp_path}/latent.pt", f"{tmp_path}/frames", f"--model={tmp_path}", "--kernel=bf16"]
+    monkeypatch.setattr(sys, "argv", ["decode_video.py", *arguments])
+    runpy.run_path(str(Path(__file__).parents[2] / "examples/decode_video.py"))
+    frames = np.stack([Image.open(path) for path in sorted((tmp_path / "frames").iterdir())])
+    assert error(torch.tensor(frames) / 127.5 - 1, stock.decode(2 * z + 0.5).sample[0].movedim(0, -1)) < 0.05
+
+
+@pytest.mark.parametrize("name", ["wan 2.2", "hunyuan"])
+def test_a_fused_block_compiles_whole(name):
+    block = pair(name, "cpu", FP8)[0].decoder.up_blocks[1]
+    x = torch.randn(1, 32 if name == "wan 2.2" else 16, 1, 3, 4).contiguous(
+        memory_format=torch.channels_last_3d
+    )
+    results = []
+    for run in (block, torch.compile(block, fullgraph=True, backend="aot_eager")):
+        cache = {} if name == "hunyuan" else {"feat_cache": [None] * 5}
+        results.append([run(x, **cache, **({"feat_idx": [0]} if cache else {})) for _ in range(2)][-1])
+    assert torch.equal(*results)

@@ -93,11 +93,10 @@ class Chunker {
     return result;
   }
 
-  // Only the kernels for windows store FP32 planes at full speed. They take a chunk as the input of a
+  // Only the kernels for windows store planes at full speed. They take a chunk as the input of a
   // pointwise convolution, whose packed filter is the same matrix.
   bool may_store_planes() const {
-    return traits_.out_planar && whole_.out_type == DType::f32 && order_ == FilterOrder::channels &&
-           whole_.w.packed;
+    return traits_.out_planar && order_ == FilterOrder::channels && whole_.w.packed;
   }
 
   void add(BackendId backend, int64_t units, bool planes, const Search& search, Schedules& all) const {

@@ -140,5 +140,26 @@ TEST(ConvCommand, RecordsEveryKernelInBothLayouts) {
   }
 }
 
+TEST(ConvCommand, TimesOurFusedFormsBesideThePlainPeer) {
+  const TemporaryFolder folder;
+  for (const char* norm : {"rms", "group"}) {
+    std::vector<std::string> words = split(
+        "bench conv --device cpu --threads 1 --samples 1 --kernels bf16,fp8_tensor,fp32_as_bf16 --N 2 --D 3 "
+        "--H 6 --W 7 --C 12 --K 5 --fused",
+        ' ');
+    words.insert(words.end(), {norm, "--json", folder.path("run.json")});
+    testing::internal::CaptureStdout();
+    const ExitStatus status = dispatch({conv_command()}, words);
+    const std::string table = testing::internal::GetCapturedStdout();
+    ASSERT_EQ(status, kDone) << table;
+    const Json record = Json::parse(folder.read("run.json"));
+    EXPECT_GE(record.at("results").size(), 3U);
+    for (const Json& row : record.at("results")) {
+      EXPECT_EQ(row.at("status"), "ok") << row;
+      EXPECT_EQ(row.value("fused", ""), row.at("provider") == "lowmm" ? norm : "");
+    }
+  }
+}
+
 }  // namespace
 }  // namespace lowmm::bench

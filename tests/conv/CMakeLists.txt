@@ -4,6 +4,7 @@ target_sources(lowmm_tests PRIVATE
   cases_test.cpp
   convert_test.cpp
   expectation.cpp
+  fusion_test.cpp
   known_answers_test.cpp
   large_test.cpp
   owned_volume.cpp

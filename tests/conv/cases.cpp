@@ -85,7 +85,8 @@ std::vector<ConvCase> conv_window_cases() {
           {.batch = 3, .channels = 20, .window = kOne, .pad_before = kNone, .pad_after = kNone},
           {.window = kOne, .stride = {1, 2, 2}, .pad_before = kNone, .pad_after = kNone},
           {.window = kOne, .pad_before = {0, 0, 2}, .pad_after = {1, 0, 0}},
-          {.channels = 32, .pad_before = {2, 1, 1}, .pad_after = {0, 1, 1}},  // causal
+          {.channels = 32, .pad_before = {2, 1, 1}, .pad_after = {0, 1, 1}},                      // causal
+          {.channels = 64, .input = {1, 4, 5}, .pad_before = {2, 1, 1}, .pad_after = {0, 1, 1}},  // its start
           {.channels = 64,
            .window = {1, 3, 3},
            .stride = {1, 2, 2},
