@@ -70,7 +70,7 @@ class Cudnn final : public ConvPeer {
     std::string refusal;
     for (const Plan& plan : plans) {
       const auto call = [this, &fixture, packs, description = plan.description](int copy) {
-        fixture.quantize_input(copy);
+        fixture.prepare_input(copy);
         api_.check(api_.BackendExecute(handle_.get(), description.get(), (*packs)[copy].get()), "to run");
       };
       try {

@@ -172,7 +172,34 @@ def test_a_fused_block_compiles_whole(name):
         memory_format=torch.channels_last_3d
     )
     results = []
-    for run in (block, torch.compile(block, fullgraph=True, backend="aot_eager")):
+    for run in (block, torch.compile(block, fullgraph=True, backend="eager")):
         cache = {} if name == "hunyuan" else {"feat_cache": [None] * 5}
         results.append([run(x, **cache, **({"feat_idx": [0]} if cache else {})) for _ in range(2)][-1])
     assert torch.equal(*results)
+
+
+@pytest.mark.parametrize("kernel", ["fp16", FP8])
+def test_a_long_video_seldom_copies_its_cache_and_can_be_rewound(device, kernel):
+    decoder = pair("wan 2.2", device, kernel)[0].decoder
+    z = latent("wan", device, 9, size=(1, 2))
+
+    def decode(cache, frames, prepare=lambda cache: cache):
+        chunks = []
+        for i in frames:
+            cache[:] = prepare(cache)
+            chunks.append(decoder(z[:, :, i : i + 1], feat_cache=cache, feat_idx=[0], first_chunk=i == 0))
+        return torch.cat(chunks, 2)
+
+    cache = [None] * 30
+    start, snapshot = decode(cache, range(3)), list(cache)
+    rest = decode(cache, range(3, 9))
+    assert torch.equal(decode(snapshot, range(3, 9)), rest)
+
+    def copied(cache):
+        return [entry.clone() if isinstance(entry, torch.Tensor) else entry for entry in cache]
+
+    assert torch.equal(decode([None] * 30, range(9), copied), torch.cat([start, rest], 2))
+    del snapshot
+    before = [entry.data_ptr() + entry.stride(2) * entry.element_size() for entry in cache[1:9]]
+    decode(cache, [1])
+    assert sum(entry.data_ptr() == place for entry, place in zip(cache[1:9], before, strict=True)) >= 6

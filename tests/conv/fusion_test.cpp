@@ -222,7 +222,8 @@ TEST_P(ConvFusion, EveryTileStoresPlanes) {
                       GetParam());
     const ConvExpectation expectation(rig);
     for (const Conv3dPlan& plan : plan_for_each_tile(rig)) {
-      if (!plan.describe().starts_with("im2col")) EXPECT_TRUE(expectation.met_under(&plan));
+      if (plan.describe().starts_with("im2col")) continue;
+      EXPECT_TRUE(expectation.met_under(&plan));
     }
   }
 }

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from lowmm._formats import FLOATS
-from lowmm._fused._autoencoders._layers import channels_last, class_name
+from lowmm._fused._autoencoders._layers import channels_last, class_name, owner_of_forward
 from lowmm._fused._module import Fusion, is_inference, original
 from lowmm._norm import RmsNorm
 
@@ -31,6 +31,7 @@ class AutoencoderBlock(Fusion):
 
     @classmethod
     def find(cls, module: nn.Module) -> Fusion | None:
+        torch.compiler.assume_constant_result(owner_of_forward)  # not on import, which it slows by seconds
         fusion = cls()
         return fusion if cls.knows(module) and fusion.applies(module) and fusion.describe(module) else None
 

@@ -16,7 +16,12 @@ NO_PADDING: Pairs = ((0, 0),) * 3
 
 def class_name(module: nn.Module) -> str:
     """The class of diffusers whose `forward` the module has, or ""."""
-    forward = type(module).forward
+    return owner_of_forward(type(module))
+
+
+def owner_of_forward(kind: type[nn.Module]) -> str:
+    """A constant to torch.compile, which cannot read a function's name."""
+    forward = kind.forward
     if not str(getattr(forward, "__module__", "")).startswith("diffusers.models."):
         return ""
     return forward.__qualname__.removesuffix(".forward")
