@@ -100,13 +100,13 @@ Plan plan_to_run(const Request& request, const Context& context, const Plan* giv
   if (given != nullptr && check_plan(request, *given)) return *given;
   Plan best = best_plan(request);
   const size_t size = context.workspace.size();
-  const GemmTraits* dense = dense_gemm(request);
-  if (best.workspace_bytes() <= size || dense == nullptr) return best;
+  const auto* gemm = std::get_if<GemmTraits>(&request.traits);
+  if (best.workspace_bytes() <= size || gemm == nullptr) return best;
   // Operand conversion is optional. But a workspace too small for the portable back end is refused, so that a
   // forgotten workspace never makes a call slow.
   Request smaller = request;
   smaller.room = size - std::min(size, planning::kWorkspaceAlignment - 1);
-  return std::cmp_less(smaller.room, planning::portable_workspace_bound(*dense)) ? best : best_plan(smaller);
+  return std::cmp_less(smaller.room, planning::portable_workspace_bound(*gemm)) ? best : best_plan(smaller);
 }
 
 }  // namespace api

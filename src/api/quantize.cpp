@@ -5,6 +5,7 @@
 #include "api/stream_order.hpp"
 #include "cpu/cpu.hpp"
 #include "cuda/cuda.hpp"
+#include "cuda/quantize/transposed_source.hpp"
 
 namespace lowmm {
 namespace {
@@ -70,13 +71,20 @@ size_t aligned_workspace_bytes(const Argument& source, const Format& format) {
   return source.bytes == 0 ? 0 : api::quantizer_bytes(format, source.device);
 }
 
+size_t transposing_bytes(const Argument& source, const Format& format) {
+  if (source.bytes == 0 || source.device.kind == Device::cpu) return 0;
+  return cuda::transposing_bytes(source.array_along_k(), format, source.batch(), source.rows(),
+                                 source.columns());
+}
+
 }  // namespace
 
 size_t quantize_workspace_bytes(const View& source, const Format& format) {
   const Argument checked = api::check_float_matrix(source, {"source"});
   api::require_known(format, {"format"});
   api::require_available(checked);
-  return api::with_alignment_slack(aligned_workspace_bytes(checked, format));
+  return api::with_alignment_slack(aligned_workspace_bytes(checked, format) +
+                                   transposing_bytes(checked, format));
 }
 
 void quantize(const View& source, const MutableOperand& out, const Context& context,
@@ -103,8 +111,13 @@ void quantize(const View& source, const MutableOperand& out, const Context& cont
                                       .rule = rule,
                                       .given_global_scale = global.array()};
   if (device.kind == Device::cpu) return cpu::quantize(problem, device.processors);
-  cuda::quantize(problem, api::with_aligned_workspace(context, aligned_workspace_bytes(from, format),
-                                                      "quantize_workspace_bytes()"));
+  // Without room for its copy, a transposed source is read as it lies.
+  const size_t own = aligned_workspace_bytes(from, format);
+  const size_t copy = transposing_bytes(from, format);
+  const bool transposes = copy > 0 && context.workspace.size() >= api::with_alignment_slack(own + copy);
+  (transposes ? cuda::quantize_through_copy : cuda::quantize)(
+      problem,
+      api::with_aligned_workspace(context, own + (transposes ? copy : 0), "quantize_workspace_bytes()"));
   api::StreamOrder(problem.device, context).record(api::Arguments{&to});
 }
 

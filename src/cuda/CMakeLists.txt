@@ -13,7 +13,10 @@ lowmm_add_part(lowmm_cuda
   conv/prepare.cu
   conv/quantize_volume.cu
   convert/convert.cu
+  convert/pack_atoms.cu
+  convert/rewrite.cu
   grouped/group_table.cu
+  grouped/sort.cu
   linear/epilogue.cu
   linear/normalize.cu
   moe/activate.cu
@@ -27,10 +30,11 @@ lowmm_add_part(lowmm_cuda
   portable/panel_kernels.cu
   portable/reduce.cu
   portable/typed_kernels.cu
-  quantize/dequantize.cu
+  quantize/lookup.cu
   quantize/quantize.cu
   quantize/reorder.cu
   quantize/transposed.cu
+  quantize/transposed_source.cpp
   runtime/context_guard.cpp
   runtime/device.cpp
   runtime/launch.cpp

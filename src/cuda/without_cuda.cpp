@@ -4,6 +4,7 @@
 #include "cuda/cuda.hpp"
 #include "cuda/quantize/lookup.hpp"
 #include "cuda/quantize/transposed.hpp"
+#include "cuda/quantize/transposed_source.hpp"
 #include "lowmm/error.hpp"
 
 namespace lowmm::cuda {
@@ -23,6 +24,11 @@ uint64_t capture_id(int /*device_index*/, CUstream_st* /*stream*/) { refuse(); }
 
 size_t quantize_workspace_bytes(const Format& /*format*/) { refuse(); }
 void quantize(const core::QuantizeProblem& /*problem*/, const Context& /*context*/) { refuse(); }
+size_t transposing_bytes(const core::Array& /*source*/, const Format& /*format*/, int64_t /*batch*/,
+                         int64_t /*rows*/, int64_t /*k*/) {
+  refuse();
+}
+void quantize_through_copy(const core::QuantizeProblem& /*problem*/, const Context& /*context*/) { refuse(); }
 void dequantize(const core::DequantizeProblem& /*problem*/, const Context& /*context*/) { refuse(); }
 void dequantize_rows(const core::LookupProblem& /*problem*/, const Context& /*context*/) { refuse(); }
 void reorder(const core::ReorderProblem& /*problem*/, const Context& /*context*/) { refuse(); }

@@ -1,2 +1,5 @@
 lowmm_add_part(lowmm_launch launcher.cpp recent_writes.cpp)
+if(LOWMM_HAS_CUDA)
+  target_sources(lowmm_launch PRIVATE chunks.cpp)
+endif()
 target_compile_definitions(lowmm_launch PRIVATE LOWMM_WITH_CUDA=$<BOOL:${LOWMM_HAS_CUDA}>)

@@ -1,9 +1,13 @@
 #include "launch/launcher.hpp"
 
 #include <algorithm>
+#include <array>
 #include <optional>
 #include <type_traits>
+#include <utility>
+#include <vector>
 
+#include "core/window.hpp"
 #include "cpu/conv.hpp"
 #include "cpu/cpu.hpp"
 #include "cpu/grouped.hpp"
@@ -12,6 +16,7 @@
 #include "cuda/convert/convert.hpp"
 #include "cuda/cuda.hpp"
 #include "cuda/grouped/group_table.hpp"
+#include "cuda/grouped/sort.hpp"
 #include "cuda/hopper/hopper.hpp"
 #include "cuda/linear/linear.hpp"
 #include "cuda/moe/moe.hpp"
@@ -19,8 +24,12 @@
 #include "cuda/portable/portable.hpp"
 #include "cuda/runtime/context_guard.hpp"
 #include "cuda/skinny/skinny.hpp"
+#include "launch/chunks.hpp"
 #include "launch/im2col.hpp"
+#include "plan/general_route.hpp"
 #include "plan/moe_steps.hpp"
+#include "plan/planner.hpp"
+#include "plan/sort_steps.hpp"
 #include "reference/conv.hpp"
 #include "reference/reference.hpp"
 
@@ -219,10 +228,71 @@ class Launcher {
     });
   }
 
-  void on_gpu(const RewriteLaunch& /*launch*/) {}
-  void on_gpu(const PartsLaunch& /*launch*/) {}
-  void on_gpu(const SortLaunch& /*launch*/) {}
-  void on_gpu(const MembersLaunch& /*launch*/) {}
+  // Takes the next launches, as runs of these lengths.
+  template <size_t kCount>
+  std::array<std::span<const Launch>, kCount> take(const std::array<int, kCount>& lengths) {
+    std::array<std::span<const Launch>, kCount> runs;
+    for (size_t i = 0; i < kCount; ++i)
+      runs[i] = std::exchange(rest_, rest_.subspan(lengths[i])).first(lengths[i]);
+    return runs;
+  }
+
+  // Runs launches on another problem, and leaves all as it was.
+  void run_inner(const Problem& inner, std::span<const Launch> launches) {
+    const Problem outer = std::exchange(problem_, inner);
+    const std::span<const Launch> rest = rest_;
+    const Context context = context_;
+    table_ = {};
+    run(launches);
+    problem_ = outer;
+    rest_ = rest;
+    context_ = context;
+  }
+
+  void on_gpu(const RewriteLaunch& launch) {
+    const auto runs = take(launch.launches);
+    const auto* grouped = as<core::GroupedProblem>();
+    rewrite_chunks(gemm(), grouped != nullptr ? grouped->groups : core::GroupRule{}, launch, device_,
+                   context_, [&](const core::GemmProblem& chunk, int shape) {
+                     Problem inner = grouped != nullptr ? problem_ : chunk;
+                     if (grouped != nullptr) std::get<core::GroupedProblem>(inner).gemm = chunk;
+                     run_inner(inner, runs.at(shape));
+                   });
+  }
+
+  void on_gpu(const PartsLaunch& launch) {
+    const auto runs = take(launch.launches);
+    for_each_part(gemm(), launch, scratch(),
+                  [&](const core::GemmProblem& parts, int shape) { run_inner(parts, runs.at(shape)); });
+  }
+
+  void on_gpu(const SortLaunch& launch) {
+    const auto runs = take(launch.launches);
+    const auto& whole = std::get<core::GroupedProblem>(problem_);
+    const SortSteps steps = sort_steps_of(whole, scratch());
+    cuda::deal_ids(whole.groups, steps.ids_in_place, steps.ids_to_sort, context_);
+    run_inner(steps.in_place, runs[0]);
+    cuda::gather(steps.gather, device_, context_);
+    run_inner(steps.sorted, runs[1]);
+    cuda::unsort(core::read_only(steps.sorted.gemm.out.values), steps.gather.table.rows, gemm(), device_,
+                 context_);
+  }
+
+  void on_gpu(const MembersLaunch& /*launch*/) {
+    const GemmList list = std::get<GemmList>(problem_);
+    const size_t room = std::min<size_t>(member_room(traits_of(list), device_), context_.workspace.size());
+    for (core::GemmProblem member : list) {
+      if (!is_large_member(member, std::ssize(list))) {
+        small_members_.push_back(member);
+        continue;
+      }
+      member.w.constant = false;  // nobody has checked that for a list
+      Launcher(member, device_, context_)
+          .run(cached_choice({traits_of(member), device_, room})->schedule.launches);
+    }
+    problem_ = GemmList(small_members_);
+    if (small_members_.empty()) rest_ = {};
+  }
 
   void on_gpu(const GroupTableLaunch& launch) {
     if (const auto* dense = as<core::GemmProblem>()) problem_ = as_groups_of_k(*dense);
@@ -277,6 +347,7 @@ class Launcher {
   std::optional<LinearSteps> linear_;
   core::GemmProblem converted_;  // by the latest conversion
   core::GroupTable table_{};
+  std::vector<core::GemmProblem> small_members_;
 };
 
 }  // namespace

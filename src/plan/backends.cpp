@@ -1,10 +1,12 @@
 #include "plan/backends.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <iterator>
 #include <utility>
 
 #include "core/group_table.hpp"
+#include "plan/general_route.hpp"
 #include "plan/hopper_support.hpp"
 
 namespace lowmm::planning {
@@ -31,25 +33,53 @@ Schedules listed_by(BackendId backend, const GemmTraits& traits, const DeviceMod
   }
 }
 
-}  // namespace
-
-Schedules schedules_on(BackendId backend, const GemmTraits& traits, const DeviceModel& device,
-                       const Search& search) {
-  Schedules all = listed_by(backend, traits, device, search);
+Schedules admitted(Schedules all, const Search& search) {
   std::erase_if(all, [&](const Schedule& schedule) { return !search.admits(schedule); });
   std::ranges::stable_sort(all, {}, &Schedule::estimate_us);
   return all;
 }
 
+// The general route leads to the fastest back end for many tokens.
+BackendId tuned_backend(const DeviceModel& device) {
+  return device.has(BackendId::hopper) ? BackendId::hopper : BackendId::portable;
+}
+
+Schedules with_routes(BackendId backend, const GemmTraits& traits, const DeviceModel& device,
+                      const Search& search) {
+  Schedules all = listed_by(backend, traits, device, search);
+  if (backend == BackendId::portable) calibrate_portable(all, traits, device);
+  const bool forced_portable = backend == BackendId::portable && search.is_forced() && !traits.groups;
+  if (backend == tuned_backend(device) || forced_portable) {
+    double best_us = HUGE_VAL;
+    for (const Schedule& each : all) best_us = std::min(best_us, each.estimate_us);
+    const Schedules routed = routed_schedules(backend, traits, device, search, best_us);
+    all.insert(all.begin(), routed.begin(), routed.end());  // a list's estimates are all 0
+  }
+  return admitted(std::move(all), search);
+}
+
+}  // namespace
+
+Schedules schedules_on(BackendId backend, const GemmTraits& traits, const DeviceModel& device,
+                       const Search& search) {
+  return admitted(listed_by(backend, traits, device, search), search);
+}
+
 Schedules schedules(const GemmTraits& traits, const DeviceModel& device, const Search& search) {
   // Where the skinny back end does not pay, it is only listed, after the next one.
   BackendList backends = device.backends;
-  if (backends[0] == BackendId::skinny && !skinny_pays(traits, device))
+  if (backends[0] == BackendId::skinny && !skinny_pays(traits, device) && !hopper_routes(traits).empty())
     backends[0] = std::exchange(backends[1], search.is_exhaustive() ? BackendId::skinny : BackendId::none);
   Schedules all;
   for (const BackendId backend : backends) {
-    if (all.empty() || search.is_exhaustive())
-      std::ranges::move(schedules_on(backend, traits, device, search), std::back_inserter(all));
+    // The portable kernel reads any operand as it is, which may be quicker than to rewrite it.
+    const bool competes = backend == BackendId::portable && !all.empty() && is_routed(all.front());
+    if (!all.empty() && !search.is_exhaustive() && !competes) continue;
+    Schedules more = with_routes(backend, traits, device, search);
+    if (competes && !search.is_exhaustive() && !more.empty() &&
+        more.front().estimate_us < all.front().estimate_us)
+      all.clear();
+    std::ranges::move(more, std::back_inserter(all));
   }
   return all;
 }
@@ -60,7 +90,8 @@ int64_t workspace_bound(const GemmTraits& traits, const DeviceModel& device) {
   const int64_t table = traits.w.stacked && traits.batch <= kMaxHopperGroups && device.has(BackendId::hopper)
                             ? with_group_table(traits).workspace.bytes()
                             : 0;
-  return traits.groups ? portable + conversion : std::max({portable, conversion, table});
+  return std::max({traits.groups ? portable + conversion : std::max(portable, conversion), table,
+                   routed_workspace_bound(tuned_backend(device), traits, device)});
 }
 
 Schedule with_group_table(const GemmTraits& traits, int block_m) {

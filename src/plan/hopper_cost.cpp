@@ -238,11 +238,9 @@ double estimate_us(const ConvertLaunch& launch, const HopperLaunch& gemm, const 
   };
   const double bytes =
       read(launch.a, traits.a, traits.m) + read(launch.w, traits.w, traits.n) + real(launch.bytes);
-  const double efficiency =
-      launch.kind == ConvertLaunch::dequantize ? costs.dequantize_efficiency : costs.convert_efficiency;
   return costs.convert_us + when(gemm.pdl_early, costs.early_convert_us) +
          costs.convert_room_us * gemm.shared_layout().bytes / device.shared_bytes_per_sm +
-         bytes / (efficiency * 1e3 * device.memory_gbps);
+         bytes / (costs.convert_efficiency * 1e3 * device.memory_gbps);
 }
 
 }  // namespace lowmm::planning

@@ -78,7 +78,6 @@ struct HopperCosts {
   double early_convert_us = 0;  // more, where the GEMM has pdl_early
   double convert_room_us = 0;   // more, for each SM-full of shared memory that the GEMM takes
   double convert_efficiency = 0;
-  double dequantize_efficiency = 0;
 
   // What the terms above leave unexplained: for each trait of a launch, a share that is added to the whole,
   // and another that fades as the launch gets longer. They may be negative.

@@ -1,6 +1,7 @@
 // Makes schedules of the Hopper kernels' legal launches: their estimates, and the launches around them.
 #include <algorithm>
 #include <optional>
+#include <span>
 #include <utility>
 
 #include "plan/backends.hpp"
@@ -87,21 +88,18 @@ void append_fallback(Schedule& schedule, Schedule fallback, const GemmTraits& tr
 
 Schedules hopper_schedules(const GemmTraits& traits, const DeviceModel& device, const Search& search) {
   Schedules all;
+  size_t sure = 0;  // the first schedules, which cannot fail
   for (const Route& route : hopper_routes(traits)) {
     std::optional<Schedule> fallback;
-    if (route.is_rowwise()) {
-      if (all.empty()) break;
-      // The dequantizer takes no condition.
-      fallback = std::ranges::min(all, {}, [](const Schedule& each) {
-        const auto* conversion = each.find<ConvertLaunch>();
-        return std::pair(conversion != nullptr && conversion->kind == ConvertLaunch::dequantize,
-                         each.estimate_us);
-      });
+    if (route.may_fail()) {
+      if (sure == 0) break;
+      fallback = std::ranges::min(std::span(all).first(sure), {}, &Schedule::estimate_us);
     }
     for (Schedule& schedule : schedules_of(route, traits, device, search)) {
       if (fallback) append_fallback(schedule, *fallback, traits);
       all.push_back(std::move(schedule));
     }
+    if (!fallback) sure = all.size();
   }
   return all;
 }

@@ -163,7 +163,6 @@ std::vector<Route> all_routes(GemmTraits traits) {
   const Format scaled_bf16{.element = DType::bf16, .scaled = true};
   const bool large = !traits.groups && traits.m > kSmallM;
   const bool readable = traits.a.aligned && !traits.a.packed && traits.w.aligned && traits.k % 16 == 0;
-  if (is_16bit(a) && w.scaled && large) Conversion(dequantize, traits).w({a.element}).add_to(routes);
   if (a.element == DType::e4m3 && has_int4_scale_per_stage(traits.w) && scaled_along_k(w) && !w.offset &&
       large) {
     const Format fp8_group{.element = DType::e4m3, .block_rows = 1, .block_k = w.block_k, .scaled = true};
@@ -181,13 +180,8 @@ std::vector<Route> all_routes(GemmTraits traits) {
     Conversion(upcast, traits).a(scaled_bf16, traits.k).add_to(routes);
     if (large) Conversion(upcast, traits).a(scaled_bf16, traits.k).w(bf16).add_to(routes);
   }
-  // BF16 holds 8-bit codes exactly, and their products with powers of two.
-  const bool exact_in_bf16 = core::element_bits(a.element) == 8 && (!scaled_along_k(a) || is_mxfp8(a));
-  if (exact_in_bf16 && w.element == DType::e2m1 && !traits.a.packed) {
-    Format tokens = scaled_along_k(a) ? bf16 : a;
-    tokens.element = DType::bf16;
-    Conversion(dequantize, traits).a(tokens, traits.k).add_to(routes);
-  }
+  if (is_mxfp8(a) && is_mxfp8(w) && readable && large)
+    Conversion(dequantize, traits).a(bf16, traits.k).w(bf16).add_to(routes);
   if (a.element == DType::e4m3 && has_fp32_scales(a) && is_mxfp4(w) && readable && large) {
     const Format rows{.element = DType::e5m2, .block_rows = 1, .scaled = true};
     Conversion(mx_to_rowwise, traits).w(rows).add_to(routes);

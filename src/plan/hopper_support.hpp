@@ -22,11 +22,15 @@ struct Route {
   HopperKernel::Source source;
   bool upcasts = false;  // as HopperLaunch::upcasts
 
-  bool is_rowwise() const { return conversion && conversion->kind == ConvertLaunch::mx_to_rowwise; }
+  // Whether the device may find scales that the conversion cannot hold.
+  bool may_fail() const {
+    return conversion && (conversion->kind == ConvertLaunch::mx_to_rowwise ||
+                          conversion->kind == ConvertLaunch::dequantize);
+  }
 };
 
-// A rowwise route comes last, since it needs one of the others as its fallback. A grouped GEMM never converts
-// its weights.
+// A route that may fail comes late, since it needs one of the others as its fallback. A grouped GEMM never
+// converts its weights.
 std::vector<Route> hopper_routes(const GemmTraits& traits);
 
 // Whether a kernel can compute the route's GEMM, and has a tile that is worth estimating at `m` rows: those

@@ -32,6 +32,11 @@ Schedule choose(const Request& request, std::string_view force) {
     if (const auto found = std::ranges::find_if(others, fits); found != others.end())
       return std::move(*found);
   }
+  // A plan's words may all be among those of one on the general route.
+  if (search.is_forced()) {
+    const auto same = std::ranges::find(all, force, describe);
+    if (same != all.end()) return std::move(*same);
+  }
   // A GEMM's back end can also be a later word of a convolution's plan.
   const auto named =
       std::ranges::find_if(all, [&](const Schedule& schedule) { return search.names(schedule); });

@@ -65,7 +65,7 @@ class Describer {
         break;
       case ConvertLaunch::recode: conversion_ = "recode"; break;
       case ConvertLaunch::split_bf16x3: conversion_ = "bf16x3"; break;
-      case ConvertLaunch::dequantize: conversion_ = launch.a.present() ? "dequantize_a" : "dequantize"; break;
+      case ConvertLaunch::dequantize: conversion_ = "upcast"; break;
     }
   }
 
@@ -88,10 +88,18 @@ class Describer {
                          word(launch.route.separate_epilogue));
   }
 
-  void operator()(const RewriteLaunch& /*launch*/) {}
-  void operator()(const PartsLaunch& /*launch*/) {}
-  void operator()(const SortLaunch& /*launch*/) {}
-  void operator()(const MembersLaunch& /*launch*/) {}
+  void operator()(const RewriteLaunch& launch) {
+    if (described_) return;
+    constexpr std::array kNames{"keep", "copy", "pack", "bf16", "fp16", "fp32", "fp16_rows"};
+    conversion_ = launch.w.kind > Rewrite::pack   ? "dequantize"
+                  : launch.a.kind > Rewrite::pack ? "dequantize_a"
+                                                  : "copy";
+    steps_ += fmt::format(" a={} w={} chunk={}x{}x{}", kNames.at(launch.a.kind), kNames.at(launch.w.kind),
+                          launch.batch, launch.m, launch.n);
+  }
+  void operator()(const PartsLaunch& launch) { steps_ += fmt::format(" parts={}", launch.parts); }
+  void operator()(const SortLaunch& /*launch*/) { steps_ += " sorts=1"; }
+  void operator()(const MembersLaunch& /*launch*/) { gemm("members"); }
   void operator()(const ReduceLaunch& /*launch*/) {}
   void operator()(const GroupTableLaunch& /*launch*/) {}
   void operator()(const CopyLaunch& /*launch*/) {}
@@ -102,10 +110,12 @@ class Describer {
   }
 
   void gemm(const std::string& words) {
-    if (!std::exchange(described_, true)) text_ += words;
+    if (!std::exchange(described_, true)) text_ += words + steps_;
+    steps_.clear();
   }
 
   std::string text_;
+  std::string steps_;  // of the general route, ahead of the GEMM
   std::string route_;
   std::string_view conversion_ = "none";
   bool described_ = false;

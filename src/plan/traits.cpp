@@ -152,12 +152,22 @@ GemmTraits traits_of(std::span<const core::GemmProblem> list) {
   const auto is_large = [&](const core::GemmProblem& each) {
     return is_large_member(each, std::ssize(list));
   };
+  // Those of the deepest member, as far as all the others have them too.
+  const auto operand = [&](core::Matrix core::GemmProblem::* matrix) {
+    OperandTraits traits = operand_traits(deepest.*matrix, 1);
+    for (const core::GemmProblem& each : list) {
+      const OperandTraits own = operand_traits(each.*matrix, each.batch);
+      traits.tma &= own.tma && own.packed == traits.packed;
+    }
+    return traits;
+  };
   return {.batch = std::ssize(list),
           .m = std::ranges::max(list, {}, &core::GemmProblem::m).m,
           .n = std::ranges::max(list, {}, &core::GemmProblem::n).n,
           .k = deepest.k,
-          .a = {deepest.a.format},
-          .w = {deepest.w.format},
+          .a = operand(&core::GemmProblem::a),
+          .w = operand(&core::GemmProblem::w),
+          .fast_accum = deepest.fast_accum,
           .math = deepest.math,
           .groups = GroupTraits{.list = true, .large_members = std::ranges::count_if(list, is_large)}};
 }

@@ -107,6 +107,9 @@ void add_layouts(std::vector<QuantizeCase>& cases, const Format& format, Random&
         {.format = format, .shape = shape, .source_type = any_source(random), .out = {.elements = layout}});
     cases.push_back({format, shape, any_source(random), ordinary, search, layout, {layout, layout}});
   }
+  // Large enough for a GPU to transpose it first.
+  if (random.one_in(3))
+    cases.push_back({format, {2, 259, 528}, any_source(random), ordinary, search, {.transposed = true}});
   cases.push_back({.format = format, .shape = {5, 272}, .source = {.same_rows = true}});
 }
 

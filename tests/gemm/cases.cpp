@@ -334,6 +334,54 @@ std::vector<GemmCase> few_fp4_token_cases() {
   return cases;
 }
 
+std::vector<GemmCase> route_cases() {
+  constexpr Layout kTransposed{.multiple = 16, .transposed = true};
+  constexpr auto kLayouts = std::to_array<Layout>({kAlignedRows,
+                                                   kTransposed,
+                                                   {.transposed = true},
+                                                   {.offset = 1, .pad = 2},
+                                                   {.step = 2},
+                                                   {.exact = true}});
+  Random random(13);
+  std::vector<GemmCase> cases;
+  const auto add = [&](const std::string& kernel, const Shape& shape) -> GemmCase& {
+    GemmCase& each = cases.emplace_back(drawn(random, kernel, shape));
+    each.a = kLayouts[random.below(kLayouts.size())];
+    each.w = kLayouts[random.below(kLayouts.size())];
+    each.scale_types = any_scale_types(random);
+    return each;
+  };
+  // Each format on each side. These K are the least at which FP16 and BF16 may round a scaled value.
+  for (const NamedFormat& format : formats()) {
+    const auto other = [&] { return formats()[random.below(std::ssize(formats()))].format; };
+    add(Kernel{format.format, other()}.name(), {random.pick({9, 70}), 141, random.pick({1024, 1027})});
+    add(Kernel{other(), format.format}.name(), {5, 40, random.pick({4096, 4104})});
+  }
+  for (const char* kernel :
+       {"bf16", "fp16:int4z_g32", "fp8_block", "fp32:nvfp4", "nvfp4:int8_row", "mxfp4"}) {
+    add(kernel, {300, 277, 163});
+    for (const Shared shared : {Shared::nothing, Shared::a, Shared::w, Shared::scales}) {
+      GemmCase& each = add(kernel, {37, 72, 144});
+      each.batch = 5;
+      each.shared = shared;
+    }
+    add(kernel, {3, 24, 16384 + 128 * 3 + 16});
+    add(kernel, {7, 20, 16384}).a = kAlignedRows;
+  }
+  for (const Shape& shape : {Shape{264, 520, 200, 3}, Shape{13, 136, 2312}, Shape{1, 64, 1}}) {
+    for (const Layout& a : {kAlignedRows, kTransposed}) {
+      for (const int64_t batch : {0, 3}) {
+        GemmCase& each = add(random.pick({"bf16", "fp16"}), shape);
+        each.a = a;
+        each.w = kTransposed;
+        each.packed = false;
+        each.batch = batch;
+      }
+    }
+  }
+  return cases;
+}
+
 std::vector<GemmCase> in_narrow_formats(std::vector<GemmCase> cases) {
   // One kernel for each dequantization and accumulation mode. Their count is coprime to the lists' loops.
   constexpr std::array kKernels{"bf16:int4_g128",

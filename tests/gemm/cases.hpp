@@ -55,6 +55,9 @@ std::vector<GemmCase> in_narrow_formats(std::vector<GemmCase> cases);  // the sa
 std::vector<GemmCase> narrow_loop_cases();
 std::vector<GemmCase> few_fp4_token_cases();  // which a Hopper kernel can upcast by itself
 
+// What the general route rewrites, in chunks, or computes in parts of K.
+std::vector<GemmCase> route_cases();
+
 Format any_format(const Draw& draw);
 Layout any_layout(const Draw& draw);  // mostly with aligned rows, which every back end takes
 GemmCase any_gemm_case(const Draw& draw);

@@ -117,7 +117,6 @@ LOWMM_ON_BACKENDS(Cases, backends());
 
 class NarrowCases : public Cases {};
 
-// Most of these pairs of formats have no Hopper kernel.
 TEST_P(NarrowCases, Formats) { check(narrow_format_cases(), 2, 30); }
 TEST_P(NarrowCases, Sizes) { check(in_narrow_formats(size_cases()), kSomePlans); }
 TEST_P(NarrowCases, Epilogues) { check(in_narrow_formats(epilogue_cases()), 2); }
@@ -133,6 +132,8 @@ TEST_P(NarrowCases, EveryPlan) {
 
 TEST_P(NarrowCases, EveryLoop) { check(narrow_loop_cases(), device() == kCpu ? 1 : 12); }
 TEST_P(NarrowCases, FewFp4Tokens) { check(few_fp4_token_cases(), device() == kCpu ? 1 : kAllPlans); }
+
+TEST_P(NarrowCases, GeneralRoute) { check(route_cases(), device() == kCpu ? 1 : 8, 30); }
 
 LOWMM_ON_BACKENDS(NarrowCases, backends());
 

@@ -95,6 +95,15 @@ TEST_P(GroupedCases, AnyList) {
   }
 }
 
+TEST_P(GroupedCases, AListOfLargeAndSmallMembers) {
+  for (const char* kernel : {"bf16", "fp8_row:int4_g32"}) {
+    const GemmCase large{.kernel = kernel, .m = 20, .n = 136, .k = 2048, .packed = true};
+    check_list(
+        {large, {.kernel = kernel, .m = 3, .n = 9, .k = 40}, {.kernel = kernel, .m = 9, .n = 72, .k = 1603}});
+    check_list({large});
+  }
+}
+
 LOWMM_ON_EVERY_DEVICE(GroupedCases);
 
 TEST_P(GpuOnly, GroupsChangeBetweenReplays) {

@@ -1,1 +1,1 @@
-target_sources(lowmm_tests PRIVATE hopper_indexing_test.cpp planner_test.cpp)
+target_sources(lowmm_tests PRIVATE hopper_indexing_test.cpp general_route_test.cpp planner_test.cpp)

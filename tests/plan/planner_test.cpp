@@ -15,6 +15,7 @@
 
 #include "lowmm/error.hpp"
 #include "lowmm/registry.hpp"
+#include "plan/general_route.hpp"
 #include "plan/hopper_cost.hpp"
 #include "plan/known_devices.hpp"
 
@@ -112,11 +113,7 @@ TEST(Planner, ListsOnlyLegalLaunchesAndReachesEveryKernel) {
     device.capped = i % 5 == 0;
     if (device.capped) device.processors = static_cast<int>(size(7));
     const std::vector<Schedule> all = candidates({traits, device});
-    // The bf16x3 copy of many tokens may not fit the workspace.
-    if (name != "fp32:int4_g128") {
-      ASSERT_TRUE(std::holds_alternative<HopperLaunch>(all.front().launches.back().kind))
-          << describe(all.front());
-    }
+    ASSERT_NE(all.front().find<HopperLaunch>(), nullptr) << describe(all.front());
     EXPECT_EQ(describe(choose({traits, device})), describe(all.front()));
     const size_t bound = workspace_bound(traits, device);
     EXPECT_LE(bound, kMaxWorkspaceBytes + (m <= 128 ? 0 : 2 * (m + n) * traits.k));
@@ -125,6 +122,7 @@ TEST(Planner, ListsOnlyLegalLaunchesAndReachesEveryKernel) {
       SCOPED_TRACE(describe(schedule));
       EXPECT_TRUE(texts.insert(describe(schedule)).second);
       EXPECT_LE(schedule.workspace_bytes(), bound);
+      if (is_routed(schedule)) continue;  // its GEMMs are other problems
       if (const auto* launch = std::get_if<HopperLaunch>(&schedule.launches.back().kind)) {
         expect_legal(*launch,
                      launch->converted || launch->upcasts
@@ -189,7 +187,7 @@ TEST(Planner, GivesHopperInt8InGroupsOnlyOnceItIsDequantized) {
   for (const char* name : {"int8_g128", "int8_row:int8_g32", "int8_g64:int8_row", "bf16:int8_g128"})
     EXPECT_TRUE(on_hopper(problem(name, 64, 4096, 4096)).empty()) << name;
   const Schedule schedule = best(problem("bf16:int8_g128", 4096, 4096, 4096));
-  EXPECT_EQ(std::get<ConvertLaunch>(schedule.launches.front().kind).kind, ConvertLaunch::dequantize);
+  EXPECT_EQ(std::get<RewriteLaunch>(schedule.launches.front().kind).w.kind, Rewrite::bf16);
 }
 
 TEST(Planner, FillsAWaveWithAFillerTile) {
@@ -304,9 +302,9 @@ TEST(Planner, FallsBackToThePortablePath) {
   misaligned.a.aligned = misaligned.a.tma = false;
   DeviceModel other = kHopper;
   other.backends = kPortableBackends;
-  EXPECT_TRUE(describe(best(misaligned)).starts_with("portable"));
+  EXPECT_TRUE(on_hopper(misaligned).empty());
   EXPECT_TRUE(describe(choose({problem("bf16", 64, 64, 64), other})).starts_with("portable"));
-  EXPECT_TRUE(describe(best(problem("bf16:fp16", 64, 64, 64))).starts_with("portable"));
+  EXPECT_TRUE(on_hopper(problem("bf16:fp16", 64, 64, 64)).empty());
   EXPECT_TRUE(describe(best(problem("bf16", 64, 64, 0))).starts_with("portable"));
 }
 

@@ -26,7 +26,7 @@ constexpr std::array kConstants{
     COST(cluster_crowding), COST(memory_efficiency), COST(write_cost), COST(cost_of_token_row), COST(drift),
     COST(shared_weights), COST(shared_tokens), COST(idle_sms), COST(uneven_sms), COST(cold_start_us),
     COST(idle_at_handover), COST(halving_ring_bytes), COST(convert_us), COST(early_convert_us),
-    COST(convert_room_us), COST(convert_efficiency), COST(dequantize_efficiency)};
+    COST(convert_room_us), COST(convert_efficiency)};
 #undef COST
 // clang-format on
 static_assert(sizeof(planning::HopperCosts) ==

@@ -8,6 +8,7 @@
 
 #include "core/packed_layout.hpp"
 #include "errors.hpp"
+#include "plan/general_route.hpp"
 #include "plan/hopper_cost.hpp"
 #include "plan/known_devices.hpp"
 #include "plan/planner.hpp"
@@ -29,7 +30,7 @@ void add_plans(Problem& problem, Timings& timings) {
   for (const planning::Schedule& schedule : schedules) {
     const auto timing = timings.extract(describe(schedule));
     const auto* launch = schedule.find<planning::HopperLaunch>();
-    if (!timing || launch == nullptr) continue;
+    if (!timing || launch == nullptr || planning::is_routed(schedule)) continue;
     const std::vector<double>& times = timing.mapped();
     TimedPlan plan{.text = timing.key(), .conversion = {}, .launch = *launch, .seen = problem.traits};
     if (launch->converted) plan.conversion = *schedule.find<planning::ConvertLaunch>();

@@ -4,6 +4,7 @@
 
 #include "cuda/convert/convert.hpp"
 #include "cuda/convert/mx_to_rowwise.cuh"
+#include "cuda/convert/mxfp8_to_bf16.cuh"
 #include "cuda/convert/upcast.cuh"
 #include "cuda/cuda.hpp"
 #include "cuda/element.cuh"
@@ -79,10 +80,6 @@ struct Converter {
     matrix.format = to.format;
     matrix.rows = from.rows;
     matrix.k = to.k;
-    if (plan.kind == ConvertLaunch::dequantize && to.format.scaled) {
-      matrix.scales = from.scales;
-      return matrix;
-    }
     // A scale for a whole matrix differs through the batch even where the matrix is shared.
     if (to.format.scaled && to.format.block_rows == 0)
       matrix.scales = {at(to.scales_at), DType::f32, 1, 0, 0};
@@ -135,20 +132,18 @@ struct Converter {
         context.stream, all, static_cast<void*>(at(0)));
   }
 
+  void launch_mxfp8_to_bf16() const {
+    const Jobs all = jobs(int64_t{kManyVectors} * kWarpColumns);
+    launch_kernel(mxfp8_to_bf16,
+                  warps_over(all, 0, kRowwiseThreads,
+                             std::min(planning::kRowwiseFlags, kRowwiseCtasPerSm * device.processors)),
+                  context.stream, all, static_cast<void*>(at(0)));
+  }
+
   void launch_recode() const {
     const Jobs all = jobs(int64_t{kManyVectors} * kWarpColumns);
     launch_kernel(recode, warps_over(all, 0, kPieceThreads, 8 * device.processors), context.stream, all.w,
                   problem.w);
-  }
-
-  // A scale that the converted operand keeps is left to the GEMM.
-  void launch_dequantize(core::Matrix from, const Converted& to) const {
-    if (!to.present()) return;
-    if (to.format.scaled) {
-      from.format = {from.format.element};
-      from.scales = {};
-    }
-    dequantize({to.matrices, from, elements_of(to, from.rows), problem.device}, context);
   }
 
   void launch_bf16x3() const {
@@ -178,10 +173,7 @@ core::GemmProblem convert(const core::GemmProblem& problem, const planning::Conv
     case ConvertLaunch::mx_to_rowwise: converter.launch_mx_to_rowwise(); break;
     case ConvertLaunch::recode: converter.launch_recode(); break;
     case ConvertLaunch::split_bf16x3: converter.launch_bf16x3(); break;
-    case ConvertLaunch::dequantize:
-      converter.launch_dequantize(problem.a, plan.a);
-      converter.launch_dequantize(problem.w, plan.w);
-      break;
+    case ConvertLaunch::dequantize: converter.launch_mxfp8_to_bf16(); break;
   }
   return result;
 }

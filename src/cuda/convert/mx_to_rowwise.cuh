@@ -15,6 +15,13 @@ namespace lowmm::cuda::conversion {
 inline constexpr int kRowwiseThreads = 512;
 inline constexpr int kRowwiseCtasPerSm = 2;
 
+// The CTAs write all the flags between them.
+__device__ __forceinline__ void write_flags(bool flagged, void* flags) {
+  flagged = __syncthreads_or(static_cast<int>(flagged)) != 0;
+  static_assert(planning::kRowwiseFlags == kRowwiseThreads);
+  if (threadIdx.x % gridDim.x == blockIdx.x) static_cast<uint8_t*>(flags)[threadIdx.x] = flagged ? 1 : 0;
+}
+
 // Pairs from RowReader::decode(), times 2^exponent, as FP8.
 template <DType kElement>
 __device__ __forceinline__ uint2 shifted_to_fp8(Pairs pairs, int exponent) {
@@ -94,9 +101,7 @@ __global__ void __launch_bounds__(kRowwiseThreads, kRowwiseCtasPerSm)
     flagged |= jobs.w.from.packed ? rescale_row<kElement, true>(jobs.w, at)
                                   : rescale_row<kElement, false>(jobs.w, at);
   });
-  flagged = __syncthreads_or(static_cast<int>(flagged)) != 0;
-  static_assert(planning::kRowwiseFlags == kRowwiseThreads);
-  if (threadIdx.x % gridDim.x == blockIdx.x) static_cast<uint8_t*>(flags)[threadIdx.x] = flagged ? 1 : 0;
+  write_flags(flagged, flags);
 }
 
 }  // namespace lowmm::cuda::conversion

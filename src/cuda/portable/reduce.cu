@@ -17,12 +17,15 @@ __global__ void __launch_bounds__(kStrideThreads, 4)
     const float* first =
         static_cast<const float*>(partials.data) + partials.index(at.batch, at.row, at.column);
     float sum = 0;
-    std::array<float, planning::kPortableMaxSplitK> parts;  // all in flight at once
+#pragma unroll 1
+    for (int begin = 0; begin < split_k; begin += planning::kPortableMaxSplitK) {
+      std::array<float, planning::kPortableMaxSplitK> parts;  // all in flight at once
 #pragma unroll
-    for (int part = 0; part < planning::kPortableMaxSplitK; ++part)
-      parts[part] = part < split_k ? first[part * outputs.count()] : 0.0F;
+      for (int i = 0; i < planning::kPortableMaxSplitK; ++i)
+        parts[i] = begin + i < split_k ? first[(begin + i) * outputs.count()] : 0.0F;
 #pragma unroll
-    for (const float part : parts) sum += part;
+      for (const float part : parts) sum += part;
+    }
     finish(out, at.batch, at.row, at.column, sum);
   });
 }

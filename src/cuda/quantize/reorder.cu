@@ -3,6 +3,7 @@
 
 #include "core/scale_tiles.hpp"
 #include "cuda/alignment.hpp"
+#include "cuda/convert/rewrite.hpp"
 #include "cuda/cuda.hpp"
 #include "cuda/grid_stride.cuh"
 #include "cuda/runtime/device.hpp"
@@ -49,7 +50,7 @@ __device__ __forceinline__ uint32_t nibble_at(const core::Matrix& from, int64_t 
   return from.nibble(batch, row, column);
 }
 
-// A thread writes a byte of a plain row, or a word of an atom: two elements each of two rows, twice.
+// A thread writes a byte of a plain row, or copies a word from one atom to another.
 __device__ __forceinline__ void copy_nibbles(const core::ReorderProblem& problem, const Position& at) {
   const core::MutableMatrix& to = problem.to;
   if (to.packing == Packing::plain) {
@@ -62,15 +63,9 @@ __device__ __forceinline__ void copy_nibbles(const core::ReorderProblem& problem
   }
   const int64_t top = at.row / 8 * 16 + at.row % 8;
   const int64_t left = at.column / 4 * 16 + at.column % 4 * 2;
-  uint32_t word = 0;
-#pragma unroll 1
-  for (int i = 0; i < 8; ++i) {
-    const int64_t row = top + i / 4 * 8;
-    const int64_t column = left + i / 2 % 2 * 8 + i % 2;
-    word |= nibble_at(problem.from, at.batch, row, column) << core::AtomLayout::nibble(row, column) % 8 * 4;
-  }
   static_cast<uint32_t*>(to.elements.data)[to.element_index(at.batch, top, left) / 8] =
-      to.is_spread() ? core::SpreadWord::of(word) : word;
+      static_cast<const uint32_t*>(
+          problem.from.elements.data)[problem.from.element_index(at.batch, top, left) / 8];
 }
 
 __global__ void __launch_bounds__(kStrideThreads, 4)
@@ -163,7 +158,9 @@ void reorder(const core::ReorderProblem& problem, const Context& context) {
   const planning::DeviceModel device = device_model(problem.device.index, context.max_sms);
   const ContextGuard guard(problem.device.index);
   const core::MutableMatrix& to = problem.to;
-  if (const Extent chunks = chunks_of(to, problem.batch); chunks.count() > 0) {
+  if (problem.from.packing == Packing::plain && to.packing == core::kAtomPacking) {
+    pack_atoms({problem.from, problem.batch, to.rows}, to.elements.data, device, context);
+  } else if (const Extent chunks = chunks_of(to, problem.batch); chunks.count() > 0) {
     const bool aligned = rows_aligned(problem.from, kChunkBytes) && rows_aligned(to, kChunkBytes);
     launch_kernel(reorder_elements, stride_over(chunks, device, /*dependent=*/false), context.stream, problem,
                   chunks, aligned);

@@ -1,4 +1,4 @@
-// Each element under its scale and offset, narrowed once. It also serves plain casts.
+// Dequantizes the rows that a list of indices names.
 #include <cmath>
 #include <cstdint>
 
@@ -39,7 +39,6 @@ __device__ __forceinline__ Values load_vector(const core::Array& source, int64_t
 // The source's row for one of the output's, or -1 if `rows` names one that it lacks.
 __device__ __forceinline__ int64_t source_row(const core::Matrix& source, const core::Indices& rows,
                                               int64_t row) {
-  if (!rows.present()) return row;
   const int64_t chosen = rows[row];
   return chosen >= 0 && chosen < source.rows ? chosen : -1;
 }
@@ -110,25 +109,18 @@ bool moves_as_vectors(const core::DequantizeProblem& problem) {
          rows_aligned(problem.out, sizeof(uint4));
 }
 
-void convert_rows(const core::DequantizeProblem& problem, const core::Indices& rows, int64_t count,
-                  const Context& context) {
+}  // namespace
+
+void dequantize_rows(const core::LookupProblem& lookup, const Context& context) {
+  const core::DequantizeProblem& problem = lookup.conversion;
   const bool vectors = moves_as_vectors(problem);
-  const Extent extent(problem.batch, count, problem.source.k / (vectors ? kVectorElements : 1));
+  const Extent extent(problem.batch, lookup.count, problem.source.k / (vectors ? kVectorElements : 1));
   if (extent.count() == 0) return;
   const planning::DeviceModel device = device_model(problem.device.index, context.max_sms);
   const ContextGuard guard(problem.device.index);
   launch_kernel(vectors ? dequantize_vectors : dequantize_elements,
-                stride_over(extent, device, /*dependent=*/true), context.stream, problem, rows, extent);
-}
-
-}  // namespace
-
-void dequantize(const core::DequantizeProblem& problem, const Context& context) {
-  convert_rows(problem, {}, problem.source.rows, context);
-}
-
-void dequantize_rows(const core::LookupProblem& problem, const Context& context) {
-  convert_rows(problem.conversion, problem.rows, problem.count, context);
+                stride_over(extent, device, /*dependent=*/true), context.stream, problem, lookup.rows,
+                extent);
 }
 
 }  // namespace lowmm::cuda

@@ -1,0 +1,46 @@
+// Writes a matrix in another layout or type, for dequantize(), pack() and the general route. The matrix's
+// device is current.
+#pragma once
+
+#include <cstdint>
+
+#include "core/groups.hpp"
+#include "core/problem.hpp"
+#include "lowmm/context.hpp"
+#include "plan/device_model.hpp"
+
+namespace lowmm::cuda {
+
+// The first `rows` rows of each matrix of a batch.
+struct RewriteSource {
+  core::Matrix matrix;
+  int64_t batch = 1;
+  int64_t rows = 0;
+  core::GroupRule groups{};  // of rows. The matrix of one that is surely empty is left out
+
+  LOWMM_HD bool skips(int64_t index) const {
+    if (groups.count == 0 || groups.kind == Groups::ids) return false;
+    const auto group = static_cast<int>(index);
+    return groups.value(group) <= (groups.kind == Groups::ends && group > 0 ? groups.value(group - 1) : 0);
+  }
+};
+
+// A power of two for each row, under which its largest finite magnitude lies in FP16's last binade but one.
+struct RowScales {
+  float* scales = nullptr;  // [batch, row]
+  float* maxima = nullptr;  // scratch: [batch, row, planning::kRowMaxima]
+};
+
+// The codes as they are. Four-bit ones must be plain.
+void copy_codes(const RewriteSource& from, const core::MutableArray& to, const planning::DeviceModel& device,
+                const Context& context);
+
+// Each value as FP32, divided by any scale of its row, and narrowed once.
+void write_values(const RewriteSource& from, const core::MutableArray& to, const RowScales& rows,
+                  const planning::DeviceModel& device, const Context& context);
+
+// Plain 4-bit codes, with any scales and offsets of their blocks, as matrices of atoms that lie end to end.
+void pack_atoms(const RewriteSource& from, void* to, const planning::DeviceModel& device,
+                const Context& context);
+
+}  // namespace lowmm::cuda

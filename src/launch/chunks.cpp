@@ -1,0 +1,162 @@
+#include "launch/chunks.hpp"
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+#include "core/window.hpp"
+#include "cuda/convert/rewrite.hpp"
+#include "plan/rewrite_layout.hpp"
+
+namespace lowmm::launch {
+namespace {
+
+using planning::Rewrite;
+
+// The matrix from an element on that starts an atom and a block of scales. A packed one keeps its `rows`, on
+// which its layout depends.
+core::Matrix from_element(const core::Matrix& whole, int64_t batch, int64_t row, int64_t rows, int64_t column,
+                          int64_t k) {
+  core::Matrix matrix = core::window(whole, batch, row, rows, column, k);
+  if (whole.packing == Packing::plain) return matrix;
+  const int64_t bytes = core::bytes_of(whole.elements.type, whole.element_index(batch, row, column));
+  matrix.rows = whole.rows;
+  matrix.elements.data = static_cast<const std::byte*>(whole.elements.data) + bytes;
+  if (!whole.scales_in_atoms()) return matrix;
+  matrix.scales.data = matrix.elements.data;
+  if (whole.format.offset) matrix.offsets.data = matrix.elements.data;
+  return matrix;
+}
+
+class OperandRewriter {
+ public:
+  OperandRewriter(const core::Matrix& whole, const planning::OperandTraits& traits, const Rewrite& how,
+                  const planning::RewrittenLayout& layout, const core::GroupRule& groups,
+                  const planning::DeviceModel& device, const Context& context)
+      : whole_(whole),
+        format_(rewritten(traits, how).format),
+        how_(how),
+        layout_(layout),
+        groups_(groups.axis == Groups::m && layout.matrices > 1 ? groups : core::GroupRule{}),
+        device_(device),
+        context_(context) {}
+
+  // What the GEMM reads. The workspace may hold that chunk already.
+  core::Matrix chunk(int64_t first_batch, int64_t batch, int64_t row, int64_t rows) {
+    const core::Matrix from = from_element(whole_, first_batch, row, rows, 0, whole_.k);
+    if (how_.kind == Rewrite::keep) return from;
+    const std::pair place(how_.shared ? 0 : first_batch, row);
+    const bool writes = std::exchange(held_, place) != place;
+    cuda::RewriteSource source{from, how_.shared ? 1 : batch, rows, groups_};
+    core::Matrix result = from;
+    result.rows = rows;
+    result.constant = false;
+    result.packing = Packing::plain;
+    const core::MutableArray to{at(layout_.elements_at), format_.element,
+                                layout_.matrices > 1 ? layout_.matrix_elements : 0,
+                                how_.transposed ? 1 : layout_.pitch, how_.transposed ? layout_.pitch : 1};
+    result.elements = core::read_only(to);
+    if (how_.kind == Rewrite::copy) {
+      if (writes) cuda::copy_codes(source, to, device_, context_);
+    } else if (how_.kind == Rewrite::pack) {
+      result = in_atoms(result);
+      if (writes) cuda::pack_atoms(source, to.data, device_, context_);
+    } else {
+      const cuda::RowScales row_scales = move_scales(source.matrix, result);
+      if (writes) cuda::write_values(source, to, row_scales, device_, context_);
+    }
+    return result;
+  }
+
+ private:
+  std::byte* at(int64_t offset) const { return context_.workspace.data() + offset; }
+
+  // A short chunk's matrices lie closer together, since their layout gives the stride.
+  static core::Matrix in_atoms(core::Matrix matrix) {
+    matrix.packing = core::kAtomPacking;
+    if (matrix.elements.batch_stride != 0)
+      matrix.elements.batch_stride = 2 * matrix.atom_layout().matrix_bytes();
+    if (!matrix.scales_in_atoms()) return matrix;
+    matrix.scales = {matrix.elements.data, matrix.scales.type};
+    if (matrix.format.offset) matrix.offsets = {matrix.elements.data, matrix.offsets.type};
+    return matrix;
+  }
+
+  // Gives the result the scales that the epilogue is to apply, and takes them from the source.
+  cuda::RowScales move_scales(core::Matrix& source, core::Matrix& result) const {
+    result.format = format_;
+    result.scales = result.offsets = result.global_scale = {};
+    if (how_.kind == Rewrite::fp16_rows) {
+      auto* scales = reinterpret_cast<float*>(at(layout_.scales_at));
+      result.scales = {scales, DType::f32, layout_.matrices > 1 ? result.rows : 0, 1, 0};
+      return {scales, reinterpret_cast<float*>(at(layout_.maxima_at))};
+    }
+    if (source.format.global) {
+      result.scales = std::exchange(source.global_scale, {});
+    } else if (format_.scaled) {
+      result.scales = std::exchange(source.scales, {});
+      source.format = {source.format.element};
+    }
+    return {};
+  }
+
+  const core::Matrix& whole_;
+  Format format_;
+  const Rewrite& how_;
+  const planning::RewrittenLayout& layout_;
+  core::GroupRule groups_;
+  const planning::DeviceModel& device_;
+  const Context& context_;
+  std::optional<std::pair<int64_t, int64_t>> held_;
+};
+
+}  // namespace
+
+void rewrite_chunks(const core::GemmProblem& whole, const core::GroupRule& groups,
+                    const planning::RewriteLaunch& launch, const planning::DeviceModel& device,
+                    const Context& context, const GemmVisitor& visit) {
+  const planning::GemmTraits traits = planning::traits_of(whole);
+  const planning::RewriteLayout layout = layout_of(launch, traits);
+  OperandRewriter a(whole.a, traits.a, launch.a, layout.a, groups, device, context);
+  OperandRewriter w(whole.w, traits.w, launch.w, layout.w, groups, device, context);
+  for (int64_t batch = 0; batch < whole.batch; batch += launch.batch) {
+    for (int64_t n = 0; n < whole.n; n += launch.n) {
+      for (int64_t m = 0; m < whole.m; m += launch.m) {
+        core::GemmProblem chunk = whole;
+        chunk.batch = std::min(launch.batch, whole.batch - batch);
+        chunk.m = std::min(launch.m, whole.m - m);
+        chunk.n = std::min(launch.n, whole.n - n);
+        chunk.w = w.chunk(batch, chunk.batch, n, chunk.n);
+        chunk.a = a.chunk(batch, chunk.batch, m, chunk.m);
+        chunk.out.values = core::starting_at(whole.out.values, batch, m, n);
+        chunk.out.bias = core::starting_at(whole.out.bias, batch, 0, n);
+        visit(chunk,
+              (chunk.batch < launch.batch || chunk.m < launch.m ? 1 : 0) + (chunk.n < launch.n ? 2 : 0));
+      }
+    }
+  }
+}
+
+void for_each_part(const core::GemmProblem& whole, const planning::PartsLaunch& launch, std::byte* partials,
+                   const GemmVisitor& visit) {
+  const auto parts = [&](int64_t first, int64_t count, int64_t k) {
+    core::GemmProblem gemm = whole;
+    gemm.batch = count;
+    gemm.k = k;
+    for (core::Matrix* matrix : {&gemm.a, &gemm.w}) {
+      *matrix = from_element(*matrix, 0, 0, matrix->rows, first * launch.k, k);
+      if (count == 1) continue;
+      matrix->elements.batch_stride = matrix->element_index(0, 0, k);
+      for (core::Array* part : {&matrix->scales, &matrix->offsets})
+        part->batch_stride = matrix->k_block(k) * part->column_stride;
+    }
+    const core::MutableArray all{partials, DType::f32, whole.m * whole.n, whole.n, 1};
+    gemm.out = {core::starting_at(all, first, 0, 0), {}};
+    return gemm;
+  };
+  const int64_t full = whole.k / launch.k;
+  visit(parts(0, full, launch.k), 0);
+  if (full < launch.parts) visit(parts(full, 1, whole.k % launch.k), 1);
+}
+
+}  // namespace lowmm::launch

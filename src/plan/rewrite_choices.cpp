@@ -1,0 +1,156 @@
+#include "plan/rewrite_choices.hpp"
+
+#include <algorithm>
+#include <optional>
+
+#include "plan/hopper_support.hpp"
+#include "plan/rewrite_layout.hpp"
+
+namespace lowmm::planning {
+namespace {
+
+// The error of rounded operands falls as the root of K, while the limit for an FP32 accumulator grows with K.
+// From these on, that limit is 12 standard deviations of the error.
+constexpr int64_t kLeastKToRoundToFp16 = 1024;
+constexpr int64_t kLeastKToRoundToBf16 = 4096;
+
+bool is_16bit(const Format& format) { return core::element_bits(format.element) == 16; }
+bool is_mx(const Format& format) { return format.narrow_scale == DType::e8m0; }
+
+class Chooser {
+ public:
+  Chooser(BackendId backend, const GemmTraits& traits)
+      : traits_(traits),
+        a_(traits.a.format),
+        w_(traits.w.format),
+        hopper_(backend == BackendId::hopper),
+        divides_k_(traits.groups && !traits.groups_divide_m()),
+        few_tokens_(traits.expected().m <= kMostDecodedTokens) {}
+
+  std::vector<RewriteChoice> choose() {
+    const RewriteChoice codes{as_codes(traits_.a, /*packs=*/false), as_codes(traits_.w, /*packs=*/true)};
+    const bool readable = hopper_ && !hopper_routes(traits_).empty();
+    // Few tokens read the weights once, and groups convert only their tokens.
+    keeps_weights_ = readable && (traits_.m <= kSmallM || traits_.groups);
+    add(codes);
+    if (!divides_k_ && traits_.w.transposed && is_16bit(w_)) add({codes.a, {}});
+    if (divides_k_ && is_16bit(a_) && w_ == a_)
+      add({across(traits_.a, a_.element), across(traits_.w, a_.element)});
+    tuned_ = hopper_ && !hopper_routes(rewritten(traits_, codes)).empty();
+    if (!may_widen()) return choices_;
+
+    const bool wide = a_.element == DType::f32 || w_.element == DType::f32;
+    if (wide || !(add_16bit(DType::bf16, codes.w) || add_16bit(DType::f16, codes.w) || tuned_ || divides_k_))
+      add({as_values(traits_.a, DType::f32), as_values(traits_.w, DType::f32)});
+    return choices_;
+  }
+
+ private:
+  // Hopper's own conversions of FP4 and MX pairs keep scales that no 16-bit value could.
+  bool may_widen() const {
+    if (sums_integers(traits_)) return false;
+    if (!tuned_) return true;
+    if (a_.element == w_.element && a_.narrow_scale != DType::none && traits_.k % 16 == 0) return false;
+    return !a_.scaled || w_.narrow_scale != DType::none;
+  }
+
+  static Rewrite as_codes(const OperandTraits& operand, bool packs) {
+    if (packs && operand.repacked_atom_bytes > 0) return {Rewrite::pack, false, operand.shared};
+    return operand.tma || operand.packed ? Rewrite{} : Rewrite{Rewrite::copy, false, operand.shared};
+  }
+
+  static Rewrite as_values(const OperandTraits& operand, DType type) {
+    if (operand.format.element == type) return as_codes(operand, /*packs=*/false);
+    const Rewrite::Kind f16 = keeps_outer_scale(operand.format) ? Rewrite::fp16 : Rewrite::fp16_rows;
+    return {type == DType::bf16  ? Rewrite::bf16
+            : type == DType::f16 ? f16
+                                 : Rewrite::fp32,
+            false, operand.shared};
+  }
+
+  // The same, MN-major, as groups of K want it.
+  static Rewrite across(const OperandTraits& operand, DType type) {
+    if (operand.format.element == type && operand.transposed) return {};
+    const bool copies = operand.format.element == type && !operand.packed;
+    return {copies                ? Rewrite::copy
+            : type == DType::bf16 ? Rewrite::bf16
+                                  : Rewrite::fp16,
+            true, operand.shared};
+  }
+
+  static bool is_exact(const Format& format, DType type) {
+    return format.element == type || keeps_outer_scale(format) || is_mx(format) ||
+           (format.element == DType::bf16 && type == DType::f16);
+  }
+
+  // A pair whose own kernel is exact stays so.
+  bool may_round(DType type) const {
+    const bool fp8_sums = core::is_fp8(a_.element) && (core::is_fp8(w_.element) || w_.element == DType::i4 ||
+                                                       (w_.element == DType::e2m1 && is_mx(w_)));
+    if (tuned_ || divides_k_ || !a_.scaled) return false;
+    if (type == DType::f16) return fp8_sums || traits_.k >= kLeastKToRoundToFp16;
+    return traits_.k >= (fp8_sums ? kLeastKToRoundToFp16 : kLeastKToRoundToBf16);
+  }
+
+  // Adds the tokens in that type under the weights' codes, and under their values. False without the latter.
+  bool add_16bit(DType type, const Rewrite& weight_codes) {
+    const bool native =
+        a_.element == type && w_.scaled;  // then weights may take the tokens' precision and range
+    const bool exact = is_exact(a_, type) && is_exact(w_, type);
+    if (divides_k_) {
+      // A scale for a whole row would let one group's values cost another its bits.
+      const auto fits = [&](const Format& format) {
+        return format.element == type || keeps_outer_scale(format);
+      };
+      if (!native && !(exact && (type == DType::bf16 || (fits(a_) && fits(w_))))) return false;
+      add({across(traits_.a, type), across(traits_.w, type)});
+      return true;
+    }
+    const Rewrite tokens = as_values(traits_.a, type);
+    const bool in_range = type == DType::bf16 || keeps_outer_scale(w_);
+    if ((w_.scaled || w_.element == type) &&
+        (native || (in_range && (exact || (may_round(type) && few_tokens_)))))
+      add({tokens, weight_codes});
+    if (!native && !exact && !(type == DType::f16 && may_round(type))) return false;
+    Rewrite weights = as_values(traits_.w, type);
+    if (native && weights.kind == Rewrite::fp16_rows) weights.kind = Rewrite::fp16;
+    add({tokens, weights});
+    if (w_.element == type && traits_.w.transposed) add({tokens, {}});
+    return true;
+  }
+
+  void add(const RewriteChoice& choice) {
+    if (choice == RewriteChoice{} || std::ranges::count(choices_, choice) > 0) return;
+    if (keeps_weights_ && (divides_k_ || choice.w.kind != Rewrite::keep)) return;
+    if (traits_.fusion.gathers && choice.a.kind != Rewrite::keep) return;
+    // The groups of K share their elements.
+    const auto is_one = [&](const Rewrite& how) {
+      return how.kind == Rewrite::keep || how.shared || traits_.batch == 1;
+    };
+    if (!divides_k_ || (is_one(choice.a) && is_one(choice.w))) choices_.push_back(choice);
+  }
+
+  const GemmTraits& traits_;
+  const Format& a_;
+  const Format& w_;
+  bool hopper_;
+  bool divides_k_;
+  bool few_tokens_;
+  bool keeps_weights_ = false;
+  bool tuned_ = false;  // a Hopper kernel takes the pair's codes
+  std::vector<RewriteChoice> choices_;
+};
+
+}  // namespace
+
+GemmTraits rewritten(GemmTraits traits, const RewriteChoice& choice) {
+  traits.a = rewritten(traits.a, choice.a);
+  traits.w = rewritten(traits.w, choice.w);
+  return traits;
+}
+
+std::vector<RewriteChoice> rewrite_choices(BackendId backend, const GemmTraits& traits) {
+  return Chooser(backend, traits).choose();
+}
+
+}  // namespace lowmm::planning

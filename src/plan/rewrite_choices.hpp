@@ -1,0 +1,33 @@
+// Which forms a GEMM's operands may take on the general route, within the accuracy of docs/formats.md.
+#pragma once
+
+#include <vector>
+
+#include "plan/device_model.hpp"
+#include "plan/route_launches.hpp"
+#include "plan/traits.hpp"
+
+namespace lowmm::planning {
+
+struct RewriteChoice {
+  Rewrite a;
+  Rewrite w;
+
+  friend bool operator==(const RewriteChoice&, const RewriteChoice&) = default;
+};
+
+// The GEMM that the back end then sees.
+GemmTraits rewritten(GemmTraits traits, const RewriteChoice& choice);
+
+// The back end may lack a kernel for some of them. None leaves both operands as they are.
+std::vector<RewriteChoice> rewrite_choices(BackendId backend, const GemmTraits& traits);
+
+// Whether the accumulator is promised to be an exact integer.
+inline bool sums_integers(const GemmTraits& traits) {
+  const auto by_rows = [](const Format& format) {
+    return format.element == DType::i8 && format.block_k == 0;
+  };
+  return by_rows(traits.a.format) && by_rows(traits.w.format);
+}
+
+}  // namespace lowmm::planning
