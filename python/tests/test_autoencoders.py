@@ -5,6 +5,7 @@ import runpy
 import sys
 from pathlib import Path
 
+import accelerate
 import diffusers
 import numpy as np
 import pytest
@@ -203,3 +204,13 @@ def test_a_long_video_seldom_copies_its_cache_and_can_be_rewound(device, kernel)
     before = [entry.data_ptr() + entry.stride(2) * entry.element_size() for entry in cache[1:9]]
     decode(cache, [1])
     assert sum(entry.data_ptr() == place for entry, place in zip(cache[1:9], before, strict=True)) >= 6
+
+
+@pytest.mark.parametrize("name", ["wan 2.2", "hunyuan"])
+def test_offloading_changes_no_value(device, name):
+    model, z = pair(name, device, FP8)[0], latent(name, device, 2, size=(2, 3))
+    wanted = model.decode(z).sample
+    accelerate.cpu_offload(model.cpu(), device)
+    assert torch.equal(model.decode(z).sample, wanted)
+    accelerate.hooks.remove_hook_from_module(model, recurse=True)
+    assert torch.equal(model.to(device).decode(z).sample, wanted)

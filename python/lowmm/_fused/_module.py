@@ -112,12 +112,15 @@ def _empty_module(original: Any) -> nn.Module:
 
 def is_unobserved(module: nn.Module) -> bool:
     """Whether calling the module does no more than its class's `forward`."""
+    return "forward" not in module.__dict__ and has_no_hooks(module)
+
+
+def has_no_hooks(module: nn.Module) -> bool:
     return not (
         (module._forward_hooks and not all(_is_idle(hook) for hook in module._forward_hooks.values()))
         or module._forward_pre_hooks
         or module._backward_hooks
         or module._backward_pre_hooks
-        or "forward" in module.__dict__
         or torch_module._global_forward_hooks
         or torch_module._global_forward_pre_hooks
     )

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from lowmm._conv_fusion import ChannelNorm
-from lowmm._fused._module import is_unobserved
+from lowmm._fused._autoencoders._offloading import can_bypass, execution_device, parameter_of
 from lowmm.nn import QuantizedConv, StoredWeight
 
 Pairs = tuple[tuple[int, int], ...]  # the padding before and after, along D, H and W
@@ -28,7 +28,7 @@ def owner_of_forward(kind: type[nn.Module]) -> str:
 
 
 def is_bare(module: nn.Module, kind: type[nn.Module]) -> bool:
-    return type(module).forward is kind.forward and is_unobserved(module)
+    return type(module).forward is kind.forward and can_bypass(module)
 
 
 def channels_last(x: torch.Tensor) -> torch.Tensor:
@@ -38,8 +38,8 @@ def channels_last(x: torch.Tensor) -> torch.Tensor:
 class Convolution(NamedTuple):
     """A quantized convolution, in three dimensions and with its wrapper's padding."""
 
+    layer: QuantizedConv
     stored: StoredWeight
-    bias: torch.Tensor | None
     rank: int  # of the layer's own input
     stride: tuple[int, ...]
     zeros: Pairs
@@ -48,10 +48,10 @@ class Convolution(NamedTuple):
     @staticmethod
     def of(module: Any) -> "Convolution | None":
         name, layer, zeros, edges = class_name(module), module, NO_PADDING, NO_PADDING
-        if name == "HunyuanVideoCausalConv3d" and module.pad_mode == "replicate" and is_unobserved(module):
+        if name == "HunyuanVideoCausalConv3d" and module.pad_mode == "replicate" and can_bypass(module):
             layer, edges = module.conv, _pairs(module.time_causal_padding)
-        if name == "WanCausalConv3d" and isinstance(module, QuantizedConv) and is_unobserved(module):
-            zeros = _pairs(module._padding)
+        if name == "WanCausalConv3d" and isinstance(module, QuantizedConv) and can_bypass(module):
+            zeros = _pairs(layer._padding)
         elif not is_bare(layer, QuantizedConv):
             return None
         if layer.padding_mode != "zeros" or isinstance(layer.padding, str) or max(layer.dilation) > 1:
@@ -63,7 +63,14 @@ class Convolution(NamedTuple):
             if len(padding) != 3:
                 return None
             zeros = tuple([(pair[0] + own, pair[1] + own) for pair, own in zip(zeros, padding, strict=True)])
-        return Convolution(layer.stored(), layer.bias, rank, stride, zeros, edges)
+        return Convolution(layer, layer.stored(), rank, stride, zeros, edges)
+
+    def onto_device(self, x: torch.Tensor) -> torch.Tensor:
+        device = execution_device(self.layer)
+        return x if device is None else x.to(device)
+
+    def bias(self) -> Any:
+        return parameter_of(self.layer, "bias", execution_device(self.layer))
 
 
 def _pairs(for_pad: tuple[int, ...]) -> Pairs:
@@ -71,12 +78,14 @@ def _pairs(for_pad: tuple[int, ...]) -> Pairs:
     return (for_pad[4], for_pad[5]), (for_pad[2], for_pad[3]), (for_pad[0], for_pad[1])
 
 
-def channel_norm(module: Any) -> ChannelNorm | None:
+def channel_norm(module: Any, conv: Convolution) -> ChannelNorm | None:
+    device = execution_device(conv.layer) or execution_device(module)
     if is_bare(module, nn.GroupNorm):
-        return ChannelNorm(module.weight, module.bias, module.eps, module.num_groups)
-    if class_name(module) != "WanRMS_norm" or not module.channel_first or not is_unobserved(module):
+        weight, bias = parameter_of(module, "weight", device), parameter_of(module, "bias", device)
+        return ChannelNorm(weight, bias, module.eps, module.num_groups)
+    if class_name(module) != "WanRMS_norm" or not module.channel_first or not can_bypass(module):
         return None
-    gamma, bias = module.gamma, module.bias
+    gamma, bias = parameter_of(module, "gamma", device), parameter_of(module, "bias", device)
     has_bias = isinstance(bias, torch.Tensor)
     if module.scale != gamma.shape[0] ** 0.5 or (not has_bias and bias != 0):
         return None

@@ -31,7 +31,7 @@ def step(
     fused_norm = None
     if norm is not None:
         if conv is not None and (not activations or is_silu(activations)):
-            fused_norm = channel_norm(norm)
+            fused_norm = channel_norm(norm, conv)
         if fused_norm is None:
             for module in (norm, *activations):
                 x = module(x)
@@ -44,7 +44,8 @@ def step(
 
 def describe_step(layer: nn.Module, norm: nn.Module | None = None, *activations: nn.Module) -> list[str]:
     """What step() would now fuse before the convolution."""
-    if Convolution.of(layer) is None or norm is None or channel_norm(norm) is None:
+    conv = Convolution.of(layer)
+    if conv is None or norm is None or channel_norm(norm, conv) is None:
         return []
     return ["norm"] if not activations else ["norm", "silu"] if is_silu(activations) else []
 
@@ -62,7 +63,7 @@ def convolve(
         return convolve(conv, x.unsqueeze(2), norm, act, residual).squeeze(2)
     stored, zeros = conv.stored, conv.zeros
     format, scale = stored.activations, stored.input_scale if stored.quantizes_input else None
-    x = stored.onto_device(x)
+    x = conv.onto_device(x)
     if slot is not None:
         operand = _after_cached_frames(x, format, norm, act, scale, slot)
         zeros = ((zeros[0][0] - (operand.shape[2] - x.shape[2]), zeros[0][1]), *zeros[1:])
@@ -70,18 +71,18 @@ def convolve(
         operand = x
     else:
         operand = conv3d_prepare(x, format, norm=norm, act=act, padding=conv.edges, input_scale=scale)
-    fuses = residual is not None and residual.dtype == x.dtype
+    fuses = residual is not None and (residual.dtype, residual.device) == (x.dtype, x.device)
     result = conv3d(
         operand,
         stored.operand(),
-        conv.bias,
+        conv.bias(),
         conv.stride,
         zeros,
         out_dtype=x.dtype,
         memory_format=torch.channels_last_3d,
         residual=residual if fuses else None,
     )
-    return result if residual is None or fuses else result + residual
+    return result if residual is None or fuses else result + residual.to(x.device)
 
 
 def _after_cached_frames(
@@ -121,7 +122,7 @@ def can_upsample(conv: Convolution | None, factors: Sequence[float]) -> bool:
 def phases_of(conv: Convolution, x: torch.Tensor, factors: Sequence[int]) -> torch.Tensor:
     """For conv3d_interleave(). The sums of FP8 taps are 16-bit, and still less work than the taps in FP8."""
     stored = conv.stored
-    x = stored.onto_device(x)
+    x = conv.onto_device(x)
     if stored.quantizes_input:
         dtype = torch.bfloat16 if x.dtype == torch.float32 else x.dtype
     else:
@@ -133,7 +134,8 @@ def phases_of(conv: Convolution, x: torch.Tensor, factors: Sequence[int]) -> tor
         else conv3d_prepare(x, FLOAT_NAMES[dtype], padding=edges)
     )
     filter = conv3d_phase_filter(stored.operand(), factors, dtype=dtype)
-    bias = None if conv.bias is None else conv.bias.repeat(math.prod(factors))
+    if (bias := conv.bias()) is not None:
+        bias = bias.repeat(math.prod(factors))
     return conv3d(
         operand, filter, bias, 1, conv.zeros, out_dtype=x.dtype, memory_format=torch.channels_last_3d
     )

@@ -11,8 +11,8 @@ from lowmm._conv_fusion import conv3d_interleave
 from lowmm._fused._autoencoders._block import AutoencoderBlock, has_only_known_code
 from lowmm._fused._autoencoders._cache import CacheSlot
 from lowmm._fused._autoencoders._layers import Convolution, channels_last, class_name, is_bare
+from lowmm._fused._autoencoders._offloading import can_bypass
 from lowmm._fused._autoencoders._steps import can_upsample, convolve, describe_step, phases_of, step
-from lowmm._fused._module import is_unobserved
 
 Cache = list[Any] | None
 Known = Mapping[str, tuple[str, str]]
@@ -44,7 +44,7 @@ class Coder(_CachedBlock):
         last = describe_step(module.conv_out, module.norm_out, module.nonlinearity)
         return " + ".join(["channels-last", *last]) if has_only_known_code(module) else ""
 
-    def forward(  # type: ignore[override]
+    def forward(
         self,
         module: Any,
         x: torch.Tensor,
@@ -73,7 +73,7 @@ class Residual(_CachedBlock):
         steps = describe_step(module.conv1, module.norm1, module.nonlinearity)
         return " + ".join([*steps, *(["residual"] if Convolution.of(module.conv2) else [])])
 
-    def forward(  # type: ignore[override]
+    def forward(
         self, module: Any, x: torch.Tensor, feat_cache: Cache = None, feat_idx: Any = None
     ) -> torch.Tensor:
         silu = module.nonlinearity
@@ -87,7 +87,7 @@ def _frames_as_batch(x: torch.Tensor) -> torch.Tensor:
 
 
 def _batch_as_frames(x: torch.Tensor, batch: int) -> torch.Tensor:
-    return x.unflatten(0, (batch, -1)).transpose(1, 2)
+    return torch.unflatten(x, 0, (batch, -1)).transpose(1, 2)
 
 
 @dataclass(frozen=True)
@@ -98,10 +98,11 @@ class Attention(AutoencoderBlock):
         steps = describe_step(module.to_qkv, module.norm)
         return " + ".join([*steps, *(["residual"] if Convolution.of(module.proj) else [])])
 
-    def forward(self, module: Any, x: torch.Tensor) -> torch.Tensor:  # type: ignore[override]
+    def forward(self, module: Any, x: torch.Tensor) -> torch.Tensor:
         frames = _frames_as_batch(x)
         qkv = step(module.to_qkv, frames, module.norm).movedim(1, -1).flatten(1, 2)[:, None]
-        attended = nn.functional.scaled_dot_product_attention(*qkv.chunk(3, dim=-1))
+        query, key, value = qkv.chunk(3, dim=-1)
+        attended = nn.functional.scaled_dot_product_attention(query, key, value)
         pixels = attended[:, 0].unflatten(1, x.shape[3:]).movedim(-1, 1)
         return _batch_as_frames(step(module.proj, pixels, residual=frames), x.shape[0])
 
@@ -122,12 +123,12 @@ class Resample(_CachedBlock):
             return conv is not None and is_bare(first, nn.ZeroPad2d) and first.padding == (0, 1, 0, 1)
         return (
             class_name(first) == "WanUpsample"
-            and is_unobserved(first)
+            and can_bypass(first)
             and (first.size, first.scale_factor, first.mode) == (None, (2, 2), "nearest-exact")
             and can_upsample(conv, _SPATIAL)
         )
 
-    def forward(  # type: ignore[override]
+    def forward(
         self, module: Any, x: torch.Tensor, feat_cache: Cache = None, feat_idx: Any = None
     ) -> torch.Tensor:
         if module.mode.startswith("up"):
@@ -162,7 +163,9 @@ def _upsample(
     size = (frames, 2 * height, 2 * width)
     if shortcut is None:
         return conv3d_interleave(phases, size)
-    return conv3d_interleave(phases, size, shortcut=shortcut[0], shortcut_factors=(shortcut[1], 2, 2))
+    return conv3d_interleave(
+        phases, size, shortcut=shortcut[0].to(phases.device), shortcut_factors=(shortcut[1], 2, 2)
+    )
 
 
 @dataclass(frozen=True)
@@ -182,15 +185,15 @@ class ResidualUp(_CachedBlock):
             return False
         step, rest = divmod(shortcut.in_channels, shortcut.out_channels)
         return (
-            is_unobserved(upsampler)
-            and is_unobserved(shortcut)
+            can_bypass(upsampler)
+            and can_bypass(shortcut)
             and (shortcut.factor_t, shortcut.factor_s) == (2 if upsampler.mode == "upsample3d" else 1, 2)
             and rest == 0
             and shortcut.factor % step == 0
             and Resample().applies(upsampler)
         )
 
-    def forward(  # type: ignore[override]
+    def forward(
         self,
         module: Any,
         x: torch.Tensor,
@@ -221,7 +224,7 @@ class ResidualDown(_CachedBlock):
     def describe(self, module: Any) -> str:
         return "no copy of the input"
 
-    def forward(  # type: ignore[override]
+    def forward(
         self, module: Any, x: torch.Tensor, feat_cache: Cache = None, feat_idx: Any = None
     ) -> torch.Tensor:
         cached = {} if feat_idx is None else {"feat_cache": feat_cache, "feat_idx": feat_idx}
@@ -233,7 +236,7 @@ class ResidualDown(_CachedBlock):
 
 def _averaged(shortcut: Any, x: torch.Tensor) -> torch.Tensor:
     """An AvgDown3D. Wan 2.2's averages over space alone, and moves frames into the channels."""
-    if class_name(shortcut) != "AvgDown3D" or not is_unobserved(shortcut):
+    if class_name(shortcut) != "AvgDown3D" or not can_bypass(shortcut):
         return shortcut(x)  # type: ignore[no-any-return]
     in_time, in_space = shortcut.factor_t, shortcut.factor_s
     if shortcut.group_size != in_space**2 or x.shape[3] % in_space or x.shape[4] % in_space:
@@ -243,4 +246,4 @@ def _averaged(shortcut: Any, x: torch.Tensor) -> torch.Tensor:
     pixels = x.movedim(1, -1)
     if missing := -x.shape[2] % in_time:
         pixels = nn.functional.pad(pixels, (0, 0, 0, 0, 0, 0, missing, 0))
-    return pixels.unflatten(1, (-1, in_time)).movedim(2, -1).flatten(-2).movedim(-1, 1)
+    return torch.unflatten(pixels, 1, (-1, in_time)).movedim(2, -1).flatten(-2).movedim(-1, 1)
