@@ -42,7 +42,7 @@ def save(model: nn.Module, path: str | os.PathLike[str]) -> None:
     metadata = {"format": "pt"} | {name + _TIED: first for name, first in repeats.items()}
     stored = [module for module in model.modules() if isinstance(module, StoredWeight)]
     hooks = [module.register_state_dict_post_hook(to_host) for module in stored]  # type: ignore[no-untyped-call]
-    hooks.append(model.register_state_dict_post_hook(without_repeats))  # type: ignore[no-untyped-call]
+    hooks.append(model.register_state_dict_post_hook(without_repeats))
     try:
         with replacement_for(Path(path)) as new:
             safetensors.torch.save_model(model, str(new), metadata)
@@ -124,7 +124,7 @@ def _take_plain_embeddings(
     state: dict[str, torch.Tensor], modules: dict[str, nn.Module]
 ) -> dict[str, torch.Tensor]:
     """Removes and returns the weights of embeddings that are plain in `state`, but quantized in the model."""
-    plain = {}
+    plain: dict[str, torch.Tensor] = {}
     for group in tied_layers(modules):
         names = [name for name in group if isinstance(modules[name], QuantizedEmbedding)]
         values = next((state[key] for name in names if (key := f"{name}.weight") in state), None)

@@ -161,9 +161,7 @@ class Conversion:
         in_fp8 = conv_kernel is None and conv_formats is not None and FORMATS[conv_formats[1]].scaled
         trunk = trunk_formats(modules) if in_fp8 else {}
 
-        self._keeps = lambda name: roles[name].why_kept or (
-            "named in skip" if skipped_by_caller(name, modules[name]) else ""
-        )
+        self._roles, self._is_skipped = roles, skipped_by_caller
         self.report = report = Report()
         self.chosen: dict[str, Formats] = {}
         for name, layer in modules.items():
@@ -246,7 +244,8 @@ class Conversion:
         layer = self.modules[name]
         if not isinstance(layer, nn.Embedding) or isinstance(layer, QuantizedLayer):
             return
-        if reason := self._keeps(name) or _why_not(QuantizedEmbedding, layer):
+        reason = self._roles[name].why_kept or ("named in skip" if self._is_skipped(name, layer) else "")
+        if reason := reason or _why_not(QuantizedEmbedding, layer):
             self.report.skipped[name] = reason
         else:
             QuantizedEmbedding.install(layer, {"quantized": stored})

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import nn
@@ -40,7 +41,7 @@ def repeats_of(model: nn.Module) -> dict[str, str]:
 
 def share_embeddings(model: nn.Module) -> None:
     """Gives each layer that was loaded with a quantized embedding's very bytes that embedding's copy."""
-    layers = [
+    layers: list[Any] = [
         layer
         for layer in model.modules()
         if isinstance(layer, nn.Embedding | nn.Linear) and "quantized" in layer._modules

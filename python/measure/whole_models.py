@@ -10,6 +10,7 @@ which list the kernels of one step.
 import argparse
 import contextlib
 import fcntl
+import gc
 import itertools
 import json
 import os
@@ -72,7 +73,7 @@ def print_kernels(profile: Any, steps: int, device: str) -> None:
         print(f"kernels: {sum(own) / steps:7.1f} us {len(own) / steps:5.0f} x {name[:120]}")
 
 
-def llama_rows(quantize: Callable[[Any], None], tiny: bool, device: str) -> Iterator[Row]:
+def llama_rows(quantize: Callable[[Any], None], tiny: bool, device: str, with_eager: bool) -> Iterator[Row]:
     import torch
     import transformers
 
@@ -85,8 +86,9 @@ def llama_rows(quantize: Callable[[Any], None], tiny: bool, device: str) -> Iter
     def eager() -> object:
         return model.generate(prompt, max_new_tokens=EAGER_TOKENS, do_sample=False)
 
-    eager()
-    yield "eager", "tokens/s", lambda: EAGER_TOKENS / seconds(eager, 3, device), None
+    if with_eager:
+        eager()
+        yield "eager", "tokens/s", lambda: EAGER_TOKENS / seconds(eager, 3, device), None
 
     compile_config = transformers.CompileConfig(fullgraph=True)
     compile_config._compile_all_devices = True
@@ -198,12 +200,13 @@ def run_job(job: str, arguments: argparse.Namespace) -> None:
     blocks = (block_row(name, rank, *settings) for rank in (0, 32))
     rows = []
     try:
-        for row in llama_rows(*settings) if name == "llama" else blocks:
+        for row in llama_rows(*settings, not arguments.no_eager) if name == "llama" else blocks:
             rows.append(row)
             print(f"{row[0]}: ready after {time.perf_counter() - start:.0f} s")
     except (Exception, KeyboardInterrupt):  # the rows that are ready are still timed
         traceback.print_exc()
     signal.alarm(0)
+    gc.collect()  # the compiler's garbage, which would otherwise stall one of the timed calls
     if device == "cuda":
         torch.cuda.synchronize()
 
@@ -230,6 +233,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("jobs", nargs="*", default=JOBS)
     parser.add_argument("--tiny", action="store_true", help="small models, to try the script")
+    parser.add_argument("--no-eager", action="store_true", help="time generate() only with a static cache")
     parser.add_argument("--deadline", type=int, default=0, help="seconds after which compiling is given up")
     parser.add_argument("--here", action="store_true", help="run one job in this process")
     arguments = parser.parse_args()
@@ -239,6 +243,7 @@ def main() -> None:
         sys.stdout.flush()
         os._exit(0)  # the next job waits, and torch takes seconds to shut down
     options = ["--here", f"--deadline={arguments.deadline}", *(["--tiny"] if arguments.tiny else [])]
+    options += ["--no-eager"] if arguments.no_eager else []
     logs = [arguments.folder / f"{job.replace('/', '-').replace(':', '-')}.log" for job in arguments.jobs]
     with contextlib.ExitStack() as stack:
         for job, log in zip(arguments.jobs, logs, strict=True):
