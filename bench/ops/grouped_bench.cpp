@@ -46,10 +46,9 @@ void enter_groups(const KernelBench& bench, const Rows& rows, const std::vector<
   const auto fixture = std::make_shared<GroupedFixture>(bench.machine, members, layout, setup);
   const auto enter = [&](auto problem_of) {
     bench.enter_plans(rows, fixture, std::invoke(problem_of, *fixture, 0),
-                      [problem_of, operands = fixture.get(), &context = bench.machine.context()](
-                          int copy, const GroupedPlan& plan) {
+                      [problem_of, operands = fixture.get()](int copy, const GroupedPlan& plan) {
                         operands->prepare(copy);
-                        grouped_gemm(std::invoke(problem_of, *operands, copy), context, &plan);
+                        grouped_gemm(std::invoke(problem_of, *operands, copy), operands->context(), &plan);
                       });
   };
   layout == GroupLayout::list ? enter(&GroupedFixture::list) : enter(&GroupedFixture::problem);

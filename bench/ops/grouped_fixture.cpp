@@ -76,10 +76,14 @@ GroupedFixture::GroupedFixture(Machine& machine, const std::vector<Shape>& membe
       (layout == GroupLayout::wgrad && core::is_4bit(setup.kernel.a.element)))
     throw Unsupported("4-bit elements lie along the summed dimension, so they cannot be stored transposed");
   for (const Shape& member : members) deepest_ = std::max(deepest_, member.k);
-  if (layout != GroupLayout::list) {
-    add_shared_part(members);
-    return;
-  }
+  const bool is_list = layout == GroupLayout::list;
+  is_list ? add_own_parts(members) : add_shared_part(members);
+  const size_t needed = is_list ? grouped_workspace_bytes(list(0)) : grouped_workspace_bytes(problem(0));
+  if (needed > context_.workspace.size()) context_.workspace = machine.arena().allocate(needed);
+  poisoned_bytes_ = std::max(needed, planning::kMaxWorkspaceBytes);
+}
+
+void GroupedFixture::add_own_parts(const std::vector<Shape>& members) {
   const std::vector<int64_t> sampled = sampled_groups(members);
   for (int64_t group = 0; group < std::ssize(members); ++group) {
     const Place place{members[group]};
@@ -243,8 +247,7 @@ void GroupedFixture::poison() {
     part.out.poison_last();
     if (setup_.with_quantize) part.a.poison_last();
   }
-  if (machine_.device().kind == Device::cuda)
-    machine_.poison(machine_.context().workspace.data(), planning::kMaxWorkspaceBytes);
+  if (machine_.device().kind == Device::cuda) machine_.poison(context_.workspace.data(), poisoned_bytes_);
 }
 
 Verdict GroupedFixture::check() {

@@ -25,6 +25,7 @@ class GroupedFixture final : public Fixture {
 
   GroupedGemm problem(int copy) const;  // of any layout but `list`
   std::vector<Gemm> list(int copy) const;
+  const Context& context() const { return context_; }
 
   // What a call needs first: its activations quantized, if the set-up asks for it, and a scatter's output
   // cleared.
@@ -55,6 +56,7 @@ class GroupedFixture final : public Fixture {
     int64_t first_out_row = 0;  // through all matrices
   };
 
+  void add_own_parts(const std::vector<Shape>& members);
   void add_shared_part(const std::vector<Shape>& members);
   void add_part(const Dims& a_shape, const Dims& w_shape, const Dims& out_shape,
                 std::span<const Place> sampled);
@@ -62,6 +64,8 @@ class GroupedFixture final : public Fixture {
   Gemm gemm_of(const Part& part, int copy) const;
 
   Machine& machine_;
+  Context context_ = machine_.context();
+  size_t poisoned_bytes_ = 0;
   GroupLayout layout_;
   GemmSetup setup_;
   std::vector<Part> parts_;
