@@ -40,7 +40,7 @@ def project(
     sizes: torch.Tensor | None = None,
 ) -> torch.Tensor:
     """x @ weight.T + bias, for `x` [M, K]. With `sizes`, the experts' rows, `weight` is [E, N, K]."""
-    device = x.device.type
+    device = "cuda" if x.is_cuda else "cpu"
     dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else x.dtype
     for_wgrad = torch.is_grad_enabled() and weight.requires_grad
     return _Projection.apply(x, weight, bias, sizes, recipe, dtype, fast_accum, for_wgrad)  # type: ignore[no-any-return, no-untyped-call]
