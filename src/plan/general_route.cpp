@@ -55,6 +55,15 @@ bool may_route(const GemmTraits& traits) {
 
 bool has_large_members(const GemmTraits& traits) { return traits.groups && traits.groups->large_members > 0; }
 
+bool divides_k(const GemmTraits& traits) { return traits.groups && traits.groups->axis == Groups::k; }
+
+// Whether Hopper may have only kernels with large tiles and no split-K.
+bool has_few_kernels(const GemmTraits& traits) {
+  const Format& w = traits.w.format;
+  return traits.w.transposed || (core::is_fp8(traits.a.format.element) && w.block_rows == 1 &&
+                                 w.block_k == 128 && core::is_fp8(w.element));
+}
+
 bool may_sort(const GemmTraits& traits) {
   return traits.groups && traits.groups->kind == Groups::ids && !traits.groups->scatter && traits.a.shared &&
          traits.m >= kLeastSortedRows && traits.m <= core::kMaxChoices && traits.batch <= kMaxHopperGroups;
@@ -83,7 +92,7 @@ int64_t partial_bytes(const GemmTraits& traits, int64_t parts) {
 // The parts that K may have, whatever the M.
 int64_t most_parts(const GemmTraits& traits) {
   if (traits.batch != 1 || traits.groups || traits.fusion.has_epilogue() ||
-      (sums_integers(traits) && traits.k < kMostExactK) || (traits.k < kLongK && !traits.w.transposed))
+      (sums_integers(traits) && traits.k < kMostExactK) || (traits.k < kLongK && !has_few_kernels(traits)))
     return 0;
   return traits.k < 4 * kLeastPartK ? 0 : std::min(kMostParts, traits.k / kLeastPartK);
 }
@@ -129,7 +138,7 @@ class Router {
   Schedules in_parts(const GemmTraits& traits, int64_t room, bool needed) const {
     const int64_t filling =
         device_.processors / core::capped_product(ceil_div(traits.m, 128), ceil_div(traits.n, 256));
-    if (!needed && !traits.w.transposed && filling < 16) return {};
+    if (!needed && !has_few_kernels(traits) && filling < 16) return {};
     const int64_t most = std::min({most_parts(traits), kMostPartialBytes / partial_bytes(traits, 1) - 1,
                                    std::max(filling, needed ? ceil_div(traits.k, kLongK) : 0)});
     if (most < 2) return {};
@@ -175,6 +184,8 @@ class Router {
   Schedules tuned(const GemmTraits& traits, int64_t room, bool best_only) const {
     const Search search = search_.is_forced() && !best_only ? search_ : Search();
     Schedules all = backend_ == BackendId::hopper ? hopper_schedules(traits, device_, search) : Schedules{};
+    // Hopper's estimates give each group all of K.
+    for (Schedule& each : all) each.estimate_us /= divides_k(traits) ? real(traits.batch) : 1;
     if (all.empty() && device_.has(BackendId::skinny)) {
       all = skinny_schedules(traits, device_);
       for (Schedule& each : all)
@@ -344,6 +355,12 @@ Schedules routed_schedules(BackendId backend, const GemmTraits& traits, const De
 }
 
 void calibrate_portable(Schedules& schedules, const GemmTraits& traits, const DeviceModel& device) {
+  // The kernel for groups of K has no estimate of its own.
+  if (divides_k(traits)) {
+    const Schedules dense = portable_schedules(traits.expected(), device);
+    for (Schedule& each : schedules)
+      each.estimate_us = std::ranges::min(dense, {}, &Schedule::estimate_us).estimate_us;
+  }
   if (typed_loop_takes(traits, device) && !device.has(BackendId::hopper)) return;
   const bool simple =
       !traits.a.format.scaled && !traits.w.format.scaled && traits.a.aligned && traits.w.aligned;

@@ -13,6 +13,8 @@ namespace {
 // From these on, that limit is 12 standard deviations of the error.
 constexpr int64_t kLeastKToRoundToFp16 = 1024;
 constexpr int64_t kLeastKToRoundToBf16 = 4096;
+// FP16 is the more accurate, but its row scales take another pass. Up to this M or N, that costs too much.
+constexpr int64_t kMostThinRows = 512;
 
 bool is_16bit(const Format& format) { return core::element_bits(format.element) == 16; }
 bool is_mx(const Format& format) { return format.narrow_scale == DType::e8m0; }
@@ -25,7 +27,7 @@ class Chooser {
         w_(traits.w.format),
         hopper_(backend == BackendId::hopper),
         divides_k_(traits.groups && !traits.groups_divide_m()),
-        few_tokens_(traits.expected().m <= kMostDecodedTokens) {}
+        thin_(std::min(traits.expected().m, traits.n) <= kMostThinRows) {}
 
   std::vector<RewriteChoice> choose() {
     const RewriteChoice codes{as_codes(traits_.a, /*packs=*/false), as_codes(traits_.w, /*packs=*/true)};
@@ -89,13 +91,14 @@ class Chooser {
                                                        (w_.element == DType::e2m1 && is_mx(w_)));
     if (tuned_ || divides_k_ || !a_.scaled) return false;
     if (type == DType::f16) return fp8_sums || traits_.k >= kLeastKToRoundToFp16;
-    return traits_.k >= (fp8_sums ? kLeastKToRoundToFp16 : kLeastKToRoundToBf16);
+    return thin_ && w_.element != DType::f16 &&
+           traits_.k >= (fp8_sums ? kLeastKToRoundToFp16 : kLeastKToRoundToBf16);
   }
 
   // Adds the tokens in that type under the weights' codes, and under their values. False without the latter.
   bool add_16bit(DType type, const Rewrite& weight_codes) {
-    const bool native =
-        a_.element == type && w_.scaled;  // then weights may take the tokens' precision and range
+    // Weights may take the precision and the range of 16-bit tokens.
+    const bool native = a_.element == type && w_.scaled;
     const bool exact = is_exact(a_, type) && is_exact(w_, type);
     if (divides_k_) {
       // A scale for a whole row would let one group's values cost another its bits.
@@ -108,10 +111,9 @@ class Chooser {
     }
     const Rewrite tokens = as_values(traits_.a, type);
     const bool in_range = type == DType::bf16 || keeps_outer_scale(w_);
-    if ((w_.scaled || w_.element == type) &&
-        (native || (in_range && (exact || (may_round(type) && few_tokens_)))))
+    if ((w_.scaled || w_.element == type) && (native || (in_range && (exact || may_round(type)))))
       add({tokens, weight_codes});
-    if (!native && !exact && !(type == DType::f16 && may_round(type))) return false;
+    if (!native && !exact && !may_round(type)) return false;
     Rewrite weights = as_values(traits_.w, type);
     if (native && weights.kind == Rewrite::fp16_rows) weights.kind = Rewrite::fp16;
     add({tokens, weights});
@@ -135,7 +137,7 @@ class Chooser {
   const Format& w_;
   bool hopper_;
   bool divides_k_;
-  bool few_tokens_;
+  bool thin_;
   bool keeps_weights_ = false;
   bool tuned_ = false;  // a Hopper kernel takes the pair's codes
   std::vector<RewriteChoice> choices_;

@@ -159,6 +159,14 @@ TEST(GeneralRoute, DividesALongKUnderASmallOutput) {
   EXPECT_FALSE(has(choice(problem("int8_row", 64, 64, 1 << 16)), " parts="));
 }
 
+TEST(GeneralRoute, TransposesGroupsOfAContiguousK) {
+  GemmTraits traits = problem("bf16", 2048, 2048, 8192, Lay::plain);
+  traits.batch = 4;
+  traits.a.shared = traits.w.shared = true;
+  traits.groups = {.axis = Groups::k, .expected_size = 2048};
+  EXPECT_TRUE(has(choice(traits), "a=copy w=copy"));
+}
+
 TEST(GeneralRoute, IsReadyToSortOnlyTheIdsOfALargeGemm) {
   EXPECT_TRUE(has(choice(in_groups(problem("bf16", 8192, 4096, 4096), 32, Groups::ids)), "sorts=1"));
   EXPECT_FALSE(has(choice(in_groups(problem("bf16", 256, 256, 256), 4, Groups::ids)), "sorts=1"));
