@@ -317,7 +317,7 @@ class Router {
       const int64_t rest = room - round_up(own.bytes(), kWorkspaceAlignment);
       found = tuned(chunk, rest, shape > 0);
       std::ranges::move(sorts(chunk, rest, shape > 0), std::back_inserter(found));
-      found = fastest_first(std::move(found), shape == 0 && search_.is_forced());
+      found = fastest_first(std::move(found), shape == 0 && search_.is_exhaustive());
       if (found.empty()) return;
     }
     for (const Schedule& full : gemms.front()) {

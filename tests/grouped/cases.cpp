@@ -59,15 +59,6 @@ std::vector<GroupedCase> grouped_size_cases() {
     cases.push_back({grouping, {4, 0, 6}, aligned("fp8_row", 16, divides_k(grouping) ? 1 : 0), 1});
     cases.back().gemm.bias_type = DType::f32;
   }
-  // Enough rows for ids to be sorted on the device, and enough weights for chunks.
-  for (const char* kernel : {"bf16", "fp8_block", "nvfp4", "fp16:int4z_g32", "int8_g32:fp8_row"}) {
-    for (const bool shuffled : {false, true}) {
-      cases.push_back({Grouping::indexed, {120, 0, 150, 3}, aligned(kernel, 264, 96), 9});
-      cases.back().shuffled = shuffled;
-      cases.back().gemm.accumulate = random.one_in(2);
-      cases.back().gemm.bias_type = DType::bf16;
-    }
-  }
   // Few rows and a long K, as in decoding.
   for (const char* kernel : {"bf16", "fp8_group:fp8_block", "bf16:int4_g128", "bf16:mxfp4"}) {
     cases.push_back({Grouping::stacked, {0, 1, 0, 0, 2, 1}, aligned(kernel, 192, 2880)});
@@ -90,6 +81,20 @@ std::vector<GroupedCase> grouped_format_cases() {
     cases.push_back({kGroupings[1 + i % 5], {20, 3, 0}, gemm, 3});
     gemm.m = 9;
     cases.push_back({kGroupings[6 + i / 2 % 2], {33, 0, 7, 150, 66, 128}, gemm, 5});
+  }
+  return cases;
+}
+
+std::vector<GroupedCase> grouped_sort_cases() {
+  Random random(5);
+  std::vector<GroupedCase> cases;
+  for (const char* kernel : {"bf16", "fp8_block", "nvfp4", "fp16:int4z_g32", "int8_g32:fp8_row"}) {
+    for (const bool shuffled : {false, true}) {
+      cases.push_back({Grouping::indexed, {120, 0, 150, 3}, aligned(kernel, 264, 96), 9});
+      cases.back().shuffled = shuffled;
+      cases.back().gemm.accumulate = random.one_in(2);
+      cases.back().gemm.bias_type = DType::bf16;
+    }
   }
   return cases;
 }

@@ -37,6 +37,7 @@ std::string text(const GroupedCase& problem);
 std::vector<GroupedCase> grouped_size_cases();
 std::vector<GroupedCase> grouped_format_cases();
 std::vector<GroupedCase> grouped_option_cases();
+std::vector<GroupedCase> grouped_sort_cases();  // with enough rows for a GPU to sort their ids
 
 // With empty groups, and now and then a thousand of them.
 GroupedCase any_grouped_case(Random& random);

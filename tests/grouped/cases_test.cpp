@@ -72,6 +72,20 @@ TEST_P(GroupedCases, Sizes) { check(grouped_size_cases()); }
 TEST_P(GroupedCases, Formats) { check(grouped_format_cases()); }
 TEST_P(GroupedCases, Options) { check(grouped_option_cases()); }
 
+TEST_P(GroupedCases, IdsInAnyOrder) {
+  for (const GroupedCase& problem : grouped_sort_cases()) {
+    const GroupedRig rig(problem, GetParam());
+    EXPECT_TRUE(rig.right_under(nullptr));
+    int sorting = 0;
+    for (const GroupedPlan& plan : grouped_plans(rig.gemm(), rig.context())) {
+      if (plan.describe().find("sorts=1") == std::string::npos) continue;
+      ++sorting;
+      EXPECT_TRUE(rig.right_under(&plan));
+    }
+    EXPECT_TRUE(sorting > 0 || GetParam() == kCpu) << text(problem);
+  }
+}
+
 TEST_P(GroupedCases, AnyLayoutFormatsAndSizes) {
   Random random(3);
   for (int draw = 0; draw < (quick() ? 10 : 150) && !failed_enough(); ++draw)
