@@ -62,8 +62,9 @@ def test_a_llama_layer_is_four_calls(device, kernel, most):
         ("mixtral", {"hidden_act": "gelu"}, 3),
         ("gpt_oss", {}, 3),
         ("minimax_m2", {}, 3),
-        ("qwen2_moe", {}, 5),
-        ("glm4_moe", {"first_k_dense_replace": 0, "routed_scaling_factor": 2.446}, 5),
+        ("qwen2_moe", {}, 3),
+        ("qwen2_moe", {"shared_expert_intermediate_size": 96}, 5),
+        ("glm4_moe", {"first_k_dense_replace": 0, "routed_scaling_factor": 2.446}, 3),
     ],
 )
 def test_a_mixture_routes_inside_one_call(device, name, settings, linears):

@@ -58,7 +58,7 @@ class FeedForward(Fusion):
         self, module: Any, norm: RmsNorm | None, residual: torch.Tensor | None, /, *args: Any, **kwargs: Any
     ) -> Any:
         x = args[0] if len(args) == 1 and not kwargs else None
-        found = joined_layers(module, self.firsts) if x is not None and self._holds(module, x) else None
+        found = joined_layers(module, self.firsts) if x is not None and self.holds(module, x) else None
         if found is None or x is None:
             if self.projections is not None:
                 return self.projections.run(module, norm, residual, *args, **kwargs)
@@ -68,7 +68,7 @@ class FeedForward(Fusion):
             return with_residual(inner, residual)
         return project_and_add(module._modules[self.last], inner, residual)
 
-    def _holds(self, module: Any, x: torch.Tensor) -> bool:
+    def holds(self, module: Any, x: torch.Tensor) -> bool:
         for child in self.others:
             if not child.can_be_bypassed(module):
                 return False

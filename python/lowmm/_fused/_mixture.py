@@ -8,12 +8,25 @@ from typing import Any
 import torch
 from torch import nn
 
-from lowmm._fused._module import Child, Fused, Fusion, fits, is_inference, normalized, original, with_residual
+from lowmm._fused._feed_forward import FeedForward
+from lowmm._fused._module import (
+    Child,
+    Fused,
+    Fusion,
+    fits,
+    is_bare_linear,
+    is_inference,
+    normalized,
+    original,
+    with_residual,
+)
 from lowmm._fused._samples import Recorder, random, result_of, same, stand_in
 from lowmm._linear import linear
 from lowmm._norm import RmsNorm
 from lowmm._routing import Routing, Scoring, route
-from lowmm.nn import QuantizedExperts
+from lowmm.nn import QuantizedExperts, StoredWeight
+from lowmm.nn._linear import bias_of
+from lowmm.nn._stacked import shared_experts_of, stack, unstack
 
 _TOKENS = 64
 _SCORINGS: tuple[Scoring, ...] = ("softmax", "sigmoid", "topk_softmax")
@@ -76,6 +89,31 @@ class Mixture(Fusion):
     def describe(self, module: nn.Module) -> str:
         return " + ".join(["routing", self.experts.name, *([self.shared.name] if self.shared else [])])
 
+    def join(self, module: nn.Module) -> None:
+        weights = self._stackable(module)
+        if weights is not None and stack(*weights):
+            return
+        unstack(*[each for each in module.modules() if isinstance(each, StoredWeight)])
+        shared = None if self.shared is None else module._modules.get(self.shared.name)
+        if isinstance(shared, Fused):
+            shared._fusion.join(shared)
+
+    def _stackable(self, module: Any) -> tuple[list[StoredWeight], list[StoredWeight]] | None:
+        """The first and the last projection's weights, if the shared expert computes as the others do."""
+        if self.shared is None or not all(c.can_be_bypassed(module) for c in (self.shared, self.experts)):
+            return None
+        shared, experts = module._modules[self.shared.name], module._modules[self.experts.name]
+        mlp = shared._fusion if isinstance(shared, Fused) else None
+        if not isinstance(mlp, FeedForward) or mlp.last is None or mlp.activation != experts._activation:
+            return None
+        layers = [shared._modules[name] for name in (*mlp.firsts, mlp.last)]
+        if not all(is_bare_linear(layer) and bias_of(layer) is None for layer in layers):
+            return None
+        if mlp.activation.interleaved or any(bias is not None for bias in experts._biases()):
+            return None
+        *firsts, last = [layer._modules["quantized"] for layer in layers]
+        return [experts.quantized_gate_up, *firsts], [experts.quantized_down, last]
+
     def run(
         self, module: Any, norm: RmsNorm | None, residual: torch.Tensor | None, /, *args: Any, **kwargs: Any
     ) -> Any:
@@ -92,13 +130,15 @@ class Mixture(Fusion):
         added, later = (
             (residual, None) if residual is None or fits(residual, x, x.shape[-1]) else (None, residual)
         )
-        if self.shared is not None:
+        options = self._shared_options(module, x)
+        if self.shared is not None and not options:
             added = self._with_shared(module, self.shared, x, added)
+        options |= {"residual": added, "out_dtype": x.dtype}
         routing = self.rule.routing(module, router)
         if not self.returns_weights:
-            return with_residual(experts.moe(x, logits, routing, residual=added, out_dtype=x.dtype), later)
+            return with_residual(experts.moe(x, logits, routing, **options), later)
         ids, weights = route(logits, routing)
-        result = experts.moe(x, ids, weights, residual=added, out_dtype=x.dtype)
+        result = experts.moe(x, ids, weights, **options)
         return with_residual(result, later), weights.flatten(0, -2).to(x.dtype)
 
     def _holds(self, module: Any, x: torch.Tensor) -> bool:
@@ -108,6 +148,18 @@ class Mixture(Fusion):
             return False
         experts = module._modules[self.experts.name]
         return bool(experts.is_one_call()) and experts._modules["quantized_gate_up"]._buffers["order"] is None
+
+    def _shared_options(self, module: Any, x: torch.Tensor) -> dict[str, Any]:
+        """moe()'s keywords for the shared expert, or none if that must run by itself."""
+        weights = self._stackable(module)
+        count = 0 if weights is None else shared_experts_of(*weights)
+        shared = module._modules[self.shared.name] if count and self.shared else None
+        if shared is None or not shared._fusion.holds(shared, x):
+            return {}
+        if self.shared_gate is None:
+            return {"shared_experts": count}
+        gate = module._modules[self.shared_gate](x.flatten(0, -2) if self.flattens else x)
+        return {"shared_experts": count, "shared_weights": gate.sigmoid().view(x.shape[:-1])}
 
     def _with_shared(self, module: Any, child: Child, x: torch.Tensor, residual: torch.Tensor | None) -> Any:
         shared = module._modules[child.name]

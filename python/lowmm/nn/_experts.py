@@ -146,16 +146,25 @@ class QuantizedExperts(QuantizedLayer):
         return first, second
 
     def moe(self, x: torch.Tensor, ids: torch.Tensor, routing: Any, **options: Any) -> torch.Tensor:
-        """lowmm.moe() with this layer's weights, biases and activation."""
+        """lowmm.moe() with this layer's weights, biases and activation.
+
+        Shared experts that are packed with the weights take part only if `shared_experts` is given.
+        """
         first, activation = self.quantized_gate_up, self._activation
         assert activation is not None
         first_bias, second_bias = self._biases()
+        gate_up, routed = first.experts(), first.shape[0]
+        down = self.quantized_down.experts()
+        if gate_up.shape[0] != down.shape[0]:  # one has left the shared expert, as while loading
+            gate_up, down = first.operand(), self.quantized_down.operand()
+        if gate_up.shape[0] > routed and "shared_experts" not in options:
+            options["expert_map"] = torch.arange(routed, dtype=torch.int32, device=x.device)
         return moe(
             first.narrowed(x),
             ids,
             routing,
-            first.operand(),
-            self.quantized_down.operand(),
+            gate_up,
+            down,
             activations=first.activations if first.quantizes_input else None,
             gate_up_bias=first_bias,
             down_bias=second_bias,

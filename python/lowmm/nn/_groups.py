@@ -25,7 +25,7 @@ def _multiplied(
     if stored.order is not None:
         rows = rows.gather(1, stored.order[ids].long())
     a = stored.as_activations(rows)
-    return grouped_gemm(a, stored.operand(), bias, group_ids=ids, out_dtype=dtype, tf32=stored.tf32)
+    return grouped_gemm(a, stored.experts(), bias, group_ids=ids, out_dtype=dtype, tf32=stored.tf32)
 
 
 class _Gradient(torch.autograd.Function):

@@ -20,22 +20,20 @@ from lowmm._weight import QuantizedWeight
 from lowmm.nn._stored import NOT_DIRECT, StoredWeight
 
 
-class Joined(StoredWeight):
-    """All the parts' rows.
+class Whole(StoredWeight):
+    """The bytes of several Parts.
 
     Attributes:
-        sizes: the rows of each part.
-        usable: whether one GEMM gives the parts' results. While they load, one by one, their scales differ.
+        usable: whether one plain GEMM gives the parts' results.
     """
 
     def __init__(self, weight: QuantizedWeight, parts: Sequence[StoredWeight]) -> None:
         super().__init__(weight, parts[0].dtype)
-        self.sizes = tuple(part.shape[0] for part in parts)
-        self.usable = True
+        self.usable = False
         self._parts = [weakref.ref(part) for part in parts]
 
-    def parts(self) -> list["JoinedPart"]:
-        return [part for reference in self._parts if isinstance(part := reference(), JoinedPart)]
+    def parts(self) -> list["Part"]:
+        return [part for reference in self._parts if isinstance(part := reference(), Part)]
 
     def _save_to_state_dict(self, *arguments: Any) -> None:
         """The parts save their rows."""
@@ -44,21 +42,69 @@ class Joined(StoredWeight):
         """The parts load their rows."""
 
 
-class JoinedPart(StoredWeight):
-    joined: Joined
-    global_scale: torch.Tensor | None
+class Part(StoredWeight):
+    """A layer's weights, whose bytes are in a Whole."""
+
+    joined: Whole
     index: int
+
+    @classmethod
+    def install(cls, part: StoredWeight, whole: Whole, index: int) -> None:
+        part.__class__, part._direct = cls, NOT_DIRECT
+        part.joined, part.index, part.packed = whole, index, part.packed.new_empty(0)
 
     @property
     def device(self) -> torch.device:
         return self.joined.device
 
+    def operand(self) -> PackedTensor:
+        return pack(self._tensor(), self.activations)
+
+    def multiply(self, x: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
+        """What linear() gives, without packing this part anew."""
+        raise NotImplementedError
+
+    def _is_elsewhere(self) -> bool:
+        return True
+
+    def separate(self) -> None:
+        for part in self.joined.parts():
+            weight = part.plain()
+            del part.joined, part.index
+            part._buffers.pop("global_scale", None)
+            part.__class__ = StoredWeight  # type: ignore[assignment]
+            part._keep(weight)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "_old_forward":  # accelerate is about to place this layer by itself
+            self.separate()
+        StoredWeight.__setattr__(self, name, value)
+
+    def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> StoredWeight:
+        self.joined._apply(fn)
+        return super()._apply(fn)
+
+
+class Joined(Whole):
+    """All the parts' rows. It is not `usable` while they load, one by one, and their scales differ.
+
+    Attributes:
+        sizes: the rows of each part.
+    """
+
+    def __init__(self, weight: QuantizedWeight, parts: Sequence[StoredWeight]) -> None:
+        super().__init__(weight, parts)
+        self.sizes = tuple(part.shape[0] for part in parts)
+        self.usable = True
+
+
+class JoinedPart(Part):
+    joined: Joined
+    global_scale: torch.Tensor | None
+
     @property
     def nbytes(self) -> int:
         return self.joined.nbytes * self.shape[0] // self.joined.shape[0]
-
-    def operand(self) -> PackedTensor:
-        return pack(self._tensor(), self.activations)
 
     def _tensor(self) -> QuantizedTensor:
         rows = self.joined._tensor().split(self.joined.sizes)[self.index]
@@ -81,7 +127,7 @@ class JoinedPart(StoredWeight):
 
     def overwrite(self, weight: QuantizedWeight) -> None:
         joined, weight = self.joined, weight.to(self.device)
-        if _form(weight, self) != _form(self.plain(), self):
+        if form_of(weight, self) != form_of(self.plain(), self):
             self.separate()
             self.overwrite(weight)
             return
@@ -97,25 +143,6 @@ class JoinedPart(StoredWeight):
             equal(part._buffers[name], self._buffers[name]) for part in joined.parts() for name in buffers
         )
 
-    def _is_elsewhere(self) -> bool:
-        return True
-
-    def separate(self) -> None:
-        for part in self.joined.parts():
-            weight = part.plain()
-            del part.joined, part.global_scale, part.index
-            part.__class__ = StoredWeight  # type: ignore[assignment]
-            part._keep(weight)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name == "_old_forward":  # accelerate is about to place this layer by itself
-            self.separate()
-        StoredWeight.__setattr__(self, name, value)
-
-    def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> StoredWeight:
-        self.joined._apply(fn)
-        return super()._apply(fn)
-
 
 def join(parts: Sequence[StoredWeight]) -> bool:
     """Packs the weights as one matrix, unless that would change a result. Returns whether they are joined."""
@@ -129,14 +156,13 @@ def join(parts: Sequence[StoredWeight]) -> bool:
     first = weights[0]
     block = FORMATS[first.tensor.format].block_rows or 1
     for part, weight in zip(parts, weights, strict=True):
-        alike = _form(weight, part) == _form(first, parts[0]) and not difference_of(weight, first)
+        alike = form_of(weight, part) == form_of(first, parts[0]) and not difference_of(weight, first)
         ends_in_a_block = part.shape[0] % block and part is not parts[-1]
         if not alike or not equal(weight.input_scale, first.input_scale) or ends_in_a_block:
             return False
     joined = Joined(replace(first, tensor=cat([weight.tensor for weight in weights])), parts)
     for index, (part, weight) in enumerate(zip(parts, weights, strict=True)):
-        part.__class__, part._direct = JoinedPart, NOT_DIRECT
-        part.joined, part.index, part.packed = joined, index, part.packed.new_empty(0)
+        JoinedPart.install(part, joined, index)
         scale = weight.tensor.global_scale
         part.register_buffer("global_scale", scale, persistent=scale is None)
     return True
@@ -163,7 +189,7 @@ def _shared_values(weight: QuantizedWeight) -> dict[str, torch.Tensor | None]:
     return {name: None if value is None else value.clone() for name, value in values.items()}
 
 
-def _form(weight: QuantizedWeight, stored: StoredWeight) -> tuple[object, ...]:
+def form_of(weight: QuantizedWeight, stored: StoredWeight) -> tuple[object, ...]:
     types = [part.dtype for part in weight.tensor._parts()]
     has = (weight.input_scale is None, weight.order is None)
     return weight.tensor.format, weight.activations, stored.dtype, types, has

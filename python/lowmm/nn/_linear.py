@@ -8,7 +8,7 @@ from torch import nn
 from lowmm import _checks
 from lowmm._gradient import as_output, needs_gradient
 from lowmm._linear import linear
-from lowmm.nn._joined import JoinedPart
+from lowmm.nn._joined import Part
 from lowmm.nn._layer import QuantizedLayer, autocast_input
 from lowmm.nn._lazy_weight import LazyWeight
 from lowmm.nn._stored import StoredWeight
@@ -69,7 +69,7 @@ def project(input: torch.Tensor, stored: StoredWeight, bias: torch.Tensor | None
 
 
 def _multiplied(x: torch.Tensor, stored: StoredWeight, bias: torch.Tensor | None) -> torch.Tensor:
-    return stored.multiply(x, bias) if isinstance(stored, JoinedPart) else linear(x, stored, bias)
+    return stored.multiply(x, bias) if isinstance(stored, Part) else linear(x, stored, bias)
 
 
 class _Gradient(torch.autograd.Function):

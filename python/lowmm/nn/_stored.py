@@ -95,6 +95,10 @@ class StoredWeight(nn.Module):
             return pack(parts_in(data, self._packing), self.activations)
         return PackedTensor(data.cuda(), self._packing).to("cpu")
 
+    def experts(self) -> PackedTensor:
+        """A batch that starts with these experts, and may end with shared ones."""
+        return self.operand()
+
     @property
     def _stored_weight(self) -> "StoredWeight":
         """The attribute by which linear() knows a layer's weights."""
