@@ -9,8 +9,10 @@
 #include <vector>
 
 #include "cuda/portable/typed_operand.hpp"
+#include "lowmm/registry.hpp"
 #include "plan/backends.hpp"
 #include "plan/known_devices.hpp"
+#include "plan/planner.hpp"
 #include "plan/portable_typed.hpp"
 
 namespace lowmm::planning {
@@ -113,6 +115,23 @@ TEST(TypedLoop, TakesAlignedRowsOfTheTensorCoresOwnTypes) {
   for (const GemmTraits& traits :
        {mixed, misaligned, gemm("bf16", 64, 64, 0), gemm("int8_row", 64, 64, 1 << 17)})
     EXPECT_FALSE(typed_loop_takes(traits, kL40S));
+}
+
+TEST(TypedLoop, EndsEveryLargeGemmOfNarrowOperandsOnOtherGpus) {
+  for (const DeviceModel& device : {kA100, kL40S}) {
+    for (const NamedFormat& w : formats()) {
+      if (!w.format.scaled) continue;
+      for (const Format& a : {Format::parse("bf16"), Format::parse("fp8_row"), w.format}) {
+        GemmTraits traits = gemm("bf16", 4096, 4096, 4096);
+        traits.a = {.format = a, .aligned = true, .tma = true};
+        traits.w = {.format = w.format, .packed = true, .aligned = true, .tma = true};
+        const std::string text = describe(choose({traits, device}));
+        SCOPED_TRACE(testing::Message() << a.name() << ":" << w.name << " " << text);
+        EXPECT_NE(text.find("loop=typed"), std::string::npos);
+        EXPECT_EQ(text.ends_with("loop=typed"), typed_loop_takes(traits, device));  // with no conversion
+      }
+    }
+  }
 }
 
 TEST(TypedLoop, EveryKernelFitsTheSmallestSharedMemory) {
