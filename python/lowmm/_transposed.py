@@ -50,8 +50,9 @@ def quantize_transposed(
     columns = shape[-2]
     if group_sizes is not None:
         _checks.rank(_checks.tensor(group_sizes, "group_sizes", INDICES).shape, "group_sizes", (1,), "[G]")
-        if columns > 0:
-            columns = (block_count(columns, GROUP_MULTIPLE) + group_sizes.shape[0]) * GROUP_MULTIPLE
+        if columns > 0:  # as padded_group_rows() of C++
+            blocks = block_count(columns, GROUP_MULTIPLE) + group_sizes.shape[0]
+            columns = block_count(blocks, 4) * 4 * GROUP_MULTIPLE
     made_from = history(source)
     out = None if format is None else _empty(format, "format", shape, source, made_from)
     other = (transposed_format or format or "", "transposed_format")

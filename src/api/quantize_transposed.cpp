@@ -90,7 +90,9 @@ int64_t padded_group_rows(int64_t rows, int64_t groups) {
          core::kMaxGroupedExtent);
   if (groups < 0 || groups > core::kMaxGroups)
     fail(Error::value, {"group_sizes"}, "gives {} groups, but the most is {}", groups, core::kMaxGroups);
-  return rows == 0 ? 0 : (ceil_div(rows, core::kTransposedTile) + groups) * core::kTransposedTile;
+  // Hopper's kernels load scales fastest in fours.
+  const int64_t blocks = round_up(ceil_div(rows, core::kTransposedTile) + groups, 4);
+  return rows == 0 ? 0 : blocks * core::kTransposedTile;
 }
 
 size_t quantize_transposed_workspace_bytes(const QuantizeTransposed& problem) {

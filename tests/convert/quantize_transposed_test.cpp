@@ -145,7 +145,7 @@ TEST_P(QuantizeBothWays, RefusesBadInput) {
   };
   const OwnedOperand blocks = operand("fp8_block", {4, 32});
   const OwnedOperand rows = operand("fp8_row", {32, 4});
-  const OwnedOperand padded = operand("fp8_group", {32, 384});
+  const OwnedOperand padded = operand("fp8_group", {32, 512});
   const auto refused = [&](const QuantizeTransposed& call, std::string_view name, std::string_view words) {
     return refuses([&] { quantize_transposed(call); }, name, words);
   };
@@ -156,7 +156,7 @@ TEST_P(QuantizeBothWays, RefusesBadInput) {
   EXPECT_TRUE(refused({from, {}, rows.operand(), sizes.view()}, "transposed.format", "fp8_group"));
   EXPECT_TRUE(refused({from, blocks.operand(), padded.operand(), sizes.view()}, "out.format", "span groups"));
   EXPECT_TRUE(
-      refused({from, {}, operand("fp8_group", {32, 4}).operand(), sizes.view()}, "transposed", "384"));
+      refused({from, {}, operand("fp8_group", {32, 4}).operand(), sizes.view()}, "transposed", "512"));
   EXPECT_TRUE(blocks.elements().untouched() && rows.elements().untouched() && padded.elements().untouched());
 }
 

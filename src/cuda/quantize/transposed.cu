@@ -28,17 +28,16 @@ namespace {
 constexpr int kTile = core::kTransposedTile;
 constexpr int kSquares = kTile / kVectorElements;  // along a side of the tile
 constexpr int kThreads = kSquares * kSquares;
-constexpr int kBandTiles = 8;  // rows of tiles that advance together, so that both outputs get long runs
+constexpr int kWarpColumns = 8;  // in squares: a warp reads whole lines, and writes whole sectors both ways
+constexpr int kBandTiles = 64;   // rows of tiles that advance together, so that the transpose gets long runs
 static_assert(kThreads == 2 * kTile);
 
-// A kType of `none` stands for any. A warp takes kWarpColumns squares across: with 8, it reads whole lines
-// and writes whole sectors in both orientations.
-template <class VectorType, DType kSourceType, int kCtasPerSm, int kWarpColumnCount = 8>
+// A kType of `none` stands for any.
+template <class VectorType, DType kSourceType, int kCtasPerSm>
 struct Source {
   using Vector = VectorType;
   static constexpr DType kType = kSourceType;
   static constexpr int kMinCtas = kCtasPerSm;
-  static constexpr int kWarpColumns = kWarpColumnCount;
 };
 
 // The scales of one output, and where they span several tiles their maxima. Both are indexed [batch, line >>
@@ -135,11 +134,11 @@ class Square {
  public:
   __device__ __forceinline__ Square(const core::TransposedProblem& problem, const Tile& tile)
       : problem_(problem), tile_(tile) {
-    constexpr int kWarpsAcross = kSquares / Source::kWarpColumns;
+    constexpr int kWarpsAcross = kSquares / kWarpColumns;
     const int warp = static_cast<int>(threadIdx.x) / kWarpThreads;
     const int lane = static_cast<int>(threadIdx.x) % kWarpThreads;
-    left_ = (warp % kWarpsAcross * Source::kWarpColumns + lane % Source::kWarpColumns) * kVectorElements;
-    top_ = (warp / kWarpsAcross * kWarpThreads + lane) / Source::kWarpColumns * kVectorElements;
+    left_ = (warp % kWarpsAcross * kWarpColumns + lane % kWarpColumns) * kVectorElements;
+    top_ = (warp / kWarpsAcross * kWarpThreads + lane) / kWarpColumns * kVectorElements;
   }
 
   template <bool kLastUse>
@@ -339,11 +338,10 @@ Scales scales_of(const core::MutableMatrix& out, uint32_t* maxima) {
 }
 
 // The first output's maxima start at `maxima`, and the second's at `more_maxima`.
-Params params_of(const core::TransposedProblem& problem, uint32_t* maxima, uint32_t* more_maxima,
-                 int most_band_tiles) {
+Params params_of(const core::TransposedProblem& problem, uint32_t* maxima, uint32_t* more_maxima) {
   const std::array scales{scales_of(problem.outputs[0], maxima), scales_of(problem.outputs[1], more_maxima)};
   const int64_t rows = scales[1].tiles;
-  const int band_tiles = cut(most_band_tiles, rows);
+  const int band_tiles = cut(kBandTiles, rows);
   const int64_t bands = ceil_div(rows, band_tiles);
   const auto lacks_maxima = [](const Scales& each) { return each.tiles > 0 && !each.maxima.present(); };
   return {.problem = problem,
@@ -370,7 +368,7 @@ void quantize_transposed(const core::TransposedProblem& problem, const Context& 
   const Kernels kernels = kernels_for(problem);
   const Workspace workspace(problem);
   auto* const maxima = reinterpret_cast<uint32_t*>(context.workspace.data() + workspace.maxima_at);
-  Params params = params_of(problem, maxima, maxima + workspace.maxima[0], kBandTiles);
+  Params params = params_of(problem, maxima, maxima + workspace.maxima[0]);
   const LaunchShape shape{
       .grid = striding_grid(params.order.count(), device), .block = dim3(kThreads), .dependent = true};
   if (problem.groups.count > 0) params.table = launch_group_table(problem.groups, kTile, context);
