@@ -90,7 +90,7 @@ def test_no_norm_or_upsampling_of_torchs_runs(name, monkeypatch):
 def test_fp8(device, name, conv_kernel):
     model, stock, report = pair(name, device, FP8, conv_kernel=conv_kernel)
     assert report.converted["decoder.conv_out" + ".conv" * (name == "hunyuan")] == (conv_kernel or "bf16")
-    assert report.converted["decoder.mid_block.resnets.0.conv1" + ".conv" * (name == "hunyuan")] == FP8
+    assert report.converted["decoder.up_blocks.0.resnets.0.conv1" + ".conv" * (name == "hunyuan")] == FP8
     unfused, z = copy.deepcopy(stock), latent(name, device)
     lowmm.quantize_model(unfused, FP8, conv_kernel=conv_kernel, fuse=False)
     ours, theirs, wanted = (each.decode(z).sample for each in (model, unfused, stock))
@@ -214,3 +214,9 @@ def test_offloading_changes_no_value(device, name):
     assert torch.equal(model.decode(z).sample, wanted)
     accelerate.hooks.remove_hook_from_module(model, recurse=True)
     assert torch.equal(model.to(device).decode(z).sample, wanted)
+
+
+def test_wan_in_16_bits(device):
+    model, stock, _ = pair("wan 2.2", device)
+    z = latent("wan", device, 2)
+    assert error(model.half().decode(z.half()).sample, stock.decode(z).sample) < 5e-3

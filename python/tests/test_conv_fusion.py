@@ -41,6 +41,9 @@ def test_prepare(device, channels, groups, kind):
         (whole.contiguous(memory_format=LAST), "fp32", None, ((1, 1),) * 3),
         (whole.bfloat16()[:, :, 1:], "fp16", "silu", none),
         (whole, "fp8_tensor", None, none),
+        (whole.to(torch.bfloat16, memory_format=LAST)[:, :, 1:], "fp8_tensor", "silu", none),
+        (whole.to(torch.float16, memory_format=LAST)[..., 1:], "fp16", None, none),
+        (whole.to(torch.float16, memory_format=LAST), "bf16", "silu", none),
     ]:
         result = conv3d_prepare(x, format, norm=norm, act=act, padding=padding)
         wanted = normalized(x.double(), norm)
@@ -85,7 +88,8 @@ def test_phases_equal_upsampling(device, factors, channels):
     filter = lowmm.quantize(torch.randn(channels, 16, 3, 3, 3, device=device), "fp8_row")
     upsampled = F.interpolate(x.double(), scale_factor=factors)
     wanted = F.conv3d(upsampled, lowmm.dequantize(filter).double(), padding=1)
-    for given in (filter, lowmm.pack(filter, "fp8_tensor"), lowmm.dequantize(filter)):
+    halves = lowmm.pack(lowmm.dequantize(filter, torch.float16), "fp16")
+    for given in (filter, lowmm.pack(filter, "fp8_tensor"), lowmm.dequantize(filter), halves):
         phases = conv3d(x, conv3d_phase_filter(given, factors), padding=1, memory_format=LAST)
         assert error(conv3d_interleave(phases, wanted.shape[2:], factors), wanted) < 4e-3
 

@@ -102,8 +102,11 @@ struct PhaseFilterProblem {
   Dims3 factors{};
   Device device;
 
-  // An element of `out`, whose row is `phase` x the filters + `row`.
-  LOWMM_HD float element(int phase, int64_t row, int channel, const Dims3& tap) const {
+  // Calls visit(index) for each element of the filter that is added into one of `out`, whose row is
+  // `phase` x the filters + `row`.
+  template <class Visit>
+  LOWMM_HD void for_each_term(int phase, int64_t row, int channel, const Dims3& tap,
+                              const Visit& visit) const {
     Dims3 first = tap;
     Dims3 last = tap;
     for (int axis = 2; axis >= 0; --axis) {
@@ -113,16 +116,19 @@ struct PhaseFilterProblem {
       last[axis] = sum < 3 ? sum : 2;
       phase >>= 1;
     }
-    const Volume& from = filter.elements;
-    float total = 0;
+    const Dims3& dims = filter.elements.dims;
     for (int d = first[0]; d <= last[0]; ++d) {
       for (int h = first[1]; h <= last[1]; ++h) {
-        for (int w = first[2]; w <= last[2]; ++w) {
-          const int number = (d * from.dims[1] + h) * from.dims[2] + w;
-          total += load(from.data, from.type, filter.index(row, channel, number, {d, h, w}));
-        }
+        for (int w = first[2]; w <= last[2]; ++w)
+          visit(filter.index(row, channel, (d * dims[1] + h) * dims[2] + w, {d, h, w}));
       }
     }
+  }
+
+  LOWMM_HD float element(int phase, int64_t row, int channel, const Dims3& tap) const {
+    float total = 0;
+    for_each_term(phase, row, channel, tap,
+                  [&](int64_t index) { total += load(filter.elements.data, filter.elements.type, index); });
     const Array& scales = filter.scales;
     return scales.present() ? total * static_cast<const float*>(scales.data)[scales.index(0, row, 0)] : total;
   }

@@ -15,11 +15,16 @@ namespace lowmm::cuda::conv {
 
 inline constexpr int kHeld = 4;
 
+__device__ __forceinline__ core::Dims3 dims_of(const Position& at) {
+  return {static_cast<int>(at.batch), static_cast<int>(at.row), static_cast<int>(at.column)};
+}
+
 class PixelTeams {
  public:
   explicit PixelTeams(const core::MutableVolume& volume)
       : pixels_(volume.outer * core::product(volume.dims)),
-        dims_{Divisor(volume.dims[0]), Divisor(volume.dims[1]), Divisor(volume.dims[2])},
+        places_(core::product(volume.dims)),
+        lines_(volume.dims[0], volume.dims[1], volume.dims[2]),
         channels_(static_cast<int>(volume.channels)),
         lane_bits_(std::bit_width(std::min(ceil_div(vectors(), kHeld), quantizer::kWarpThreads) - 1U)) {}
 
@@ -38,23 +43,18 @@ class PixelTeams {
     return kHeld << lane_bits_;
   }  // the vectors that a team holds
 
-  // Calls visit(entry, pixel, live) in all the lanes of a warp. A team past the end gets the last pixel.
+  // Calls visit(entry, place, live) in all the lanes of a warp. A team past the end gets the last pixel.
   template <class Visit>
   __device__ __forceinline__ void for_each_pixel(const Visit& visit) const {
     const int64_t teams = kStrideThreads >> lane_bits_;
     for (int64_t first = blockIdx.x * teams; first < pixels_; first += gridDim.x * teams) {
       const int64_t own = first + (threadIdx.x >> lane_bits_);
-      int64_t rest = own < pixels_ ? own : pixels_ - 1;
-      core::Dims3 at;
-#pragma unroll
-      for (int axis = 2; axis >= 0; --axis) {
-        const Divisor::Result split = dims_[axis].divide(rest);
-        at[axis] = static_cast<int>(split.remainder);
-        rest = split.quotient;
-      }
-      visit(rest, at, own < pixels_);
+      const Divisor::Result pixel = places_.divide(own < pixels_ ? own : pixels_ - 1);
+      visit(pixel.quotient, pixel.remainder, own < pixels_);
     }
   }
+
+  __device__ __forceinline__ core::Dims3 at(int64_t place) const { return dims_of(lines_.position(place)); }
 
   // Calls visit(slot, vector, its channels) for this lane's vectors in the turn that starts at `first`.
   template <class Visit>
@@ -69,7 +69,8 @@ class PixelTeams {
 
  private:
   int64_t pixels_;
-  std::array<Divisor, 3> dims_;
+  Divisor places_;  // of a batch entry
+  Extent lines_;
   int channels_;
   int lane_bits_;
 };

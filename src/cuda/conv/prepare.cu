@@ -4,11 +4,12 @@
 //   a bound prepare_pixels  normalizes, activates, pads and quantizes
 #include <algorithm>
 #include <array>
+#include <numbers>
 
-#include "core/activation_rule.hpp"
 #include "cuda/conv/fusion.hpp"
 #include "cuda/conv/pixel_teams.cuh"
 #include "cuda/cuda.hpp"
+#include "cuda/ptx/approximate.cuh"
 #include "cuda/ptx/dependent_launch.cuh"
 #include "cuda/quantize/fp8_rule.cuh"
 #include "cuda/runtime/device.hpp"
@@ -22,6 +23,7 @@ using core::Moments;
 
 constexpr int64_t kMostParts = 512;   // of all batch entries together, or else one for each entry
 constexpr int64_t kLeastPixels = 16;  // for a thread of find_moments
+constexpr int kLine = 8;              // quads in 128 bytes
 
 struct Job {
   Job(const core::PrepareProblem& given, std::byte* workspace)
@@ -29,6 +31,8 @@ struct Job {
         teams(given.out),
         places(given.x.dims[0], given.x.dims[1], given.x.dims[2]),
         place_stride(given.x.place_stride().value_or(-1)),
+        out_stride(given.out.place_stride().value_or(0)),
+        pads(given.out.dims != given.x.dims),
         columns(std::min(teams.vectors(), kStrideThreads)),
         parts(std::min(kMostParts / given.x.outer, ceil_div(places.count(), kLeastPixels * rows()))) {
     planning::Pieces pieces(workspace);
@@ -41,24 +45,27 @@ struct Job {
 
   LOWMM_HD int rows() const { return kStrideThreads / columns; }
 
-  // A table is four planes, which a team reads contiguously: the vectors' first four gains, their last four,
-  // and the same for the shifts.
-  LOWMM_HD int64_t table_size() const { return int64_t{4} * teams.vectors(); }
+  // A table has four lines for each kLine vectors, so that a team reads whole ones: the vectors' first four
+  // gains, their last four, and the same for the shifts.
+  LOWMM_HD int64_t table_size() const { return int64_t{4} * round_up(teams.vectors(), kLine); }
+  __device__ __forceinline__ static unsigned table_index(unsigned vector) {
+    return vector + vector / kLine * 3 * kLine;
+  }
 
   __device__ __forceinline__ int64_t pixel_index(int64_t entry, int64_t place) const {
     if (place_stride >= 0) return entry * problem.x.outer_stride + place * place_stride;
-    const Position at = places.position(place);
-    return problem.x.index(
-        entry, 0, {static_cast<int>(at.batch), static_cast<int>(at.row), static_cast<int>(at.column)});
+    return problem.x.index(entry, 0, dims_of(places.position(place)));
   }
 
   core::PrepareProblem problem;
   PixelTeams teams;
   Extent places;
   int64_t place_stride;  // -1 unless the pixels of x are evenly spaced
-  int columns;           // the threads of find_moments that lie along the channels
-  Divisor parts;         // of each entry's pixels
-  Moments* moments;      // [entry][part][channel]
+  int64_t out_stride;
+  bool pads;
+  int columns;       // the threads of find_moments that lie along the channels
+  Divisor parts;     // of each entry's pixels
+  Moments* moments;  // [entry][part][channel]
   float4* tables;
   uint32_t* bound_bits;
   int64_t bytes;
@@ -173,10 +180,10 @@ __global__ void __launch_bounds__(kStrideThreads) make_affines(const __grid_cons
     for (int64_t channel = first + threadIdx.x; channel < end; channel += kStrideThreads) {
       const core::ChannelAffine affine =
           channel < last ? problem.affine(channel, moments) : core::ChannelAffine{};
-      float4* quad =
-          job.tables + entry * job.table_size() + channel / 4 % 2 * vectors + channel / kVectorElements;
+      float4* quad = job.tables + entry * job.table_size() + Job::table_index(channel / kVectorElements) +
+                     channel / 4 % 2 * kLine;
       reinterpret_cast<float*>(quad)[channel % 4] = affine.gain;
-      reinterpret_cast<float*>(quad + 2 * vectors)[channel % 4] = affine.shift;
+      reinterpret_cast<float*>(quad + 2 * kLine)[channel % 4] = affine.shift;
       bound_bits = max(bound_bits, affine.bound_bits);
     }
     bound_bits = quantizer::team_max(bound_bits, kStrideThreads);
@@ -189,14 +196,23 @@ __global__ void __launch_bounds__(kStrideThreads) make_affines(const __grid_cons
   }
 }
 
-template <class Vector>
+__device__ __forceinline__ float silu(float x) {
+  return x * ptx::reciprocal_flushed(1.0F + ptx::exp2_flushed(-std::numbers::log2e_v<float> * x));
+}
+
+// Instructions bound this kernel, so the usual types are constants. `none` leaves a type to run time.
+template <class Vector, DType kIn = DType::none, DType kOut = DType::none>
 __global__ void __launch_bounds__(kStrideThreads, sizeof(Vector) == sizeof(uint4) ? 4 : 2)
     prepare_pixels(const __grid_constant__ Job job) {
   constexpr bool kWhole = Vector::kAligned;
   const core::PrepareProblem& problem = job.problem;
   const PixelTeams& teams = job.teams;
-  const core::Array x = core::channels_of(problem.x);
-  const core::MutableArray out = core::channels_of(problem.out);
+  core::Array x = core::channels_of(problem.x);
+  core::MutableArray out = core::channels_of(problem.out);
+  if constexpr (kIn != DType::none) {
+    x.type = kIn;
+    out.type = kOut;
+  }
   const int vectors = teams.vectors();
   const bool rms = problem.norm == ChannelNorm::rms;
   const float mean_factor = 1.0F / static_cast<float>(problem.x.channels);
@@ -204,9 +220,10 @@ __global__ void __launch_bounds__(kStrideThreads, sizeof(Vector) == sizeof(uint4
   const core::BlockScale scale = problem.fp8_scale(*job.bound_bits);
   if (problem.scale != nullptr && blockIdx.x == 0 && threadIdx.x == 0) *problem.scale = scale.scale;
 
-  teams.for_each_pixel([&](int64_t entry, const core::Dims3& at, bool live) {
-    const int64_t pixel = problem.x.index(entry, 0, problem.source_of(at));
-    const int64_t out_pixel = problem.out.index(entry, 0, at);
+  teams.for_each_pixel([&](int64_t entry, int64_t place, bool live) {
+    const int64_t pixel = job.pads ? problem.x.index(entry, 0, problem.source_of(teams.at(place)))
+                                   : job.pixel_index(entry, place);
+    const int64_t out_pixel = entry * problem.out.outer_stride + place * job.out_stride;
     const float4* table = job.tables + (problem.needs_moments() ? entry * job.table_size() : 0);
     std::array<Vector, kHeld> held;
     const auto load = [&](int first) {
@@ -233,22 +250,18 @@ __global__ void __launch_bounds__(kStrideThreads, sizeof(Vector) == sizeof(uint4
     for (int first = 0; live && first < vectors; first += teams.turn()) {
       if (!rms || vectors > teams.turn()) load(first);
       teams.for_each_held(first, [&](int slot, int vector, int count) {
-        const auto planes = [&](int plane) {
-          return core::bit_cast<Values>(
-              std::array{table[plane * vectors + vector], table[(plane + 1) * vectors + vector]});
-        };
-        const Values gains = planes(0);
-        const Values shifts = planes(2);
+        const float4* quads = table + Job::table_index(vector);
+        const auto gains = core::bit_cast<Values>(std::array{quads[0], quads[kLine]});
+        const auto shifts = core::bit_cast<Values>(std::array{quads[2 * kLine], quads[3 * kLine]});
         Values values = held[slot].values(x.type);
 #pragma unroll
         for (int i = 0; i < kVectorElements; ++i) values[i] = fmaf(values[i] * inverse, gains[i], shifts[i]);
         if (problem.silu) {
 #pragma unroll
-          for (float& value : values)
-            value = core::ActivationRule{}.apply<core::ActivationRule::sigmoid>(value);
+          for (float& value : values) value = silu(value);
         }
         const int64_t index = vector_index<kWhole>(out, out_pixel, vector);
-        if (problem.scale == nullptr) return store_vector<kWhole>(out, index, count, values);
+        if (out.type != DType::e4m3) return store_vector<kWhole>(out, index, count, values);
         if (problem.given_scale != nullptr) {
 #pragma unroll
           for (float& value : values) value = core::under_given_scale(value, scale.multiplier);
@@ -260,6 +273,18 @@ __global__ void __launch_bounds__(kStrideThreads, sizeof(Vector) == sizeof(uint4
       });
     }
   });
+}
+
+template <class Vector>
+auto pixels_kernel(DType in, DType out) {
+  if constexpr (std::is_same_v<Vector, quantizer::HalfVector>) {
+    using enum DType;
+    if (in == bf16 && out == bf16) return prepare_pixels<Vector, bf16, bf16>;
+    if (in == bf16 && out == e4m3) return prepare_pixels<Vector, bf16, e4m3>;
+    if (in == f16 && out == f16) return prepare_pixels<Vector, f16, f16>;
+    if (in == f16 && out == e4m3) return prepare_pixels<Vector, f16, e4m3>;
+  }
+  return prepare_pixels<Vector>;
 }
 
 }  // namespace
@@ -283,7 +308,8 @@ void prepare(const core::PrepareProblem& problem, const Context& context) {
       launch_kernel(conv::find_moments<Vector>, over(problem.x.outer * job.parts.value()), context.stream,
                     job);
     launch_kernel(conv::make_affines, over(problem.tables() * problem.groups), context.stream, job);
-    launch_kernel(conv::prepare_pixels<Vector>, job.teams.launch_shape(device), context.stream, job);
+    launch_kernel(conv::pixels_kernel<Vector>(problem.x.type, problem.out.type),
+                  job.teams.launch_shape(device), context.stream, job);
   });
 }
 

@@ -30,16 +30,16 @@ AUTOENCODER_BLOCKS: tuple[type[AutoencoderBlock], ...] = (
 
 
 def trunk_formats(modules: Mapping[str, nn.Module]) -> dict[nn.Module, tuple[str, str]]:
-    """16-bit formats for the autoencoders' convolutions that lie on no residual branch. The whole signal
-    passes through them, so in FP8 they cause most of the error, and they are a small part of the work."""
+    """16-bit formats for the autoencoders' convolutions outside the residual branches or in the middle block.
+    In FP8 they cause most of the error, and they are a small part of the work."""
     trunk: set[nn.Module] = set()
     branches: set[nn.Module] = set()
-    for module in modules.values():
+    for name, module in modules.items():
         if any(kind.knows(module) for kind in _CODERS):
             trunk.update(module.modules())
         elif any(kind.knows(child) for child in module.children() for kind in _CODERS):
-            trunk.update(child for name, child in module.named_children() if name.endswith("quant_conv"))
-        elif any(kind.knows(module) for kind in _RESIDUAL_BLOCKS):
+            trunk.update(child for own, child in module.named_children() if own.endswith("quant_conv"))
+        elif "mid_block" not in name.split(".") and any(kind.knows(module) for kind in _RESIDUAL_BLOCKS):
             branches.update(module.get_submodule("conv1").modules(), module.get_submodule("conv2").modules())
     return {
         layer: ("fp16", "fp16") if layer.weight.dtype == torch.float16 else ("bf16", "bf16")

@@ -13,12 +13,14 @@ from lowmm._fused._autoencoders._cache import CacheSlot
 from lowmm._fused._autoencoders._layers import Convolution, channels_last, class_name, is_bare
 from lowmm._fused._autoencoders._offloading import can_bypass
 from lowmm._fused._autoencoders._steps import can_upsample, convolve, describe_step, phases_of, step
+from lowmm._gemm import gemm
 
 Cache = list[Any] | None
 Known = Mapping[str, tuple[str, str]]
 
 _CACHED = "x feat_cache feat_idx"
 _SPATIAL = (1, 2, 2)
+_MOST_SCORES = 1 << 26
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,14 @@ def _batch_as_frames(x: torch.Tensor, batch: int) -> torch.Tensor:
     return torch.unflatten(x, 0, (batch, -1)).transpose(1, 2)
 
 
+def _attend(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
+    """One head. torch's fast kernels take none this wide, so two GEMMs win while the scores are small."""
+    if query.dtype == torch.float32 or query.shape[0] * query.shape[1] ** 2 > _MOST_SCORES:
+        return nn.functional.scaled_dot_product_attention(query[:, None], key[:, None], value[:, None])[:, 0]
+    scores = gemm(query, key, out_dtype=torch.float32).mul_(query.shape[-1] ** -0.5)
+    return scores.softmax(-1).to(value.dtype) @ value
+
+
 @dataclass(frozen=True)
 class Attention(AutoencoderBlock):
     KNOWN: ClassVar[Known] = {"WanAttentionBlock": ("x", "norm to_qkv proj")}
@@ -100,10 +110,8 @@ class Attention(AutoencoderBlock):
 
     def forward(self, module: Any, x: torch.Tensor) -> torch.Tensor:
         frames = _frames_as_batch(x)
-        qkv = step(module.to_qkv, frames, module.norm).movedim(1, -1).flatten(1, 2)[:, None]
-        query, key, value = qkv.chunk(3, dim=-1)
-        attended = nn.functional.scaled_dot_product_attention(query, key, value)
-        pixels = attended[:, 0].unflatten(1, x.shape[3:]).movedim(-1, 1)
+        qkv = step(module.to_qkv, frames, module.norm).movedim(1, -1).flatten(1, 2)
+        pixels = torch.unflatten(_attend(*qkv.chunk(3, dim=-1)), 1, x.shape[3:]).movedim(-1, 1)
         return _batch_as_frames(step(module.proj, pixels, residual=frames), x.shape[0])
 
 
@@ -241,9 +249,9 @@ def _averaged(shortcut: Any, x: torch.Tensor) -> torch.Tensor:
     in_time, in_space = shortcut.factor_t, shortcut.factor_s
     if shortcut.group_size != in_space**2 or x.shape[3] % in_space or x.shape[4] % in_space:
         return shortcut(x)  # type: ignore[no-any-return]
+    pixels: Any = x.movedim(1, -1)
     if in_space > 1:
-        x = _batch_as_frames(nn.functional.avg_pool2d(_frames_as_batch(x), in_space), x.shape[0])
-    pixels = x.movedim(1, -1)
+        pixels = pixels.unflatten(3, (-1, in_space)).unflatten(2, (-1, in_space)).mean((3, 5))
     if missing := -x.shape[2] % in_time:
         pixels = nn.functional.pad(pixels, (0, 0, 0, 0, 0, 0, missing, 0))
     return torch.unflatten(pixels, 1, (-1, in_time)).movedim(2, -1).flatten(-2).movedim(-1, 1)
