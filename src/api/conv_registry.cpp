@@ -9,6 +9,7 @@ namespace {
 
 constexpr auto kBackends = std::to_array<Backend>({
     {"implicit", Device::cuda, "Hopper: the GEMM pipeline, with TMA gathering the windows"},
+    {"halo", Device::cuda, "Hopper: the same pipeline, loading a pixel once for the taps of a frame"},
     {"pointwise", Device::cuda, "Hopper: a 1x1x1 filter as one GEMM"},
     {"im2col", Device::cuda,
      "writes a chunk of the windows, fake-quantized under FP4, and runs a GEMM on it"},

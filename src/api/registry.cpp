@@ -40,9 +40,9 @@ std::vector<TunedKernel> list_tuned_kernels() {
   };
   add("plain", "", {"bf16", "fp16", "tf32", "fp32"});
   add("8-bit", "",
-      {"fp8_row", "fp8_tensor", "fp8_group:fp8_block", "fp8_block", "e5m2_tensor", "e5m2_tensor:fp8_tensor",
-       "fp8_tensor:e5m2_tensor", "e5m2_row", "e5m2_row:fp8_row", "fp8_row:e5m2_row", "int8_tensor",
-       "int8_row"});
+      {"fp8_row", "fp8_tensor", "fp8_group:fp8_block", "fp8_group", "fp8_block", "e5m2_tensor",
+       "e5m2_tensor:fp8_tensor", "fp8_tensor:e5m2_tensor", "e5m2_row", "e5m2_row:fp8_row", "fp8_row:e5m2_row",
+       "int8_tensor", "int8_row"});
   for (const char* activations : {"bf16:", "fp16:"}) {
     add("weight-only", activations,
         {"int4_g128", "int4_g64", "int4_g32", "int4_row", "int4z_g128", "int4z_g64", "int4z_g32", "int4z_row",

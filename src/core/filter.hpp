@@ -21,10 +21,12 @@ constexpr Packing packing_of(FilterOrder order) {
   return order == FilterOrder::taps ? kTapPacking : kChannelPacking;
 }
 
-// Pads to a multiple of 128, 64, 32 or 16 bytes: the largest that adds at most an eighth over 16's padding.
+// Pads to a multiple of 128 bytes, which the halo kernels need, if that adds at most a third over 16's
+// padding. Or else to the larger of 64 and 32 that adds at most an eighth.
 LOWMM_HD constexpr int64_t padded_tap_bytes(int64_t channel_bytes) {
   const int64_t least = round_up(channel_bytes, 16);
-  for (int multiple = 128; multiple > 16; multiple /= 2) {
+  if (3 * round_up(least, 128) <= 4 * least) return round_up(least, 128);
+  for (int multiple = 64; multiple > 16; multiple /= 2) {
     if (8 * round_up(least, multiple) <= 9 * least) return round_up(least, multiple);
   }
   return least;

@@ -35,6 +35,8 @@ class AtomMma {
   static constexpr int kGroupQuarters = kScalesCodes ? 1 : kGroupDepth / 32;
 
  public:
+  static constexpr bool kHasOffsets = kOffsets;
+  static constexpr bool kPlain = kGroupDepth == 128 && !kOffsets;
   // The accumulators are too small by this.
   static constexpr float kGain = kScalesCodes ? Nvfp4Factors<kType>::kGain : 1;
 
@@ -77,33 +79,47 @@ class AtomMma {
   // K.
   template <bool kZeroPoints = false, size_t kUnits, class Tokens>
   __device__ __forceinline__ void multiply(std::array<ptx::MmaAcc, kUnits>& acc, const Tokens& tokens) const {
+    multiply_each<kZeroPoints, 1, kUnits>(this, &acc, tokens);
+  }
+
+  // The same for kAtoms atoms, which share the fragments, and for their first kUsed units.
+  template <bool kZeroPoints, int kAtoms, int kUsed, size_t kUnits, class Tokens>
+  __device__ __forceinline__ static void multiply_each(const AtomMma* atoms,
+                                                       std::array<ptx::MmaAcc, kUnits>* acc,
+                                                       const Tokens& tokens) {
     constexpr bool kSumsTokens = kOffsets && !kZeroPoints;
     constexpr uint2 kOnes{Math::power_of_two(0), Math::power_of_two(0)};
 #pragma unroll
     for (int first = 0; first < 4; first += kGroupQuarters) {
-      std::array<ptx::MmaAcc, kUnits> parts{};
-      std::array<ptx::MmaAcc, kUnits> token_sums{};
+      std::array<std::array<ptx::MmaAcc, kUsed>, kAtoms> parts{};
+      std::array<ptx::MmaAcc, kUsed> token_sums{};
 #pragma unroll
       for (int quarter = first; quarter < first + kGroupQuarters; ++quarter) {
-        std::array<std::array<uint2, 2>, kUnits> columns{};
+        std::array<std::array<uint2, 2>, kUsed> columns{};
 #pragma unroll
-        for (int unit = 0; unit < kUnits; ++unit) columns[unit] = tokens(unit, quarter);
+        for (int unit = 0; unit < kUsed; ++unit) columns[unit] = tokens(unit, quarter);
 #pragma unroll
-        for (int half = 0; half < 2; ++half) {
-          const Pairs a =
-              kZeroPoints ? shifted_fragment(words_[2 * quarter + half]) : fragment(quarter, half);
+        for (int i = 0; i < 2 * kAtoms; ++i) {
+          const int half = i / kAtoms;
+          const int at = i % kAtoms;
+          const AtomMma& atom = atoms[at];
+          const Pairs a = kZeroPoints ? atom.shifted_fragment(atom.words_[2 * quarter + half])
+                                      : atom.fragment(quarter, half);
 #pragma unroll
-          for (int unit = 0; unit < kUnits; ++unit) {
+          for (int unit = 0; unit < kUsed; ++unit) {
             const uint2 b = columns[unit][half];
-            ptx::mma_16bit<kType>(kScalesCodes ? acc[unit] : parts[unit], {a[0], a[2]}, {a[1], a[3]}, b);
-            if (kSumsTokens) ptx::mma_16bit<kType>(token_sums[unit], kOnes, kOnes, b);
+            ptx::mma_16bit<kType>(kScalesCodes ? acc[at][unit] : parts[at][unit], {a[0], a[2]}, {a[1], a[3]},
+                                  b);
+            if (kSumsTokens && at == 0) ptx::mma_16bit<kType>(token_sums[unit], kOnes, kOnes, b);
           }
         }
       }
 #pragma unroll
-      for (int unit = 0; unit < kUnits; ++unit) {
-        if (!kScalesCodes) add_scaled(acc[unit], parts[unit], of_quarter(scales_, first));
-        if (kSumsTokens) add_scaled(acc[unit], token_sums[unit], of_quarter(offsets_, first));
+      for (int i = 0; i < kAtoms * kUsed; ++i) {
+        const int at = i / kUsed;
+        const int unit = i % kUsed;
+        if (!kScalesCodes) add_scaled(acc[at][unit], parts[at][unit], of_quarter(atoms[at].scales_, first));
+        if (kSumsTokens) add_scaled(acc[at][unit], token_sums[unit], of_quarter(atoms[at].offsets_, first));
       }
     }
   }

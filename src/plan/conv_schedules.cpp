@@ -92,6 +92,7 @@ Schedules schedules(const ConvTraits& traits, const DeviceModel& device, const S
     add_cpu(traits, device, all);
   } else {
     add_implicit(BackendId::hopper, traits, device, search, all);
+    add_halo(traits, device, search, all);
     add_pointwise(traits, device, search, all);
     add_im2col(traits, device, search, all);
     add_implicit(BackendId::portable, traits, device, search, all);

@@ -21,6 +21,7 @@ Schedule with_ready_operands(const ConvTraits& traits, const DeviceModel& device
 double copy_us(double bytes, const DeviceModel& device);
 
 // Each adds the schedules whose description opens with its name. The search can force im2col's chunk.
+void add_halo(const ConvTraits& traits, const DeviceModel& device, const Search& search, Schedules& all);
 void add_pointwise(const ConvTraits& traits, const DeviceModel& device, const Search& search, Schedules& all);
 void add_im2col(const ConvTraits& traits, const DeviceModel& device, const Search& search, Schedules& all);
 

@@ -52,6 +52,7 @@ ConvTraits traits_of(const core::ConvProblem& problem) {
           .x_planar = problem.x.strides[2] == 1,
           .copied_channels = problem.copied_channels(),
           .out_planar = problem.out.values.column_stride != 1,
+          .accumulates = problem.out.accumulate,
           .fp4_block = problem.fp4_block,
           .filters = {filter_traits(problem, core::FilterOrder::taps),
                       filter_traits(problem, core::FilterOrder::channels)}};

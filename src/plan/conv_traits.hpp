@@ -29,6 +29,7 @@ struct ConvTraits {
   bool x_planar = false;  // its width is contiguous
   int copied_channels = 0;
   bool out_planar = false;  // the output's channels are not contiguous
+  bool accumulates = false;
   int fp4_block = 0;
   std::array<FilterTraits, 2> filters{};
 

@@ -12,7 +12,8 @@
 namespace lowmm::planning {
 namespace {
 
-constexpr double kShortUs = 3;  // the launch time at which short_shares count half
+constexpr double kShortUs = 3;            // the launch time at which short_shares count half
+constexpr double kScalesBothCost = 1.25;  // a second product for each output of a stage
 
 double sharp_max(double a, double b) { return std::sqrt(soft_max({a * a, b * b})); }
 
@@ -113,6 +114,7 @@ class Model {
     const double mma = (tile_.loop == HopperKernel::fp32 ? 3 : tile_.token_boxes()) * tile_.rows() *
                        (tile_.columns() + costs_.column_overhead) / costs_.outputs_per_us *
                        (1 + when(has_block_scales(), costs_.block_scaling)) * (1 + costs_.full_chip * use_) *
+                       (tile_.scales_both ? kScalesBothCost : 1) *
                        (1 + costs_.own_loads * fetched / launch_.stage_bytes());
     const double operands = tile_.warpgroups() * tile_.mma_tiles * kStageBytes *
                             (tile_.token_boxes() * tile_.columns() + when(!tile_.dequantizes(), kMmaRows));

@@ -1,6 +1,7 @@
 // What the cost model lacks for groups of rows.
 #include <algorithm>
 
+#include "plan/cost_terms.hpp"
 #include "plan/hopper_cost.hpp"
 
 namespace lowmm::planning {
@@ -11,8 +12,10 @@ constexpr double kSmallCtaCost = 1.25;  // in an MoE layer under PDL, small CTAs
 // Uneven groups leave half of their last tile empty on average, which only a tall group makes up for.
 constexpr double kTallTileCost = 1.15;
 constexpr int kTallGroupTiles = 4;
-constexpr int kMostScatteredRows = 512;  // beyond it an expert's last tile matters little
-constexpr double kShortTileCost = 1.1;   // where several tiles of an expert dequantize the same weights
+constexpr int kMostScatteredRows = 512;     // beyond it an expert's last tile matters little
+constexpr double kShortTileCost = 1.1;      // where several tiles of an expert dequantize the same weights
+constexpr double kSharedTokensCost = 0.87;  // where a warp's two atoms share the fragments of few tokens
+constexpr double kSparseGatherCost = 1.12;  // where a gathered tile is mostly empty
 
 }  // namespace
 
@@ -43,7 +46,13 @@ double estimate_for_groups(const HopperLaunch& launch, const GemmTraits& expecte
   const bool no_room = 2 * (launch.shared_layout().bytes + kReservedSharedBytes) > device.shared_bytes_per_sm;
   const bool short_tile =
       routed && tile.dequantizes() && given.fusion.activates && m > tile.block_m && tile.block_m < 128;
-  return mean * (short_tile ? kShortTileCost : 1) * (tall ? kTallTileCost : 1) * (small ? kSmallCtaCost : 1) +
+  const bool shares_tokens = tile.may_use_mma_sync() && tile.mma_tiles == 2;
+  const bool sparse = launch.gathers && 2 * m < tile.block_m && shares_tokens;
+  // A router's large groups end anywhere within a tile, which the term of the expected size misses.
+  const bool ragged = given.groups && given.groups->routed && !routed;
+  return mean * (ragged ? 1 + 0.6 * real(height) / real(2 * m) : 1) *
+             (shares_tokens ? kSharedTokensCost : 1) * (sparse ? kSparseGatherCost : 1) *
+             (short_tile ? kShortTileCost : 1) * (tall ? kTallTileCost : 1) * (small ? kSmallCtaCost : 1) +
          (no_room ? kNoRoomUs : 0);
 }
 

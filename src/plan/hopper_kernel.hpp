@@ -11,6 +11,9 @@ inline constexpr int kStageBytes = 128;      // of K, in each stage of the ring
 inline constexpr int kScaleChunkStages = 8;  // stages whose block scales are loaded together
 inline constexpr int kMmaRows = 64;          // of one wgmma
 inline constexpr int kFp32Parts = 3;         // BF16 values that add up to an FP32 one
+inline constexpr int kPatchWidth = 8;        // pixels across a halo kernel's tile: the rows of a swizzle atom
+inline constexpr int kHaloRim = 2;           // what its halo adds, across and along
+inline constexpr int kHaloWidth = kPatchWidth + kHaloRim;
 
 struct HopperKernel {
   enum Scheduling : uint8_t {
@@ -30,7 +33,9 @@ struct HopperKernel {
   };
   enum Source : uint8_t {
     matrices,            // both operands are K-major
+    spans,               // the same, and the groups divide K
     windows,             // A is a convolution's input, gathered by TMA's im2col mode
+    halo,                // the same input, of which a pixel is loaded once for a frame's taps
     transposed_weights,  // W is N-major
     transposed           // A is M-major too, and the groups divide K
   };
@@ -46,6 +51,7 @@ struct HopperKernel {
   Source source = matrices;
   Ending ending = plain;
   bool wave_filler = false;  // listed only for dense GEMMs of large M, where its tile may fill the last wave
+  bool scales_both = false;  // each row of A and each row of W has its own block scales
 
   int block_m = 0;
   int block_n = 0;
@@ -100,11 +106,14 @@ struct HopperKernel {
 
   // A stage's tokens come as this many boxes, each with 128 bytes of K.
   constexpr int token_boxes() const { return loop == dequant ? 2 : loop == int4_bf16x3 ? 2 * kFp32Parts : 1; }
-  constexpr int token_bytes() const { return token_boxes() * block_m * kStageBytes; }
+  constexpr int token_bytes() const { return source == halo ? 0 : token_boxes() * block_m * kStageBytes; }
+  constexpr int halo_length() const { return block_m / kPatchWidth + kHaloRim; }
+  constexpr int halo_bytes() const { return kHaloWidth * halo_length() * kStageBytes; }
 
   // A loop's own shared memory: each warpgroup's copy of what TF32 leaves of its rows and of the columns, or
-  // each warp's copy of a stage's token scales in FP32.
+  // each warp's copy of a stage's token scales in FP32, or two halos.
   constexpr int scratch_bytes() const {
+    if (source == halo) return 2 * ((halo_bytes() + 1023) / 1024 * 1024);
     if (loop == microscaled) return consumers() * 4 * 16 * (columns() < 16 ? 16 : columns());
     return loop == fp32 ? warpgroups() * (kMmaRows + columns()) * kStageBytes : 0;
   }
@@ -123,7 +132,7 @@ struct HopperKernel {
 
   // Whether a tile's narrowed results can wait in registers during the next tile's main loop.
   constexpr bool defers_stores() const {
-    return scheduling == tiled && (loop == direct || loop == dequant) &&
+    return scheduling == tiled && ctas_per_sm == 1 && (loop == direct || loop == dequant) &&
            mma_tiles * columns() * 3 / 4 + other_registers() <= consumer_registers();
   }
 
@@ -134,13 +143,13 @@ struct HopperKernel {
                                                                                                  : 0;
   }
   constexpr int w_block_scales() const {
-    if (loop == promoted) return scales_weight_rows() ? block_n : block_n / weight_run();
+    if (loop == promoted) return scales_weight_rows() || scales_both ? block_n : block_n / weight_run();
     return loop == microscaled || (loop == dequant && scheduling == streaming) ? block_n : 0;
   }
   constexpr int scale_plane_bytes() const { return (a_block_scales() + w_block_scales()) * 16; }
   // Whether, in place of planes, the rows' scales of a whole chunk make one TMA box of as many bytes.
   constexpr bool tma_block_scales() const {
-    return loop == promoted && scheduling == tiled && source == matrices;
+    return loop == promoted && scheduling == tiled && source == matrices && !scales_both;
   }
 };
 

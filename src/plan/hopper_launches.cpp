@@ -28,6 +28,7 @@ constexpr int kMostWideRounds = 2;  // wide clusters cannot reach every SM, whic
 bool can_share(const HopperKernel& tile, int cluster_m, int cluster_n, const GemmTraits& traits,
                bool uneven) {
   if (cluster_m * cluster_n == 1) return true;
+  if (tile.source == HopperKernel::halo && cluster_n > 1) return false;
   if (tile.ending == HopperKernel::gated && cluster_m > 2) return false;  // a share is whole runs
   if (tile.source == HopperKernel::transposed && tile.block_m % (64 * cluster_n) != 0) return false;
   if (tile.source >= HopperKernel::transposed_weights && tile.block_n % (64 * cluster_m) != 0) return false;

@@ -24,6 +24,14 @@ bool is_mxfp4(const Format& format) {
 bool has_fp32_scales(const Format& format) { return format.scaled && format.narrow_scale == DType::none; }
 bool is_int8_by_rows(const Format& format) { return format.element == DType::i8 && !scaled_along_k(format); }
 
+// Whether no FP8 operand has one block scale for a whole tile.
+bool scales_both(const GemmTraits& traits) {
+  const Format& a = traits.a.format;
+  const Format& w = traits.w.format;
+  return a.element == DType::e4m3 && w.element == DType::e4m3 && has_fp32_scales(a) && has_fp32_scales(w) &&
+         scaled_along_k(a) && scaled_along_k(w) && w.block_rows == 1;
+}
+
 bool has_int4_scale_per_stage(const OperandTraits& w) {
   return w.packed && w.format.element == DType::i4 && w.format.block_k % core::AtomLayout::kDepth == 0;
 }
@@ -32,14 +40,13 @@ std::optional<HopperKernel::Source> source_for(const GemmTraits& traits) {
   if (traits.taps > 0) return HopperKernel::windows;
   if (traits.groups && (traits.groups->list || traits.batch > kMaxHopperGroups)) return {};
   const bool divides_k = traits.groups && !traits.groups_divide_m();
+  if (divides_k && scales_both(traits)) return HopperKernel::spans;
   if (!divides_k && !traits.w.transposed) return HopperKernel::matrices;
   if (!is_16bit(traits.a.format) || traits.w.format.element != traits.a.format.element ||
       !traits.w.transposed)
     return {};
   if (divides_k) return traits.a.transposed ? std::optional(HopperKernel::transposed) : std::nullopt;
-  const bool stacked =
-      !traits.groups && traits.a.stacked && traits.w.stacked && traits.batch <= kMaxHopperGroups;
-  return stacked ? HopperKernel::transposed : HopperKernel::transposed_weights;
+  return !traits.groups && traits.a.transposed ? HopperKernel::transposed : HopperKernel::transposed_weights;
 }
 
 std::optional<HopperKernel::Loop> loop_for(const GemmTraits& traits) {
@@ -60,9 +67,7 @@ std::optional<HopperKernel::Loop> loop_for(const GemmTraits& traits) {
   if (a.element == DType::e4m3 && has_int4_scale_per_stage(traits.w))
     return scaled_along_k(a) ? HopperKernel::fp4_fp8 : HopperKernel::int4_fp8;
   if (a.element == DType::e4m3 && traits.w.packed && is_mxfp4(w)) return HopperKernel::fp4_fp8;
-  if (!core::is_fp8(w.element) || !has_fp32_scales(w) ||
-      (scaled_along_k(w) && w.block_rows == 1 && scaled_along_k(a)))
-    return {};
+  if (!core::is_fp8(w.element) || !has_fp32_scales(w)) return {};
   const bool direct = traits.fast_accum && !scaled_along_k(a) && !scaled_along_k(w);
   return direct ? HopperKernel::direct : HopperKernel::promoted;
 }
@@ -144,13 +149,9 @@ std::vector<Route> all_routes(GemmTraits traits) {
   if (!source || std::min({traits.batch, traits.m, traits.n, traits.k}) == 0) return {};
   traits.a.tma |= source == HopperKernel::transposed || source == HopperKernel::windows;
   traits.w.tma |= source >= HopperKernel::transposed_weights;
-  // That kernel takes only groups of K, so a dense batch counts as groups of equal size.
-  if (source == HopperKernel::transposed && !traits.groups)
-    traits.groups = {.axis = Groups::k, .expected_size = traits.k};
-  // A TMA store writes a box of adjacent rows, and a convolution's kernels load no addend for it.
+  // A TMA store writes a box of adjacent rows.
   if (traits.groups && (traits.groups->kind == Groups::ids || traits.groups->scatter))
     traits.tma_store = false;
-  if (source == HopperKernel::windows && traits.tma_accumulates) traits.tma_store = false;
 
   std::vector<Route> routes;
   if (const auto loop = loop_for(traits)) routes.push_back({{}, traits, *loop, *source});
@@ -216,6 +217,7 @@ bool can_compute(const HopperKernel& kernel, const Route& route) {
   if (kernel.loop == HopperKernel::direct)
     return traits.a.format.element != DType::i8 || kernel.multiplies_int8();
   if (kernel.loop == HopperKernel::promoted) {
+    if (scales_both(traits) || kernel.scales_both) return scales_both(traits) && kernel.scales_both;
     const bool by_rows = scaled_along_k(traits.w.format) && traits.w.format.block_rows == 1;
     if (by_rows || kernel.scales_weight_rows()) return by_rows && kernel.scales_weight_rows();
     // The loop applies one block scale of the weights to the whole tile.
@@ -230,10 +232,14 @@ bool suits(const HopperKernel& kernel, const GemmTraits& traits, int64_t m) {
   // In an MoE layer, split-K inside a CTA is slower, and so are tall streaming tiles.
   if (traits.groups && (kernel.k_slices > 1 || (streaming && block_m > kMostStreamedGroupRows))) return false;
   if (kernel.wave_filler) return may_fill_waves(kernel, traits);
+  if (kernel.scales_both)
+    return streaming ? m <= 16 * block_m : m > 32 || kernel.source == HopperKernel::spans;
   if (kernel.scales_weight_rows()) return true;
+  // Groups of K leave no K to split.
+  if (kernel.source == HopperKernel::transposed) return !streaming || (!traits.groups && m <= 16 * block_m);
   if (kernel.source >= HopperKernel::transposed_weights)
     return !streaming || (m <= int64_t{8} * block_m && (block_m <= 16 || block_m < 4 * m));
-  if (!streaming) return m > 32;
+  if (!streaming) return block_m > 16 ? m > 32 : traits.groups && m <= 32;
   if (kernel.source == HopperKernel::windows) return block_m == 64 || m > 64;
   if (kernel.loop == HopperKernel::fp32 || kernel.loop == HopperKernel::int4_bf16x3)
     return block_m == 16 ? m <= 128 : m > 16;

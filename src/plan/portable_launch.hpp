@@ -70,7 +70,7 @@ inline constexpr int kPortableMaxSplitK = 16;
 constexpr bool loads_windows(const PortableTile& tile) { return !tile.atoms && tile.block_m >= 64; }
 
 struct PortableLaunch {
-  int tile = 0;  // in kPortableTiles
+  int tile = 0;  // in kPortableTiles, and past its end in kTypedTiles
   int split_k = 1;
   int group_ctas = 0;  // for groups of rows: persistent CTAs, which find their tiles in the group table
 

@@ -36,7 +36,9 @@ class Describer {
         fmt::format("{}{} tile={}x{} cluster={}x{} split={} stages={} ctas={} raster_group={} tma_store={:d} "
                     "pdl_early={:d}{}"
                     " convert={}{}",
-                    kernel.source == HopperKernel::windows && text_.empty() ? "implicit " : "",
+                    kernel.source == HopperKernel::halo                       ? "halo "
+                    : kernel.source == HopperKernel::windows && text_.empty() ? "implicit "
+                                                                              : "",
                     streaming ? "streaming" : "tiled", kernel.block_m, kernel.block_n, launch.cluster_m,
                     launch.cluster_n, launch.split_k, launch.stages, launch.clusters * launch.cluster_ctas(),
                     launch.raster_group, launch.tma_store, launch.pdl_early,

@@ -214,6 +214,36 @@ std::vector<ConvCase> conv_many_tile_cases() {
                  6);
 }
 
+// Ragged patches either way round, and last slices of every width.
+std::vector<ConvCase> conv_halo_cases() {
+  std::vector<ConvCase> cases;
+  for (const bool fast_accum : {false, true}) {
+    for (const char* kernel : {"bf16", "fp8_tensor", "tf32"}) {
+      if (fast_accum && kernel[0] != 'f') continue;
+      for (ConvCase each : std::initializer_list<ConvCase>{
+               {.batch = 2, .channels = 96, .filters = 72, .input = {2, 35, 7}, .accumulate = true, .cap = 2},
+               {.channels = 96,
+                .filters = 200,
+                .input = {2, 9, 30},
+                .window = {1, 3, 3},
+                .bias_type = DType::f32},
+               {.channels = 200, .filters = 3, .input = {5, 6, 11}, .stride = {2, 1, 1}, .out = kNcdhw},
+               {.channels = 128,
+                .filters = 20,
+                .input = {4, 7, 10},
+                .window = {2, 2, 2},
+                .dilation = {2, 1, 2},
+                .pad_before = {2, 0, 3},
+                .out_type = DType::f32}}) {
+        each.kernel = kernel;
+        each.fast_accum = fast_accum;
+        cases.push_back(each);
+      }
+    }
+  }
+  return cases;
+}
+
 ConvCase any_conv_case(const Draw& draw) {
   ConvCase c{.kernel = std::string(draw.from_list(conv3d_kernels()).name),
              .batch = draw.between(1, 3),

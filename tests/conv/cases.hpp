@@ -50,6 +50,7 @@ std::vector<ConvCase> conv_window_cases();
 std::vector<ConvCase> conv_layout_cases();
 std::vector<ConvCase> conv_epilogue_cases();
 std::vector<ConvCase> conv_fp4_cases();
+std::vector<ConvCase> conv_halo_cases();
 std::vector<ConvCase> conv_many_tile_cases();
 
 ConvCase any_conv_case(const Draw& draw);

@@ -20,7 +20,8 @@ class ConvCases : public BackendTest {
  protected:
   // The best plan, and others from all over the list.
   // `leaves_out` names the back ends that take none of the cases.
-  static void check(const std::vector<ConvCase>& cases, const std::set<std::string_view>& leaves_out = {}) {
+  static void check(const std::vector<ConvCase>& cases, const std::set<std::string_view>& leaves_out = {},
+                    size_t most_plans = kMostPlans) {
     Random random(1);
     int taken = 0;
     for (size_t i = 0; i < cases.size() && !failed_enough(); i += quick() ? kQuickStride : 1) {
@@ -33,7 +34,7 @@ class ConvCases : public BackendTest {
       ++taken;
       const ConvExpectation expectation(rig);
       const std::string preferred = conv3d_plan(rig.conv(), {}, rig.context()).describe();
-      for (size_t each = 0; each < std::min(plans.size(), kMostPlans); ++each) {
+      for (size_t each = 0; each < std::min(plans.size(), most_plans); ++each) {
         if (each > 0)
           std::swap(plans[each], plans[each + random.below(static_cast<int64_t>(plans.size() - each))]);
         // The library's own choice also goes the way that users take, with no plan given.
@@ -46,10 +47,11 @@ class ConvCases : public BackendTest {
 };
 
 TEST_P(ConvCases, Channels) { check(conv_channel_cases(), {"pointwise"}); }
-TEST_P(ConvCases, Windows) { check(conv_window_cases()); }
-TEST_P(ConvCases, Layouts) { check(conv_layout_cases()); }
-TEST_P(ConvCases, Epilogues) { check(conv_epilogue_cases(), {"pointwise"}); }
-TEST_P(ConvCases, Fp4Blocks) { check(conv_fp4_cases(), {"pointwise"}); }
+TEST_P(ConvCases, Windows) { check(conv_window_cases(), {"halo"}); }
+TEST_P(ConvCases, Layouts) { check(conv_layout_cases(), {"halo"}); }
+TEST_P(ConvCases, Epilogues) { check(conv_epilogue_cases(), {"halo", "pointwise"}); }
+TEST_P(ConvCases, Fp4Blocks) { check(conv_fp4_cases(), {"halo", "pointwise"}); }
+TEST_P(ConvCases, Halos) { check(conv_halo_cases(), {"pointwise"}, /*most_plans=*/24); }
 TEST_P(ConvCases, ManyTiles) { check(conv_many_tile_cases(), {"pointwise"}); }
 
 LOWMM_ON_BACKENDS(ConvCases, conv3d_backends());

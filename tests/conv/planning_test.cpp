@@ -96,15 +96,15 @@ TEST(ConvPlanning, OperandsThatLieRightAreNotCopied) {
   const auto launches = [](const ConvCase& c) {
     return planning::choose({planning::traits_of(problem_of(c)), kH100}, "portable split=1").launches.size();
   };
-  EXPECT_EQ(launches({.channels = 96}), 1U);
-  EXPECT_EQ(launches({.channels = 96, .x = kNcdhw}), 2U);
-  EXPECT_EQ(launches({.channels = 96, .filter = kNcdhw}), 2U);
+  EXPECT_EQ(launches({.channels = 64}), 1U);
+  EXPECT_EQ(launches({.channels = 64, .x = kNcdhw}), 2U);
+  EXPECT_EQ(launches({.channels = 64, .filter = kNcdhw}), 2U);
   EXPECT_EQ(launches({.channels = 3}), 3U);
 }
 
 TEST(ConvPlanning, ATapIsPaddedOnlyWhereThatCostsLittle) {
   for (const auto& [bytes, padded] :
-       {std::pair{6, 16}, {48, 48}, {96, 96}, {112, 112}, {114, 128}, {192, 192}, {240, 256}, {2000, 2048}})
+       {std::pair{6, 16}, {48, 48}, {80, 80}, {96, 128}, {160, 160}, {192, 256}, {240, 256}, {2000, 2048}})
     EXPECT_EQ(core::padded_tap_bytes(bytes), padded) << bytes;
 }
 

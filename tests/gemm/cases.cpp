@@ -189,7 +189,7 @@ std::vector<GemmCase> many_wave_cases() {
 std::vector<GemmCase> aligned_scale_cases() {
   Random random(12);
   std::vector<GemmCase> cases;
-  for (const char* kernel : {"fp8_group:fp8_block", "fp8_group:e5m2_row", "fp8_row:fp8_group"}) {
+  for (const char* kernel : {"fp8_group:fp8_block", "fp8_group:e5m2_row", "fp8_row:fp8_group", "fp8_group"}) {
     const auto add = [&](const Shape& shape, const Layout& scales) -> GemmCase& {
       cases.push_back(drawn(random, kernel, shape));
       cases.back().factors = scales;
@@ -235,6 +235,7 @@ std::vector<GemmCase> every_plan_cases() {
                                              {"fp8_row", true},
                                              {"fp8_row", false},
                                              {"fp8_group:fp8_block", false},
+                                             {"fp8_group", false},
                                              {"fp8_block", true}}) {
       GemmCase& each = cases.emplace_back(drawn(random, kernel, shape));
       each.fast_accum = fast_accum;

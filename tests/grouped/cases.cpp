@@ -54,6 +54,8 @@ std::vector<GroupedCase> grouped_size_cases() {
       cases.push_back({grouping, sparse_sizes(1024, 8, 3, random), aligned(kernel, 8, 16), 2});
     }
     cases.push_back({grouping, {301, 0, 203}, aligned("fp8_group:fp8_block", 136, 1536), 3});
+    cases.push_back({grouping, {301, 0, 203, 5, 1030, 0}, aligned("fp8_group", 136, 400), 3});
+    cases.push_back({grouping, {256, 128, 1152, 0}, aligned("fp8_group", 264, 520)});
     cases.push_back({grouping, sparse_sizes(33, 1, 40, random), aligned("fp8_row", 72, 64), 0, DType::i64});
     cases.push_back({grouping, sparse_sizes(1500, 300, 20, random), aligned("fp16", 8, 8)});
     cases.push_back({grouping, {4, 0, 6}, aligned("fp8_row", 16, divides_k(grouping) ? 1 : 0), 1});

@@ -1,4 +1,4 @@
-lowmm_add_part(lowmm_hopper hopper.cpp params.cpp tensor_map.cpp)
+lowmm_add_part(lowmm_hopper conv_params.cpp hopper.cpp params.cpp tensor_map.cpp)
 target_link_libraries(lowmm_hopper PRIVATE CUDA::cudart_static)
 
 # Only a build with the tests fails on a slow kernel. The kernels' registers are budgeted for one nvcc, and

@@ -140,7 +140,15 @@ class BoxStore {
     const ptx::Box box{origin_.x + 2 * (T::kSwapAB ? row : column), origin_.y + (T::kSwapAB ? column : row),
                        origin_.z};
     ptx::sync_warpgroup(1 + self_.warpgroup);
-    if (issues && ptx::elect_one()) ptx::store_box(params_.out_map, clipped(box), buffer_of(mine));
+    if (issues && ptx::elect_one()) {
+      if constexpr (T::kHalo) {
+        const Pixel at = params_.halo.pixel_of<T::kBlockM>(box.y);
+        ptx::store_box(params_.out_map, ptx::Patch{box.x, at.across, at.along, at.frame, at.batch},
+                       buffer_of(mine));
+      } else {
+        ptx::store_box(params_.out_map, clipped(box), buffer_of(mine));
+      }
+    }
     next_ = end;
   }
 

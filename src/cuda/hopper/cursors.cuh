@@ -13,6 +13,7 @@ class MatrixCursor {
  public:
   __device__ MatrixCursor(const Params& params, const Work& work, int row, int stage) {
     const TmaOperand& operand = tma_operand_of(params);
+    if constexpr (T::kSpans) stage += steps_of<T>(params, group_of(params, work)).first;
     box_ = {stage * operand.x_step, kWeights && T::kDequantizes ? row >> operand.row_shift : row,
             stage * operand.z_step + work.batch * operand.z_batch};
   }
@@ -73,25 +74,25 @@ template <class T, bool kWeights>
 class TransposedCursor {
  public:
   __device__ TransposedCursor(const Params& params, const Work& work, int row, int stage) {
-    if constexpr (T::kGroupsDivideK) {
-      const GroupRows group = shared_at<GroupRows>(params.shared.groups + work.batch * planning::kGroupBytes);
+    if (T::kGroupsDivideK && params.has_groups) {
+      const GroupRows group = group_of(params, work);
       const int missing = group.count == 0 ? kBoxSize : -group.count & (kBoxSize - 1);
       box_ = {2 * row, stage == 0 ? -missing : 0,
               group.first + (stage == 0 ? 0 : stage * kBoxSize - missing)};
     } else {
-      box_ = {2 * row, stage * kBoxSize, work.batch * params.weights.z_batch};
+      box_ = {2 * row, stage * kBoxSize, work.batch * (kWeights ? params.weights : params.tokens).z_batch};
     }
   }
 
   __device__ static int row_bytes(const Params& /*params*/) { return planning::kStageBytes; }
 
   template <class Load>
-  __device__ __forceinline__ void boxes(const Params& /*params*/, int rows, Load load) {
+  __device__ __forceinline__ void boxes(const Params& params, int rows, Load load) {
 #pragma unroll 1
     for (int row = 0; row < rows; row += kBoxSize)
       load(ptx::Box{box_.x + 2 * row, box_.y, box_.z}, row * planning::kStageBytes);
-    box_ = T::kGroupsDivideK ? ptx::Box{box_.x, 0, box_.z + box_.y + kBoxSize}
-                             : ptx::Box{box_.x, box_.y + kBoxSize, box_.z};
+    box_ = T::kGroupsDivideK && params.has_groups ? ptx::Box{box_.x, 0, box_.z + box_.y + kBoxSize}
+                                                  : ptx::Box{box_.x, box_.y + kBoxSize, box_.z};
   }
 
  private:
@@ -143,10 +144,44 @@ class WindowCursor {
   int first_[3]{};
 };
 
+// A filter's blocks of K, which count through the slices first, in the order of Halo.
+class HaloFilterCursor {
+ public:
+  __device__ HaloFilterCursor(const Params& params, const Work& /*work*/, int row, int stage) : row_(row) {
+#pragma unroll 1
+    for (; stage > 0; --stage) advance(params.halo);
+  }
+
+  __device__ static int row_bytes(const Params& /*params*/) { return planning::kStageBytes; }
+
+  template <class Load>
+  __device__ __forceinline__ void boxes(const Params& params, int /*rows*/, Load load) {
+    const int block = (first_tap_ + tap_) * params.halo.slices + slice_;
+    load(ptx::Box{block * params.weights.x_step, row_, block * params.weights.z_step}, 0);
+    advance(params.halo);
+  }
+
+ private:
+  __device__ __forceinline__ void advance(const Halo& halo) {
+    if (++tap_ < halo.taps) return;
+    tap_ = 0;
+    if (++slice_ < halo.slices) return;
+    slice_ = 0;
+    first_tap_ += halo.taps;
+  }
+
+  int row_;
+  int first_tap_ = 0;  // of the frame
+  int slice_ = 0;
+  int tap_ = 0;
+};
+
 template <class T, bool kWeights>
 using CursorOf = std::conditional_t<
     kWeights ? T::kTransposedWeights : T::kTransposedTokens, TransposedCursor<T, kWeights>,
-    std::conditional_t<T::kWindows && !kWeights, WindowCursor<T>,
-                       std::conditional_t<T::kGated && kWeights, GatedCursor<T>, MatrixCursor<T, kWeights>>>>;
+    std::conditional_t<T::kHalo, HaloFilterCursor,
+                       std::conditional_t<T::kWindows && !kWeights, WindowCursor<T>,
+                                          std::conditional_t<T::kGated && kWeights, GatedCursor<T>,
+                                                             MatrixCursor<T, kWeights>>>>>;
 
 }  // namespace lowmm::cuda::hopper

@@ -83,15 +83,15 @@ class Epilogue {
     wait_until_ring_is_read();
     if (params_.tma_store) {
       // Without clips_stores, TMA clips at the matrix's edge, but not at a masked group's.
-      if (params_.clips_stores || work.end == params_.scheduler.tokens ||
+      if (T::kHalo || params_.clips_stores || work.end == params_.scheduler.tokens ||
           work.token + T::kBlockM <= work.end) {
-        if (!T::kWindows && params_.out.accumulate) add_addend<T>(params_, self_, work, acc);
+        if (params_.out.accumulate) add_addend<T>(params_, self_, work, acc);
         return boxes_.store(acc, work);
       }
       boxes_.drain();
       ptx::sync_warpgroup(1 + self_.warpgroup);
     }
-    if (T::kWindows && params_.planar_store) {
+    if (T::kHalo || (T::kWindows && params_.planar_store)) {
       store_planes<T>(params_, self_, acc, work);
     } else {
       MaskedStore<T>(params_, self_).run(acc, work);

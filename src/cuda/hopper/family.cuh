@@ -54,8 +54,9 @@ class Instantiation {
   template <int kRow, int kVariant>
   static void add_kernel() {
     using T = Tile<Family, kRow, kVariant>;
-    // A gated tile cannot find these block scales.
-    if constexpr (!T::kGated || kVariant != static_cast<int>(Dequantizer::e4m3_blocks)) {
+    // A gated tile cannot find these block scales, and tiled kernels take no 8-bit weights.
+    if constexpr ((!T::kGated || kVariant != static_cast<int>(Dequantizer::e4m3_blocks)) &&
+                  (T::kStreaming || kVariant < static_cast<int>(Dequantizer::e4m3))) {
       using Scheduling = std::conditional_t<T::kStreaming, Streaming, Tiled>;
       register_kernel(T::kConfig, kVariant,
                       reinterpret_cast<const void*>(

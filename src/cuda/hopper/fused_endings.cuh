@@ -102,14 +102,13 @@ __device__ __forceinline__ void add_addend(const Params& params, const Consumer&
     // The shuffles keep these from taking registers through the main loop.
     const int lane = __shfl_sync(~0U, self.lane, self.lane);
     const int row = uniform(self.mma_row<T>(mma) + 16 * self.warp);
-    const int token = work.token + lane / 4 + (T::kSwapAB ? 0 : row);
+    const TokenPlace token = place_of<T>(params, work, work.token + lane / 4 + (T::kSwapAB ? 0 : row));
     const int weight = work.weight + lane % 4 * 2 + (T::kSwapAB ? row : 0);
-    const uint16_t* from = static_cast<const uint16_t*>(addend.data) + work.batch * addend.batch_stride +
-                           token * addend.row_stride + weight;
-    const int64_t down = 8 * addend.row_stride;
+    const uint16_t* from = static_cast<const uint16_t*>(addend.data) + token.offset + weight;
+    const int64_t down = token.down;
     // What is left of the matrix, along the units and along a unit's two halves.
-    const int units = T::kSwapAB ? work.end - token : params.n - weight;
-    const int halves = T::kSwapAB ? params.n - weight : work.end - token;
+    const int units = T::kSwapAB ? token.left : params.n - weight;
+    const int halves = T::kSwapAB ? params.n - weight : token.left;
 #pragma unroll
     for (int begin = 0; begin < T::kUnits; begin += kAtOnce) {
       const int count = std::min(int{kAtOnce}, T::kUnits - begin);

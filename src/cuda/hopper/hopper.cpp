@@ -107,8 +107,7 @@ void launch(const core::GroupedProblem& problem, const core::GroupEntry* table,
 }
 
 void launch(const core::ConvProblem& problem, const planning::HopperLaunch& plan, const Context& context) {
-  Params params = params_of(problem.gemm(core::FilterOrder::taps), plan);
-  set_windows(params, problem, plan);
+  Params params = params_of(problem, plan);
   launch_with(params, plan, context);
 }
 

@@ -95,7 +95,8 @@ class OperandLoader {
   static constexpr int kTileRows = kWeights ? T::kBlockN : T::kBlockM;
   static constexpr bool kDequantized = kWeights && T::kDequantizes;
 
-  static constexpr bool kKnowsEdge = T::kGated || std::is_same_v<Cursor, MatrixCursor<T, kWeights>>;
+  static constexpr bool kKnowsEdge =
+      T::kGated || T::kHalo || std::is_same_v<Cursor, MatrixCursor<T, kWeights>>;
 
   // The mbarrier's transaction bytes for a stage: the loads of all the CTAs that multicast this operand.
   __device__ int bytes() const {

@@ -2,7 +2,6 @@
 #include "cuda/hopper/params.hpp"
 
 #include <algorithm>
-#include <numeric>
 #include <optional>
 
 #include "cuda/hopper/tensor_map.hpp"
@@ -12,11 +11,6 @@ namespace lowmm::cuda::hopper {
 namespace {
 
 using ptx::MmaType;
-
-MapElement map_element(DType type, const planning::HopperKernel& kernel) {
-  return type == DType::f32 && kernel.loop == planning::HopperKernel::direct ? MapElement::tf32
-                                                                             : MapElement::byte;
-}
 
 // The matrix's first `used_rows`. Boxes start at multiples of `box_rows`, unless groups shift them.
 TmaOperand tma_operand_of(const core::Matrix& matrix, int64_t batch, int64_t used_rows, int box_rows,
@@ -180,17 +174,18 @@ Params params_of(const core::GemmProblem& problem, const planning::HopperLaunch&
     params.narrow_tokens = {Rows::of(problem.a), SmallDivisor(problem.m),
                             Gain::of(problem, /*upcasts_weights=*/false)};
   } else if (tile.source == transposed) {
-    params.tokens = transposed_operand_of(problem.a, problem.batch, true);
-  } else if (tile.source != windows && !plan.gathers) {
+    params.tokens = transposed_operand_of(problem.a, problem.batch, plan.num_groups > 0);
+  } else if (tile.source != windows && tile.source != halo && !plan.gathers) {
     params.tokens =
         tma_operand_of(problem.a, problem.batch, problem.m, plan.token_share(), tile.token_boxes(),
                        /*shifted=*/plan.num_groups > 0, map_element(a, tile));
   }
-  params.weights = tile.source >= transposed_weights
-                       ? transposed_operand_of(problem.w, problem.batch, tile.source == transposed)
-                       : tma_operand_of(problem.w, problem.batch, problem.n,
-                                        std::min(plan.weight_share(), tile.weight_run()), 1,
-                                        /*shifted=*/false, map_element(w, tile));
+  params.weights =
+      tile.source >= transposed_weights
+          ? transposed_operand_of(problem.w, problem.batch, tile.source == transposed && plan.num_groups > 0)
+          : tma_operand_of(problem.w, problem.batch, problem.n,
+                           std::min(plan.weight_share(), tile.weight_run()), 1,
+                           /*shifted=*/false, map_element(w, tile));
   params.tokens.share = plan.token_share();
   params.weights.share = plan.weight_share();
   params.weights.evict_first = plan.evict_first;
@@ -205,7 +200,7 @@ Params params_of(const core::GemmProblem& problem, const planning::HopperLaunch&
     const auto* before =
         reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(out.data) - box_rows * pitch);
     params.out_map = make_tensor_map(before, {2 * columns, box_rows, problem.m + 1}, pitch, pitch, box_rows);
-  } else if (plan.tma_store) {
+  } else if (plan.tma_store && tile.source != halo) {
     params.out_map =
         make_tensor_map(out.data, {2 * columns, problem.m, out.batch_stride != 0 ? problem.batch : 1},
                         2 * out.row_stride, 2 * out.batch_stride, box_rows);
@@ -230,7 +225,7 @@ Params params_of(const core::GemmProblem& problem, const planning::HopperLaunch&
   params.quad_store = takes_quads(out);
   params.plain_store =
       params.quad_store && problem.n % 4 == 0 && !(problem.out.accumulate && out.type == DType::f32);
-  params.planar_store = out.type == DType::f32 && out.row_stride == 1 && !problem.out.accumulate;
+  params.planar_store = out.row_stride == 1 && !problem.out.accumulate;
   params.split_k_epilogue = plan.split_k_epilogue;
   params.reuse_ring = plan.reuse_ring;
   params.pdl_early = plan.pdl_early;
@@ -253,38 +248,6 @@ Params params_of(const core::GemmProblem& problem, const planning::HopperLaunch&
   params.out = problem.out;
   params.out.bias = {};
   return params;
-}
-
-void set_windows(Params& params, const core::ConvProblem& problem, const planning::HopperLaunch& plan) {
-  const core::ConvShape& shape = problem.shape;
-  const int tokens = plan.config().block_m;
-  const int tap_bytes = problem.filter_layout(core::FilterOrder::taps).tap_bytes();
-  const int slice_bytes = std::gcd(tap_bytes, planning::kStageBytes);
-  params.tokens.rows = INT32_MAX;
-  const MapElement element = map_element(problem.operands, plan.config());
-  params.tokens.map = make_window_map(problem.x, shape, slice_bytes, plan.token_share(), element);
-
-  Windows& windows = params.windows;
-  for (int axis = 0; axis < 3; ++axis) windows.output[axis] = SmallDivisor(shape.output[axis]);
-  windows.window_h = SmallDivisor(shape.window[1]);
-  windows.window_w = SmallDivisor(shape.window[2]);
-  windows.tap_slices = SmallDivisor(tap_bytes / slice_bytes);
-  windows.stride = shape.stride;
-  windows.dilation = shape.dilation;
-  windows.pad_before = shape.pad_before;
-  windows.batch_pixels = static_cast<int>(shape.pixels());
-  windows.slices = shape.taps() * windows.tap_slices.value();
-  windows.slice_bytes = slice_bytes;
-  windows.slice_width = width_in(element, slice_bytes);
-  windows.stage_slices = planning::kStageBytes / slice_bytes;
-
-  // A slice's swizzle is as wide as the slice. With none, the leading byte offset steps 16 bytes along K.
-  const uint32_t swizzle = slice_bytes == 16 ? 0 : 8 - trailing_zeros(slice_bytes);
-  windows.layout = swizzle << 30 | 8 * slice_bytes / 16;
-  for (int k = 0; k < 4; ++k) {
-    const int offset = 32 * k / slice_bytes * tokens * slice_bytes + 32 * k % slice_bytes;
-    windows.steps[k] = offset / 16 + (slice_bytes == 16 ? (tokens - 1) << 16 : 0);
-  }
 }
 
 }  // namespace lowmm::cuda::hopper

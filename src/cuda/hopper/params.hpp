@@ -13,6 +13,7 @@
 #include "cuda/atom_scales.hpp"
 #include "cuda/condition_flags.hpp"
 #include "cuda/convert/rows.hpp"
+#include "cuda/hopper/halo.hpp"
 #include "cuda/hopper/scheduler.hpp"
 #include "cuda/ptx/wgmma_type.hpp"
 #include "plan/hopper_launch.hpp"
@@ -120,7 +121,7 @@ struct Params {
   bool clips_stores;  // out_map can end a box at any row
   bool quad_store;    // any four outputs from a multiple of four are one aligned access
   bool plain_store;   // quad_store for all outputs, with no FP32 addend and no redirection
-  bool planar_store;  // FP32, with contiguous tokens and no `accumulate`
+  bool planar_store;  // with contiguous tokens and no `accumulate`
   bool redirects;     // each row of a group goes to its own place, or nowhere
   bool split_k_epilogue;
   bool reuse_ring;
@@ -148,10 +149,11 @@ struct Params {
   Gather gather;
   int token_row_bytes;
   CUtensorMap block_scale_map;  // the block scales of the operand on the MMA's rows
+  Halo halo;
 };
 
-// For a convolution, the tokens' tensor map is left to set_windows(). W may have rows past the problem's N.
+// W may have rows past the problem's N.
 Params params_of(const core::GemmProblem& problem, const planning::HopperLaunch& plan);
-void set_windows(Params& params, const core::ConvProblem& problem, const planning::HopperLaunch& plan);
+Params params_of(const core::ConvProblem& problem, const planning::HopperLaunch& plan);
 
 }  // namespace lowmm::cuda::hopper

@@ -12,6 +12,7 @@
 #pragma once
 
 #include "cuda/hopper/epilogue.cuh"
+#include "cuda/hopper/halo_loader.cuh"
 #include "cuda/hopper/operand_loader.cuh"
 #include "cuda/hopper/scale_loader.cuh"
 #include "cuda/hopper/tile.cuh"
@@ -31,10 +32,15 @@ __device__ __forceinline__ void await_set_up(const Params& params) {
 template <class T, bool kWeights>
 __device__ __forceinline__ void load_operand(const Params& params, const CtaCoord& cta) {
   if (ptx::elect_one()) ptx::prefetch_map(kWeights ? params.weights.map : params.tokens.map);
-  OperandLoader<T, kWeights> loader(params, cta);
-  if (ptx::elect_one()) loader.prefetch();
-  await_set_up<T>(params);
-  if (ptx::elect_one()) loader.run();
+  if constexpr (T::kHalo && !kWeights) {
+    await_set_up<T>(params);
+    if (ptx::elect_one()) load_halos<T>(params, cta);
+  } else {
+    OperandLoader<T, kWeights> loader(params, cta);
+    if (ptx::elect_one()) loader.prefetch();
+    await_set_up<T>(params);
+    if (ptx::elect_one()) loader.run();
+  }
 }
 
 template <class T>
@@ -54,7 +60,7 @@ __device__ __forceinline__ void produce(const Params& params, int warp, int lane
   } else if (warp == 2) {
     if (params.tma_store && ptx::elect_one()) ptx::prefetch_map(params.out_map);
     load_epilogue_scales<T>(params, cta, lane);
-  } else if constexpr (T::kScalePlaneBytes > 0 && !T::kWindows) {
+  } else if constexpr (T::kScalePlaneBytes > 0 && !T::kConvolves) {
     if (params.has_block_scales) load_block_scales<T>(params, cta, lane);
   }
 }
@@ -67,7 +73,7 @@ __device__ __forceinline__ bool is_idle(const Work& work, const Consumer& self) 
 template <class T>
 __device__ __forceinline__ void consume(const Params& params, const Consumer& self) {
   set_up_shared<T>(params, self.number<T>());
-  if (!T::kWindows && params.has_groups && self.number<T>() == 0) write_group_table<T>(params, self.lane);
+  if (!T::kConvolves && params.has_groups && self.number<T>() == 0) write_group_table<T>(params, self.lane);
   await_set_up<T>(params);
   const CtaCoord cta = params.scheduler.coord(static_cast<int>(blockIdx.x));
   const WorkList<T> list(params, cta);
@@ -86,11 +92,13 @@ __device__ __forceinline__ void consume(const Params& params, const Consumer& se
       }
     }
     typename T::Acc acc;
-    const Steps steps = T::kGroupsDivideK
-                            ? Steps{0, uniform(list.steps(tile).count)}
-                            : Steps{cta.steps.first, ceil_div(cta.steps.count - self.k_slice, T::kKSlices)};
+    const Steps steps =
+        T::kGroupsDivideK
+            ? Steps{T::kSpans ? uniform(list.steps(tile).first) : 0, uniform(list.steps(tile).count)}
+            : Steps{cta.steps.first, ceil_div(cta.steps.count - self.k_slice, T::kKSlices)};
     // Without this ptxas sees a path that skips the main loops, and serializes the wgmmas.
     __builtin_assume(steps.count > 0);
+    if constexpr (T::kSpans) main_loop.keep_to(list.span(tile));
     main_loop.run(acc, steps, [&] { epilogue.between_stages(); });
     constexpr bool kMustReduce = T::kKSlices > 1 || (T::kGated && !T::kHoldsPairs);
     if constexpr (T::kStreaming) {

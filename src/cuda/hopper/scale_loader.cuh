@@ -84,14 +84,15 @@ __device__ __forceinline__ void sleep_through_main_loop(int steps) {
 }
 
 // Asks L2 for a tile of a 16-bit addend.
-__device__ __forceinline__ void prefetch_addend(const Params& params, const Work& work, int tokens,
-                                                int weights, int lane) {
-  const core::Array addend = params.out.addend();
+template <class T>
+__device__ __forceinline__ void prefetch_addend(const Params& params, const Work& work, int weights,
+                                                int lane) {
   const int weight = lane % 4 * 64;
-  const uint16_t* from = static_cast<const uint16_t*>(addend.data) + work.batch * addend.batch_stride +
-                         (work.token + lane / 4) * addend.row_stride + work.weight + weight;
+  const TokenPlace place = place_of<T>(params, work, work.token + lane / 4);
+  const uint16_t* from =
+      static_cast<const uint16_t*>(params.out.addend().data) + place.offset + work.weight + weight;
 #pragma unroll 1
-  for (int token = lane / 4; token < tokens; token += 8, from += 8 * addend.row_stride)
+  for (int token = 0; token < min(place.left, T::kBlockM); token += 8, from += place.down)
     ptx::prefetch_word(from, weight < weights);
 }
 
@@ -130,9 +131,9 @@ __device__ __forceinline__ void load_epilogue_scales(const Params& params, const
     ptx::wait_for_words();
     ptx::barrier_arrive(ring.full());
     ring.advance();
-    if (T::kBlockM >= 96 && !T::kWindows && !T::kActivates && params.tma_store && params.out.accumulate) {
+    if (T::kBlockM >= 96 && !T::kActivates && params.tma_store && params.out.accumulate) {
       if (!params.has_groups) sleep_through_main_loop<T>(cta.steps.count);
-      prefetch_addend(params, work, tokens, weights, lane);
+      prefetch_addend<T>(params, work, weights, lane);
     }
   });
 }
@@ -237,10 +238,11 @@ __device__ __forceinline__ void load_block_scales(const Params& params, const Ct
   // Where registers are few, a shuffle stops the compiler from hoisting what depends on the lane.
   constexpr bool kRoomy = !T::kTradesRegisters ||
                           (T::kLoop != planning::HopperKernel::microscaled && T::kProducerRegisters >= 40);
-  const int start = cta.steps.first / kChunk * kChunk;
   Ring ring(params, kBlockScalePairs, 2);
   for_each_work<T>(params, cta, [&](const Work& work, bool live) {
-    const int end = min(cta.steps.first + cta.steps.count, live ? INT32_MAX : start + 2 * kChunk);
+    const Steps steps = T::kSpans ? steps_of<T>(params, group_of(params, work)) : cta.steps;
+    const int start = steps.first / kChunk * kChunk;
+    const int end = min(steps.first + steps.count, live ? INT32_MAX : start + 2 * kChunk);
 #pragma unroll 1
     for (int step = start; step < end; step += kChunk) {
       ring.wait_empty();

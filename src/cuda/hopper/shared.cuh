@@ -13,6 +13,7 @@ namespace lowmm::cuda::hopper {
 
 // The mbarriers come in pairs, "full" and then "empty". These are the pairs' numbers.
 inline constexpr int kBlockScalePairs = 0;    // two chunks of block scales
+inline constexpr int kHaloPairs = 0;          // or two halos
 inline constexpr int kEpilogueScalePair = 2;  // a tile's coordinates, scales and bias
 inline constexpr int kEpiloguePair = 3;       // full: all split-K partials are here; empty: the ring is read
 
@@ -86,6 +87,14 @@ __device__ __forceinline__ int staging_offset(const Params& params, const Consum
   return params.shared.epilogue + (self.warpgroup * params.staging + buffer) * planning::kStagingBufferBytes;
 }
 
+// Where a token of a tile lies in the output, and in its addend.
+template <class T>
+__device__ __forceinline__ TokenPlace place_of(const Params& params, const Work& work, int token) {
+  const core::MutableArray& out = params.out.values;
+  if constexpr (T::kHalo) return params.halo.place_of<T::kBlockM>(token, out.row_stride);
+  return {work.batch * out.batch_stride + token * out.row_stride, 8 * out.row_stride, work.end - token};
+}
+
 // The row of W at which a run of a gated tile starts. `row` counts as the tiles do, through runs of both
 // kinds.
 template <class T>
@@ -140,9 +149,13 @@ __device__ __forceinline__ void set_up_shared(const Params& params, int warp) {
   if (ptx::elect_one()) {
 #pragma unroll 1
     for (int pair = warp; pair < kStagePairs + params.stages; pair += T::kWarps) {
-      int fillers = T::kMayUpcast && params.upcasts ? 1 : T::kMayGather && params.gathers ? 1 + 32 : 2;
+      int fillers = T::kHalo || (T::kMayUpcast && params.upcasts) ? 1
+                    : T::kMayGather && params.gathers             ? 1 + 32
+                                                                  : 2;
       int emptiers = T::kSliceWarps * params.scheduler.sharers();
-      if (pair < kStagePairs) {
+      if (T::kHalo && pair < kHaloPairs + 2) {
+        emptiers = T::kWarps;
+      } else if (pair < kStagePairs) {
         fillers = 32 * (pair == kEpiloguePair ? T::kWarps : 1);
         emptiers = T::kWarps * (pair == kEpiloguePair ? 31 + params.scheduler.split_k.value() : 32);
       }

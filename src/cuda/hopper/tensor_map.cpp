@@ -29,18 +29,26 @@ struct Boxes {
   int rows;
   CUtensorMapSwizzle swizzle;
   CUtensorMapL2promotion promotion;
+  int planes = 1;
 };
 
-CUtensorMap encode(const void* data, std::array<int64_t, 3> extents, int64_t row_stride, int64_t plane_stride,
-                   const Boxes& boxes) {
+// The first dimension is contiguous, and has no stride.
+template <size_t kRank>
+CUtensorMap encode(const void* data, const std::array<int64_t, kRank>& extents,
+                   const std::array<int64_t, kRank - 1>& byte_strides, const Boxes& boxes) {
   static const auto kEncode = driver_function<PFN_cuTensorMapEncodeTiled_v12000>("cuTensorMapEncodeTiled");
-  const std::array dims{wide(extents[0]), wide(extents[1]), wide(extents[2])};
-  const std::array strides{wide(extents[1] > 1 ? row_stride : 16), wide(extents[2] > 1 ? plane_stride : 16)};
-  const std::array<cuuint32_t, 3> box{static_cast<cuuint32_t>(boxes.width),
-                                      static_cast<cuuint32_t>(boxes.rows), 1};
-  const std::array<cuuint32_t, 3> steps{1, 1, 1};
+  std::array<cuuint64_t, kRank> dims{wide(extents[0])};
+  std::array<cuuint64_t, kRank - 1> strides{};
+  for (size_t i = 1; i < kRank; ++i) {
+    dims[i] = wide(extents[i]);
+    strides[i - 1] = wide(extents[i] > 1 ? byte_strides[i - 1] : 16);
+  }
+  const std::array<cuuint32_t, 5> box{static_cast<cuuint32_t>(boxes.width),
+                                      static_cast<cuuint32_t>(boxes.rows),
+                                      static_cast<cuuint32_t>(boxes.planes), 1, 1};
+  const std::array<cuuint32_t, 5> steps{1, 1, 1, 1, 1};
   CUtensorMap map;
-  check_map(kEncode(&map, boxes.type, 3, const_cast<void*>(data), dims.data(), strides.data(), box.data(),
+  check_map(kEncode(&map, boxes.type, kRank, const_cast<void*>(data), dims.data(), strides.data(), box.data(),
                     steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, boxes.swizzle, boxes.promotion,
                     CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
   return map;
@@ -55,7 +63,7 @@ CUtensorMap make_tensor_map(const void* data, std::array<int64_t, 3> extents, in
                                                ? CU_TENSOR_MAP_L2_PROMOTION_L2_256B
                                                : CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
   extents[0] /= static_cast<int>(element);
-  return encode(data, extents, row_stride, plane_stride,
+  return encode(data, extents, {row_stride, plane_stride},
                 {type_of(element), width_in(element, planning::kStageBytes), box_rows,
                  CU_TENSOR_MAP_SWIZZLE_128B, promotion});
 }
@@ -64,16 +72,28 @@ CUtensorMap make_atom_map(const void* data, std::array<int64_t, 3> extents, int6
                           int box_rows) {
   // A box is at most 256 elements wide, so the map counts the widest elements there are.
   const int64_t words = extents[0] / 8;
-  return encode(data, {words, extents[1], extents[2]}, extents[0], plane_stride,
-                {CU_TENSOR_MAP_DATA_TYPE_UINT64, words, box_rows, CU_TENSOR_MAP_SWIZZLE_NONE,
-                 CU_TENSOR_MAP_L2_PROMOTION_L2_128B});
+  return encode<3>(data, {words, extents[1], extents[2]}, {extents[0], plane_stride},
+                   {CU_TENSOR_MAP_DATA_TYPE_UINT64, words, box_rows, CU_TENSOR_MAP_SWIZZLE_NONE,
+                    CU_TENSOR_MAP_L2_PROMOTION_L2_128B});
 }
 
 CUtensorMap make_block_scale_map(const void* data, std::array<int64_t, 3> extents, int64_t row_stride,
                                  int64_t plane_stride, int box_rows) {
-  return encode(data, extents, row_stride, plane_stride,
+  return encode(data, extents, {row_stride, plane_stride},
                 {CU_TENSOR_MAP_DATA_TYPE_UINT32, planning::kScaleChunkStages, box_rows,
                  CU_TENSOR_MAP_SWIZZLE_32B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B});
+}
+
+CUtensorMap make_patch_map(const core::Volume& x, const planning::HaloGrid& grid, int across, int along,
+                           MapElement element) {
+  const auto bytes = [&](int64_t count) { return core::bytes_of(x.type, count); };
+  return encode<5>(x.data,
+                   {bytes(x.channels) / static_cast<int>(element), x.dims[grid.across], x.dims[grid.along],
+                    x.dims[0], x.outer},
+                   {bytes(x.strides[grid.across]), bytes(x.strides[grid.along]), bytes(x.strides[0]),
+                    bytes(x.outer_stride)},
+                   {type_of(element), width_in(element, planning::kStageBytes), across,
+                    CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, along});
 }
 
 CUtensorMap make_window_map(const core::Volume& x, const core::ConvShape& shape, int slice_bytes,

@@ -18,6 +18,7 @@ struct Tile {
   static constexpr planning::HopperKernel::Loop kLoop = kConfig.loop;
   static constexpr bool kPromoted = kLoop == planning::HopperKernel::promoted;
   static constexpr bool kScalesWeightRows = kConfig.scales_weight_rows();
+  static constexpr bool kScalesBoth = kConfig.scales_both;
   static constexpr bool kDequantizes = kConfig.dequantizes();
   // Whether consumers read the ring with ordinary loads, and not only through wgmma.
   static constexpr bool kLoadsFromRing = kDequantizes || kLoop == planning::HopperKernel::fp32;
@@ -28,8 +29,12 @@ struct Tile {
   static constexpr bool kMayGather = kConfig.may_gather();
   static constexpr planning::HopperKernel::Source kSource = kConfig.source;
   static constexpr bool kWindows = kSource == planning::HopperKernel::windows;
-  static constexpr bool kGroupsDivideK = kSource == planning::HopperKernel::transposed;
-  static constexpr bool kTransposedTokens = kGroupsDivideK;
+  static constexpr bool kHalo = kSource == planning::HopperKernel::halo;
+  static constexpr bool kConvolves = kWindows || kHalo;
+  static constexpr int kHaloBytes = kConfig.halo_bytes();
+  static constexpr bool kSpans = kSource == planning::HopperKernel::spans;
+  static constexpr bool kTransposedTokens = kSource == planning::HopperKernel::transposed;
+  static constexpr bool kGroupsDivideK = kSpans || kTransposedTokens;
   static constexpr bool kTransposedWeights = kSource >= planning::HopperKernel::transposed_weights;
   static constexpr bool kActivates = kConfig.ending != planning::HopperKernel::plain;
   static constexpr bool kGated = kConfig.ending == planning::HopperKernel::gated;
@@ -57,9 +62,10 @@ struct Tile {
   static constexpr int kScalePlaneBytes = kConfig.scale_plane_bytes();
 
   // A slot of the ring holds the MMA's rows and then its columns, or only the columns if rows are
-  // dequantized.
-  static constexpr int kColumnsAt = kDequantizes ? 0 : kRows * planning::kStageBytes;
-  static constexpr int kSlotBytes = kColumnsAt + kTokenBoxes * kColumns * planning::kStageBytes;
+  // dequantized, or only the weights beside a halo.
+  static constexpr int kColumnsAt = kDequantizes || kHalo ? 0 : kRows * planning::kStageBytes;
+  static constexpr int kSlotBytes =
+      kColumnsAt + (kHalo ? kBlockN : kTokenBoxes * kColumns) * planning::kStageBytes;
 
   // A thread's accumulators: for each 8 columns, two adjacent in row lane / 4, then two in the row 8 below.
   static constexpr int kUnits = kColumns / 8;
@@ -77,7 +83,7 @@ struct Tile {
 
   // Promoted stages in flight, each with a scratch accumulator of its own.
   static constexpr int kInFlight =
-      kMmaTiles == 1 && 3 * kColumns / 2 + kOtherRegisters <= kConsumerRegisters ? 2 : 1;
+      kMmaTiles == 1 && !kHalo && 3 * kColumns / 2 + kOtherRegisters <= kConsumerRegisters ? 2 : 1;
   // The same for the four blocks of a microscaled stage.
   static constexpr int kBlocksInFlight = kColumns <= 16 ? 4 : 2;
 
@@ -98,9 +104,10 @@ struct Tile {
   static constexpr int kAccRegisters = (kMmaTiles + scratch_tiles()) * kColumns / 2;
 
   static constexpr int kHeldRegisters = kDefersStores ? kMmaTiles * kColumns / 4 : 0;
-  static constexpr int kWelcomeRegisters = kDequantizes || kSkipsRows    ? 16
-                                           : kWindows && kColumns >= 128 ? 72
-                                                                         : 0;  // beyond the need
+  static constexpr int kWelcomeRegisters = kDequantizes || kSkipsRows ? 16
+                                           : kConvolves && kColumns >= 96 + 32 * int{kWindows}
+                                               ? 72
+                                               : 0;  // beyond the need
   static constexpr bool kTradesRegisters = kAccRegisters + kHeldRegisters + kOtherRegisters +
                                                kWelcomeRegisters >
                                            kConfig.entry_registers();

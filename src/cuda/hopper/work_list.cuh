@@ -70,13 +70,26 @@ __device__ __forceinline__ void write_group_table(const Params& params, int lane
   if (lane == 0) table[rule.count] = {0, 0, tiles};
 }
 
+__device__ __forceinline__ GroupRows group_of(const Params& params, const Work& work) {
+  return shared_at<GroupRows>(params.shared.groups + work.batch * planning::kGroupBytes);
+}
+
+// The stages of a group of K. An empty one takes one stage, of zeros. A K-major operand's stages are its
+// blocks of scales, so the first and the last may hold parts of other groups.
+template <class T>
+__device__ __forceinline__ Steps steps_of(const Params& params, const GroupRows& group) {
+  if constexpr (!T::kSpans) return {0, max(ceil_div(group.count, planning::kStageBytes / 2), 1)};
+  const int first = min(group.first / planning::kStageBytes, params.scheduler.steps - 1);
+  return {first, max(ceil_div(group.first + group.count, planning::kStageBytes) - first, 1)};
+}
+
 template <class T>
 class WorkList {
  public:
   __device__ WorkList(const Params& params, const CtaCoord& cta) : params_(params), cta_(cta) {}
 
   // If false, the methods below may be called only after await_set_up().
-  __device__ bool known_at_once() const { return T::kWindows || !params_.has_groups; }
+  __device__ bool known_at_once() const { return T::kConvolves || !params_.has_groups; }
 
   __device__ __forceinline__ int count() const {
     return groups_divide_m() ? table()[params_.groups.count].first_tile * params_.scheduler.tiles_n
@@ -88,11 +101,14 @@ class WorkList {
     return params_.scheduler.work(cta_, tile);
   }
 
-  // An empty group of K takes one stage, of zeros.
   __device__ __forceinline__ Steps steps(int tile) const {
     if constexpr (!T::kGroupsDivideK) return cta_.steps;
-    const int count = table()[params_.scheduler.batch_tiles.quotient(tile)].count;
-    return {0, max(ceil_div(count, planning::kStageBytes / 2), 1)};
+    return T::kSpans || params_.has_groups ? steps_of<T>(params_, span(tile)) : cta_.steps;
+  }
+
+  // Where the groups divide K.
+  __device__ __forceinline__ GroupRows span(int tile) const {
+    return table()[params_.scheduler.batch_tiles.quotient(tile)];
   }
 
   __device__ GroupRows* table() const { return &shared_at<GroupRows>(params_.shared.groups); }

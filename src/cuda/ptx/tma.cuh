@@ -111,6 +111,28 @@ __device__ __forceinline__ void store_box(const CUtensorMap& map, Box box, uint3
       : "memory");
 }
 
+// A box of a channels-last volume: channels from x on, of a patch of one frame.
+struct Patch {
+  int x, across, along, frame, batch;
+};
+
+__device__ __forceinline__ void load_box(uint32_t to, const CUtensorMap& map, const Patch& at,
+                                         uint32_t barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%2, %3, %4, %5, %6}], [%7];" ::"r"(to),
+      "l"(&map), "r"(at.x), "r"(at.across), "r"(at.along), "r"(at.frame), "r"(at.batch), "r"(barrier)
+      : "memory");
+}
+
+__device__ __forceinline__ void store_box(const CUtensorMap& map, const Patch& at, uint32_t from) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.global.shared::cta.bulk_group [%0, {%1, %2, %3, %4, %5}], [%6];\n"
+      "cp.async.bulk.commit_group;" ::"l"(&map),
+      "r"(at.x), "r"(at.across), "r"(at.along), "r"(at.frame), "r"(at.batch), "r"(from)
+      : "memory");
+}
+
 // Returns once this thread's stores have read their source.
 __device__ __forceinline__ void wait_for_store_reads() {
   asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");

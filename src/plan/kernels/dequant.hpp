@@ -35,7 +35,12 @@ inline constexpr auto kDequant = join(
     tiles({.loop = dequant, .scheduling = tiled, .swap_ab = true, .ending = gated}, {
         {.block_m = 96, .block_n = 256, .mma_tiles = 2}, {.block_m = 128, .block_n = 256, .mma_tiles = 2},
         {.block_m = 144, .block_n = 256, .mma_tiles = 2}, {.block_m = 80, .block_n = 256, .mma_tiles = 2},
-        {.block_m = 112, .block_n = 256, .mma_tiles = 2}}));
+        {.block_m = 112, .block_n = 256, .mma_tiles = 2}}),
+    // For experts of few rows: a warp's two atoms share the tokens' fragments.
+    tiles({.loop = dequant, .scheduling = tiled, .swap_ab = true}, {
+        {.block_m = 16, .block_n = 256, .mma_tiles = 2, .ctas_per_sm = 2}}),
+    tiles({.loop = dequant, .scheduling = tiled, .swap_ab = true, .ending = gated}, {
+        {.block_m = 16, .block_n = 256, .mma_tiles = 2, .ctas_per_sm = 2}}));
 // clang-format on
 
 }  // namespace lowmm::planning::kernels

@@ -66,8 +66,19 @@ inline constexpr auto kDirect = join(
         {.block_m = 128, .block_n = 256}}),
     tiles({.loop = direct, .scheduling = tiled, .swap_ab = true, .source = windows}, {
         {.block_m = 256, .block_n = 128}}),
+    tiles({.loop = direct, .scheduling = tiled, .source = halo}, {
+        {.block_m = 256, .block_n = 16, .mma_tiles = 2}, {.block_m = 256, .block_n = 96, .mma_tiles = 2},
+        {.block_m = 256, .block_n = 160, .mma_tiles = 2}, {.block_m = 128, .block_n = 192},
+        {.block_m = 128, .block_n = 256}}),
+    tiles({.loop = direct, .scheduling = tiled, .swap_ab = true, .source = halo}, {
+        {.block_m = 256, .block_n = 128}}),
+    tiles({.loop = direct, .scheduling = streaming, .swap_ab = true, .source = transposed_weights}, {
+        {.block_m = 16, .block_n = 64, .ctas_per_sm = 4}, {.block_m = 64, .block_n = 128, .ctas_per_sm = 2},
+        {.block_m = 128, .block_n = 128}}),
     tiles({.loop = direct, .scheduling = tiled, .source = transposed_weights}, {
         {.block_m = 128, .block_n = 256}}),
+    tiles({.loop = direct, .scheduling = streaming, .source = transposed}, {
+        {.block_m = 128, .block_n = 128}}),
     tiles({.loop = direct, .scheduling = tiled, .source = transposed}, {
         {.block_m = 128, .block_n = 256}}));
 // clang-format on

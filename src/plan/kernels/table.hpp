@@ -25,6 +25,7 @@ constexpr std::array<HopperKernel, kCount> tiles(const HopperKernel& shared,
     row.source = shared.source;
     row.ending = shared.ending;
     row.wave_filler = shared.wave_filler;
+    row.scales_both = shared.scales_both;
   }
   return result;
 }

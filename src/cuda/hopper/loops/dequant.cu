@@ -23,8 +23,9 @@ class DequantLoop {
 
   template <class Idle>
   __device__ __forceinline__ void run(typename T::Acc& acc, Steps steps, Idle between_stages) {
-    const Work work = tiles_.next(has(Dequantizer::int4_mixed) && runs(Dequantizer::int4_mixed) &&
-                                  params_.atoms.scale_groups == 0);
+    const Work work =
+        tiles_.next(kSkipsUnits || (has(Dequantizer::int4_mixed) && runs(Dequantizer::int4_mixed) &&
+                                    params_.atoms.scale_groups == 0));
     if (params_.mma_type == ptx::MmaType::bf16) return run_as<DType::bf16>(acc, work, steps, between_stages);
     run_as<DType::f16>(acc, work, steps, between_stages);
   }
@@ -32,6 +33,9 @@ class DequantLoop {
  private:
   static constexpr int kSteps = core::AtomLayout::kSteps;
   static constexpr int kBatchSteps = T::kFragmentBatch / T::kMmaTiles;
+  // An expert of few rows often leaves a tile's second unit empty.
+  static constexpr bool kSkipsUnits =
+      T::kMayUseMmaSync && !T::kStreaming && T::kVariant <= static_cast<int>(Dequantizer::int4_mixed);
 
   using Batch = std::array<ptx::Fragment, T::kFragmentBatch>;
 
@@ -67,7 +71,7 @@ class DequantLoop {
       if (runs(int4_groups)) return sum<Int4Dequantizer<kType, false>>(arguments...);
     }
     // With more tokens the tensor cores hide the general dequantizer's second multiplication.
-    if constexpr (has(mxfp4) && kType == DType::bf16 && T::kStreaming && T::kColumns <= 48) {
+    if constexpr (has(mxfp4) && kType == DType::bf16 && T::kColumns <= 48) {
       if (runs(mxfp4)) return sum<Mxfp4Dequantizer<kType, true>, Mxfp4Dequantizer<kType>>(arguments...);
     } else if constexpr (has(mxfp4)) {
       if (runs(mxfp4)) return sum<Mxfp4Dequantizer<kType>>(arguments...);
@@ -90,33 +94,53 @@ class DequantLoop {
     }
   }
 
-  // By mma.sync, whose accumulators lie as a warp's part of a wgmma's.
   template <DType kType, int kGroupDepth, bool kOffsets, class Idle>
-  __device__ __forceinline__ void sum_by_warps(typename T::Acc& acc, const Work& /*work*/, Steps steps,
+  __device__ __forceinline__ void sum_by_warps(typename T::Acc& acc, const Work& work, Steps steps,
                                                Idle /*between_stages*/) {
-    static_assert(T::kHasVariants && T::kMmaTiles == 1 && !T::kDefersStores);
+    using Mma = AtomMma<kType, DType::i4, kGroupDepth, kOffsets>;
+    if constexpr (kSkipsUnits) {
+      if (uniform(work.end - work.token) <= 8) return sum_units<Mma, 1>(acc, steps);
+    }
+    sum_units<Mma, T::kUnits>(acc, steps);
+  }
+
+  // By mma.sync, whose accumulators lie as a warp's part of a wgmma's.
+  template <class Mma, int kUsed>
+  __device__ __forceinline__ void sum_units(typename T::Acc& acc, Steps steps) {
+    static_assert(T::kHasVariants && !T::kDefersStores);
     constexpr int kRowBytes = planning::kStageBytes;
-    AtomMma<kType, DType::i4, kGroupDepth, kOffsets> mma(params_.atoms);
-    std::array<ptx::MmaAcc, T::kUnits> units{};
+    auto atoms = [&]<int... kMmaTile>(std::integer_sequence<int, kMmaTile...>) {
+      return std::array{(static_cast<void>(kMmaTile), Mma(params_.atoms))...};
+    }(std::make_integer_sequence<int, T::kMmaTiles>());
+    std::array<std::array<ptx::MmaAcc, T::kUnits>, T::kMmaTiles> units{};
     // Where registers are few, a shuffle keeps the compiler from hoisting what depends on the lane.
-    constexpr bool kTight = T::kKSlices == 3 && (kGroupDepth < 128 || kOffsets);
+    constexpr bool kTight = T::kKSlices == 3 && !Mma::kPlain;
 #pragma unroll 1
     for (int step = 0; step < steps.count; ++step) {
       const int slot = stages_.take().slot;
-      mma.read(quantized_weights_at(params_, slot, self_.mma_row<T>(0) + 16 * self_.warp));
+#pragma unroll
+      for (int mma = 0; mma < T::kMmaTiles; ++mma)
+        atoms[mma].read(quantized_weights_at(params_, slot, self_.mma_row<T>(mma) + 16 * self_.warp));
       const int lane = kTight ? __shfl_sync(~0U, self_.lane, self_.lane) : self_.lane;
       const int first = slot * T::kSlotBytes + lane % 8 * kRowBytes + (lane / 8 ^ lane % 8) * 16;  // swizzled
       const auto tokens = [&](int unit, int quarter) {
         const int at = (first ^ quarter % 2 * 64) + (quarter / 2 * T::kColumns + 8 * unit) * kRowBytes;
         return core::bit_cast<std::array<uint2, 2>>(ptx::load_matrices(&shared_at<uint4>(at)));
       };
-      bool zero_points = false;
-      if constexpr (kOffsets) zero_points = mma.find_zero_points();
-      zero_points ? mma.template multiply<true>(units, tokens) : mma.multiply(units, tokens);
+      bool zero_points = Mma::kHasOffsets;
+      if constexpr (Mma::kHasOffsets) {
+#pragma unroll
+        for (Mma& atom : atoms) zero_points &= atom.find_zero_points();
+      }
+      zero_points
+          ? Mma::template multiply_each<true, T::kMmaTiles, kUsed>(atoms.data(), units.data(), tokens)
+          : Mma::template multiply_each<false, T::kMmaTiles, kUsed>(atoms.data(), units.data(), tokens);
       stages_.release(slot);
     }
 #pragma unroll
-    for (int unit = 0; unit < T::kUnits; ++unit) set_unit(acc[0], unit, core::bit_cast<float4>(units[unit]));
+    for (int i = 0; i < T::kMmaTiles * T::kUnits; ++i)
+      set_unit(acc[i / T::kUnits], i % T::kUnits,
+               core::bit_cast<float4>(units[i / T::kUnits][i % T::kUnits]));
   }
 
   template <ptx::MmaType kMma>

@@ -64,11 +64,7 @@ class DirectLoop {
 #pragma unroll 1
     for (int step = 0; step < steps; ++step) {
       const Stage stage = stages_.take();
-      ptx::wgmma_fence();
-#pragma unroll
-      for (int mma = 0; mma < T::kMmaTiles; ++mma)
-        stages_.template multiply<kType>(acc[mma], stage, mma, step > 0);
-      ptx::wgmma_commit();
+      stages_.template start<kType, T::kMmaTiles>(acc, stage, 0, step > 0);
       ptx::wgmma_wait<kOverlap ? 1 : 0>();
       if (!kOverlap || step > 0) stages_.release(kOverlap ? previous : stage.slot);
       previous = stage.slot;

@@ -2,6 +2,7 @@
 #include <type_traits>
 
 #include "cuda/hopper/family.cuh"
+#include "cuda/hopper/loops/span_mask.cuh"
 #include "cuda/hopper/loops/stages.cuh"
 #include "plan/kernels/promoted.hpp"
 
@@ -13,14 +14,27 @@ class PromotedLoop {
   __device__ PromotedLoop(const Params& params, const CtaCoord& cta, const Consumer& self)
       : params_(params), self_(self), stages_(params, cta, self), block_scales_(params, cta, self) {}
 
+  __device__ __forceinline__ void keep_to(const GroupRows& span) { mask_ = SpanMask<T>(span); }
+
   template <class Idle>
   __device__ __forceinline__ void run(typename T::Acc& acc, Steps steps, Idle /*between_stages*/) {
+    if constexpr (T::kScalesBoth) {
+      sum<ptx::MmaType::e4m3_e4m3, true>(acc, steps);
+      // An empty group has read the scales of another.
+      if (T::kSpans && mask_.is_empty()) clear<T>(acc);
+    } else {
+      sum_any_type(acc, steps);
+    }
+  }
+
+ private:
+  __device__ __forceinline__ void sum_any_type(typename T::Acc& acc, Steps steps) {
     using enum ptx::MmaType;
     const ptx::MmaType type = params_.mma_type;
     if constexpr (T::kScalesWeightRows)
       return type == e4m3_e4m3 ? sum<e4m3_e4m3, true>(acc, steps) : sum<e4m3_e5m2, true>(acc, steps);
     // Block scales come only with E4M3. Mixed pairs without them multiply by the ones of set_up_shared().
-    if (T::kWindows || (type == e4m3_e4m3 && !params_.has_block_scales))
+    if (T::kConvolves || (type == e4m3_e4m3 && !params_.has_block_scales))
       return sum<e4m3_e4m3, false>(acc, steps);
     if (type == e4m3_e4m3) return sum<e4m3_e4m3, true>(acc, steps);
     // Large MXFP4 weights come as E5M2.
@@ -32,7 +46,6 @@ class PromotedLoop {
     sum<e5m2_e5m2, false>(acc, steps);
   }
 
- private:
   using MmaAcc = typename T::MmaAcc;
   static constexpr bool kHasBothRuns = T::kGated && !T::kSwapAB;
 
@@ -57,9 +70,7 @@ class PromotedLoop {
 
   template <ptx::MmaType kType>
   __device__ __forceinline__ void start(MmaAcc& scratch, const Stage& stage, int mma) const {
-    ptx::wgmma_fence();
-    stages_.template multiply<kType>(scratch, stage, mma, false);
-    ptx::wgmma_commit();
+    stages_.template start<kType, 1>(&scratch, stage, mma, false);
   }
 
   // Another warpgroup keeps the tensor cores busy during the promotion. A warpgroup has little time between
@@ -78,6 +89,7 @@ class PromotedLoop {
 #pragma unroll 1
       do {
         const Stage stage = stages_.take(next_is_full);
+        if constexpr (T::kSpans) mask_.apply(stage.slot, step);
         const BlockScales block_scales = next;
 #pragma unroll
         for (int mma = 0; mma < T::kMmaTiles; ++mma) {
@@ -97,8 +109,9 @@ class PromotedLoop {
   // The next stage's wgmmas run during the promotion.
   template <ptx::MmaType kType, bool kScaled>
   __device__ __forceinline__ void promote_overlapped(MmaAcc& acc, Steps steps) {
-    const auto begin = [&](MmaAcc& scratch) {
+    const auto begin = [&](MmaAcc& scratch, int at) {
       const Stage stage = stages_.take();
+      if constexpr (T::kSpans) mask_.apply(stage.slot, at);
       start<kType>(scratch, stage, 0);
       return stage.slot;
     };
@@ -111,18 +124,18 @@ class PromotedLoop {
     const int last = steps.first + steps.count - 1;
     MmaAcc even;
     MmaAcc odd;
-    int even_slot = begin(even);
+    int even_slot = begin(even, steps.first);
     int step = steps.first;
     // Without uniform(), ptxas moves each descriptor between ordinary and uniform registers.
 #pragma unroll 1
     for (; uniform(last - step) >= 2; step += 2) {
-      const int odd_slot = begin(odd);
+      const int odd_slot = begin(odd, step + 1);
       end(even, even_slot, step, kOne);
-      even_slot = begin(even);
+      even_slot = begin(even, step + 2);
       end(odd, odd_slot, step + 1, kOne);
     }
     if (step < last) {
-      const int odd_slot = begin(odd);
+      const int odd_slot = begin(odd, step + 1);
       end(even, even_slot, step, kOne);
       end(odd, odd_slot, step + 1, kNone);
     } else {
@@ -138,7 +151,7 @@ class PromotedLoop {
   template <bool kScaled>
   __device__ __forceinline__ BlockScales block_scales_of(int step) const {
     constexpr bool kByRow = kScaled && (!T::kSwapAB || T::kScalesWeightRows);
-    constexpr bool kByBlock = kScaled && !T::kScalesWeightRows;
+    constexpr bool kByBlock = kScaled && !T::kScalesWeightRows && !T::kScalesBoth;
     const bool has_up_rows = T::kGated && T::kSwapAB && self_.row<T>(0) >= T::kWeightRun;
     const int weight = block_scales_.weight_offset(step) + (has_up_rows ? kUpScaleBytes<T> : 0);
     BlockScales block_scales{block_scales_.offset(step), scale_at<kByBlock>(weight),
@@ -156,7 +169,8 @@ class PromotedLoop {
   template <bool kScaled, int kStillInFlight>
   __device__ __forceinline__ void add_stage(MmaAcc& acc, MmaAcc& scratch, const BlockScales& block_scales,
                                             int mma, int slot, bool frees_slot) const {
-    constexpr bool kByColumn = kScaled && T::kSwapAB && !T::kScalesWeightRows;
+    constexpr bool kByColumn = kScaled && (T::kScalesBoth || (T::kSwapAB && !T::kScalesWeightRows));
+    const int columns = block_scales.offset + (T::kScalesBoth ? 16 * T::kABlockScales : 0);
     float upper = block_scales.weight * block_scales.rows[2 * mma];
     float lower = block_scales.weight * block_scales.rows[2 * mma + 1];
     ptx::wgmma_wait<kStillInFlight>();
@@ -168,8 +182,8 @@ class PromotedLoop {
         upper = block_scales.up_weight * block_scales.rows[2 * mma];
         lower = block_scales.up_weight * block_scales.rows[2 * mma + 1];
       }
-      const float left = scale_at<kByColumn>(block_scales.offset, self_.column(unit));
-      const float right = scale_at<kByColumn>(block_scales.offset, self_.column(unit) + 1);
+      const float left = scale_at<kByColumn>(columns, self_.column(unit));
+      const float right = scale_at<kByColumn>(columns, self_.column(unit) + 1);
       acc[4 * unit] += upper * left * scratch[4 * unit];
       acc[4 * unit + 1] += upper * right * scratch[4 * unit + 1];
       acc[4 * unit + 2] += lower * left * scratch[4 * unit + 2];
@@ -181,6 +195,7 @@ class PromotedLoop {
   Consumer self_;
   StageReader<T> stages_;
   BlockScaleReader<T> block_scales_;
+  SpanMask<T> mask_;
 };
 
 struct Promoted {

@@ -1,6 +1,7 @@
 // The consumers' ends of the rings: stages of elements, and chunks of block scales.
 #pragma once
 
+#include "cuda/hopper/loops/halo_reader.cuh"
 #include "cuda/hopper/shared.cuh"
 #include "cuda/ptx/wgmma.cuh"
 
@@ -9,10 +10,12 @@ namespace lowmm::cuda::hopper {
 inline constexpr int kRowUnits = planning::kStageBytes / 16;  // descriptors count 16 bytes
 
 struct Stage {
-  int slot;
+  int slot;    // for release(). From kHaloShift on, it has HaloReader::Tap::frees
   uint32_t a;  // descriptors, of this warpgroup's first MMA tile and of the columns
   uint32_t b;
+  int k_steps = 4;
 };
+inline constexpr int kHaloShift = 8;
 
 template <class T>
 class StageReader {
@@ -23,7 +26,8 @@ class StageReader {
         ring_(params, kStagePairs, params.stages, self.k_slice),
         // Lane i frees a stage in the i-th of the CTAs that multicast to this one.
         releases_(self.lane < (T::kMayMulticast ? params.scheduler.sharers() : 1)),
-        release_barriers_(Ring(params, kStagePairs, params.stages).empty()) {
+        release_barriers_(Ring(params, kStagePairs, params.stages).empty()),
+        halos_(params, self) {
     if constexpr (T::kMayMulticast) {
       release_barriers_ =
           ptx::in_cta(release_barriers_, params.scheduler.rank(0, 0, cta.part) + (releases_ ? self.lane : 0));
@@ -36,7 +40,13 @@ class StageReader {
   __device__ __forceinline__ Stage take(bool known_full = false) {
     if (!known_full) ring_.wait_full();
     if constexpr (T::kMayGather) ptx::fence_async_proxy(params_.gathers);  // from cp.async to wgmma
-    const Stage stage = next_;
+    Stage stage = next_;
+    if constexpr (T::kHalo) {
+      const auto tap = halos_.take();
+      (T::kSwapAB ? stage.b : stage.a) = tap.descriptor + (T::kSwapAB ? 0 : first_row_ * row_units());
+      stage.slot |= tap.frees << kHaloShift;
+      stage.k_steps = tap.k_steps;
+    }
     ring_.advance<T::kKSlices>();
     next_ = stage_at(ring_.slot());
     return stage;
@@ -45,6 +55,10 @@ class StageReader {
   // The warp's MMAs on the slot have completed. Its ordinary loads are ordered before the refill by a
   // release here, and by the proxy fence that the loader executes after its wait.
   __device__ __forceinline__ void release(int slot) const {
+    if constexpr (T::kHalo) {
+      halos_.release(slot >> kHaloShift);
+      slot &= (1 << kHaloShift) - 1;
+    }
     if constexpr (T::kLoadsFromRing) __syncwarp();
     if constexpr (T::kMayMulticast && T::kLoadsFromRing) {
       ptx::barrier_release(release_barriers_ + 16 * slot, releases_, params_.scheduler.sharers() > 1);
@@ -56,23 +70,44 @@ class StageReader {
   }
 
   // The wgmmas of one MMA tile, for a stage whose operands are both in shared memory.
-  template <ptx::MmaType kType, class MmaAcc>
+  template <ptx::MmaType kType, int kSteps = 4, class MmaAcc>
   __device__ __forceinline__ void multiply(MmaAcc& acc, const Stage& stage, int mma, bool add) const {
     constexpr int kTransposed = (is_transposed(true) ? 1 : 0) | (is_transposed(false) ? 2 : 0);
     const uint32_t a = stage.a + mma * planning::kMmaRows * row_units();
 #pragma unroll
-    for (int k = 0; k < 4; ++k)
+    for (int k = 0; k < kSteps; ++k)
       ptx::wgmma<kType, kTransposed>(acc, descriptor<true>(a, k), descriptor<false>(stage.b, k),
                                      add || k > 0);
   }
 
+  // The same for kTiles MMA tiles from `mma` on, as one committed group. A branch within the group would
+  // serialize it.
+  template <ptx::MmaType kType, int kTiles, class MmaAcc>
+  __device__ __forceinline__ void start(MmaAcc* acc, const Stage& stage, int mma, bool add) const {
+    if constexpr (T::kHalo) {
+      if (stage.k_steps == 3) return commit<kType, kTiles, 3>(acc, stage, mma, add);
+      if (stage.k_steps < 3) return commit<kType, kTiles, 2>(acc, stage, mma, add);
+    }
+    commit<kType, kTiles, 4>(acc, stage, mma, add);
+  }
+
  private:
+  template <ptx::MmaType kType, int kTiles, int kSteps, class MmaAcc>
+  __device__ __forceinline__ void commit(MmaAcc* acc, const Stage& stage, int mma, bool add) const {
+    ptx::wgmma_fence();
+#pragma unroll
+    for (int tile = 0; tile < kTiles; ++tile) multiply<kType, kSteps>(acc[tile], stage, mma + tile, add);
+    ptx::wgmma_commit();
+  }
+
   __device__ static constexpr bool are_windows(bool rows) { return T::kWindows && rows != T::kSwapAB; }
+  __device__ static constexpr bool are_halo(bool rows) { return T::kHalo && rows != T::kSwapAB; }
   __device__ static constexpr bool is_transposed(bool rows) {
     return rows == T::kSwapAB ? T::kTransposedWeights : T::kTransposedTokens;
   }
 
   __device__ int row_units() const {
+    if (are_halo(true)) return kRowUnits * planning::kHaloWidth / planning::kPatchWidth;
     return are_windows(true) ? params_.windows.slice_bytes >> 4 : kRowUnits;
   }
 
@@ -80,6 +115,7 @@ class StageReader {
   template <bool kRows>
   __device__ __forceinline__ ptx::Descriptor descriptor(uint32_t first, int k) const {
     if constexpr (are_windows(kRows)) return {first + params_.windows.steps[k], params_.windows.layout};
+    if constexpr (are_halo(kRows)) return {first + 2 * k, HaloReader<T>::kLayout};
     // MN-major: the next 16 of K are 16 lines further, and the leading byte offset leads to the next box.
     if constexpr (is_transposed(kRows)) return {first + 16 * k * kRowUnits + ((64 * kRowUnits - 1) << 16)};
     return {first + 2 * k};
@@ -95,6 +131,7 @@ class StageReader {
   Ring ring_;
   bool releases_;
   uint32_t release_barriers_;
+  HaloReader<T> halos_;
   Stage next_ = stage_at(ring_.slot());
 };
 
