@@ -13,6 +13,7 @@ constexpr double kSmallCtaCost = 1.25;  // in an MoE layer under PDL, small CTAs
 constexpr double kTallTileCost = 1.15;
 constexpr int kTallGroupTiles = 4;
 constexpr int kMostScatteredRows = 512;     // beyond it an expert's last tile matters little
+constexpr int kMostPoissonRows = 32;        // up to here chance alone moves a size by a sixth
 constexpr double kShortTileCost = 1.1;      // where several tiles of an expert dequantize the same weights
 constexpr double kSharedTokensCost = 0.87;  // where a warp's two atoms share the fragments of few tokens
 constexpr double kSparseGatherCost = 1.12;  // where a gathered tile is mostly empty
@@ -33,8 +34,8 @@ double estimate_for_groups(const HopperLaunch& launch, const GemmTraits& expecte
   };
   const bool routed = given.groups && given.groups->routed && m <= kMostScatteredRows;
   const HopperKernel& tile = launch.config();
-  const double mean =
-      0.4 * around(m / 3) + 0.6 * (routed && tile.dequantizes() ? around(m / 32) : with_rows(m));
+  const int64_t near = !routed ? 0 : m <= kMostPoissonRows ? m / 6 : tile.dequantizes() ? m / 32 : 0;
+  const double mean = 0.4 * around(m / 3) + 0.6 * (near > 0 ? around(near) : with_rows(m));
 
   // Without a cluster, only the direct loop has shorter tiles that are as fast. So has the promoted loop, for
   // experts that need several tiles.
