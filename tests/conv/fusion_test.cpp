@@ -117,21 +117,40 @@ TEST_P(ConvFusion, PreparingMatchesInAnyLayouts) {
   }
 }
 
+TEST_P(ConvFusion, PreparingTakesEveryPairOfTypes) {
+  for (const DType type : {DType::bf16, DType::f16, DType::f32}) {
+    const OwnedVolume x(GetParam(), type, {2, 72, 1, 3, 5}, kExact);
+    x.fill(normal(1));
+    for (const char* format : {"bf16", "fp16", "fp32", "fp8_tensor"}) {
+      SCOPED_TRACE(std::string(name(type)) + " to " + format);
+      check_prepare(x, {.kind = ChannelNorm::group, .groups = 3}, Format::parse(format), kExact, 0);
+    }
+  }
+}
+
 // Small whole numbers make every sum exact.
 TEST_P(ConvFusion, PhasesGiveTheConvolutionOfTheUpsampledInput) {
   const auto whole = [](int64_t row, int64_t column) {
-    return static_cast<float>((row + column * column) % 7 - 3);
+    return static_cast<float>((row + column * column) % 3 - 1);
   };
-  for (const auto& [filters, layout] : {std::pair{8, kExact}, {5, kOdd}}) {
-    const Dims shape{2, 3, 2, 3, 5};
+  using enum DType;
+  for (const auto& [type, step, channels, filters, layout] : {std::tuple{bf16, 1, 8, 8, kExact},
+                                                              {f16, 2, 8, 8, kExact},
+                                                              {bf16, 4, 3, 8, kExact},
+                                                              {f32, 1, 8, 8, kExact},
+                                                              {f32, 2, 3, 8, kExact},
+                                                              {f16, 2, 3, 5, kOdd}}) {
+    const Dims shape{2, channels, 2, 3, 5};
     const Dims out_shape{2, filters, 2, 6, 10};
-    const OwnedVolume x(GetParam(), DType::f32, shape);
-    const OwnedVolume filter(GetParam(), DType::bf16, {filters, 3, 1, 3, 3}, layout);
-    const OwnedVolume shortcut(GetParam(), DType::f16, {2, 2 * filters, 2, 3, 5}, layout);
+    const OwnedVolume x(GetParam(), bf16, shape);
+    const OwnedVolume filter(GetParam(), bf16, {filters, channels, 1, 3, 3}, layout);
+    const OwnedVolume shortcut(GetParam(), type, {2, int64_t{step} * filters, 2, 3, 5}, layout);
     for (const OwnedVolume* volume : {&x, &filter, &shortcut}) volume->fill(whole);
-    const OwnedVolume folded(GetParam(), DType::f32, {4 * filters, 3, 1, 2, 2}, layout);
-    const OwnedVolume phases(GetParam(), DType::f32, {2, 4 * filters, 2, 4, 6}, layout);
-    const OwnedVolume out(GetParam(), DType::f32, out_shape, layout);
+    const OwnedVolume folded(GetParam(), bf16, {int64_t{4} * filters, channels, 1, 2, 2}, layout);
+    const OwnedVolume phases(GetParam(), type, {2, int64_t{4} * filters, 2, 4, 6}, layout);
+    const OwnedVolume out(GetParam(), type, out_shape, layout);
+    const Tensor memory = raw_memory(GetParam(), packed_filter_bytes({filter.view()}));
+    const Operand packed = pack_filter({filter.view()}, memory.span(), context_for(GetParam()));
     const Conv3d conv{.x = {x.view()},
                       .filter = {folded.view()},
                       .out = phases.view(),
@@ -139,7 +158,7 @@ TEST_P(ConvFusion, PhasesGiveTheConvolutionOfTheUpsampledInput) {
                       .pad_after = {0, 1, 1}};
     with_workspace(GetParam(), context_for(GetParam()), conv3d_workspace_bytes(conv),
                    [&](const Context& context) {
-                     conv3d_phase_filter({filter.view()}, folded.view(), context);
+                     conv3d_phase_filter(packed, folded.view(), context);
                      conv3d(conv, context);
                      conv3d_interleave(phases.view(), out.view(), context, {.shortcut = shortcut.view()});
                    });
@@ -150,12 +169,14 @@ TEST_P(ConvFusion, PhasesGiveTheConvolutionOfTheUpsampledInput) {
     std::vector<float> expected;
     for_each_element(out_shape, [&](int64_t entry, int64_t k, const Three& at) {
       float sum =
-          addends[index_in(shortcut.view().shape, entry, 2 * k + at[1] % 2, {at[0], at[1] / 2, at[2] / 2})];
-      for (int tap = 0; tap < 27; ++tap) {
+          addends[index_in(shortcut.view().shape, entry, step * k + (at[1] % 2 * 2 + at[2] % 2) * step / 4,
+                           {at[0], at[1] / 2, at[2] / 2})];
+      for (int tap = 0; tap < 9 * channels; ++tap) {
         const int h = at[1] + tap / 3 % 3 - 1;
         const int w = at[2] + tap % 3 - 1;
         if (h >= 0 && h < 6 && w >= 0 && w < 10)
-          sum += taps[27 * k + tap] * inputs[index_in(shape, entry, tap / 9, {at[0], h / 2, w / 2})];
+          sum +=
+              taps[k * 9 * channels + tap] * inputs[index_in(shape, entry, tap / 9, {at[0], h / 2, w / 2})];
       }
       expected.push_back(sum);
     });
