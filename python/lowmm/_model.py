@@ -12,7 +12,7 @@ from lowmm import _checks, _fused
 from lowmm._adapters import roles_of
 from lowmm._alignment import align_linear_layers, aligned
 from lowmm._formats import FLOAT_NAMES, FLOATS, FORMATS, parse_kernel
-from lowmm._fused._autoencoders import trunk_formats
+from lowmm._fused._autoencoders import sensitive_layers
 from lowmm._global_scales import joined_layers, shared_global_scales
 from lowmm._huggingface import forget_in_config, record_in_config
 from lowmm._native import why_unavailable
@@ -89,7 +89,7 @@ def quantize_model(
             asked about each layer that could be converted, and not about its parents.
         conv_kernel: "bf16", "fp16", "fp8_tensor" or "fp8_tensor:fp8_row". By default, `kernel` if it is
             one of these, the last if both its operands are FP8, and otherwise convolutions are skipped.
-            Unless it is given, FP8 leaves 16 bits to an autoencoder's layers outside its residual branches.
+            Unless it is given, FP8 leaves in BF16 those of an autoencoder that would cause most error.
         include_head: also convert the output head, and any embedding that is tied to it.
         include_routers: also convert those routers of experts that are linear layers.
         fuse: in transformers' and diffusers' modules, join layers that read one input, and move norms,
@@ -159,14 +159,15 @@ class Conversion:
         }
 
         in_fp8 = conv_kernel is None and conv_formats is not None and FORMATS[conv_formats[1]].scaled
-        trunk = trunk_formats(modules) if in_fp8 else {}
+        in_bf16 = sensitive_layers(modules) if in_fp8 else set()  # FP16 could overflow where FP8 did not
 
         self._roles, self._is_skipped = roles, skipped_by_caller
         self.report = report = Report()
         self.chosen: dict[str, Formats] = {}
         for name, layer in modules.items():
             kind = kind_of(layer)
-            own_formats = trunk.get(layer, conv_formats) if kind is QuantizedConv else formats
+            own_conv_formats = _CONV_KERNELS["bf16"] if layer in in_bf16 else conv_formats
+            own_formats = own_conv_formats if kind is QuantizedConv else formats
             role = roles[name]
             if kind is None:
                 if reason := _unknown_layer(name, layer):

@@ -220,3 +220,11 @@ def test_wan_in_16_bits(device):
     model, stock, _ = pair("wan 2.2", device)
     z = latent("wan", device, 2)
     assert error(model.half().decode(z.half()).sample, stock.decode(z).sample) < 5e-3
+
+
+def test_fp8_adds_no_overflow_to_a_model_that_is_upcast():
+    """As SDXL's pipeline upcasts its FP16 autoencoder, whose values between the blocks pass 65504."""
+    model = MODELS["kl"]().eval().half()
+    model.decoder.conv_in.weight *= 1e4
+    lowmm.quantize_model(model, FP8)
+    assert model.float().decode(100 * latent("kl", "cpu")).sample.isfinite().all()

@@ -6,7 +6,6 @@ layer to their last. A block that is not recognized runs its own `forward` betwe
 
 from collections.abc import Mapping
 
-import torch
 from torch import nn
 
 from lowmm._fused._autoencoders import _kl, _wan
@@ -29,9 +28,9 @@ AUTOENCODER_BLOCKS: tuple[type[AutoencoderBlock], ...] = (
 )
 
 
-def trunk_formats(modules: Mapping[str, nn.Module]) -> dict[nn.Module, tuple[str, str]]:
-    """16-bit formats for the autoencoders' convolutions outside the residual branches or in the middle block.
-    In FP8 they cause most of the error, and they are a small part of the work."""
+def sensitive_layers(modules: Mapping[str, nn.Module]) -> set[nn.Module]:
+    """The autoencoders' layers outside the residual branches or in the middle block. In FP8 their
+    convolutions cause most of the error, and they are a small part of the work."""
     trunk: set[nn.Module] = set()
     branches: set[nn.Module] = set()
     for name, module in modules.items():
@@ -41,8 +40,4 @@ def trunk_formats(modules: Mapping[str, nn.Module]) -> dict[nn.Module, tuple[str
             trunk.update(child for own, child in module.named_children() if own.endswith("quant_conv"))
         elif "mid_block" not in name.split(".") and any(kind.knows(module) for kind in _RESIDUAL_BLOCKS):
             branches.update(module.get_submodule("conv1").modules(), module.get_submodule("conv2").modules())
-    return {
-        layer: ("fp16", "fp16") if layer.weight.dtype == torch.float16 else ("bf16", "bf16")
-        for layer in trunk - branches
-        if isinstance(layer, nn.Conv2d | nn.Conv3d)
-    }
+    return trunk - branches

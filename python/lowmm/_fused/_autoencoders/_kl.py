@@ -1,5 +1,6 @@
 """The blocks of AutoencoderKL, and those of HunyuanVideo's autoencoder, which are their causal 3-D forms."""
 
+import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -44,6 +45,10 @@ class Coder(_PlainBlock):
     TAKES_ANY_LAYOUT: ClassVar[bool] = True
 
     def describe(self, module: Any) -> str:
+        if (
+            "dtype" in inspect.unwrap(type(module).forward).__code__.co_names
+        ):  # a release that casts between blocks
+            return ""
         last = describe_step(module.conv_out, module.conv_norm_out, module.conv_act)
         return " + ".join(["channels-last", *last]) if has_only_known_code(module) else ""
 
