@@ -12,11 +12,15 @@ constexpr double kSmallCtaCost = 1.25;  // in an MoE layer under PDL, small CTAs
 // Uneven groups leave half of their last tile empty on average, which only a tall group makes up for.
 constexpr double kTallTileCost = 1.15;
 constexpr int kTallGroupTiles = 4;
-constexpr int kMostScatteredRows = 512;     // beyond it an expert's last tile matters little
-constexpr int kMostPoissonRows = 32;        // up to here chance alone moves a size by a sixth
-constexpr double kShortTileCost = 1.1;      // where several tiles of an expert dequantize the same weights
-constexpr double kSharedTokensCost = 0.87;  // where a warp's two atoms share the fragments of few tokens
-constexpr double kSparseGatherCost = 1.12;  // where a gathered tile is mostly empty
+constexpr int kMostScatteredRows = 512;  // beyond it an expert's last tile matters little
+constexpr int kMostPoissonRows = 32;     // up to here chance alone moves a size by a sixth
+constexpr double kShortTileCost = 1.1;   // where several tiles of an expert dequantize the same weights
+// Where a warp's two atoms share the fragments of few tokens; and if these leave the second unit empty, with
+// TMA and with the gatherer.
+constexpr double kSharedTokensCost = 0.87;
+constexpr double kSparseCost = 0.78;
+constexpr double kSparseGatherCost = 0.88;
+constexpr double kLoneCtaCost = 1.08;  // the warps of one such CTA cannot fill an SM
 
 }  // namespace
 
@@ -48,11 +52,14 @@ double estimate_for_groups(const HopperLaunch& launch, const GemmTraits& expecte
   const bool short_tile =
       routed && tile.dequantizes() && given.fusion.activates && m > tile.block_m && tile.block_m < 128;
   const bool shares_tokens = tile.may_use_mma_sync() && tile.mma_tiles == 2;
-  const bool sparse = launch.gathers && 2 * m < tile.block_m && shares_tokens;
+  const double sharing = !shares_tokens          ? 1
+                         : 2 * m >= tile.block_m ? kSharedTokensCost
+                         : launch.gathers        ? kSparseGatherCost
+                                                 : kSparseCost;
+  const bool lone = shares_tokens && no_room;
   // A router's large groups end anywhere within a tile, which the term of the expected size misses.
   const bool ragged = given.groups && given.groups->routed && !routed;
-  return mean * (ragged ? 1 + 0.6 * real(height) / real(2 * m) : 1) *
-             (shares_tokens ? kSharedTokensCost : 1) * (sparse ? kSparseGatherCost : 1) *
+  return mean * (lone ? kLoneCtaCost : 1) * (ragged ? 1 + 0.6 * real(height) / real(2 * m) : 1) * sharing *
              (short_tile ? kShortTileCost : 1) * (tall ? kTallTileCost : 1) * (small ? kSmallCtaCost : 1) +
          (no_room ? kNoRoomUs : 0);
 }
