@@ -15,6 +15,7 @@ lowmm_add_part(lowmm_cuda
   convert/convert.cu
   convert/pack_atoms.cu
   convert/rewrite.cu
+  convert/row_scales.cu
   grouped/group_table.cu
   grouped/sort.cu
   linear/epilogue.cu

@@ -62,7 +62,8 @@ class OperandRewriter {
       result = in_atoms(result);
       if (writes) cuda::pack_atoms(source, to.data, device_, context_);
     } else {
-      const cuda::RowScales row_scales = move_scales(source.matrix, result);
+      float* row_scales = move_scales(source.matrix, result);
+      if (writes && row_scales != nullptr) cuda::find_row_scales(source, row_scales, device_, context_);
       if (writes) cuda::write_values(source, to, row_scales, device_, context_);
     }
     return result;
@@ -82,14 +83,15 @@ class OperandRewriter {
     return matrix;
   }
 
-  // Gives the result the scales that the epilogue is to apply, and takes them from the source.
-  cuda::RowScales move_scales(core::Matrix& source, core::Matrix& result) const {
+  // Gives the result the scales that the epilogue is to apply, and takes them from the source. Returns
+  // them if they are yet to be found.
+  float* move_scales(core::Matrix& source, core::Matrix& result) const {
     result.format = format_;
     result.scales = result.offsets = result.global_scale = {};
     if (how_.kind == Rewrite::fp16_rows) {
       auto* scales = reinterpret_cast<float*>(at(layout_.scales_at));
       result.scales = {scales, DType::f32, layout_.matrices > 1 ? result.rows : 0, 1, 0};
-      return {scales, reinterpret_cast<float*>(at(layout_.maxima_at))};
+      return scales;
     }
     if (source.format.global) {
       result.scales = std::exchange(source.global_scale, {});
@@ -97,7 +99,7 @@ class OperandRewriter {
       result.scales = std::exchange(source.scales, {});
       source.format = {source.format.element};
     }
-    return {};
+    return nullptr;
   }
 
   const core::Matrix& whole_;
@@ -119,6 +121,8 @@ void rewrite_chunks(const core::GemmProblem& whole, const core::GroupRule& group
   const planning::RewriteLayout layout = layout_of(launch, traits);
   OperandRewriter a(whole.a, traits.a, launch.a, layout.a, groups, device, context);
   OperandRewriter w(whole.w, traits.w, launch.w, layout.w, groups, device, context);
+  const core::MutableArray rows{context.workspace.data() + layout.out.elements_at, traits.out_type,
+                                launch.batch > 1 ? layout.out.matrix_elements : 0, layout.out.pitch, 1};
   for (int64_t batch = 0; batch < whole.batch; batch += launch.batch) {
     for (int64_t n = 0; n < whole.n; n += launch.n) {
       for (int64_t m = 0; m < whole.m; m += launch.m) {
@@ -128,10 +132,14 @@ void rewrite_chunks(const core::GemmProblem& whole, const core::GroupRule& group
         chunk.n = std::min(launch.n, whole.n - n);
         chunk.w = w.chunk(batch, chunk.batch, n, chunk.n);
         chunk.a = a.chunk(batch, chunk.batch, m, chunk.m);
-        chunk.out.values = core::starting_at(whole.out.values, batch, m, n);
+        const core::MutableArray out = core::starting_at(whole.out.values, batch, m, n);
+        chunk.out.values = launch.transposes_out ? rows : out;
         chunk.out.bias = core::starting_at(whole.out.bias, batch, 0, n);
         visit(chunk,
               (chunk.batch < launch.batch || chunk.m < launch.m ? 1 : 0) + (chunk.n < launch.n ? 2 : 0));
+        if (!launch.transposes_out) continue;
+        const core::Matrix results{core::read_only(rows), {}, {out.type}, chunk.m, chunk.n};
+        cuda::copy_codes({results, chunk.batch, chunk.m}, out, device, context);
       }
     }
   }

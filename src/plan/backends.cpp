@@ -48,6 +48,9 @@ Schedules with_routes(BackendId backend, const GemmTraits& traits, const DeviceM
                       const Search& search) {
   Schedules all = listed_by(backend, traits, device, search);
   if (backend == BackendId::portable) calibrate_portable(all, traits, device);
+  if (device.kind == Device::cuda) {
+    for (Schedule& each : all) each.estimate_us += strided_stores_us(traits, device);
+  }
   const bool forced_portable = backend == BackendId::portable && search.is_forced() && !traits.groups;
   if (backend == tuned_backend(device) || forced_portable) {
     double best_us = HUGE_VAL;

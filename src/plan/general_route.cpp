@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <iterator>
 #include <optional>
 #include <set>
@@ -38,7 +39,7 @@ constexpr int64_t kLeastSortedRows = 256;
 constexpr double kSortUs = 10;
 constexpr double kSortWorth = 0.2;
 
-// As kPortableShortfall, where the general loop has to apply scales or gather its rows.
+// As kPortableShortfall, where the general loop has to apply scales, and 16-bit MMAs cannot hide that.
 constexpr double kGeneralShortfall = 3.3;
 
 constexpr double kStepUs = 2.5;           // of a small kernel, beside moving its bytes
@@ -116,19 +117,19 @@ class Router {
     Schedules all;
     if (traits.k > kMostRewrittenK) return all;
     for (const RewriteChoice& choice : rewrite_choices(backend_, traits)) {
-      const RewriteLaunch whole{choice.a, choice.w, traits.batch, traits.m, traits.n};
+      const RewriteLaunch whole{choice.a, choice.w, choice.transposes_out, traits.batch, traits.m, traits.n};
       if (!search_.is_exhaustive() && rewrite_us(whole, traits) > rival_us) continue;
-      std::set<int64_t> rooms{room};
+      std::set<int64_t, std::greater<>> rooms{room};
       if (search_.is_exhaustive()) {
         rooms.insert(std::min(room, kLeastRoom));
         if (const int64_t bytes = layout_of(whole, traits).workspace.bytes(); bytes < room)
           rooms.insert(bytes * 3 / 4);
       }
       std::set<int64_t> counts;
-      for (auto each = rooms.rbegin(); each != rooms.rend(); ++each) {
-        const std::optional<RewriteLaunch> launch = chunked(whole, traits, *each);
+      for (const int64_t each : rooms) {
+        const std::optional<RewriteLaunch> launch = chunked(whole, traits, each);
         if (launch && counts.insert(chunks_of(*launch, traits)).second)
-          add_rewrites(*launch, traits, *each < kLeastRoom ? room : *each, all);
+          add_rewrites(*launch, traits, each < kLeastRoom ? room : each, all);
       }
     }
     return all;
@@ -230,7 +231,7 @@ class Router {
     traits.batch = parts;
     traits.k = k;
     traits.out_type = DType::f32;
-    traits.tma_store = traits.tma_accumulates = traits.in_layer = false;
+    traits.tma_store = traits.tma_accumulates = traits.out_transposed = traits.in_layer = false;
     return traits;
   }
 
@@ -257,7 +258,7 @@ class Router {
       const int64_t w = launch.n > kChunkRows && !traits.fusion.gated ? bytes(false, true) : 0;
       if (launch.batch > 1 && !traits.groups) {
         shrink(launch.batch, traits.batch, 1);
-      } else if (a > w) {
+      } else if (a > w || (a == w && a > 0 && launch.m > launch.n)) {
         shrink(launch.m, traits.m, kChunkRows);
       } else if (w > 0) {
         shrink(launch.n, traits.n, kChunkRows);
@@ -281,17 +282,22 @@ class Router {
       const double written = elements * core::element_bits(rewritten(from, how).format.element) / 8;
       return launches *
              (step_us(read + written, device_) +
-              when(how.kind == Rewrite::fp16_rows, step_us(std::max(read, 1.5 * elements), device_)));
+              when(how.kind == Rewrite::fp16_rows, step_us(from.format.scaled ? 0 : read, device_)));
     };
+    const double chunks = real(chunks_of(launch, traits));
+    const double out_bytes =
+        real(traits.batch) * real(traits.m) * real(core::bytes_of(traits.out_type, traits.n));
+    const double out_us = launch.transposes_out ? chunks * step_us(2 * out_bytes / chunks, device_)
+                                                : strided_stores_us(traits, device_);
     const double passes = launch.m < traits.m ? real(ceil_div(traits.n, launch.n)) : 1;
-    return passes * operand_us(traits.a, launch.a, traits.m, launch.m) +
+    return out_us + passes * operand_us(traits.a, launch.a, traits.m, launch.m) +
            operand_us(traits.w, launch.w, traits.n, launch.n);
   }
 
   // The GEMM of one of RewriteLaunch's four shapes, and how many chunks have it.
   static std::pair<GemmTraits, double> chunk_of(const RewriteLaunch& launch, const GemmTraits& traits,
                                                 int shape) {
-    GemmTraits chunk = rewritten(traits, {launch.a, launch.w});
+    GemmTraits chunk = rewritten(traits, {launch.a, launch.w, launch.transposes_out});
     double count = 1;
     const auto cut = [&](int64_t& size, int64_t full, bool is_short) {
       count *= is_short ? when(size % full != 0) : real(size / full);
@@ -362,9 +368,17 @@ void calibrate_portable(Schedules& schedules, const GemmTraits& traits, const De
       each.estimate_us = std::ranges::min(dense, {}, &Schedule::estimate_us).estimate_us;
   }
   if (typed_loop_takes(traits, device) && !device.has(BackendId::hopper)) return;
-  const bool simple =
-      !traits.a.format.scaled && !traits.w.format.scaled && traits.a.aligned && traits.w.aligned;
+  const Format& a = traits.a.format;
+  const Format& w = traits.w.format;
+  const bool simple = (!a.scaled && !w.scaled) || a.element == DType::f32 || w.element == DType::f32;
   for (Schedule& each : schedules) each.estimate_us *= simple ? kPortableShortfall : kGeneralShortfall;
+}
+
+double strided_stores_us(const GemmTraits& traits, const DeviceModel& device) {
+  constexpr double kStoresPerClock = 1;  // of one SM
+  if (!traits.out_transposed || traits.groups) return 0;
+  return real(traits.batch) * real(traits.m) * real(traits.n) /
+         (kStoresPerClock * device.processors * device.clock_ghz * 1e3);
 }
 
 int64_t member_room(const GemmTraits& list, const DeviceModel& device) {
@@ -387,7 +401,8 @@ int64_t routed_workspace_bound(BackendId backend, const GemmTraits& traits, cons
   int64_t most = parts > 0 || may_sort(traits) ? gemm_bound(traits) : 0;
   for (const RewriteChoice& choice : rewrite_choices(backend, traits)) {
     const int64_t bytes =
-        layout_of({choice.a, choice.w, traits.batch, traits.m, traits.n}, traits).workspace.bytes();
+        layout_of({choice.a, choice.w, choice.transposes_out, traits.batch, traits.m, traits.n}, traits)
+            .workspace.bytes();
     most = std::max(most, core::capped_sum(bytes, gemm_bound(rewritten(traits, choice))));
   }
   // Each part has padding and row scales of its own.

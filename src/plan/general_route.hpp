@@ -17,6 +17,9 @@ int64_t routed_workspace_bound(BackendId backend, const GemmTraits& traits, cons
 // Makes the estimates of the portable back end's general loop compare with those of the tuned loops.
 void calibrate_portable(Schedules& schedules, const GemmTraits& traits, const DeviceModel& device);
 
+// What an M-major output adds to the estimate of a kernel that writes it.
+double strided_stores_us(const GemmTraits& traits, const DeviceModel& device);
+
 // What each large member of a list may take.
 int64_t member_room(const GemmTraits& list, const DeviceModel& device);
 

@@ -44,6 +44,7 @@ GemmTraits gemm_of(GemmTraits gemm, const LinearSteps& steps, LinearRoute route)
   }
   if (route.separate_epilogue) {
     gemm.out_type = DType::f32;
+    gemm.out_transposed = false;
     gemm.tma_store = fusion.activates = fusion.gated = fusion.interleaved = fusion.residual = false;
   }
   return gemm;

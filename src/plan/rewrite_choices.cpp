@@ -148,11 +148,18 @@ class Chooser {
 GemmTraits rewritten(GemmTraits traits, const RewriteChoice& choice) {
   traits.a = rewritten(traits.a, choice.a);
   traits.w = rewritten(traits.w, choice.w);
+  if (choice.transposes_out) traits.tma_store = traits.out_type != DType::f32 && traits.n % 8 == 0;
   return traits;
 }
 
 std::vector<RewriteChoice> rewrite_choices(BackendId backend, const GemmTraits& traits) {
-  return Chooser(backend, traits).choose();
+  std::vector<RewriteChoice> choices = Chooser(backend, traits).choose();
+  // Rows that belong to no group are not written.
+  if (!traits.out_transposed || traits.groups || traits.fusion.has_epilogue()) return choices;
+  const size_t count = choices.size();
+  for (size_t i = 0; i < count; ++i) choices.push_back({choices[i].a, choices[i].w, true});
+  choices.push_back({{}, {}, true});
+  return choices;
 }
 
 }  // namespace lowmm::planning

@@ -12,6 +12,7 @@ namespace lowmm::planning {
 struct RewriteChoice {
   Rewrite a;
   Rewrite w;
+  bool transposes_out = false;
 
   friend bool operator==(const RewriteChoice&, const RewriteChoice&) = default;
 };
@@ -19,7 +20,7 @@ struct RewriteChoice {
 // The GEMM that the back end then sees.
 GemmTraits rewritten(GemmTraits traits, const RewriteChoice& choice);
 
-// The back end may lack a kernel for some of them. None leaves both operands as they are.
+// The back end may lack a kernel for some of them. None leaves all as it is.
 std::vector<RewriteChoice> rewrite_choices(BackendId backend, const GemmTraits& traits);
 
 // Whether the accumulator is promised to be an exact integer.

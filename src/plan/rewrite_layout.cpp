@@ -33,10 +33,7 @@ RewrittenLayout place(WorkspaceLayout& workspace, const OperandTraits& operand, 
           : core::capped_product(how.transposed ? k : rows, layout.pitch);
   const auto take = [&](int64_t each) { return workspace.take(core::capped_product(layout.matrices, each)); };
   layout.elements_at = take(core::capped_product(layout.matrix_elements / 2, core::bytes_of(type, 2)));
-  if (how.kind == Rewrite::fp16_rows) {
-    layout.scales_at = take(core::capped_product(rows, sizeof(float)));
-    layout.maxima_at = take(core::capped_product(rows, kRowMaxima * sizeof(float)));
-  }
+  if (how.kind == Rewrite::fp16_rows) layout.scales_at = take(core::capped_product(rows, sizeof(float)));
   return layout;
 }
 
@@ -58,6 +55,9 @@ RewriteLayout layout_of(const RewriteLaunch& launch, const GemmTraits& traits) {
   RewriteLayout layout;
   layout.a = place(layout.workspace, traits.a, launch.a, launch.batch, launch.m, traits.k);
   layout.w = place(layout.workspace, traits.w, launch.w, launch.batch, launch.n, traits.k);
+  if (launch.transposes_out)
+    layout.out =
+        place(layout.workspace, {{traits.out_type}}, {Rewrite::copy}, launch.batch, launch.m, launch.n);
   return layout;
 }
 

@@ -9,8 +9,6 @@
 
 namespace lowmm::planning {
 
-inline constexpr int kRowMaxima = 16;  // partial ones for each row, under Rewrite::fp16_rows
-
 // Whether a format's outer scale stays apart from its rewritten values, for the epilogue to apply. What is
 // left is then exact in 16 bits.
 constexpr bool keeps_outer_scale(const Format& format) {
@@ -26,12 +24,12 @@ struct RewrittenLayout {
   int64_t matrix_elements = 0;  // with the padding
   int64_t elements_at = 0;
   int64_t scales_at = 0;
-  int64_t maxima_at = 0;
 };
 
 struct RewriteLayout {
   RewrittenLayout a;
   RewrittenLayout w;
+  RewrittenLayout out;
   WorkspaceLayout workspace;
 };
 

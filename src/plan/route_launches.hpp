@@ -28,6 +28,7 @@ struct Rewrite {
 struct RewriteLaunch {
   Rewrite a;
   Rewrite w;
+  bool transposes_out = false;  // the GEMM writes rows to the workspace, for an output that is M-major
   int64_t batch = 1;
   int64_t m = 0;
   int64_t n = 0;

@@ -98,6 +98,7 @@ class Describer {
                                                   : "copy";
     steps_ += fmt::format(" a={} w={} chunk={}x{}x{}", kNames.at(launch.a.kind), kNames.at(launch.w.kind),
                           launch.batch, launch.m, launch.n);
+    if (launch.transposes_out) steps_ += " out=copy";
   }
   void operator()(const PartsLaunch& launch) { steps_ += fmt::format(" parts={}", launch.parts); }
   void operator()(const SortLaunch& /*launch*/) { steps_ += " sorts=1"; }

@@ -86,11 +86,13 @@ bool fits_map(const core::Array& array, int64_t batch, int64_t rows, int64_t col
 // A launch costs a few microseconds, in which the list's kernel does this much, or one of its CTAs this K.
 bool is_large_member(const core::GemmProblem& problem, int64_t members) {
   constexpr int64_t kLaunchProducts = int64_t{1} << 27;
-  constexpr int64_t kLaunchK = 512;
+  constexpr int64_t kStoreK = 128;  // as long as storing the results takes
   constexpr int64_t kTile = 64;
+  const int64_t launch_k = problem.a.format.scaled || problem.w.format.scaled ? 192 : 512;
   const int64_t outputs = core::capped_product(round_up(problem.m, kTile), round_up(problem.n, kTile));
-  return core::capped_product(core::capped_product(outputs, problem.batch), problem.k) >= kLaunchProducts ||
-         problem.k >= kLaunchK * members;
+  return core::capped_product(core::capped_product(outputs, problem.batch), std::max(problem.k, kStoreK)) >=
+             kLaunchProducts ||
+         problem.k >= launch_k * members;
 }
 
 GemmTraits traits_of(const core::GemmProblem& problem) {
@@ -109,6 +111,7 @@ GemmTraits traits_of(const core::GemmProblem& problem) {
           .out_type = out.type,
           .tma_store = tma_store,
           .tma_accumulates = tma_store && problem.out.accumulate,
+          .out_transposed = out.row_stride == 1 && out.column_stride > 1 && !problem.out.accumulate,
           .fast_accum = problem.fast_accum,
           .math = problem.math};
 }

@@ -72,6 +72,7 @@ struct GemmTraits {
   DType out_type = DType::none;
   bool tma_store = false;        // a 16-bit output that fits a tensor map
   bool tma_accumulates = false;  // such an output, under core::Output::accumulate
+  bool out_transposed = false;   // M-major, and not accumulated into
   bool fast_accum = false;
   Math math = Math::full;
   std::optional<GroupTraits> groups{};  // if present, `batch` counts the groups

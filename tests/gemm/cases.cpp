@@ -361,6 +361,12 @@ std::vector<GemmCase> route_cases() {
   for (const char* kernel :
        {"bf16", "fp16:int4z_g32", "fp8_block", "fp32:nvfp4", "nvfp4:int8_row", "mxfp4"}) {
     add(kernel, {300, 277, 163});
+    for (const int64_t batch : {0, 3}) {
+      GemmCase& each = add(kernel, {141, 264, 80});
+      each.out = {.transposed = true};
+      each.accumulate = false;
+      each.batch = batch;
+    }
     for (const Shared shared : {Shared::nothing, Shared::a, Shared::w, Shared::scales}) {
       GemmCase& each = add(kernel, {37, 72, 144});
       each.batch = 5;

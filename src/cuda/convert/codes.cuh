@@ -96,6 +96,8 @@ class CodeLoader {
     }
   }
 
+  __device__ __forceinline__ void start_aligned(const std::byte* first) { codes_.load_aligned(first); }
+
   __device__ __forceinline__ Result codes() const {
     Result result = codes_;
 #pragma unroll

@@ -25,18 +25,17 @@ struct RewriteSource {
   }
 };
 
-// A power of two for each row, under which its largest finite magnitude lies in FP16's last binade but one.
-struct RowScales {
-  float* scales = nullptr;  // [batch, row]
-  float* maxima = nullptr;  // scratch: [batch, row, planning::kRowMaxima]
-};
+// For BF16 or a format with scales: writes a power of two for each row, as [batch, row], under which the
+// largest value that the row may have lies in FP16's last binade but one.
+void find_row_scales(const RewriteSource& from, float* scales, const planning::DeviceModel& device,
+                     const Context& context);
 
 // The codes as they are. Four-bit ones must be plain.
 void copy_codes(const RewriteSource& from, const core::MutableArray& to, const planning::DeviceModel& device,
                 const Context& context);
 
-// Each value as FP32, divided by any scale of its row, and narrowed once.
-void write_values(const RewriteSource& from, const core::MutableArray& to, const RowScales& rows,
+// Each value as FP32, divided by any such scale, and narrowed once.
+void write_values(const RewriteSource& from, const core::MutableArray& to, const float* row_scales,
                   const planning::DeviceModel& device, const Context& context);
 
 // Plain 4-bit codes, with any scales and offsets of their blocks, as matrices of atoms that lie end to end.

@@ -39,10 +39,8 @@ struct Place {
 };
 
 struct Tile {
-  int64_t batch;
-  int64_t row;
-  int64_t column;
-  int rows;  // up to the matrix's edge, but at most twice the tile's
+  Position index;  // its row and column count tiles
+  int rows;        // up to the matrix's edge, but at most twice the tile's
   int columns;
 
   __device__ __forceinline__ bool has(const Place& place) const {
@@ -53,22 +51,46 @@ struct Tile {
   __device__ __forceinline__ int left(const Place& place, bool across) const {
     return !has(place) ? 0 : across ? rows - place.row : columns - place.column;
   }
+
+  __device__ __forceinline__ bool cuts_no_vector(bool across) const {
+    return (across ? rows : columns) % kVectorElements == 0;
+  }
 };
 
-// What the index of an element, or of its scale, grows by from a thread's vector 0 to its vectors 1 and 2.
-struct Steps {
-  int64_t one;
-  int64_t two;
+// Where a matrix's elements, or its scales, lie. In every layout that is a sum of what the tile, the thread
+// and the vector add. Strides count bytes.
+struct Walk {
+  std::byte* data = nullptr;
+  int64_t batch = 0;
+  int64_t row = 0;
+  int64_t column = 0;
+  int64_t one = 0;  // from a thread's vector 0 to its vector 1
+  int64_t two = 0;
+  int row_shift = 0;  // 1 where two tiles share a block of scales
+  bool across = false;
+  bool aligned = false;  // each vector moves as one
 
-  template <class IndexOf>
-  static Steps of(const IndexOf& index, bool across) {
-    const auto step = [&](int64_t vector) {
-      return (across ? index(0, 32 * vector) : index(8 * vector, 0)) - index(0, 0);
+  template <class ByteOf>
+  static Walk of(const void* data, const ByteOf& byte_of, bool across = false, int row_shift = 0) {
+    const auto step = [&](int64_t batch, int64_t row, int64_t column) {
+      return byte_of(batch, row, column) - byte_of(0, 0, 0);
     };
-    return {step(1), step(2)};
+    return {.data = static_cast<std::byte*>(const_cast<void*>(data)),
+            .batch = step(1, 0, 0),
+            .row = step(0, kTileRows << row_shift, 0),
+            .column = step(0, 0, kTileColumns),
+            .one = across ? step(0, 0, 32) : step(0, 8, 0),
+            .two = across ? step(0, 0, 64) : step(0, 16, 0),
+            .row_shift = row_shift,
+            .across = across};
   }
 
-  __device__ __forceinline__ int64_t to(int vector) const { return vector % 2 * one + vector / 2 * two; }
+  // `own` is the byte of the thread's vector 0 in the first tile.
+  __device__ __forceinline__ PerVector<std::byte*> vectors(const Tile& tile, int64_t own) const {
+    const Position& at = tile.index;
+    std::byte* first = data + (at.batch * batch + (at.row >> row_shift) * row + at.column * column) + own;
+    return {first, first + one, first + two, first + two + one};
+  }
 };
 
 // Turns vectors that lie across the rows into those along K, or back. The swizzle avoids bank conflicts.
