@@ -18,9 +18,9 @@ constexpr double kShortTileCost = 1.1;   // where several tiles of an expert deq
 // Where a warp's two atoms share the fragments of few tokens; and if these leave the second unit empty, with
 // TMA and with the gatherer.
 constexpr double kSharedTokensCost = 0.87;
-constexpr double kSparseCost = 0.78;
-constexpr double kSparseGatherCost = 0.88;
-constexpr double kLoneCtaCost = 1.08;  // the warps of one such CTA cannot fill an SM
+constexpr double kSparseCost = 0.72;
+constexpr double kSparseGatherCost = 0.81;
+constexpr double kLoneCtaCost = 1.2;  // the warps of one such CTA cannot fill an SM
 
 }  // namespace
 
