@@ -13,6 +13,7 @@
 #include "plan/conv_schedules.hpp"
 #include "plan/cost_terms.hpp"
 #include "plan/hopper_support.hpp"
+#include "plan/portable_layout.hpp"
 #include "plan/portable_typed.hpp"
 #include "plan/rewrite_choices.hpp"
 #include "plan/rewrite_layout.hpp"
@@ -370,7 +371,12 @@ void calibrate_portable(Schedules& schedules, const GemmTraits& traits, const De
   if (typed_loop_takes(traits, device) && !device.has(BackendId::hopper)) return;
   const Format& a = traits.a.format;
   const Format& w = traits.w.format;
-  const bool simple = (!a.scaled && !w.scaled) || a.element == DType::f32 || w.element == DType::f32;
+  // Packed 4-bit weights have a loop of their own, and row scales apply once, at the end.
+  const bool scales_are_cheap =
+      !device.has(BackendId::hopper) &&
+      (multiplies_atoms(traits) || (a.block_k == 0 && w.block_k == 0 && !core::is_4bit(w.element)));
+  const bool simple =
+      (!a.scaled && !w.scaled) || a.element == DType::f32 || w.element == DType::f32 || scales_are_cheap;
   for (Schedule& each : schedules) each.estimate_us *= simple ? kPortableShortfall : kGeneralShortfall;
 }
 

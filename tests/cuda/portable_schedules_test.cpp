@@ -134,6 +134,18 @@ TEST(TypedLoop, EndsEveryLargeGemmOfNarrowOperandsOnOtherGpus) {
   }
 }
 
+TEST(TypedLoop, IsNotWorthWideningTheWeightsForFewTokens) {
+  for (const DeviceModel& device : {kA100, kL40S}) {
+    for (const char* weights : {"int4_g128", "fp8_row"}) {
+      GemmTraits traits = gemm("bf16", 64, 8192, 4096);
+      traits.a.tma = true;
+      traits.w = {.format = Format::parse(weights), .packed = true, .aligned = true, .tma = true};
+      const Schedule chosen = choose({traits, device});
+      EXPECT_EQ(chosen.find<RewriteLaunch>(), nullptr) << weights << " " << describe(chosen);
+    }
+  }
+}
+
 TEST(TypedLoop, EveryKernelFitsTheSmallestSharedMemory) {
   for (const PortableTile& tile : kTypedTiles) {
     for (const DType element : {DType::bf16, DType::i8, DType::e4m3})

@@ -76,9 +76,8 @@ class TypedMainloop {
   static constexpr int kWeightsBegin = Config::kBlockM * kRowBytes;
   static constexpr int kTokenScalesBegin = kWeightsBegin + Config::kBlockN * kRowBytes;
   static constexpr int kWeightScalesBegin = kTokenScalesBegin + 4 * Config::kBlockM;
-  // With two stages the copies must land within one, so they start early.
-  static constexpr int kCopySteps = Config::kStages > 2 ? kSteps : kSteps / 2;
   static_assert(Config::kStageBytes % kRowBytes == 0, "a step's XOR leaves the stage's address alone");
+  static_assert(Config::kStages > 2, "a stage's last copies need another stage's time to land");
 
   using MmaAcc = std::conditional_t<Config::kElement == DType::i8, ptx::IntegerAcc, ptx::MmaAcc>;
 
@@ -114,7 +113,7 @@ class TypedMainloop {
       for (int step = 0; step < kSteps; ++step) {
         fragments[step % 2] =
             read((own_tokens + reading) ^ step * kStepBytes, (own_weights + reading) ^ step * kStepBytes);
-        if (step < kCopySteps) copy_part(step, ring, filling);
+        copy_part(step, ring, filling);
         multiply(fragments[1 - step % 2]);
         if (step == 0) promote(scales);
       }
@@ -156,7 +155,7 @@ class TypedMainloop {
     for (int stage = 1; stage < Config::kStages - 1; ++stage) {
       if (stage >= stages) stop_copies();
 #pragma unroll
-      for (int part = 0; part < kCopySteps; ++part) copy_part(part, ring, stage * Config::kStageBytes);
+      for (int part = 0; part < kSteps; ++part) copy_part(part, ring, stage * Config::kStageBytes);
     }
   }
 
@@ -166,10 +165,10 @@ class TypedMainloop {
     constexpr int kCopies = kTokenCopies + decltype(weights_)::kCopies;
 #pragma unroll
     for (int copy = 0; copy < kCopies; ++copy) {
-      if (copy * kCopySteps / kCopies != part) continue;
+      if (copy * kSteps / kCopies != part) continue;
       copy < kTokenCopies ? tokens_.copy(copy, ring + slot) : weights_.copy(copy - kTokenCopies, ring + slot);
     }
-    if (part < kCopySteps - 1) return;
+    if (part < kSteps - 1) return;
     tokens_.advance();
     weights_.advance();
     if constexpr (Config::kPromotes) {
