@@ -28,24 +28,12 @@ constexpr double kQuantizedPerClock = 2.8;
 constexpr double kStridedPerClock = 0.75;  // where neighbouring pixels lie in different lines
 constexpr int kPixelsInLine = 4;
 
-// Outputs that one SM stores in a clock where a GEMM's columns are not contiguous.
-constexpr double kStridedStoresPerClock = 0.9;
-
 double real(int64_t value) { return static_cast<double>(value); }
 
 bool is_portable(const Schedule& gemm) { return gemm.find<PortableLaunch>() != nullptr; }
 
 double gemm_us(const Schedule& gemm) {
   return gemm.estimate_us * (is_portable(gemm) ? kPortableShortfall : 1);
-}
-
-double strided_stores_us(const ConvTraits& traits, const Schedule& gemm, const DeviceModel& device) {
-  if (!traits.out_planar) return 0;
-  const auto* launch = gemm.find<HopperLaunch>();
-  const int sms = launch != nullptr ? std::min(launch->clusters * launch->cluster_ctas(), device.processors)
-                                    : device.processors;
-  return real(traits.shape.rows() * traits.shape.filters) /
-         (kStridedStoresPerClock * sms * device.clock_ghz * 1e3);
 }
 
 std::optional<Schedule> best_on(BackendId backend, const GemmTraits& traits, const DeviceModel& device,
@@ -113,8 +101,8 @@ class Chunker {
     const double short_chunks = last == full ? 0 : real(last.m < full.m ? whole_.batch : 1);
 
     Im2colLaunch launch{order_, planes, static_cast<int>(units), 0, full.batch, full.m, pitch_};
-    const std::optional<Schedule> gemm = best_on(backend, full, device_, search.after({{{launch}}}));
-    const std::optional<Schedule> last_gemm = !gemm || last == full ? gemm : best_on(backend, last, device_);
+    const std::optional<Schedule> gemm = best_for(backend, full, search.after({{{launch}}}));
+    const std::optional<Schedule> last_gemm = !gemm || last == full ? gemm : best_for(backend, last);
     if (!gemm || !last_gemm) return;
     launch.full_launches = static_cast<int>(gemm->launches.size());
 
@@ -132,11 +120,22 @@ class Chunker {
     schedule.append(*last_gemm, offset);
     schedule.estimate_us += read_us() + (chunks - short_chunks) * (write_us(full) + gemm_us(*gemm)) +
                             short_chunks * (write_us(last) + gemm_us(*last_gemm)) +
-                            (planes ? 0 : strided_stores_us(traits_, *gemm, device_));
+                            strided_stores_us(traits_, *gemm, device_);
   }
 
  private:
   static constexpr int kPitchBytes = 32;  // a sector
+
+  std::optional<Schedule> best_for(BackendId backend, const GemmTraits& chunk,
+                                   const Search& search = Search()) const {
+    if (chunk.taps == 0) return best_on(backend, chunk, device_, search);
+    const double share = real(chunk.batch * chunk.m) / real(traits_.shape.rows());
+    const Schedules all = schedules_on(backend, chunk, device_, search);
+    if (all.empty()) return std::nullopt;
+    return std::ranges::min(all, {}, [&](const Schedule& gemm) {
+      return gemm.estimate_us + share * strided_stores_us(traits_, gemm, device_);
+    });
+  }
 
   // The time to read x, which the chunks do once between them.
   double read_us() const {

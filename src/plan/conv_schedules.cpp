@@ -12,6 +12,9 @@ constexpr double kCopyLaunchUs = 2.0;
 constexpr double kCopyEfficiency = 0.8;
 constexpr int kFewChannels = 8;  // whose runs are too short for a CPU to convert a tap at a time
 
+// Outputs that one SM stores in a clock where a GEMM's columns are not contiguous.
+constexpr double kStridedStoresPerClock = 0.9;
+
 // The limits of a tensor map in its im2col mode, at three spatial dimensions.
 bool fits_map(const core::ConvShape& shape) {
   const auto is_corner = [](int value) { return value >= -16 && value <= 15; };
@@ -68,6 +71,20 @@ double copy_us(double bytes, const DeviceModel& device) {
   return kCopyLaunchUs + bytes / (kCopyEfficiency * device.memory_gbps * 1e3);
 }
 
+double strided_stores_us(const ConvTraits& traits, const Schedule& gemm, const DeviceModel& device) {
+  if (!traits.out_planar) return 0;
+  int sms = device.processors;
+  if (const auto* launch = gemm.find<HopperLaunch>()) {
+    // A convolution's kernels store planes from registers, where only swap-AB splits each sector in two.
+    const HopperKernel& kernel = launch->config();
+    const bool stores_planes = kernel.source == HopperKernel::windows || kernel.source == HopperKernel::halo;
+    if (stores_planes && !kernel.swap_ab) return 0;
+    sms = std::min(launch->clusters * launch->cluster_ctas(), sms);
+  }
+  return static_cast<double>(traits.shape.rows() * traits.shape.filters) /
+         (kStridedStoresPerClock * sms * device.clock_ghz * 1e3);
+}
+
 Schedule with_ready_operands(const ConvTraits& traits, const DeviceModel& device, FilterOrder order,
                              bool channels_last) {
   Schedule schedule;
@@ -93,6 +110,7 @@ Schedules schedules(const ConvTraits& traits, const DeviceModel& device, const S
   } else {
     add_implicit(BackendId::hopper, traits, device, search, all);
     add_halo(traits, device, search, all);
+    for (Schedule& schedule : all) schedule.estimate_us += strided_stores_us(traits, schedule, device);
     add_pointwise(traits, device, search, all);
     add_im2col(traits, device, search, all);
     add_implicit(BackendId::portable, traits, device, search, all);

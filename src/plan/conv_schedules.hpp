@@ -20,6 +20,10 @@ Schedule with_ready_operands(const ConvTraits& traits, const DeviceModel& device
 // The time of a launch that moves this many bytes to and from a GPU's memory.
 double copy_us(double bytes, const DeviceModel& device);
 
+// What a GEMM's stores cost beyond its estimate, for the whole of an output whose channels are not
+// contiguous.
+double strided_stores_us(const ConvTraits& traits, const Schedule& gemm, const DeviceModel& device);
+
 // Each adds the schedules whose description opens with its name. The search can force im2col's chunk.
 void add_halo(const ConvTraits& traits, const DeviceModel& device, const Search& search, Schedules& all);
 void add_pointwise(const ConvTraits& traits, const DeviceModel& device, const Search& search, Schedules& all);

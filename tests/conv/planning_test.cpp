@@ -83,6 +83,29 @@ TEST(ConvPlanning, ASmallPlanarOutputIsStoredByPlanes) {
   EXPECT_NE(best.find("planes=1"), std::string::npos) << best;
 }
 
+TEST(ConvPlanning, ALargePlanarOutputIsNotStoredUnderSwapAb) {
+  for (const auto& [kernel, channels, filters, taps] : {std::tuple{"fp32_as_bf16", 512, 512, 1},
+                                                        {"bf16", 512, 512, 1},
+                                                        {"fp32_as_bf16", 128, 512, 3},
+                                                        {"fp32_as_fp4", 512, 512, 1},
+                                                        {"fp32_as_fp4", 128, 512, 3}}) {
+    const Three pad{taps / 2, taps / 2, taps / 2};
+    const ConvCase c{.kernel = kernel,
+                     .channels = channels,
+                     .filters = filters,
+                     .input = {21, 60, 106},
+                     .window = {taps, taps, taps},
+                     .pad_before = pad,
+                     .pad_after = pad,
+                     .x = kNcdhw,
+                     .out = kNcdhw};
+    const Schedule best = planning::choose({planning::traits_of(problem_of(c)), kH100}, "");
+    const auto* launch = best.find<planning::HopperLaunch>();
+    ASSERT_NE(launch, nullptr);
+    EXPECT_FALSE(launch->config().swap_ab) << describe(best);
+  }
+}
+
 TEST(ConvPlanning, EveryPlanIsForcedByItsOwnText) {
   for (const char* kernel : {"bf16", "fp8_tensor", "fp32_as_fp4"}) {
     const auto traits =
