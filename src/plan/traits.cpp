@@ -88,7 +88,10 @@ bool is_large_member(const core::GemmProblem& problem, int64_t members) {
   constexpr int64_t kLaunchProducts = int64_t{1} << 27;
   constexpr int64_t kStoreK = 128;  // as long as storing the results takes
   constexpr int64_t kTile = 64;
-  const int64_t launch_k = problem.a.format.scaled || problem.w.format.scaled ? 192 : 512;
+  const auto is_simple = [](const core::Matrix& matrix) {
+    return !matrix.format.scaled && (matrix.packing != Packing::plain || is_aligned(matrix.elements));
+  };
+  const int64_t launch_k = is_simple(problem.a) && is_simple(problem.w) ? 512 : 192;
   const int64_t outputs = core::capped_product(round_up(problem.m, kTile), round_up(problem.n, kTile));
   return core::capped_product(core::capped_product(outputs, problem.batch), std::max(problem.k, kStoreK)) >=
              kLaunchProducts ||

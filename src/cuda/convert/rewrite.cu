@@ -231,7 +231,7 @@ void write_values(const RewriteSource& from, const core::MutableArray& to, const
                       : bits == 8                          ? dequantize_tiles<ElementReader<8>>
                       : bits == 16                         ? dequantize_tiles<ElementReader<16>>
                                                            : dequantize_tiles<ElementReader<32>>;
-  launch(kernel, job, 2 * kDequantizeCtas, device, context);
+  launch(kernel, job, kDequantizeCtas, device, context);
 }
 
 void dequantize(const core::DequantizeProblem& problem, const Context& context) {
