@@ -124,11 +124,12 @@ TEST(Planner, ListsOnlyLegalLaunchesAndReachesEveryKernel) {
       EXPECT_LE(schedule.workspace_bytes(), bound);
       if (is_routed(schedule)) continue;  // its GEMMs are other problems
       if (const auto* launch = std::get_if<HopperLaunch>(&schedule.launches.back().kind)) {
-        expect_legal(*launch,
-                     launch->converted || launch->upcasts
-                         ? problem(launch->config().dequantizes() ? "fp8_row" : "bf16", m, n, traits.k)
-                         : traits,
-                     device);
+        expect_legal(
+            *launch,
+            launch->converted || launch->upcasts
+                ? problem(launch->config().loop == HopperKernel::direct ? "bf16" : "fp8_row", m, n, traits.k)
+                : traits,
+            device);
         EXPECT_TRUE(std::isfinite(schedule.estimate_us));
         kernels.insert(launch->kernel);
       }
@@ -245,7 +246,7 @@ TEST(Planner, StoresByTmaOnlyWhatThatStoreCanAddTo) {
   EXPECT_TRUE(uses_tma(dense));
   GemmTraits windows = dense;
   windows.taps = 27;
-  EXPECT_FALSE(uses_tma(windows));
+  EXPECT_TRUE(uses_tma(windows));
   GemmTraits scatter = dense;
   scatter.groups = {.scatter = true, .expected_size = 500};
   EXPECT_FALSE(uses_tma(scatter));
