@@ -23,11 +23,9 @@ inline constexpr auto kPromoted = join(
     tiles({.loop = promoted, .scheduling = streaming, .scales_both = true}, {
         {.block_m = 64, .block_n = 64, .ctas_per_sm = 2}}),
     tiles({.loop = promoted, .scheduling = tiled, .scales_both = true}, {
-        {.block_m = 128, .block_n = 128}, {.block_m = 192, .block_n = 128},
-        {.block_m = 256, .block_n = 128, .mma_tiles = 2}}),
+        {.block_m = 128, .block_n = 128}, {.block_m = 192, .block_n = 128}}),
     tiles({.loop = promoted, .scheduling = tiled, .source = spans, .scales_both = true}, {
-        {.block_m = 128, .block_n = 128}, {.block_m = 192, .block_n = 128},
-        {.block_m = 256, .block_n = 128, .mma_tiles = 2}}),
+        {.block_m = 128, .block_n = 128}, {.block_m = 192, .block_n = 128}}),
     tiles({.loop = promoted, .scheduling = streaming, .swap_ab = true, .ending = gated}, {
         {.block_m = 16, .block_n = 128, .ctas_per_sm = 2}, {.block_m = 32, .block_n = 128, .ctas_per_sm = 2}}),
     tiles({.loop = promoted, .scheduling = streaming, .ending = gated}, {

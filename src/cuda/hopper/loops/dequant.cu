@@ -1,6 +1,6 @@
 // The mixed-input main loop: 16-bit tokens against narrower weights, which pass through registers. A
 // warpgroup dequantizes one batch of fragments while the tensor cores work on the one before. For few
-// tokens, most INT4 takes mma.sync instead.
+// tokens, most INT4 takes mma.sync instead, and so does the MXFP4 of experts.
 #include <type_traits>
 
 #include "cuda/atom_mma.cuh"
@@ -35,7 +35,7 @@ class DequantLoop {
   static constexpr int kBatchSteps = T::kFragmentBatch / T::kMmaTiles;
   // An expert of few rows often leaves a tile's second unit empty.
   static constexpr bool kSkipsUnits =
-      T::kMayUseMmaSync && !T::kStreaming && T::kVariant <= static_cast<int>(Dequantizer::int4_mixed);
+      T::kMayUseMmaSync && !T::kStreaming && T::kVariant <= static_cast<int>(Dequantizer::mxfp4);
 
   using Batch = std::array<ptx::Fragment, T::kFragmentBatch>;
 
@@ -62,6 +62,8 @@ class DequantLoop {
         if (!offsets) return sum_by_warps<kType, 32, false>(arguments...);
       } else if constexpr (has(int4_mixed)) {
         if (offsets && groups == 1) return sum_by_warps<kType, 128, true>(arguments...);
+      } else if constexpr (has(mxfp4) && kSkipsUnits) {
+        return sum_by_warps<kType, 32, false, DType::e2m1>(arguments...);
       }
     }
     if constexpr (has(int4_g128)) {
@@ -71,7 +73,7 @@ class DequantLoop {
       if (runs(int4_groups)) return sum<Int4Dequantizer<kType, false>>(arguments...);
     }
     // With more tokens the tensor cores hide the general dequantizer's second multiplication.
-    if constexpr (has(mxfp4) && kType == DType::bf16 && T::kColumns <= 48) {
+    if constexpr (has(mxfp4) && kType == DType::bf16 && T::kStreaming && T::kColumns <= 48) {
       if (runs(mxfp4)) return sum<Mxfp4Dequantizer<kType, true>, Mxfp4Dequantizer<kType>>(arguments...);
     } else if constexpr (has(mxfp4)) {
       if (runs(mxfp4)) return sum<Mxfp4Dequantizer<kType>>(arguments...);
@@ -94,10 +96,10 @@ class DequantLoop {
     }
   }
 
-  template <DType kType, int kGroupDepth, bool kOffsets, class Idle>
+  template <DType kType, int kGroupDepth, bool kOffsets, DType kElement = DType::i4, class Idle>
   __device__ __forceinline__ void sum_by_warps(typename T::Acc& acc, const Work& work, Steps steps,
                                                Idle /*between_stages*/) {
-    using Mma = AtomMma<kType, DType::i4, kGroupDepth, kOffsets>;
+    using Mma = AtomMma<kType, kElement, kGroupDepth, kOffsets>;
     if constexpr (kSkipsUnits) {
       if (uniform(work.end - work.token) <= 8) return sum_units<Mma, 1>(acc, steps);
     }
