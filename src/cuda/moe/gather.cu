@@ -163,7 +163,7 @@ struct Copier {
                                               bool live) {
     const core::Matrix& x = problem.x;
     const int slots = problem.choices.slots;
-    if (!problem.out.elements.present() && !problem.out.scales.present()) return;
+    if (!problem.out.elements.present()) return;
     const int64_t blocks = x.k_block(x.k - 1) + 1;
     for (int choice = first_token * slots + thread() / 32; choice < last_token * slots;
          choice += threads() / 32) {
