@@ -244,7 +244,7 @@ bool suits(const HopperKernel& kernel, const GemmTraits& traits, int64_t m) {
   if (kernel.loop == HopperKernel::fp32 || kernel.loop == HopperKernel::int4_bf16x3)
     return block_m == 16 ? m <= 128 : m > 16;
   // More padding than the next smaller tile would need only costs time, and so do many small tiles.
-  const int64_t most = traits.groups && traits.groups->routed && block_m == 32 ? m + m / 4 : m;
+  const int64_t most = traits.groups && traits.groups->routed && block_m <= 64 ? m + m / 4 : m;
   return (block_m <= 16 || block_m < 2 * most) &&
          (block_m >= (kernel.loop == HopperKernel::microscaled ? 64 : 128) ||
           m <= int64_t{block_m >= 64 ? 16 : 4} * block_m);
