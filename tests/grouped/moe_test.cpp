@@ -169,6 +169,22 @@ TEST_P(MoeCases, GatheringAndActivatingTiles) {
   expect_reached(planning::MoeRoute::activated, "tiled");
 }
 
+// Experts of up to 8 rows, of up to 16 and of more, under each 4-bit dequantizer.
+TEST_P(MoeCases, TilesForExpertsOfFewRows) {
+  Random random(9);
+  for (const char* kernel : {"bf16:int4_g128", "fp16:int4_g64", "bf16:int4_g32", "bf16:int4z_g128",
+                             "fp16:int4z_g32", "bf16:mxfp4", "fp16:mxfp4", "bf16:nvfp4"}) {
+    for (const int64_t tokens : {14, 30}) {
+      MoeCase problem{kernel, tokens, 2, 4, 272, 128};
+      problem.x_format = Kernel::parse(kernel).a.name();
+      problem.packed = true;
+      problem.cap = random.pick({0, 2});
+      problem.biases = random.one_in(2);
+      check_on_gpu(problem, Depth::fused_kernels);
+    }
+  }
+}
+
 TEST_P(MoeCases, ANanInOneExpertHarmsNoTokenThatDidNotTakeIt) {
   for (const char* kernel : {"bf16:int4_g128", "fp8_group:fp8_block", "fp8_row"}) {
     for (const int64_t tokens : {7, 150}) {
