@@ -136,7 +136,9 @@ TEST(Planner, ListsOnlyLegalLaunchesAndReachesEveryKernel) {
     }
   }
   EXPECT_EQ(kernels.size(), std::ranges::count_if(hopper_kernels(), [](const HopperKernel& kernel) {
-              return kernel.source == HopperKernel::matrices && kernel.ending == HopperKernel::plain;
+              const bool for_groups = kernel.scheduling == HopperKernel::tiled && kernel.block_m <= 16;
+              return kernel.source == HopperKernel::matrices && kernel.ending == HopperKernel::plain &&
+                     !for_groups;
             }));
 }
 
