@@ -2,7 +2,8 @@
 
 step            forward and backward of Llama 3.1 8B's four projections in each recipe, with all quantization
 experts         the same for transformers' layer of 8 experts of DeepSeek-V3's size, 2 for each token
-wgrad           one weight gradient of those experts alone. Its BF16 is lowmm's
+wgrad           one weight gradient of those experts alone, with equal groups. Its BF16 is lowmm's
+wgrad_uneven    the same with random routing
 frozen          forward and backward of the four projections by linear(), with frozen quantized weights
 frozen_experts  the same for Mixtral 8x7B's experts by moe()
 
@@ -11,8 +12,10 @@ Calls are eager, so the host's time counts. The variants take turns, since the G
 
 import argparse
 import csv
+import functools
 import statistics
 import sys
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -105,9 +108,14 @@ def experts(tokens: int) -> Variants:
     return {name: routed_passes(layer, inputs) for name, layer in layers.items()}
 
 
-def wgrad(rows: int) -> Variants:
+def wgrad(rows: int, even: bool = True) -> Variants:
     x, gradient = normal(rows, HIDDEN), normal(rows, INTERMEDIATE)
-    sizes = torch.randint(EXPERTS, (rows,), device=DEVICE).bincount(minlength=EXPERTS)
+    ids = (
+        torch.arange(rows, device=DEVICE) % EXPERTS
+        if even
+        else torch.randint(EXPERTS, (rows,), device=DEVICE)
+    )
+    sizes = ids.bincount(minlength=EXPERTS)
     a, w = (lowmm.quantize_transposed(t, None, "fp8_group", group_sizes=sizes)[1] for t in (gradient, x))
     padded = (sizes + 127) // 128 * 128
     return {
@@ -139,21 +147,23 @@ def frozen_experts(tokens: int) -> Variants:
 
 
 # Each kind of work, and its tokens or rows.
-WORK = {
+WORK: dict[str, tuple[Callable[[int], Variants], int]] = {
     "step": (step, 8192),
     "experts": (experts, 16384),
     "wgrad": (wgrad, 32768),
+    "wgrad_uneven": (functools.partial(wgrad, even=False), 32768),
     "frozen": (frozen, 4096),
     "frozen_experts": (frozen_experts, 4096),
 }
 
 
-def median_ms(variants: Variants, samples: int, calls: int) -> dict[str, float]:
+def median_ms(variants: Variants, samples: int, calls: int, rest: float) -> dict[str, float]:
     """A sample times some calls in a row, after one that is not timed."""
     times: dict[str, list[float]] = {name: [] for name in variants}
     for _ in range(samples):
         for name, run in variants.items():
             start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+            time.sleep(rest)
             run()
             start.record()
             for _ in range(calls):
@@ -170,14 +180,16 @@ def main() -> None:
     parser.add_argument("--tokens", type=int, help="by default 8192 for step, and 4096 for frozen weights")
     parser.add_argument("--samples", type=int, default=5)
     parser.add_argument("--calls", type=int, default=4, help="in each sample")
+    parser.add_argument("--rest", type=float, default=0, help="seconds before each sample, to cool the GPU")
     arguments = parser.parse_args()
     table = csv.writer(sys.stdout, lineterminator="\n")
     table.writerow(["gpu", "work", "tokens", "kernel", "ms", "over_bf16", "tflops"])
     for work in arguments.work:
         torch.manual_seed(0)
         make, tokens = WORK[work][0], arguments.tokens or WORK[work][1]
-        per_token = {"step": 6 * sum(n * k for n, k in PROJECTIONS), "wgrad": 2 * HIDDEN * INTERMEDIATE}
-        times = median_ms(make(tokens), arguments.samples, arguments.calls)
+        per_token = {"step": 6 * sum(n * k for n, k in PROJECTIONS)}
+        per_token |= dict.fromkeys(("wgrad", "wgrad_uneven"), 2 * HIDDEN * INTERMEDIATE)
+        times = median_ms(make(tokens), arguments.samples, arguments.calls, arguments.rest)
         for name, ms in times.items():
             tflops = f"{per_token[work] * tokens / ms / 1e9:.0f}" if work in per_token else ""
             table.writerow(

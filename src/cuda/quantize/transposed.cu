@@ -1,7 +1,8 @@
 // Quantizes a matrix and its transpose. A CTA holds a tile of 128 x 128 in registers, and a thread 8 x 8 of
-// it, which is eight vectors in either orientation. Only maxima and multipliers pass through shared memory:
-// for those each thread takes one line, which is a row of the tile or, from thread 128 on, a column.
-// Scales that span more than a tile take an earlier launch, which leaves their maxima in the workspace.
+// it, which is eight vectors in either orientation. For maxima and scales each thread takes one line, which
+// is a row of the tile or, from thread 128 on, a column. The transpose's codes change threads in shared
+// memory, so that a warp writes whole cache lines of both outputs. Scales that span more than a tile take an
+// earlier launch, which leaves their maxima in the workspace.
 #include "cuda/quantize/transposed.hpp"
 
 #include <algorithm>
@@ -28,8 +29,7 @@ namespace {
 constexpr int kTile = core::kTransposedTile;
 constexpr int kSquares = kTile / kVectorElements;  // along a side of the tile
 constexpr int kThreads = kSquares * kSquares;
-constexpr int kWarpColumns = 8;  // in squares: a warp reads whole lines, and writes whole sectors both ways
-constexpr int kBandTiles = 64;   // rows of tiles that advance together, so that the transpose gets long runs
+constexpr int kBandTiles = 64;  // rows of tiles that advance together, so that the transpose gets long runs
 static_assert(kThreads == 2 * kTile);
 
 // A kType of `none` stands for any.
@@ -125,6 +125,20 @@ __device__ __forceinline__ void keep_larger(FloatVector& most, const FloatVector
     most.wide[i] = __uint_as_float(max(__float_as_uint(most.wide[i]), core::magnitude_bits(vector.wide[i])));
 }
 
+using Codes = std::array<uint2, kVectorElements>;
+
+// Exchanges a square's codes with those of its mirror image. The XOR spreads both accesses over the banks.
+__device__ __forceinline__ void swap_across_diagonal(Codes& codes) {
+  __shared__ uint2 slots[kVectorElements][kSquares][kSquares];
+  const unsigned down = threadIdx.x / kSquares;
+  const unsigned across = threadIdx.x % kSquares;
+#pragma unroll
+  for (int i = 0; i < kVectorElements; ++i) slots[i][across][down ^ across] = codes[i];
+  __syncthreads();
+#pragma unroll
+  for (int i = 0; i < kVectorElements; ++i) codes[i] = slots[i][down][down ^ across];
+}
+
 // One thread's 8 x 8 values. Those outside the source are zeros.
 template <class Source>
 class Square {
@@ -133,13 +147,10 @@ class Square {
 
  public:
   __device__ __forceinline__ Square(const core::TransposedProblem& problem, const Tile& tile)
-      : problem_(problem), tile_(tile) {
-    constexpr int kWarpsAcross = kSquares / kWarpColumns;
-    const int warp = static_cast<int>(threadIdx.x) / kWarpThreads;
-    const int lane = static_cast<int>(threadIdx.x) % kWarpThreads;
-    left_ = (warp % kWarpsAcross * kWarpColumns + lane % kWarpColumns) * kVectorElements;
-    top_ = (warp / kWarpsAcross * kWarpThreads + lane) / kWarpColumns * kVectorElements;
-  }
+      : problem_(problem),
+        tile_(tile),
+        top_(static_cast<int>(threadIdx.x) / kSquares * kVectorElements),
+        left_(static_cast<int>(threadIdx.x) % kSquares * kVectorElements) {}
 
   template <bool kLastUse>
   __device__ __forceinline__ void load() {
@@ -183,19 +194,12 @@ class Square {
     return params.scales[line.output].spans_lines ? of_tile : own;
   }
 
-  // `multipliers` has one for each line.
+  // `multipliers` has one for each line. Every thread must call it.
   template <int kOutput, DType kElement>
   __device__ __forceinline__ void store(const uint32_t* multipliers) const {
     constexpr bool kTransposed = kOutput == 1;
-    const core::MutableMatrix& out = problem_.outputs[kOutput];
-    const int first = kTransposed ? left_ : top_;
-    const int lines = (kTransposed ? tile_.columns : tile_.rows) - first;
-    const int64_t row = (kTransposed ? tile_.column * kTile : tile_.first_row) + first;
-    const int64_t column = kTransposed ? tile_.row * kTile + top_ : tile_.column * kTile + left_;
-    if (column >= out.k) return;
-    const int count = cut(kVectorElements, out.k - column);
-    const Words own = *reinterpret_cast<const Words*>(multipliers + kOutput * kTile + first);
-    std::array<uint2, kVectorElements> codes;
+    const Words own = *reinterpret_cast<const Words*>(multipliers + (kTransposed ? kTile + left_ : top_));
+    Codes codes;
 #pragma unroll
     for (int i = 0; i < kVectorElements; ++i) {
       Values values;
@@ -206,6 +210,14 @@ class Square {
       for (float& value : values) value *= __uint_as_float(own[i]);
       codes[i] = encode_fp8<kElement>(values);
     }
+    if constexpr (kTransposed) swap_across_diagonal(codes);
+
+    const core::MutableMatrix& out = problem_.outputs[kOutput];
+    const int lines = (kTransposed ? tile_.columns : tile_.rows) - top_;
+    const int64_t row = (kTransposed ? tile_.column * kTile : tile_.first_row) + top_;
+    const int64_t column = (kTransposed ? tile_.row : tile_.column) * kTile + left_;
+    if (column >= out.k) return;
+    const int count = cut(kVectorElements, out.k - column);
     const int64_t pitch = out.elements.row_stride;
     const int64_t step = Vector::kAligned ? 1 : out.elements.column_stride;
     uint8_t* to =
