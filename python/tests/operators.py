@@ -68,6 +68,10 @@ CALLS = WRITERS | {
         t["x"], t["experts"], m_sizes=t["sizes"], scatter=t["scatter"], out=torch.zeros_like(t["x"])
     ),
     "fp4 conv3d": lambda t: lowmm.conv3d(t["video"], t["filter"], fp4_block_size=16, act_amax=t["scale"]),
+    "conv3d_prepare": lambda t: lowmm.dequantize(
+        lowmm.conv3d_prepare(t["video"], "fp8_tensor", norm=lowmm.ChannelNorm(), input_scale=t["scale"])
+    ),
+    "conv3d_interleave": lambda t: lowmm.conv3d_interleave(t["video"], t["video"].shape[2:], 1),
     "quantize": lambda t: lowmm.gemm(lowmm.quantize(t["x"], "mxfp8"), lowmm.quantize(t["w"], "mxfp4")),
     "scale": lambda t: lowmm.dequantize(lowmm.quantize(t["x"], "int8_tensor", scale=t["scale"])),
     "scale_ub": lambda t: lowmm.dequantize(lowmm.quantize(t["x"], "fp8_row", scale_ub=t["scale"])),
