@@ -83,7 +83,7 @@ def with_gradient(
     """A GEMM's new result, tied to its inputs."""
     if has_gradient((a, bias), (w,)):
         return Gradient.apply(result, a, bias, None, w, tf32, max_sms)  # type: ignore[no-any-return, no-untyped-call]
-    return for_inference(result, a, w, bias)
+    return for_inference(result, a, w, bias, weights=(w,))
 
 
 def keep_weights(ctx: Any, w: object, *others: torch.Tensor) -> None:

@@ -16,8 +16,19 @@ from torch.autograd import forward_ad
 History = tuple[Callable[[], torch.Tensor | None], ...]
 
 _MESSAGE = (
-    "this call of lowmm is for inference. backward() passes through quantized layers, and through gemm, "
-    "linear, grouped_gemm and moe if the weights are frozen, the input is not quantized and there is no out"
+    "this call of lowmm is for inference; use torch.no_grad(), or detach() its inputs. backward() passes "
+    "only through quantized layers, and through gemm, linear, grouped_gemm and moe with frozen weights"
+)
+_TRAINED_WEIGHTS = (
+    "this call of lowmm is for inference, since its weights require a gradient; detach() them before any "
+    "quantize() or pack(), or train them by lowmm.training"
+)
+_QUANTIZED_INPUT = (
+    "this call of lowmm is for inference, since its input is quantized already; pass the plain input to "
+    "linear() or moe() with `activations`, or detach() it"
+)
+_WRITES_OUT = (
+    "this call of lowmm is for inference, since it writes `out`; take its result, or detach() its inputs"
 )
 
 # An operator, so that torch.compile can trace the backward pass and fails only if it is run.
@@ -37,13 +48,14 @@ class _Tie(torch.autograd.Function):
     """Ties a result to its sources in place, with no kernel. Only eager reverse mode can use it."""
 
     @staticmethod
-    def forward(ctx: Any, result: torch.Tensor, *sources: torch.Tensor) -> torch.Tensor:
+    def forward(ctx: Any, result: torch.Tensor, message: str, *sources: torch.Tensor) -> torch.Tensor:
+        ctx.message = message
         ctx.mark_dirty(result)
         return result
 
     @staticmethod
     def backward(ctx: Any, *gradients: Any) -> Any:
-        raise RuntimeError(_MESSAGE)
+        raise RuntimeError(ctx.message)
 
 
 class _Zero(torch.autograd.Function):
@@ -161,11 +173,20 @@ def history(*inputs: object) -> History:
     )
 
 
-def for_inference(result: torch.Tensor, *inputs: object) -> torch.Tensor:
-    """Ties `result`, in place, to the inputs, so that asking for a derivative by any of them raises."""
+def for_inference(
+    result: torch.Tensor, *inputs: object, weights: tuple[object, ...] = (), message: str = _MESSAGE
+) -> torch.Tensor:
+    """Ties `result`, in place, to the inputs, so that asking for a derivative by any of them raises.
+
+    `weights` names those among them that a GEMM needs frozen. Its own input is then the first.
+    """
     if (torch.is_grad_enabled() or forward_ad._current_level >= 0) and (sources := _differentiable(inputs)):
         if _plain_autograd():
-            _Tie.apply(result, *sources)  # type: ignore[no-untyped-call]
+            if _differentiable(weights):
+                message = _TRAINED_WEIGHTS
+            elif weights and not isinstance(inputs[0], torch.Tensor):
+                message = _QUANTIZED_INPUT
+            _Tie.apply(result, message, *sources)  # type: ignore[no-untyped-call]
         else:
             for source in sources:
                 result.sub_(_zero(source, result.device))
@@ -181,4 +202,4 @@ def for_inference_out(out: torch.Tensor, keeps_values: bool, *inputs: object) ->
     outdated = out.requires_grad and not keeps_values and out._base is None
     if outdated and torch.is_grad_enabled() and _plain_autograd() and not _is_read(out, inputs):
         out.detach_()  # or a buffer that is used again and again would keep the graphs of all its calls
-    return for_inference(out, out, *inputs)
+    return for_inference(out, out, *inputs, message=_WRITES_OUT)

@@ -132,7 +132,7 @@ def grouped_gemm(
         return for_inference_out(out, True, a, w, bias)
     if not along_k and has_gradient((a, bias), (w,)):
         return GroupedGradient.apply(result, a, bias, w, name, values, tf32, expected_size, max_sms)  # type: ignore[no-any-return, no-untyped-call]
-    return for_inference(result, a, w, bias)
+    return for_inference(result, a, w, bias, weights=(w,))
 
 
 def _gemm_list(

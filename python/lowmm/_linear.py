@@ -112,7 +112,7 @@ def linear(
         )
         if rows is not x:
             result = result.view(*x_shape[:-1], n)
-        return for_inference(result, x, w, bias, residual, input_scale, gain)
+        return for_inference(result, x, w, bias, residual, input_scale, gain, weights=(w,))
 
     result = _checks.output(out, out_dtype, False, (*x_shape[:-1], n), x_parts[0])
     target = output_rows(result)
@@ -127,7 +127,9 @@ def linear(
     if target is not result:
         result.copy_(target)
     inputs = (x, w, bias, residual, input_scale, gain)
-    return for_inference(result, *inputs) if out is None else for_inference_out(out, False, *inputs)
+    if out is not None:
+        return for_inference_out(out, False, *inputs)
+    return for_inference(result, *inputs, weights=(w,))
 
 
 def _with_gradient(

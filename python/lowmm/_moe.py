@@ -112,7 +112,9 @@ def moe(
     if target is not result:
         result.copy_(target)
     inputs = (*variables, gate_up, down)
-    return for_inference(result, *inputs) if out is None else for_inference_out(out, accumulate, *inputs)
+    if out is not None:
+        return for_inference_out(out, accumulate, *inputs)
+    return for_inference(result, *inputs, weights=(gate_up, down))
 
 
 def _as_matrix(rows: torch.Tensor) -> torch.Tensor:

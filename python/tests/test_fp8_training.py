@@ -114,7 +114,7 @@ def test_experts(device, name, recipe):
     assert name == "llama4" or not any(each[0].any() for each in results[0][3:])  # expert 0 had no token
 
 
-@pytest.mark.parametrize("name", ["gpt2", "qwen3_moe"])
+@pytest.mark.parametrize("name", ["gpt2", "qwen3_moe", "gpt_oss", "llama4"])
 def test_a_model_keeps_its_state_and_can_be_quantized_afterwards(name):
     plain = tiny.language_model(name)
     model = copy.deepcopy(plain)
@@ -125,9 +125,14 @@ def test_a_model_keeps_its_state_and_can_be_quantized_afterwards(name):
     torch.testing.assert_close(model.state_dict(), plain.state_dict(), rtol=0, atol=0)
     assert 1e-4 < tiny.token_error(tiny.logits(model), tiny.logits(plain)) < 0.1
     assert same_bits(tiny.logits(pickle.loads(pickle.dumps(model))), tiny.logits(model))
+    reverted = lowmm.training.revert(copy.deepcopy(model))
+    assert [type(each) for each in reverted.modules()] == [type(each) for each in plain.modules()]
     for each in (model, plain):
-        lowmm.quantize_model(each, "int4z_g32", fuse=False)
-    assert same_bits(tiny.logits(copy.deepcopy(model)), tiny.logits(plain))
+        lowmm.quantize_model(each, "fp32:int4z_g32")
+    assert tiny.token_error(tiny.logits(copy.deepcopy(model)), tiny.logits(plain)) < 1e-5
+    assert tiny.token_error(model(tiny.TOKENS).logits.detach(), tiny.logits(plain)) < 1e-5
+    lowmm.dequantize_model(lowmm.training.revert(model))
+    assert tiny.token_error(tiny.logits(model), tiny.logits(plain)) < 1e-5
 
 
 class Block(nn.Module):

@@ -172,3 +172,14 @@ def test_compiled_and_with_no_copy_of_the_weights(device):
     torch._dynamo.mark_dynamic(x, 0)
     compiled = torch.compile(chain, fullgraph=True, backend="aot_eager")
     check(compiled(x, *packed), expected, [x])
+
+
+def test_a_refusal_names_its_cause():
+    (x,), w = leaves("cpu", (4, 32)), torch.randn(4, 32)
+    for cause, result in (
+        ("weights require", lowmm.linear(x, lowmm.quantize(x, "fp8_row"))),
+        ("quantized already", lowmm.gemm(lowmm.quantize(x, "fp8_row"), w)),
+        ("writes `out`", lowmm.gemm(x, w, out=torch.empty(4, 4))),
+    ):
+        with pytest.raises(RuntimeError, match=cause):
+            result.sum().backward()

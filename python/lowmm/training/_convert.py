@@ -44,3 +44,12 @@ def convert(
             report.skipped[name] = "convolutions do not train in FP8"
     report.bytes_after = report.bytes_before
     return report
+
+
+def revert(model: nn.Module) -> nn.Module:
+    """Undoes convert(), in place. The parameters stay as they are."""
+    _checks.model(model)
+    for layer in model.modules():
+        if isinstance(layer, Fp8Layer):
+            layer._revert_fp8()
+    return model
