@@ -37,6 +37,8 @@ class ConvSweep final : public Sweep {
     require_runnable(selection_, plans_, shapes_.size());
     if (!flags.shapes.sets.empty() && flags.shapes.gives_sizes())
       notice("sizes have no effect beside --shapes");  // as in MSLK's tool
+    if (!flags.fused.empty())
+      notice("only our rows include the norm, SiLU and residual; the peer's are its convolution alone");
   }
 
   SweepSpec spec() const override {

@@ -166,8 +166,8 @@ class Conversion:
         self.chosen: dict[str, Formats] = {}
         for name, layer in modules.items():
             kind = kind_of(layer)
-            own_conv_formats = _CONV_KERNELS["bf16"] if layer in in_bf16 else conv_formats
-            own_formats = own_conv_formats if kind is QuantizedConv else formats
+            own_formats = conv_formats if kind is QuantizedConv else formats
+            own_formats = _CONV_KERNELS["bf16"] if layer in in_bf16 else own_formats
             role = roles[name]
             if kind is None:
                 if reason := _unknown_layer(name, layer):

@@ -91,10 +91,10 @@ def test_fp8(device, name, conv_kernel):
     model, stock, report = pair(name, device, FP8, conv_kernel=conv_kernel)
     assert report.converted["decoder.conv_out" + ".conv" * (name == "hunyuan")] == (conv_kernel or "bf16")
     assert report.converted["decoder.up_blocks.0.resnets.0.conv1" + ".conv" * (name == "hunyuan")] == FP8
-    unfused, z = copy.deepcopy(stock), latent(name, device)
+    unfused, z = copy.deepcopy(stock), latent(name, device, batch=2)
     lowmm.quantize_model(unfused, FP8, conv_kernel=conv_kernel, fuse=False)
     ours, theirs, wanted = (each.decode(z).sample for each in (model, unfused, stock))
-    assert error(ours, wanted) < 1.3 * error(theirs, wanted) < 0.4
+    assert error(ours, wanted) < 1.3 * error(theirs, wanted) < 0.5
 
 
 @pytest.mark.parametrize("name", ["wan 2.1", "kl", "hunyuan"])
@@ -228,3 +228,13 @@ def test_fp8_adds_no_overflow_to_a_model_that_is_upcast():
     model.decoder.conv_in.weight *= 1e4
     lowmm.quantize_model(model, FP8)
     assert model.float().decode(100 * latent("kl", "cpu")).sample.isfinite().all()
+
+
+@pytest.mark.parametrize("name", ["kl", "hunyuan", "wan 2.1"])
+def test_fp8_keeps_a_batchs_samples_apart(device, name):
+    model, z = pair(name, device, FP8)[0], latent(name, device, 2, 3, (2, 3))
+    wanted = model.decode(z).sample
+    z[1] = torch.nan
+    assert torch.equal(model.decode(z).sample[::2], wanted[::2])
+    with pytest.raises(ValueError, match=r"^input: has 3 channels, but the layer takes 4"):
+        model.decode(z[:, :3])

@@ -69,6 +69,7 @@ class QuantizedConv(QuantizedLayer):
             )
         if input.dim() < rank:
             x = x[None]
+        require_channels(x, stored)
         if flat:
             # A stride, dilation or padding with one entry applies to both axes.
             x, stride, dilation = x.unsqueeze(2), (1, stride[0], stride[-1]), (1, dilation[0], dilation[-1])
@@ -87,6 +88,11 @@ class QuantizedConv(QuantizedLayer):
             out = for_inference(out, x)
         out = out.squeeze(2) if flat else out
         return out[0] if input.dim() < rank else out
+
+
+def require_channels(x: torch.Tensor, stored: StoredWeight) -> None:
+    if x.shape[1] != stored.shape[1]:
+        raise ValueError(f"input: has {x.shape[1]} channels, but the layer takes {stored.shape[1]}")
 
 
 class _Gradient(torch.autograd.Function):

@@ -29,8 +29,8 @@ AUTOENCODER_BLOCKS: tuple[type[AutoencoderBlock], ...] = (
 
 
 def sensitive_layers(modules: Mapping[str, nn.Module]) -> set[nn.Module]:
-    """The autoencoders' layers outside the residual branches or in the middle block. In FP8 their
-    convolutions cause most of the error, and they are a small part of the work."""
+    """The autoencoders' layers outside the residual branches or in the middle block. In FP8 they
+    cause most of the error, and they are a small part of the work."""
     trunk: set[nn.Module] = set()
     branches: set[nn.Module] = set()
     for name, module in modules.items():

@@ -8,11 +8,18 @@ import torch
 from torch import nn
 
 from lowmm._conv import conv3d
-from lowmm._conv_fusion import ChannelNorm, conv3d_interleave, conv3d_phase_filter, conv3d_prepare
+from lowmm._conv_fusion import (
+    ChannelNorm,
+    conv3d_interleave,
+    conv3d_phase_filter,
+    conv3d_prepare,
+    empty_channels_last,
+)
 from lowmm._formats import DTYPES, FLOAT_NAMES, FORMATS
 from lowmm._fused._autoencoders._cache import CacheSlot
 from lowmm._fused._autoencoders._layers import NO_PADDING, Convolution, channel_norm, channels_last, is_silu
 from lowmm._tensor import QuantizedTensor
+from lowmm.nn._conv import require_channels
 
 
 def step(
@@ -61,50 +68,53 @@ def convolve(
     if x.dim() == 4:
         residual = None if residual is None else residual.unsqueeze(2)
         return convolve(conv, x.unsqueeze(2), norm, act, residual).squeeze(2)
-    stored, zeros = conv.stored, conv.zeros
+    stored = conv.stored
+    require_channels(x, stored)
     format, scale = stored.activations, stored.input_scale if stored.quantizes_input else None
+    scale_varies = stored.quantizes_input and scale is None and (norm is None or norm.groups is not None)
     x = conv.onto_device(x)
-    if slot is not None:
-        operand = _after_cached_frames(x, format, norm, act, scale, slot)
-        zeros = ((zeros[0][0] - (operand.shape[2] - x.shape[2]), zeros[0][1]), *zeros[1:])
-    elif norm is None and conv.edges == NO_PADDING and format == FLOAT_NAMES[x.dtype]:
-        operand = x
-    else:
-        operand = conv3d_prepare(x, format, norm=norm, act=act, padding=conv.edges, input_scale=scale)
-    fuses = residual is not None and (residual.dtype, residual.device) == (x.dtype, x.device)
-    result = conv3d(
-        operand,
-        stored.operand(),
-        conv.bias(),
-        conv.stride,
-        zeros,
-        out_dtype=x.dtype,
-        memory_format=torch.channels_last_3d,
-        residual=residual if fuses else None,
-    )
-    return result if residual is None or fuses else result + residual.to(x.device)
+    if residual is not None and (residual.dtype, residual.device) != (x.dtype, x.device):
+        return convolve(conv, x, norm, act, None, slot) + residual.to(x.device)
 
-
-def _after_cached_frames(
-    x: torch.Tensor,
-    format: str,
-    norm: ChannelNorm | None,
-    act: str | None,
-    scale: torch.Tensor | None,
-    slot: CacheSlot,
-) -> torch.Tensor | QuantizedTensor:
-    """The convolution's operand. The cache has its format, unless each chunk has a scale of its own."""
-    spec = FORMATS[format]
-    is_fixed = not spec.scaled or scale is not None or (norm is not None and norm.groups is None)
-    dtype = DTYPES[spec.element] if is_fixed and slot.may_hold(DTYPES[spec.element]) else x.dtype
-    frames, new = slot.extend(x, dtype)
-    if dtype != DTYPES[spec.element]:
-        conv3d_prepare(x, norm=norm, act=act, out=new)
+    operand: Any = None
+    dtype, zeros = x.dtype, conv.zeros
+    if slot is not None:  # the cache has the operand's format, unless each chunk has a scale of its own
+        element = DTYPES[FORMATS[format].element]
+        is_operand = not scale_varies and slot.may_hold(element)
+        frames, new = slot.extend(x, element if is_operand else dtype)
+        zeros = ((zeros[0][0] - (frames.shape[2] - x.shape[2]), zeros[0][1]), *zeros[1:])
+        if is_operand:
+            written = conv3d_prepare(x, format, norm=norm, act=act, input_scale=scale, out=new)
+            operand = (
+                QuantizedTensor._of(format, frames.shape, [frames, written.scales])
+                if stored.quantizes_input
+                else frames
+            )
+        else:
+            conv3d_prepare(x, norm=norm, act=act, out=new)
+            x, norm, act = frames, None, None
         slot.keep(frames)
-        return conv3d_prepare(frames, format, input_scale=scale)  # type: ignore[no-any-return]
-    written = conv3d_prepare(x, format, norm=norm, act=act, input_scale=scale, out=new)
-    slot.keep(frames)
-    return QuantizedTensor._of(format, frames.shape, [frames, written.scales]) if spec.scaled else frames
+    elif norm is None and conv.edges == NO_PADDING and format == FLOAT_NAMES[dtype]:
+        operand = x
+    filter, bias = stored.operand(), conv.bias()
+
+    def run(x: torch.Tensor, residual: torch.Tensor | None, out: torch.Tensor | None = None) -> torch.Tensor:
+        ready = operand
+        if ready is None:
+            ready = conv3d_prepare(x, format, norm=norm, act=act, padding=conv.edges, input_scale=scale)
+        options: dict[str, Any] = {"out": out, "out_dtype": dtype, "memory_format": torch.channels_last_3d}
+        return conv3d(ready, filter, bias, conv.stride, zeros, residual=residual, **options)
+
+    if not scale_varies or len(x) == 1:
+        return run(x, residual)
+    # The samples go in turn, since one scale for all would make each depend on the others.
+    addends = [None] * len(x) if residual is None else residual.split(1)
+    first = run(x[:1], addends[0])
+    result = empty_channels_last(first, (len(x), *first.shape[1:]), dtype)
+    result[:1] = first
+    for i in range(1, len(x)):
+        run(x[i : i + 1], addends[i], result[i : i + 1])
+    return result
 
 
 def can_upsample(conv: Convolution | None, factors: Sequence[float]) -> bool:
