@@ -169,6 +169,14 @@ TEST_P(MoeCases, GatheringAndActivatingTiles) {
   expect_reached(planning::MoeRoute::activated, "tiled");
 }
 
+TEST_P(MoeCases, WideRowsUnderOneScale) {
+  for (const int64_t width : {520, 4360}) {
+    MoeCase problem{"fp8_row", 11, 2, 3, 32, width, Spread::partial};
+    problem.packed = true;
+    check(problem);
+  }
+}
+
 // Experts of up to 8 rows, of up to 16 and of more, under each 4-bit dequantizer.
 TEST_P(MoeCases, TilesForExpertsOfFewRows) {
   Random random(9);

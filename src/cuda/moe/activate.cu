@@ -1,4 +1,5 @@
 // The activation between the gate_up GEMM and the down GEMM, fused with the quantization of its result.
+#include <algorithm>
 #include <array>
 #include <cstdint>
 
@@ -14,6 +15,7 @@ namespace {
 
 constexpr int kWarps = 4;
 constexpr int kCtasPerSm = 8;
+constexpr int kMostWarps = 16;  // of a CTA that takes one row
 
 template <class Vector>
 struct ActivationSource {
@@ -72,16 +74,17 @@ struct ActivationSource {
 };
 
 template <class Vector>
-__global__ void __launch_bounds__(32 * kWarps, kCtasPerSm)
+__global__ void __launch_bounds__(32 * kMostWarps, kWarps* kCtasPerSm / kMostWarps)
     activate_kernel(const __grid_constant__ core::ActivateProblem problem,
-                    const __grid_constant__ Segments segments, bool icache_warmup) {
+                    const __grid_constant__ Segments segments, bool cta_has_row, bool icache_warmup) {
   ptx::launch_dependents();
   after_previous_grid(icache_warmup, [&](bool live) {
     const int used = live ? *problem.used_rows : 0;
     const int64_t count = (problem.zeroes_rest || !live ? problem.out.rows : used) * segments.in_row();
-    for (int64_t index = int64_t{blockIdx.x} * kWarps + threadIdx.x / 32; index < count;
-         index += int64_t{gridDim.x} * kWarps) {
-      const Segment segment = segments[index];
+    const int64_t warps = blockDim.x / 32;
+    for (int64_t index = blockIdx.x * warps + threadIdx.x / 32; index < count; index += gridDim.x * warps) {
+      Segment segment = segments[index];
+      segment.cta_has_row = cta_has_row;
       write_segment(problem.out, ActivationSource<Vector>{problem, segment.row, segment.row < used}, segment,
                     [&](const auto& store) {
                       if (live) store(segment.row);
@@ -96,15 +99,21 @@ __global__ void __launch_bounds__(32 * kWarps, kCtasPerSm)
 void activate(const core::ActivateProblem& problem, const planning::DeviceModel& model,
               const Context& context) {
   const core::MutableMatrix& out = problem.out;
-  const moe::Segments segments(out.rows, out.k, model.processors * moe::kWarps * moe::kCtasPerSm);
+  const int64_t resident_warps = model.processors * moe::kWarps * moe::kCtasPerSm;
+  // A row's one scale needs all its segments, which then meet in a CTA.
+  const bool cta_has_row = out.format.scaled && out.format.block_k == 0 && 2 * out.rows <= resident_warps;
+  const moe::Segments segments(
+      out.rows, out.k, cta_has_row ? std::min(resident_warps, moe::kMostWarps * out.rows) : resident_warps);
+  const int64_t warps = cta_has_row ? segments.in_row() : moe::kWarps;
+  const int64_t ctas = ceil_div(out.rows * segments.in_row(), warps);
   const bool halves = core::element_bytes(problem.gate_up.type) == 2 && out.k % kVectorElements == 0;
-  const LaunchShape shape{.grid = striding_grid(ceil_div(out.rows * segments.in_row(), moe::kWarps), model),
-                          .block = dim3(32 * moe::kWarps),
+  const LaunchShape shape{.grid = striding_grid(ctas, model),
+                          .block = dim3(32 * warps),
                           .dependent = true,
                           .max_shared_carveout = true};
   launch_kernel(halves ? moe::activate_kernel<moe::HalfVector> : moe::activate_kernel<moe::GatheredVector>,
-                shape, context.stream, problem, segments,
-                needs_icache_warmup(ceil_div(out.rows * segments.in_row(), moe::kWarps), model.processors));
+                shape, context.stream, problem, segments, cta_has_row,
+                needs_icache_warmup(ctas, model.processors));
 }
 
 }  // namespace lowmm::cuda

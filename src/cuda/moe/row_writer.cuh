@@ -46,6 +46,23 @@ __device__ __forceinline__ uint32_t amax_bits(const Values& values) {
   return quantizer::FloatVector{values}.reduce_max(0);
 }
 
+// The bits of a row's largest magnitude. Where the warps of a CTA share the row, each reads only its segment.
+template <class Source>
+__device__ __forceinline__ uint32_t row_amax(const Source& source, const Segment& segment, int64_t columns) {
+  __shared__ uint32_t of_warp[32];
+  uint32_t amax = 0;
+  for_each_vector(source, segment.cta_has_row ? segment.begin : 0,
+                  segment.cta_has_row ? segment.end : columns,
+                  [&](int64_t /*column*/, const Values& values) { amax = max(amax, amax_bits(values)); });
+  amax = __reduce_max_sync(kWholeWarp, amax);
+  if (!segment.cta_has_row) return amax;
+  if (lane() == 0) of_warp[threadIdx.x / 32] = amax;
+  __syncthreads();
+  amax = __reduce_max_sync(kWholeWarp, 32 * lane() < static_cast<int>(blockDim.x) ? of_warp[lane()] : 0);
+  __syncthreads();
+  return amax;
+}
+
 // for_each_row(store) calls store(row) for each row of `out` that gets the segment. Given an `element_row`,
 // those rows get only its scales.
 template <class Source, class ForEachRow>
@@ -68,12 +85,7 @@ __device__ __forceinline__ void write_segment(const core::MutableMatrix& out, co
   constexpr int kGroupColumns = 128;
   const bool by_groups = out.format.block_k != 0;
   core::BlockScale scale{};
-  if (!by_groups) {
-    uint32_t amax = 0;
-    for_each_vector(source, 0, out.k,
-                    [&](int64_t /*column*/, const Values& values) { amax = max(amax, amax_bits(values)); });
-    scale = core::searched_scale(__reduce_max_sync(kWholeWarp, amax), nullptr, type);
-  }
+  if (!by_groups) scale = core::searched_scale(row_amax(source, segment, out.k), nullptr, type);
   for_each_vector(source, segment.begin, segment.end, [&](int64_t column, Values values) {
     if (by_groups) {
       uint32_t amax = amax_bits(values);

@@ -17,6 +17,7 @@ struct Segment {
   int64_t row;
   int64_t begin;
   int64_t end;
+  bool cta_has_row = false;  // the CTA's warps have the segments of this row, and of no other
 };
 
 // A warp takes a whole row where there are enough of them. Few rows are cut, so that no warp's loads wait
