@@ -70,6 +70,8 @@ def load(model: nn.Module, path: str | os.PathLike[str], *, fuse: bool = True) -
     A file that does not fit is refused before anything changes. `fuse` is as for quantize_model().
     """
     _checks.model(model)
+    if Path(path).is_dir():
+        raise CheckpointError(f"{path}: is a folder, which from_pretrained() opens; load() takes one file")
     with open_safetensors(Path(path)) as file:
         state = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         if _comfyui.is_comfyui(state, metadata := file.metadata() or {}):

@@ -44,7 +44,7 @@ class Report:
     converted: dict[str, str] = field(default_factory=dict)  # each layer's kernel
     skipped: dict[str, str] = field(default_factory=dict)  # each layer's reason
     bytes_before: int = 0  # of the converted weights
-    bytes_after: int = 0
+    bytes_after: int = 0  # with any plain copy that a tied layer keeps
     fused: dict[str, str] = field(default_factory=dict)  # each module's steps that share a call
 
     def __str__(self) -> str:
@@ -148,6 +148,12 @@ class Conversion:
         include_routers: bool,
     ) -> None:
         formats = _formats(kernel)
+        if formats[0] in FORMATS and FORMATS[formats[0]].scaled and not FORMATS[formats[1]].scaled:
+            warnings.warn(
+                f'kernel: "{kernel}" quantizes the activations and not the weights; the order is A:W, '
+                f'as in "{formats[1]}:{formats[0]}"',
+                stacklevel=3,
+            )
         conv_formats = _conv_formats(formats, conv_kernel)
         self.modules = modules = dict(model.named_modules())
         roles = roles_of(modules)
@@ -239,6 +245,8 @@ class Conversion:
                 self.report.converted[name] = next(iter(weights.values())).kernel
                 for other in ties.get(name, ()):
                     self._tie(other, weights["quantized"])
+                if new and (kept := [each for each in ties.get(name, ()) if each in self.report.skipped]):
+                    self.report.bytes_after += self.modules[kept[0]].get_parameter("weight").nbytes
 
     def _tie(self, name: str, stored: StoredWeight) -> None:
         """Has a layer that shared a converted one's parameter share its weights, if it is an embedding."""

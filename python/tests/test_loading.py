@@ -279,3 +279,15 @@ def test_tensor_parallelism_over_gloo(tmp_path, monkeypatch):
     subprocess.run(
         [sys.executable, Path(__file__).with_name("two_ranks.py"), tmp_path], timeout=300, check=True
     )
+
+
+def test_a_call_that_was_meant_otherwise_says_so(tmp_path):
+    model = tiny.video_transformer()
+    lowmm.quantize_model(model, "fp8_row")
+    model.save_pretrained(tmp_path)
+    with pytest.raises(lowmm.CheckpointError, match=r"diffusers\.WanTransformer3DModel\.from_pretrained"):
+        lowmm.from_pretrained(tmp_path)
+    with pytest.raises(lowmm.CheckpointError, match="is a folder, which from_pretrained"):
+        lowmm.load(model, tmp_path)
+    with pytest.warns(UserWarning, match='as in "bf16:int4_g128"'):
+        lowmm.LowmmConfig("int4_g128:bf16")

@@ -180,3 +180,11 @@ def test_it_compiles_without_dequantizing_the_table(device):
         assert compiled(tokens).equal(embedding(tokens))
     (operator,) = [name for name in called if "lowmm" in name]
     assert "dequantize_rows" in operator
+
+
+@pytest.mark.parametrize("skip", [(), "embed_tokens"])
+def test_the_report_counts_what_is_freed(skip):
+    model = tiny.language_model("llama")
+    before = model.get_memory_footprint()
+    report = lowmm.quantize_model(model, "fp8_row", include_head=True, skip=skip)
+    assert report.bytes_before - report.bytes_after == before - model.get_memory_footprint()

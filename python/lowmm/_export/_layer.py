@@ -71,7 +71,8 @@ def _arguments(spec: Format, k: int, role: str) -> dict[str, Any]:
         return arguments | {"strategy": by_rows if spec.block_rows else "tensor"}
     if k % spec.block_k:
         raise ValueError(
-            f"has {spec.name} {role} and K = {k}, but compressed-tensors needs whole groups of {spec.block_k}"
+            f"has {spec.name} {role} and K = {k}, but compressed-tensors needs whole groups of "
+            f"{spec.block_k}; quantize with a group that divides K, or with the layer in skip"
         )
     return arguments | {
         "strategy": "tensor_group" if spec.global_scale else "group",

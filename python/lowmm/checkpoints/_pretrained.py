@@ -145,6 +145,11 @@ def _model_config(transformers: Any, checkpoint: Checkpoint) -> Any:
         }
 
     kind = checkpoint.config.get("model_type")
+    if kind is None and isinstance(name := checkpoint.config.get("_class_name"), str):
+        raise CheckpointError(
+            f"{checkpoint.folder}: holds a model of diffusers, and this call opens transformers'; "
+            f"import lowmm and use diffusers.{name}.from_pretrained()"
+        )
     if not isinstance(kind, str) or kind not in transformers.CONFIG_MAPPING:
         raise CheckpointError(
             f"model_type: is {kind!r}, which transformers {transformers.__version__} does not have; "
