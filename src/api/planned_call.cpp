@@ -70,8 +70,6 @@ bool check_plan(Request request, const Plan& plan) {
       planning::OperandTraits& now = given.*operand;
       if (std::exchange(now.shared, before.shared) != before.shared)
         serves &= !has(planning::ConvertLaunch{}, planning::RewriteLaunch{});
-      if (std::exchange(now.stacked, before.stacked) != before.stacked)
-        serves &= !has(planning::GroupTableLaunch{});
       if (std::exchange(now.atom_bytes, before.atom_bytes) != before.atom_bytes)
         serves &= !has(planning::HopperLaunch{}, planning::SkinnyLaunch{});
       if (std::exchange(now.repacked_atom_bytes, before.repacked_atom_bytes) != before.repacked_atom_bytes)

@@ -66,14 +66,6 @@ void on_device(Device device, const Launches& launch) {
   }
 }
 
-// A batch of stacked operands. The groups have no values, so they divide K evenly.
-core::GroupedProblem as_groups_of_k(core::GemmProblem gemm) {
-  gemm.a.k = gemm.w.k = gemm.k *= gemm.batch;
-  gemm.a.elements.batch_stride = gemm.w.elements.batch_stride = 0;
-  return {gemm,
-          {.axis = Groups::k, .count = static_cast<int>(gemm.batch), .extent = static_cast<int>(gemm.k)}};
-}
-
 // A launch may change the problem that the launches after it see: a copy takes the place of its operand, and
 // a convolution or a layer hands over to one of its GEMMs.
 class Launcher {
@@ -295,7 +287,6 @@ class Launcher {
   }
 
   void on_gpu(const GroupTableLaunch& launch) {
-    if (const auto* dense = as<core::GemmProblem>()) problem_ = as_groups_of_k(*dense);
     table_ =
         cuda::launch_group_table(std::get<core::GroupedProblem>(problem_).groups, launch.block_m, context_);
   }

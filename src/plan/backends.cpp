@@ -90,10 +90,7 @@ Schedules schedules(const GemmTraits& traits, const DeviceModel& device, const S
 int64_t workspace_bound(const GemmTraits& traits, const DeviceModel& device) {
   const int64_t portable = device.has(BackendId::portable) ? portable_workspace_bound(traits) : 0;
   const int64_t conversion = device.has(BackendId::hopper) ? conversion_bound(traits) : 0;
-  const int64_t table = traits.w.stacked && traits.batch <= kMaxHopperGroups && device.has(BackendId::hopper)
-                            ? with_group_table(traits).workspace.bytes()
-                            : 0;
-  return std::max({traits.groups ? portable + conversion : std::max(portable, conversion), table,
+  return std::max({traits.groups ? portable + conversion : std::max(portable, conversion),
                    routed_workspace_bound(tuned_backend(device), traits, device)});
 }
 

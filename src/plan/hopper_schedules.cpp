@@ -14,8 +14,8 @@ namespace {
 
 Schedule schedule_of(const Route& route, const GemmTraits& given, const HopperLaunch& launch,
                      double estimate_us) {
-  // The kernel scans the groups' values itself, unless they are ids, or a dense batch has none.
-  const bool table = route.traits.groups && (!given.groups || given.groups->kind == Groups::ids);
+  // The kernel scans the groups' values itself, unless they are ids.
+  const bool table = given.groups && given.groups->kind == Groups::ids;
   Schedule schedule = table ? with_group_table(route.traits) : Schedule{};
   if (route.conversion)
     schedule.launches.push_back({*route.conversion, schedule.workspace.take(route.conversion->bytes)});

@@ -82,6 +82,10 @@ std::optional<SkinnyLaunch> skinny_kernel_for(const GemmTraits& traits) {
   if (traits.k == 0 || std::max(traits.n, traits.k) > kMaxExtent ||
       (takes_pairs(traits) && traits.n % (2 * SkinnyLaunch::kTileRows) != 0))
     return {};
+  // The general route makes 16-bit operands with scales, which these kernels would not apply.
+  for (const Format& format : {traits.a.format, traits.w.format}) {
+    if (is_16bit(format.element) && format.scaled) return {};
+  }
   const std::optional<Format> tokens = tokens_of(traits);
   const std::optional<SkinnyLoop> loop = tokens ? loop_of(traits, *tokens) : std::nullopt;
   if (!tokens || !loop) return {};

@@ -39,8 +39,6 @@ OperandTraits operand_traits(const core::Matrix& matrix, int64_t batch) {
     traits.aligned = is_aligned(matrix.elements);
     traits.tma = fits_map(matrix.elements, batch, matrix.rows, matrix.k);
     traits.transposed = fits_map_transposed(matrix, batch);
-    traits.stacked = traits.transposed && batch * matrix.k <= kMaxMapExtent &&
-                     (batch == 1 || matrix.elements.batch_stride == matrix.k * matrix.elements.column_stride);
     if (core::is_4bit(matrix.format.element)) traits.repacked_atom_bytes = matrix.atom_layout().atom_bytes();
   }
   return traits;

@@ -3,6 +3,7 @@
 
 #include <fmt/core.h>
 
+#include <optional>
 #include <set>
 
 #include "gemm/expectation.hpp"
@@ -134,6 +135,29 @@ TEST_P(NarrowCases, EveryLoop) { check(narrow_loop_cases(), device() == kCpu ? 1
 TEST_P(NarrowCases, FewFp4Tokens) { check(few_fp4_token_cases(), device() == kCpu ? 1 : kAllPlans); }
 
 TEST_P(NarrowCases, GeneralRoute) { check(route_cases(), device() == kCpu ? 1 : 8, 30); }
+
+// Other GPUs' general route, which Hopper takes only when forced.
+TEST_P(GpuOnly, TheGeneralRouteLeadsToThePortableKernels) {
+  int routed = 0;
+  for (const GemmCase& problem : route_cases()) {
+    const Rig rig(problem, kGpu);
+    Expectation expectation(rig);
+    std::set<std::string> seen;
+    for (const char* words : {"a=bf16 w=keep", "a=bf16 w=pack", "w=bf16", "w=fp16", "w=fp16_rows",
+                              "a=fp16_rows", "a=copy", "out=copy"}) {
+      std::optional<Plan> forced;
+      try {
+        forced = plan(rig.gemm(), fmt::format("portable {}", words), rig.context());
+      } catch (const Error&) {
+        continue;  // the pair has no such route
+      }
+      if (!seen.insert(forced->describe()).second) continue;
+      ++routed;
+      ASSERT_TRUE(expectation.met_under(&*forced));
+    }
+  }
+  EXPECT_GT(routed, 50);
+}
 
 LOWMM_ON_BACKENDS(NarrowCases, backends());
 

@@ -33,8 +33,7 @@ OperandTraits operand(const Format& format, Lay lay) {
           .tma = aligned,
           .atom_bytes = packed ? atom_bytes : 0,
           .repacked_atom_bytes = packed ? 0 : atom_bytes,
-          .transposed = transposed,
-          .stacked = transposed};
+          .transposed = transposed};
 }
 
 GemmTraits problem(std::string_view name, int64_t m, int64_t n, int64_t k, Lay w = Lay::packed,
@@ -165,6 +164,16 @@ TEST(GeneralRoute, TransposesGroupsOfAContiguousK) {
   traits.a.shared = traits.w.shared = true;
   traits.groups = {.axis = Groups::k, .expected_size = 2048};
   EXPECT_TRUE(has(choice(traits), "a=copy w=copy"));
+}
+
+TEST(GeneralRoute, GivesTheSkinnyKernelsNo16BitOperandWithScales) {
+  for (const char* name :
+       {"e5m2_row:fp8_row", "int8_row:int4_g128", "bf16:e5m2_row", "fp16:bf16", "nvfp4:int8_g128"}) {
+    for (const DeviceModel& device : {kH100, kA100}) {
+      for (const Schedule& schedule : candidates({problem(name, 2, 4096, 4096), device}))
+        EXPECT_EQ(schedule.find<SkinnyLaunch>(), nullptr) << name << " | " << describe(schedule);
+    }
+  }
 }
 
 TEST(GeneralRoute, IsReadyToSortOnlyTheIdsOfALargeGemm) {

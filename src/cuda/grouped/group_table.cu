@@ -53,10 +53,6 @@ __global__ void __launch_bounds__(kIdThreads)
       write(group, run.count == 0 ? core::GroupSpan{}
                                   : core::GroupSpan{run.first, run.count - run.first, run.mixed});
     }
-  } else if (rule.axis == Groups::k && !rule.values.present()) {
-    const int size = rule.extent / rule.count;
-    for (int group = lane; group - lane < rule.count; group += 32)
-      write(group, group < rule.count ? core::GroupSpan{group * size, size} : core::GroupSpan{});
   } else {
     for_each_span(rule, lane, write);
   }
