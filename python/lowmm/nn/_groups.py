@@ -1,11 +1,9 @@
 """One projection of experts, with gradients, for rows that are sorted by expert. An id of -1 gives zeros."""
 
-from typing import Any
-
 import torch
 
-from lowmm._gradient import as_output, needs_gradient
-from lowmm._grouped import grouped_gemm
+from lowmm._gradient import needs_gradient
+from lowmm._grouped import GroupedGradient, grouped_gemm
 from lowmm.nn._stored import StoredWeight
 
 
@@ -16,7 +14,7 @@ def project_groups(
         return _multiplied(rows, ids, stored, bias, dtype)
     with torch.no_grad():
         result = _multiplied(rows, ids, stored, bias, dtype)
-    return _Gradient.apply(result, rows, bias, ids, stored)  # type: ignore[no-any-return, no-untyped-call]
+    return GroupedGradient.apply(result, rows, bias, stored, "group_ids", ids, stored.tf32, 0, 0)  # type: ignore[no-any-return, no-untyped-call]
 
 
 def _multiplied(
@@ -26,31 +24,6 @@ def _multiplied(
         rows = rows.gather(1, stored.order[ids].long())
     a = stored.as_activations(rows)
     return grouped_gemm(a, stored.experts(), bias, group_ids=ids, out_dtype=dtype, tf32=stored.tf32)
-
-
-class _Gradient(torch.autograd.Function):
-    """Saves only the ids: the backward pass dequantizes the weights."""
-
-    @staticmethod
-    def forward(
-        ctx: Any, result: torch.Tensor, rows: torch.Tensor, bias: Any, ids: torch.Tensor, stored: StoredWeight
-    ) -> torch.Tensor:
-        ctx.save_for_backward(ids)
-        ctx.stored, ctx.dtype = stored, rows.dtype
-        return as_output(ctx, result)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: torch.Tensor) -> Any:
-        (ids,) = ctx.saved_tensors
-        by_rows = by_bias = None
-        if ctx.needs_input_grad[1]:
-            transposed = ctx.stored.values(ctx.dtype).to(gradient.device).mT.contiguous()
-            by_rows = grouped_gemm(gradient.to(ctx.dtype).contiguous(), transposed, group_ids=ids)
-        if ctx.needs_input_grad[2]:
-            experts, n, _ = ctx.stored.shape
-            sums = gradient.new_zeros((1 + experts, n), dtype=torch.float32)
-            by_bias = sums.index_add(0, ids + 1, gradient.float())[1:]
-        return None, by_rows, by_bias, None, None
 
 
 def low_rank_groups(

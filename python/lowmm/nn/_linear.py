@@ -6,7 +6,8 @@ import torch
 from torch import nn
 
 from lowmm import _checks
-from lowmm._gradient import as_output, needs_gradient
+from lowmm._gemm import Gradient
+from lowmm._gradient import needs_gradient
 from lowmm._linear import linear
 from lowmm.nn._joined import Part
 from lowmm.nn._layer import QuantizedLayer, autocast_input
@@ -65,28 +66,8 @@ def project(input: torch.Tensor, stored: StoredWeight, bias: torch.Tensor | None
         return _multiplied(x, stored, bias)
     with torch.no_grad():
         result = _multiplied(x, stored, bias)
-    return _Gradient.apply(result, x, bias, stored)  # type: ignore[no-any-return, no-untyped-call]
+    return Gradient.apply(result, x, bias, None, stored, stored.tf32, 0)  # type: ignore[no-any-return, no-untyped-call]
 
 
 def _multiplied(x: torch.Tensor, stored: StoredWeight, bias: torch.Tensor | None) -> torch.Tensor:
     return stored.multiply(x, bias) if isinstance(stored, Part) else linear(x, stored, bias)
-
-
-class _Gradient(torch.autograd.Function):
-    """Saves nothing: the backward pass dequantizes the weights, and passes straight through x's rounding."""
-
-    @staticmethod
-    def forward(
-        ctx: Any, result: torch.Tensor, x: torch.Tensor, bias: Any, stored: StoredWeight
-    ) -> torch.Tensor:
-        ctx.stored = stored
-        return as_output(ctx, result)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: torch.Tensor) -> Any:
-        by_input = by_bias = None
-        if ctx.needs_input_grad[1]:
-            by_input = gradient @ ctx.stored.values(gradient.dtype).to(gradient.device)
-        if ctx.needs_input_grad[2]:
-            by_bias = gradient.reshape(-1, gradient.shape[-1]).sum(0)
-        return None, by_input, by_bias, None
