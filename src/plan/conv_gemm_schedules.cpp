@@ -130,7 +130,7 @@ class Chunker {
                                    const Search& search = Search()) const {
     if (chunk.taps == 0) return best_on(backend, chunk, device_, search);
     const double share = real(chunk.batch * chunk.m) / real(traits_.shape.rows());
-    const Schedules all = schedules_on(backend, chunk, device_, search);
+    const Schedules all = schedules_on(backend, chunk, device_, for_output(traits_, search));
     if (all.empty()) return std::nullopt;
     return std::ranges::min(all, {}, [&](const Schedule& gemm) {
       return gemm.estimate_us + share * strided_stores_us(traits_, gemm, device_);

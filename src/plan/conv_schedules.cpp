@@ -44,7 +44,7 @@ void add_implicit(BackendId backend, const ConvTraits& traits, const DeviceModel
   GemmTraits gemm = traits.filter(FilterOrder::taps).gemm;
   gemm.taps = traits.shape.taps();
   const Schedule start = with_ready_operands(traits, device, FilterOrder::taps);
-  const Schedules gemms = schedules_on(backend, gemm, device, search);
+  const Schedules gemms = schedules_on(backend, gemm, device, hopper ? for_output(traits, search) : search);
   for (const Schedule& each : gemms) {
     Schedule& schedule = all.emplace_back(start);
     schedule.append(each, schedule.workspace.take(each.workspace.bytes()));
@@ -75,10 +75,12 @@ double strided_stores_us(const ConvTraits& traits, const Schedule& gemm, const D
   if (!traits.out_planar) return 0;
   int sms = device.processors;
   if (const auto* launch = gemm.find<HopperLaunch>()) {
-    // A convolution's kernels store planes from registers, where only swap-AB splits each sector in two.
+    // A convolution's kernels store planes from registers, in runs of 8 pixels. Swap-AB splits each sector in
+    // two, and so does a halo tile whose lines start inside one.
     const HopperKernel& kernel = launch->config();
-    const bool stores_planes = kernel.source == HopperKernel::windows || kernel.source == HopperKernel::halo;
-    if (stores_planes && !kernel.swap_ab) return 0;
+    const bool whole_runs = kernel.source == HopperKernel::windows ||
+                            (kernel.source == HopperKernel::halo && traits.shape.output[2] % 8 == 0);
+    if (whole_runs && !kernel.swap_ab) return 0;
     sms = std::min(launch->clusters * launch->cluster_ctas(), sms);
   }
   return static_cast<double>(traits.shape.rows() * traits.shape.filters) /

@@ -24,6 +24,11 @@ double copy_us(double bytes, const DeviceModel& device);
 // contiguous.
 double strided_stores_us(const ConvTraits& traits, const Schedule& gemm, const DeviceModel& device);
 
+// A GEMM's best launch need not be the best once those stores count, so the search then lists them all.
+inline Search for_output(const ConvTraits& traits, const Search& search) {
+  return traits.out_planar && !search.is_exhaustive() ? Search::all() : search;
+}
+
 // Each adds the schedules whose description opens with its name. The search can force im2col's chunk.
 void add_halo(const ConvTraits& traits, const DeviceModel& device, const Search& search, Schedules& all);
 void add_pointwise(const ConvTraits& traits, const DeviceModel& device, const Search& search, Schedules& all);

@@ -83,7 +83,7 @@ TEST(ConvPlanning, ASmallPlanarOutputIsStoredByPlanes) {
   EXPECT_NE(best.find("planes=1"), std::string::npos) << best;
 }
 
-TEST(ConvPlanning, ALargePlanarOutputIsNotStoredUnderSwapAb) {
+TEST(ConvPlanning, ALargePlanarOutputIsStoredInWholeSectors) {
   for (const auto& [kernel, channels, filters, taps] : {std::tuple{"fp32_as_bf16", 512, 512, 1},
                                                         {"bf16", 512, 512, 1},
                                                         {"fp32_as_bf16", 128, 512, 3},
@@ -103,6 +103,7 @@ TEST(ConvPlanning, ALargePlanarOutputIsNotStoredUnderSwapAb) {
     const auto* launch = best.find<planning::HopperLaunch>();
     ASSERT_NE(launch, nullptr);
     EXPECT_FALSE(launch->config().swap_ab) << describe(best);
+    EXPECT_EQ(launch->config().source, planning::HopperKernel::windows) << describe(best);
   }
 }
 
