@@ -195,7 +195,10 @@ class Router {
             std::max(each.estimate_us,
                      step_us(real(traits.n * core::bytes_of(traits.w.format.element, traits.k)), device_));
     }
-    if (all.empty() && backend_ == BackendId::portable && !traits.fusion.has_epilogue()) {
+    // The portable loop for atoms applies no scales to its tokens.
+    const bool portable = backend_ == BackendId::portable && !traits.fusion.has_epilogue() &&
+                          !(multiplies_atoms(traits) && traits.a.format.scaled);
+    if (all.empty() && portable) {
       all = portable_schedules(traits, device_);
       calibrate_portable(all, traits, device_);
     }
