@@ -69,9 +69,12 @@ Schedules schedules_on(BackendId backend, const GemmTraits& traits, const Device
 }
 
 Schedules schedules(const GemmTraits& traits, const DeviceModel& device, const Search& search) {
-  // Where the skinny back end does not pay, it is only listed, after the next one.
+  // Where the skinny back end does not pay, it is only listed, after the next one, unless Hopper has no
+  // kernel for the pair.
   BackendList backends = device.backends;
-  if (backends[0] == BackendId::skinny && !skinny_pays(traits, device) && !hopper_routes(traits).empty())
+  const bool fuses = traits.fusion.has_prologue() || traits.fusion.has_epilogue();
+  if (backends[0] == BackendId::skinny && !skinny_pays(traits, device) &&
+      (fuses || !hopper_routes(traits).empty()))
     backends[0] = std::exchange(backends[1], search.is_exhaustive() ? BackendId::skinny : BackendId::none);
   Schedules all;
   for (const BackendId backend : backends) {

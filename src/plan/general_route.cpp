@@ -188,7 +188,8 @@ class Router {
     Schedules all = backend_ == BackendId::hopper ? hopper_schedules(traits, device_, search) : Schedules{};
     // Hopper's estimates give each group all of K.
     for (Schedule& each : all) each.estimate_us /= divides_k(traits) ? real(traits.batch) : 1;
-    if (all.empty() && device_.has(BackendId::skinny)) {
+    // A chunk has no residual of its own to give them.
+    if (all.empty() && device_.has(BackendId::skinny) && !traits.fusion.has_epilogue()) {
       all = skinny_schedules(traits, device_);
       for (Schedule& each : all)
         each.estimate_us =

@@ -176,6 +176,17 @@ TEST(GeneralRoute, GivesTheSkinnyKernelsNo16BitOperandWithScales) {
   }
 }
 
+TEST(GeneralRoute, LeavesFusedEndsToTheLayersOwnRoutes) {
+  GemmTraits residual = problem("bf16:int4_g128", 2, 8192, 28672, Lay::plain);
+  residual.in_layer = residual.fusion.residual = true;
+  EXPECT_TRUE(schedules(residual, kH100, Search::all()).empty());
+  // Past one token, a separate quantizer is faster than the skinny kernel's.
+  GemmTraits quantizing = problem("bf16:fp8_row", 8, 4096, 4096);
+  quantizing.in_layer = true;
+  quantizing.fusion.converts_to = quantizing.w.format;
+  EXPECT_TRUE(schedules(quantizing, kH100, Search()).empty());
+}
+
 TEST(GeneralRoute, IsReadyToSortOnlyTheIdsOfALargeGemm) {
   EXPECT_TRUE(has(choice(in_groups(problem("bf16", 8192, 4096, 4096), 32, Groups::ids)), "sorts=1"));
   EXPECT_FALSE(has(choice(in_groups(problem("bf16", 256, 256, 256), 4, Groups::ids)), "sorts=1"));
