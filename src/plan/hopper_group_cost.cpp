@@ -15,11 +15,9 @@ constexpr int kTallGroupTiles = 4;
 constexpr int kMostScatteredRows = 512;  // beyond it an expert's last tile matters little
 constexpr int kMostPoissonRows = 32;     // up to here chance alone moves a size by a sixth
 constexpr double kShortTileCost = 1.1;   // where several tiles of an expert dequantize the same weights
-// Where a warp's two atoms share the fragments of few tokens; and if these leave the second unit empty, with
-// TMA and with the gatherer.
+// Where a warp's two atoms share the fragments of few tokens; and if these leave the second unit empty.
 constexpr double kSharedTokensCost = 0.87;
 constexpr double kSparseCost = 0.72;
-constexpr double kSparseGatherCost = 0.81;
 constexpr double kLoneCtaCost = 1.2;  // the warps of one such CTA cannot fill an SM
 
 }  // namespace
@@ -52,10 +50,7 @@ double estimate_for_groups(const HopperLaunch& launch, const GemmTraits& expecte
   const bool short_tile =
       routed && tile.dequantizes() && given.fusion.activates && m > tile.block_m && tile.block_m < 128;
   const bool shares_tokens = tile.may_use_mma_sync() && tile.mma_tiles == 2;
-  const double sharing = !shares_tokens          ? 1
-                         : 2 * m >= tile.block_m ? kSharedTokensCost
-                         : launch.gathers        ? kSparseGatherCost
-                                                 : kSparseCost;
+  const double sharing = !shares_tokens ? 1 : 2 * m >= tile.block_m ? kSharedTokensCost : kSparseCost;
   const bool lone = shares_tokens && no_room;
   // A router's large groups end anywhere within a tile, which the term of the expected size misses.
   const bool ragged = given.groups && given.groups->routed && !routed;

@@ -101,8 +101,11 @@ struct HopperKernel {
   constexpr bool may_upcast() const { return loop == dequant && columns() == 8; }
 
   // Whether a grouped GEMM's tokens may come from rows that lie anywhere, as an expert layer's first does.
-  // One warp copies them, and keeps up only where each token meets 256 weights in 16 bits.
-  constexpr bool may_gather() const { return ending != plain && block_n == 256 && loop != promoted; }
+  // One warp copies them, and keeps up only where each token meets 256 weights in 16 bits. For few tokens a
+  // copy of the rows is faster.
+  constexpr bool may_gather() const {
+    return ending != plain && block_n == 256 && block_m > 16 && loop != promoted;
+  }
 
   // A stage's tokens come as this many boxes, each with 128 bytes of K.
   constexpr int token_boxes() const { return loop == dequant ? 2 : loop == int4_bf16x3 ? 2 * kFp32Parts : 1; }

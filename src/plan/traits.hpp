@@ -23,7 +23,6 @@ struct OperandTraits {
   int atom_bytes = 0;           // where it is packed in atoms
   int repacked_atom_bytes = 0;  // the same for plain 4-bit elements, were they packed
   bool transposed = false;      // as `tma`, for a plain operand that is MN-major
-  bool stacked = false;         // transposed, and each matrix goes on along K where the last one ends
 
   friend bool operator==(const OperandTraits&, const OperandTraits&) = default;
 };

@@ -285,6 +285,12 @@ std::vector<GemmCase> narrow_format_cases() {
       GemmCase& each = cases.emplace_back(drawn(random, tuned.kernel.name(), shape));
       if (tuned.kernel.a.element == DType::f32) each.out_type = DType::f32;
     }
+    // As a tiled kernel reads it.
+    GemmCase ready = cases.back();
+    ready.a = ready.w = kAlignedRows;
+    ready.packed = true;
+    ready.m = 40;
+    cases.push_back(ready);
   }
   // Past 128 tokens Hopper dequantizes these into the workspace.
   for (const char* kernel : {"bf16:int8_g128", "fp16:int8_g32"}) {

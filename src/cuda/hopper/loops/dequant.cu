@@ -1,6 +1,6 @@
 // The mixed-input main loop: 16-bit tokens against narrower weights, which pass through registers. A
 // warpgroup dequantizes one batch of fragments while the tensor cores work on the one before. For few
-// tokens, most INT4 takes mma.sync instead, and so does the MXFP4 of experts.
+// tokens, most INT4 takes mma.sync instead, and so does the MXFP4 of experts with up to 8 rows.
 #include <type_traits>
 
 #include "cuda/atom_mma.cuh"
@@ -63,7 +63,7 @@ class DequantLoop {
       } else if constexpr (has(int4_mixed)) {
         if (offsets && groups == 1) return sum_by_warps<kType, 128, true>(arguments...);
       } else if constexpr (has(mxfp4) && kSkipsUnits) {
-        return sum_by_warps<kType, 32, false, DType::e2m1>(arguments...);
+        if (sum_one_unit<AtomMma<kType, DType::e2m1, 32, false>>(arguments...)) return;
       }
     }
     if constexpr (has(int4_g128)) {
@@ -73,7 +73,7 @@ class DequantLoop {
       if (runs(int4_groups)) return sum<Int4Dequantizer<kType, false>>(arguments...);
     }
     // With more tokens the tensor cores hide the general dequantizer's second multiplication.
-    if constexpr (has(mxfp4) && kType == DType::bf16 && T::kStreaming && T::kColumns <= 48) {
+    if constexpr (has(mxfp4) && kType == DType::bf16 && T::kColumns <= 48) {
       if (runs(mxfp4)) return sum<Mxfp4Dequantizer<kType, true>, Mxfp4Dequantizer<kType>>(arguments...);
     } else if constexpr (has(mxfp4)) {
       if (runs(mxfp4)) return sum<Mxfp4Dequantizer<kType>>(arguments...);
@@ -96,14 +96,23 @@ class DequantLoop {
     }
   }
 
-  template <DType kType, int kGroupDepth, bool kOffsets, DType kElement = DType::i4, class Idle>
+  template <DType kType, int kGroupDepth, bool kOffsets, class Idle>
   __device__ __forceinline__ void sum_by_warps(typename T::Acc& acc, const Work& work, Steps steps,
-                                               Idle /*between_stages*/) {
-    using Mma = AtomMma<kType, kElement, kGroupDepth, kOffsets>;
+                                               Idle idle) {
+    using Mma = AtomMma<kType, DType::i4, kGroupDepth, kOffsets>;
     if constexpr (kSkipsUnits) {
-      if (uniform(work.end - work.token) <= 8) return sum_units<Mma, 1>(acc, steps);
+      if (sum_one_unit<Mma>(acc, work, steps, idle)) return;
     }
     sum_units<Mma, T::kUnits>(acc, steps);
+  }
+
+  // Returns false, with nothing done, if the tile has more tokens.
+  template <class Mma, class Idle>
+  __device__ __forceinline__ bool sum_one_unit(typename T::Acc& acc, const Work& work, Steps steps,
+                                               Idle /*between_stages*/) {
+    if (uniform(work.end - work.token) > 8) return false;
+    sum_units<Mma, 1>(acc, steps);
+    return true;
   }
 
   // By mma.sync, whose accumulators lie as a warp's part of a wgmma's.
