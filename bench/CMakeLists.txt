@@ -21,12 +21,14 @@ add_library(lowmm_bench STATIC
   cli/advise_command.cpp cli/bench.cpp cli/bench_options.cpp cli/conv_command.cpp cli/exports.cpp
   cli/flags.cpp cli/gemm_command.cpp cli/grouped_command.cpp cli/layer_command.cpp cli/list.cpp
   cli/parser.cpp cli/progress.cpp cli/quantize_command.cpp cli/record_commands.cpp cli/signal_watch.cpp
+  cli/train_command.cpp
   device/arena.cpp device/bandwidth.cpp device/cpu_machine.cpp device/host.cpp device/info.cpp
   model/architecture.cpp model/config.cpp model/families.cpp model/input_file.cpp model/layer_builder.cpp
   model/layer_pattern.cpp model/safetensors.cpp model/weights.cpp
   ops/conv_bench.cpp ops/conv_fixture.cpp ops/copies.cpp ops/expert_stack.cpp ops/gemm_bench.cpp
   ops/gemm_fixture.cpp ops/grouped_bench.cpp ops/grouped_fixture.cpp ops/kernel_bench.cpp ops/layer_bench.cpp
   ops/layer_fixture.cpp ops/layer_flow.cpp ops/moe_fixture.cpp ops/peer_gemms.cpp ops/quantize_bench.cpp
+  ops/training_bench.cpp
   peers/cublas_scales.cpp peers/nvml.cpp peers/onednn.cpp peers/onednn_conv.cpp peers/shared_library.cpp
   peers/tiled_scales.cpp
   report/comparison.cpp report/csv.cpp report/file_kind.cpp report/journal.cpp report/json.cpp

@@ -24,6 +24,7 @@ struct Command {
 Command gemm_command();
 Command quantize_command();
 Command layer_command();
+Command train_command();
 Command advise_command();
 Command report_command();
 Command compare_command();

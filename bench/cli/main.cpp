@@ -19,6 +19,7 @@ std::vector<Command> commands() {
   all.push_back(layer_command());
   all.push_back(conv_command());
   all.push_back(moe_command());
+  all.push_back(train_command());
   all.push_back(quantize_command());
   all.push_back(advise_command());
   all.push_back(report_command());

@@ -180,5 +180,19 @@ TEST_F(BenchLayer, BadInputIsNamed) {
   }
 }
 
+TEST_F(CommandLine, ATrainingStepIsCheckedAndTimedInEachRecipe) {
+  ASSERT_EQ(bench("train",
+                  "--shapes 130x40x144 --kernels "
+                  "lowmm/bf16,lowmm/fp8_tensor,lowmm/fp8_row,lowmm/fp8_group:fp8_block"),
+            0)
+      << out_ << err_;
+  EXPECT_EQ(column("status"), "ok, ok, ok, ok");
+  EXPECT_TRUE(mentions(out_, "train_130x40x144"));
+  for (const char* wrong : {"--kernels bf16:int4_g128", "--shapes 2bx8x8x8"}) {
+    EXPECT_EQ(run(fmt::format("bench train --device cpu {}", wrong)), 2) << wrong;
+    EXPECT_TRUE(mentions(err_, wrong[2] == 'k' ? "fp8_group:fp8_block" : "has a batch")) << err_;
+  }
+}
+
 }  // namespace
 }  // namespace lowmm::bench
