@@ -72,7 +72,8 @@ TEST(Tune, ModelsAllOfAnEstimateButTheConditionalLaunches) {
       EXPECT_TRUE(problem.choice_timed);
       for (const TimedPlan& plan : problem.plans)
         ASSERT_EQ(plan.other_us > 1e-9 || plan.other_us < -1e-9,
-                  plan.text.ends_with("=rowwise") || plan.text.ends_with("=rowwise_w"))
+                  plan.text.ends_with("=rowwise") || plan.text.ends_with("=rowwise_w") ||
+                      (problem.kernel == "mxfp8" && plan.text.ends_with("=upcast")))
             << problem.kernel << " " << plan.text;
     }
   }
