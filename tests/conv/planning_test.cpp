@@ -7,6 +7,7 @@
 #include "api/conv_check.hpp"
 #include "conv/cases.hpp"
 #include "cuda/conv/tiles.hpp"
+#include "cuda/hopper/halo.hpp"
 #include "plan/known_devices.hpp"
 #include "plan/planner.hpp"
 #include "support/random.hpp"
@@ -130,6 +131,28 @@ TEST(ConvPlanning, ATapIsPaddedOnlyWhereThatCostsLittle) {
   for (const auto& [bytes, padded] :
        {std::pair{6, 16}, {48, 48}, {80, 80}, {96, 128}, {160, 160}, {192, 256}, {240, 256}, {2000, 2048}})
     EXPECT_EQ(core::padded_tap_bytes(bytes), padded) << bytes;
+}
+
+TEST(ConvIndexing, HaloTilesCoverEachOutputPixelOnce) {
+  constexpr int kBlockM = 128;
+  for (const Three& input : {Three{2, 35, 7}, Three{3, 7, 30}, Three{1, 16, 16}}) {
+    const core::ConvShape shape = problem_of({.batch = 2, .channels = 96, .input = input}).shape;
+    const auto grid = planning::HaloGrid::of(shape, kBlockM, /*planar=*/false);
+    EXPECT_EQ(grid.across, input[1] == 7 ? 1 : 2);
+    const auto halo = cuda::hopper::Halo::of(shape, grid, 2);
+    EXPECT_EQ(halo.slices, 2);
+    EXPECT_EQ(halo.last_k_steps, 2);
+    std::vector<int> visits(shape.rows());
+    // A cluster's last tile may lie past the end.
+    for (int token = 0; token < (grid.tiles(shape) + 1) * kBlockM; ++token) {
+      const cuda::hopper::TokenPlace place = halo.place_of<kBlockM>(token, 1);
+      if (place.left > 0) ++visits.at(place.offset);
+      if (place.left > 8 && token % kBlockM < kBlockM - 8) {
+        EXPECT_EQ(halo.place_of<kBlockM>(token + 8, 1).offset, place.offset + place.down);
+      }
+    }
+    EXPECT_EQ(visits, std::vector<int>(shape.rows(), 1));
+  }
 }
 
 TEST(ConvIndexing, PlacesPast32BitsAreThoseOfTheDefinition) {
