@@ -6,6 +6,7 @@ add_executable(lowmm_tests
   api/recent_writes_test.cpp
   api/registry_test.cpp
   convert/codec_test.cpp
+  convert/lookup_test.cpp
   convert/pack_test.cpp
   convert/quantize_cases.cpp
   convert/quantize_rule.cpp

@@ -23,7 +23,7 @@ os.environ.update(ENVIRONMENT)
 import vllm
 import vllm.ir
 import vllm.plugins
-from vllm.compilation.monitor import set_cudagraph_capturing_enabled
+from vllm.compilation import monitor
 from vllm.config import set_current_vllm_config
 from vllm.distributed import (
     cleanup_dist_env_and_memory,
@@ -159,7 +159,7 @@ def clean_up():
     torch.compiler.reset()
     torch.set_default_dtype(torch.float32)  # which a failed load leaves changed
     type(current_platform)._global_graph_pool = None  # torch refuses a pool whose graphs are all gone
-    set_cudagraph_capturing_enabled(True)  # one of vLLM's two runners leaves it off, and the other needs it
+    monitor.cudagraph_capturing_enabled = True  # one of 0.26's runners leaves it off, and the other needs it
 
 
 def options(kernel=None, **others):

@@ -180,7 +180,8 @@ std::vector<ConvCase> conv_fp4_cases() {
     cases.emplace_back(base).window = {1, 2, 33};
     cases.back().input = {2, 3, 40};
   }
-  cases.push_back({.kernel = "fp32_as_fp4", .input = {2, 3, 40}, .window = {1, 2, 33}, .x_type = DType::f16});
+  for (const DType type : {DType::f16, DType::bf16})
+    cases.push_back({.kernel = "fp32_as_fp4", .input = {2, 3, 40}, .window = {1, 2, 33}, .x_type = type});
   // As Model-Optimizer's callers have it: FP32 in NCDHW for input and output, in several chunks.
   for (const auto& [batch, channels, filters] :
        {std::array{1, 3, 96}, {3, 2, 13}, {2, 16, 260}, {1, 19, 128}}) {

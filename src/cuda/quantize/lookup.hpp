@@ -5,6 +5,6 @@
 
 namespace lowmm::cuda {
 
-void dequantize_rows(const core::LookupProblem& problem, const Context& context);
+void dequantize_rows(const core::LookupProblem& lookup, const Context& context);
 
 }  // namespace lowmm::cuda

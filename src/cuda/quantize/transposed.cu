@@ -188,7 +188,7 @@ class Square {
     __syncthreads();
     uint32_t own = 0;
 #pragma unroll
-    for (int i = 0; i < kSquares; ++i) own = max(own, partials[i][threadIdx.x]);
+    for (const auto& partial : partials) own = max(own, partial[threadIdx.x]);
     if (!params.spans_lines) return own;
     const uint32_t of_tile = team_max(own, kThreads);
     return params.scales[line.output].spans_lines ? of_tile : own;
