@@ -70,11 +70,10 @@ def check_each_config(check: Callable[[Any], None]) -> None:
 
     A quantization config is not shown the options. The plugin is imported in time for the first VllmConfig.
     """
-    platforms_check = current_platform.check_and_update_config
 
     def both(engine: Any) -> None:
         check(engine)
-        platforms_check(engine)
+        type(current_platform).check_and_update_config(engine)
 
     current_platform.check_and_update_config = both
 

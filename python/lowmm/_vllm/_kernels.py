@@ -26,7 +26,7 @@ def is_tuned(activations: str, weights: str) -> bool:
     if a.name in ("bf16", "fp16"):
         return a is w or w.four_bit or w.name.startswith("fp8_") or w.name in _INT8
     if a.name.startswith(("fp8_", "e5m2_")) and w.name.startswith(("fp8_", "e5m2_")):
-        return w.name != "fp8_group" or not a.block_k
+        return True
     if a.name.startswith("fp8_"):
         in_four_bits = w.name == "mxfp4" or (w.element == "int4" and w.block_k in (0, 128))
         return in_four_bits or (w.name == "mxfp8" and not a.block_k)
