@@ -40,7 +40,15 @@ if(LOWMM_HAS_CUDA)
   set_property(SOURCE support/gpu.cpp PROPERTY COMPILE_DEFINITIONS LOWMM_TEST_CUDA)
 endif()
 # One process for all: starting CUDA takes longer than most of the tests.
-add_test(NAME lowmm_tests COMMAND lowmm_tests)
+if(CMAKE_BUILD_TYPE STREQUAL "Sanitize")
+  # Under the sanitizers these outlast all the other tests, so they run in parts side by side.
+  foreach(shard RANGE 3)
+    add_test(NAME lowmm_tests_${shard} COMMAND lowmm_tests)
+    set_tests_properties(lowmm_tests_${shard} PROPERTIES ENVIRONMENT "GTEST_TOTAL_SHARDS=4;GTEST_SHARD_INDEX=${shard}")
+  endforeach()
+else()
+  add_test(NAME lowmm_tests COMMAND lowmm_tests)
+endif()
 
 add_test(NAME lowmm_tests_on_lesser_instruction_sets
          COMMAND lowmm_tests --lesser-instruction-sets --gtest_filter=*/cpu*:-*reference*)
