@@ -1,6 +1,6 @@
 """The saved form of a QuantizedWeight: named tensors, which any format for tensors can hold.
 
-docs/transformers.md defines it. Whatever a release has written must open in every later one, so a change
+docs/formats.md defines it. Whatever a release has written must open in every later one, so a change
 needs a new version, and a reader for each older one.
 """
 

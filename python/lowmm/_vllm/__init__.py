@@ -1,4 +1,4 @@
-"""`--quantization lowmm` for vLLM. _lowmm_vllm is its entry point, and docs/vllm.md its manual."""
+"""`--quantization lowmm` for vLLM. _lowmm_vllm is its entry point, and docs/serve.md its manual."""
 
 from lowmm._vllm._choice import Chooser, checkpoint_config
 

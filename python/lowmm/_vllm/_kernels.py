@@ -21,7 +21,7 @@ def why_unfit(device: torch.device) -> str:
 
 
 def is_tuned(activations: str, weights: str) -> bool:
-    """Whether Hopper has a path for the pair at any number of tokens, by the table in docs/formats.md."""
+    """Whether Hopper has a path for the pair at any number of tokens, by the table in docs/install.md."""
     a, w = FORMATS[activations], FORMATS[weights]
     if a.name in ("bf16", "fp16"):
         return a is w or w.four_bit or w.name.startswith("fp8_") or w.name in _INT8

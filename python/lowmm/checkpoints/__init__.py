@@ -1,4 +1,4 @@
-"""Quantized checkpoints, as other tools write them. docs/checkpoints.md lists the layouts."""
+"""Quantized checkpoints, as other tools write them. docs/formats.md lists the layouts."""
 
 from lowmm.checkpoints._checkpoint import Checkpoint
 from lowmm.checkpoints._folder import CheckpointError
