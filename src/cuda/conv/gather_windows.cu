@@ -1,14 +1,16 @@
 // Writes windows in the order of channels. A lane takes one row, so that a warp reads neighbouring pixels,
 // and holds a run of its columns in registers. Warps side by side share an FP4 block's amax through shared
 // memory, and each warp transposes its results there, so that it writes whole sectors.
+// Instructions bound it, at about 20 for each FP4 element.
 #include <array>
 #include <cstdint>
 
-#include "core/fake_fp4.hpp"
+#include "cuda/conv/fp4_scale.hpp"
 #include "cuda/conv/launches.hpp"
 #include "cuda/conv/tiles.hpp"
 #include "cuda/pair_codec.cuh"
 #include "cuda/ptx/dependent_launch.cuh"
+#include "cuda/ptx/gather_load.cuh"
 #include "cuda/ptx/nan_max.cuh"
 #include "cuda/runtime/launch.hpp"
 
@@ -31,30 +33,6 @@ struct Job {
   Divisor taps;
 };
 
-// core::fake_fp4() without its division, or the E2M1 conversion that only later GPUs have.
-class Fp4Scale {
- public:
-  __device__ __forceinline__ Fp4Scale(float amax, float global)
-      : scale_(core::fp4_block_scale(amax, global)),
-        inverse_(scale_ == 0 ? 0 : 1 / scale_),
-        limit_(6 * scale_) {}
-
-  __device__ __forceinline__ float operator()(float value) const {
-    const float magnitude = fminf(fabsf(value), limit_);
-    // One correction rounds the quotient as a division would, which settles ties alike on every device.
-    const float rough = magnitude * inverse_;
-    const float quotient = fmaf(fmaf(-rough, scale_, magnitude), inverse_, rough);
-    // The sum's last place is E2M1's step at this size.
-    const float power = fmaxf(__uint_as_float(__float_as_uint(quotient) & 0x7F800000U), 1.0F);
-    return fmaf(power, -0x1p22F, fmaf(power, 0x1p22F, quotient)) * copysignf(scale_, value);
-  }
-
- private:
-  float scale_;
-  float inverse_;
-  float limit_;
-};
-
 // Every thread of the CTA must call this. Successive calls must alternate between two `maxima` buffers.
 __device__ __forceinline__ void fake_quantize(Run& run, const Job& job, float global, Maxima& maxima) {
   std::array<float, 2> amax{};
@@ -67,15 +45,23 @@ __device__ __forceinline__ void fake_quantize(Run& run, const Job& job, float gl
     __syncthreads();
     const int span = min(block, job.tiles.columns());  // the threads of the warps that share a block
 #pragma unroll
-    for (int other = 32; other < kWindowThreads; other += 32) {
-      if (other < span) amax[0] = ptx::max_or_nan(amax[0], maxima[threadIdx.x ^ other]);
+    for (int half = 32; half < kWindowThreads; half *= 2) {
+      if (half >= span) break;
+#pragma unroll
+      for (int other = half; other < 2 * half; other += 32)
+        amax[0] = ptx::max_or_nan(amax[0], maxima[threadIdx.x ^ other]);
     }
   }
   Fp4Scale scale(amax[0], global);
 #pragma unroll
-  for (int i = 0; i < kRun; ++i) {
-    if (i == kHalfRun && block == kHalfRun) scale = Fp4Scale(amax[1], global);
-    run[i] = scale(run[i]);
+  for (int first = 0; first < kRun; first += kHalfRun) {
+    if (first > 0 && block == kHalfRun) scale = Fp4Scale(amax[1], global);
+    if (__any_sync(~0U, scale.saturates())) {
+#pragma unroll
+      for (int i = first; i < first + kHalfRun; ++i) run[i] = scale.clamped(run[i]);
+    }
+#pragma unroll
+    for (int i = first; i < first + kHalfRun; ++i) run[i] = scale(run[i]);
   }
 }
 
@@ -89,11 +75,41 @@ __device__ __forceinline__ void stage(uint4* own, const Word& word) {
   }
 }
 
+// Where a warp's rows and columns go.
+struct Target {
+  uint4* corner;
+  uint32_t row_units;
+  int height;  // what is left of the tile from there
+  int units;
+};
+
+// Stores the warp's staged rows of kUnits units, from the target's unit `first` on.
+template <int kUnits>
+__device__ __forceinline__ void store_staged(const Staging& staging, const Target& target, int first = 0) {
+  const int unit = static_cast<int>(threadIdx.x % kUnits);
+  const int top = static_cast<int>(threadIdx.x % 32 / kUnits);
+  const int height = first + unit < target.units ? target.height : 0;
+  __syncwarp();
+#pragma unroll
+  for (int i = 0; i < kUnits; ++i) {
+    const int row = top + i * (32 / kUnits);
+    const uint4 value = staging[row * kStagedUnits + unit];
+    if (row < height) target.corner[row * target.row_units + first + unit] = value;
+  }
+  __syncwarp();
+}
+
 template <DType kSource>
-__device__ __forceinline__ void narrow_and_stage(Run& run, const Job& job, uint4* own) {
+__device__ __forceinline__ void narrow_and_store(Run& run, const Job& job, Staging& staging,
+                                                 const Target& target) {
+  uint4* const own = &staging[threadIdx.x % 32 * kStagedUnits];
   if constexpr (kSource == DType::e4m3) {
     const auto code = [&](int i) { return __float_as_uint(run[i]); };
     stage<4>(own, [&](int i) { return code(i) | code(i + 1) << 8 | code(i + 2) << 16 | code(i + 3) << 24; });
+    store_staged<2>(staging, target);
+  } else if (job.out.type == DType::bf16) {
+    stage<2>(own, [&](int i) { return narrow_pair({run[i], run[i + 1]}, DType::bf16); });
+    store_staged<4>(staging, target);
   } else if (job.out.type == DType::e4m3) {
     const float multiplier = *job.rounding.multiplier;
 #pragma unroll
@@ -101,49 +117,57 @@ __device__ __forceinline__ void narrow_and_stage(Run& run, const Job& job, uint4
       value = job.rounding.given_scale ? core::under_given_scale(value, multiplier) : value * multiplier;
     const auto pair = [&](int i) { return encode_fp8_pair<DType::e4m3>({run[i], run[i + 1]}); };
     stage<4>(own, [&](int i) { return pair(i) | pair(i + 2) << 16; });
-  } else if (kSource == DType::f16 && job.out.type == DType::f16) {
+    store_staged<2>(staging, target);
+  } else if constexpr (kSource == DType::f16) {
     stage<2>(own, [&](int i) { return narrow_pair({run[i], run[i + 1]}, DType::f16); });
+    store_staged<4>(staging, target);
   } else {
-    stage<2>(own, [&](int i) { return narrow_pair({run[i], run[i + 1]}, DType::bf16); });
-  }
-}
-
-// Stores the warp's staged rows from `top` on, of which `height` are real.
-__device__ __forceinline__ void store_staged(const Staging& staging, const WindowRows& out, int64_t top,
-                                             int height, int64_t left) {
-  const int element_shift = core::element_bytes(out.type) / 2;
-  const int unit_shift = element_shift == 0 ? 1 : 2;  // a staged row has two units, or four
-  const int lane = static_cast<int>(threadIdx.x % 32);
-  const int unit = lane & ((1 << unit_shift) - 1);
-  const int row_step = 32 >> unit_shift;
-  const int64_t row_units = out.pitch << element_shift >> 4;
-  const int64_t column = (left << element_shift >> 4) + unit;
-  if (column >= row_units) return;
-  int row = lane >> unit_shift;
-  uint4* target = static_cast<uint4*>(out.data) + (top + row) * row_units + column;
+    // A staged row holds half a run of FP32.
 #pragma unroll
-  for (int i = 0; i < 4; ++i, row += row_step, target += row_step * row_units) {
-    if (row < min(height, 32)) *target = staging[row * kStagedUnits + unit];
+    for (int half = 0; half < 2; ++half) {
+      stage<1, kHalfRun>(own, [&](int i) { return __float_as_uint(run[half * kHalfRun + i]); });
+      store_staged<4>(staging, target, 4 * half);
+    }
   }
 }
 
-template <DType kSource, class Places>
-__device__ __forceinline__ Run read_run(const WindowMap& map, int64_t start, const typename Places::Row& row,
-                                        const typename Places::Column* columns) {
-  using Code = std::conditional_t<kSource == DType::f32, uint32_t,
+// Bit i is set where the lane's row meets padding in columns[i]. Few rows meet any, and those only at a few
+// taps, so the warp takes these taps in turn.
+__device__ __forceinline__ uint32_t padding_of(const WindowMap& /*map*/, const BitPlaces::Row& row,
+                                               const BitPlaces::Column* columns) {
+  const uint32_t own = columns[threadIdx.x % 32].bits;
+  uint32_t padding = __ballot_sync(~0U, own == BitPlaces::kPastK);
+#pragma unroll 1
+  for (uint32_t taps = __reduce_or_sync(~0U, row.outside & ~BitPlaces::kPastK); taps != 0; taps &= taps - 1) {
+    const uint32_t tap = taps & -taps;
+    const uint32_t at_tap = __ballot_sync(~0U, (own & tap) != 0);
+    if ((row.outside & tap) != 0) padding |= at_tap;
+  }
+  return padding;
+}
+
+__device__ __forceinline__ uint32_t padding_of(const WindowMap& map, const Place& row, const Place* columns) {
+  uint32_t padding = 0;
+#pragma unroll 1
+  for (int i = 0; i < kRun; ++i) padding |= map.inside(row, columns[i]) ? 0 : 1U << i;
+  return padding;
+}
+
+template <DType kSource>
+using CodeOf = std::conditional_t<kSource == DType::f32, uint32_t,
                                   std::conditional_t<kSource == DType::e4m3, uint8_t, uint16_t>>;
-  const Code* window = static_cast<const Code*>(map.x().data) + (start + row.index);
-  std::array<uint32_t, kRun> codes;
-#pragma unroll
-  for (int i = 0; i < kRun; ++i) {
-    const typename Places::Column column = columns[i];
-    codes[i] = Places::inside(map, row, column) ? window[column.index] : 0;
-  }
+
+template <DType kSource, class Index>
+__device__ __forceinline__ Run read_run(const CodeOf<kSource>* window, const Index* steps, uint32_t padding) {
+  window = ptx::opaque(window);
   Run run;
 #pragma unroll
-  for (int i = 0; i < kRun; ++i) {
-    run[i] = kSource == DType::f16 ? core::decode_f16(static_cast<uint16_t>(codes[i]))
-                                   : __uint_as_float(kSource == DType::bf16 ? codes[i] << 16 : codes[i]);
+  for (int i = 0; i < kRun; ++i)
+    run[i] = __uint_as_float(ptx::load_or_zero(window + steps[i], (padding >> i & 1) == 0));
+#pragma unroll
+  for (float& value : run) {
+    if (kSource == DType::f16) value = core::decode_f16(static_cast<uint16_t>(__float_as_uint(value)));
+    if (kSource == DType::bf16) value = __uint_as_float(__float_as_uint(value) << 16);
   }
   return run;
 }
@@ -152,7 +176,8 @@ template <DType kSource, class Places>
 __global__ void __launch_bounds__(kWindowThreads, GatherTiles::kCtasPerSm)
     gather_windows_kernel(const __grid_constant__ Job job) {
   __shared__ typename Places::Row rows[kWindowThreads];
-  __shared__ __align__(16) typename Places::Column columns[kWindowThreads];
+  __shared__ typename Places::Column columns[kWindowThreads];
+  __shared__ __align__(16) decltype(Places::Column::index) steps[kWindowThreads];  // the columns' indices
   __shared__ Staging staging[GatherTiles::kWarps];
   __shared__ Maxima maxima[2];
   const WindowMap& map = job.map;
@@ -160,6 +185,8 @@ __global__ void __launch_bounds__(kWindowThreads, GatherTiles::kCtasPerSm)
   const auto thread = static_cast<int>(threadIdx.x);
   const int warp = thread / 32;
   const int own_column = warp * kRun & (tiles.columns() - 1);
+  const int own_row = (warp >> tiles.column_shift) * 32;
+  const int unit_shift = 4 - core::element_bytes(job.out.type) / 2;  // from elements to units
   ptx::launch_dependents();
   for (int64_t item = blockIdx.x; item < tiles.tiles.count(); item += gridDim.x) {
     const Position tile = tiles.tiles.position(item);
@@ -173,37 +200,29 @@ __global__ void __launch_bounds__(kWindowThreads, GatherTiles::kCtasPerSm)
       columns[thread] = channel < map.shape().channels
                             ? Places::column(map, channel - first_channel, map.tap(tap))
                             : Places::nowhere();
+      steps[thread] = columns[thread].index;
     }
+    const auto* x = ptx::opaque(static_cast<const CodeOf<kSource>*>(map.x().data) +
+                                first_channel * map.x().channel_stride);
+    const auto row_units = static_cast<uint32_t>(job.out.pitch >> unit_shift);
+    const auto unit = static_cast<int>((left + own_column) >> unit_shift);
+    Target target{static_cast<uint4*>(job.out.data) + (top + own_row) * row_units + unit, row_units,
+                  height - own_row, static_cast<int>(row_units) - unit};
     __syncthreads();
     ptx::wait_for_previous_grid();
 
     const bool fp4 = kSource != DType::e4m3 && job.rounding.fp4_block != 0;
     const float global = fp4 ? core::fp4_global_scale(*job.rounding.act_amax) : 0;
 #pragma unroll 1
-    for (int pass = 0; pass * tiles.pass_rows() < height; ++pass) {
-      const int first_row = pass * tiles.pass_rows() + (warp >> tiles.column_shift) * 32;
+    for (int pass = 0; target.height > -own_row; ++pass) {
       // Lanes past the last row repeat it.
+      const typename Places::Row row = rows[height + min(thread % 32 - target.height, -1)];
       Run run =
-          read_run<kSource, Places>(map, first_channel * map.x().channel_stride,
-                                    rows[min(first_row + thread % 32, height - 1)], columns + own_column);
+          read_run<kSource>(x + row.index, steps + own_column, padding_of(map, row, columns + own_column));
       if (fp4) fake_quantize(run, job, global, maxima[pass % 2]);
-      uint4* const own = &staging[warp][thread % 32 * kStagedUnits];
-      const auto store = [&](int column) {
-        __syncwarp();
-        store_staged(staging[warp], job.out, top + first_row, height - first_row, left + own_column + column);
-        __syncwarp();
-      };
-      if (kSource != DType::f16 && kSource != DType::e4m3 && job.out.type == DType::f32) {
-        // A staged row holds half a run.
-#pragma unroll
-        for (int column = 0; column < kRun; column += kHalfRun) {
-          stage<1, kHalfRun>(own, [&](int i) { return __float_as_uint(run[column + i]); });
-          store(column);
-        }
-      } else {
-        narrow_and_stage<kSource>(run, job, own);
-        store(0);
-      }
+      narrow_and_store<kSource>(run, job, staging[warp], target);
+      target.corner += int64_t{row_units} * tiles.pass_rows();
+      target.height -= tiles.pass_rows();
     }
     __syncthreads();
   }
