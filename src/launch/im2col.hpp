@@ -6,14 +6,16 @@
 #include <cstdint>
 
 #include "core/conv_problem.hpp"
+#include "core/planar_gemm.hpp"
 #include "plan/schedule.hpp"
 
 namespace lowmm::launch {
 
-// x is channels-last, with evenly spaced pixels.
+// The pixels of x are evenly spaced. Unless its channels are last, core::has_planar_gemm() holds.
 inline core::GemmProblem pointwise_gemm(const core::ConvProblem& conv) {
   const core::Volume& x = conv.x;
   core::Matrix weights = conv.filter.as_matrix(conv.filter_layout(core::FilterOrder::taps));
+  if (x.channel_stride != 1) return core::planar_gemm(conv, weights);
   weights.k = x.channels;  // which leaves out only zeros
   core::GemmProblem gemm = conv.gemm(weights);
   const int64_t pitch = conv.shape.pixels() == 1 ? x.outer_stride : x.place_stride().value_or(0);

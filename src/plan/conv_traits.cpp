@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <optional>
 
+#include "core/planar_gemm.hpp"
+
 namespace lowmm::planning {
 namespace {
 
@@ -40,10 +42,22 @@ FilterTraits filter_traits(const core::ConvProblem& problem, core::FilterOrder o
           traits_of(problem.gemm(copy.as_matrix(layout)))};
 }
 
+std::optional<GemmTraits> planar_gemm_traits(const core::ConvProblem& problem, bool filter_is_ready) {
+  if (!core::has_planar_gemm(problem)) return {};
+  constexpr core::FilterOrder kOrder = core::FilterOrder::taps;
+  const core::Filter filter =
+      filter_is_ready ? problem.filter
+                      : problem.filter.reordered(nullptr, kOrder, problem.operands, problem.device.kind);
+  const GemmTraits gemm =
+      traits_of(core::planar_gemm(problem, filter.as_matrix(problem.filter_layout(kOrder))));
+  return gemm.w.transposed && !problem.out.bias.present() ? std::optional(gemm) : std::nullopt;
+}
+
 }  // namespace
 
 ConvTraits traits_of(const core::ConvProblem& problem) {
   const bool ready = is_ready(problem);
+  const FilterTraits by_taps = filter_traits(problem, core::FilterOrder::taps);
   return {.shape = problem.shape,
           .x_type = problem.x.type,
           .operands = problem.operands,
@@ -54,8 +68,8 @@ ConvTraits traits_of(const core::ConvProblem& problem) {
           .out_planar = problem.out.values.column_stride != 1,
           .accumulates = problem.out.accumulate,
           .fp4_block = problem.fp4_block,
-          .filters = {filter_traits(problem, core::FilterOrder::taps),
-                      filter_traits(problem, core::FilterOrder::channels)}};
+          .filters = {by_taps, filter_traits(problem, core::FilterOrder::channels)},
+          .planar_gemm = planar_gemm_traits(problem, by_taps.ready)};
 }
 
 }  // namespace lowmm::planning

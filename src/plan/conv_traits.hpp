@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 
 #include "core/conv_problem.hpp"
 #include "plan/traits.hpp"
@@ -32,6 +33,7 @@ struct ConvTraits {
   bool accumulates = false;
   int fp4_block = 0;
   std::array<FilterTraits, 2> filters{};
+  std::optional<GemmTraits> planar_gemm{};  // of core::planar_gemm(), if tensor maps can read its operands
 
   const FilterTraits& filter(core::FilterOrder order) const { return filters[static_cast<int>(order)]; }
 

@@ -78,6 +78,33 @@ std::vector<ConvCase> conv_channel_cases() {
   return in_turn(cases, 6);
 }
 
+// Planes of whole 16-byte units, which a GEMM reads in place.
+std::vector<ConvCase> conv_planar_cases() {
+  const ConvCase base{.input = {2, 12, 23},
+                      .window = kOne,
+                      .pad_before = kNone,
+                      .pad_after = kNone,
+                      .x = kNcdhw,
+                      .out = kNcdhw};
+  std::vector<ConvCase> cases;
+  for (const auto& [channels, filters] : {std::pair{3, 2}, {48, 140}, {64, 17}, {520, 70}}) {
+    for (const DType bias : {DType::none, DType::bf16, DType::f32}) {
+      const size_t turn = cases.size();
+      ConvCase& c = cases.emplace_back(base);
+      c.kernel = turn % 4 == 1 ? "fp16" : "bf16";
+      c.batch = turn % 2 == 0 ? 1 : 3;
+      c.channels = channels;
+      c.filters = filters;
+      c.out_type = turn % 5 == 3 ? DType::f32 : DType::bf16;
+      c.bias_type = bias;
+      c.accumulate = turn % 5 == 2;
+      c.packed = turn % 4 < 2 ? Packed::for_this : Packed::no;
+      if (turn % 6 == 5) c.x.outer_pad = c.out.outer_pad = 8;
+    }
+  }
+  return cases;
+}
+
 std::vector<ConvCase> conv_window_cases() {
   return in_turn(
       {

@@ -49,6 +49,7 @@ std::vector<ConvCase> conv_channel_cases();
 std::vector<ConvCase> conv_window_cases();
 std::vector<ConvCase> conv_layout_cases();
 std::vector<ConvCase> conv_epilogue_cases();
+std::vector<ConvCase> conv_planar_cases();
 std::vector<ConvCase> conv_fp4_cases();
 std::vector<ConvCase> conv_halo_cases();
 std::vector<ConvCase> conv_many_tile_cases();

@@ -50,6 +50,7 @@ TEST_P(ConvCases, Channels) { check(conv_channel_cases(), {"pointwise"}); }
 TEST_P(ConvCases, Windows) { check(conv_window_cases(), {"halo"}); }
 TEST_P(ConvCases, Layouts) { check(conv_layout_cases(), {"halo"}); }
 TEST_P(ConvCases, Epilogues) { check(conv_epilogue_cases(), {"halo", "pointwise"}); }
+TEST_P(ConvCases, Planes) { check(conv_planar_cases(), {"halo"}); }
 TEST_P(ConvCases, Fp4Blocks) { check(conv_fp4_cases(), {"halo", "pointwise"}); }
 TEST_P(ConvCases, Halos) { check(conv_halo_cases(), {"pointwise"}, /*most_plans=*/24); }
 TEST_P(ConvCases, ManyTiles) { check(conv_many_tile_cases(), {"pointwise"}); }

@@ -2,10 +2,12 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <cmath>
 #include <variant>
 
 #include "api/conv_check.hpp"
 #include "conv/cases.hpp"
+#include "cuda/conv/fp4_scale.hpp"
 #include "cuda/conv/tiles.hpp"
 #include "cuda/hopper/halo.hpp"
 #include "plan/known_devices.hpp"
@@ -86,7 +88,6 @@ TEST(ConvPlanning, ASmallPlanarOutputIsStoredByPlanes) {
 
 TEST(ConvPlanning, ALargePlanarOutputIsStoredInWholeSectors) {
   for (const auto& [kernel, channels, filters, taps] : {std::tuple{"fp32_as_bf16", 512, 512, 1},
-                                                        {"bf16", 512, 512, 1},
                                                         {"fp32_as_bf16", 128, 512, 3},
                                                         {"fp32_as_fp4", 512, 512, 1},
                                                         {"fp32_as_fp4", 128, 512, 3}}) {
@@ -106,6 +107,23 @@ TEST(ConvPlanning, ALargePlanarOutputIsStoredInWholeSectors) {
     EXPECT_FALSE(launch->config().swap_ab) << describe(best);
     EXPECT_EQ(launch->config().source, planning::HopperKernel::windows) << describe(best);
   }
+}
+
+TEST(ConvPlanning, APointwiseFilterReadsPlanesInPlace) {
+  ConvCase c{.batch = 2,
+             .channels = 512,
+             .filters = 256,
+             .input = {21, 60, 106},
+             .window = {1, 1, 1},
+             .pad_before = {},
+             .pad_after = {},
+             .x = kNcdhw,
+             .out = kNcdhw};
+  const Schedule best = planning::choose({planning::traits_of(problem_of(c)), kH100}, "");
+  EXPECT_EQ(best.workspace_bytes(), 0U) << describe(best);
+  EXPECT_EQ(best.find<planning::HopperLaunch>()->config().source, planning::HopperKernel::transposed_weights);
+  c.input = {21, 61, 105};  // whose planes do not start on 16 bytes
+  EXPECT_FALSE(planning::traits_of(problem_of(c)).planar_gemm);
 }
 
 TEST(ConvPlanning, EveryPlanIsForcedByItsOwnText) {
@@ -131,6 +149,26 @@ TEST(ConvPlanning, ATapIsPaddedOnlyWhereThatCostsLittle) {
   for (const auto& [bytes, padded] :
        {std::pair{6, 16}, {48, 48}, {80, 80}, {96, 128}, {160, 160}, {192, 256}, {240, 256}, {2000, 2048}})
     EXPECT_EQ(core::padded_tap_bytes(bytes), padded) << bytes;
+}
+
+// Next to each of E2M1's values and ties, under scales that E4M3 keeps, rounds coarsely and cuts off.
+TEST(ConvFp4, TheGpusRoundingIsThatOfTheDefinition) {
+  Random random(1);
+  for (int trial = 0; trial < 2000; ++trial) {
+    const float global = std::ldexp(static_cast<float>(1 + random.below(1 << 24)), trial % 41 - 44);
+    const float amax = global * std::ldexp(static_cast<float>(1 + random.below(1 << 12)), trial % 23 - 20);
+    const cuda::conv::Fp4Scale scale(amax, global);
+    const float exact = core::fp4_block_scale(amax, global);
+    for (int quarters = -40; quarters <= 40; ++quarters) {
+      float value = 0.25F * static_cast<float>(quarters) * exact;
+      for (int i = 0; i < 4; ++i) value = std::nextafter(value, -HUGE_VALF);
+      for (int i = 0; i < 9; ++i, value = std::nextafter(value, HUGE_VALF)) {
+        const float x = std::clamp(value, -amax, amax);
+        ASSERT_EQ(scale(scale.saturates() ? scale.clamped(x) : x), core::fake_fp4(x, exact))
+            << x << " " << exact;
+      }
+    }
+  }
 }
 
 TEST(ConvIndexing, HaloTilesCoverEachOutputPixelOnce) {
