@@ -14,7 +14,7 @@ namespace {
 
 constexpr std::string_view kCpuBaseline = "fp32";
 
-constexpr auto kAliases = std::to_array<ConvAlias>({
+constexpr auto kConvAliases = std::to_array<ConvAlias>({
     {"torch_baseline", "bf16", true},
     {"bf16_baseline", "bf16", true},
     {"tf32_baseline", "fp32_as_bf16", true},
@@ -25,14 +25,15 @@ void require_known(const std::string& name) {
   std::vector<std::string> known;
   for (const Conv3dKernel& kernel : conv3d_kernels()) known.emplace_back(kernel.name);
   if (std::ranges::count(known, name) > 0) return;
-  for (const ConvAlias& alias : kAliases) known.emplace_back(alias.name);
+  for (const ConvAlias& alias : kConvAliases) known.emplace_back(alias.name);
   throw BadInput(fmt::format("--kernels: '{}' is unknown.{} The convolution kernels are {}", name,
                              suggestion(name, known), names_of(known)));
 }
 
-class Selector {
+class ConvSelector {
  public:
-  explicit Selector(Device::Kind device) : on_cpu_(device == Device::cpu), vendor_(conv_vendor_of(device)) {
+  explicit ConvSelector(Device::Kind device)
+      : on_cpu_(device == Device::cpu), vendor_(conv_vendor_of(device)) {
     entry(on_cpu_ ? kCpuBaseline : "bf16");
   }
 
@@ -44,8 +45,8 @@ class Selector {
     selection_.vendor_required |= prefix == vendor_;
     if (name == "all") {
       for (const Conv3dKernel& kernel : conv3d_kernels()) add(prefix, kernel.name, "");
-    } else if (const auto* alias = std::ranges::find(kAliases, name, &ConvAlias::name);
-               alias != kAliases.end()) {
+    } else if (const auto* alias = std::ranges::find(kConvAliases, name, &ConvAlias::name);
+               alias != kConvAliases.end()) {
       add(alias->vendor && prefix.empty() ? vendor_ : prefix, alias->kernel, word);
     } else {
       if (!on_cpu_ || prefix != vendor_ || name != kCpuBaseline) require_known(name);
@@ -96,11 +97,11 @@ class Selector {
 
 std::string_view conv_vendor_of(Device::Kind device) { return device == Device::cpu ? "onednn" : "cudnn"; }
 
-std::span<const ConvAlias> conv_aliases() { return kAliases; }
+std::span<const ConvAlias> conv_aliases() { return kConvAliases; }
 
 Selection select_conv_kernels(const std::vector<std::string>& lists, Device::Kind device) {
   const std::vector<std::string> defaults{"bf16,fp8_tensor,fp32_as_bf16,fp32_as_fp4"};
-  Selector selector(device);
+  ConvSelector selector(device);
   for (const std::string& word : comma_separated(lists.empty() ? defaults : lists)) selector.add_word(word);
   return selector.finish();
 }

@@ -65,7 +65,7 @@ void set_pad(ConvSizes& sizes, const std::string& word, std::string_view flag) {
 }
 
 // Flags that are left out take MSLK's defaults. The last flag varies fastest.
-std::vector<NamedConv> swept_shapes(const ConvShapeFlags& flags) {
+std::vector<NamedConv> swept_convs(const ConvShapeFlags& flags) {
   constexpr std::array kDefaults{"1,4,8", "8,16", "8,16", "8,16", "64,128", "64,128", "3", "3", "3"};
   const auto words_of = [](const std::vector<std::string>& lists, const char* otherwise) {
     return comma_separated(lists.empty() ? std::vector<std::string>{otherwise} : lists);
@@ -120,7 +120,7 @@ std::vector<NamedConv> read_conv_list(const std::string& path) {
   return shapes;
 }
 
-std::vector<NamedConv> shapes_for(const std::string& word) {
+std::vector<NamedConv> convs_for(const std::string& word) {
   std::vector<std::string> known;
   for (const ConvSet& set : conv_sets()) {
     if (set.name == word) return set.shapes;
@@ -135,10 +135,10 @@ std::vector<NamedConv> shapes_for(const std::string& word) {
                              word, suggestion(word, known), names_of(conv_sets(), &ConvSet::name)));
 }
 
-std::vector<NamedConv> listed_shapes(const std::vector<std::string>& lists) {
+std::vector<NamedConv> listed_convs(const std::vector<std::string>& lists) {
   std::vector<NamedConv> shapes;
   for (const std::string& word : shape_words(lists)) {
-    std::ranges::move(shapes_for(word), std::back_inserter(shapes));
+    std::ranges::move(convs_for(word), std::back_inserter(shapes));
     require_few_cases(static_cast<double>(shapes.size()));
   }
   return shapes;
@@ -215,9 +215,9 @@ bool ConvShapeFlags::gives_sizes() const {
 std::vector<NamedConv> conv_shapes(const ConvShapeFlags& flags, Device::Kind device) {
   std::vector<NamedConv> shapes;
   if (!flags.sets.empty()) {
-    shapes = listed_shapes(flags.sets);
+    shapes = listed_convs(flags.sets);
   } else {
-    shapes = flags.gives_sizes() ? swept_shapes(flags) : shapes_for(device == Device::cpu ? "small" : "all");
+    shapes = flags.gives_sizes() ? swept_convs(flags) : convs_for(device == Device::cpu ? "small" : "all");
   }
   std::ranges::for_each(shapes, require_valid);
   std::set<ConvSizes> seen;

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include "check/sampled_rows.hpp"
 #include "reference/conv.hpp"
@@ -28,10 +27,6 @@ int64_t index_in(const View& view, int64_t outer, int64_t channel, const core::D
 // About a quarter of a million values for each operand, so that the reference takes milliseconds.
 int64_t sample_count(const Dims& filter) {
   return std::clamp<int64_t>((1 << 18) / (filter[1] * core::product(spatial_dims(filter))), 8, 64);
-}
-
-double dot(const std::vector<double>& x, const std::vector<double>& y) {
-  return std::transform_reduce(x.begin(), x.end(), y.begin(), 0.0);
 }
 
 }  // namespace
@@ -122,12 +117,14 @@ SampledOutput ConvCheck::convolve(const Conv3d& problem, bool as_ours) const {
     for (Rows* rows : {&x, &w}) std::ranges::for_each(*rows, reference::round_to_bf16);
   }
   std::vector<double> w_squares;
-  for (const std::vector<double>& filter : w) w_squares.push_back(dot(filter, filter));
+  for (const std::vector<double>& filter : w)
+    w_squares.push_back(dot(filter.data(), filter.data(), std::ssize(filter)));
   SampledOutput output;
   for (const std::vector<double>& window : x) {
-    const double mean_square = dot(window, window) / static_cast<double>(window.size());
+    const double mean_square =
+        dot(window.data(), window.data(), std::ssize(window)) / static_cast<double>(window.size());
     for (size_t i = 0; i < w.size(); ++i) {
-      output.values.push_back(dot(window, w[i]));
+      output.values.push_back(dot(window.data(), w[i].data(), std::ssize(window)));
       output.typical.push_back(std::sqrt(mean_square * w_squares[i]));
     }
   }

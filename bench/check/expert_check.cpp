@@ -2,19 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 #include <utility>
 
 #include "check/sampled_rows.hpp"
 
 namespace lowmm::bench {
-namespace {
-
-double dot(const double* left, const double* right, int64_t count) {
-  return std::inner_product(left, left + count, right, 0.0);
-}
-
-}  // namespace
 
 ExpertCheck::ExpertCheck(Machine& machine, const MoeShape& shape, const Kernel& kernel, Sample sample)
     : machine_(machine),

@@ -12,13 +12,6 @@
 namespace lowmm::bench {
 namespace {
 
-double dot(const double* left, const double* right, int64_t count) {
-  double sum = 0;
-#pragma omp simd reduction(+ : sum)
-  for (int64_t i = 0; i < count; ++i) sum += left[i] * right[i];
-  return sum;
-}
-
 // About a million weights, so that the reference takes milliseconds. A huge K gets fewer rows too.
 int64_t sample_count(int64_t k, int64_t least, int64_t most) {
   return k > (1 << 18) ? 4 : std::clamp((1 << 20) / k, least, most);

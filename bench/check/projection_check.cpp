@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
-#include <numeric>
 
 #include "check/sampled_rows.hpp"
 
@@ -93,7 +92,7 @@ std::vector<double> ProjectionCheck::inputs(const ProjectionValues& values) cons
   std::vector<double> result;
   for (size_t start = 0; start < rows.size(); start += values.x.shape[1]) {
     const double* x = &rows[start];
-    const double mean_square = std::inner_product(x, x + k, x, 0.0) / static_cast<double>(k);
+    const double mean_square = dot(x, x, k) / static_cast<double>(k);
     const double rms = projection_.norm ? std::sqrt(mean_square + values.norm.eps) : 1;
     for (int64_t i = 0; i < k; ++i) result.push_back(x[i] * gain[i] / rms);
   }

@@ -83,6 +83,13 @@ std::vector<double> dequantized_rows(Machine& machine, const Operand& matrix,
   return dequantized_rows(machine, matrix, std::array<int64_t, 1>{0}, rows);
 }
 
+double dot(const double* left, const double* right, int64_t count) {
+  double sum = 0;
+#pragma omp simd reduction(+ : sum)
+  for (int64_t i = 0; i < count; ++i) sum += left[i] * right[i];
+  return sum;
+}
+
 Noise noise_of(std::span<const double> values, std::span<const double> exact) {
   double signal = 0;
   double noise = 0;

@@ -21,6 +21,8 @@ std::vector<double> dequantized_rows(Machine& machine, const Operand& operand,
 std::vector<double> dequantized_rows(Machine& machine, const Operand& matrix,
                                      const std::vector<int64_t>& rows);
 
+double dot(const double* left, const double* right, int64_t count);
+
 // The signal-to-noise ratio and mean squared error of `values`.
 struct Noise {
   double sqnr_db;

@@ -24,12 +24,12 @@ struct Command {
 Command gemm_command();
 Command quantize_command();
 Command layer_command();
+Command conv_command();
 Command train_command();
 Command advise_command();
 Command report_command();
 Command compare_command();
-
-void list();
+Command list_command();
 
 // Runs the command that `arguments` names, or prints the help or the version. Throws BadInput.
 ExitStatus dispatch(const std::vector<Command>& commands, const std::vector<std::string>& arguments);

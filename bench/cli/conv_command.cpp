@@ -1,8 +1,4 @@
 // `lowmm bench conv`.
-#include "cli/conv_command.hpp"
-
-#include <fmt/core.h>
-
 #include "cli/sweep.hpp"
 #include "cli/vendor.hpp"
 #include "ops/conv_bench.hpp"
@@ -88,8 +84,6 @@ void add_conv_flags(Flags& flags, ConvFlags& own) {
   flags.choice("--fused", own.fused, {"rms", "group"}, "Include this norm, SiLU and a residual in our time");
 }
 
-void print_item(std::string_view name, std::string_view text) { fmt::print("  {:22}  {}\n", name, text); }
-
 }  // namespace
 
 Command conv_command() {
@@ -104,25 +98,6 @@ Command conv_command() {
                         "bench conv --kernels torch_baseline,f8f8bf16_conv --bench-quantize --shapes default",
                         "bench conv --kernels bf16 --N 1 --D 4 --H 60 --W 104 --C 96 --K 96 --pad 2:0x1x1"},
                        flags, make);
-}
-
-void list_convolutions() {
-  fmt::print("\nConvolution back ends\n");
-  for (const Backend& backend : conv3d_backends()) {
-    print_item(backend.name,
-               fmt::format("{} [{}]", backend.summary, backend.device == Device::cpu ? "CPU" : "GPU"));
-  }
-  fmt::print("\nConvolution kernels, and other tools' names for them\n");
-  for (const Conv3dKernel& kernel : conv3d_kernels()) {
-    print_item(kernel.name, fmt::format("{} input, {} filter{}", kernel.x.name(), kernel.filter.name(),
-                                        kernel.fp4 ? "; each window is fake-quantized to FP4" : ""));
-  }
-  for (const ConvAlias& alias : conv_aliases())
-    print_item(alias.name, fmt::format("{}{}", alias.vendor ? "the vendor's peer of " : "", alias.kernel));
-  fmt::print("\nConvolution shape sets\n");
-  for (const ConvSet& set : conv_sets())
-    print_item(set.name, fmt::format("{} shape{}: {}", set.shapes.size(), set.shapes.size() == 1 ? "" : "s",
-                                     set.summary));
 }
 
 }  // namespace lowmm::bench

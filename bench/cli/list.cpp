@@ -1,12 +1,14 @@
+// `lowmm list`.
 #include <fmt/core.h>
 
 #include "cases/aliases.hpp"
+#include "cases/conv_selection.hpp"
+#include "cases/conv_shapes.hpp"
 #include "cases/grouped_shapes.hpp"
 #include "cases/selection.hpp"
 #include "cases/shape_sets.hpp"
 #include "cases/words.hpp"
 #include "cli/commands.hpp"
-
 #include "lowmm/registry.hpp"
 #include "peers/peer.hpp"
 
@@ -29,10 +31,8 @@ void print_device(Device device) {
                          device.kind == Device::cpu ? "threads" : "SMs", vendor_of(device.kind), peer));
 }
 
-}  // namespace
-
-void list() {
-  fmt::print("lowmm {} ({})\n\nDevices\n", version(), build_commit());
+void list_devices() {
+  fmt::print("\nDevices\n");
   print_device({});
   Device gpu{Device::cuda};
   for (; why_unavailable(gpu).empty(); ++gpu.index) print_device(gpu);
@@ -45,7 +45,9 @@ void list() {
     if (backend.device == Device::cuda && gpu.index == 0) state = "needs a GPU";
     print_item(backend.name, fmt::format("{} [{}]", backend.summary, state));
   }
+}
 
+void list_gemms() {
   fmt::print("\nFormats\n");
   for (const NamedFormat& format : formats()) print_item(format.name, format.summary);
 
@@ -70,6 +72,38 @@ void list() {
     print_item(set.name, fmt::format("{} shapes: {}", set.shapes.size(), set.summary));
   }
   print_item(kGroupedSetName, fmt::format("{} shapes: the experts' grouped GEMMs", grouped_set().size()));
+}
+
+void list_convolutions() {
+  fmt::print("\nConvolution back ends\n");
+  for (const Backend& backend : conv3d_backends()) {
+    print_item(backend.name,
+               fmt::format("{} [{}]", backend.summary, backend.device == Device::cpu ? "CPU" : "GPU"));
+  }
+  fmt::print("\nConvolution kernels, and other tools' names for them\n");
+  for (const Conv3dKernel& kernel : conv3d_kernels()) {
+    print_item(kernel.name, fmt::format("{} input, {} filter{}", kernel.x.name(), kernel.filter.name(),
+                                        kernel.fp4 ? "; each window is fake-quantized to FP4" : ""));
+  }
+  for (const ConvAlias& alias : conv_aliases())
+    print_item(alias.name, fmt::format("{}{}", alias.vendor ? "the vendor's peer of " : "", alias.kernel));
+  fmt::print("\nConvolution shape sets\n");
+  for (const ConvSet& set : conv_sets())
+    print_item(set.name, fmt::format("{} shape{}: {}", set.shapes.size(), set.shapes.size() == 1 ? "" : "s",
+                                     set.summary));
+}
+
+}  // namespace
+
+Command list_command() {
+  const auto run = [](const std::vector<std::string>& /*arguments*/) {
+    fmt::print("lowmm {} ({})\n", version(), build_commit());
+    list_devices();
+    list_gemms();
+    list_convolutions();
+    return kDone;
+  };
+  return {"list", "Show the kernels, back ends and shape sets, and what runs here", {"list"}, {}, run};
 }
 
 }  // namespace lowmm::bench

@@ -6,7 +6,6 @@
 #include <exception>
 
 #include "cli/commands.hpp"
-#include "cli/conv_command.hpp"
 #include "cli/grouped_command.hpp"
 
 namespace lowmm::bench {
@@ -14,26 +13,8 @@ namespace {
 
 // In the order of the help.
 std::vector<Command> commands() {
-  std::vector<Command> all;
-  all.push_back(gemm_command());
-  all.push_back(layer_command());
-  all.push_back(conv_command());
-  all.push_back(moe_command());
-  all.push_back(train_command());
-  all.push_back(quantize_command());
-  all.push_back(advise_command());
-  all.push_back(report_command());
-  all.push_back(compare_command());
-  all.push_back({"list",
-                 "Show the kernels, back ends and shape sets, and what runs here",
-                 {"list"},
-                 {},
-                 [](const std::vector<std::string>&) {
-                   list();
-                   list_convolutions();
-                   return kDone;
-                 }});
-  return all;
+  return {gemm_command(),     layer_command(),  conv_command(),   moe_command(),     train_command(),
+          quantize_command(), advise_command(), report_command(), compare_command(), list_command()};
 }
 
 ExitStatus run(const std::vector<std::string>& arguments) {

@@ -8,8 +8,6 @@
 namespace lowmm::bench {
 namespace {
 
-constexpr uint64_t kResidualSeed = kWeightSeed + 1;
-
 // As Copies takes them: a filter as a matrix with a row for each output channel, and the others as one row.
 Dims as_row(const Dims& shape) { return {1, static_cast<int64_t>(dense_bytes(DType::i8, shape))}; }
 Dims as_rows(const Dims& shape) { return {shape[0], as_row(shape)[1] / shape[0]}; }

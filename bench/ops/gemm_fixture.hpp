@@ -15,6 +15,7 @@ namespace lowmm::bench {
 
 inline constexpr uint64_t kActivationSeed = 1;
 inline constexpr uint64_t kWeightSeed = 2;
+inline constexpr uint64_t kResidualSeed = 13;
 
 // The unquantized inputs of one shape.
 struct GemmInputs {

@@ -203,12 +203,11 @@ void GroupedFixture::sample(const Place& place, const Operand& a, const Operand&
       dequantized_rows(machine_, w, {&place.w_matrix, 1}, pick(place.shape.n, kSampledColumns));
   const size_t pitch = left.size() / rows.size();
   const int64_t k = place.shape.k;
-  const auto dot = [k](const double* x, const double* y) { return std::inner_product(x, x + k, y, 0.0); };
   for (size_t row = place.first_k; row < left.size(); row += pitch) {
     for (size_t column = place.first_k; column < right.size(); column += pitch) {
-      output.values.push_back(dot(&left[row], &right[column]));
-      output.typical.push_back(std::sqrt(dot(&left[row], &left[row]) * dot(&right[column], &right[column]) /
-                                         static_cast<double>(k)));
+      output.values.push_back(dot(&left[row], &right[column], k));
+      output.typical.push_back(std::sqrt(dot(&left[row], &left[row], k) *
+                                         dot(&right[column], &right[column], k) / static_cast<double>(k)));
     }
   }
 }

@@ -1,11 +1,8 @@
 #include "ops/moe_fixture.hpp"
 
+#include "ops/gemm_fixture.hpp"
+
 namespace lowmm::bench {
-namespace {
-
-constexpr uint64_t kResidualSeed = 13;
-
-}  // namespace
 
 MoeFixture::MoeFixture(Machine& machine, const MoeRouting& routing, const GemmSetup& setup)
     : Fixture(cold_cache_copies(routing.work(setup.kernel, {}).bytes, machine.info(), 0)),

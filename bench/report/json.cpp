@@ -13,31 +13,31 @@
 namespace lowmm::bench {
 namespace {
 
-using Json = nlohmann::ordered_json;
+using OrderedJson = nlohmann::ordered_json;
 
 constexpr int kSchema = 1;
 
 // A path or an argument need not be UTF-8.
-std::string dump(const Json& value, int indent = -1) {
-  return value.dump(indent, ' ', false, Json::error_handler_t::replace);
+std::string dump(const OrderedJson& value, int indent = -1) {
+  return value.dump(indent, ' ', false, OrderedJson::error_handler_t::replace);
 }
 
 // What is unknown is left out. So is infinity, which JSON cannot hold.
-void put(Json& object, const char* key, std::optional<double> value) {
+void put(OrderedJson& object, const char* key, std::optional<double> value) {
   if (value && std::isfinite(*value)) object[key] = *value;
 }
 
 template <class T>
-void put_known(Json& object, const char* key, const T& value) {
+void put_known(OrderedJson& object, const char* key, const T& value) {
   if (value != T{}) object[key] = value;
 }
 
-void put_fields(Json& object, const Fields& fields) {
+void put_fields(OrderedJson& object, const Fields& fields) {
   for (const Field& field : fields)
     std::visit([&](const auto& held) { object[field.name] = held; }, field.value);
 }
 
-void put_method(Json& object, const TimingOptions& timing) {
+void put_method(OrderedJson& object, const TimingOptions& timing) {
   constexpr std::array kClocks{"wall_clock", "graph", "launches", "kernel_time"};
   object["cache"] = timing.warm_cache ? "warm" : "cold";
   object["timing"] = fmt::format("{}{}", kClocks.at(static_cast<size_t>(timing.clock)),
@@ -47,7 +47,7 @@ void put_method(Json& object, const TimingOptions& timing) {
   put_known(object, "warmup_calls", timing.warmup_calls);
 }
 
-void put_timing(Json& row, const Timing& timing) {
+void put_timing(OrderedJson& row, const Timing& timing) {
   row["us"] = timing.us;
   row["us_p10"] = timing.us_p10;
   row["us_p90"] = timing.us_p90;
@@ -59,8 +59,8 @@ void put_timing(Json& row, const Timing& timing) {
   put_known(row, "throttling", throttle_names(timing.clocks.throttle_reasons));
 }
 
-Json describe(const Result& result, const Peaks& peaks) {
-  Json row;
+OrderedJson describe(const Result& result, const Peaks& peaks) {
+  OrderedJson row;
   row["op"] = name(result.op);
   row["shape"] = result.shape_label();
   row["provider"] = result.provider;
@@ -100,7 +100,7 @@ Json describe(const Result& result, const Peaks& peaks) {
   return row;
 }
 
-void put_clocks(Json& object, std::span<const Result> results) {
+void put_clocks(OrderedJson& object, std::span<const Result> results) {
   Clocks lowest;
   int highest_sm_mhz = 0;
   for (const Result& result : results) {
@@ -118,10 +118,10 @@ void put_clocks(Json& object, std::span<const Result> results) {
   object["throttling"] = throttle_names(lowest.throttle_reasons);
 }
 
-Json describe(const Environment& environment, std::span<const Result> results) {
+OrderedJson describe(const Environment& environment, std::span<const Result> results) {
   const DeviceInfo& device = environment.device;
   const bool on_gpu = device.device.kind == Device::cuda;
-  Json object;
+  OrderedJson object;
   object["device"] = device.name;
   object["device_id"] = device_label(device.device);
   object["version"] = version();
@@ -144,7 +144,7 @@ Json describe(const Environment& environment, std::span<const Result> results) {
   put_known(object, "power_limit_watts", device.power_limit_watts);
   put_known(object, "sm_mhz_limit", device.max_sm_mhz);
   put_clocks(object, results);
-  object["peers"] = Json::object();
+  object["peers"] = OrderedJson::object();
   if (!environment.peer.empty()) object["peers"][environment.peer] = environment.peer_version;
   put_known(object, "model", environment.model);
   object["command"] = environment.command;

@@ -1,7 +1,7 @@
 // `lowmm bench conv`: its shapes, its kernels, its check, and whole runs.
 #include "cases/conv_selection.hpp"
 #include "cases/words.hpp"
-#include "cli/conv_command.hpp"
+#include "cli/commands.hpp"
 #include "ops/conv_fixture.hpp"
 #include "support.hpp"
 
@@ -10,14 +10,14 @@ namespace {
 
 using Json = nlohmann::json;
 
-std::string labels(const ConvShapeFlags& flags) {
+std::string conv_labels(const ConvShapeFlags& flags) {
   return names_of(conv_shapes(flags, Device::cpu), &NamedConv::label);
 }
 
 // One small shape, but for what the caller changes.
 ConvShapeFlags sized() { return {.sizes = {{{"1"}, {"4"}, {"5"}, {"6"}, {"3"}, {"8"}, {}, {}, {}}}}; }
 
-std::string selected(const std::string& list, Device::Kind device) {
+std::string selected_convs(const std::string& list, Device::Kind device) {
   return names_of(select_conv_kernels({list}, device).kernels, [](const SelectedKernel& kernel) {
     return kernel.name + ":" + names_of(kernel.our_providers) + (kernel.vendor ? "+vendor" : "");
   });
@@ -26,7 +26,7 @@ std::string selected(const std::string& list, Device::Kind device) {
 TEST(ConvShapes, SetsHaveTheirSizes) {
   const auto set = [](const char* name) { return conv_shapes({.sets = {name}}, Device::cuda); };
   EXPECT_EQ(conv_shapes({}, Device::cuda).size(), 9U);
-  EXPECT_EQ(labels({}), "small_16x32_3x3x3");
+  EXPECT_EQ(conv_labels({}), "small_16x32_3x3x3");
   EXPECT_EQ(set("default").size(), 36U);
   EXPECT_EQ(set("wan_decoder").size(), 7U);
   EXPECT_EQ(set("wan_decoder")[6].gemm_shape(), (Shape{4 * 480 * 832, 96, 81}));
@@ -40,7 +40,7 @@ TEST(ConvShapes, FlagsMultiplyOut) {
   ConvShapeFlags flags = sized();
   flags.pad = {"0,2:0x1x1"};
   flags.stride = {"1,1x2x2"};
-  EXPECT_EQ(labels(flags),
+  EXPECT_EQ(conv_labels(flags),
             "n1_c3_4x5x6_k8_3x3x3_p0, n1_c3_4x5x6_k8_3x3x3_p0_s1x2x2, n1_c3_4x5x6_k8_3x3x3_p2:0x1x1, "
             "n1_c3_4x5x6_k8_3x3x3_p2:0x1x1_s1x2x2");
   EXPECT_EQ(conv_shapes({.dilation = {"1"}}, Device::cpu).size(), 96U);
@@ -50,13 +50,14 @@ TEST(ConvShapes, FilesMayLeaveColumnsOut) {
   const TemporaryFolder folder;
   const std::string file =
       folder.write("layers.csv", "Layers\r\nname;k;c;d;h;w;pad\r\nup;8;3;4;5;6;\r\n;8;3;4;5;6;0\r\n");
-  EXPECT_EQ(labels({.sets = {file}}), "up, n1_c3_4x5x6_k8_3x3x3_p0");
+  EXPECT_EQ(conv_labels({.sets = {file}}), "up, n1_c3_4x5x6_k8_3x3x3_p0");
 }
 
 TEST(ConvShapes, FilesTakeAValueForEachAxis) {
   const TemporaryFolder folder;
   const auto with = [&](const std::string& row) {
-    return labels({.sets = {folder.write("layers.csv", "D,H,W,C,K,pad,stride,dilation\n8,8,8,3,4," + row)}});
+    return conv_labels(
+        {.sets = {folder.write("layers.csv", "D,H,W,C,K,pad,stride,dilation\n8,8,8,3,4," + row)}});
   };
   EXPECT_EQ(with("2:0x1x1,1X2X2,2.0"), "n1_c3_8x8x8_k4_3x3x3_p2:0x1x1_s1x2x2_d2");
   EXPECT_TRUE(mentions(refusal_of([&] { with("1,1x2,1"); }), "layers.csv, line 2, stride: '1x2'"));
@@ -66,14 +67,14 @@ TEST(ConvShapes, ThoseOfOneNameKeepLabelsOfTheirOwn) {
   const TemporaryFolder folder;
   const std::string file = folder.write(
       "layers.csv", "name,D,H,W,C,K\nres,4,4,4,3,8\nres,4,4,4,8,8\nup,4,4,4,8,3\nup,4,4,4,8,3\n");
-  EXPECT_EQ(labels({.sets = {file}}), "res_n1_c3_4x4x4_k8_3x3x3_p1, res_n1_c8_4x4x4_k8_3x3x3_p1, up");
+  EXPECT_EQ(conv_labels({.sets = {file}}), "res_n1_c3_4x4x4_k8_3x3x3_p1, res_n1_c8_4x4x4_k8_3x3x3_p1, up");
 }
 
 TEST(ConvShapes, BadOnesAreRefusedByName) {
   const auto refusal = [](std::vector<std::string> ConvShapeFlags::* flag, const char* word) {
     ConvShapeFlags flags = sized();
     flags.*flag = {word};
-    return refusal_of([&] { labels(flags); });
+    return refusal_of([&] { conv_labels(flags); });
   };
   EXPECT_TRUE(mentions(refusal(&ConvShapeFlags::pad, "-1"), "--pad: '-1'"));
   EXPECT_TRUE(mentions(refusal(&ConvShapeFlags::pad, "1:2:3"), "front:back"));
@@ -84,16 +85,19 @@ TEST(ConvShapes, BadOnesAreRefusedByName) {
   EXPECT_TRUE(mentions(refusal(&ConvShapeFlags::sets, "wan2"), "Did you mean 'wan22'"));
   ConvShapeFlags huge = sized();
   huge.sizes[0] = {"9000000000000000000"};
-  EXPECT_TRUE(mentions(refusal_of([&] { labels(huge); }), "overflows"));
+  EXPECT_TRUE(mentions(refusal_of([&] { conv_labels(huge); }), "overflows"));
 }
 
 TEST(ConvKernels, NamesBringTheirPeers) {
-  EXPECT_EQ(selected("fp32_as_fp4", Device::cuda), "bf16:+vendor, fp32_as_fp4:lowmm+vendor");
-  EXPECT_EQ(selected("torch_baseline,f8f8bf16_conv", Device::cuda), "bf16:+vendor, fp8_tensor:lowmm+vendor");
-  EXPECT_EQ(selected("portable/fp16,cudnn/fp8_tensor", Device::cuda), "fp16:portable, fp8_tensor:+vendor");
-  EXPECT_EQ(selected("torch_baseline,bf16", Device::cpu), "fp32:+vendor, bf16:lowmm");
-  EXPECT_TRUE(mentions(refusal_of([] { selected("fp8_row", Device::cpu); }), "fp8_tensor:fp8_row"));
-  EXPECT_TRUE(mentions(refusal_of([] { selected("cublas/bf16", Device::cuda); }), "lowmm, cudnn, portable"));
+  EXPECT_EQ(selected_convs("fp32_as_fp4", Device::cuda), "bf16:+vendor, fp32_as_fp4:lowmm+vendor");
+  EXPECT_EQ(selected_convs("torch_baseline,f8f8bf16_conv", Device::cuda),
+            "bf16:+vendor, fp8_tensor:lowmm+vendor");
+  EXPECT_EQ(selected_convs("portable/fp16,cudnn/fp8_tensor", Device::cuda),
+            "fp16:portable, fp8_tensor:+vendor");
+  EXPECT_EQ(selected_convs("torch_baseline,bf16", Device::cpu), "fp32:+vendor, bf16:lowmm");
+  EXPECT_TRUE(mentions(refusal_of([] { selected_convs("fp8_row", Device::cpu); }), "fp8_tensor:fp8_row"));
+  EXPECT_TRUE(
+      mentions(refusal_of([] { selected_convs("cublas/bf16", Device::cuda); }), "lowmm, cudnn, portable"));
 }
 
 TEST(ConvCheck, FindsAWrongCornerAndAnUnwrittenOutput) {

@@ -6,7 +6,7 @@
 namespace lowmm::bench {
 namespace {
 
-std::string config(const std::string& more = "") {
+std::string small_config(const std::string& more = "") {
   return R"({"hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2,
     "intermediate_size": 96, "vocab_size": 300)" +
          more + "}";
@@ -26,16 +26,17 @@ std::string formula(const Layer& layer) {
 }
 
 TEST(Layers, FollowTheModelsOrder) {
-  EXPECT_EQ(formula(read_architecture(config(), "").layers.at(0)),
+  EXPECT_EQ(formula(read_architecture(small_config(), "").layers.at(0)),
             "qkv(norm 0), o(1) + 0, gate_up(norm 2) silu_mul, down(3) + 2");
   EXPECT_TRUE(mentions(
-      formula(read_architecture(config(R"(, "hidden_activation": "gelu_pytorch_tanh")"), "").layers.at(0)),
+      formula(
+          read_architecture(small_config(R"(, "hidden_activation": "gelu_pytorch_tanh")"), "").layers.at(0)),
       "gelu_tanh_mul"));
-  EXPECT_EQ(formula(read_architecture(config(kLatentExperts), "").layers.at(1)),
+  EXPECT_EQ(formula(read_architecture(small_config(kLatentExperts), "").layers.at(1)),
             "q_a(norm 0), q_b(norm 1), kv_a(norm 0), kv_b(norm 3), o(4) + 0, router(norm 5) unquantized, "
             "shared_gate_up(norm 5) silu_mul, shared_down(7) + 5, experts(norm 5) + 8");
   EXPECT_EQ(
-      formula(read_architecture(config(R"(, "model_type": "nemotron_h", "hybrid_override_pattern": "EE",
+      formula(read_architecture(small_config(R"(, "model_type": "nemotron_h", "hybrid_override_pattern": "EE",
                                                 "moe_latent_size": 32)"),
                                 "")
                   .layers.at(0)),
@@ -45,7 +46,7 @@ TEST(Layers, FollowTheModelsOrder) {
 
 TEST(Layers, EachHasItsOwnWeightsAndTheCheckSeesEveryStep) {
   const std::unique_ptr<Machine> host = open_cpu(1);
-  const LayerCase one(read_architecture(config(), "").layers.at(0), 3, {});
+  const LayerCase one(read_architecture(small_config(), "").layers.at(0), 3, {});
   LayerFixture fixture(*host, one, random_weights(*host, one), Kernel::parse("fp8_row"), 2);
   EXPECT_NE(fixture.calls(0).linears[0].w.data.data, fixture.calls(1).linears[0].w.data.data);
   EXPECT_EQ(fixture.calls(0).linears[3].out.data, fixture.calls(1).linears[0].x.data.data);
@@ -76,7 +77,7 @@ constexpr const char* kExperts = R"(, "num_experts": 16, "num_experts_per_tok": 
 
 TEST(Layers, TheExpertsTakeTheRoutersInputAndAreChecked) {
   const std::unique_ptr<Machine> host = open_cpu(1);
-  const LayerCase one(read_architecture(config(kExperts), "").layers.at(0), 3, {});
+  const LayerCase one(read_architecture(small_config(kExperts), "").layers.at(0), 3, {});
   const MoeRouting routing(one.experts.value_or(MoeShape{}), *host);
   LayerFixture fixture(*host, one, random_weights(*host, one), Kernel::parse("bf16"), 2, &routing);
   const Moe first = fixture.calls(0).experts.value_or(Moe{});
@@ -105,7 +106,7 @@ TEST(Layers, TheExpertsTakeTheRoutersInputAndAreChecked) {
 class BenchLayer : public CommandLine {};
 
 TEST_F(BenchLayer, RowsGoToTheTableTheRecordAndCompare) {
-  folder_.write("config.json", config());
+  folder_.write("config.json", small_config());
   ASSERT_EQ(bench("layer", ". --tokens 1,5 --kernels bf16:int4_g128,fp8_row"), 0) << out_ << err_;
   EXPECT_TRUE(mentions(out_, "read us"));
   EXPECT_FALSE(mentions(out_, "prologue="));
@@ -135,7 +136,7 @@ TEST_F(BenchLayer, RowsGoToTheTableTheRecordAndCompare) {
 }
 
 TEST_F(BenchLayer, OnlyTheChosenExpertsCountAsRead) {
-  folder_.write("config.json", config(kExperts));
+  folder_.write("config.json", small_config(kExperts));
   ASSERT_EQ(bench("layer", ". --tokens 1 --kernels bf16"), 0) << out_ << err_;
   constexpr int kRows = 128 + 64 + 16 + 2 * 3 * 96;  // of qkv, o, the router and two experts
   const Json row = rows_of("lowmm").back();
@@ -147,7 +148,7 @@ TEST_F(BenchLayer, OnlyTheChosenExpertsCountAsRead) {
 }
 
 TEST_F(BenchLayer, AnInt4NameAloneMeansTheWeightsAsInQuantizeModel) {
-  folder_.write("config.json", config());
+  folder_.write("config.json", small_config());
   const std::string kernels = " --kernels int4_g32,lowmm/int4z_row,int4_g32:int4_g32,mxfp4";
   ASSERT_EQ(bench("layer", ". --tokens 1" + kernels), 0) << out_ << err_;
   EXPECT_EQ(column("kernel"), "bf16:int4_g32, bf16:int4z_row, int4_g32:int4_g32, mxfp4");
@@ -159,7 +160,7 @@ TEST_F(BenchLayer, EveryModeIsRightInEveryKindOfLayer) {
   for (const char* more : {kLatentExperts, R"(, "model_type": "gpt2", "activation_function": "gelu_new")",
                            R"(, "model_type": "nemotron", "hidden_act": "relu2")",
                            R"(, "hidden_act": "gelu", "intermediate_size": 77)"}) {
-    folder_.write("config.json", config(more));
+    folder_.write("config.json", small_config(more));
     for (const std::string mode : {"", "--unfused --foreign"}) {
       ASSERT_EQ(bench("layer", "config.json --tokens 3 --kernels fp32,fp16,nvfp4 " + mode), 0)
           << out_ << err_;
@@ -169,7 +170,7 @@ TEST_F(BenchLayer, EveryModeIsRightInEveryKindOfLayer) {
 }
 
 TEST_F(BenchLayer, BadInputIsNamed) {
-  folder_.write("config.json", config());
+  folder_.write("config.json", small_config());
   for (const auto& [arguments, message] : {std::pair("missing.json", "missing.json"),
                                            {". --tokens 0", "--tokens"},
                                            {". --tp 3", "--tp 3"},
