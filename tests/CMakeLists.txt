@@ -15,9 +15,11 @@ add_executable(lowmm_tests
   convert/scale_layout_test.cpp
   gemm/cases.cpp
   gemm/cases_test.cpp
+  gemm/drawing.cpp
   gemm/expectation.cpp
   gemm/known_answers_test.cpp
   gemm/large_test.cpp
+  gemm/narrow_cases.cpp
   gemm/ordering_test.cpp
   gemm/rig.cpp
   main.cpp

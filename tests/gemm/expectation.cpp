@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
-#include <numeric>
 
 #include "cpu/cpu.hpp"
 #include "reference/reference.hpp"
 #include "support/call.hpp"
+#include "support/dot.hpp"
 #include "support/suite.hpp"
 
 namespace lowmm::test {
@@ -44,7 +44,7 @@ HostMatrix::HostMatrix(const OwnedOperand& operand, int64_t rows)
     offsets_norm = std::max(offsets_norm, std::abs(offset) * std::sqrt(static_cast<float>(k)));
   for (int64_t row = 0; row < std::ssize(norms); ++row) {
     const float* first = values.data() + row * k;
-    norms[row] = std::sqrt(std::inner_product(first, first + k, first, 0.0F)) + 2 * offsets_norm;
+    norms[row] = static_cast<float>(std::sqrt(dot(first, first, k))) + 2 * offsets_norm;
   }
   matrix.elements = {values.data(), DType::f32, std::ssize(norms) > rows ? rows * k : 0, k, 1};
 }

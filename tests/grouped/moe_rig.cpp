@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 #include <stdexcept>
 
 #include "core/element.hpp"
@@ -13,6 +12,7 @@
 #include "reference/reference.hpp"
 #include "support/activation.hpp"
 #include "support/call.hpp"
+#include "support/dot.hpp"
 #include "support/suite.hpp"
 
 namespace lowmm::test {
@@ -43,7 +43,7 @@ Floats products(const Floats& rows, int64_t rows_for_each, const Integers& ids, 
     const float* row = rows.data() + choice / rows_for_each * k;
     for (int64_t column = 0; ids[choice] >= 0 && column < n; ++column) {
       const int64_t w_row = ids[choice] * n + column;
-      const double sum = std::inner_product(row, row + k, &w[w_row * k], bias.empty() ? 0.0 : bias[w_row]);
+      const double sum = dot(row, &w[w_row * k], k) + (bias.empty() ? 0 : bias[w_row]);
       results[choice * n + column] =
           static_cast<float>(type == DType::f32 ? sum : reference::rounded(sum, type));
     }
@@ -279,9 +279,7 @@ MoeRig::Expected MoeRig::expect(const Integers& ids, const Floats& weights, bool
   if (problem_.accumulate) add(out_.values(initial_out_));
   if (problem_.residual != MoeCase::no_residual)
     add(problem_.residual == MoeCase::apart ? residual_.values() : out_.values(initial_out_));
-  const auto norm = [hidden](const float* row) {
-    return std::sqrt(std::inner_product(row, row + hidden, row, 0.0));
-  };
+  const auto norm = [hidden](const float* row) { return std::sqrt(dot(row, row, hidden)); };
   for (int64_t choice = 0; choice < std::ssize(ids); ++choice) {
     const int64_t token = choice / slots;
     if (ids[choice] < 0) continue;

@@ -4,9 +4,11 @@
 #include <cmath>
 #include <cstring>
 #include <numeric>
+#include <optional>
 #include <stdexcept>
 
 #include "support/call.hpp"
+#include "support/dot.hpp"
 #include "support/gpu.hpp"
 #include "support/suite.hpp"
 
@@ -50,7 +52,7 @@ uint64_t seed_of(const GemmCase& gemm) { return (gemm.m * 1000003 + gemm.n) * 10
 
 // A kernel may accumulate the offsets separately, so its error follows them even where they cancel the rest.
 double norm_of(const float* values, int64_t count, const Format& format) {
-  return std::sqrt(std::inner_product(values, values + count, values, 0.0)) +
+  return std::sqrt(dot(values, values, count)) +
          (format.offset ? 2 * std::sqrt(static_cast<double>(count)) : 0);
 }
 
@@ -203,6 +205,7 @@ void GroupedRig::expect(const std::vector<Row>& rows) {
   expected_.assign(before.begin(), before.end());
   bounds_.assign(before.size(), 0);
   std::vector<int> additions(out_.rows());
+  std::vector<std::optional<double>> right_norms(gemm.batch * n);  // a group's rows share a range of K
   for (const Row& row : rows) {
     most_additions_ = std::max(most_additions_, ++additions[row.out]);
     const int64_t depth = row.k_end - row.k_begin;
@@ -210,16 +213,18 @@ void GroupedRig::expect(const std::vector<Row>& rows) {
     const double left_norm = norm_of(left, depth, kernel_.a);
     for (int64_t column = 0; column < n; ++column) {
       const float* right = w.data() + (row.group * n + column) % w_.elements().rows() * gemm.k + row.k_begin;
-      const double sum = std::inner_product(left, left + depth, right, 0.0) +
-                         (bias.empty() ? 0 : bias[(row.group * n + column) % std::ssize(bias)]);
+      const double sum =
+          dot(left, right, depth) + (bias.empty() ? 0 : bias[(row.group * n + column) % std::ssize(bias)]);
+      std::optional<double>& right_norm = right_norms[row.group * n + column];
+      if (!right_norm) right_norm = norm_of(right, depth, kernel_.w);
       double& value = expected_[row.out * n + column];
       const double old = adds ? value : 0;
       value = old + sum;
       // A scatter rounds each term and each sum, in any order.
       const double rounded =
           additions[row.out] > 1 ? 4 * (std::abs(old) + std::abs(sum)) : std::abs(value) + std::abs(sum);
-      bounds_[row.out * n + column] += per_norm * left_norm * norm_of(right, depth, kernel_.w) +
-                                       2 * unit_roundoff(gemm.out_type) * rounded + 0x1p-18;
+      bounds_[row.out * n + column] +=
+          per_norm * left_norm * *right_norm + 2 * unit_roundoff(gemm.out_type) * rounded + 0x1p-18;
     }
   }
 }
