@@ -5,6 +5,7 @@ set(LOWMM_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO (whe
 set(LOWMM_KERNELS "" CACHE STRING "Build only these families of Hopper kernels, as in dequant:16,direct")
 option(LOWMM_BENCH "Build the lowmm program" ${PROJECT_IS_TOP_LEVEL})
 option(LOWMM_TESTS "Build the tests, the examples and the planner's tuner" OFF)
+option(LOWMM_UNITY "Compile each folder of the program and of the tests as one unit" ON)
 option(LOWMM_PYTHON "Build the PyTorch bindings, against the torch that Python_EXECUTABLE has" OFF)
 
 if(NOT CMAKE_BUILD_TYPE AND PROJECT_IS_TOP_LEVEL)
@@ -40,6 +41,9 @@ if(LOWMM_TESTS)
   add_subdirectory(tests)
 endif()
 
+if(LOWMM_UNITY)
+  include(cmake/Unity.cmake)
+endif()
 if(CMAKE_BUILD_TYPE STREQUAL "Sanitize")
   include(cmake/Sanitize.cmake)
 endif()

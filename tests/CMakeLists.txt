@@ -69,7 +69,14 @@ foreach(part plan conv cpu cuda bench grouped linear)
   add_subdirectory(${part})
 endforeach()
 
-# The tests' own bodies take longer to optimize than to run. Their rigs and expectations stay optimized.
-get_target_property(bodies lowmm_tests SOURCES)
+# The tests' own bodies take longer to optimize than to run. Their rigs and expectations stay optimized, and come
+# first in the link, which keeps the first copy of each template.
+get_target_property(rigs lowmm_tests SOURCES)
+set(bodies ${rigs})
 list(FILTER bodies INCLUDE REGEX "_test\\.cpp$")
-set_property(SOURCE ${bodies} APPEND PROPERTY COMPILE_OPTIONS -Og)
+list(REMOVE_ITEM rigs ${bodies})
+add_library(lowmm_test_bodies OBJECT ${bodies})
+target_include_directories(lowmm_test_bodies PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(lowmm_test_bodies PRIVATE lowmm_internal GTest::gtest rapidcheck)
+target_compile_options(lowmm_test_bodies PRIVATE -Og)
+set_property(TARGET lowmm_tests PROPERTY SOURCES ${rigs} $<TARGET_OBJECTS:lowmm_test_bodies>)

@@ -36,8 +36,8 @@ OperandTraits operand(const Format& format, Lay lay) {
           .transposed = transposed};
 }
 
-GemmTraits problem(std::string_view name, int64_t m, int64_t n, int64_t k, Lay w = Lay::packed,
-                   Lay a = Lay::plain) {
+GemmTraits laid_out(std::string_view name, int64_t m, int64_t n, int64_t k, Lay w = Lay::packed,
+                    Lay a = Lay::plain) {
   const Kernel kernel = Kernel::parse(name);
   return {.m = m,
           .n = n,
@@ -78,7 +78,7 @@ Drawn draw(test::Random& random, int64_t least) {
   const int64_t k = size();
   const Lay w = random.pick({Lay::plain, Lay::packed, Lay::transposed, Lay::misaligned});
   const Lay a = random.pick({Lay::plain, Lay::transposed, Lay::misaligned});
-  GemmTraits traits = problem(name, m, n, k, w, a);
+  GemmTraits traits = laid_out(name, m, n, k, w, a);
   traits.batch = random.pick({1, 1, 3});
   if (random.one_in(5)) traits = in_groups(traits, 4, random.pick({Groups::sizes, Groups::ids}));
   return {traits, fmt::format("{} {}x{}x{}x{} a={} w={} grouped={}", name, traits.batch, m, n, k,
@@ -112,7 +112,7 @@ TEST(GeneralRoute, StaysWithinTheWorkspaceOfAnyLargerM) {
 }
 
 TEST(GeneralRoute, TakesChunksWhereTheWorkspaceIsSmall) {
-  const Schedule schedule = choose({problem("int8_g32", 8192, 8192, 8192), kH100, kMaxWorkspaceBytes});
+  const Schedule schedule = choose({laid_out("int8_g32", 8192, 8192, 8192), kH100, kMaxWorkspaceBytes});
   const auto* launch = schedule.find<RewriteLaunch>();
   ASSERT_NE(launch, nullptr) << describe(schedule);
   EXPECT_LE(schedule.workspace_bytes(), kMaxWorkspaceBytes);
@@ -120,15 +120,15 @@ TEST(GeneralRoute, TakesChunksWhereTheWorkspaceIsSmall) {
 }
 
 TEST(GeneralRoute, RewritesLittleUnderFewTokens) {
-  EXPECT_TRUE(has(choice(problem("bf16:int4_g128", 16, 8192, 8192, Lay::plain)), "a=keep w=pack"));
-  EXPECT_TRUE(has(choice(problem("int8_row:int4_g128", 16, 8192, 8192)), "a=bf16 w=keep"));
-  EXPECT_TRUE(has(choice(problem("bf16:fp16", 16, 8192, 8192)), "a=fp16_rows w=keep"));
-  EXPECT_TRUE(has(choice(in_groups(problem("bf16:mxfp4", 8, 1536, 2048, Lay::plain), 128)), "w=pack"));
+  EXPECT_TRUE(has(choice(laid_out("bf16:int4_g128", 16, 8192, 8192, Lay::plain)), "a=keep w=pack"));
+  EXPECT_TRUE(has(choice(laid_out("int8_row:int4_g128", 16, 8192, 8192)), "a=bf16 w=keep"));
+  EXPECT_TRUE(has(choice(laid_out("bf16:fp16", 16, 8192, 8192)), "a=fp16_rows w=keep"));
+  EXPECT_TRUE(has(choice(in_groups(laid_out("bf16:mxfp4", 8, 1536, 2048, Lay::plain), 128)), "w=pack"));
 }
 
 TEST(GeneralRoute, ReadsTransposed16BitOperandsWhereTheyLie) {
   for (const Lay a : {Lay::plain, Lay::transposed}) {
-    const Schedule schedule = choose({problem("bf16", 4096, 4096, 4096, Lay::transposed, a), kH100});
+    const Schedule schedule = choose({laid_out("bf16", 4096, 4096, 4096, Lay::transposed, a), kH100});
     EXPECT_FALSE(is_routed(schedule)) << describe(schedule);
     EXPECT_NE(schedule.find<HopperLaunch>(), nullptr) << describe(schedule);
   }
@@ -146,20 +146,20 @@ TEST(GeneralRoute, RoundsNoOperandOfAnExactPairOrUnderAShortK) {
   };
   for (const char* name :
        {"fp8_row:int4_g128", "fp8_group:fp8_block", "int8_row", "mxfp4", "fp32:int4_g128", "bf16:fp32"})
-    EXPECT_LE(widest_kept(problem(name, 512, 512, 8192, Lay::misaligned, Lay::misaligned)), Rewrite::pack)
+    EXPECT_LE(widest_kept(laid_out(name, 512, 512, 8192, Lay::misaligned, Lay::misaligned)), Rewrite::pack)
         << name;
-  EXPECT_LE(widest_kept(problem("int8_g32", 512, 512, 1023)), Rewrite::pack);
-  EXPECT_EQ(widest_kept(problem("int8_g32", 512, 512, 1024)), Rewrite::fp16_rows);
+  EXPECT_LE(widest_kept(laid_out("int8_g32", 512, 512, 1023)), Rewrite::pack);
+  EXPECT_EQ(widest_kept(laid_out("int8_g32", 512, 512, 1024)), Rewrite::fp16_rows);
 }
 
 TEST(GeneralRoute, DividesALongKUnderASmallOutput) {
   for (const Lay lay : {Lay::plain, Lay::transposed, Lay::misaligned})
-    EXPECT_TRUE(has(choice(problem("bf16", 64, 64, 1 << 20, lay, lay)), " parts="));
-  EXPECT_FALSE(has(choice(problem("int8_row", 64, 64, 1 << 16)), " parts="));
+    EXPECT_TRUE(has(choice(laid_out("bf16", 64, 64, 1 << 20, lay, lay)), " parts="));
+  EXPECT_FALSE(has(choice(laid_out("int8_row", 64, 64, 1 << 16)), " parts="));
 }
 
 TEST(GeneralRoute, TransposesGroupsOfAContiguousK) {
-  GemmTraits traits = problem("bf16", 2048, 2048, 8192, Lay::plain);
+  GemmTraits traits = laid_out("bf16", 2048, 2048, 8192, Lay::plain);
   traits.batch = 4;
   traits.a.shared = traits.w.shared = true;
   traits.groups = {.axis = Groups::k, .expected_size = 2048};
@@ -170,32 +170,32 @@ TEST(GeneralRoute, GivesTheSkinnyKernelsNo16BitOperandWithScales) {
   for (const char* name :
        {"e5m2_row:fp8_row", "int8_row:int4_g128", "bf16:e5m2_row", "fp16:bf16", "nvfp4:int8_g128"}) {
     for (const DeviceModel& device : {kH100, kA100}) {
-      for (const Schedule& schedule : candidates({problem(name, 2, 4096, 4096), device}))
+      for (const Schedule& schedule : candidates({laid_out(name, 2, 4096, 4096), device}))
         EXPECT_EQ(schedule.find<SkinnyLaunch>(), nullptr) << name << " | " << describe(schedule);
     }
   }
 }
 
 TEST(GeneralRoute, LeavesFusedEndsToTheLayersOwnRoutes) {
-  GemmTraits residual = problem("bf16:int4_g128", 2, 8192, 28672, Lay::plain);
+  GemmTraits residual = laid_out("bf16:int4_g128", 2, 8192, 28672, Lay::plain);
   residual.in_layer = residual.fusion.residual = true;
   EXPECT_TRUE(schedules(residual, kH100, Search::all()).empty());
   // Past one token, a separate quantizer is faster than the skinny kernel's.
-  GemmTraits quantizing = problem("bf16:fp8_row", 8, 4096, 4096);
+  GemmTraits quantizing = laid_out("bf16:fp8_row", 8, 4096, 4096);
   quantizing.in_layer = true;
   quantizing.fusion.converts_to = quantizing.w.format;
   EXPECT_TRUE(schedules(quantizing, kH100, Search()).empty());
 }
 
 TEST(GeneralRoute, IsReadyToSortOnlyTheIdsOfALargeGemm) {
-  EXPECT_TRUE(has(choice(in_groups(problem("bf16", 8192, 4096, 4096), 32, Groups::ids)), "sorts=1"));
-  EXPECT_FALSE(has(choice(in_groups(problem("bf16", 256, 256, 256), 4, Groups::ids)), "sorts=1"));
+  EXPECT_TRUE(has(choice(in_groups(laid_out("bf16", 8192, 4096, 4096), 32, Groups::ids)), "sorts=1"));
+  EXPECT_FALSE(has(choice(in_groups(laid_out("bf16", 256, 256, 256), 4, Groups::ids)), "sorts=1"));
 }
 
 TEST(GeneralRoute, LeadsToTheTypedLoopOnOtherGpus) {
   for (const char* name : {"bf16:int4_g128", "fp8_row", "nvfp4", "fp16:int8_g32", "bf16"}) {
     const Lay w = std::string_view(name) == "bf16" ? Lay::transposed : Lay::packed;
-    EXPECT_TRUE(has(choice(problem(name, 4096, 4096, 4096, w), kA100), "loop=typed")) << name;
+    EXPECT_TRUE(has(choice(laid_out(name, 4096, 4096, 4096, w), kA100), "loop=typed")) << name;
   }
 }
 

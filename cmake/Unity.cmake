@@ -1,0 +1,17 @@
+# Compiles each folder of the benchmark and of the tests as one unit. Most of a small file's time goes into
+# the headers and templates that its neighbours use too. The files of a folder cannot reuse a private name.
+foreach(target lowmm_bench lowmm_tests lowmm_test_bodies lowmm_bench_tests lowmm_cpu_tests)
+  if(NOT TARGET ${target})
+    continue()
+  endif()
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  get_target_property(sources ${target} SOURCES)
+  get_target_property(base ${target} SOURCE_DIR)
+  list(FILTER sources INCLUDE REGEX "\\.cpp$")
+  foreach(source IN LISTS sources)
+    cmake_path(ABSOLUTE_PATH source BASE_DIRECTORY ${base})
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(GET folder FILENAME folder)
+    set_property(SOURCE ${source} TARGET_DIRECTORY ${target} PROPERTY UNITY_GROUP ${folder})
+  endforeach()
+endforeach()
