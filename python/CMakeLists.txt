@@ -13,7 +13,8 @@ endif()
 
 add_library(lowmm_torch MODULE
   bindings/arguments.cpp bindings/call.cpp bindings/description.cpp bindings/layout.cpp bindings/memory.cpp
-  bindings/operators.cpp)
+  bindings/conv_operators.cpp bindings/convert_operators.cpp bindings/gemm_operators.cpp
+  bindings/linear_operators.cpp bindings/moe_operators.cpp)
 target_include_directories(lowmm_torch SYSTEM PRIVATE ${torch_folder}/include)
 target_compile_definitions(lowmm_torch PRIVATE TORCH_TARGET_VERSION=0x020a000000000000)
 target_link_libraries(lowmm_torch PRIVATE lowmm ${torch_folder}/lib/libtorch_cpu.so ${CMAKE_DL_LIBS})

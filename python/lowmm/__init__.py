@@ -13,11 +13,12 @@ from lowmm._grouped import grouped_gemm
 from lowmm._join import cat, stack
 from lowmm._join_layers import cat_layers
 from lowmm._linear import linear
-from lowmm._model import Report, dequantize_model, quantize_model
+from lowmm._model import dequantize_model, quantize_model
 from lowmm._moe import moe
 from lowmm._native import why_unavailable
 from lowmm._norm import RmsNorm, rms_norm
 from lowmm._packed import PackedTensor, pack
+from lowmm._report import Report
 from lowmm._routing import Routing, route
 from lowmm._tensor import QuantizedTensor
 from lowmm._transposed import quantize_transposed

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 from torch import nn
 
 from lowmm._model import Conversion
+from lowmm._selection import Selection
 
 
 class _Method(str, enum.Enum):  # diffusers asks for a method's `value`
@@ -38,7 +39,7 @@ class LowmmConfig:
             raise TypeError(f"skip: is {self.skip!r}, but must be names, which config.json can hold")
         self.skip = tuple(names)
         if self.kernel is not None:  # refuses a wrong name before anything is downloaded
-            Conversion(nn.Module(), self.kernel, (), self.conv_kernel, False, False)
+            Selection(nn.Module(), self.kernel, (), self.conv_kernel, False, False)
 
     def conversion_of(self, model: nn.Module) -> Conversion:
         if self.kernel is None:

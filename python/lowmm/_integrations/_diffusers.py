@@ -11,7 +11,8 @@ from lowmm import _saved
 from lowmm._config import LowmmConfig
 from lowmm._files import take_quantized_layers
 from lowmm._integrations._loading import Loading, Quantizing, Reading
-from lowmm._model import Report, dequantize_model
+from lowmm._model import dequantize_model
+from lowmm._report import Report
 from lowmm._weight import QuantizedWeight
 from lowmm.checkpoints._folder import Tensors
 

@@ -16,8 +16,9 @@ from lowmm import _saved
 from lowmm._formats import DTYPES, FORMATS
 from lowmm._huggingface import fp32_rule
 from lowmm._integrations._sharding import is_sharded, keep_sharded, local_shard
-from lowmm._model import Conversion, Report, finish
+from lowmm._model import Conversion, finish
 from lowmm._native import why_unavailable
+from lowmm._report import Report
 from lowmm._tensor import empty_parts
 from lowmm._weight import QuantizedWeight
 from lowmm.nn import QuantizedExperts, StoredWeight

@@ -10,7 +10,8 @@ from transformers.utils.logging import tqdm
 
 from lowmm._config import LowmmConfig
 from lowmm._integrations._loading import Loading, Quantizing, Reading
-from lowmm._model import Report, dequantize_model
+from lowmm._model import dequantize_model
+from lowmm._report import Report
 from lowmm.checkpoints._checkpoint import Checkpoint
 from lowmm.checkpoints._folder import CheckpointError
 from lowmm.checkpoints._placement import Placement

@@ -21,7 +21,7 @@ from vllm.model_executor.layers.quantization import QUANTIZATION_METHODS, get_qu
 from vllm.model_executor.layers.vocab_parallel_embedding import ParallelLMHead
 
 from lowmm._formats import FLOAT_NAMES, FORMATS
-from lowmm._model import _formats
+from lowmm._selection import formats_of
 from lowmm._vllm import _dense, _experts, _internals, _kernels, _layouts, _passes
 from lowmm._vllm._layouts import Layout, Settings
 from lowmm._vllm._report import report
@@ -73,7 +73,7 @@ def _online_formats(engine: VllmConfig, is_quantized: bool) -> tuple[str | None,
     if is_quantized:
         raise ValueError("kernel: is given, but the checkpoint is quantized already, and keeps its formats")
     try:
-        activations, weights = _formats(options["kernel"])
+        activations, weights = formats_of(options["kernel"])
     except (TypeError, ValueError) as error:
         raise ValueError(f"--additional-config.lowmm.{error}") from None
     own = FLOAT_NAMES[engine.model_config.dtype]

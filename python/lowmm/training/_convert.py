@@ -3,7 +3,8 @@
 from torch import nn
 
 from lowmm import _checks
-from lowmm._model import Conversion, Report, Skip
+from lowmm._report import Report
+from lowmm._selection import Selection, Skip
 from lowmm.nn._experts import QuantizedExperts
 from lowmm.nn._kinds import kind_for
 from lowmm.nn._linear import QuantizedLinear
@@ -31,10 +32,10 @@ def convert(
     for name, parameter in model.named_parameters():
         if type(parameter).__name__ == "DTensor":
             raise ValueError(f"model: has {name} sharded already; call convert() before fully_shard()")
-    conversion = Conversion(model, recipe, skip, None, include_head, include_routers=False)
-    report = conversion.report
-    for name in conversion.chosen:
-        layer = conversion.modules[name]
+    selection = Selection(model, recipe, skip, None, include_head, include_routers=False)
+    report = selection.report
+    for name in selection.chosen:
+        layer = selection.modules[name]
         kind = kind_for(layer)
         if kind in _MIXINS and (base := kind.base_class(layer)):
             _MIXINS[kind].install(layer, base, recipe, bool(fast_accum))
