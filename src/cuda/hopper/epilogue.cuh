@@ -40,7 +40,7 @@ class Epilogue {
 #pragma unroll
       for (int mma = 0; mma < T::kMmaTiles; ++mma) {
         if (mma > 0) __syncwarp();  // keeps ptxas from mixing the MMA tiles, which spills
-        apply_scales(acc[mma], mma);
+        has_token_bias<T>(params_) ? apply_scales<true>(acc[mma], mma) : apply_scales<false>(acc[mma], mma);
       }
     }
     ptx::barrier_arrive(epilogue_scales_.empty());
@@ -136,6 +136,7 @@ class Epilogue {
     }
   }
 
+  template <bool kTokenBias>
   __device__ __forceinline__ void apply_scales(MmaAcc& acc, int mma) const {
     const EpilogueScales<T> epilogue_scales(params_);
     const int row = 4 * self_.row<T>(mma);
@@ -157,11 +158,13 @@ class Epilogue {
           kSwap ? by_row(epilogue_scales.weight_scales) : by_column(epilogue_scales.weight_scales, unit);
       const float4 bias = kSwap ? by_row(epilogue_scales.bias) : by_column(epilogue_scales.bias, unit);
       float* four = &acc[4 * unit];
-
-      four[0] = fmaf(four[0] * token.x, weight.x, bias.x);
-      four[1] = fmaf(four[1] * token.y, weight.y, bias.y);
-      four[2] = fmaf(four[2] * token.z, weight.z, bias.z);
-      four[3] = fmaf(four[3] * token.w, weight.w, bias.w);
+      const auto apply = [](float& sum, float by_token, float by_weight, float addend) {
+        sum = kTokenBias ? sum + by_token : fmaf(sum * by_token, by_weight, addend);
+      };
+      apply(four[0], token.x, weight.x, bias.x);
+      apply(four[1], token.y, weight.y, bias.y);
+      apply(four[2], token.z, weight.z, bias.z);
+      apply(four[3], token.w, weight.w, bias.w);
     }
   }
 

@@ -119,7 +119,13 @@ __device__ __forceinline__ void load_epilogue_scales(const Params& params, const
     }
     if (!live) return;
     ptx::wait_for_previous_grid();
-    if (params.bias.present()) {
+    if (has_token_bias<T>(params)) {
+#pragma unroll 1
+      for (int i = lane; i < tokens; i += 32) {
+        shared_at<float>(epilogue_scales.token_scales + 4 * i) =
+            load_float(params.bias.data, params.bias.type, params.bias.index(0, work.token + i, 0));
+      }
+    } else if (params.bias.present()) {
 #pragma unroll 1
       for (int i = lane; i < T::kBlockN; i += 32) {
         const int64_t index =

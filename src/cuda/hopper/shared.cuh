@@ -109,6 +109,13 @@ __device__ __forceinline__ bool acc_is_integer(const Params& params) {
   return T::kMultipliesInt8 && params.mma_type == ptx::MmaType::i8;
 }
 
+// A convolution whose filter is A has a bias for each row, and no scales. It lies in place of the token
+// scales.
+template <class T>
+__device__ __forceinline__ bool has_token_bias(const Params& params) {
+  return T::kSource == planning::HopperKernel::transposed_weights && params.bias.row_stride != 0;
+}
+
 // Byte offsets of the scales and the bias that the epilogue applies.
 template <class T>
 struct EpilogueScales {

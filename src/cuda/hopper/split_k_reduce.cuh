@@ -179,6 +179,7 @@ class SplitKReduce {
   __device__ __forceinline__ float4 scaled(float4 quad, Place place) const {
     const EpilogueScales<T> epilogue_scales(params_);
     const float token = shared_at<float>(epilogue_scales.token_scales + 4 * place.token);
+    if (has_token_bias<T>(params_)) return add(quad, {token, token, token, token});
     const float4 weight = shared_at<float4>(epilogue_scales.weight_scales + 4 * place.weight);
     const float4 bias = shared_at<float4>(epilogue_scales.bias + 4 * place.weight);
     const auto value = [&](float sum) {

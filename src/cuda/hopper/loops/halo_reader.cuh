@@ -24,19 +24,23 @@ class HaloReader {
       : params_(params), ring_(params, kHaloPairs, 2), releases_(self.lane == 0) {}
 
   __device__ __forceinline__ Tap take() {
-    const Halo& halo = params_.halo;
     if (tap_ == 0) ring_.wait_full();
-    const uint32_t first =
-        ptx::tile_descriptor(shared_address(params_.shared.scratch)) + ring_.slot() * (T::kScratchBytes / 32);
-    const bool last_slice = slice_ + 1 == halo.slices;
-    Tap tap{first + halo.tap_pixels[tap_] * kPixelUnits, last_slice ? halo.last_k_steps : 4, 0};
-    if (++tap_ == halo.taps) {
-      tap.frees = ring_.slot() + 1;
+    Tap tap{first() + shift_of(tap_), k_steps(), 0};
+    if (++tap_ == params_.halo.taps) {
       tap_ = 0;
-      slice_ = last_slice ? 0 : slice_ + 1;
-      ring_.advance();
+      tap.frees = advance();
     }
     return tap;
+  }
+
+  // In place of take(), for a loop that counts the taps itself. Gives the first, which is not shifted.
+  __device__ __forceinline__ Tap take_halo() {
+    ring_.wait_full();
+    return {first(), k_steps(), advance()};
+  }
+
+  __device__ __forceinline__ int shift_of(int tap) const {
+    return params_.halo.tap_pixels[tap] * kPixelUnits;
   }
 
   __device__ __forceinline__ void release(int frees) const {
@@ -44,6 +48,21 @@ class HaloReader {
   }
 
  private:
+  __device__ uint32_t first() const {
+    return ptx::tile_descriptor(shared_address(params_.shared.scratch)) +
+           ring_.slot() * (T::kScratchBytes / 32);
+  }
+  __device__ bool is_last_slice() const { return slice_ + 1 == params_.halo.slices; }
+  __device__ int k_steps() const { return is_last_slice() ? params_.halo.last_k_steps : 4; }
+
+  // Returns Tap::frees for the halo that it leaves.
+  __device__ __forceinline__ int advance() {
+    const int frees = ring_.slot() + 1;
+    slice_ = is_last_slice() ? 0 : slice_ + 1;
+    ring_.advance();
+    return frees;
+  }
+
   const Params& params_;
   Ring ring_;
   bool releases_;

@@ -60,7 +60,9 @@ class PromotedLoop {
   template <ptx::MmaType kType, bool kScaled>
   __device__ __forceinline__ void sum(typename T::Acc& acc, Steps steps) {
     clear<T>(acc);
-    if constexpr (T::kInFlight == 2) {
+    if constexpr (T::kHalo) {
+      promote_taps(acc, steps);
+    } else if constexpr (T::kInFlight == 2) {
       promote_overlapped<kType, kScaled>(acc[0], steps);
     } else {
       promote_in_turns<kType, kScaled>(acc, steps);
@@ -104,6 +106,26 @@ class PromotedLoop {
         }
       } while (++step < chunk_end);
     } while (kScaled && step < end);
+  }
+
+  // The same, a halo at a time.
+  __device__ __forceinline__ void promote_taps(typename T::Acc& acc, Steps steps) {
+    bool known_full = false;
+#pragma unroll 1
+    for (int left = steps.count; left > 0; left -= params_.halo.taps) {
+      stages_.for_each_tap(known_full, [&](const Stage& stage, auto k_steps) {
+        bool next_is_full = false;
+#pragma unroll
+        for (int mma = 0; mma < T::kMmaTiles; ++mma) {
+          MmaAcc scratch;
+          stages_.template start<ptx::MmaType::e4m3_e4m3, 1, k_steps.value>(&scratch, stage, mma, false);
+          const bool last = mma + 1 == T::kMmaTiles;
+          if (last) next_is_full = stages_.next_is_full();
+          add_stage<false, 0>(acc[mma], scratch, block_scales_of<false>(0), mma, stage.slot, last);
+        }
+        return next_is_full;
+      });
+    }
   }
 
   // The next stage's wgmmas run during the promotion.

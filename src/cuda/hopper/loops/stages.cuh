@@ -1,6 +1,8 @@
 // The consumers' ends of the rings: stages of elements, and chunks of block scales.
 #pragma once
 
+#include <type_traits>
+
 #include "cuda/hopper/loops/halo_reader.cuh"
 #include "cuda/hopper/shared.cuh"
 #include "cuda/ptx/wgmma.cuh"
@@ -41,7 +43,7 @@ class StageReader {
     if (!known_full) ring_.wait_full();
     if constexpr (T::kMayGather) ptx::fence_async_proxy(params_.gathers);  // from cp.async to wgmma
     Stage stage = next_;
-    if constexpr (T::kHalo) {
+    if constexpr (kTakesTaps) {
       const auto tap = halos_.take();
       (T::kSwapAB ? stage.b : stage.a) = tap.descriptor + (T::kSwapAB ? 0 : first_row_ * row_units());
       stage.slot |= tap.frees << kHaloShift;
@@ -55,7 +57,7 @@ class StageReader {
   // The warp's MMAs on the slot have completed. Its ordinary loads are ordered before the refill by a
   // release here, and by the proxy fence that the loader executes after its wait.
   __device__ __forceinline__ void release(int slot) const {
-    if constexpr (T::kHalo) {
+    if constexpr (kTakesTaps) {
       halos_.release(slot >> kHaloShift);
       slot &= (1 << kHaloShift) - 1;
     }
@@ -82,16 +84,47 @@ class StageReader {
 
   // The same for kTiles MMA tiles from `mma` on, as one committed group. A branch within the group would
   // serialize it.
-  template <ptx::MmaType kType, int kTiles, class MmaAcc>
+  template <ptx::MmaType kType, int kTiles, int kSteps = 4, class MmaAcc>
   __device__ __forceinline__ void start(MmaAcc* acc, const Stage& stage, int mma, bool add) const {
-    if constexpr (T::kHalo) {
+    if constexpr (kTakesTaps) {
       if (stage.k_steps == 3) return commit<kType, kTiles, 3>(acc, stage, mma, add);
       if (stage.k_steps < 3) return commit<kType, kTiles, 2>(acc, stage, mma, add);
     }
-    commit<kType, kTiles, 4>(acc, stage, mma, add);
+    commit<kType, kTiles, kSteps>(acc, stage, mma, add);
+  }
+
+  // In place of take(), for the promoted loop, which has no time between its wgmmas to find a tap or to
+  // branch. Calls run(stage, its kSteps as a constant) for each tap of the next halo. That releases the
+  // stage, and returns next_is_full() as it was while its last wgmmas ran.
+  template <class Run>
+  __device__ __forceinline__ void for_each_tap(bool& known_full, Run run) {
+    static_assert(!T::kSwapAB);
+    const auto halo = halos_.take_halo();
+    const auto loop = [&](auto k_steps) {
+      const uint32_t first = halo.descriptor + first_row_ * row_units();
+      int shift = 0;
+      int tap = 0;
+#pragma unroll 1
+      do {
+        Stage stage = take(known_full);
+        stage.a = first + shift;
+        shift = halos_.shift_of(min(++tap, Halo::kMostTaps - 1));
+        known_full = run(stage, k_steps);
+      } while (tap < params_.halo.taps);
+    };
+    if (halo.k_steps == 4) {
+      loop(std::integral_constant<int, 4>{});
+    } else if (halo.k_steps == 3) {
+      loop(std::integral_constant<int, 3>{});
+    } else {
+      loop(std::integral_constant<int, 2>{});
+    }
+    halos_.release(halo.frees);
   }
 
  private:
+  static constexpr bool kTakesTaps = T::kHalo && !T::kPromoted;  // take() also finds the stage's tap
+
   template <ptx::MmaType kType, int kTiles, int kSteps, class MmaAcc>
   __device__ __forceinline__ void commit(MmaAcc* acc, const Stage& stage, int mma, bool add) const {
     ptx::wgmma_fence();
