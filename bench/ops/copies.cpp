@@ -9,18 +9,6 @@
 namespace lowmm::bench {
 namespace {
 
-// The operand's shapes and types, with no memory yet.
-MutableOperand describe(const Format& format, const Dims& shape, Device device) {
-  MutableOperand operand{{nullptr, format.element, shape, {}, device}};
-  if (!format.scaled) return operand;
-  operand.format = format;
-  operand.scales = {nullptr, format.scale_type(DType::bf16), format.scale_shape(shape), {}, device};
-  if (format.offset) operand.offsets = operand.scales;
-  if (format.global)
-    operand.global_scale = {nullptr, DType::f32, {shape.size() == 3 ? shape[0] : 1}, {}, device};
-  return operand;
-}
-
 template <class Visit>
 void for_each_part(MutableOperand& operand, Visit visit) {
   for (MutableView* part : {&operand.data, &operand.scales, &operand.offsets, &operand.global_scale}) {
@@ -34,15 +22,26 @@ size_t aligned_bytes(const MutableView& part) {
 
 }  // namespace
 
+MutableOperand dense_operand(const Format& format, const Dims& shape, Device device) {
+  MutableOperand operand{{nullptr, format.element, shape, {}, device}};
+  if (!format.scaled) return operand;
+  operand.format = format;
+  operand.scales = {nullptr, format.scale_type(DType::bf16), format.scale_shape(shape), {}, device};
+  if (format.offset) operand.offsets = operand.scales;
+  if (format.global)
+    operand.global_scale = {nullptr, DType::f32, {shape.size() == 3 ? shape[0] : 1}, {}, device};
+  return operand;
+}
+
 size_t stored_bytes(const Format& format, const Dims& shape) {
-  MutableOperand operand = describe(format, shape, {});
+  MutableOperand operand = dense_operand(format, shape, {});
   size_t bytes = 0;
   for_each_part(operand, [&](const MutableView& part) { bytes += dense_bytes(part.type, part.shape); });
   return bytes;
 }
 
 Copies::Copies(Machine& machine, const Format& format, const Dims& shape, int count)
-    : machine_(&machine), first_(describe(format, shape, machine.device())), count_(count) {
+    : machine_(&machine), first_(dense_operand(format, shape, machine.device())), count_(count) {
   for_each_part(first_, [&](const MutableView& part) { stride_ += aligned_bytes(part); });
   std::byte* next = machine.arena().allocate(stride_ * count).data();
   for_each_part(first_, [&](MutableView& part) {

@@ -8,6 +8,9 @@
 
 namespace lowmm::bench {
 
+// Its shapes and types, with no memory yet.
+MutableOperand dense_operand(const Format& format, const Dims& shape, Device device);
+
 // Every part of an operand. INT4 scales and offsets are BF16, as the inputs are.
 size_t stored_bytes(const Format& format, const Dims& shape);
 

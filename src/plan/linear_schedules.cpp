@@ -30,7 +30,6 @@ LinearSteps steps_of(const LinearTraits& traits, LinearRoute route) {
   return steps_of(problem, route, nullptr);
 }
 
-// What the GEMM's kernel sees on a route.
 GemmTraits gemm_of(GemmTraits gemm, const LinearSteps& steps, LinearRoute route) {
   FusionTraits& fusion = gemm.fusion;
   fusion.after_step = route.separate_prologue;
@@ -84,6 +83,10 @@ Schedule layer_of(const LinearTraits& traits, const LinearSteps& steps, LinearRo
 }
 
 }  // namespace
+
+GemmTraits gemm_of(const LinearTraits& traits, LinearRoute route) {
+  return gemm_of(traits.whole, steps_of(traits, route), route);
+}
 
 Schedules schedules(const LinearTraits& traits, const DeviceModel& device, const Search& search) {
   std::vector<Schedules> by_route;

@@ -16,6 +16,9 @@ struct LinearTraits {
   friend bool operator==(const LinearTraits&, const LinearTraits&) = default;
 };
 
+// What the GEMM's kernel sees on a route.
+GemmTraits gemm_of(const LinearTraits& traits, LinearRoute route);
+
 // The best of each route, or all that the search admits. The fastest come first.
 Schedules schedules(const LinearTraits& traits, const DeviceModel& device, const Search& search);
 

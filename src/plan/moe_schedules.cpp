@@ -31,20 +31,6 @@ struct Gemms {
   bool empty() const { return gate_up.empty() || down.empty(); }
 };
 
-// What the first GEMM's kernel sees on a route that is not skinny.
-GemmTraits gate_up_of(const MoeTraits& traits, MoeRoute route) {
-  GemmTraits gemm = traits.gate_up;
-  if (!route.activates()) return gemm;
-  gemm.fusion = {.activates = true,
-                 .gated = traits.gated,
-                 .interleaved = traits.interleaved,
-                 .gathers = route.gathers()};
-  gemm.tma_store = gemm.tma_store && traits.down.k % 8 == 0;
-  // The gatherer cannot keep up with the MMAs of a narrower type.
-  if (route.gathers()) gemm.a.tma = core::element_bits(gemm.a.format.element) == 16 && gemm.k % 8 == 0;
-  return gemm;
-}
-
 Gemms gemms_of(const MoeTraits& traits, MoeRoute route, const DeviceModel& device, const Search& search) {
   const auto [first, second] = search.halves();
   if (route.is_skinny()) {
@@ -139,6 +125,19 @@ int most_tokens(const MoeTraits& traits, MoeRoute::Kind kind, const DeviceModel&
 }
 
 }  // namespace
+
+GemmTraits gate_up_of(const MoeTraits& traits, MoeRoute route) {
+  GemmTraits gemm = traits.gate_up;
+  if (!route.activates()) return gemm;
+  gemm.fusion = {.activates = true,
+                 .gated = traits.gated,
+                 .interleaved = traits.interleaved,
+                 .gathers = route.gathers()};
+  gemm.tma_store = gemm.tma_store && traits.down.k % 8 == 0;
+  // The gatherer cannot keep up with the MMAs of a narrower type.
+  if (route.gathers()) gemm.a.tma = core::element_bits(gemm.a.format.element) == 16 && gemm.k % 8 == 0;
+  return gemm;
+}
 
 Schedules schedules(const MoeTraits& traits, const DeviceModel& device, const Search& search) {
   std::vector<Schedules> skinny;

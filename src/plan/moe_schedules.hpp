@@ -8,6 +8,9 @@
 
 namespace lowmm::planning {
 
+// What the first GEMM's kernel sees on a route that is not skinny.
+GemmTraits gate_up_of(const MoeTraits& traits, MoeRoute route);
+
 // The best comes first. Each route lists its best, and then those that differ from it in one GEMM.
 Schedules schedules(const MoeTraits& traits, const DeviceModel& device, const Search& search);
 
