@@ -10,7 +10,8 @@ unset PYTHONDONTWRITEBYTECODE
 # files between environments. Where there is no GPU, UV_TORCH_BACKEND=cpu saves 2.5 GB of downloads.
 prepare_python() {
   local wanted
-  wanted="$root $(python3 --version) $(sed -n '/^dev = \[/,/^\]/p' "$root/pyproject.toml")"
+  # It is made anew when its clone has moved. A worktree may link to another's, which must not count as that.
+  wanted="$(realpath -m "$venv/../..") $(python3 --version) $(sed -n '/^dev = \[/,/^\]/p' "$root/pyproject.toml")"
   [[ $(cat "$venv/wanted" 2>/dev/null) != "$wanted" ]] || return 0
   [[ ${LOWMM_INSTALL:-} != 0 ]] || fail "$venv is out of date; run scripts/test"
   say "installing torch and the Python tests' packages into $venv"
