@@ -24,6 +24,7 @@ add_executable(lowmm_tests
   gemm/rig.cpp
   main.cpp
   property_test.cpp
+  soak/blocks.cpp
   soak/jobs.cpp
   soak/soak_test.cpp
   support/activation.cpp

@@ -12,6 +12,7 @@
 #include "grouped/moe_rig.hpp"
 #include "grouped/rig.hpp"
 #include "linear/expectation.hpp"
+#include "soak/blocks.hpp"
 #include "support/call.hpp"
 #include "support/suite.hpp"
 
@@ -26,12 +27,6 @@ Context with(Context context, std::span<std::byte> workspace) {
 void append(Bytes& all, const Tensor& tensor) {
   const Bytes image = tensor.image();
   all.insert(all.end(), image.begin(), image.end());
-}
-
-// Half the time the planner's choice.
-template <class AnyPlan>
-AnyPlan any_of(const std::vector<AnyPlan>& plans, Random& random) {
-  return plans[random.one_in(2) ? 0 : random.below(std::ssize(plans))];
 }
 
 // Aligned and large enough for several waves, split-K and conversions, which the property tests seldom are.
@@ -317,9 +312,13 @@ Job mlps(Device device, Random& random) {
 
 }  // namespace
 
+Plan any_of(const std::vector<Plan>& plans, Random& random) {
+  return plans[random.one_in(2) ? 0 : random.below(std::ssize(plans))];
+}
+
 Job any_job(int kind, Device device, Random& random) {
-  constexpr std::array<Job (*)(Device, Random&), kJobKinds> kKinds{gemm_of,     groups,  list, experts,
-                                                                   convolution, network, mlps};
+  constexpr std::array<Job (*)(Device, Random&), kJobKinds> kKinds{
+      gemm_of, groups, list, experts, convolution, network, mlps, expert_blocks, autoencoder_block};
   return kKinds.at(kind)(device, random);
 }
 

@@ -7,7 +7,9 @@
 #include <functional>
 #include <span>
 #include <string>
+#include <vector>
 
+#include "lowmm/plan.hpp"
 #include "support/buffer.hpp"
 #include "support/random.hpp"
 
@@ -20,11 +22,14 @@ struct Job {
   std::function<void(std::span<std::byte> workspace)> call;  // neither allocates nor waits on a GPU
   std::function<void()> reset;                               // poisons all that it writes
   std::function<Bytes()> image;                              // of the same, guard bytes included
-  std::function<testing::AssertionResult()> is_right;        // against FP64; it may spoil the image
+  std::function<testing::AssertionResult()> is_right;        // against a reference; it may spoil the image
   bool repeats_exactly = true;
 };
 
-inline constexpr int kJobKinds = 7;
+inline constexpr int kJobKinds = 9;
+
+// Half the time the planner's choice.
+Plan any_of(const std::vector<Plan>& plans, Random& random);
 
 Job any_job(int kind, Device device, Random& random);
 

@@ -1,7 +1,7 @@
 // Several threads, each on its own stream, draw rounds of random jobs. A round's jobs first run one by one
-// and are checked against FP64. Then they run as chains in random orders, with one workspace and no waiting,
-// plainly and from graphs, and must give the same bits. LOWMM_SOAK_SECONDS prolongs the test, and
-// LOWMM_SOAK_SEED is the first round's seed.
+// and are checked. Then they run as chains in random orders, with one workspace and no waiting, plainly and
+// from graphs, and must give the same bits. LOWMM_SOAK_SECONDS prolongs the test, and LOWMM_SOAK_SEED is the
+// first round's seed.
 #include <algorithm>
 #include <array>
 #include <atomic>
