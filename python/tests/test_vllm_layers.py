@@ -149,6 +149,59 @@ def test_weights_are_quantized_one_layer_at_a_time(tmp_path):
         assert unquantized == [1] * 8
 
 
+def edit_settings(folder, edit):
+    config = json.loads((folder / "config.json").read_text())
+    edit(config["quantization_config"])
+    (folder / "config.json").write_text(json.dumps(config))
+
+
+@pytest.mark.parametrize("kernel", [None, "fp8_block", "nvfp4"])
+def test_a_nan_in_the_padding_of_a_batch_harms_no_token(tmp_path, kernel):
+    engines.checkpoint(tmp_path, "llama", None if kernel else "ct_fp8_static")
+    if kernel is None:
+        edit_settings(
+            tmp_path, lambda s: s["config_groups"]["group_0"]["input_activations"].update(dynamic=True)
+        )
+    with engines.loaded_model(tmp_path, kernel=kernel) as model:
+        layer = model.model.layers[0].self_attn.o_proj
+        x = torch.randn(4, layer.input_size, dtype=torch.bfloat16, device=layer.weight_packed.device)
+        expected = first(layer(x))
+        x[3] = torch.nan
+        assert torch.equal(first(layer(x))[:3], expected[:3])
+
+
+def test_zero_points_of_single_gptq_layers_are_not_dropped(tmp_path):
+    engines.checkpoint(tmp_path, "llama", "gptq_v1")
+    edit_settings(tmp_path, lambda settings: settings.update(dynamic={"+:.*o_proj": {"sym": False}}))
+    with pytest.raises(ValueError, match="sym=False"), engines.loaded_model(tmp_path):
+        pass
+
+
+def test_weights_that_pass_by_the_loader_are_not_replaced_with_noise(tmp_path, monkeypatch):
+    """Mamba 2 gives a projection its own loader, if the ranks outnumber its groups."""
+    from vllm.model_executor.layers.linear import RowParallelLinear
+
+    def with_own_loader(layer, *arguments, create=RowParallelLinear.__init__, **options):
+        create(layer, *arguments, **options)
+        layer.weight.weight_loader = lambda parameter, values: parameter.data.copy_(values)
+
+    monkeypatch.setattr(RowParallelLinear, "__init__", with_own_loader)
+    engines.checkpoint(tmp_path, "llama")
+    with engines.loaded_model(tmp_path, kernel="fp8_row") as model:
+        layer = model.model.layers[0].self_attn.o_proj
+        with pytest.raises(RuntimeError, match=r"layers\.0\.self_attn\.o_proj: got no weights"):
+            layer(torch.zeros(1, layer.input_size, dtype=torch.bfloat16, device=layer.weight_packed.device))
+
+
+def test_mla_finds_the_weights_that_its_chunked_prefill_reads(tmp_path):
+    engines.checkpoint(tmp_path, "deepseek_v3")
+    with engines.loaded_model(tmp_path, kernel="fp8_row", load_format="dummy") as model:
+        attention = model.model.layers[0].self_attn
+        assert attention.kv_b_proj.weight.dtype == torch.bfloat16
+        assert "kv_b_proj and 1 more (MLA reads its weights)" in left_to_vllm(model)
+        assert not attention.o_proj.quant_method.why_empty
+
+
 def test_the_line_says_what_is_left_and_why(tmp_path):
     engines.checkpoint(tmp_path, "qwen3_moe", "gptq_v1")
     with engines.loaded_model(tmp_path) as model:
@@ -168,12 +221,15 @@ def test_vllm_keeps_every_layer_on_a_device_without_tuned_kernels(tmp_path, monk
         assert left_to_vllm(model).endswith("qkv_proj and 8 more (lowmm has no tuned kernels for sm_80).")
 
 
-def test_vllm_keeps_every_layer_if_results_may_not_depend_on_the_batch(tmp_path, monkeypatch):
-    monkeypatch.setattr(_choice, "envs", mock.Mock(VLLM_BATCH_INVARIANT=True))
+@pytest.mark.parametrize(
+    ("options", "reason"), [({}, "VLLM_BATCH_INVARIANT"), ({"cpu_offload_gb": 1}, "offloads")]
+)
+def test_vllm_keeps_every_layer_under_an_option_that_needs_its_own(tmp_path, monkeypatch, options, reason):
+    monkeypatch.setattr(_choice, "envs", mock.Mock(VLLM_BATCH_INVARIANT=not options))
     engines.checkpoint(tmp_path, "llama")
-    with engines.loaded_model(tmp_path) as model:
+    with engines.loaded_model(tmp_path, **options) as model:
         assert "runs 0 layers" in model.start_up[0]
-        assert "VLLM_BATCH_INVARIANT" in left_to_vllm(model)
+        assert reason in left_to_vllm(model)
 
 
 def test_each_kernel_that_the_library_lists_as_tuned_counts_as_such():

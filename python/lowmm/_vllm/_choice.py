@@ -81,7 +81,7 @@ def _online_formats(engine: VllmConfig, is_quantized: bool) -> tuple[str | None,
         raise ValueError(f"kernel: is {options['kernel']}, but the model is {own}; --dtype changes that")
     if activations in ("tf32", "fp32"):
         raise ValueError(f"kernel: is {options['kernel']}, but the model's activations are {own}")
-    return None if activations in ("bf16", "fp16") else activations, weights
+    return None if activations in ("bf16", "fp16") else _layouts.by_token(activations), weights
 
 
 def _check_options(engine: VllmConfig) -> None:
@@ -109,8 +109,12 @@ class Chooser:
                 raise _Left(reason)
             if envs.VLLM_BATCH_INVARIANT:
                 raise _Left("VLLM_BATCH_INVARIANT is set, and lowmm's last bits depend on the batch")
+            if _internals.offloads_weights(engine):
+                raise _Left("vLLM offloads weights by their names, which packing changes")
             if isinstance(layer, ParallelLMHead):
                 raise _Left("the output head")
+            if prefix.endswith("kv_b_proj"):
+                raise _Left("MLA reads its weights")
             method, (activations, weights) = self._our_method(layer, prefix, online)
             kernel = weights if activations == weights else f"{activations}:{weights}"
             if torch.get_default_device().type != "cpu" and not _kernels.is_tuned(activations, weights):

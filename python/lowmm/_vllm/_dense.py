@@ -1,7 +1,6 @@
 """vLLM's linear layers on lowmm.linear."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -30,6 +29,7 @@ class _PackedMethod(LinearMethodBase):
 
     def __init__(self) -> None:
         self.pieces: list[tuple[str, Packing]] = []  # with the names of their parameters
+        self.why_empty = ""
 
     def _keep(self, layer: Any, loaded: Sequence[str], pieces: Sequence[StoredWeight]) -> None:
         # LoRA finds the layer's device by the first name. Code that reads `weight` would get bytes.
@@ -49,6 +49,8 @@ class _PackedMethod(LinearMethodBase):
         report.loaded(calls=len(pieces))
 
     def apply(self, layer: Any, x: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
+        if self.why_empty:  # and not on loading, since a model may have layers that it never calls
+            raise RuntimeError(self.why_empty)
         if layer.lowmm_order is not None:
             x = x.index_select(-1, layer.lowmm_order)
         results, start = [], 0
@@ -70,6 +72,7 @@ class LowmmQuantizingMethod(_PackedMethod):
         super().__init__()
         self.formats = activations, format
         self.uses_meta_device = FORMATS[format].scaled
+        self.needs_loader = self.uses_meta_device and not _internals.loads_random_weights()
 
     def create_weights(
         self,
@@ -93,6 +96,7 @@ class LowmmQuantizingMethod(_PackedMethod):
 
     def process_weights_after_loading(self, layer: Any) -> None:
         if not hasattr(layer, _internals.PROCESSED):
+            self.why_empty = _internals.why_empty(layer, layer.prefix) if self.needs_loader else ""
             self._keep(layer, ["weight"], [_store(layer.weight.data, *self.formats)])
 
 
@@ -164,9 +168,6 @@ class LowmmCheckpointMethod(_PackedMethod):
             )
             for i, n in enumerate(self.sizes)
         ]
-        if layer.prefix.endswith("kv_b_proj") and weights[0].input_scale is not None:
-            # MLA gets these weights by multiplying an identity matrix, which a calibrated scale would round.
-            weights = [replace(weight, activations=None, input_scale=None) for weight in weights]
         pieces = [StoredWeight(weight, self.dtype) for weight in _joined(weights)]
         self._keep(layer, [part.name for part in self.layout.parts], pieces)
 

@@ -17,7 +17,7 @@ from lowmm._packed import PackedTensor
 from lowmm._routing import Routing
 from lowmm._tensor import QuantizedTensor
 from lowmm._vllm import _internals, _parameters
-from lowmm._vllm._layouts import MXFP4, Layout, Part
+from lowmm._vllm._layouts import MXFP4, Layout, Part, by_token
 from lowmm._vllm._report import report
 from lowmm._weight import QuantizedWeight
 from lowmm.checkpoints._experts import join_experts
@@ -68,6 +68,7 @@ class _ExpertsMethod(FusedMoEMethodBase):
         self.activation = _activation(layer)
         self.compilation_config = get_current_vllm_config().compilation_config
         self.routing: Routing | None = None
+        self.why_empty = ""
 
     def _read(self, layer: Any) -> list[StoredWeight]:
         raise NotImplementedError
@@ -144,6 +145,8 @@ class _ExpertsMethod(FusedMoEMethodBase):
     def _run(
         self, layer: Any, x: torch.Tensor, first: torch.Tensor, second: torch.Tensor | Routing
     ) -> torch.Tensor:
+        if self.why_empty:
+            raise RuntimeError(self.why_empty)
         added = None
         if not torch.compiler.is_compiling():  # as it is only on a CPU
             added = residual.get()
@@ -180,8 +183,10 @@ class LowmmQuantizingExperts(_ExpertsMethod):
         self.formats = activations, format
         # gpt-oss, which has the biases, writes into its parameters without their loaders.
         self.uses_meta_device = FORMATS[format].scaled and not self.moe.has_bias
+        self.needs_loader = self.uses_meta_device and not _internals.loads_random_weights()
 
     def _read(self, layer: Any) -> list[StoredWeight]:
+        self.why_empty = _internals.why_empty(layer, layer.layer_name) if self.needs_loader else ""
         return [_store(getattr(layer, f"{name}_weight").data, *self.formats) for name in _PROJECTIONS]
 
 
@@ -209,7 +214,7 @@ class LowmmCheckpointExperts(_ExpertsMethod):
         weight = self.layout.read(layer.layer_name, tall, experts * sum(sizes), k, tensor.device)
         stacked = [part.unflatten(0, (experts, -1)) for part in weight.tensor._parts()]
         tensor = QuantizedTensor._of(weight.tensor.format, (experts, sum(sizes), k), stacked)
-        return QuantizedWeight(tensor, weight.activations and weight.activations.replace("_tensor", "_row"))
+        return QuantizedWeight(tensor, by_token(weight.activations))
 
     def _read_one_by_one(self, layer: Any, parts: list[Part]) -> Sequence[QuantizedWeight]:
         def read(name: str) -> QuantizedWeight:

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from vllm.compilation.backends import VllmBackend
+from vllm.config import get_current_vllm_config
 from vllm.model_executor.layers.fused_moe.router.fused_topk_bias_router import FusedTopKBiasRouter
 from vllm.model_executor.layers.fused_moe.router.fused_topk_router import FusedTopKRouter
 from vllm.model_executor.layers.fused_moe.router.grouped_topk_router import GroupedTopKRouter
@@ -14,7 +15,7 @@ from vllm.model_executor.layers.quantization.compressed_tensors.compressed_tenso
     CompressedTensorsConfig,
 )
 from vllm.model_executor.layers.quantization.modelopt import ModelOptMixedPrecisionConfig
-from vllm.model_executor.model_loader.reload.layerwise import initialize_online_processing
+from vllm.model_executor.model_loader.reload.layerwise import get_layerwise_info, initialize_online_processing
 from vllm.platforms import current_platform
 
 from lowmm._routing import Routing
@@ -34,6 +35,25 @@ algorithm_of = ModelOptMixedPrecisionConfig._resolve_quant_algo
 
 # Marks a layer as processed, since vLLM may ask twice. It deletes the attribute for a reload.
 PROCESSED = "_already_called_process_weights_after_loading"
+
+
+def why_empty(layer: Any, name: str) -> str:
+    """For a layer that waited on the meta device, where a write past the parameter's loader is lost."""
+    if get_layerwise_info(layer).load_numel > 0:
+        return ""
+    return (
+        f"{name}: got no weights to quantize. The checkpoint lacks them, or the model loads them in a way of "
+        "its own; serve it without additional-config.lowmm.kernel, or serve a quantized checkpoint"
+    )
+
+
+def loads_random_weights() -> bool:
+    return bool(get_current_vllm_config().load_config.load_format == "dummy")
+
+
+def offloads_weights(engine: Any) -> bool:
+    offload = engine.offload_config
+    return bool(offload.uva.cpu_offload_gb or offload.prefetch.offload_group_size)
 
 
 def group_of(config: Any, layer: torch.nn.Module, name: str) -> dict[str, Any] | None:

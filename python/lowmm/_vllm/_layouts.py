@@ -71,8 +71,10 @@ class Layout:
         }
         weight = self.reader.read(Layer(tensors, name, device, ModuleInfo(name, ("Linear",))))
         # Hopper has no FP4 tensor cores, so such activations would only lose accuracy. vLLM keeps them too.
-        in_fp4 = weight.activations is not None and FORMATS[weight.activations].four_bit
-        return replace(weight, activations=None, input_scale=None) if in_fp4 else weight
+        if weight.activations is not None and FORMATS[weight.activations].four_bit:
+            return replace(weight, activations=None, input_scale=None)
+        is_calibrated = weight.input_scale is not None
+        return weight if is_calibrated else replace(weight, activations=by_token(weight.activations))
 
     def without_input_scales(self) -> "Layout":
         parts = [
@@ -89,6 +91,16 @@ class Layout:
                 raise CheckpointError(f"a rank's {k} columns end inside a block of {part.columns}")
             if part.loaded and any(n % part.rows for n in sizes[:-1]):
                 raise CheckpointError(f"a joined layer's rows end inside a block of {part.rows}")
+
+
+def by_token(activations: str | None) -> str | None:
+    """The format in which no two tokens share a dynamic scale, or None for the model's dtype.
+
+    A batch holds other users' requests, and the rows that pad it for a CUDA graph may hold NaN.
+    """
+    if activations is None or FORMATS[activations].global_scale:
+        return None
+    return activations.replace("_tensor", "_row").replace("_block", "_group")
 
 
 def _one(name: str, loaded: bool = True) -> Part:
@@ -108,6 +120,8 @@ def _plain(format: str, data: str, scales: str) -> list[Part]:
 def gptq(settings: Settings, name: str, dtype: torch.dtype) -> Layout:
     # vLLM takes only symmetric GPTQ, and does not look at its zero points.
     settings = {**Gptq(settings)._settings(name), "checkpoint_format": "gptq_v2", "dynamic": None}
+    if not settings.get("sym", True):
+        raise CheckpointError("dynamic: gives it zero points")
     reader, group = Gptq(settings), max(_group_size(settings), 0)
     per_word = 32 // settings["bits"]
     halves = (0x88888888 if settings["bits"] == 4 else 0x80808080) - 2**32
