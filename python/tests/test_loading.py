@@ -233,6 +233,24 @@ def test_diffusers(tmp_path, size):
     assert "lowmm" not in (tmp_path / "plain/config.json").read_text()
 
 
+def test_a_single_file_of_diffusers(tmp_path):
+    kind = type(original := tiny.video_transformer())
+    original.save_pretrained(tmp_path)
+    options = {"torch_dtype": torch.bfloat16, "quantization_config": LowmmConfig("fp8_row")}
+    expected = kind.from_pretrained(tmp_path, **options)
+    file = tmp_path / "diffusion_pytorch_model.safetensors"
+    loaded = kind.from_single_file(str(file), config=str(tmp_path), **options)
+    assert loaded.hf_quantizer.report == expected.hf_quantizer.report
+    loaded.save_pretrained(tmp_path / "saved")
+    for model in (loaded, kind.from_pretrained(tmp_path / "saved", torch_dtype=torch.bfloat16)):
+        assert same_bits(model.state_dict(), expected.state_dict())
+
+    state = original.state_dict()
+    state["proj_out.weight"] = state["proj_out.weight"].to(torch.float8_e4m3fn)
+    with pytest.raises(lowmm.CheckpointError, match=r"proj_out\.weight: is in FP8 already"):
+        kind.from_single_file(state, config=str(tmp_path), **options)
+
+
 def test_a_pipeline_quantizes_models_of_both_libraries(tmp_path):
     import diffusers
 

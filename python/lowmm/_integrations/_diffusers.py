@@ -14,7 +14,7 @@ from lowmm._integrations._loading import Loading, Quantizing, Reading
 from lowmm._model import dequantize_model
 from lowmm._report import Report
 from lowmm._weight import QuantizedWeight
-from lowmm.checkpoints._folder import Tensors
+from lowmm.checkpoints._folder import CheckpointError, Tensors
 
 
 class LowmmQuantizer(DiffusersQuantizer):  # type: ignore[misc]
@@ -45,7 +45,12 @@ class LowmmQuantizer(DiffusersQuantizer):  # type: ignore[misc]
             if key in tensors and key.rpartition(".")[0] + "." + _saved.HEADER not in tensors
         ]
 
-    def _process_model_before_weight_loading(self, model: Any, **_: object) -> None:
+    def _process_model_before_weight_loading(
+        self, model: Any, state_dict: dict[str, torch.Tensor] | None = None, **_: object
+    ) -> None:
+        if state_dict is not None:  # from_single_file() takes every file for a quantized one
+            self.pre_quantized = False
+            _refuse_fp8(model, state_dict)
         if not self.pre_quantized:
             self._loading = Quantizing(model, self.quantization_config.conversion_of(model))
             return
@@ -81,6 +86,13 @@ class LowmmQuantizer(DiffusersQuantizer):  # type: ignore[misc]
 
     def dequantize(self, model: Any) -> Any:
         return dequantize_model(model)
+
+
+def _refuse_fp8(model: Any, state: dict[str, torch.Tensor]) -> None:
+    """diffusers would drop their scales."""
+    for key, _ in model.named_parameters():
+        if key in state and state[key].dtype in (torch.float8_e4m3fn, torch.float8_e5m2):
+            raise CheckpointError(f"{key}: is in FP8 already; open such a file with lowmm.load()")
 
 
 def register(auto: Any) -> None:
