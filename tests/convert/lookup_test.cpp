@@ -30,7 +30,7 @@ TEST_P(Lookup, GivesTheDequantizedRowsThatItIsAskedFor) {
       const PackedOperand packed(source.operand(), {DType::bf16});
       for (const Operand& operand : {Operand(source.operand()), packed.operand}) {
         const Tensor out(GetParam(), DType::f32, {std::ssize(chosen), k});
-        dequantize_rows(operand, rows.view(), out.view());
+        dequantize_rows(operand, rows.view(), out.view(), context_for(GetParam()));
         EXPECT_EQ(out.values(), expected) << name << " " << k;
         EXPECT_TRUE(out.guards_intact());
       }
