@@ -6,6 +6,9 @@ import torch
 
 import lowmm
 
+# Inductor would spend 30 s on finding and compiling vector code for the small loops between our operators.
+os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "0")
+
 
 def pytest_terminal_summary(terminalreporter):
     reasons = Counter(report.longrepr[2] for report in terminalreporter.stats.get("skipped", ()))
