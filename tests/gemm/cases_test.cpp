@@ -7,6 +7,7 @@
 #include <set>
 
 #include "gemm/expectation.hpp"
+#include "plan/planner.hpp"
 #include "support/random.hpp"
 #include "support/skinny.hpp"
 #include "support/suite.hpp"
@@ -157,6 +158,28 @@ TEST_P(GpuOnly, TheGeneralRouteLeadsToThePortableKernels) {
     }
   }
   EXPECT_GT(routed, 50);
+}
+
+// A quick run's sample of the cases above meets few of these.
+TEST_P(GpuOnly, EachConversionForTheHopperKernels) {
+  for (const char* kernel : {"mxfp8", "mxfp4", "fp8_row:mxfp4", "fp8_row:int4_g128", "fp32:int4_g128"}) {
+    const Rig rig({.kernel = kernel,
+                   .m = 150,
+                   .n = 136,
+                   .k = 256,
+                   .out_type = DType::f32,
+                   .fast_accum = true,
+                   .packed = true,
+                   .a = kAlignedRows},
+                  kGpu);
+    Expectation expectation(rig);
+    std::set<planning::ConvertLaunch::Kind> seen;
+    for (const Plan& each : plans(rig.gemm(), rig.context())) {
+      const auto* launch = each.planned().schedule.find<planning::ConvertLaunch>();
+      if (launch == nullptr || !seen.insert(launch->kind).second) continue;
+      EXPECT_TRUE(expectation.met_under(&each));
+    }
+  }
 }
 
 LOWMM_ON_BACKENDS(NarrowCases, backends());
