@@ -165,12 +165,12 @@ class Chunker {
   bool strided_;                   // neighbouring pixels of what is gathered lie in different lines
 };
 
-void add_planar_gemms(const ConvTraits& traits, const DeviceModel& device, const Search& search,
-                      Schedules& all) {
+void add_planar_gemms(const ConvTraits& traits, const GemmTraits& planar, const DeviceModel& device,
+                      const Search& search, Schedules& all) {
   Schedule start = with_ready_operands(traits, device, FilterOrder::taps, /*channels_last=*/false);
   start.launches.push_back({PointwiseLaunch{}});
   // The general route is left out, since it takes no bias by rows.
-  for (const Schedule& gemm : hopper_schedules(*traits.planar_gemm, device, search)) {
+  for (const Schedule& gemm : hopper_schedules(planar, device, search)) {
     Schedule& schedule = all.emplace_back(start);
     schedule.append(gemm, schedule.workspace.take(gemm.workspace.bytes()));
     schedule.estimate_us += gemm.estimate_us;
@@ -182,7 +182,7 @@ void add_planar_gemms(const ConvTraits& traits, const DeviceModel& device, const
 void add_pointwise(const ConvTraits& traits, const DeviceModel& device, const Search& search,
                    Schedules& all) {
   if (!device.has(BackendId::hopper)) return;
-  if (traits.planar_gemm) return add_planar_gemms(traits, device, search, all);
+  if (traits.planar_gemm) return add_planar_gemms(traits, *traits.planar_gemm, device, search, all);
   const bool flat = traits.x_flat || !traits.x_ready;  // a copy of x is flat
   if (!traits.shape.pointwise() || !flat || traits.fp4_block != 0 || traits.shape.channels == 0) return;
   GemmTraits whole = traits.filter(FilterOrder::taps).gemm;
