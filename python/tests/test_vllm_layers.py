@@ -193,7 +193,15 @@ def test_weights_that_pass_by_the_loader_are_not_replaced_with_noise(tmp_path, m
             layer(torch.zeros(1, layer.input_size, dtype=torch.bfloat16, device=layer.weight_packed.device))
 
 
-def test_mla_finds_the_weights_that_its_chunked_prefill_reads(tmp_path):
+def test_mla_finds_the_weights_that_its_chunked_prefill_reads(tmp_path, monkeypatch):
+    from vllm.model_executor.models import deepseek_v2
+
+    def plain_attention(index_group_builder=None, **options):
+        """MLA's own kernels take neither these sizes nor a CPU."""
+        return deepseek_v2.DeepseekV2Attention(**options)
+
+    monkeypatch.setattr(deepseek_v2, "DeepseekV2MLAAttention", plain_attention)
+    monkeypatch.setattr(vllm.config.ModelConfig, "use_mla", True)
     engines.checkpoint(tmp_path, "deepseek_v3")
     with engines.loaded_model(tmp_path, kernel="fp8_row", load_format="dummy") as model:
         attention = model.model.layers[0].self_attn

@@ -113,7 +113,7 @@ class Chooser:
                 raise _Left("vLLM offloads weights by their names, which packing changes")
             if isinstance(layer, ParallelLMHead):
                 raise _Left("the output head")
-            if prefix.endswith("kv_b_proj"):
+            if prefix.endswith("kv_b_proj") and engine.model_config.use_mla:
                 raise _Left("MLA reads its weights")
             method, (activations, weights) = self._our_method(layer, prefix, online)
             kernel = weights if activations == weights else f"{activations}:{weights}"
