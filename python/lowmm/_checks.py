@@ -95,9 +95,10 @@ def output(
     if out is None:
         if accumulate:
             raise ValueError("accumulate: is set, but there is no out to add to")
+        # torch parses a size faster by its name.
         if out_dtype is not None:
-            return like.new_empty(shape, dtype=float_dtype(out_dtype, "out_dtype"))
-        return like.new_empty(shape) if like.dtype in FLOATS else like.new_empty(shape, dtype=torch.bfloat16)
+            return like.new_empty(size=shape, dtype=float_dtype(out_dtype, "out_dtype"))
+        return like.new_empty(size=shape) if like.dtype in FLOATS else like.new_empty(size=shape, dtype=torch.bfloat16)
     if out_dtype is not None and out_dtype != tensor(out, "out").dtype:
         raise TypeError(f"out_dtype: is {out_dtype}, but out has {out.dtype}")
     return writable(out, "out", tuple(shape))

@@ -37,14 +37,8 @@ class Format:
     scale: str  # "none" if unscaled; INT4 may also have 16-bit scales
     offset: bool
     global_scale: bool
-
-    @property
-    def scaled(self) -> bool:
-        return self.scale != "none"
-
-    @property
-    def four_bit(self) -> bool:
-        return self.element in ("int4", "e2m1")
+    scaled: bool
+    four_bit: bool
 
     @property
     def weight_only(self) -> bool:
@@ -66,7 +60,8 @@ def block_count(extent: int, block: int) -> int:
 
 def _parse(line: str) -> Format:
     name, element, rows, k, scale, offset, global_scale = line.split()
-    return Format(name, element, int(rows), int(k), scale, offset == "1", global_scale == "1")
+    traits = (offset == "1", global_scale == "1", scale != "none", element in ("int4", "e2m1"))
+    return Format(name, element, int(rows), int(k), scale, *traits)
 
 
 FORMATS = {entry.name: entry for entry in map(_parse, _native.format_lines)}

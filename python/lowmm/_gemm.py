@@ -2,6 +2,7 @@
 
 import math
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -9,7 +10,7 @@ import torch
 from lowmm import _checks, _native
 from lowmm._convert import dequantize
 from lowmm._formats import CONV_RANK
-from lowmm._gradient import as_output, for_inference, for_inference_out, has_gradient
+from lowmm._gradient import as_output, for_inference, for_inference_out, has_gradient, is_constant
 from lowmm._packed import Operand, PackedTensor, input_operand, operand
 from lowmm._tensor import QuantizedTensor
 
@@ -52,7 +53,7 @@ def gemm(
         )
     if bias is not None:
         _checks.tensor(bias, "bias")
-    shape = (*a_shape[:-1], w_shape[0]) if len(w_shape) == 2 else _batched_shape(a, w)
+    shape = (*a_shape[:-1], w_shape[0]) if len(w_shape) == 2 else _batched_shape(a_shape, w_shape)
     result = target = _checks.output(out, out_dtype, accumulate, shape, a_parts[0])
 
     staged = False
@@ -60,7 +61,7 @@ def gemm(
     one_bias = bias is None or bias.dim() == 1
     if len(w_shape) == 2 and one_bias and out is None and isinstance(a, torch.Tensor) and a.is_contiguous():
         options += _native.AS_ROWS  # the bindings flatten `a` and `out`, which saves two views
-    elif len(shape) != 2 or len(w_shape) != 2:
+    elif not 2 <= len(a_shape) <= len(w_shape) <= 3:  # the library takes those as they are
         left, right = _as_matrices(a, w, shape, one_bias)
         a_parts, w_parts = operand(left, "a")[0], operand(right, "w")[0]
         out_shape = (left.shape[-2], shape[-1])
@@ -81,6 +82,8 @@ def with_gradient(
     result: torch.Tensor, a: object, w: Operand, bias: torch.Tensor | None, tf32: bool, max_sms: int
 ) -> torch.Tensor:
     """A GEMM's new result, tied to its inputs."""
+    if is_constant(a, w, bias):
+        return result
     if has_gradient((a, bias), (w,)):
         return Gradient.apply(result, a, bias, None, w, tf32, max_sms)  # type: ignore[no-any-return, no-untyped-call]
     return for_inference(result, a, w, bias, weights=(w,))
@@ -127,16 +130,18 @@ class Gradient(torch.autograd.Function):
         return None, by_a, by_bias, gradient if ctx.needs_input_grad[3] else None, None, None, None
 
 
-def _batched_shape(a: Operand, w: Operand) -> tuple[int, ...]:
-    rank = max(a.ndim, w.ndim) - 2
-    a_batch, w_batch = (((1,) * rank + tuple(value.shape[:-2]))[-rank:] for value in (a, w))
+def _batched_shape(a_shape: Sequence[int], w_shape: Sequence[int]) -> tuple[int, ...]:
+    if len(w_shape) == 3 and (len(a_shape) == 2 or (len(a_shape) == 3 and a_shape[0] == w_shape[0])):
+        return w_shape[0], a_shape[-2], w_shape[1]
+    rank = max(len(a_shape), len(w_shape)) - 2
+    a_batch, w_batch = (((1,) * rank + tuple(shape[:-2]))[-rank:] for shape in (a_shape, w_shape))
     if any(i != j and 1 not in (i, j) for i, j in zip(a_batch, w_batch, strict=True)):
         raise ValueError(
-            f"w: has the shape {list(w.shape)}, but a has {list(a.shape)}, and their batch dimensions "
+            f"w: has the shape {list(w_shape)}, but a has {list(a_shape)}, and their batch dimensions "
             "must be equal or 1"
         )
     batch = [j if i == 1 else i for i, j in zip(a_batch, w_batch, strict=True)]
-    return (*batch, *a.shape[-2:-1], w.shape[-2])
+    return (*batch, *a_shape[-2:-1], w_shape[-2])
 
 
 def _as_matrices(a: Operand, w: Operand, shape: tuple[int, ...], one_bias: bool) -> tuple[Operand, Operand]:

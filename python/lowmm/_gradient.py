@@ -116,11 +116,19 @@ def needs_gradient(x: torch.Tensor, other: torch.Tensor | None = None) -> bool:
     return (x.requires_grad or (other is not None and other.requires_grad)) and not _transformed()
 
 
+def is_constant(*inputs: object) -> bool:
+    """Whether no derivative can be asked for. It spares the usual call the host's time of the checks below."""
+    return (not torch.is_grad_enabled() and forward_ad._current_level < 0) or not _differentiable(inputs)
+
+
 def has_gradient(variables: tuple[object, ...], frozen: tuple[object, ...]) -> bool:
     """Whether a call records its backward pass: a variable needs it, and nothing else in the call does."""
     if not torch.is_grad_enabled():
         return False
-    if not any([isinstance(value, torch.Tensor) and value.requires_grad for value in variables]):
+    for value in variables:
+        if value is not None and isinstance(value, torch.Tensor) and value.requires_grad:
+            break
+    else:
         return False
     others = tuple([value for value in variables if not isinstance(value, torch.Tensor)])
     return not _transformed() and not _differentiable(frozen + others)
@@ -163,11 +171,9 @@ def _zero(source: torch.Tensor, device: torch.device) -> torch.Tensor:
 
 def history(*inputs: object) -> History:
     """The History of a quantized or packed tensor that is made from these inputs."""
-    if not torch.is_grad_enabled() and forward_ad._current_level < 0:
+    if is_constant(*inputs):
         return ()
-    if not (sources := _differentiable(inputs)):
-        return ()
-    plain = _plain_autograd()
+    plain, sources = _plain_autograd(), _differentiable(inputs)
     return tuple(
         [weakref.ref(s) if plain and s.is_leaf else _StrongReference(_zero(s, s.device)) for s in sources]
     )

@@ -8,7 +8,7 @@ import torch
 from lowmm import _checks, _native
 from lowmm._formats import INDICES
 from lowmm._gemm import flags, keep_weights, kept_values, with_gradient
-from lowmm._gradient import as_output, for_inference, for_inference_out, has_gradient
+from lowmm._gradient import as_output, for_inference, for_inference_out, has_gradient, is_constant
 from lowmm._packed import Operand, input_operand, operand
 from lowmm._tensor import QuantizedTensor
 
@@ -149,18 +149,25 @@ def _gemm_list(
     if bias is not None and (not isinstance(bias, list | tuple) or len(bias) != len(a)):
         raise ValueError(f"bias: must be a list of {len(a)}, as a is")
     biases = [_checks.tensor(entry, "bias") for entry in bias or ()]
-    parts, counts, layouts, results = [], [], [], []
-    for i in range(len(a)):
-        for value, name in ((a[i], f"a[{i}]"), (w[i], f"w[{i}]")):
-            own_parts, layout = operand(value, name)
-            _checks.rank(value.shape, name, (2,), "a matrix")
-            parts += own_parts
-            counts.append(len(own_parts))
-            layouts.append(layout)
-        like = parts[-counts[-1] - counts[-2]]
-        results.append(_checks.output(None, out_dtype, False, (a[i].shape[0], w[i].shape[0]), like))
+    parts: list[torch.Tensor] = []
+    counts: list[int] = []
+    layouts: list[str] = []
+    results = []
+    for i, (rows, weights) in enumerate(zip(a, w, strict=True)):
+        a_parts, a_layout = operand(rows, f"a[{i}]")
+        w_parts, w_layout = operand(weights, f"w[{i}]")
+        a_shape, w_shape = rows.shape, weights.shape
+        if len(a_shape) != 2 or len(w_shape) != 2:
+            _checks.rank(a_shape, f"a[{i}]", (2,), "a matrix")
+            _checks.rank(w_shape, f"w[{i}]", (2,), "a matrix")
+        parts += a_parts + w_parts
+        counts += len(a_parts), len(w_parts)
+        layouts += a_layout, w_layout
+        results.append(_checks.output(None, out_dtype, False, (a_shape[0], w_shape[0]), a_parts[0]))
     if results:
         _native.call(_native.gemm_list, parts, counts, ",".join(layouts), results, biases, options, max_sms)
+    if is_constant(*a, *w, *biases):
+        return results
     return [
         with_gradient(result, a[i], w[i], biases[i] if biases else None, tf32, max_sms)
         for i, result in enumerate(results)
