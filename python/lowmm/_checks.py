@@ -98,7 +98,11 @@ def output(
         # torch parses a size faster by its name.
         if out_dtype is not None:
             return like.new_empty(size=shape, dtype=float_dtype(out_dtype, "out_dtype"))
-        return like.new_empty(size=shape) if like.dtype in FLOATS else like.new_empty(size=shape, dtype=torch.bfloat16)
+        return (
+            like.new_empty(size=shape)
+            if like.dtype in FLOATS
+            else like.new_empty(size=shape, dtype=torch.bfloat16)
+        )
     if out_dtype is not None and out_dtype != tensor(out, "out").dtype:
         raise TypeError(f"out_dtype: is {out_dtype}, but out has {out.dtype}")
     return writable(out, "out", tuple(shape))

@@ -117,7 +117,7 @@ def needs_gradient(x: torch.Tensor, other: torch.Tensor | None = None) -> bool:
 
 
 def is_constant(*inputs: object) -> bool:
-    """Whether no derivative can be asked for. It spares the usual call the host's time of the checks below."""
+    """Whether no derivative can be asked for. It spares the usual call the time of the checks below."""
     return (not torch.is_grad_enabled() and forward_ad._current_level < 0) or not _differentiable(inputs)
 
 

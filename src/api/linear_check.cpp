@@ -6,6 +6,7 @@
 #include "api/grouped_check.hpp"
 #include "api/overlap.hpp"
 #include "core/sizes.hpp"
+#include "cuda/quantize/transposed_source.hpp"
 
 namespace lowmm::api {
 
@@ -118,8 +119,12 @@ planning::LinearTraits CheckedLinear::traits() const {
   // No step keeps more than this for an element, with its padding.
   if (core::capped_product(core::capped_product(gemm.m, gemm.n + 2 * gemm.k + 96), 4) == core::kTooLarge)
     fail(Error::value, {"x"}, "is so large that the byte count of its rows in the workspace overflows");
-  return {planning::traits_of(problem_), gemm.device.kind,
-          problem_.prologue.converts() ? quantizer_bytes(problem_.prologue.format, gemm.device) : 0};
+  const core::Prologue& prologue = problem_.prologue;
+  int64_t bytes = prologue.converts() ? quantizer_bytes(prologue.format, gemm.device) : 0;
+  if (gemm.device.kind == Device::cuda && !prologue.norm.present())
+    bytes +=
+        static_cast<int64_t>(cuda::transposing_bytes(gemm.a.elements, prologue.format, 1, gemm.m, gemm.k));
+  return {planning::traits_of(problem_), gemm.device.kind, bytes};
 }
 
 void CheckedLinear::check_memory(const Context& context) const {

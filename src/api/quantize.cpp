@@ -115,7 +115,7 @@ void quantize(const View& source, const MutableOperand& out, const Context& cont
   const size_t own = aligned_workspace_bytes(from, format);
   const size_t copy = transposing_bytes(from, format);
   const bool transposes = copy > 0 && context.workspace.size() >= api::with_alignment_slack(own + copy);
-  (transposes ? cuda::quantize_through_copy : cuda::quantize)(
+  (transposes ? cuda::quantize_mn_major : cuda::quantize)(
       problem,
       api::with_aligned_workspace(context, own + (transposes ? copy : 0), "quantize_workspace_bytes()"));
   api::StreamOrder(problem.device, context).record(api::Arguments{&to});

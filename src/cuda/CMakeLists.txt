@@ -30,6 +30,7 @@ lowmm_add_part(lowmm_cuda
   portable/list.cu
   portable/panel_kernels.cu
   portable/reduce.cu
+  portable/thin.cu
   portable/typed_kernels.cu
   quantize/lookup.cu
   quantize/quantize.cu

@@ -28,7 +28,7 @@ size_t transposing_bytes(const core::Array& /*source*/, const Format& /*format*/
                          int64_t /*rows*/, int64_t /*k*/) {
   refuse();
 }
-void quantize_through_copy(const core::QuantizeProblem& /*problem*/, const Context& /*context*/) { refuse(); }
+void quantize_mn_major(const core::QuantizeProblem& /*problem*/, const Context& /*context*/) { refuse(); }
 void dequantize(const core::DequantizeProblem& /*problem*/, const Context& /*context*/) { refuse(); }
 void dequantize_rows(const core::LookupProblem& /*problem*/, const Context& /*context*/) { refuse(); }
 void reorder(const core::ReorderProblem& /*problem*/, const Context& /*context*/) { refuse(); }

@@ -6,6 +6,7 @@
 
 #include "core/window.hpp"
 #include "cuda/convert/rewrite.hpp"
+#include "cuda/grouped/group_table.hpp"
 #include "plan/rewrite_layout.hpp"
 
 namespace lowmm::launch {
@@ -41,32 +42,36 @@ class OperandRewriter {
         device_(device),
         context_(context) {}
 
-  // What the GEMM reads. The workspace may hold that chunk already.
+  // What the GEMM reads, once the launches have run. The workspace may hold that chunk already.
   core::Matrix chunk(int64_t first_batch, int64_t batch, int64_t row, int64_t rows) {
     const core::Matrix from = from_element(whole_, first_batch, row, rows, 0, whole_.k);
     if (how_.kind == Rewrite::keep) return from;
     const std::pair place(how_.shared ? 0 : first_batch, row);
     const bool writes = std::exchange(held_, place) != place;
-    cuda::RewriteSource source{from, how_.shared ? 1 : batch, rows, groups_};
+    source_ = {from, how_.shared ? 1 : batch, rows, groups_};
     core::Matrix result = from;
     result.rows = rows;
+    result.k *= how_.terms;
     result.constant = false;
     result.packing = Packing::plain;
-    const core::MutableArray to{at(layout_.elements_at), format_.element,
-                                layout_.matrices > 1 ? layout_.matrix_elements : 0,
-                                how_.transposed ? 1 : layout_.pitch, how_.transposed ? layout_.pitch : 1};
-    result.elements = core::read_only(to);
-    if (how_.kind == Rewrite::copy) {
-      if (writes) cuda::copy_codes(source, to, device_, context_);
-    } else if (how_.kind == Rewrite::pack) {
-      result = in_atoms(result);
-      if (writes) cuda::pack_atoms(source, to.data, device_, context_);
-    } else {
-      float* row_scales = move_scales(source.matrix, result);
-      if (writes && row_scales != nullptr) cuda::find_row_scales(source, row_scales, device_, context_);
-      if (writes) cuda::write_values(source, to, row_scales, device_, context_);
-    }
+    to_ = {at(layout_.elements_at), format_.element, layout_.matrices > 1 ? layout_.matrix_elements : 0,
+           how_.transposed ? 1 : layout_.pitch, how_.transposed ? layout_.pitch : 1};
+    result.elements = core::read_only(to_);
+    if (how_.kind == Rewrite::pack) result = in_atoms(result);
+    if (how_.kind > Rewrite::pack) row_scales_ = move_scales(source_.matrix, result);
+    launches_ = !writes ? 0 : row_scales_ != nullptr ? 2 : 1;
     return result;
+  }
+
+  bool has_launch() const { return launches_ > 0; }
+  int64_t rows() const { return source_.batch * source_.rows; }
+
+  void launch(cuda::Pairing pairing) {
+    source_.pairing = pairing;
+    if (--launches_ > 0) return cuda::find_row_scales(source_, row_scales_, device_, context_);
+    if (how_.kind == Rewrite::copy) return cuda::copy_codes(source_, to_, device_, context_);
+    if (how_.kind == Rewrite::pack) return cuda::pack_atoms(source_, to_.data, device_, context_);
+    cuda::write_values(source_, to_, row_scales_, device_, context_, {how_.terms, how_.low_term});
   }
 
  private:
@@ -110,7 +115,24 @@ class OperandRewriter {
   const planning::DeviceModel& device_;
   const Context& context_;
   std::optional<std::pair<int64_t, int64_t>> held_;
+  cuda::RewriteSource source_;
+  core::MutableArray to_;
+  float* row_scales_ = nullptr;
+  int launches_ = 0;  // that the chunk still needs
 };
+
+// The smaller comes first, so that the larger finds SMs beside it.
+void launch_in_pairs(OperandRewriter& a, OperandRewriter& w) {
+  OperandRewriter& smaller = a.rows() < w.rows() ? a : w;
+  OperandRewriter& larger = a.rows() < w.rows() ? w : a;
+  while (a.has_launch() && w.has_launch()) {
+    smaller.launch(cuda::Pairing::first);
+    larger.launch(cuda::Pairing::second);
+  }
+  for (OperandRewriter* each : {&w, &a}) {
+    while (each->has_launch()) each->launch(cuda::Pairing::none);
+  }
+}
 
 }  // namespace
 
@@ -130,8 +152,10 @@ void rewrite_chunks(const core::GemmProblem& whole, const core::GroupRule& group
         chunk.batch = std::min(launch.batch, whole.batch - batch);
         chunk.m = std::min(launch.m, whole.m - m);
         chunk.n = std::min(launch.n, whole.n - n);
+        chunk.k *= launch.a.terms;
         chunk.w = w.chunk(batch, chunk.batch, n, chunk.n);
         chunk.a = a.chunk(batch, chunk.batch, m, chunk.m);
+        launch_in_pairs(a, w);
         const core::MutableArray out = core::starting_at(whole.out.values, batch, m, n);
         chunk.out.values = launch.transposes_out ? rows : out;
         chunk.out.bias = core::starting_at(whole.out.bias, batch, 0, n);
@@ -143,6 +167,14 @@ void rewrite_chunks(const core::GemmProblem& whole, const core::GroupRule& group
       }
     }
   }
+}
+
+core::GroupRule rewritten_groups(const core::GroupedProblem& whole, const planning::RewriteLaunch& launch,
+                                 const Context& context) {
+  if (launch.a.terms == 1 || whole.groups.axis == Groups::m) return whole.groups;
+  std::byte* const values =
+      context.workspace.data() + layout_of(launch, planning::traits_of(whole, 0)).group_values_at;
+  return cuda::launch_stretch(whole.groups, launch.a.terms, reinterpret_cast<int32_t*>(values), context);
 }
 
 void for_each_part(const core::GemmProblem& whole, const planning::PartsLaunch& launch, std::byte* partials,

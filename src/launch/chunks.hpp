@@ -20,6 +20,10 @@ void rewrite_chunks(const core::GemmProblem& whole, const core::GroupRule& group
                     const planning::RewriteLaunch& launch, const planning::DeviceModel& device,
                     const Context& context, const GemmVisitor& visit);
 
+// The groups that the chunks' GEMMs have. It may launch a kernel that writes their values.
+core::GroupRule rewritten_groups(const core::GroupedProblem& whole, const planning::RewriteLaunch& launch,
+                                 const Context& context);
+
 // The GEMMs write dense FP32 `partials`, as [part][m][n].
 void for_each_part(const core::GemmProblem& whole, const planning::PartsLaunch& launch, std::byte* partials,
                    const GemmVisitor& visit);

@@ -22,13 +22,15 @@
 #include "cuda/moe/moe.hpp"
 #include "cuda/naive.hpp"
 #include "cuda/portable/portable.hpp"
+#include "cuda/portable/thin.hpp"
+#include "cuda/quantize/transposed_source.hpp"
 #include "cuda/runtime/context_guard.hpp"
 #include "cuda/skinny/skinny.hpp"
 #include "launch/chunks.hpp"
 #include "launch/im2col.hpp"
-#include "plan/general_route.hpp"
 #include "plan/moe_steps.hpp"
 #include "plan/planner.hpp"
+#include "plan/route_workspace.hpp"
 #include "plan/sort_steps.hpp"
 #include "reference/conv.hpp"
 #include "reference/reference.hpp"
@@ -98,7 +100,7 @@ class Launcher {
       linear_ = steps_of(std::get<core::LinearProblem>(problem_), launch.route, workspace_.data());
     switch (launch.step) {
       case LinearLaunch::normalize: return normalize(linear_->prologue.normalize.value(), device_, context_);
-      case LinearLaunch::quantize: return quantize(linear_->prologue.quantize.value(), device_, context_);
+      case LinearLaunch::quantize: return quantize_tokens(linear_->prologue.quantize.value());
       case LinearLaunch::epilogue:
         return step<cpu::run_epilogue, cuda::run_epilogue>(linear_->epilogue.value());
       case LinearLaunch::gemm: problem_ = linear_->gemm.gemm;
@@ -132,6 +134,15 @@ class Launcher {
     cuda::skinny::launch(expert_gemm_of(layer_.value(), moe_.value(), role), launch, context_);
   }
   // NOLINTEND(bugprone-unchecked-optional-access)
+
+  // A layer's workspace has room to transpose its tokens.
+  void quantize_tokens(const core::QuantizeProblem& problem) const {
+    const core::MutableMatrix& out = problem.out;
+    if (device_.kind == Device::cuda &&
+        cuda::transposing_bytes(problem.source, out.format, 1, out.rows, out.k) > 0)
+      return cuda::quantize_mn_major(problem, context_);
+    quantize(problem, device_, context_);
+  }
 
   template <auto kOnCpu, auto kOnGpu>
   void step(const auto& problem) const {
@@ -244,10 +255,16 @@ class Launcher {
   void on_gpu(const RewriteLaunch& launch) {
     const auto runs = take(launch.launches);
     const auto* grouped = as<core::GroupedProblem>();
-    rewrite_chunks(gemm(), grouped != nullptr ? grouped->groups : core::GroupRule{}, launch, device_,
-                   context_, [&](const core::GemmProblem& chunk, int shape) {
-                     Problem inner = grouped != nullptr ? problem_ : chunk;
-                     if (grouped != nullptr) std::get<core::GroupedProblem>(inner).gemm = chunk;
+    if (grouped == nullptr) {
+      return rewrite_chunks(
+          gemm(), {}, launch, device_, context_,
+          [&](const core::GemmProblem& chunk, int shape) { run_inner(chunk, runs.at(shape)); });
+    }
+    core::GroupedProblem inner = *grouped;
+    inner.groups = rewritten_groups(*grouped, launch, context_);
+    rewrite_chunks(gemm(), inner.groups, launch, device_, context_,
+                   [&](const core::GemmProblem& chunk, int shape) {
+                     inner.gemm = chunk;
                      run_inner(inner, runs.at(shape));
                    });
   }
@@ -311,6 +328,12 @@ class Launcher {
     if (const auto* grouped = as<core::GroupedProblem>())
       return cuda::portable::launch(*grouped, table_, launch, context_);
     cuda::portable::launch(gemm(), launch, device_, context_);
+  }
+
+  void on_gpu(const ThinLaunch& launch) {
+    const auto* grouped = as<core::GroupedProblem>();
+    cuda::portable::launch(grouped != nullptr ? *grouped : core::GroupedProblem{gemm(), {}}, table_, launch,
+                           context_);
   }
 
   void on_gpu(const ReduceLaunch& launch) { cuda::portable::launch(gemm(), launch, device_, context_); }

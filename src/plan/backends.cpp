@@ -6,8 +6,12 @@
 #include <utility>
 
 #include "core/group_table.hpp"
+#include "plan/cost_terms.hpp"
 #include "plan/general_route.hpp"
 #include "plan/hopper_support.hpp"
+#include "plan/route_times.hpp"
+#include "plan/route_workspace.hpp"
+#include "plan/thin_schedules.hpp"
 
 namespace lowmm::planning {
 namespace {
@@ -47,10 +51,12 @@ BackendId tuned_backend(const DeviceModel& device) {
 Schedules with_routes(BackendId backend, const GemmTraits& traits, const DeviceModel& device,
                       const Search& search) {
   Schedules all = listed_by(backend, traits, device, search);
-  if (backend == BackendId::portable) calibrate_portable(all, traits, device);
   if (device.kind == Device::cuda) {
-    for (Schedule& each : all) each.estimate_us += strided_stores_us(traits, device);
+    for (Schedule& each : all)
+      each.estimate_us += when(traits.out_transposed, single_stores_us(traits, device, backend));
   }
+  if (backend == BackendId::portable)
+    std::ranges::move(thin_schedules(traits, device), std::back_inserter(all));
   const bool forced_portable = backend == BackendId::portable && search.is_forced() && !traits.groups;
   if (backend == tuned_backend(device) || forced_portable) {
     double best_us = HUGE_VAL;
@@ -94,7 +100,8 @@ int64_t workspace_bound(const GemmTraits& traits, const DeviceModel& device) {
   const int64_t portable = device.has(BackendId::portable) ? portable_workspace_bound(traits) : 0;
   const int64_t conversion = device.has(BackendId::hopper) ? conversion_bound(traits) : 0;
   return std::max({traits.groups ? portable + conversion : std::max(portable, conversion),
-                   routed_workspace_bound(tuned_backend(device), traits, device)});
+                   routed_workspace_bound(tuned_backend(device), traits, device),
+                   thin_workspace_bound(traits, device)});
 }
 
 Schedule with_group_table(const GemmTraits& traits, int block_m) {

@@ -18,7 +18,6 @@ Schedules schedules_on(BackendId backend, const GemmTraits& traits, const Device
                        const Search& search);
 
 // The schedules of all the device's back ends, in its order. Estimates only compare within a back end.
-//
 Schedules schedules(const GemmTraits& traits, const DeviceModel& device, const Search& search);
 
 // The most workspace that any schedule takes, at this M or below.

@@ -30,12 +30,6 @@ constexpr int kPixelsInLine = 4;
 
 double real(int64_t value) { return static_cast<double>(value); }
 
-bool is_portable(const Schedule& gemm) { return gemm.find<PortableLaunch>() != nullptr; }
-
-double gemm_us(const Schedule& gemm) {
-  return gemm.estimate_us * (is_portable(gemm) ? kPortableShortfall : 1);
-}
-
 std::optional<Schedule> best_on(BackendId backend, const GemmTraits& traits, const DeviceModel& device,
                                 const Search& search = Search()) {
   Schedules all = schedules_on(backend, traits, device, search);
@@ -118,8 +112,8 @@ class Chunker {
         schedule.workspace.take(std::max(gemm->workspace.bytes(), last_gemm->workspace.bytes()));
     schedule.append(*gemm, offset);
     schedule.append(*last_gemm, offset);
-    schedule.estimate_us += read_us() + (chunks - short_chunks) * (write_us(full) + gemm_us(*gemm)) +
-                            short_chunks * (write_us(last) + gemm_us(*last_gemm)) +
+    schedule.estimate_us += read_us() + (chunks - short_chunks) * (write_us(full) + gemm->estimate_us) +
+                            short_chunks * (write_us(last) + last_gemm->estimate_us) +
                             strided_stores_us(traits_, *gemm, device_);
   }
 

@@ -48,11 +48,11 @@ void add_implicit(BackendId backend, const ConvTraits& traits, const DeviceModel
   for (const Schedule& each : gemms) {
     Schedule& schedule = all.emplace_back(start);
     schedule.append(each, schedule.workspace.take(each.workspace.bytes()));
-    // Each back end's correction keeps its own order, and weighs it against the others.
+    // Hopper's correction keeps its own order, and weighs it against the others.
     schedule.estimate_us +=
         hopper
             ? each.estimate_us + std::max(least_gather_us(traits, gemm, device) - gemms[0].estimate_us, 0.0)
-            : kPortableShortfall * each.estimate_us;
+            : each.estimate_us;
   }
 }
 

@@ -6,9 +6,6 @@
 
 namespace lowmm::planning {
 
-// The portable GEMM's estimates only rank its own plans. On an H100 it takes this many times as long.
-inline constexpr double kPortableShortfall = 1.8;
-
 // The schedules that the search admits, the fastest first.
 Schedules schedules(const ConvTraits& traits, const DeviceModel& device, const Search& search);
 

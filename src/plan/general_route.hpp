@@ -11,17 +11,9 @@ namespace lowmm::planning {
 Schedules routed_schedules(BackendId backend, const GemmTraits& traits, const DeviceModel& device,
                            const Search& search, double rival_us);
 
-// The most workspace that they take, at this M or a smaller one.
-int64_t routed_workspace_bound(BackendId backend, const GemmTraits& traits, const DeviceModel& device);
-
-// Makes the estimates of the portable back end's general loop compare with those of the tuned loops.
-void calibrate_portable(Schedules& schedules, const GemmTraits& traits, const DeviceModel& device);
-
-// What an M-major output adds to the estimate of a kernel that writes it.
-double strided_stores_us(const GemmTraits& traits, const DeviceModel& device);
-
-// What each large member of a list may take.
-int64_t member_room(const GemmTraits& list, const DeviceModel& device);
+// Adds a GEMM's launches to those of a step, and returns their count. All a step's GEMMs use the same
+// workspace, which follows the step's `own`.
+int append_gemm(Schedule& schedule, WorkspaceLayout own, const Schedule& gemm, double times);
 
 inline bool is_routed(const Schedule& schedule) {
   return schedule.find<RewriteLaunch>() != nullptr || schedule.find<PartsLaunch>() != nullptr;

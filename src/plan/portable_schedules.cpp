@@ -3,27 +3,18 @@
 #include <cstdint>
 
 #include "plan/backends.hpp"
+#include "plan/cost_terms.hpp"
 #include "plan/portable_launch.hpp"
 #include "plan/portable_layout.hpp"
 #include "plan/portable_typed.hpp"
+#include "plan/route_times.hpp"
 
 namespace lowmm::planning {
 namespace {
 
 constexpr int kFewTokens = 16;  // the general loop has a tile for these, and the typed one has not
 constexpr double kWorkspaceLimit = kMaxWorkspaceBytes - kWorkspaceAlignment;
-
-// Rough figures, which only have to order the candidates.
-constexpr double kLaunchUs = 2.0;
-constexpr double kMemoryLatencyUs = 0.8;
-constexpr double kStageUs = 0.4;  // a warp's own chain of instructions, which only other CTAs can hide
-constexpr double kReachableBandwidth = 0.85;
-constexpr double kSharedBytesPerClock = 128;
-constexpr double kDequantsPerClock = 64;
-constexpr double kOutputsPerClock = 4;
-constexpr double kTypedStageUs = 0.1;
-constexpr double kTypedOutputsPerClock = 10;
-constexpr double kL2BytesPerClock = 40;  // for one SM
+constexpr double kBankBytes = 128;  // that shared memory gives in a clock
 
 // In floating point, since these products can pass 2^63.
 double partial_sum_bytes(const GemmTraits& traits, int64_t split_k) {
@@ -37,23 +28,9 @@ int64_t most_parts(const GemmTraits& traits) {
   return std::clamp<int64_t>(ceil_div(traits.k, kPortableBlockK), 1, kPortableMaxSplitK);
 }
 
-// Multiply-adds that one SM's mma.sync does in a clock.
-double mma_rate(const GemmTraits& traits, const DeviceModel& device, bool typed) {
-  const bool data_centre =
-      device.compute_capability == 80 || (device.compute_capability >= 90 && device.compute_capability < 120);
-  const PortableArithmetic arithmetic = portable_arithmetic(traits);
-  const DType operands = typed ? traits.a.format.element : operand_type(arithmetic);
-  return (data_centre ? 2048.0 : 1024.0) / core::element_bytes(operands) /
-         (arithmetic == PortableArithmetic::tf32x3 ? 3 : 1);
-}
-
 double bytes_each(const Format& format) { return bit_width(format.element) / 8.0; }
 
-// The clocks of one SM to bring `elements` from shared memory to the tensor cores.
-double fragment_clocks(double elements, const Format& format) {
-  const double bytes = bytes_each(format);
-  return elements * (bytes / kSharedBytesPerClock + (bytes <= 1 ? bytes / kDequantsPerClock : 0));
-}
+double scales_per_element(const Format& format) { return format.block_k > 0 ? 1 / real(format.block_k) : 0; }
 
 class TileModel {
  public:
@@ -82,22 +59,17 @@ class TileModel {
 
   double estimate_us(int split_k) const {
     const int64_t items = tiles() * split_k;
-    const auto depth =
-        static_cast<double>(ceil_div(ceil_div(traits_.k, kPortableBlockK), split_k) * kPortableBlockK);
+    const int64_t part = ceil_div(ceil_div(traits_.k, kPortableBlockK), split_k) * kPortableBlockK;
+    const double stages = real(ceil_div(std::min(part, traits_.k), depth()));
     const double item_clocks =
-        depth * clocks_per_k() +
-        rows_of_a() * tile_.block_n / (typed_ ? kTypedOutputsPerClock : kOutputsPerClock);
-    const double compute_us =
-        static_cast<double>(ceil_div(items, device_.processors)) * item_clocks / (device_.clock_ghz * 1e3);
-    const double stages = depth / (typed_ ? typed_row_bytes(tile_) / bytes_each(traits_.a.format)
-                                          : stage_depth(tile_, operand_type(portable_arithmetic(traits_))));
-    const double item_us = (1 + stages * round_trips_per_stage()) * kMemoryLatencyUs +
-                           stages * (typed_ ? kTypedStageUs : kStageUs);
-    const double latency_us = static_cast<double>(ceil_div(items, slots())) * item_us;
-    const double reduce_us = split_k > 1 ? kLaunchUs + memory_us(partial_sum_bytes(traits_, split_k)) : 0;
-    const double bound_us = std::max({compute_us, latency_us, memory_us(operand_bytes())});
-    // The three bounds never overlap perfectly, which also settles ties between memory-bound candidates.
-    return kLaunchUs + bound_us + 0.1 * (compute_us + latency_us) + reduce_us;
+        stages * depth() * clocks_per_k() + rows_of_a() * tile_.block_n / kRouteCosts.outputs_per_clock;
+    const double compute_us = us_of_clocks(real(ceil_div(items, device_.processors)) * item_clocks, device_);
+    const int chains = typed_ ? 0 : ceil_div(depth(), promotion_period(traits_));  // in a stage
+    const double item_us =
+        (1 + stages * round_trips_per_stage()) * kRouteCosts.load_us + stages * chains * kRouteCosts.chain_us;
+    const double latency_us = real(ceil_div(items, slots())) * item_us;
+    return kRouteCosts.launch_us + soft_max({compute_us + latency_us, memory_us(operand_bytes(), device_)}) +
+           when(split_k > 1, step_us(partial_sum_bytes(traits_, split_k), device_));
   }
 
  private:
@@ -106,31 +78,52 @@ class TileModel {
                   : PortableLayout::of(tile_, traits_).shared_bytes;
   }
 
-  double rows_of_a() const { return static_cast<double>(std::min<int64_t>(traits_.m, tile_.block_m)); }
-
-  // However idle the memory is, a CTA gets only what it has in flight in each round trip. Misaligned rows
-  // may pass through registers, which hold half a panel. So do 4-bit ones, unless they are copied as atoms.
-  double round_trips_per_stage() const {
-    const auto through_registers = [&](const OperandTraits& operand) {
-      return !operand.aligned || (core::is_4bit(operand.format.element) && !tile_.atoms) ? 1 : 0;
-    };
-    const int misaligned = through_registers(traits_.a) + through_registers(traits_.w);
-    return misaligned > 0 ? 2.0 * misaligned : 1.0 / (tile_.stages - 1);
+  // The elements of K in a stage.
+  int depth() const {
+    return typed_ ? typed_row_bytes(tile_) / core::element_bytes(traits_.a.format.element)
+                  : stage_depth(tile_, operand_type(portable_arithmetic(traits_)));
   }
 
-  // Each warp fetches its own fragments, so those that warps share are fetched several times.
+  double rows_of_a() const { return static_cast<double>(std::min<int64_t>(traits_.m, tile_.block_m)); }
+
+  // Misaligned rows may, and so do 4-bit ones, unless they are copied as atoms.
+  bool passes_registers(const OperandTraits& operand) const {
+    return !operand.aligned || (core::is_4bit(operand.format.element) && !tile_.atoms);
+  }
+
+  // However idle the memory is, a CTA gets only what it has in flight in each round trip. Registers hold half
+  // a panel, and the general loop's block scales pass through them too.
+  double round_trips_per_stage() const {
+    const double operands = when(passes_registers(traits_.a)) + when(passes_registers(traits_.w));
+    const double scales = when(!typed_ && traits_.a.format.block_k > 0) +
+                          when(!typed_ && !tile_.atoms && traits_.w.format.block_k > 0);
+    return scales + (operands > 0 ? 2 * operands : 1.0 / (tile_.stages - 1));
+  }
+
   double clocks_per_k() const {
-    const double mma_clocks = tile_.block_m * tile_.block_n / mma_rate(traits_, device_, typed_);
+    const double outputs = tile_.block_m * tile_.block_n;
     if (typed_) {
-      // Its copies and fragments mostly overlap the MMAs.
-      const double bytes = bytes_each(traits_.a.format);
+      // Its fragments' loads overlap the MMAs.
       const int fragment_rows = tile_.block_m * tile_.weight_warps + tile_.block_n * tile_.token_warps;
-      const double load_clocks = bytes * std::max(fragment_rows / kSharedBytesPerClock,
-                                                  (rows_of_a() + tile_.block_n) / kL2BytesPerClock);
-      return std::max(mma_clocks, load_clocks) + 0.25 * std::min(mma_clocks, load_clocks);
+      return soft_max({outputs / mma_rate(traits_.a.format.element, device_),
+                       fragment_rows * bytes_each(traits_.a.format) / kBankBytes});
     }
-    return mma_clocks + fragment_clocks(tile_.block_m * tile_.weight_warps, traits_.a.format) +
-           fragment_clocks(tile_.block_n * tile_.token_warps, traits_.w.format);
+    const PortableArithmetic arithmetic = portable_arithmetic(traits_);
+    const DType type = operand_type(arithmetic);
+    // Each warp fetches and converts its own fragments, so those that warps share count several times.
+    const auto operand_clocks = [&](const OperandTraits& operand, double rows, double fetched_rows) {
+      const Format& format = operand.format;
+      const double decodes = when(format.element != type, fetched_rows) + when(!operand.aligned, rows);
+      const double gathers =
+          when(operand.transposed || (core::is_4bit(format.element) && !tile_.atoms), rows) +
+          when(!tile_.atoms, rows * scales_per_element(format));
+      return fetched_rows * bytes_each(format) / kBankBytes + decodes / kRouteCosts.decodes_per_clock +
+             gathers / kRouteCosts.gathers_per_clock;
+    };
+    return (arithmetic == PortableArithmetic::tf32x3 ? 3 : 1) * outputs / mma_rate(type, device_) +
+           outputs / promotion_period(traits_) / kRouteCosts.decodes_per_clock +
+           operand_clocks(traits_.a, rows_of_a(), tile_.block_m * tile_.weight_warps) +
+           operand_clocks(traits_.w, tile_.block_n, tile_.block_n * tile_.token_warps);
   }
 
   double operand_bytes() const {
@@ -138,8 +131,6 @@ class TileModel {
            (static_cast<double>(traits_.m) * bytes_each(traits_.a.format) +
             static_cast<double>(traits_.n) * bytes_each(traits_.w.format));
   }
-
-  double memory_us(double bytes) const { return bytes / (device_.memory_gbps * kReachableBandwidth * 1e3); }
 
   const GemmTraits& traits_;
   const DeviceModel& device_;
@@ -171,7 +162,7 @@ Schedule for_row_groups(int index, const TileModel& model, const GemmTraits& tra
   Schedule schedule = with_group_table(traits, tile.block_m);
   schedule.launches.push_back(
       {PortableLaunch{.tile = index, .group_ctas = static_cast<int>(std::min(slots, tiles))}});
-  schedule.estimate_us = model.estimate_us(1);
+  schedule.estimate_us = kRouteCosts.launch_us + model.estimate_us(1);
   return schedule;
 }
 
@@ -202,8 +193,15 @@ bool typed_loop_takes(const GemmTraits& traits, const DeviceModel& device) {
 }
 
 Schedules portable_schedules(const GemmTraits& traits, const DeviceModel& device) {
-  if (traits.groups && !traits.groups_divide_m()) return {for_list(traits)};
+  if (traits.groups && traits.groups->list) return {for_list(traits)};
   const GemmTraits expected = traits.expected();
+  if (traits.groups && !traits.groups_divide_m()) {
+    Schedule schedule = for_list(traits);
+    // The table and the problem's entry come first.
+    schedule.estimate_us =
+        2 * kRouteCosts.launch_us + TileModel(expected, device, PortableListLaunch::kTile).estimate_us(1);
+    return {schedule};
+  }
   Schedules schedules;
   for (int tile = 0; tile < kFirstTypedTile + std::ssize(kTypedTiles); ++tile) {
     const TileModel model(expected, device, tile);

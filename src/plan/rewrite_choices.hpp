@@ -1,6 +1,7 @@
 // Which forms a GEMM's operands may take on the general route, within the accuracy of docs/formats.md.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "plan/device_model.hpp"
@@ -22,6 +23,14 @@ GemmTraits rewritten(GemmTraits traits, const RewriteChoice& choice);
 
 // The back end may lack a kernel for some of them. None leaves all as it is.
 std::vector<RewriteChoice> rewrite_choices(BackendId backend, const GemmTraits& traits);
+
+struct ThinChoice {
+  RewriteChoice rewrites;  // of the operand with the few rows
+  bool exact;              // as ThinLaunch's
+};
+
+// Nothing if the pair may not go to the thin kernel. `backend` is the one for many rows.
+std::optional<ThinChoice> thin_choice(BackendId backend, const GemmTraits& traits, bool swap_ab);
 
 // Whether the accumulator is promised to be an exact integer.
 inline bool sums_integers(const GemmTraits& traits) {

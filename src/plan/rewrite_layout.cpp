@@ -23,6 +23,7 @@ RewrittenLayout place(WorkspaceLayout& workspace, const OperandTraits& operand, 
                       int64_t batch, int64_t rows, int64_t k) {
   if (how.kind == Rewrite::keep) return {};
   using Atom = core::AtomLayout;
+  k *= how.terms;
   const DType type = format_of(operand.format, how.kind).element;
   RewrittenLayout layout{.matrices = how.shared ? 1 : batch,
                          .pitch = pitch_of(type, how.transposed ? rows : k)};
@@ -58,6 +59,8 @@ RewriteLayout layout_of(const RewriteLaunch& launch, const GemmTraits& traits) {
   if (launch.transposes_out)
     layout.out =
         place(layout.workspace, {{traits.out_type}}, {Rewrite::copy}, launch.batch, launch.m, launch.n);
+  if (divides_k(traits) && launch.a.terms > 1)
+    layout.group_values_at = layout.workspace.take(traits.batch * int64_t{sizeof(int32_t)});
   return layout;
 }
 

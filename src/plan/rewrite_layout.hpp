@@ -15,6 +15,8 @@ constexpr bool keeps_outer_scale(const Format& format) {
   return format.global || (core::element_bits(format.element) == 8 && format.block_k == 0);
 }
 
+inline bool divides_k(const GemmTraits& traits) { return traits.groups && traits.groups->axis == Groups::k; }
+
 OperandTraits rewritten(const OperandTraits& operand, const Rewrite& how);
 
 // One operand's chunk. The offsets count bytes.
@@ -30,6 +32,7 @@ struct RewriteLayout {
   RewrittenLayout a;
   RewrittenLayout w;
   RewrittenLayout out;
+  int64_t group_values_at = 0;  // of groups of K, where the terms of split operands lengthen them
   WorkspaceLayout workspace;
 };
 

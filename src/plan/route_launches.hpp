@@ -1,4 +1,4 @@
-// The launches of the general route. Each runs GEMMs of its own, whose launches follow it in the schedule.
+// The launches of the general route. Most run GEMMs of their own, whose launches follow it in the schedule.
 #pragma once
 
 #include <array>
@@ -19,6 +19,9 @@ struct Rewrite {
   } kind = keep;
   bool transposed = false;  // the result is MN-major
   bool shared = false;      // one matrix serves the batch
+  // A split operand is a high and a low BF16 part, and K grows by this factor to hold the products of parts.
+  uint8_t terms = 1;
+  uint8_t low_term = 0;  // the one that has this operand's low part, or 0 if the high part is exact
 
   friend bool operator==(const Rewrite&, const Rewrite&) = default;
 };
@@ -53,6 +56,17 @@ struct SortLaunch {
   std::array<int, 2> launches{};
 
   friend bool operator==(const SortLaunch&, const SortLaunch&) = default;
+};
+
+// The portable back end's thin kernel, which reads one operand in any format and layout, and the few rows of
+// the other as aligned BF16, FP16 or FP32.
+struct ThinLaunch {
+  bool swap_ab = false;  // W has the few rows
+  bool exact = false;    // three TF32 products in place of one; the few rows are then FP32
+  int split_k = 1;
+  int ctas = 0;
+
+  friend bool operator==(const ThinLaunch&, const ThinLaunch&) = default;
 };
 
 // Runs a list's large members as GEMMs with plans of their own. The launches after it get the others.

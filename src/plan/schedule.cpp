@@ -6,6 +6,7 @@
 #include <string_view>
 #include <utility>
 
+#include "plan/portable_thin.hpp"
 #include "plan/portable_typed.hpp"
 
 namespace lowmm::planning {
@@ -27,6 +28,11 @@ class Describer {
   }
   void operator()(const PortableListLaunch& /*launch*/) {
     gemm(portable(kPortableTiles[PortableListLaunch::kTile]));
+  }
+
+  void operator()(const ThinLaunch& launch) {
+    gemm(portable(kThinTile) +
+         fmt::format(" split={} loop=thin swap_ab={:d}", launch.split_k, launch.swap_ab));
   }
 
   void operator()(const HopperLaunch& launch) {
@@ -98,6 +104,7 @@ class Describer {
                                                   : "copy";
     steps_ += fmt::format(" a={} w={} chunk={}x{}x{}", kNames.at(launch.a.kind), kNames.at(launch.w.kind),
                           launch.batch, launch.m, launch.n);
+    if (launch.a.terms > 1) steps_ += fmt::format(" terms={}", launch.a.terms);
     if (launch.transposes_out) steps_ += " out=copy";
   }
   void operator()(const PartsLaunch& launch) { steps_ += fmt::format(" parts={}", launch.parts); }

@@ -124,7 +124,8 @@ struct LinearLaunch {
 struct Launch {
   std::variant<CpuLaunch, NaiveLaunch, PortableLaunch, ReduceLaunch, PortableListLaunch, HopperLaunch,
                SkinnyLaunch, ExpertLaunch, ConvertLaunch, GroupTableLaunch, CopyLaunch, PointwiseLaunch,
-               Im2colLaunch, MoeLaunch, LinearLaunch, RewriteLaunch, PartsLaunch, SortLaunch, MembersLaunch>
+               Im2colLaunch, MoeLaunch, LinearLaunch, RewriteLaunch, PartsLaunch, SortLaunch, MembersLaunch,
+               ThinLaunch>
       kind;
   int64_t offset = 0;  // of its part of the workspace
 

@@ -89,7 +89,10 @@ bool is_large_member(const core::GemmProblem& problem, int64_t members) {
   const auto is_simple = [](const core::Matrix& matrix) {
     return !matrix.format.scaled && (matrix.packing != Packing::plain || is_aligned(matrix.elements));
   };
-  const int64_t launch_k = is_simple(problem.a) && is_simple(problem.w) ? 512 : 192;
+  // Offsets on the tokens take three TF32 products.
+  const int64_t launch_k = is_simple(problem.a) && is_simple(problem.w) ? 512
+                           : problem.a.format.offset                    ? 64
+                                                                        : 192;
   const int64_t outputs = core::capped_product(round_up(problem.m, kTile), round_up(problem.n, kTile));
   return core::capped_product(core::capped_product(outputs, problem.batch), std::max(problem.k, kStoreK)) >=
              kLaunchProducts ||

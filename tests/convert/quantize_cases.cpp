@@ -110,6 +110,11 @@ void add_layouts(std::vector<QuantizeCase>& cases, const Format& format, Random&
   // Large enough for a GPU to transpose it first.
   if (random.one_in(3))
     cases.push_back({format, {2, 259, 528}, any_source(random), ordinary, search, {.transposed = true}});
+  // With whole vectors, which FP8 needs no copy for.
+  if (bit_width(format.element) == 8 && format.scale_type() == DType::f32) {
+    cases.push_back(
+        {format, {2, 264, 520}, any_source(random), ordinary, search, {.multiple = 16, .transposed = true}});
+  }
   cases.push_back({.format = format, .shape = {5, 272}, .source = {.same_rows = true}});
 }
 

@@ -182,6 +182,38 @@ TEST_P(GpuOnly, EachConversionForTheHopperKernels) {
   }
 }
 
+// The first and the last of the plans that have the words, which differ in split-K.
+int check_plans_with(std::string_view words, const GemmCase& problem) {
+  const Rig rig(problem, kGpu);
+  std::vector<Plan> all = plans(rig.gemm(), rig.context());
+  std::erase_if(all, [&](const Plan& each) { return each.describe().find(words) == std::string::npos; });
+  if (all.empty()) return 0;
+  Expectation expectation(rig);
+  for (const Plan* each : {&all.front(), &all.back()}) EXPECT_TRUE(expectation.met_under(each));
+  return 1;
+}
+
+TEST_P(GpuOnly, TheThinKernelReadsAnyOperand) {
+  for (const char* words : {"loop=thin swap_ab=0", "loop=thin swap_ab=1"}) {
+    int taken = 0;
+    for (const GemmCase& problem : route_cases()) taken += check_plans_with(words, problem);
+    EXPECT_GT(taken, 50) << words;
+  }
+}
+
+// 64 is the least K at which they may be split. FP32 results leave the output's rounding no share of the
+// limit.
+TEST_P(GpuOnly, SplitOperandsKeepTheAccuracyOfFp32Sums) {
+  int taken = 0;
+  Random random(5);
+  for (GemmCase problem : route_cases()) {
+    problem.k = random.pick({64, 67, 200});
+    problem.out_type = DType::f32;
+    taken += check_plans_with(" terms=", problem);
+  }
+  EXPECT_GT(taken, 10);
+}
+
 LOWMM_ON_BACKENDS(NarrowCases, backends());
 
 }  // namespace

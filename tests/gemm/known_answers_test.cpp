@@ -247,6 +247,13 @@ TEST_P(NarrowAnswer, EveryElementCode) {
   }
 }
 
+TEST_P(NarrowAnswer, ANanScaleReachesOnlyItsColumn) {
+  const Pattern values = [](int64_t /*row*/, int64_t column) { return column == 3 ? kNan : 256.0F; };
+  const Pattern scales = [](int64_t row, int64_t block) { return row == 3 && block == 1 ? kNan : 1.0F; };
+  for (const char* kernel : {"bf16:int8_g32", "bf16:int4_g128"})
+    expect({kernel, 2, 16, 256}, {.values = values, .every_plan = true}, {}, {.scales = scales});
+}
+
 TEST_P(NarrowAnswer, EveryScaleCode) {
   for (const char* kernel : {"bf16:mxfp4", "bf16:nvfp4", "fp16:nvfp4", "mxfp8", "mxfp4", "nvfp4"}) {
     const DType type = Kernel::parse(kernel).w.narrow_scale;

@@ -120,6 +120,26 @@ TEST_P(GroupedCases, AListOfLargeAndSmallMembers) {
 
 LOWMM_ON_EVERY_DEVICE(GroupedCases);
 
+TEST_P(GpuOnly, GroupsOfAnyPairTakeTheThinKernelOrSplitOperands) {
+  Random random(6);
+  for (const char* words : {"loop=thin", "terms="}) {
+    int taken = 0;
+    for (int draw = 0; draw < (quick() ? 20 : 60) && !failed_enough(); ++draw) {
+      GroupedCase problem = any_grouped_case(random);
+      problem.sizes = {70, 0, 3, 300};
+      problem.gemm.k += 64;
+      const GroupedRig rig(problem, kGpu);
+      std::vector<GroupedPlan> plans = grouped_plans(rig.gemm(), rig.context());
+      std::erase_if(plans,
+                    [&](const Plan& plan) { return plan.describe().find(words) == std::string::npos; });
+      if (plans.empty()) continue;
+      ++taken;
+      EXPECT_TRUE(rig.right_under(&plans[random.below(std::ssize(plans))]));
+    }
+    EXPECT_GT(taken, 1) << words;
+  }
+}
+
 TEST_P(GpuOnly, GroupsChangeBetweenReplays) {
   for (const Grouping grouping : kGroupings) {
     for (const char* kernel : {"bf16", "fp8_group:fp8_block"}) {

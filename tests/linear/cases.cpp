@@ -259,6 +259,12 @@ std::vector<LinearCase> linear_layout_cases() {
       each.residual_layout = layout;
     }
   }
+  // Large enough for a GPU to transpose x before it quantizes.
+  for (const char* kernel : {"fp8_group:fp8_block", "int8_g32"}) {
+    cases.push_back(
+        {.gemm = {.kernel = kernel, .m = 264, .n = 8, .k = 1024}, .prologue = {.x_type = DType::bf16}});
+    cases.back().gemm.a = {.multiple = 16, .transposed = true};
+  }
   return cases;
 }
 

@@ -121,6 +121,7 @@ TEST(GeneralRoute, TakesChunksWhereTheWorkspaceIsSmall) {
 
 TEST(GeneralRoute, RewritesLittleUnderFewTokens) {
   EXPECT_TRUE(has(choice(laid_out("bf16:int4_g128", 16, 8192, 8192, Lay::plain)), "a=keep w=pack"));
+  EXPECT_TRUE(has(choice(laid_out("bf16:mxfp8", 16, 8192, 8192)), "loop=thin"));
   EXPECT_TRUE(has(choice(laid_out("int8_row:int4_g128", 16, 8192, 8192)), "a=bf16 w=keep"));
   EXPECT_TRUE(has(choice(laid_out("bf16:fp16", 16, 8192, 8192)), "a=fp16_rows w=keep"));
   EXPECT_TRUE(has(choice(in_groups(laid_out("bf16:mxfp4", 8, 1536, 2048, Lay::plain), 128)), "w=pack"));
@@ -139,7 +140,8 @@ TEST(GeneralRoute, RoundsNoOperandOfAnExactPairOrUnderAShortK) {
     Rewrite::Kind most = Rewrite::keep;
     for (const Schedule& schedule : candidates({traits, kH100})) {
       const auto* launch = schedule.find<RewriteLaunch>();
-      if (launch != nullptr && launch->w.kind != Rewrite::fp32 && launch->a.kind != Rewrite::fp32)
+      if (launch != nullptr && launch->a.terms == 1 && launch->w.kind != Rewrite::fp32 &&
+          launch->a.kind != Rewrite::fp32)
         most = std::max({most, launch->a.kind, launch->w.kind});
     }
     return most;

@@ -17,6 +17,7 @@
 #include "lowmm/registry.hpp"
 #include "plan/general_route.hpp"
 #include "plan/hopper_cost.hpp"
+#include "plan/hopper_support.hpp"
 #include "plan/known_devices.hpp"
 
 namespace lowmm::planning {
@@ -113,7 +114,8 @@ TEST(Planner, ListsOnlyLegalLaunchesAndReachesEveryKernel) {
     device.capped = i % 5 == 0;
     if (device.capped) device.processors = static_cast<int>(size(7));
     const std::vector<Schedule> all = candidates({traits, device});
-    ASSERT_NE(all.front().find<HopperLaunch>(), nullptr) << describe(all.front());
+    ASSERT_TRUE(all.front().find<HopperLaunch>() != nullptr || hopper_routes(traits).empty())
+        << describe(all.front());
     EXPECT_EQ(describe(choose({traits, device})), describe(all.front()));
     const size_t bound = workspace_bound(traits, device);
     EXPECT_LE(bound, kMaxWorkspaceBytes + (m <= 128 ? 0 : 2 * (m + n) * traits.k));

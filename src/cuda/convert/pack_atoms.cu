@@ -5,9 +5,9 @@
 #include <cstdint>
 
 #include "cuda/convert/codes.cuh"
+#include "cuda/convert/pairing.cuh"
 #include "cuda/convert/rewrite.hpp"
 #include "cuda/extent.hpp"
-#include "cuda/ptx/dependent_launch.cuh"
 #include "cuda/runtime/launch.hpp"
 
 namespace lowmm::cuda {
@@ -80,7 +80,7 @@ class BlockFactors {
 __global__ void __launch_bounds__(32 * kWarps, kCtasPerSm)
     pack_atoms_kernel(const __grid_constant__ RewriteSource from, std::byte* to, const Atom layout,
                       const Extent atoms) {
-  ptx::launch_dependents_and_wait();
+  begin(from.pairing);
   const core::Matrix& matrix = from.matrix;
   const auto lane = static_cast<int>(threadIdx.x % 32);
 #pragma unroll 1
@@ -134,6 +134,7 @@ __global__ void __launch_bounds__(32 * kWarps, kCtasPerSm)
     scales.store(target + Atom::kCodeBytes);
     offsets.store(target + layout.offsets_begin());
   }
+  end(from.pairing);
 }
 
 }  // namespace

@@ -4,13 +4,12 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 #include <utility>
 
-#include "core/scale_rule.hpp"
-#include "cuda/alignment.hpp"
-#include "cuda/convert/tile_readers.cuh"
+#include "cuda/convert/pairing.cuh"
+#include "cuda/convert/tile_values.cuh"
 #include "cuda/cuda.hpp"
-#include "cuda/ptx/dependent_launch.cuh"
 #include "cuda/runtime/device.hpp"
 #include "cuda/runtime/launch.hpp"
 
@@ -24,24 +23,24 @@ constexpr int kCopyCtasPerSm = 24;  // in the grid
 struct Job {
   RewriteSource from;
   core::MutableArray to;
+  Terms terms;
+  int64_t term_bytes = 0;
   Extent tiles;
-  Walk elements;
-  Walk scales;
-  Walk offsets;
+  SourceWalks source;
   Walk row_scales;
   Walk target;
 };
 
 template <class Visit>
 __device__ __forceinline__ void for_each_tile(const Job& job, const Visit& visit) {
-  ptx::launch_dependents_and_wait();
+  begin(job.from.pairing);
 #pragma unroll 1
   for (int64_t item = blockIdx.x; item < job.tiles.count(); item += gridDim.x) {
     const Position at = job.tiles.position(item);
     if (job.from.skips(at.batch)) continue;
-    visit(Tile{at, cut(2 * kTileRows, job.from.rows - at.row * kTileRows),
-               cut(2 * kTileColumns, job.from.matrix.k - at.column * kTileColumns)});
+    visit(Tile::at(at, job.from.rows, job.from.matrix.k));
   }
+  end(job.from.pairing);
 }
 
 class Writer {
@@ -50,9 +49,10 @@ class Writer {
       : job_(job), own_(job.to.index(0, place(0).row, place(0).column) * core::element_bytes(job.to.type)) {}
 
   template <int kSize>
-  __device__ __forceinline__ void store(const Tile& tile, const Vectors<kSize>& vectors) const {
+  __device__ __forceinline__ void store(const Tile& tile, const Vectors<kSize>& vectors,
+                                        int64_t offset = 0) const {
     const Walk& walk = job_.target;
-    const PerVector<std::byte*> firsts = walk.vectors(tile, own_);
+    const PerVector<std::byte*> firsts = walk.vectors(tile, own_ + offset);
     if (walk.aligned && tile.cuts_no_vector(walk.across)) {
 #pragma unroll
       for (int i = 0; i < kTileVectors; ++i) {
@@ -75,7 +75,7 @@ class Writer {
 
 template <int kSize>
 __global__ void __launch_bounds__(kTileThreads, 4) copy_tiles(const __grid_constant__ Job job) {
-  const ElementReader<8 * kSize> reader(job.from.matrix, job.elements);
+  const ElementReader<8 * kSize> reader(job.from.matrix, job.source.elements);
   const Writer writer(job);
   for_each_tile(job, [&](const Tile& tile) { writer.store<kSize>(tile, reader.codes(reader.start(tile))); });
 }
@@ -87,89 +87,78 @@ __device__ __forceinline__ Vectors<2> narrowed(const PerVector<Values>& values, 
   });
 }
 
-template <class Change>
-__device__ __forceinline__ void change_each(PerVector<Values>& values, const Change& change) {
+__device__ __forceinline__ Vectors<2> turned_for(const Walk& target, Vectors<2> vectors) {
+  if (target.across) turn</*kFromAcross=*/false, 2>(vectors);
+  return vectors;
+}
+
+// A split operand's terms lie `term_bytes` apart. All hold the high part, but for one that may hold the rest.
+__device__ __forceinline__ void store_terms(const Job& job, const Writer& writer, const Tile& tile,
+                                            PerVector<Values>& values) {
+  Vectors<2> part = narrowed(values, DType::bf16);
 #pragma unroll
   for (int i = 0; i < kTileVectors; ++i) {
+    const Values high = upcast(part[i].words, DType::bf16);
 #pragma unroll
-    for (float& value : values[i]) value = change(value, i);
+    for (int j = 0; j < kVectorElements; ++j) values[i][j] -= high[j];
+  }
+  const Vectors<2> low = narrowed(values, DType::bf16);
+#pragma unroll 1
+  for (int is_low = 0; is_low < (job.terms.low > 0 ? 2 : 1); ++is_low, part = low) {
+    part = turned_for(job.target, part);
+#pragma unroll 1
+    for (int term = 0; term < job.terms.count; ++term) {
+      if ((term > 0 && term == job.terms.low) == (is_low == 1))
+        writer.store<2>(tile, part, term * job.term_bytes);
+    }
   }
 }
 
 template <class Reader>
 __global__ void __launch_bounds__(kTileThreads, kDequantizeCtas)
     dequantize_tiles(const __grid_constant__ Job job) {
-  const core::Matrix& matrix = job.from.matrix;
+  const ValueReader<Reader, Spread::rows> reader(job.from.matrix, job.source);
   const bool divides = job.row_scales.data != nullptr;
-  const Place first = Place::of(0, false);
-  const Reader reader(matrix, job.elements);
-  const FactorReader scale_reader(matrix.scales.type, job.scales,
-                                  matrix.scale_index(0, first.row, first.column));
-  const FactorReader offset_reader(matrix.offsets.type, job.offsets,
-                                   matrix.offset_index(0, first.row, first.column));
-  const FactorReader row_reader(divides ? DType::f32 : DType::none, job.row_scales, first.row);
+  const FactorReader<Spread::rows> row_reader(divides ? DType::f32 : DType::none, job.row_scales,
+                                              Place::of(0, false).row);
   const Writer writer(job);
   for_each_tile(job, [&](const Tile& tile) {
     const auto loads = reader.start(tile);
-    const auto scale_bits = scale_reader.start(tile);
-    const auto offset_bits = offset_reader.start(tile);
     const auto row_bits = row_reader.start(tile);
-    const float global = matrix.global(tile.index.batch);
-
-    PerVector<float> scales = scale_reader.values(scale_bits, 1);
-    PerVector<float> offsets = offset_reader.values(offset_bits, -0.0F);  // adding it changes no value
+    Factors factors = reader.factors(loads);
     if (divides) {
 #pragma unroll
       for (int i = 0; i < kTileVectors; ++i) {
         const float inverse = __uint_as_float(0x7F000000U - row_bits[i]);  // of a power of two
-        scales[i] *= inverse;
-        offsets[i] *= inverse;
+        factors.scales[i] *= inverse;
+        factors.offsets[i] *= inverse;
       }
     }
-    PerVector<Values> values = reader.values(loads);
+    PerVector<Values> values = reader.elements(loads);
+    const core::Matrix& matrix = job.from.matrix;
     if (matrix.global_scale.present()) {
-      change_each(values, [&](float value, int i) {
-        return core::dequantized(value, scales[i], offsets[i], global);
-      });
+      factors.apply(values, matrix.global(tile.index.batch));
     } else if (matrix.format.scaled || divides) {
-      change_each(values,
-                  [&](float value, int i) { return core::dequantized(value, scales[i], offsets[i]); });
+      factors.apply(values);
     }
     if (job.to.type == DType::f32) return writer.store<4>(tile, core::bit_cast<Vectors<4>>(values));
-    Vectors<2> narrow =
-        job.to.type == DType::f16 ? narrowed(values, DType::f16) : narrowed(values, DType::bf16);
-    if (job.target.across) turn</*kFromAcross=*/false, 2>(narrow);
-    writer.store<2>(tile, narrow);
+    if (job.terms.count > 1) return store_terms(job, writer, tile, values);
+    writer.store<2>(tile, turned_for(job.target, job.to.type == DType::f16 ? narrowed(values, DType::f16)
+                                                                           : narrowed(values, DType::bf16)));
   });
-}
-
-template <class Void>
-bool is_across(const core::BasicArray<Void>& array) {
-  return array.row_stride == 1 && array.column_stride != 1;
-}
-
-// Whether each vector is contiguous, and aligned for one load or store.
-template <class Void>
-bool has_aligned_vectors(core::BasicArray<Void> array, bool across) {
-  if (across) std::swap(array.row_stride, array.column_stride);
-  return rows_aligned(array, std::min(core::element_bits(array.type), 16));
 }
 
 void launch(void (*kernel)(Job), Job job, int ctas_per_sm, const planning::DeviceModel& device,
             const Context& context) {
   const core::Matrix& matrix = job.from.matrix;
-  const bool plain = matrix.packing == Packing::plain;
   const int to_size = core::element_bytes(job.to.type);
   job.tiles = Extent(job.from.batch, ceil_div(job.from.rows, kTileRows), ceil_div(matrix.k, kTileColumns));
-  job.elements = Walk::of(
-      matrix.elements.data, [&](auto... at) { return element_byte(matrix, at...); },
-      plain && is_across(matrix.elements));
-  job.elements.aligned = !plain || has_aligned_vectors(matrix.elements, job.elements.across);
+  job.source = SourceWalks::of(matrix);
   job.target = Walk::of(
       job.to.data, [&](auto... at) { return job.to.index(at...) * to_size; },
       to_size == 2 && is_across(job.to));
-  job.target.aligned = has_aligned_vectors(job.to, job.target.across);
-  const int turned_size = std::max(job.elements.across ? core::element_bytes(matrix.elements.type) : 0,
+  job.target.aligned = has_aligned_vectors(job.to, job.target.across) && job.term_bytes % 16 == 0;
+  const int turned_size = std::max(job.source.elements.across ? core::element_bytes(matrix.elements.type) : 0,
                                    job.target.across ? to_size : 0);
   const int64_t ctas = std::min(job.tiles.count(), int64_t{ctas_per_sm} * device.processors);
   launch_kernel(kernel,
@@ -189,6 +178,7 @@ void copy_codes(const RewriteSource& from, const core::MutableArray& to, const p
   using namespace conversion;
   Job job{from, to};
   core::Matrix& matrix = job.from.matrix;
+  matrix.scales = matrix.offsets = {};
   if (core::is_4bit(to.type)) {
     matrix.k = core::bytes_of(to.type, matrix.k);
     const auto as_bytes = [](auto& array) {
@@ -209,28 +199,19 @@ void copy_codes(const RewriteSource& from, const core::MutableArray& to, const p
 }
 
 void write_values(const RewriteSource& from, const core::MutableArray& to, const float* row_scales,
-                  const planning::DeviceModel& device, const Context& context) {
+                  const planning::DeviceModel& device, const Context& context, Terms terms) {
   using namespace conversion;
   const core::Matrix& matrix = from.matrix;
-  Job job{from, to};
-  const int row_shift = matrix.format.block_rows > kTileRows ? 1 : 0;
-  const auto factors = [&](const core::Array& array, auto index_of) {
-    const auto byte_of = [&](auto... at) {
-      return (matrix.*index_of)(at...) * core::element_bytes(array.type);
-    };
-    return Walk::of(array.data, byte_of, /*across=*/false, row_shift);
-  };
-  job.scales = factors(matrix.scales, &core::Matrix::scale_index);
-  job.offsets = factors(matrix.offsets, &core::Matrix::offset_index);
+  Job job{from, to, terms};
+  if (terms.count > 1) {
+    job.term_bytes = core::bytes_of(to.type, is_across(to) ? to.column_stride : matrix.k);
+    if (is_across(to)) job.to.column_stride *= terms.count;
+  }
   job.row_scales = Walk::of(row_scales, [&](int64_t batch, int64_t row, int64_t /*column*/) {
     return (batch * from.rows + row) * int64_t{sizeof(float)};
   });
-  const int bits = core::element_bits(matrix.elements.type);
-  const auto kernel = matrix.packing == core::kAtomPacking ? dequantize_tiles<AtomReader>
-                      : bits == 4                          ? dequantize_tiles<ElementReader<4>>
-                      : bits == 8                          ? dequantize_tiles<ElementReader<8>>
-                      : bits == 16                         ? dequantize_tiles<ElementReader<16>>
-                                                           : dequantize_tiles<ElementReader<32>>;
+  const auto kernel = with_reader<Spread::rows>(
+      matrix, []<class Reader>(std::type_identity<Reader> /*reader*/) { return dequantize_tiles<Reader>; });
   launch(kernel, job, kDequantizeCtas, device, context);
 }
 

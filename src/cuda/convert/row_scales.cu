@@ -6,9 +6,9 @@
 #include <cstdint>
 
 #include "cuda/convert/codes.cuh"
+#include "cuda/convert/pairing.cuh"
 #include "cuda/convert/rewrite.hpp"
 #include "cuda/element.cuh"
-#include "cuda/ptx/dependent_launch.cuh"
 #include "cuda/runtime/launch.hpp"
 
 namespace lowmm::cuda {
@@ -73,7 +73,7 @@ __global__ void __launch_bounds__(kThreads, 2)
     row_scales_kernel(const __grid_constant__ RewriteSource from, float* scales, const Teams teams,
                       const Extent items, float largest_code) {
   __shared__ uint32_t largest[kThreads];
-  ptx::launch_dependents_and_wait();
+  begin(from.pairing);
   const auto thread = static_cast<int>(threadIdx.x);
   const int team = teams.rows_first ? thread & (teams.rows() - 1) : thread >> teams.size_shift;
   const int member = teams.rows_first ? thread / teams.rows() : thread & (teams.size() - 1);
@@ -92,6 +92,7 @@ __global__ void __launch_bounds__(kThreads, 2)
     const int field = max(static_cast<int>(largest[team] >> 23) - kTopExponent, 1);
     scales[at.batch * from.rows + first.row] = __int_as_float(field << 23);
   }
+  end(from.pairing);
 }
 
 }  // namespace

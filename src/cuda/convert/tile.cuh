@@ -25,14 +25,22 @@ using PerVector = std::array<T, kTileVectors>;
 template <int kSize>
 using Vectors = PerVector<Codes<kVectorElements, kSize>>;
 
+// How a warp's vectors along K lie: as two whole rows of the tile, or as mma.sync's fragments of 32 x 32.
+enum class Spread : uint8_t { rows, fragments };
+
 // Where in the tile a thread's vector starts. Along K, vectors 0 and 1 share an atom's words, as do 2 and 3.
 struct Place {
   int row;
   int column;
 
+  template <Spread kSpread = Spread::rows>
   __device__ __forceinline__ static Place of(int vector, bool across) {
     const auto thread = static_cast<int>(threadIdx.x);
     if (across) return {thread % 8 * kVectorElements, thread / 8 + 32 * vector};
+    if (kSpread == Spread::fragments) {
+      return {thread / 128 * 32 + thread % 32 / 4 + 8 * vector,
+              (thread / 32 % 4 * 4 + thread % 4) * kVectorElements};
+    }
     return {thread / 128 * 32 + thread / kRowThreads % 8 + 8 * vector,
             thread % kRowThreads * kVectorElements};
   }
@@ -42,6 +50,11 @@ struct Tile {
   Position index;  // its row and column count tiles
   int rows;        // up to the matrix's edge, but at most twice the tile's
   int columns;
+
+  __device__ __forceinline__ static Tile at(const Position& index, int64_t rows, int64_t columns) {
+    return {index, cut(2 * kTileRows, rows - index.row * kTileRows),
+            cut(2 * kTileColumns, columns - index.column * kTileColumns)};
+  }
 
   __device__ __forceinline__ bool has(const Place& place) const {
     return place.row < rows && place.column < columns;
@@ -85,16 +98,19 @@ struct Walk {
             .across = across};
   }
 
-  // `own` is the byte of the thread's vector 0 in the first tile.
+  __device__ __forceinline__ int64_t offset(const Position& tile) const {
+    return tile.batch * batch + (tile.row >> row_shift) * row + tile.column * column;
+  }
+
+  // `own` is the byte of the thread's vector 0 in the tile from which the others are counted.
   __device__ __forceinline__ PerVector<std::byte*> vectors(const Tile& tile, int64_t own) const {
-    const Position& at = tile.index;
-    std::byte* first = data + (at.batch * batch + (at.row >> row_shift) * row + at.column * column) + own;
+    std::byte* first = data + own + offset(tile.index);
     return {first, first + one, first + two, first + two + one};
   }
 };
 
 // Turns vectors that lie across the rows into those along K, or back. The swizzle avoids bank conflicts.
-template <bool kFromAcross, int kSize>
+template <bool kFromAcross, int kSize, Spread kSpread = Spread::rows>
 __device__ __forceinline__ void turn(Vectors<kSize>& vectors) {
   const auto at = [](const Place& place, int more_rows) {
     return reinterpret_cast<Unsigned<kSize>*>(shared_memory) + (place.row + more_rows) * kTileColumns +
@@ -102,7 +118,7 @@ __device__ __forceinline__ void turn(Vectors<kSize>& vectors) {
   };
 #pragma unroll
   for (int i = 0; i < kTileVectors; ++i) {
-    if (!kFromAcross) vectors[i].store_aligned(at(Place::of(i, false), 0));
+    if (!kFromAcross) vectors[i].store_aligned(at(Place::of<kSpread>(i, false), 0));
 #pragma unroll
     for (int j = 0; kFromAcross && j < kVectorElements; ++j) *at(Place::of(i, true), j) = vectors[i].get(j);
   }
@@ -110,7 +126,7 @@ __device__ __forceinline__ void turn(Vectors<kSize>& vectors) {
 #pragma unroll
   for (int i = 0; i < kTileVectors; ++i) {
     vectors[i] = {};
-    if (kFromAcross) vectors[i].load_aligned(at(Place::of(i, false), 0));
+    if (kFromAcross) vectors[i].load_aligned(at(Place::of<kSpread>(i, false), 0));
 #pragma unroll
     for (int j = 0; !kFromAcross && j < kVectorElements; ++j) vectors[i].add(j, *at(Place::of(i, true), j));
   }

@@ -1,5 +1,6 @@
 // How a thread reads its part of a tile. A reader is made once, start() begins a tile's loads, and what uses
-// them comes after the start of all the readers.
+// them comes after the start of all the readers. kWhole promises a tile with no edge, and aligned vectors.
+// A reader counts its tiles from an `origin`.
 #pragma once
 
 #include <algorithm>
@@ -29,7 +30,7 @@ __device__ __forceinline__ Values upcast(const Pairs& pairs, DType type) {
 }
 
 // Elements of kBits, in any layout but atoms.
-template <int kBits>
+template <int kBits, Spread kSpread = Spread::rows>
 class ElementReader {
   static constexpr int kSize = std::max(kBits / 8, 1);
   static constexpr int kCount = kBits == 4 ? kVectorElements / 2 : kVectorElements;
@@ -37,16 +38,20 @@ class ElementReader {
  public:
   using Loads = PerVector<CodeLoader<kCount, kSize>>;
 
-  __device__ __forceinline__ ElementReader(const core::Matrix& matrix, const Walk& walk)
-      : matrix_(matrix), walk_(walk), own_(element_byte(matrix, 0, place(0).row, place(0).column)) {}
+  __device__ __forceinline__ ElementReader(const core::Matrix& matrix, const Walk& walk,
+                                           const Position& origin = {})
+      : matrix_(matrix),
+        walk_(walk),
+        own_(walk.offset(origin) + element_byte(matrix, 0, place(0).row, place(0).column)) {}
 
+  template <bool kWhole = false>
   __device__ __forceinline__ Loads start(const Tile& tile) const {
     const PerVector<std::byte*> firsts = walk_.vectors(tile, own_);
     Loads loads;
-    if (walk_.aligned && tile.cuts_no_vector(across())) {
+    if (kWhole || (walk_.aligned && tile.cuts_no_vector(across()))) {
 #pragma unroll
       for (int i = 0; i < kTileVectors; ++i) {
-        if (tile.has(place(i))) loads[i].start_aligned(firsts[i]);
+        if (kWhole || tile.has(place(i))) loads[i].start_aligned(firsts[i]);
       }
       return loads;
     }
@@ -64,7 +69,7 @@ class ElementReader {
   __device__ __forceinline__ auto codes(const Loads& loads) const {
     auto vectors = each_vector([&](int i) { return loads[i].codes(); });
     if constexpr (kBits > 4) {
-      if (across()) turn</*kFromAcross=*/true, kSize>(vectors);
+      if (across()) turn</*kFromAcross=*/true, kSize, kSpread>(vectors);
     }
     return vectors;
   }
@@ -99,7 +104,7 @@ class ElementReader {
 
  private:
   __device__ __forceinline__ bool across() const { return kBits > 4 && walk_.across; }
-  __device__ __forceinline__ Place place(int vector) const { return Place::of(vector, across()); }
+  __device__ __forceinline__ Place place(int vector) const { return Place::of<kSpread>(vector, across()); }
 
   template <DType kElement>
   __device__ __forceinline__ static Values nibbles(uint32_t word) {
@@ -119,15 +124,19 @@ class ElementReader {
 };
 
 // A vector has a pair from each of the four lanes that share its row in a fragment.
+template <Spread kSpread>
 class AtomReader {
  public:
   using Loads = std::array<Pairs, kTileVectors / 2>;
 
-  __device__ __forceinline__ AtomReader(const core::Matrix& matrix, const Walk& walk)
+  __device__ __forceinline__ AtomReader(const core::Matrix& matrix, const Walk& walk, const Position& origin)
       : type_(matrix.elements.type),
         walk_(walk),
-        own_(element_byte(matrix, 0, Place::of(0, false).row, Place::of(0, false).column) & ~3) {}
+        own_(walk.offset(origin) +
+             (element_byte(matrix, 0, Place::of<kSpread>(0, false).row, Place::of<kSpread>(0, false).column) &
+              ~3)) {}
 
+  template <bool kWhole = false>
   __device__ __forceinline__ Loads start(const Tile& tile) const {
     const PerVector<std::byte*> firsts = walk_.vectors(tile, own_);
     Loads words{};
@@ -135,7 +144,7 @@ class AtomReader {
     for (int i = 0; i < kTileVectors; i += 2) {
 #pragma unroll
       for (int pair = 0; pair < 4; ++pair) {
-        if (tile.has(Place::of(i, false)))
+        if (kWhole || tile.has(Place::of<kSpread>(i, false)))
           words[i / 2][pair] =
               reinterpret_cast<const uint32_t*>(firsts[i])[core::AtomLayout::nibble(0, 2 * pair) / 8];
       }
@@ -171,14 +180,17 @@ class AtomReader {
 };
 
 // One value for each vector: its scale, its offset, or the scale of its row.
+template <Spread kSpread>
 class FactorReader {
  public:
   using Loads = PerVector<uint32_t>;
 
   // `index` is that of the thread's first.
-  __device__ __forceinline__ FactorReader(DType type, const Walk& walk, int64_t index)
-      : type_(type), walk_(walk), own_(index * core::element_bytes(type)) {}
+  __device__ __forceinline__ FactorReader(DType type, const Walk& walk, int64_t index,
+                                          const Position& origin = {})
+      : type_(type), walk_(walk), own_(walk.offset(origin) + index * core::element_bytes(type)) {}
 
+  template <bool kWhole = false>
   __device__ __forceinline__ Loads start(const Tile& tile) const {
     Loads bits{};
     if (type_ == DType::none) return bits;
@@ -186,7 +198,8 @@ class FactorReader {
     by_size(core::element_bytes(type_), [&]<class Bits>(Bits /*type*/) {
 #pragma unroll
       for (int i = 0; i < kTileVectors; ++i) {
-        if (tile.has(Place::of(i, false))) bits[i] = *reinterpret_cast<const Bits*>(places[i]);
+        if (kWhole || tile.has(Place::of<kSpread>(i, false)))
+          bits[i] = *reinterpret_cast<const Bits*>(places[i]);
       }
     });
     return bits;

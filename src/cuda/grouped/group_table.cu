@@ -59,7 +59,25 @@ __global__ void __launch_bounds__(kIdThreads)
   if (lane == 0) entries[rule.count] = {{}, tiles};
 }
 
+__global__ void __launch_bounds__(kIdThreads)
+    stretch_kernel(const __grid_constant__ core::GroupRule rule, int factor, int32_t* values) {
+  ptx::launch_dependents_and_wait();
+  for (auto group = static_cast<int>(threadIdx.x); group < rule.count; group += kIdThreads)
+    values[group] = static_cast<int32_t>(rule.value(group)) * factor;
+}
+
 }  // namespace
+
+core::GroupRule launch_stretch(const core::GroupRule& rule, int factor, int32_t* values,
+                               const Context& context) {
+  launch_kernel(stretch_kernel, {.grid = dim3(1), .block = dim3(kIdThreads), .dependent = true},
+                context.stream, rule, factor, values);
+  core::GroupRule stretched = rule;
+  stretched.constant = false;
+  stretched.extent *= factor;
+  stretched.values = {values, 1};
+  return stretched;
+}
 
 core::GroupTable launch_group_table(const core::GroupRule& rule, int tile_rows, const Context& context) {
   const LaunchShape shape{

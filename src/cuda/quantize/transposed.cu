@@ -306,12 +306,7 @@ template <class Source>
 constexpr Kernels kKernels{search_both_ways<Source>, quantize_both_ways<Source>};
 
 Kernels kernels_for(const core::TransposedProblem& problem) {
-  const auto is_aligned = [](const core::MutableMatrix& out) {
-    return !out.elements.present() || rows_aligned(out, kVectorElements);
-  };
-  if (problem.k % kVectorElements != 0 || !rows_aligned(problem.source, sizeof(uint4)) ||
-      !std::ranges::all_of(problem.outputs, is_aligned))
-    return kKernels<Source<GatheredVector, DType::none, 1>>;
+  if (!moves_whole_vectors(problem)) return kKernels<Source<GatheredVector, DType::none, 1>>;
   if (problem.source.type == DType::f32) return kKernels<Source<FloatVector, DType::f32, 2>>;
   if (problem.source.type == DType::f16) return kKernels<Source<HalfVector, DType::f16, 3>>;
   return kKernels<Source<HalfVector, DType::bf16, 3>>;
@@ -368,6 +363,14 @@ Params params_of(const core::TransposedProblem& problem, uint32_t* maxima, uint3
 
 }  // namespace
 }  // namespace quantizer
+
+bool moves_whole_vectors(const core::TransposedProblem& problem) {
+  const auto is_aligned = [](const core::MutableMatrix& out) {
+    return !out.elements.present() || rows_aligned(out, kVectorElements);
+  };
+  return problem.k % kVectorElements == 0 && rows_aligned(problem.source, sizeof(uint4)) &&
+         std::ranges::all_of(problem.outputs, is_aligned);
+}
 
 size_t quantize_transposed_workspace_bytes(const core::TransposedProblem& problem) {
   return quantizer::Workspace(problem).bytes;

@@ -1,13 +1,17 @@
-// The quantizers read along K, so an MN-major source is first transposed into the workspace, in chunks.
+// The quantizers read along K. An MN-major source goes to the kernel that quantizes a transpose, if that has
+// its format and options, and is otherwise first transposed into the workspace, in chunks.
 #include "cuda/quantize/transposed_source.hpp"
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
+#include <utility>
 
 #include "core/sizes.hpp"
 #include "core/window.hpp"
 #include "cuda/convert/rewrite.hpp"
 #include "cuda/cuda.hpp"
+#include "cuda/quantize/transposed.hpp"
 #include "cuda/runtime/context_guard.hpp"
 #include "plan/workspace.hpp"
 
@@ -34,6 +38,23 @@ Chunk chunk_of(DType type, const Format& format, int64_t batch, int64_t rows, in
   return {1, whole ? rows : std::min(rows, std::max(fitting / kChunkRows, int64_t{1}) * kChunkRows), pitch};
 }
 
+std::optional<core::TransposedProblem> as_transposed(const core::QuantizeProblem& problem, size_t room) {
+  const core::MutableMatrix& out = problem.out;
+  if (!core::is_fp8(out.format.element) || out.format.scale_type() != DType::f32 ||
+      problem.amax_cap != nullptr || problem.given_scales.present())
+    return {};
+  core::TransposedProblem transposed{.batch = problem.batch,
+                                     .rows = out.k,
+                                     .k = out.rows,
+                                     .source = problem.source,
+                                     .outputs = {core::MutableMatrix{}, out},
+                                     .groups = {},
+                                     .device = problem.device};
+  std::swap(transposed.source.row_stride, transposed.source.column_stride);
+  if (!moves_whole_vectors(transposed) || quantize_transposed_workspace_bytes(transposed) > room) return {};
+  return transposed;
+}
+
 }  // namespace
 
 size_t transposing_bytes(const core::Array& source, const Format& format, int64_t batch, int64_t rows,
@@ -41,11 +62,16 @@ size_t transposing_bytes(const core::Array& source, const Format& format, int64_
   if (!format.scaled || source.row_stride != 1 || source.column_stride == 1 ||
       batch * rows * k < kLeastElements)
     return 0;
-  return round_up(chunk_of(source.type, format, batch, rows, k).bytes(source.type),
+  // Fewer rows never need more.
+  const Chunk chunk = chunk_of(source.type, format, batch, rows, k);
+  const int64_t whole = Chunk{batch, rows, chunk.pitch}.bytes(source.type);
+  return round_up(std::max(chunk.bytes(source.type), std::min<int64_t>(whole, planning::kMaxWorkspaceBytes)),
                   planning::kWorkspaceAlignment);
 }
 
-void quantize_through_copy(const core::QuantizeProblem& problem, const Context& context) {
+void quantize_mn_major(const core::QuantizeProblem& problem, const Context& context) {
+  if (const auto transposed = as_transposed(problem, context.workspace.size()))
+    return quantize_transposed(*transposed, context);
   const planning::DeviceModel device = device_model(problem.device.index, context.max_sms);
   const ContextGuard guard(problem.device.index);
   const core::MutableMatrix& out = problem.out;

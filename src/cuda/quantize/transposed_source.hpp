@@ -9,10 +9,10 @@
 
 namespace lowmm::cuda {
 
-// The workspace that quantize_through_copy() takes ahead of the quantizer's own, or 0 where it does not pay.
+// The workspace that quantize_mn_major() takes ahead of the quantizer's own, or 0 where it does not pay.
 size_t transposing_bytes(const core::Array& source, const Format& format, int64_t batch, int64_t rows,
                          int64_t k);
 
-void quantize_through_copy(const core::QuantizeProblem& problem, const Context& context);
+void quantize_mn_major(const core::QuantizeProblem& problem, const Context& context);
 
 }  // namespace lowmm::cuda
