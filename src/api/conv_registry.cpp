@@ -11,6 +11,7 @@ constexpr auto kBackends = std::to_array<Backend>({
     {"implicit", Device::cuda, "Hopper: the GEMM pipeline, with TMA gathering the windows"},
     {"halo", Device::cuda, "Hopper: the same pipeline, loading a pixel once for the taps of a frame"},
     {"pointwise", Device::cuda, "Hopper: a 1x1x1 filter as one GEMM"},
+    {"fp4", Device::cuda, "Hopper: fake-quantizes long blocks of an FP32 input in registers"},
     {"im2col", Device::cuda,
      "writes a chunk of the windows, fake-quantized under FP4, and runs a GEMM on it"},
     {"portable", Device::cuda, "mma.sync tensor cores on sm_80 and later, loading windows from the input"},

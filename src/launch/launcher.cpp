@@ -17,6 +17,7 @@
 #include "cuda/cuda.hpp"
 #include "cuda/grouped/group_table.hpp"
 #include "cuda/grouped/sort.hpp"
+#include "cuda/hopper/fp4_conv.hpp"
 #include "cuda/hopper/hopper.hpp"
 #include "cuda/linear/linear.hpp"
 #include "cuda/moe/moe.hpp"
@@ -210,6 +211,8 @@ class Launcher {
       cuda::conv::copy_to_planes(from.x, scratch(), queue());
     }
   }
+
+  void on_gpu(const Fp4Launch& launch) { cuda::hopper::launch(conv(), launch, device_, context_); }
 
   void on_gpu(const PointwiseLaunch& /*launch*/) { problem_ = pointwise_gemm(conv()); }
 

@@ -1,11 +1,10 @@
 // The convolutions that a GEMM computes: from x itself, or from chunks of its windows in the workspace.
 #include <algorithm>
-#include <array>
 #include <optional>
-#include <set>
 #include <utility>
 
 #include "plan/conv_schedules.hpp"
+#include "plan/cost_terms.hpp"
 
 namespace lowmm::planning {
 namespace {
@@ -18,17 +17,8 @@ constexpr int64_t kMaxConvScratchBytes = 256 << 20;  // beside the copies of the
 constexpr int64_t kMaxChunkBytes = kMaxConvScratchBytes - kMaxWorkspaceBytes - 4 * kWorkspaceAlignment;
 constexpr int64_t kLeastRoom = 16 << 20;
 
-// Chunks that are tried, as shares of the L2. One that fits there saves no time that its launches do not
-// cost, so the larger ones usually win.
-constexpr std::array kChunkShares{0.4, 1.3, 4.4};
-
-// Elements that one SM of an H100 gathers in a clock.
-constexpr double kGatheredPerClock = 3.8;
-constexpr double kQuantizedPerClock = 2.8;
-constexpr double kStridedPerClock = 0.75;  // where neighbouring pixels lie in different lines
-constexpr int kPixelsInLine = 4;
-
-double real(int64_t value) { return static_cast<double>(value); }
+constexpr int kSectorBytes = 32;
+constexpr double kGatheredPerCycle = 3.2;  // elements, by one SM
 
 std::optional<Schedule> best_on(BackendId backend, const GemmTraits& traits, const DeviceModel& device,
                                 const Search& search = Search()) {
@@ -43,10 +33,10 @@ class Chunker {
         device_(device),
         order_(order),
         whole_(traits.filter(order).gemm),
-        pitch_(round_up(whole_.k, kPitchBytes / core::element_bytes(traits.operands))),
+        pitch_(round_up(whole_.k, kSectorBytes / core::element_bytes(traits.operands))),
         row_bytes_(core::bytes_of(traits.operands, pitch_)) {
     const int64_t pixel_bytes = core::bytes_of(traits.x_type, traits.shape.channels);
-    strided_ = !traits.x_planar && pixel_bytes * kPixelsInLine > 128;
+    strided_ = !traits.x_planar && pixel_bytes > kSectorBytes;
     if (!strided_ || traits.fp4_block == 0) return;
     // FP4 needs all the bits of FP32. What those take beyond a 16-bit copy comes out of the chunks' room.
     const int64_t bytes = traits.shape.batch * core::product(traits.shape.input) * pixel_bytes;
@@ -57,22 +47,17 @@ class Chunker {
     strided_ = false;
   }
 
-  // The chunk sizes to try, in kChunkUnit rows. Large ones are whole waves of tiles, or a half or a quarter.
-  std::set<int64_t> sizes() const {
+  // The chunk's size in kChunkUnit rows: as large as the room allows, in whole waves of tiles, or a half or a
+  // quarter of one. A chunk that fits L2 saves no time that its launches do not cost.
+  int64_t size() const {
     const int64_t all = ceil_div(whole_.batch * whole_.m, kChunkUnit);
-    std::set<int64_t> result;
-    for (const double share : kChunkShares) {
-      const int64_t bytes = std::min(static_cast<int64_t>(share * real(device_.l2_bytes)), room_);
-      int64_t units = std::clamp<int64_t>(bytes / (kChunkUnit * row_bytes_), 1, kMaxChunkUnits);
-      for (const int parts : {1, 2, 4}) {
-        const int wave = std::max(device_.processors / parts, 1);
-        if (units >= all || units < wave) continue;
-        units = units / wave * wave;
-        break;
-      }
-      result.insert(std::min(units, all));
+    const int64_t units = std::clamp<int64_t>(room_ / (kChunkUnit * row_bytes_), 1, kMaxChunkUnits);
+    if (units >= all) return all;
+    for (const int parts : {1, 2, 4}) {
+      const int wave = std::max(device_.processors / parts, 1);
+      if (units >= wave) return units / wave * wave;
     }
-    return result;
+    return units;
   }
 
   // Only the kernels for windows store planes at full speed. They take a chunk as the input of a
@@ -118,13 +103,11 @@ class Chunker {
   }
 
  private:
-  static constexpr int kPitchBytes = 32;  // a sector
-
   std::optional<Schedule> best_for(BackendId backend, const GemmTraits& chunk,
                                    const Search& search = Search()) const {
     if (chunk.taps == 0) return best_on(backend, chunk, device_, search);
     const double share = real(chunk.batch * chunk.m) / real(traits_.shape.rows());
-    const Schedules all = schedules_on(backend, chunk, device_, for_output(traits_, search));
+    const Schedules all = schedules_on(backend, chunk, device_, every_launch(search));
     if (all.empty()) return std::nullopt;
     return std::ranges::min(all, {}, [&](const Schedule& gemm) {
       return gemm.estimate_us + share * strided_stores_us(traits_, gemm, device_);
@@ -142,10 +125,8 @@ class Chunker {
     const double rows = real(chunk.batch * chunk.m);
     const double memory_us = copy_us(rows * real(row_bytes_), device_);
     if (order_ == FilterOrder::taps) return memory_us;
-    const double per_clock =
-        strided_ ? kStridedPerClock : (traits_.fp4_block != 0 ? kQuantizedPerClock : kGatheredPerClock);
-    const double clocks = rows * real(pitch_) / (per_clock * device_.processors);
-    return std::max(memory_us, copy_us(0, device_) + clocks / (device_.clock_ghz * 1e3));
+    const double per_cycle = (strided_ ? kLinesPerCycle : kGatheredPerCycle) * device_.processors;
+    return std::max(memory_us, copy_us(0, device_) + cycles_us(rows * real(pitch_) / per_cycle, device_));
   }
 
   const ConvTraits& traits_;
@@ -196,12 +177,11 @@ void add_im2col(const ConvTraits& traits, const DeviceModel& device, const Searc
     if (order == FilterOrder::taps ? traits.fp4_block != 0 : core::is_fp8(traits.operands)) continue;
     const Chunker chunker(traits, device, order);
     const int forced = search.number("chunk").value_or(0);
-    for (const int64_t units : forced > 0 ? std::set<int64_t>{forced} : chunker.sizes()) {
-      if (chunker.may_store_planes()) chunker.add(BackendId::hopper, units, /*planes=*/true, search, all);
-      chunker.add(BackendId::hopper, units, /*planes=*/false, search, all);
-      // On other GPUs nothing else takes FP4.
-      if (traits.fp4_block != 0) chunker.add(BackendId::portable, units, /*planes=*/false, search, all);
-    }
+    const int64_t units = forced > 0 ? forced : chunker.size();
+    if (chunker.may_store_planes()) chunker.add(BackendId::hopper, units, /*planes=*/true, search, all);
+    chunker.add(BackendId::hopper, units, /*planes=*/false, search, all);
+    // On other GPUs nothing else takes FP4.
+    if (traits.fp4_block != 0) chunker.add(BackendId::portable, units, /*planes=*/false, search, all);
   }
 }
 

@@ -10,8 +10,7 @@ namespace lowmm::planning {
 namespace {
 
 constexpr int64_t kMostRows = int64_t{1} << 30;
-constexpr int kMmaBytes = 32;          // of K
-constexpr double kPromotedCost = 1.1;  // finding each tap delays a warpgroup between its promotions
+constexpr int kMmaBytes = 32;  // of K
 
 }  // namespace
 
@@ -46,7 +45,6 @@ void add_halo(const ConvTraits& traits, const DeviceModel& device, const Search&
       Schedule& schedule = all.emplace_back(start);
       schedule.launches.push_back({launch});
       schedule.estimate_us +=
-          (kernel.loop == HopperKernel::promoted ? kPromotedCost : 1) *
           estimate_us(launch, multiplied, device, kFittedCosts[cost_set_of(launch, multiplied)]);
     });
   }

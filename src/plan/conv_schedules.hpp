@@ -6,6 +6,11 @@
 
 namespace lowmm::planning {
 
+// Elements that one SM loads or stores in a cycle where each lies in a cache line of its own.
+inline constexpr double kLinesPerCycle = 0.9;
+
+inline double cycles_us(double cycles, const DeviceModel& device) { return 1e-3 * cycles / device.clock_ghz; }
+
 // The schedules that the search admits, the fastest first.
 Schedules schedules(const ConvTraits& traits, const DeviceModel& device, const Search& search);
 
@@ -21,10 +26,8 @@ double copy_us(double bytes, const DeviceModel& device);
 // contiguous.
 double strided_stores_us(const ConvTraits& traits, const Schedule& gemm, const DeviceModel& device);
 
-// A GEMM's best launch need not be the best once those stores count, so the search then lists them all.
-inline Search for_output(const ConvTraits& traits, const Search& search) {
-  return traits.out_planar && !search.is_exhaustive() ? Search::all() : search;
-}
+// A GEMM's best launch need not be the best once its windows and its stores count.
+inline Search every_launch(const Search& search) { return search.is_exhaustive() ? search : Search::all(); }
 
 // Each adds the schedules whose description opens with its name. The search can force im2col's chunk.
 void add_halo(const ConvTraits& traits, const DeviceModel& device, const Search& search, Schedules& all);

@@ -50,7 +50,7 @@ std::optional<GemmTraits> planar_gemm_traits(const core::ConvProblem& problem, b
                       : problem.filter.reordered(nullptr, kOrder, problem.operands, problem.device.kind);
   const GemmTraits gemm =
       traits_of(core::planar_gemm(problem, filter.as_matrix(problem.filter_layout(kOrder))));
-  return gemm.w.transposed && !problem.out.bias.present() ? std::optional(gemm) : std::nullopt;
+  return gemm.w.transposed ? std::optional(gemm) : std::nullopt;
 }
 
 }  // namespace

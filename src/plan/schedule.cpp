@@ -77,6 +77,7 @@ class Describer {
     }
   }
 
+  void operator()(const Fp4Launch& launch) { gemm(fmt::format("fp4 warpgroups={}", launch.warpgroups)); }
   void operator()(const PointwiseLaunch& /*launch*/) { text_ += "pointwise "; }
   void operator()(const Im2colLaunch& launch) {
     text_ += fmt::format("im2col order={} chunk={} planes={:d} ",

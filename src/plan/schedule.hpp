@@ -10,6 +10,7 @@
 #include "core/filter.hpp"
 #include "plan/convert_launch.hpp"
 #include "plan/expert_launch.hpp"
+#include "plan/fp4_launch.hpp"
 #include "plan/hopper_launch.hpp"
 #include "plan/portable_launch.hpp"
 #include "plan/route_launches.hpp"
@@ -124,8 +125,8 @@ struct LinearLaunch {
 struct Launch {
   std::variant<CpuLaunch, NaiveLaunch, PortableLaunch, ReduceLaunch, PortableListLaunch, HopperLaunch,
                SkinnyLaunch, ExpertLaunch, ConvertLaunch, GroupTableLaunch, CopyLaunch, PointwiseLaunch,
-               Im2colLaunch, MoeLaunch, LinearLaunch, RewriteLaunch, PartsLaunch, SortLaunch, MembersLaunch,
-               ThinLaunch>
+               Fp4Launch, Im2colLaunch, MoeLaunch, LinearLaunch, RewriteLaunch, PartsLaunch, SortLaunch,
+               MembersLaunch, ThinLaunch>
       kind;
   int64_t offset = 0;  // of its part of the workspace
 

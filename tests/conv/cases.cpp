@@ -234,6 +234,34 @@ std::vector<ConvCase> conv_fp4_cases() {
   return cases;
 }
 
+// Ragged tiles, every kind of window that a patch holds, and rings of channels that wrap.
+std::vector<ConvCase> conv_fp4_patch_cases() {
+  std::vector<ConvCase> cases{
+      {.batch = 2, .channels = 40, .filters = 5, .input = {2, 5, 19}, .accumulate = true, .cap = 2},
+      {.channels = 70, .filters = 3, .input = {2, 3, 10}, .window = {1, 3, 3}, .stride = {2, 1, 1}},
+      {.channels = 12, .filters = 131, .input = {1, 9, 21}, .window = {1, 3, 3}, .stride = {1, 2, 2}},
+      {.channels = 36, .filters = 4, .input = {4, 4, 9}, .window = {2, 2, 3}, .dilation = {3, 2, 1}},
+      {.channels = 48, .filters = 7, .input = {1, 2, 33}, .bias_type = DType::bf16},
+      {.channels = 8,
+       .filters = 9,
+       .input = {1, 6, 17},
+       .window = {1, 7, 7},
+       .pad_before = {0, 3, 5},
+       .filter_type = DType::bf16,  // which is read in place
+       .accumulate = true},
+      {.batch = 3, .channels = 130, .filters = 2, .input = {2, 1, 5}, .window = {3, 1, 1}, .cap = 1}};
+  for (size_t turn = 0; turn < cases.size(); ++turn) {
+    ConvCase& c = cases[turn];
+    c.kernel = "fp32_as_fp4";
+    c.fp4_block_size = turn % 3 == 0 ? 256 : 128;
+    c.out_type = std::array{DType::f32, DType::bf16, DType::f16}.at(turn / 2 % 3);
+    c.x = {.channels_last = turn == 4, .pad = static_cast<int>(turn % 2)};
+    c.filter = kNcdhw;
+    c.out = {.channels_last = turn % 4 == 1, .outer_pad = static_cast<int>(turn % 2)};
+  }
+  return cases;
+}
+
 std::vector<ConvCase> conv_many_tile_cases() {
   return in_turn({{.batch = 3, .channels = 64, .filters = 24, .input = {3, 9, 13}, .bias_type = DType::f32},
                   {.channels = 8, .filters = 264, .input = {5, 14, 19}, .window = {1, 3, 3}, .cap = 3},

@@ -51,6 +51,7 @@ std::vector<ConvCase> conv_layout_cases();
 std::vector<ConvCase> conv_epilogue_cases();
 std::vector<ConvCase> conv_planar_cases();
 std::vector<ConvCase> conv_fp4_cases();
+std::vector<ConvCase> conv_fp4_patch_cases();
 std::vector<ConvCase> conv_halo_cases();
 std::vector<ConvCase> conv_many_tile_cases();
 

@@ -46,14 +46,17 @@ class ConvCases : public BackendTest {
   }
 };
 
-TEST_P(ConvCases, Channels) { check(conv_channel_cases(), {"pointwise"}); }
-TEST_P(ConvCases, Windows) { check(conv_window_cases(), {"halo"}); }
-TEST_P(ConvCases, Layouts) { check(conv_layout_cases(), {"halo"}); }
-TEST_P(ConvCases, Epilogues) { check(conv_epilogue_cases(), {"halo", "pointwise"}); }
-TEST_P(ConvCases, Planes) { check(conv_planar_cases(), {"halo"}); }
+TEST_P(ConvCases, Channels) { check(conv_channel_cases(), {"pointwise", "fp4"}); }
+TEST_P(ConvCases, Windows) { check(conv_window_cases(), {"halo", "fp4"}); }
+TEST_P(ConvCases, Layouts) { check(conv_layout_cases(), {"halo", "fp4"}); }
+TEST_P(ConvCases, Epilogues) { check(conv_epilogue_cases(), {"halo", "pointwise", "fp4"}); }
+TEST_P(ConvCases, Planes) { check(conv_planar_cases(), {"halo", "fp4"}); }
 TEST_P(ConvCases, Fp4Blocks) { check(conv_fp4_cases(), {"halo", "pointwise"}); }
-TEST_P(ConvCases, Halos) { check(conv_halo_cases(), {"pointwise"}, /*most_plans=*/24); }
-TEST_P(ConvCases, ManyTiles) { check(conv_many_tile_cases(), {"pointwise"}); }
+TEST_P(ConvCases, Fp4Patches) {
+  check(conv_fp4_patch_cases(), {"implicit", "halo", "pointwise", "portable"});
+}
+TEST_P(ConvCases, Halos) { check(conv_halo_cases(), {"pointwise", "fp4"}, /*most_plans=*/24); }
+TEST_P(ConvCases, ManyTiles) { check(conv_many_tile_cases(), {"pointwise", "fp4"}); }
 
 LOWMM_ON_BACKENDS(ConvCases, conv3d_backends());
 

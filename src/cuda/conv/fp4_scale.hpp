@@ -10,13 +10,12 @@ namespace lowmm::cuda::conv {
 
 class Fp4Scale {
  public:
+  Fp4Scale() = default;
   LOWMM_HD Fp4Scale(float amax, float global)
-      : scale_(core::fp4_block_scale(amax, global)),
-        inverse_(scale_ == 0 ? 0 : 1 / scale_),
-        saturates_(amax > 6.5F * scale_) {}
+      : scale_(core::fp4_block_scale(amax, global)), inverse_(scale_ == 0 ? 0 : 1 / scale_), amax_(amax) {}
 
   // Whether the block's values must be clamped first. It takes a scale that E4M3 has cut off or nearly lost.
-  LOWMM_HD bool saturates() const { return saturates_; }
+  LOWMM_HD bool saturates() const { return amax_ > 6.5F * scale_; }
   LOWMM_HD float clamped(float value) const { return fmaxf(fminf(value, 6 * scale_), -6 * scale_); }
 
   LOWMM_HD float operator()(float value) const {
@@ -29,9 +28,9 @@ class Fp4Scale {
   }
 
  private:
-  float scale_;
-  float inverse_;
-  bool saturates_;
+  float scale_ = 0;
+  float inverse_ = 0;
+  float amax_ = 0;
 };
 
 }  // namespace lowmm::cuda::conv
