@@ -255,10 +255,13 @@ void gather_windows(const WindowMap& map, const Rounding& rounding, const Window
   const int widest = GatherTiles::most_columns(map.shape().taps(), rounding.fp4_block);
   const Job job{map, rows, rounding, GatherTiles(rows.count, rows.pitch, widest, queue.device.processors),
                 Divisor(map.shape().taps())};
+  // A long copy is faster if the previous kernel ends first. Under PDL it seems to keep a GEMM's small L1.
+  const bool is_long_copy = map.shape().taps() == 1 &&
+                            core::bytes_of(map.x().type, rows.count * rows.pitch) > queue.device.l2_bytes;
   launch_kernel(kernel_for(map),
                 {.grid = striding_grid(job.tiles.tiles.count(), queue.device),
                  .block = dim3(kWindowThreads),
-                 .dependent = true},
+                 .dependent = !is_long_copy},
                 queue.stream, job);
 }
 
