@@ -16,40 +16,29 @@ inline constexpr auto kDirect = join(
         {.block_m = 96, .block_n = 64, .ctas_per_sm = 2}, {.block_m = 96, .block_n = 128},
         {.block_m = 112, .block_n = 64, .ctas_per_sm = 2}, {.block_m = 112, .block_n = 128},
         {.block_m = 128, .block_n = 64, .ctas_per_sm = 2}, {.block_m = 128, .block_n = 128},
-        {.block_m = 144, .block_n = 128}, {.block_m = 144, .block_n = 192}, {.block_m = 160, .block_n = 64},
-        {.block_m = 160, .block_n = 128}, {.block_m = 176, .block_n = 64}, {.block_m = 176, .block_n = 128},
-        {.block_m = 192, .block_n = 64}, {.block_m = 192, .block_n = 128}, {.block_m = 128, .block_n = 192}}),
+        {.block_m = 144, .block_n = 128}, {.block_m = 160, .block_n = 128}, {.block_m = 128, .block_n = 192}}),
     tiles({.loop = direct, .scheduling = streaming}, {
         {.block_m = 64, .block_n = 112, .ctas_per_sm = 2}, {.block_m = 128, .block_n = 160}}),
     // Tiles of several areas, so that one of them fills whole waves.
     tiles({.loop = direct, .scheduling = tiled}, {
         {.block_m = 128, .block_n = 96}, {.block_m = 128, .block_n = 128}, {.block_m = 128, .block_n = 144},
-        {.block_m = 128, .block_n = 176}, {.block_m = 128, .block_n = 208}, {.block_m = 128, .block_n = 224},
-        {.block_m = 128, .block_n = 256}, {.block_m = 192, .block_n = 112},
-        {.block_m = 256, .block_n = 176, .mma_tiles = 2}}),
+        {.block_m = 128, .block_n = 208}, {.block_m = 128, .block_n = 224}, {.block_m = 128, .block_n = 256},
+        {.block_m = 192, .block_n = 112}}),
     tiles({.loop = direct, .scheduling = tiled, .swap_ab = true}, {
-        {.block_m = 160, .block_n = 128}, {.block_m = 208, .block_n = 128}, {.block_m = 240, .block_n = 128},
-        {.block_m = 144, .block_n = 256, .mma_tiles = 2}, {.block_m = 160, .block_n = 256, .mma_tiles = 2},
-        {.block_m = 160, .block_n = 192}}),
+        {.block_m = 208, .block_n = 128}, {.block_m = 240, .block_n = 128}, {.block_m = 160, .block_n = 192}}),
     tiles({.loop = direct, .scheduling = streaming, .swap_ab = true, .wave_filler = true}, {
-        {.block_m = 88, .block_n = 64}, {.block_m = 104, .block_n = 64}, {.block_m = 72, .block_n = 128},
-        {.block_m = 88, .block_n = 128}, {.block_m = 104, .block_n = 128}, {.block_m = 120, .block_n = 128},
-        {.block_m = 136, .block_n = 128}, {.block_m = 152, .block_n = 128}, {.block_m = 72, .block_n = 192},
-        {.block_m = 80, .block_n = 192}, {.block_m = 88, .block_n = 192}, {.block_m = 104, .block_n = 192},
-        {.block_m = 112, .block_n = 192}, {.block_m = 176, .block_n = 192}}),
+        {.block_m = 88, .block_n = 64}, {.block_m = 104, .block_n = 64}, {.block_m = 88, .block_n = 128},
+        {.block_m = 104, .block_n = 128}, {.block_m = 88, .block_n = 192}, {.block_m = 104, .block_n = 192},
+        {.block_m = 112, .block_n = 192}}),
     tiles({.loop = direct, .scheduling = streaming, .wave_filler = true}, {
-        {.block_m = 64, .block_n = 80}, {.block_m = 64, .block_n = 96}, {.block_m = 64, .block_n = 144},
-        {.block_m = 128, .block_n = 80}, {.block_m = 128, .block_n = 112}, {.block_m = 192, .block_n = 80},
-        {.block_m = 192, .block_n = 144}, {.block_m = 192, .block_n = 160}}),
+        {.block_m = 64, .block_n = 80}, {.block_m = 64, .block_n = 96}, {.block_m = 128, .block_n = 80},
+        {.block_m = 192, .block_n = 80}, {.block_m = 192, .block_n = 160}}),
     tiles({.loop = direct, .scheduling = tiled, .wave_filler = true}, {
-        {.block_m = 128, .block_n = 240}, {.block_m = 192, .block_n = 176},
-        {.block_m = 256, .block_n = 144, .mma_tiles = 2}, {.block_m = 256, .block_n = 160, .mma_tiles = 2}}),
+        {.block_m = 192, .block_n = 176}}),
     tiles({.loop = direct, .scheduling = tiled, .swap_ab = true, .wave_filler = true}, {
         {.block_m = 184, .block_n = 128}, {.block_m = 120, .block_n = 192}, {.block_m = 136, .block_n = 192},
-        {.block_m = 152, .block_n = 192}, {.block_m = 168, .block_n = 192}, {.block_m = 184, .block_n = 192},
-        {.block_m = 200, .block_n = 192}, {.block_m = 96, .block_n = 256, .mma_tiles = 2},
-        {.block_m = 112, .block_n = 256, .mma_tiles = 2}, {.block_m = 136, .block_n = 256, .mma_tiles = 2},
-        {.block_m = 168, .block_n = 256, .mma_tiles = 2}}),
+        {.block_m = 152, .block_n = 192}, {.block_m = 168, .block_n = 192}, {.block_m = 200, .block_n = 192},
+        {.block_m = 96, .block_n = 256, .mma_tiles = 2}}),
     tiles({.loop = direct, .scheduling = streaming, .swap_ab = true, .ending = gated}, {
         {.block_m = 16, .block_n = 128, .ctas_per_sm = 2}, {.block_m = 32, .block_n = 128, .ctas_per_sm = 2},
         {.block_m = 64, .block_n = 128, .ctas_per_sm = 2}}),
@@ -62,8 +51,7 @@ inline constexpr auto kDirect = join(
         {.block_m = 64, .block_n = 32, .ctas_per_sm = 3}, {.block_m = 64, .block_n = 64, .ctas_per_sm = 3},
         {.block_m = 64, .block_n = 128, .ctas_per_sm = 2}, {.block_m = 128, .block_n = 128}}),
     tiles({.loop = direct, .scheduling = tiled, .source = windows}, {
-        {.block_m = 256, .block_n = 16, .mma_tiles = 2}, {.block_m = 256, .block_n = 96, .mma_tiles = 2},
-        {.block_m = 128, .block_n = 256}}),
+        {.block_m = 256, .block_n = 96, .mma_tiles = 2}, {.block_m = 128, .block_n = 256}}),
     tiles({.loop = direct, .scheduling = tiled, .swap_ab = true, .source = windows}, {
         {.block_m = 256, .block_n = 128}}),
     tiles({.loop = direct, .scheduling = tiled, .source = halo}, {

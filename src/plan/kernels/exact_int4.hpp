@@ -19,7 +19,6 @@ inline constexpr auto kExactInt4 = join(
     tiles({.loop = fp4_fp8, .scheduling = streaming, .swap_ab = true}, {
         {.block_m = 16, .block_n = 128, .ctas_per_sm = 2}, {.block_m = 32, .block_n = 128},
         {.block_m = 64, .block_n = 128}, {.block_m = 128, .block_n = 128}}),
-    tiles({.loop = fp4_fp8, .scheduling = tiled, .swap_ab = true}, {{.block_m = 192, .block_n = 128}}),
     tiles({.loop = int4_bf16x3, .scheduling = streaming, .swap_ab = true}, {
         {.block_m = 16, .block_n = 64, .ctas_per_sm = 2}, {.block_m = 64, .block_n = 128}}));
 // clang-format on

@@ -8,8 +8,8 @@ namespace lowmm::planning::kernels {
 // clang-format off
 inline constexpr auto kMicroscaled = join(
     tiles({.loop = microscaled, .scheduling = streaming, .swap_ab = true}, {
-        {.block_m = 16, .block_n = 64, .ctas_per_sm = 3}, {.block_m = 16, .block_n = 128, .ctas_per_sm = 2},
-        {.block_m = 32, .block_n = 64, .ctas_per_sm = 3}, {.block_m = 64, .block_n = 64, .ctas_per_sm = 2},
+        {.block_m = 16, .block_n = 64, .ctas_per_sm = 3}, {.block_m = 32, .block_n = 64, .ctas_per_sm = 3},
+        {.block_m = 64, .block_n = 64, .ctas_per_sm = 2},
         {.block_m = 8, .block_n = 64, .k_slices = 2, .ctas_per_sm = 2},
         {.block_m = 16, .block_n = 64, .k_slices = 2, .ctas_per_sm = 2},
         {.block_m = 64, .block_n = 64, .k_slices = 2}}));

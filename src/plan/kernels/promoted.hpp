@@ -39,11 +39,11 @@ inline constexpr auto kPromoted = join(
         {.block_m = 64, .block_n = 32, .ctas_per_sm = 3}, {.block_m = 64, .block_n = 64, .ctas_per_sm = 2},
         {.block_m = 64, .block_n = 128, .ctas_per_sm = 2}, {.block_m = 128, .block_n = 128}}),
     tiles({.loop = promoted, .scheduling = tiled, .source = windows}, {
-        {.block_m = 256, .block_n = 16, .mma_tiles = 2}, {.block_m = 256, .block_n = 96, .mma_tiles = 2},
-        {.block_m = 256, .block_n = 128, .mma_tiles = 2}, {.block_m = 192, .block_n = 128}}),
+        {.block_m = 256, .block_n = 96, .mma_tiles = 2}, {.block_m = 256, .block_n = 128, .mma_tiles = 2},
+        {.block_m = 192, .block_n = 128}}),
     tiles({.loop = promoted, .scheduling = tiled, .source = halo}, {
         {.block_m = 256, .block_n = 16, .mma_tiles = 2}, {.block_m = 256, .block_n = 96, .mma_tiles = 2},
-        {.block_m = 256, .block_n = 128, .mma_tiles = 2}, {.block_m = 192, .block_n = 128}}));
+        {.block_m = 256, .block_n = 128, .mma_tiles = 2}}));
 // clang-format on
 
 }  // namespace lowmm::planning::kernels
