@@ -34,6 +34,9 @@ Schedules portable_schedules(const GemmTraits& traits, const DeviceModel& device
 int64_t portable_workspace_bound(const GemmTraits& traits);
 bool skinny_pays(const GemmTraits& traits, const DeviceModel& device);
 
+inline constexpr double kSkinnyPanelUs = 1.0;  // one filling
+inline constexpr double kSkinnyPassUs = 0.55;  // the reduction and the stores
+
 // A skinny launch with only its kernel chosen, whatever the M and the batch.
 std::optional<SkinnyLaunch> skinny_kernel_for(const GemmTraits& traits);
 

@@ -44,8 +44,7 @@ void add_halo(const ConvTraits& traits, const DeviceModel& device, const Search&
       if (traits.accumulates && !launch.tma_store) return;
       Schedule& schedule = all.emplace_back(start);
       schedule.launches.push_back({launch});
-      schedule.estimate_us +=
-          estimate_us(launch, multiplied, device, kFittedCosts[cost_set_of(launch, multiplied)]);
+      schedule.estimate_us += estimate_us(launch, multiplied, device);
     });
   }
 }

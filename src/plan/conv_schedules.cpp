@@ -13,8 +13,6 @@ namespace {
 
 using core::FilterOrder;
 
-constexpr double kCopyLaunchUs = 2.0;
-constexpr double kCopyEfficiency = 0.8;
 constexpr int kFewChannels = 8;  // whose runs are too short for a CPU to convert a tap at a time
 
 constexpr double kSliceCycles = 2.7;  // TMA's time over a slice of one pixel, however few bytes that has
@@ -92,7 +90,7 @@ void add_cpu(const ConvTraits& traits, const DeviceModel& device, Schedules& all
 
 double copy_us(double bytes, const DeviceModel& device) {
   if (device.kind == Device::cpu) return 0;
-  return kCopyLaunchUs + bytes / (kCopyEfficiency * device.memory_gbps * 1e3);
+  return Overhead{.steps = 1, .bytes = bytes}.us(device);
 }
 
 double strided_stores_us(const ConvTraits& traits, const Schedule& gemm, const DeviceModel& device) {

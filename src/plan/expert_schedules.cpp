@@ -22,14 +22,10 @@ constexpr double kMostRows = 16;  // of an expert on average, beside the portabl
 // A layer whose weights take less to read gains most from starting each kernel beside the one before it.
 constexpr double kShortLayerUs = 24;
 
-constexpr double kEfficiency = 0.92;  // of the peak bandwidth
-constexpr double kLatencyUs = 0.9;    // of a load of weights
-constexpr double kStepUs = 0.016;     // of one tile, on an SM
-constexpr double kPanelUs = 1.0;      // one filling
-constexpr double kPassUs = 0.5;       // the reduction and the stores
-constexpr double kCombineUs = 2.5;    // as a launch of its own
-constexpr double kColdStartUs = 5;    // of a kernel that found no room beside the one before it
-constexpr double kCrowding = 0.5;     // where two CTAs of one kernel come to share an SM
+constexpr double kLatencyUs = 0.9;      // of a load of weights
+constexpr double kTileStepUs = 0.016;   // of one tile, on an SM
+constexpr double kColdStartUs = 5;      // of a kernel that found no room beside the one before it
+constexpr double kCrowdingShare = 0.5;  // of the time, where two CTAs of one kernel come to share an SM
 
 // The GEMM of one expert, as the dense skinny kernel would see it.
 GemmTraits gemm_of(const MoeTraits& traits, bool first) {
@@ -72,14 +68,14 @@ double estimate_us(const ExpertLaunch& launch, const MoeTraits& traits, const Ge
   const double passes = std::ceil(tiles / launch.ctas / SkinnyLaunch::kWarps);
   const auto rounds = real(ceil_div(gemm.k, launch.panel_blocks * SkinnyLaunch::kBlockDepth));
   const double fillings = rounds > 1 ? rounds * passes : 1 + matrices / launch.ctas;
-  const double memory_us = steps * launch.slot_bytes / (kEfficiency * 1e3 * device.memory_gbps);
+  const double memory_us = steps * launch.slot_bytes / (1e3 * device.memory_gbps);
   const double waits_us = steps / launch.ctas / SkinnyLaunch::kWarps / launch.ring_depth * kLatencyUs;
-  const double compute_us = steps / device.processors * kStepUs;
+  const double compute_us = steps / device.processors * kTileStepUs;
   const bool leaves_room = ctas_per_sm == 1;
   const bool overlaps = leaves_room && launch.combined && is_short(traits, device);
-  return soft_max({memory_us, waits_us, compute_us}) * (1 + when(leaves_room && !overlaps, kCrowding)) +
-         (fillings * kPanelUs + passes * kPassUs) / ctas_per_sm + when(!overlaps, kColdStartUs) +
-         when(!launch.combined, kCombineUs / 2);
+  return soft_max({memory_us, waits_us, compute_us}) * (1 + when(leaves_room && !overlaps, kCrowdingShare)) +
+         (fillings * kSkinnyPanelUs + passes * kSkinnyPassUs) / ctas_per_sm + when(!overlaps, kColdStartUs) +
+         Overhead{.steps = when(!launch.combined, 0.5)}.us(device);
 }
 
 // Gives the panel what the rest leaves, in equal rounds. False if that is nothing.

@@ -1,10 +1,9 @@
-// The Hopper cost model. A launch takes the longer of two times: memory delivering its bytes, and one CTA's
-// critical path from the previous kernel's end through its waves of tiles. Times are in microseconds. The
-// terms follow in-kernel timelines.
+// The Hopper cost model, in cycles. A launch's main loop takes as long as the slowest of five things: the
+// busiest SM's arithmetic, that SM's loads, L2, memory, and the latency of its ring. Its epilogues and some
+// fixed costs come on top.
 #include "plan/hopper_cost.hpp"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 
 #include "plan/cost_terms.hpp"
@@ -12,237 +11,194 @@
 namespace lowmm::planning {
 namespace {
 
-constexpr double kShortUs = 3;            // the launch time at which short_shares count half
-constexpr double kScalesBothCost = 1.25;  // a second product for each output of a stage
+constexpr double kWaveScatter = 0.25;  // waves, by which the tiles of groups miss their expected count
 
-double sharp_max(double a, double b) { return std::sqrt(soft_max({a * a, b * b})); }
+// The mean of ceil(x) for x evenly within `reach` of `middle`.
+double mean_ceil(double middle, double reach) {
+  if (reach == 0) return std::ceil(middle);
+  const auto integral = [](double x) { return x <= 0 ? 0 : (std::floor(x) + 1) * (x - std::floor(x) / 2); };
+  return (integral(middle + reach) - integral(middle - reach)) / (2 * reach);
+}
 
-// How a launch lies on the device, and what its parts take there.
 class Model {
  public:
-  Model(const HopperLaunch& launch, const GemmTraits& traits, const DeviceModel& device,
-        const HopperCosts& costs)
+  Model(const HopperLaunch& launch, const GemmTraits& traits, const DeviceModel& device, const Costs& costs)
       : launch_(launch),
         tile_(launch.config()),
         traits_(traits),
         device_(device),
         costs_(costs),
-        ctas_per_sm_(ctas_per_sm_of(launch, device)),
-        tiles_(tiles_of(launch, traits)),
-        tiles_m_(real(launch.tiles_along_m(traits.m))),
-        ctas_(real(std::min<int64_t>(launch.clusters, tiles_)) * launch.cluster_ctas()),
-        rounds_(real(ceil_div(tiles_, launch.clusters))),
+        grouped_(traits.groups_divide_m()),
+        m_(real(grouped_ ? traits.groups->expected_size : traits.m)),
+        batch_(real(grouped_ ? traits.expected_groups() : traits.batch)),
+        tiles_m_(tiles_along_m()),
+        tiles_(batch_ * tiles_m_ * real(launch.tiles_along_n(traits.n))),
+        rounds_(std::max(mean_ceil(tiles_ / launch.clusters, when(grouped_, kWaveScatter)), 1.0)),
+        ctas_(std::min(real(launch.clusters), tiles_) * launch.cluster_ctas()),
+        fill_(std::min(m_ / (tiles_m_ * height()), 1.0)),
         tile_steps_(ceil_div(steps_of(traits), launch.split_k)),
-        first_lap_(std::min(real(launch.stages), rounds_ * real(tile_steps_))),
+        ctas_per_sm_(ctas_per_sm_of(launch, device)),
         load_(ctas_ / reachable_sms(launch.cluster_ctas(), device)),
-        room_(ctas_per_sm_ / (launch.idle_clusters > 0 ? 1 : load_)),
-        use_(real(tiles_ * launch.cluster_ctas()) /
-             (rounds_ * std::ceil(ctas_ / device.processors) * device.processors)) {}
+        most_(std::ceil(load_)),
+        crowd_(most_ + when(ctas_per_sm_ > most_, costs.crowding_ctas * (load_ / most_) * (load_ / most_))),
+        use_(std::min(tiles_ * launch.cluster_ctas() / (rounds_ * most_ * device.processors), 1.0)),
+        block_scales_(launch.block_scales &&
+                      (scaled_along_k(traits.a.format) || scaled_along_k(traits.w.format))) {}
 
-  double estimate_us() const {
-    const Reads reads = reads_of();
-    const double us =
-        soft_max({chain_us(), memory_us(reads), costs_.least_us + costs_.least_us_per_cta * ctas_}) +
-        costs_.shared_weights * reads.weights_us * (1 - 1 / tiles_m_) +
-        costs_.shared_tokens * reads.tokens_us * (1 - 1 / real(launch_.tiles_along_n(traits_.n)));
-    const std::array<double, kLaunchTraits> traits = traits_of();
-    const double shortness = kShortUs / (kShortUs + us);
-    double share = 0;
-    for (int i = 0; i < kLaunchTraits; ++i)
-      share += traits[i] * (costs_.shares[i] + costs_.short_shares[i] * shortness);
-    return us * std::exp(share);
-  }
+  double cycles() const { return main_loop() + epilogues() + once(); }
 
  private:
-  struct Reads {
-    double tokens_us;
-    double weights_us;
-  };
+  double height() const { return tile_.block_m * launch_.cluster_m; }
 
-  bool has_spare_room() const { return ctas_per_sm_ > most_; }  // on every SM, for another CTA
-  bool has_block_scales() const {
-    return launch_.block_scales && (scaled_along_k(traits_.a.format) || scaled_along_k(traits_.w.format));
-  }
-  int64_t raster_group() const {
-    return rounds_ == 1 ? launch_.tiles_along_m(traits_.m) : launch_.raster_group;
-  }
-  double bytes_per_us() const { return costs_.memory_efficiency * 1e3 * device_.memory_gbps; }
-  double fill() const { return real(traits_.m) / (tiles_m_ * launch_.cluster_m * tile_.block_m); }
-  double live_share() const { return std::min(1.0, real(traits_.m) / tile_.block_m); }
-  double ring_bytes() const {
-    return ctas_ * first_lap_ * launch_.weight_bytes() / launch_.cluster_m / tiles_m_;
+  // A router's groups scatter by chance. Other groups are more often equal than not.
+  double tiles_along_m() const {
+    const double exact = std::ceil(m_ / height());
+    if (!grouped_) return exact;
+    const bool routed = traits_.groups->routed;
+    const double beyond_chance = costs_.group_scatter_share * m_;
+    const double reach = std::min(std::sqrt(when(routed, 3 * m_) + beyond_chance * beyond_chance), m_ - 0.5);
+    const double scattered = mean_ceil(m_ / height(), reach / height());
+    return routed ? scattered : (scattered + 2 * exact) / 3;
   }
 
-  // The CTAs that share the busiest SM.
-  double crowd_of_busiest_sm() const {
-    const double most = most_;
-    const double push = launch_.idle_clusters > 0 ? costs_.filled_crowding
-                        : launch_.pdl_early       ? costs_.early_crowding
-                                                  : costs_.late_crowding;
-    return most +
-           when(has_spare_room(), (load_ / most) * (load_ / most) *
-                                      (push + when(launch_.cluster_ctas() > 2, costs_.cluster_crowding)));
+  double once() const {
+    const bool decodes = traits_.decodes_layer();
+    const double multicast = decodes || grouped_ ? costs_.uneven_multicast_cycles : costs_.multicast_cycles;
+    // With pdl_early the next GEMM then loads its weights during the quantizer between the two. Many idle
+    // CTAs undo that gain.
+    const bool bridges = traits_.a.format.scaled && tile_.swap_ab && ctas_per_sm_ > 1 &&
+                         4 * launch_.idle_clusters < launch_.clusters;
+    // It adds a residual, and is about square.
+    const bool follows_attention = decodes && traits_.tma_accumulates && traits_.k <= 2 * traits_.n;
+    // A layer's small steps find a place beside one CTA, but not beside two.
+    const double fullness = traits_.in_layer ? std::max(ctas_ / device_.processors - 1, 0.0)
+                                             : ctas_ / (ctas_per_sm_ * device_.processors);
+    return costs_.launch_cycles + when(launch_.upcasts, costs_.upcast_cycles) +
+           when(launch_.cluster_m * launch_.cluster_n > 1, multicast) +
+           when(launch_.pdl_early && decodes && !bridges, costs_.early_trigger_cycles) +
+           when(follows_attention && ctas_per_sm_ == 1, costs_.no_room_cycles) +
+           when(tile_.k_slices == 1 && !grouped_ && traits_.m <= kMostDecodedTokens,
+                costs_.one_slice_cycles) +
+           fullness * (when(!traits_.in_layer, costs_.full_grid_cycles) +
+                       when(block_scales_, costs_.full_grid_scales_cycles));
   }
 
-  // How far PDL overlaps the CTAs' start with the previous kernel, from 0 to 1.
-  double overlap() const {
-    return room_ >= 2 ? 1 : std::max(room_ - 1, 0.0) * costs_.partial_overlap / (1 + costs_.partial_overlap);
-  }
-
-  double arithmetic_us() const {
-    const DType weights = traits_.w.format.element;
-    if (tile_.loop == HopperKernel::direct) return 0;
-    if (tile_.loop == HopperKernel::dequant) {
-      return tile_.mma_tiles * (weights == DType::i4     ? costs_.int4_us
-                                : weights == DType::e2m1 ? costs_.e2m1_us
-                                                         : costs_.bytes_us);
+  // Of one warp in one stage.
+  double arithmetic() const {
+    const double columns = tile_.columns();
+    const double promotion = costs_.promote_cycles_per_column * columns * (tile_.scales_both ? 2 : 1);
+    const double dequantization = costs_.dequantize_cycles + when(block_scales_, costs_.loose_scale_cycles);
+    switch (tile_.loop) {
+      case HopperKernel::direct: return 0;
+      case HopperKernel::promoted: return tile_.mma_tiles * promotion;
+      // Each of four blocks takes a product of two scales.
+      case HopperKernel::microscaled: return 8 * promotion;
+      case HopperKernel::fp32: return costs_.split_fp32_cycles * (kMmaRows + columns) / 128;
+      case HopperKernel::dequant: return tile_.mma_tiles * dequantization;
+      default: return tile_.mma_tiles * (dequantization + promotion);
     }
-    const bool halved = tile_.loop == HopperKernel::microscaled && !scaled_along_k(traits_.a.format);
-    // E2M1 codes take three times the work to spread into bytes.
-    const bool spread = tile_.loop == HopperKernel::fp4_fp8 && weights == DType::e2m1;
-    return tile_.mma_tiles * (costs_.promotion_us * (spread ? 3 : 1) +
-                              costs_.promotion_us_per_column * tile_.columns() * (halved ? 0.5 : 1));
   }
 
-  double step_us() const {
-    // With a raster group of 1, neighbouring SMs ask for the same tokens at once, and the L2 serves them
-    // together. Under promotion they drift apart within a few tiles.
-    const bool in_step = tile_.scheduling == HopperKernel::tiled && launch_.raster_group == 1 &&
-                         (tile_.loop != HopperKernel::promoted || rounds_ <= 2);
-    const double fetched = tile_.token_bytes() * fill() / std::max(launch_.cluster_n, in_step ? 2 : 1) +
-                           real(launch_.weight_bytes()) / launch_.cluster_m;
-    const double mma = (tile_.loop == HopperKernel::fp32 ? 3 : tile_.token_boxes()) * tile_.rows() *
-                       (tile_.columns() + costs_.column_overhead) / costs_.outputs_per_us *
-                       (1 + when(has_block_scales(), costs_.block_scaling)) * (1 + costs_.full_chip * use_) *
-                       (tile_.scales_both ? kScalesBothCost : 1) *
-                       (1 + costs_.own_loads * fetched / launch_.stage_bytes());
-    const double operands = tile_.warpgroups() * tile_.mma_tiles * kStageBytes *
-                            (tile_.token_boxes() * tile_.columns() + when(!tile_.dequantizes(), kMmaRows));
-    const double arithmetic = arithmetic_us();
-    const double one_warp = costs_.loop_us + when(has_block_scales(), costs_.scaled_loop_us) +
-                            arithmetic * costs_.lone_warp + costs_.awaited_mma * mma / tile_.warpgroups();
-    const bool gathers = tile_.loop == HopperKernel::microscaled && traits_.k % kStageBytes != 0;
-    const double scale_rows = tile_.block_n + when(scaled_along_k(traits_.a.format), tile_.block_m);
-    const double ctas = crowd_;
-    return soft_max(
-        {ctas * (mma + costs_.exposed_work * tile_.warpgroups() * arithmetic), one_warp / tile_.k_slices,
-         ctas * tile_.warpgroups() * arithmetic, ctas * operands / costs_.shared_bytes_per_us,
-         ctas * (tile_.token_bytes() * live_share() + launch_.weight_bytes()) / costs_.sm_bytes_per_us,
-         ctas_ * fetched / costs_.l2_bytes_per_us, when(gathers, costs_.gather_us * scale_rows / 8)});
+  // Of a CTA in one stage.
+  double tensor_work() const {
+    const int products = tile_.loop == HopperKernel::fp32 ? 3 : tile_.token_boxes();
+    return products * tile_.block_m * tile_.block_n / costs_.tensor_outputs_per_cycle *
+           (1 + costs_.full_chip_share * use_);
   }
 
-  double epilogue_us() const {
-    const double outputs = tile_.rows() * tile_.columns();
-    if (launch_.parts() == 1) return costs_.store_us + costs_.store_us_per_output * outputs * live_share();
-    return costs_.split_us + costs_.split_us_per_part * launch_.parts() +
-           when(launch_.reuse_ring, costs_.reuse_us) +
-           costs_.split_us_per_sum * outputs * (launch_.parts() - 1) / launch_.split_k * crowd_;
+  // Scales are loaded by words of four stages, unless their rows do not start on one.
+  double unaligned_scale_rows() const {
+    if (!block_scales_ || traits_.k % (4 * kStageBytes) == 0) return 0;
+    const bool by_weight_rows = tile_.loop != HopperKernel::promoted || tile_.scales_both;
+    return when(scaled_along_k(traits_.a.format), tile_.block_m * fill_) +
+           when(scaled_along_k(traits_.w.format) && by_weight_rows, tile_.block_n);
   }
 
-  // A CTA's work follows the previous kernel's end, and also its own launch, which may lie some kernels back.
-  double chain_us() const {
+  // A warpgroup has one warp on each of the SM's schedulers.
+  double stage() const {
+    const double mma = tensor_work();
+    const double work = arithmetic();
+    const double gather =
+        when(launch_.gathers, costs_.gather_cycles_per_row * tile_.token_bytes() / kStageBytes);
+    const double tensor_cores =
+        crowd_ * (mma + costs_.exposed_arithmetic_share * tile_.warpgroups() * work + gather);
+    const double scheduler = crowd_ * tile_.warpgroups() * (work + costs_.issue_cycles);
+    const double one_warp =
+        (costs_.lone_warp_cycles_per_cycle * work + costs_.awaited_mma_share * mma / tile_.warpgroups()) /
+        tile_.k_slices;
+    const double scales = costs_.unaligned_scale_cycles_per_row * unaligned_scale_rows();
+    return std::sqrt(tensor_cores * tensor_cores + scheduler * scheduler + one_warp * one_warp +
+                     scales * scales);
+  }
+
+  // `early_bytes` of the weights have arrived before the previous kernel ends.
+  double memory(double early_bytes) const {
+    const double steps = real(steps_of(traits_));
+    const bool once = rounds_ == 1 || weights_stay_in_l2(traits_, device_);
+    const double reads =
+        (once ? 1 : std::ceil(tiles_m_ / launch_.raster_group)) + costs_.reread_share * (1 - 1 / tiles_m_);
+    const double weights = reads * steps * real(traits_.n) * launch_.atom_bytes / 16;
+    const double token = steps * tile_.token_boxes() * kStageBytes / std::max(traits_.taps, 1);
+    const double output =
+        real(traits_.n) * core::element_bytes(traits_.out_type) / (traits_.fusion.gated ? 2 : 1);
+    const double bytes = std::max(batch_ * (weights + m_ * (token + output)) - early_bytes, 0.0);
+    return bytes * device_.clock_ghz / device_.memory_gbps * (1 + costs_.idle_sms_share * (1 - use_));
+  }
+
+  double main_loop() const {
     const double steps = rounds_ * real(tile_steps_);
-    const double main_loop = soft_max({rounds_ * real(round_up(tile_steps_, tile_.k_slices)) * step_us(),
-                                       (steps - first_lap_) / launch_.stages * costs_.refill_us});
-    const double work =
-        main_loop +
-        epilogue_us() * (1 + (rounds_ - 1) * (tile_.defers_stores() ? costs_.deferred_stores : 1)) +
-        when(has_block_scales(), costs_.first_scales_us) +
-        when(launch_.upcasts,
-             costs_.upcast_us + costs_.upcast_us_per_stage * steps * real(traits_.m) * crowd_) +
-        when(launch_.cluster_m * launch_.cluster_n > 1, costs_.multicast_us) +
-        costs_.wave_us * ctas_ / device_.processors;
-    const double start = costs_.launch_us + when(!launch_.pdl_early, overlap() * costs_.late_launch_us) +
-                         costs_.first_lap * ring_bytes() / bytes_per_us();
-    const double kernels =
-        1 + overlap() + when(launch_.pdl_early, std::clamp(std::floor(room_) - 2, 0.0, 2.0));
-    return sharp_max(costs_.handover_us + work, (start + work) / kernels);
+    const double first_lap = std::min(real(launch_.stages), steps);
+    const double early_share = traits_.fusion.after_step
+                                   ? costs_.early_lap_share_after_step
+                                   : when(!traits_.in_layer && !grouped_, costs_.early_lap_share);
+    const double early_steps = first_lap * std::min(early_share, 1.0);
+    const double tokens = steps * tile_.token_bytes() * fill_;
+    const double weights = (steps - early_steps) * launch_.weight_bytes();
+    return soft_max(
+        {rounds_ * real(round_up(tile_steps_, tile_.k_slices)) * stage(),
+         crowd_ * (tokens + weights) / costs_.sm_bytes_per_cycle,
+         ctas_ * (tokens / launch_.cluster_n + weights / launch_.cluster_m) / costs_.l2_bytes_per_cycle,
+         memory(ctas_ * early_steps * launch_.weight_bytes() / (launch_.cluster_m * tiles_m_)),
+         (steps - first_lap) / launch_.stages * costs_.lap_cycles});
   }
 
-  Reads reads_of() const {
-    const double reads = real(traits_.batch * steps_of(traits_)) / bytes_per_us();
-    const int64_t raster_rows = raster_group() * tile_.block_m * launch_.cluster_m;
-    const int64_t raster_groups = weights_stay_in_l2(traits_, device_) ? 1 : ceil_div(traits_.m, raster_rows);
-    return {.tokens_us = reads * real(traits_.m) * tile_.token_boxes() * kStageBytes *
-                         (1 + costs_.cost_of_token_row * tile_.block_m) / std::max(traits_.taps, 1),
-            .weights_us = reads * real(traits_.n) * launch_.atom_bytes / 16 * real(raster_groups)};
-  }
-
-  double memory_us(const Reads& reads) const {
-    const double again = when(!weights_stay_in_l2(traits_, device_),
-                              costs_.drift * (1 - 1 / std::min(real(raster_group()), tiles_m_)));
-    const double reads_us = reads.tokens_us + reads.weights_us * (1 + again);
-    const double outputs = real(traits_.batch) * real(traits_.m) * real(traits_.n);
-    const double writes_us =
-        costs_.write_cost * outputs * core::element_bytes(traits_.out_type) / bytes_per_us();
-    const double pause = costs_.handover_us + epilogue_us() + (1 - overlap()) * costs_.cold_start_us;
-    return (reads_us + writes_us) *
-               (1 + costs_.idle_sms * (1 - use_) + when(has_spare_room(), costs_.uneven_sms)) +
-           costs_.idle_at_handover * pause * costs_.halving_ring_bytes /
-               (costs_.halving_ring_bytes + ring_bytes());
-  }
-
-  std::array<double, kLaunchTraits> traits_of() const {
-    const int cluster = launch_.cluster_ctas();
-    return {when(launch_.pdl_early),
-            when(room_ < 2),
-            when(launch_.pdl_early && room_ < 2),
-            when(launch_.idle_clusters > 0),
-            when(load_ > 2),
-            when(ctas_per_sm_ > 2),
-            when(ctas_ <= device_.processors),
-            when(load_ <= 0.5),
-            1 - use_,
-            when(rounds_ > 1),
-            launch_.split_k - 1.0,
-            tile_.k_slices - 1.0,
-            when(tile_.warpgroups() == 1),
-            launch_.cluster_m - 1.0,
-            when(launch_.cluster_n > 1),
-            when(cluster > 2),
-            when(cluster > 1 && cluster % 2 == 1),
-            1 - fill(),
-            tile_.block_m / 128.0,
-            1 - 1 / tiles_m_};
+  double epilogues() const {
+    const double outputs = tile_.block_m * tile_.block_n;
+    if (launch_.split_k_epilogue)
+      return rounds_ * costs_.reduce_cycles_per_partial * outputs * tile_.k_slices * crowd_;
+    // A loop that dequantizes has no idle issue slots for the stores.
+    const bool hides = tile_.defers_stores() && !tile_.dequantizes() && launch_.tma_store;
+    const double exposed = 1 + (rounds_ - 1) * (hides ? costs_.deferred_store_share : 1);
+    return rounds_ * costs_.store_cycles + exposed * costs_.store_cycles_per_output * outputs * fill_;
   }
 
   const HopperLaunch& launch_;
   const HopperKernel& tile_;
   const GemmTraits& traits_;
   const DeviceModel& device_;
-  const HopperCosts& costs_;
-  int ctas_per_sm_;
-  int64_t tiles_;
+  const Costs& costs_;
+  bool grouped_;
+  double m_;  // of one matrix or group
+  double batch_;
   double tiles_m_;
-  double ctas_;
+  double tiles_;
   double rounds_;  // tiles of the busiest CTA
+  double ctas_;
+  double fill_;  // the share of the tiles' rows that are tokens
   int64_t tile_steps_;
-  double first_lap_;  // stages
-  double load_;       // CTAs for each SM
-  double most_ = std::ceil(load_);
-  double room_;  // how many such grids fit the SMs at once
-  double use_;   // the share of the SMs' turns that have a tile
-  double crowd_ = crowd_of_busiest_sm();
+  int ctas_per_sm_;  // that have room
+  double load_;      // CTAs for each SM
+  double most_;
+  double crowd_;  // CTAs on the busiest SM
+  double use_;    // the share of the SMs' turns that have a tile
+  bool block_scales_;
 };
 
 }  // namespace
 
 double estimate_us(const HopperLaunch& launch, const GemmTraits& traits, const DeviceModel& device,
-                   const HopperCosts& costs) {
-  return Model(launch, traits, device, costs).estimate_us();
-}
-
-double estimate_us(const ConvertLaunch& launch, const HopperLaunch& gemm, const GemmTraits& traits,
-                   const DeviceModel& device, const HopperCosts& costs) {
-  const auto read = [&](const Converted& to, const OperandTraits& from, int64_t rows) {
-    return when(to.present(),
-                real(to.matrices) * real(rows) * real(core::bytes_of(from.format.element, traits.k)));
-  };
-  const double bytes =
-      read(launch.a, traits.a, traits.m) + read(launch.w, traits.w, traits.n) + real(launch.bytes);
-  return costs.convert_us + when(gemm.pdl_early, costs.early_convert_us) +
-         costs.convert_room_us * gemm.shared_layout().bytes / device.shared_bytes_per_sm +
-         bytes / (costs.convert_efficiency * 1e3 * device.memory_gbps);
+                   const Costs& costs) {
+  return 1e-3 * Model(launch, traits, device, costs).cycles() / device.clock_ghz;
 }
 
 }  // namespace lowmm::planning

@@ -53,7 +53,7 @@ class Enumerator {
         late_(search.number("pdl_early") == 0),
         tma_store_(expected.tma_store && search.number("tma_store") != 0) {}
 
-  void add_kernel(const HopperKernel& tile) {
+  void add_kernel(const HopperKernel& tile, bool typical) {
     HopperLaunch launch{.kernel = &tile};
     launch.converted = route_.conversion.has_value();
     launch.upcasts = route_.upcasts;
@@ -67,11 +67,16 @@ class Enumerator {
     if (groups_) launch.num_groups = static_cast<int>(route_.traits.batch);
 
     const bool fills = may_fill_waves(tile, route_.traits);
-    for (size_t shape = 0; shape < (fills ? kClusters.size() : kNarrowClusters); ++shape) {
+    const size_t shapes = typical ? 1 : fills ? kClusters.size() : kNarrowClusters;
+    for (size_t shape = 0; shape < shapes; ++shape) {
       std::tie(launch.cluster_m, launch.cluster_n) = kClusters.at(shape);
       if (!can_share(tile, launch.cluster_m, launch.cluster_n, traits_, /*uneven=*/fills)) continue;
       // Clusters along N drift apart, and then each reads a group's weights from memory by itself.
       if (launch.cluster_n > 1 && route_.traits.groups_divide_m()) continue;
+      // A short group that passes its expected size would leave most of a second cluster idle.
+      if (launch.cluster_m > 1 && route_.traits.groups_divide_m() &&
+          traits_.m < 2 * launch.cluster_m * tile.block_m)
+        continue;
       const int sharers = launch.cluster_m * launch.cluster_n;
       const int64_t ctas = tiles_of(launch, traits_) * sharers;
       const int64_t most =
@@ -80,12 +85,20 @@ class Enumerator {
       for (launch.split_k = 1; launch.split_k <= most; ++launch.split_k) {
         if (shape >= kNarrowClusters && ctas * launch.split_k > kMostWideRounds * device_.processors) break;
         if (launch.parts() > 1 && ctas * launch.split_k > tile.ctas_per_sm * device_.processors) break;
-        add_cluster(launch);
+        if (!typical || launch.split_k == 1 || fills_wave(ctas, launch.split_k, most)) add_cluster(launch);
       }
     }
   }
 
  private:
+  // Whether a further split of K, up to `most`, would put one more CTA on some SM.
+  bool fills_wave(int64_t tiles, int split_k, int64_t most) const {
+    const auto waves = [&](int split) {
+      return ceil_div(tiles * split, std::max(reachable_sms(split, device_), 1));
+    };
+    return split_k == most || waves(split_k + 1) > waves(split_k);
+  }
+
   // One launch for each count of CTAs that share an SM's memory.
   void add_cluster(HopperLaunch launch) {
     const HopperKernel& tile = launch.config();
@@ -196,7 +209,12 @@ class Enumerator {
 
 void for_each_launch(const HopperKernel& kernel, const Route& route, const GemmTraits& expected,
                      const DeviceModel& device, const Search& search, const LaunchVisitor& visit) {
-  Enumerator(route, expected, device, search, visit).add_kernel(kernel);
+  Enumerator(route, expected, device, search, visit).add_kernel(kernel, /*typical=*/false);
+}
+
+void for_typical_launches(const HopperKernel& kernel, const Route& route, const GemmTraits& expected,
+                          const DeviceModel& device, const LaunchVisitor& visit) {
+  Enumerator(route, expected, device, Search(), visit).add_kernel(kernel, /*typical=*/true);
 }
 
 }  // namespace lowmm::planning

@@ -15,4 +15,8 @@ using LaunchVisitor = std::function<void(const HopperLaunch&)>;
 void for_each_launch(const HopperKernel& kernel, const Route& route, const GemmTraits& expected,
                      const DeviceModel& device, const Search& search, const LaunchVisitor& visit);
 
+// A few of those, by which to compare kernels: with no multicast, and with K whole or split to fill one wave.
+void for_typical_launches(const HopperKernel& kernel, const Route& route, const GemmTraits& expected,
+                          const DeviceModel& device, const LaunchVisitor& visit);
+
 }  // namespace lowmm::planning

@@ -9,10 +9,6 @@
 namespace lowmm::planning {
 namespace {
 
-constexpr double kStepUs = 3.5;  // of a small kernel between two GEMMs, beside moving its bytes
-// What a byte between two steps costs, in reads at the peak rate. FP32 accumulators take no TMA store.
-constexpr double kTransfers = 7;
-
 // The steps of a problem with such traits, and with no addresses.
 LinearSteps steps_of(const LinearTraits& traits, LinearRoute route) {
   const GemmTraits& whole = traits.whole;
@@ -63,22 +59,21 @@ std::vector<LinearRoute> routes_of(const FusionTraits& fusion) {
 
 Schedule layer_of(const LinearTraits& traits, const LinearSteps& steps, LinearRoute route,
                   const Schedule& gemm, const DeviceModel& device) {
-  Schedule layer{.launches = {}, .estimate_us = gemm.estimate_us};
+  Schedule layer{.launches = {}, .estimate_us = gemm.estimate_us, .overhead = gemm.overhead};
   layer.workspace.take(steps.bytes);
   // The steps use the rest of the workspace in turn.
   const int64_t scratch = layer.workspace.take(
       std::max(steps.prologue.quantize ? traits.quantizer_bytes : 0, gemm.workspace.bytes()));
   const auto add = [&](LinearLaunch::Step step) {
     layer.launches.push_back({LinearLaunch{step, route}, scratch});
-    if (step != LinearLaunch::gemm) layer.estimate_us += kStepUs;
+    if (step != LinearLaunch::gemm) layer.add({.steps = 1}, device);
   };
   if (steps.prologue.normalize) add(LinearLaunch::normalize);
   if (steps.prologue.quantize) add(LinearLaunch::quantize);
   add(LinearLaunch::gemm);
   layer.append(gemm, scratch);
   if (steps.epilogue) add(LinearLaunch::epilogue);
-  if (device.memory_gbps > 0)
-    layer.estimate_us += kTransfers * static_cast<double>(steps.bytes) / (1e3 * device.memory_gbps);
+  layer.add({.bytes = 2 * static_cast<double>(steps.bytes)}, device);
   return layer;
 }
 

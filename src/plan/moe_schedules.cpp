@@ -12,9 +12,6 @@
 namespace lowmm::planning {
 namespace {
 
-constexpr double kStepUs = 3;            // of a kernel between two GEMMs, beside moving its bytes
-constexpr double kStepEfficiency = 0.8;  // of the peak bandwidth
-
 // Once the rows pass both of these, only the route with the fewest copies of them is listed.
 constexpr int64_t kMostCopiedBytes = int64_t{256} << 20;
 constexpr double kMostCopiedGroupRows = 64;
@@ -39,30 +36,28 @@ Gemms gemms_of(const MoeTraits& traits, MoeRoute route, const DeviceModel& devic
   }
   Gemms gemms{schedules(gate_up_of(traits, route), device, first), {}};
   if (gemms.gate_up.empty()) return gemms;
-  GemmTraits down = traits.down;
-  down.n = traits.steps(route).part_columns;
+  const GemmTraits down = down_of(traits, route);
   gemms.down = route.activates() ? schedules_on(BackendId::hopper, down, device, second)
                                  : schedules(down, device, second);
   return gemms;
 }
 
 // The steps between the GEMMs read and write each row once.
-double steps_us(const MoeTraits& traits, const MoeSteps& steps, MoeRoute route, const DeviceModel& device) {
-  if (device.memory_gbps == 0 || route.is_skinny()) return 0;
+Overhead overhead_of(const MoeTraits& traits, const MoeSteps& steps, MoeRoute route) {
+  if (route.is_skinny()) return {};
   const GemmTraits& gemm = traits.gate_up;
   const double rows = real(std::min(gemm.m, gemm.groups.value_or(GroupTraits{}).expected_size * gemm.batch));
-  const int64_t gathered = route.gathers() ? 0 : core::bytes_of(gemm.a.format.element, gemm.k);
+  const int64_t gathered = route.gathers() ? 0 : 2 * core::bytes_of(gemm.a.format.element, gemm.k);
   const int64_t activated = core::bytes_of(gemm.out_type, route.activates() ? traits.down.k : gemm.n) +
                             core::bytes_of(traits.down.a.format.element, traits.down.k);
-  const double bytes = rows * real(gathered + (steps.activate ? activated : 0));
-  return when(steps.activate.has_value(), kStepUs) + bytes / (kStepEfficiency * 1e3 * device.memory_gbps);
+  return {.steps = when(steps.activate.has_value()),
+          .bytes = rows * real(gathered + (steps.activate ? activated : 0))};
 }
 
 Schedule layer_of(const MoeTraits& traits, const MoeSteps& steps, MoeRoute route, const Schedule& gate_up,
                   const Schedule& down, const DeviceModel& device) {
-  Schedule layer{.launches = {},
-                 .estimate_us = gate_up.estimate_us + steps.parts() * down.estimate_us +
-                                steps_us(traits, steps, route, device)};
+  Schedule layer{.launches = {}, .estimate_us = gate_up.estimate_us + steps.parts() * down.estimate_us};
+  layer.add(overhead_of(traits, steps, route), device);
   layer.workspace.take(steps.bytes);
   // The steps use the rest of the workspace in turn.
   const int64_t scratch = layer.workspace.take(std::max(
@@ -136,6 +131,12 @@ GemmTraits gate_up_of(const MoeTraits& traits, MoeRoute route) {
   gemm.tma_store = gemm.tma_store && traits.down.k % 8 == 0;
   // The gatherer cannot keep up with the MMAs of a narrower type.
   if (route.gathers()) gemm.a.tma = core::element_bits(gemm.a.format.element) == 16 && gemm.k % 8 == 0;
+  return gemm;
+}
+
+GemmTraits down_of(const MoeTraits& traits, MoeRoute route) {
+  GemmTraits gemm = traits.down;
+  gemm.n = traits.steps(route).part_columns;
   return gemm;
 }
 

@@ -10,6 +10,7 @@ namespace lowmm::planning {
 
 // What the first GEMM's kernel sees on a route that is not skinny.
 GemmTraits gate_up_of(const MoeTraits& traits, MoeRoute route);
+GemmTraits down_of(const MoeTraits& traits, MoeRoute route);  // of one part of the columns
 
 // The best comes first. Each route lists its best, and then those that differ from it in one GEMM.
 Schedules schedules(const MoeTraits& traits, const DeviceModel& device, const Search& search);

@@ -12,6 +12,7 @@
 #include "plan/expert_launch.hpp"
 #include "plan/fp4_launch.hpp"
 #include "plan/hopper_launch.hpp"
+#include "plan/overhead.hpp"
 #include "plan/portable_launch.hpp"
 #include "plan/route_launches.hpp"
 #include "plan/skinny_launch.hpp"
@@ -137,8 +138,14 @@ struct Schedule {
   std::vector<Launch> launches;
   WorkspaceLayout workspace{};
   double estimate_us = 0;
+  Overhead overhead{};  // a part of that
 
   size_t workspace_bytes() const { return workspace.bytes(); }  // from an aligned start
+
+  void add(const Overhead& more, const DeviceModel& device) {
+    overhead += more;
+    estimate_us += more.us(device);
+  }
 
   // Appends the launches of `part`, whose workspace starts at `offset`.
   void append(const Schedule& part, int64_t offset) {
@@ -157,7 +164,7 @@ struct Schedule {
   friend bool operator==(const Schedule& x, const Schedule& y) { return x.launches == y.launches; }
 };
 
-// "<back end> key=value ...", for people. docs/architecture.md explains the words.
+// "<back end> key=value ...", for people. docs/internals.md explains the words.
 std::string describe(const Schedule& schedule);
 
 }  // namespace lowmm::planning

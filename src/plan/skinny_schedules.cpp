@@ -12,9 +12,7 @@ constexpr int64_t kMaxExtent = int64_t{1} << 24;
 constexpr int kByteTileBytes = SkinnyLaunch::kTileRows * core::KBlockLayout::kKBlockBytes;
 constexpr int kLeastSharedBytes = 96 << 10;
 
-constexpr double kStepUs = 0.4;   // of one warp, among the others
-constexpr double kPassUs = 0.6;   // the reduction and the stores
-constexpr double kPanelUs = 1.0;  // one filling
+constexpr double kStepUs = 0.4;  // of one warp, among the others
 
 bool is_16bit(DType type) { return type == DType::bf16 || type == DType::f16; }
 bool is_fp8_under_fp32(const Format& format) {
@@ -125,9 +123,10 @@ Schedules skinny_schedules(const GemmTraits& traits, const DeviceModel& device) 
       if (!size_panel(launch, blocks, device)) continue;
       const int rounds = ceil_div(blocks, launch.panel_blocks);
       const int fillings = rounds > 1 ? rounds * launch.passes : 1;
-      all.push_back({.launches = {{launch}},
-                     .estimate_us = launch.passes * (ceil_div(steps, launch.k_slices) * kStepUs + kPassUs) +
-                                    fillings * kPanelUs});
+      all.push_back(
+          {.launches = {{launch}},
+           .estimate_us = launch.passes * (ceil_div(steps, launch.k_slices) * kStepUs + kSkinnyPassUs) +
+                          fillings * kSkinnyPanelUs});
     }
   }
   return all;

@@ -51,9 +51,13 @@ GemmTraits GemmTraits::expected() const {
   dense.groups.reset();
   if (!groups || groups->list) return dense;
   (groups_divide_m() ? dense.m : dense.k) = groups->expected_size;
-  if (groups_divide_m() && groups->kind != Groups::masked)
-    dense.batch = std::min(batch, ceil_div(m, groups->expected_size));
+  if (groups_divide_m()) dense.batch = expected_groups();
   return dense;
+}
+
+int64_t GemmTraits::expected_groups() const {
+  return !groups || groups->kind == Groups::masked ? batch
+                                                   : std::min(batch, ceil_div(m, groups->expected_size));
 }
 
 int64_t GemmTraits::most_row_tiles(int block_m) const {
@@ -160,7 +164,7 @@ GemmTraits traits_of(std::span<const core::GemmProblem> list) {
     return is_large_member(each, std::ssize(list));
   };
   // Those of the deepest member, as far as all the others have them too.
-  const auto operand = [&](core::Matrix core::GemmProblem::* matrix) {
+  const auto operand = [&](core::Matrix core::GemmProblem::*matrix) {
     OperandTraits traits = operand_traits(deepest.*matrix, 1);
     for (const core::GemmProblem& each : list) {
       const OperandTraits own = operand_traits(each.*matrix, each.batch);

@@ -85,6 +85,7 @@ struct GemmTraits {
 
   // The groups that are not empty, as a dense batch of the expected size.
   GemmTraits expected() const;
+  int64_t expected_groups() const;  // where they divide M
 
   // The most tiles of `block_m` rows that all matrices or groups can take, where equal ids are adjacent.
   int64_t most_row_tiles(int block_m) const;

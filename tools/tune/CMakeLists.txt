@@ -1,5 +1,6 @@
 # All but main(), so that the tests can link it.
-add_library(lowmm_tuning STATIC fit.cpp header.cpp outliers.cpp score.cpp shapes.cpp sweep.cpp)
+add_library(lowmm_tuning STATIC
+  alternatives.cpp cases.cpp fit.cpp measure.cpp problem.cpp score.cpp sweep_file.cpp workload.cpp)
 target_include_directories(lowmm_tuning PUBLIC ${PROJECT_SOURCE_DIR}/tools)
 target_link_libraries(lowmm_tuning PUBLIC lowmm_bench)
 

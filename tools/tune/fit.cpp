@@ -1,109 +1,189 @@
-// Fits the cost model. Regret is flat almost everywhere, so the search minimizes a softmin regret over the
-// plans' estimates. It changes one or two constants at a time, and keeps what helps.
+// Regret is flat almost everywhere, so the fit minimizes a softmin of it and the estimates' errors, by BFGS
+// in the constants' logarithms.
+#include "tune/fit.hpp"
+
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
-#include <random>
+#include <functional>
+#include <numeric>
+#include <regex>
 
-#include "plan/hopper_cost.hpp"
-#include "tune/tune.hpp"
+#include "errors.hpp"
 
 namespace lowmm::tune {
 namespace {
 
-using planning::CostSet;
-using planning::CostSets;
+using planning::Costs;
 
-constexpr double kSoftness = 0.02;  // an estimate this much above the least has 1/e of its share
-constexpr double kLargeRegret = 4;  // the weight of a regret's square, so that the worst cases count more
-// The weight of the time error: estimates also choose routes and convolution plans, and rank untimed plans.
-constexpr double kTimeError = 0.1;
-constexpr double kLeastGain = 1e-6;  // a smaller one is noise
-constexpr double kFromZero = 0.01;
-constexpr double kShareReach = 0.1;  // shares move by steps, and the other constants by factors
+constexpr size_t kCount = sizeof(Costs) / sizeof(double);
+using Vector = std::array<double, kCount>;
 
-double loss(const Problem& problem, const CostSets& costs, std::vector<double>& estimates) {
-  estimates.clear();
-  for (const TimedPlan& plan : problem.plans) estimates.push_back(problem.estimate_us(plan, costs));
-  const double least = std::ranges::min(estimates);
-  const double best = problem.best_us();
-  double shares = 0;
-  double regrets = 0;
-  double errors = 0;
-  for (size_t i = 0; i < estimates.size(); ++i) {
-    const double share = std::exp((1 - estimates[i] / least) / kSoftness);
-    const double behind = problem.plans[i].us / best - 1;
-    shares += share;
-    regrets += share * behind * (1 + kLargeRegret * behind);
-    errors += std::pow(std::log(estimates[i] / problem.plans[i].us), 2);
-  }
-  return regrets / shares + kTimeError * errors / static_cast<double>(estimates.size());
-}
+// Times count in units of a target's scale.
+constexpr double kNoiseUs = 5;  // added to each scale, so that the shortest GEMMs do not decide everything
+constexpr double kSoftness = 0.02;  // an estimate this much above the least has 1/e of its chance
+constexpr double kLargeRegret = 3;  // the weight of a regret's square
+constexpr double kNearness = 0.3;   // the error of a plan this much behind the best counts 1/e
+constexpr double kSmallError = 0.04;
+// The weight of the errors among a problem's plans, and of their common one, which other back ends' estimates
+// meet.
+constexpr double kRelativeError = 1.5;
+constexpr double kCommonError = 0.1;
+constexpr double kCommonErrorAlone = 2;  // of a call with no neighbours, whose time is all its own
+constexpr double kInertia = 1e-4;
 
-bool depends_on(const Problem& problem, CostSet set) {
-  return std::ranges::any_of(
-      problem.plans, [&](const TimedPlan& plan) { return cost_set_of(plan.launch, plan.seen) == set; });
-}
+struct Target {
+  const Problem* problem;
+  double scale_us;  // between the GEMM's time and the mean in its case, since users wait for the sum
+  std::vector<const TimedPlan*> plans{};
+  std::vector<double> weights{};  // of their errors; the sum is 1
+};
 
-// The named constants, and then the shares.
-double& value_at(planning::HopperCosts& costs, size_t index) {
-  if (index < constants().size()) return costs.*constants()[index].field;
-  index -= constants().size();
-  return (index % 2 == 0 ? costs.shares : costs.short_shares).at(index / 2);
-}
-
-// Rounds to the three digits that the header keeps.
-double rounded(double value) {
-  const double unit = std::pow(10, std::floor(std::log10(value)) - 2);
-  return std::round(value / unit) * unit;
-}
-
-void fit_set(const Sweep& sweep, CostSet set, int steps, CostSets& costs) {
-  std::vector<const Problem*> problems;
-  for (const Problem& problem : sweep.problems) {
-    if (depends_on(problem, set)) problems.push_back(&problem);
-  }
-  if (problems.empty()) return;
-  std::vector<double> scratch;
-  const auto mean_loss = [&](const CostSets& trial) {
-    double sum = 0;
-    for (const Problem* problem : problems) sum += loss(*problem, trial, scratch);
-    return sum / static_cast<double>(problems.size());
-  };
-  std::mt19937_64 engine(set);
-  const auto nudge = [&](planning::HopperCosts& trial, size_t index) {
-    constexpr std::array kReaches{0.05, 0.2, 0.8};
-    const double reach = kReaches.at(engine() % kReaches.size());
-    const double change = reach * (static_cast<double>(engine() >> 11) * 0x1p-52 - 1);
-    double& value = value_at(trial, index);
-    value = index < constants().size() ? rounded((value == 0 ? kFromZero : value) * std::exp(change))
-                                       : std::round((value + kShareReach * change) * 1000) / 1000;
-  };
-
-  double least = mean_loss(costs);
-  std::vector<size_t> fields;
-  for (size_t index = 0; index < sizeof(planning::HopperCosts) / sizeof(double); ++index) {
-    CostSets trial = costs;
-    double& value = value_at(trial[set], index);
-    value += std::abs(value) + kFromZero;
-    if (mean_loss(trial) != least) fields.push_back(index);
-  }
-  for (int step = 0; step < steps && !fields.empty(); ++step) {
-    CostSets trial = costs;
-    for (int changes = 1 + step % 2; changes > 0; --changes)
-      nudge(trial[set], fields[engine() % fields.size()]);
-    if (const double value = mean_loss(trial); value < least - kLeastGain) {
-      least = value;
-      costs = trial;
+// Beside skinny kernels, a Hopper kernel's time is not what it is among its like.
+std::vector<Target> targets_of(std::span<const Problem> problems) {
+  std::vector<Target> targets;
+  for (const std::span<const Problem> parts : by_case(problems)) {
+    double mean_us = 0;
+    for (const Problem& part : parts) mean_us += part.best_us() / static_cast<double>(parts.size());
+    for (const Problem& part : parts) {
+      if (!part.plans.front().launch) continue;
+      const double best_us = part.best_us();
+      Target& target = targets.emplace_back(Target{&part, std::sqrt(best_us * mean_us) + kNoiseUs});
+      for (const TimedPlan& plan : part.plans) {
+        if (!plan.launch) continue;
+        target.plans.push_back(&plan);
+        target.weights.push_back(std::exp((best_us - plan.us) / (kNearness * target.scale_us)));
+      }
+      const double sum = std::reduce(target.weights.begin(), target.weights.end());
+      for (double& weight : target.weights) weight /= sum;
     }
   }
+  return targets;
+}
+
+double loss_of(const Target& target, const Costs& costs) {
+  std::vector<double> estimates;
+  estimates.reserve(target.plans.size());
+  for (const TimedPlan* plan : target.plans)
+    estimates.push_back(target.problem->estimate_us(*plan, costs) / target.scale_us);
+  const double least = std::ranges::min(estimates);
+  const double best = target.problem->best_us() / target.scale_us;
+  const auto time = [&](size_t i) { return target.plans[i]->us / target.scale_us; };
+  const auto smooth_abs = [](double error) { return std::sqrt(error * error + kSmallError * kSmallError); };
+
+  double chances = 0;
+  double regrets = 0;
+  double common = 0;
+  for (size_t i = 0; i < estimates.size(); ++i) {
+    const double chance = std::exp((least - estimates[i]) / kSoftness);
+    const double regret = time(i) - best;
+    chances += chance;
+    regrets += chance * regret * (1 + kLargeRegret * regret);
+    common += target.weights[i] * (estimates[i] - time(i));
+  }
+  double relative = 0;
+  for (size_t i = 0; i < estimates.size(); ++i)
+    relative += target.weights[i] * smooth_abs(estimates[i] - time(i) - common);
+  const Case& one = target.problem->one;
+  const bool alone = one.kind != Case::moe && one.tokens > planning::kMostDecodedTokens;
+  return regrets / chances + kRelativeError * relative +
+         (alone ? kCommonErrorAlone : kCommonError) * smooth_abs(common);
+}
+
+double dot(const Vector& x, const Vector& y) {
+  return std::inner_product(x.begin(), x.end(), y.begin(), 0.0);
+}
+
+Vector plus(Vector x, double factor, const Vector& y) {
+  for (size_t i = 0; i < kCount; ++i) x[i] += factor * y[i];
+  return x;
+}
+
+// From the origin.
+Vector minimum_of(const std::function<double(const Vector&)>& function, int iterations) {
+  constexpr double kNudge = 1e-6;
+  constexpr double kLeastLength = 1e-4;
+  const auto gradient_at = [&](const Vector& x, double value) {
+    Vector gradient;
+    for (size_t i = 0; i < kCount; ++i) {
+      Vector near = x;
+      near[i] += kNudge;
+      gradient[i] = (function(near) - value) / kNudge;
+    }
+    return gradient;
+  };
+  std::array<Vector, kCount> inverse{};  // of the Hessian
+  for (size_t i = 0; i < kCount; ++i) inverse[i][i] = 10;
+  const auto times_inverse = [&](const Vector& x) {
+    Vector product;
+    std::ranges::transform(inverse, product.begin(), [&](const Vector& row) { return dot(row, x); });
+    return product;
+  };
+
+  Vector x{};
+  double value = function(x);
+  Vector gradient = gradient_at(x, value);
+  for (int iteration = 0; iteration < iterations; ++iteration) {
+    const Vector ascent = times_inverse(gradient);
+    double length = std::min(1.0, 1 / std::sqrt(dot(ascent, ascent)));
+    while (length > kLeastLength && !(function(plus(x, -length, ascent)) < value)) length /= 2;
+    if (length <= kLeastLength) break;
+    const Vector step = plus({}, -length, ascent);
+    x = plus(x, 1, step);
+    value = function(x);
+    const Vector change = plus(gradient_at(x, value), -1, gradient);
+    gradient = plus(gradient, 1, change);
+    const double curvature = dot(step, change);
+    if (curvature <= 0) continue;
+    const Vector moved = times_inverse(change);
+    for (size_t i = 0; i < kCount; ++i) {
+      const double along_step = (step[i] * (1 + dot(change, moved) / curvature) - moved[i]) / curvature;
+      inverse[i] = plus(plus(inverse[i], along_step, step), -step[i] / curvature, moved);
+    }
+  }
+  return x;
 }
 
 }  // namespace
 
-CostSets fit(const Sweep& sweep, CostSets costs, int steps) {
-  for (size_t set = 0; set < costs.size(); ++set) fit_set(sweep, static_cast<CostSet>(set), steps, costs);
-  return costs;
+Costs fit(std::span<const Problem> problems, const Costs& start, int iterations) {
+  const std::vector<Target> targets = targets_of(problems);
+  if (targets.empty())
+    throw bench::BadInput("the sweeps have no GEMM for which the planner chooses a Hopper kernel");
+  const auto costs_at = [&](const Vector& logarithms) {
+    auto values = std::bit_cast<Vector>(start);
+    for (size_t i = 0; i < kCount; ++i) values[i] *= std::exp(logarithms[i]);
+    return std::bit_cast<Costs>(values);
+  };
+  const auto loss = [&](const Vector& logarithms) {
+    const Costs costs = costs_at(logarithms);
+    double sum = 0;
+    double weights = 0;
+    for (const Target& target : targets) {
+      sum += target.problem->weight * loss_of(target, costs);
+      weights += target.problem->weight;
+    }
+    return sum / weights + kInertia * dot(logarithms, logarithms);
+  };
+  return costs_at(minimum_of(loss, iterations));
+}
+
+std::string with_values(const std::string& header, const Costs& costs) {
+  const std::regex declaration(R"((\n  double \w+ = )[^;]+)");
+  const std::vector<std::smatch> matches(std::sregex_iterator(header.begin(), header.end(), declaration), {});
+  if (matches.size() != kCount)
+    throw bench::BadInput(
+        fmt::format("the header has {} constants, and this build {}", matches.size(), kCount));
+  const auto values = std::bit_cast<Vector>(costs);
+  std::string text;
+  for (size_t i = 0; i < kCount; ++i) {
+    const double rounded = std::stod(fmt::format("{:.3g}", values[i]));
+    text += fmt::format("{}{}{}", matches[i].prefix().str(), matches[i].str(1), rounded);
+  }
+  return text + matches.back().suffix().str();
 }
 
 }  // namespace lowmm::tune

@@ -3,52 +3,88 @@
 #include <algorithm>
 #include <cstdio>
 #include <exception>
+#include <fstream>
+#include <iterator>
+#include <sstream>
 #include <string_view>
 
+#include "cases/shapes.hpp"
+#include "cuda/cuda.hpp"
 #include "errors.hpp"
-#include "plan/hopper_fitted_costs.hpp"
-#include "tune/tune.hpp"
+#include "lowmm/context.hpp"
+#include "tune/fit.hpp"
+#include "tune/measure.hpp"
+#include "tune/score.hpp"
 
 namespace lowmm::tune {
 namespace {
 
-constexpr int kSteps = 10000;
-constexpr int64_t kMostShapes = 100000;
+constexpr int kIterations = 80;
+constexpr int64_t kMostCases = 100000;
 constexpr std::string_view kUsage =
-    R"(usage: lowmm_tune shapes COUNT SEED    prints a shape list for `lowmm bench gemm --shapes`
-       lowmm_tune score RUN.json...    how far this build's planner is behind the best of the timed plans
-       lowmm_tune outliers RUN.json... the worst shapes beside the vendor, and the steepest steps in M
-       lowmm_tune fit RUN.json...      prints a new src/plan/hopper_fitted_costs.hpp)";
+    R"(usage: lowmm_tune sweep COUNT SEED     times the plans of random cases on the GPU, and prints the sweep
+       lowmm_tune sweep CASES          the same for a file with a case on each line
+       lowmm_tune score SWEEP...       how far this build's planner is behind the fastest timed plans
+       lowmm_tune fit HEADER SWEEP...  rewrites the constants in HEADER, which is src/plan/costs.hpp)";
 
-Sweep open_sweep(std::span<char* const> files) {
-  std::vector<bench::StoredRun> runs;
-  for (const char* file : files) runs.push_back(bench::open_run(file));
-  Sweep sweep = sweep_of(runs);
-  if (sweep.unknown_plans > 0)
-    fmt::print(stderr, "{} timed plans are left out: this planner does not list them\n", sweep.unknown_plans);
-  if (const auto count = std::ranges::count(sweep.problems, false, &Problem::choice_timed); count > 0)
-    fmt::print(stderr, "in {} problems this planner's choice was not timed, so its next one counts\n", count);
-  return sweep;
+std::string text_of(const std::string& path) {
+  std::ifstream file(path);
+  if (!file) throw bench::BadInput("cannot read " + path);
+  return {std::istreambuf_iterator<char>(file), {}};
+}
+
+std::vector<Problem> problems_in(std::span<char* const> paths) {
+  std::vector<Problem> problems;
+  for (const char* path : paths)
+    std::ranges::move(problems_of(parse_sweep(text_of(path), path)), std::back_inserter(problems));
+  if (problems.empty()) throw bench::BadInput("this planner lists no two plans of any GEMM in the sweeps");
+  return problems;
+}
+
+std::vector<Case> cases_for(std::span<char* const> words) {
+  if (words.size() == 1) return parse_cases(text_of(words[0]), words[0]);
+  const int64_t count = bench::parse_size(words[0], "COUNT");
+  if (count > kMostCases) throw bench::BadInput(fmt::format("COUNT may be at most {}", kMostCases));
+  return draw_cases(static_cast<int>(count), bench::parse_size(words[1], "SEED", 0));
+}
+
+std::unique_ptr<bench::Machine> open_gpu() {
+  const std::string reason = why_unavailable({Device::cuda});
+#ifdef LOWMM_BENCH_CUDA
+  if (reason.empty()) return bench::open_cuda(0);
+#endif
+  throw bench::BadInput("a sweep needs a GPU: " + reason);
+}
+
+void sweep(const std::vector<Case>& cases) {
+  const std::unique_ptr<bench::Machine> machine = open_gpu();
+  const planning::DeviceModel device = cuda::device_model(0, 0);
+  if (!device.has(planning::BackendId::hopper)) throw bench::BadInput("a sweep needs a Hopper GPU");
+  fmt::print("{}", line_for(device, machine->info().name));
+  for (const Case& one : cases) {
+    for (int part = 0; part < one.parts(); ++part) {
+      if (const TimedPart timed = measure(one, part, *machine, device); timed.timings.size() > 1)
+        fmt::print("{}", line_for(timed));
+      if (std::fflush(stdout) != 0) throw std::runtime_error("cannot write the sweep");
+    }
+  }
+}
+
+void refit(const std::string& header, std::span<char* const> sweeps) {
+  const std::string text = with_values(text_of(header), planning::kCosts);
+  const std::string fitted = with_values(text, fit(problems_in(sweeps), planning::kCosts, kIterations));
+  if (!(std::ofstream(header) << fitted << std::flush)) throw std::runtime_error("cannot write " + header);
 }
 
 void run(std::span<char* const> words) {
   const std::string_view command = words.size() < 2 ? "" : words[0];
-  if (command == "shapes" && words.size() == 3) {
-    const int64_t count = bench::parse_size(words[1], "COUNT");
-    if (count > kMostShapes) throw bench::BadInput(fmt::format("COUNT may be at most {}", kMostShapes));
-    const auto shapes = draw_shapes(static_cast<int>(count), bench::parse_size(words[2], "SEED", 0));
-    fmt::print("M,N,K\n");
-    for (const bench::Shape& shape : shapes) fmt::print("{},{},{}\n", shape.m, shape.n, shape.k);
+  if (command == "sweep" && words.size() <= 3) {
+    sweep(cases_for(words.subspan(1)));
   } else if (command == "score") {
-    const Sweep sweep = open_sweep(words.subspan(1));
-    fmt::print("{}{}", score_table(sweep, by_planner()), idle_kernels(sweep));
-  } else if (command == "outliers") {
-    for (const char* file : words.subspan(1)) fmt::print("{}\n{}\n", file, outliers(bench::open_run(file)));
-  } else if (command == "fit") {
-    const Sweep sweep = open_sweep(words.subspan(1));
-    const planning::CostSets fitted = fit(sweep, planning::kFittedCosts, kSteps);
-    fmt::print(stderr, "{}", score_table(sweep, by_costs(fitted)));
-    fmt::print("{}", header_for(fitted));
+    const std::vector<Problem> problems = problems_in(words.subspan(1));
+    fmt::print("{}\n{}", score_table(problems), idle_kernels(problems));
+  } else if (command == "fit" && words.size() > 2) {
+    refit(words[1], words.subspan(2));
   } else {
     throw bench::BadInput(std::string(kUsage));
   }
@@ -63,6 +99,6 @@ int main(int argc, char** argv) {
     return lowmm::bench::kDone;
   } catch (const std::exception& error) {
     fmt::print(stderr, "{}\n", error.what());
-    return lowmm::bench::kBadInput;
+    return lowmm::bench::status_for(error);
   }
 }

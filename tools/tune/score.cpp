@@ -1,89 +1,105 @@
-// How good the planner's choices are, and which kernels it could do without.
+#include "tune/score.hpp"
+
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <limits>
+#include <cmath>
 #include <map>
-#include <numeric>
-#include <utility>
-
-#include "tune/tune.hpp"
 
 namespace lowmm::tune {
 namespace {
 
-constexpr size_t kWorstShown = 10;
-constexpr double kLeastLead = 1.01;
+constexpr size_t kWorstShown = 5;
+constexpr double kLeastLead = 1.02;
 
-double mean(const std::vector<double>& values) {
-  return std::reduce(values.begin(), values.end()) / static_cast<double>(values.size());
+double regret_of(std::span<const Problem> parts) {
+  double chosen = 0;
+  double best = 0;
+  for (const Problem& part : parts) {
+    chosen += part.plans.front().us;
+    best += part.best_us();
+  }
+  return chosen / best - 1;
 }
 
-// How many times as long the best plan of any other kernel takes.
-double lead_of(const planning::HopperKernel* kernel, const Problem& problem) {
-  double others = std::numeric_limits<double>::infinity();
-  for (const TimedPlan& plan : problem.plans) {
-    if (plan.launch.kernel != kernel) others = std::min(others, plan.us);
-  }
-  return others / problem.best_us();
+void add_case(Score& score, std::span<const Problem> parts) {
+  score.cases.add(regret_of(parts));
+  for (const Problem& part : parts) score.gemms.add(regret_of({&part, 1}));
+}
+
+std::string cells(const Regret& regret) {
+  return fmt::format("{:8} {:5.1f}% {:5.0f}% {:8}", regret.count, 100 * regret.mean, 100 * regret.worst,
+                     regret.over_a_fifth);
 }
 
 }  // namespace
 
-Chooser by_costs(const planning::CostSets& costs) {
-  return [costs](const Problem& problem) -> const TimedPlan& {
-    return *std::ranges::min_element(problem.plans, {},
-                                     [&](const TimedPlan& plan) { return problem.estimate_us(plan, costs); });
-  };
+void Regret::add(double regret) {
+  mean += (regret - mean) / ++count;
+  worst = std::max(worst, regret);
+  over_a_fifth += regret > 0.2 ? 1 : 0;
 }
 
-Chooser by_planner() {
-  return [](const Problem& problem) -> const TimedPlan& { return problem.plans.front(); };
+Score score_of(std::span<const Problem> problems) {
+  Score score;
+  for (const std::span<const Problem> parts : by_case(problems)) add_case(score, parts);
+  return score;
 }
 
-double regret(const Problem& problem, const Chooser& choose) {
-  return choose(problem).us / problem.best_us() - 1;
-}
-
-std::string score_table(const Sweep& sweep, const Chooser& choose) {
-  std::map<std::string, std::vector<double>> by_kernel;
-  std::vector<std::pair<double, const Problem*>> worst;
-  for (const Problem& problem : sweep.problems) {
-    worst.emplace_back(regret(problem, choose), &problem);
-    for (const std::string& name : {problem.kernel, std::string("all")})
-      by_kernel[name].push_back(worst.back().first);
+std::string score_table(std::span<const Problem> problems) {
+  std::map<std::string, Score> rows{{"all", score_of(problems)}};
+  for (const std::span<const Problem> parts : by_case(problems)) {
+    const Case& one = parts.front().one;
+    const char* tokens = one.tokens <= planning::kMostDecodedTokens ? ", few tokens" : ", many tokens";
+    add_case(rows[fmt::format("{}{}", one.kind_name(), one.kind < Case::moe ? tokens : "")], parts);
   }
-  std::string text =
-      fmt::format("{:<32}{:>9}{:>8}{:>8}\n", "behind the best plan", "problems", "mean", "worst");
-  for (const auto& [name, regrets] : by_kernel) {
-    text += fmt::format("{:<32}{:>9}{:>7.1f}%{:>7.1f}%\n", name, regrets.size(), 100 * mean(regrets),
-                        100 * std::ranges::max(regrets));
-  }
-  std::ranges::stable_sort(worst, std::greater(), &std::pair<double, const Problem*>::first);
-  for (const auto& [behind, problem] : std::span(worst).first(std::min(worst.size(), kWorstShown))) {
-    if (behind == 0) break;
-    text += fmt::format("\n{} {}: {:.1f}%\n  chosen: {}\n  best:   {}\n", problem->label, problem->kernel,
-                        100 * behind, choose(*problem).text,
-                        std::ranges::min_element(problem->plans, {}, &TimedPlan::us)->text);
+  std::string text = fmt::format("{:18}   cases   mean  worst over 20%   GEMMs   mean  worst over 20%\n", "");
+  for (const auto& [name, score] : rows)
+    text += fmt::format("{:18}{}{}\n", name, cells(score.cases), cells(score.gemms));
+  if (const auto count = std::ranges::count(problems, false, &Problem::choice_timed); count > 0)
+    text += fmt::format("In {} GEMMs this planner's choice was not timed, so its next one counts.\n", count);
+
+  std::multimap<double, const Problem*, std::greater<>> worst;
+  for (const Problem& problem : problems) worst.emplace(regret_of({&problem, 1}), &problem);
+  for (size_t shown = 0; const auto& [regret, problem] : worst) {
+    if (shown++ == kWorstShown) break;
+    const TimedPlan& chosen = problem->plans.front();
+    const TimedPlan& best = *std::ranges::min_element(problem->plans, {}, &TimedPlan::us);
+    text += fmt::format("\n{:.0f}% in part {} of {}\n{:9.1f} us {}\n{:9.1f} us {}\n", 100 * regret,
+                        problem->part, problem->one.text(), chosen.us, chosen.text, best.us, best.text);
   }
   return text;
 }
 
-std::string idle_kernels(const Sweep& sweep) {
-  std::map<const planning::HopperKernel*, double> leads;
-  for (const Problem& problem : sweep.problems) {
-    for (const TimedPlan& plan : problem.plans)
-      leads[plan.launch.kernel] = std::max(leads[plan.launch.kernel], lead_of(plan.launch.kernel, problem));
+std::string idle_kernels(std::span<const Problem> problems) {
+  struct Record {
+    int timed = 0;
+    double lead = 0;  // the most, over the best of the other kernels
+    std::string tile;
+  };
+  std::map<const planning::HopperKernel*, Record> records;
+  for (const Problem& problem : problems) {
+    std::map<const planning::HopperKernel*, const TimedPlan*> fastest;
+    for (const TimedPlan& plan : problem.plans) {
+      const TimedPlan*& entry = fastest[plan.launch ? plan.launch->kernel : nullptr];
+      if (entry == nullptr || plan.us < entry->us) entry = &plan;
+    }
+    for (const auto& [kernel, plan] : fastest) {
+      double others = HUGE_VAL;
+      for (const auto& [other, rival] : fastest)
+        others = other == kernel ? others : std::min(others, rival->us);
+      Record& record = records[kernel];
+      record = {record.timed + 1, std::max(record.lead, others / plan->us),
+                plan->text.substr(0, plan->text.find(" cluster="))};
+    }
   }
   std::string text;
-  for (const auto& [kernel, lead] : leads) {
-    if (lead >= kLeastLead) continue;
-    text += fmt::format("  row {}: tile={}x{}\n", kernel - planning::hopper_kernels().data(), kernel->block_m,
-                        kernel->block_n);
+  for (const auto& [kernel, record] : records) {
+    if (kernel == nullptr || record.lead >= kLeastLead) continue;
+    text += fmt::format("row {}, {}, leads in none of {} GEMMs\n", kernel - planning::hopper_kernels().data(),
+                        record.tile, record.timed);
   }
-  return text.empty()
-             ? text
-             : "\nKernels that were timed and never lead by 1%, counted from 0 in hopper_kernels():\n" + text;
+  return text;
 }
 
 }  // namespace lowmm::tune
