@@ -1,6 +1,7 @@
 // A thread's share of the copies that fill the typed main loop's ring.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 
@@ -41,6 +42,7 @@ class RowLoader {
   __device__ __forceinline__ void copy_ragged(int64_t byte, int bytes) const {
     const int valid = min(max(bytes - chunk() * kChunkBytes, 0), kChunkBytes);
     const std::byte* from = from_ + operand_.along_k(byte) - (valid > 0 ? 0 : chunk() * kChunkBytes);
+    if (valid % kChunkBytes != 0) return copy_row_ends(from, valid);
 #pragma unroll
     for (int copy = 0; copy < kCopies; ++copy) {
       if (copy * kRowStep >= rows_left_) break;
@@ -62,6 +64,19 @@ class RowLoader {
   __device__ __forceinline__ void stop() { rows_left_ = 0; }
 
  private:
+  // cp.async would read the whole chunk, which may end past the operand.
+  __device__ __forceinline__ void copy_row_ends(const std::byte* from, int valid) const {
+#pragma unroll 1
+    for (int copy = 0; copy < kCopies && copy * kRowStep < rows_left_; ++copy) {
+      const auto* row_end = reinterpret_cast<const uint8_t*>(from + copy * kRowStep * operand_.row_stride);
+      std::array<uint32_t, kChunkBytes / 4> words{};
+#pragma unroll
+      for (int at = 0; at < kChunkBytes; ++at)
+        words[at / 4] |= (at < valid ? row_end[at] : 0U) << 8 * (at % 4);
+      shared_at<uint4>(place(copy)) = {words[0], words[1], words[2], words[3]};
+    }
+  }
+
   __device__ __forceinline__ static int row() { return static_cast<int>(threadIdx.x / kChunks); }
   __device__ __forceinline__ static int chunk() { return static_cast<int>(threadIdx.x % kChunks); }
   __device__ __forceinline__ static int place(int copy) {
