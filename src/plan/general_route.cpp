@@ -14,6 +14,7 @@
 #include "plan/rewrite_choices.hpp"
 #include "plan/rewrite_chunks.hpp"
 #include "plan/rewrite_layout.hpp"
+#include "plan/route_costs.hpp"
 #include "plan/route_times.hpp"
 #include "plan/route_workspace.hpp"
 #include "plan/sort_steps.hpp"
@@ -149,7 +150,9 @@ class Router {
       found = fastest_first(std::move(found), shape == 0 && search_.is_exhaustive());
       if (found.empty()) return;
     }
-    const double own_us = rewrite_us(launch, traits, device_) +
+    // An FP32 output shows what split operands drop, so they must gain more than a launch takes.
+    const bool coarser = launch.a.terms * launch.w.terms > 1 && traits.out_type == DType::f32;
+    const double own_us = rewrite_us(launch, traits, device_) + when(coarser, kRouteCosts.launch_us) +
                           when(!launch.transposes_out, single_stores_us(traits, device_, backend_));
     for (const Schedule& full : gemms.front()) {
       Schedule& schedule = all.emplace_back(Schedule{{{}}, own, own_us});

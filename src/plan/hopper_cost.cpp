@@ -29,7 +29,7 @@ class Model {
         device_(device),
         costs_(costs),
         grouped_(traits.groups_divide_m()),
-        m_(real(grouped_ ? traits.groups->expected_size : traits.m)),
+        m_(real(grouped_ ? traits.groups.value_or(GroupTraits{}).expected_size : traits.m)),
         batch_(real(grouped_ ? traits.expected_groups() : traits.batch)),
         tiles_m_(tiles_along_m()),
         tiles_(batch_ * tiles_m_ * real(launch.tiles_along_n(traits.n))),
@@ -54,7 +54,7 @@ class Model {
   double tiles_along_m() const {
     const double exact = std::ceil(m_ / height());
     if (!grouped_) return exact;
-    const bool routed = traits_.groups->routed;
+    const bool routed = traits_.groups && traits_.groups->routed;
     const double beyond_chance = costs_.group_scatter_share * m_;
     const double reach = std::min(std::sqrt(when(routed, 3 * m_) + beyond_chance * beyond_chance), m_ - 0.5);
     const double scattered = mean_ceil(m_ / height(), reach / height());

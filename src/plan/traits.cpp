@@ -164,7 +164,7 @@ GemmTraits traits_of(std::span<const core::GemmProblem> list) {
     return is_large_member(each, std::ssize(list));
   };
   // Those of the deepest member, as far as all the others have them too.
-  const auto operand = [&](core::Matrix core::GemmProblem::*matrix) {
+  const auto operand = [&](core::Matrix core::GemmProblem::* matrix) {
     OperandTraits traits = operand_traits(deepest.*matrix, 1);
     for (const core::GemmProblem& each : list) {
       const OperandTraits own = operand_traits(each.*matrix, each.batch);

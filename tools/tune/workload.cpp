@@ -200,19 +200,12 @@ void Workload::add_grouped() {
 
 planning::Request Workload::request_for(const Step& step) const {
   using planning::Request;
-  return std::visit(Overloaded{[&](const Linear& one) {
-                                 return Request{api::CheckedLinear(one).traits(), model_};
-                               },
-                               [&](const Gemm& one) {
-                                 return Request{api::CheckedGemm(one).traits(), model_};
-                               },
-                               [&](const Moe& one) {
-                                 return Request{api::CheckedMoe(one).traits(), model_};
-                               },
-                               [&](const GroupedGemm& one) {
-                                 return Request{api::CheckedGrouped(one).traits(), model_};
-                               }},
-                    step.calls.front());
+  return std::visit(
+      Overloaded{[&](const Linear& one) { return Request{api::CheckedLinear(one).traits(), model_}; },
+                 [&](const Gemm& one) { return Request{api::CheckedGemm(one).traits(), model_}; },
+                 [&](const Moe& one) { return Request{api::CheckedMoe(one).traits(), model_}; },
+                 [&](const GroupedGemm& one) { return Request{api::CheckedGrouped(one).traits(), model_}; }},
+      step.calls.front());
 }
 
 planning::Request Workload::request() const {
