@@ -91,8 +91,8 @@ class Model {
     switch (tile_.loop) {
       case HopperKernel::direct: return 0;
       case HopperKernel::promoted: return tile_.mma_tiles * promotion;
-      // Each of four blocks takes a product of two scales.
-      case HopperKernel::microscaled: return 8 * promotion;
+      // Each of four blocks takes a product with each operand's scale.
+      case HopperKernel::microscaled: return 4 * (scaled_along_k(traits_.a.format) ? 2 : 1) * promotion;
       case HopperKernel::fp32: return costs_.split_fp32_cycles * (kMmaRows + columns) / 128;
       case HopperKernel::dequant: return tile_.mma_tiles * dequantization;
       default: return tile_.mma_tiles * (dequantization + promotion);

@@ -272,6 +272,13 @@ TEST(Planner, PromotesFp8AccumulatorsUnlessToldOtherwise) {
   EXPECT_EQ(chosen(problem("fp8_block", 512, 512, 512, true)).config().loop, HopperKernel::promoted);
 }
 
+// It halves the products with scales, which set the pace from about 64 tokens on.
+TEST(Planner, GivesMxfp8TokensRowScalesUnderLargeWeights) {
+  for (const int64_t m : {64, 128})
+    EXPECT_TRUE(describe(best(problem("mxfp8", m, 13312, 6656, true))).ends_with("convert=rowwise_a")) << m;
+  EXPECT_TRUE(describe(best(problem("mxfp8", 64, 896, 5120, true))).ends_with("convert=none"));
+}
+
 TEST(Planner, RowwiseTokensWaitForTheirFlagsOnlyWhereTheOutputCannotBeOverwritten) {
   GemmTraits traits = problem("mxfp8", 64, 4096, 4096, true);
   for (const bool overwrites : {true, false}) {
