@@ -43,6 +43,9 @@ SweepFile made_up(const std::vector<Case>& cases, size_t most) {
 }
 
 TEST(Tune, TheShippedConstantsHoldOnASweepThatTheyWereNotFittedTo) {
+#ifndef LOWMM_BENCH_CUDA
+  GTEST_SKIP() << "planning a layer for a GPU needs a build with CUDA";
+#endif
   const SweepFile sweep = parse_sweep(source_file("tools/tune/sweeps/held_out/h200.txt"), "h200.txt");
   const std::vector<Problem> problems = problems_of(sweep);
   const Score score = score_of(problems);
@@ -90,6 +93,9 @@ TEST(Tune, ReadsTheSweepThatItWritesAndNamesABadLine) {
 
 // Otherwise the fit would tune another model than the planner's.
 TEST(Tune, EstimatesEachPlanAsThePlannerDoes) {
+#ifndef LOWMM_BENCH_CUDA
+  GTEST_SKIP() << "planning a layer for a GPU needs a build with CUDA";
+#endif
   const std::vector<Case> cases = parse_cases(R"(layer fp8_row 0 24 1024 2048 1536 1024 0
       layer bf16:int4_g128 0 700 1024 2048 1536 1024 0
       gemms mxfp4 0 1500 2048 1024 512 4096 0

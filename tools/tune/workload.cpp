@@ -106,7 +106,7 @@ int Workload::repeats() const {
   return case_.kind == Case::gemms && case_.tokens <= kMostRepeatedTokens ? kRepeatsOfGemm : 1;
 }
 
-Device Workload::device() const { return machine_ == nullptr ? Device{Device::cuda} : machine_->device(); }
+Device Workload::device() const { return machine_ == nullptr ? Device{model_.kind} : machine_->device(); }
 
 MutableOperand Workload::values(const Format& format, const Dims& shape, float deviation) const {
   if (machine_ == nullptr) return bench::dense_operand(format, shape, device());
