@@ -38,7 +38,9 @@ class AtomMma {
   static constexpr bool kHasOffsets = kOffsets;
   static constexpr bool kPlain = kGroupDepth == 128 && !kOffsets;
   // The accumulators are too small by this.
-  static constexpr float kGain = kScalesCodes ? Nvfp4Factors<kType>::kGain : 1;
+  static constexpr float kGain = kScalesCodes            ? Nvfp4Factors<kType>::kGain
+                                 : kElement == DType::i4 ? Int4Codes<kType>::kGain
+                                                         : 1;
 
   __device__ explicit AtomMma(const AtomScales& layout)
       : layout_(layout),
@@ -68,8 +70,7 @@ class AtomMma {
     static_assert(kOffsets && kGroupQuarters == 4);
     constexpr float kMostZeroPoint = 16;
     const float2 points{rintf(__fdividef(offsets_.x, scales_.x)), rintf(__fdividef(offsets_.y, scales_.y))};
-    const float bias = upcast_pair(NibbleBits<kType>::kInt4Bias, kType).x;
-    addends_ = narrow_pair({points.x - bias, points.y - bias}, kType);
+    addends_ = Int4Codes<kType>::addends_for(points);
     return __all_sync(~0U, fmaf(points.x, scales_.x, -offsets_.x) == 0 &&
                                fmaf(points.y, scales_.y, -offsets_.y) == 0 &&
                                fmaxf(fabsf(points.x), fabsf(points.y)) <= kMostZeroPoint) != 0;
@@ -88,7 +89,7 @@ class AtomMma {
                                                        std::array<ptx::MmaAcc, kUnits>* acc,
                                                        const Tokens& tokens) {
     constexpr bool kSumsTokens = kOffsets && !kZeroPoints;
-    constexpr uint2 kOnes{Math::power_of_two(0), Math::power_of_two(0)};
+    constexpr uint2 kOnes{Int4Codes<kType>::kOverGain, Int4Codes<kType>::kOverGain};
 #pragma unroll
     for (int first = 0; first < 4; first += kGroupQuarters) {
       std::array<std::array<ptx::MmaAcc, kUsed>, kAtoms> parts{};
@@ -103,8 +104,7 @@ class AtomMma {
           const int half = i / kAtoms;
           const int at = i % kAtoms;
           const AtomMma& atom = atoms[at];
-          const Pairs a = kZeroPoints ? atom.shifted_fragment(atom.words_[2 * quarter + half])
-                                      : atom.fragment(quarter, half);
+          const Pairs a = atom.template fragment<kZeroPoints>(quarter, half);
 #pragma unroll
           for (int unit = 0; unit < kUsed; ++unit) {
             const uint2 b = columns[unit][half];
@@ -140,24 +140,21 @@ class AtomMma {
                : float2{__shfl_sync(~0U, own.x, quarter, 4), __shfl_sync(~0U, own.y, quarter, 4)};
   }
 
+  template <bool kZeroPoints>
   __device__ __forceinline__ Pairs fragment(int quarter, int half) const {
     const uint32_t word = words_[2 * quarter + half];
     const uint32_t factors = kScalesCodes ? __shfl_sync(~0U, factors_[half], quarter, 4) : 0;
     Pairs pairs;
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      pairs[i] = kScalesCodes
-                     ? Math::mul(NibbleBits<kType>::small_spread_e2m1(word, i), Math::both(factors, i % 2))
-                     : dequant_nibble_pair<kElement, kType, true>(word, i);
+      if constexpr (kElement == DType::i4) {
+        pairs[i] = kZeroPoints ? Int4Codes<kType>::pair(word, i, addends_) : Int4Codes<kType>::pair(word, i);
+      } else if constexpr (kScalesCodes) {
+        pairs[i] = Math::mul(NibbleBits<kType>::small_spread_e2m1(word, i), Math::both(factors, i % 2));
+      } else {
+        pairs[i] = dequant_nibble_pair<kElement, kType, /*kInAtom=*/true>(word, i);
+      }
     }
-    return pairs;
-  }
-
-  __device__ __forceinline__ Pairs shifted_fragment(uint32_t word) const {
-    Pairs pairs;
-#pragma unroll
-    for (int i = 0; i < 4; ++i)
-      pairs[i] = Math::add(NibbleBits<kType>::biased_int4(word >> 4 * i), Math::both(addends_, i % 2));
     return pairs;
   }
 

@@ -8,11 +8,8 @@
 #include "core/codec.hpp"
 #include "core/packed_layout.hpp"
 #include "core/portability.hpp"
+#include "cuda/ptx/logic.hpp"
 #include "lowmm/view.hpp"
-
-#ifdef __CUDACC__
-#include "cuda/ptx/logic.cuh"
-#endif
 
 namespace lowmm::cuda {
 
@@ -27,13 +24,19 @@ struct NibbleBits {
   static constexpr uint32_t kInt4Bias = kHalf ? 0x64086408U : 0x43084308U;
 
   // The two INT4 values, too large by kInt4Bias.
-  LOWMM_HD static uint32_t biased_int4(uint32_t word) {
-#ifdef __CUDA_ARCH__
-    return ptx::and_xor(word, kNibbles, kInt4Bias);
-#else
-    return (word & kNibbles) ^ kInt4Bias;
-#endif
+  LOWMM_HD static uint32_t biased_int4(uint32_t word) { return ptx::and_xor(word, kNibbles, kInt4Bias); }
+
+  // Nibbles `index` and `index` + 4 with one shift for a word, since the odd ones stay where they are. In
+  // BF16 those reach the exponent, so all are subnormal or just beyond. A value is kPlacedGain times (these x
+  // kPlacedFactors + kPlacedAddends), by half `index` % 2 of those pairs.
+  LOWMM_HD static uint32_t placed_int4(uint32_t word, int index) {
+    const uint32_t bytes = word >> index / 2 * 8;
+    const uint32_t mask = kNibbles << index % 2 * 4;
+    return kHalf ? ptx::and_xor(bytes, mask, 0x64886488U) : ptx::xor_and(bytes, 0x00880088U, mask);
   }
+  static constexpr uint32_t kPlacedFactors = kHalf ? 0x2C003C00U : 0x7D007F00U;  // 1, 1/16 or 2^127, 2^123
+  static constexpr uint32_t kPlacedAddends = kHalf ? 0xD488E488U : 0xBE00BE00U;  // -1160, -72.5 or twice -1/8
+  static constexpr float kPlacedGain = kHalf ? 1 : 64;
 
   // 2^14 or 2^126: what lies between the two types' exponent biases.
   static constexpr uint32_t kE2m1Factor = kHalf ? 0x74007400U : 0x7E807E80U;

@@ -46,6 +46,28 @@ struct PairMath {
   __device__ __forceinline__ static Pair pair(uint32_t bits) { return Pair(core::bit_cast<Raw>(bits)); }
 };
 
+// The INT4 codes of an atom's word as an MMA's fragment, exactly, but too small by kGain. Registers 0 and 2
+// belong to the lane's upper row, and 1 and 3 to its lower one.
+template <DType kType>
+struct Int4Codes {
+  using Math = PairMath<kType>;
+  using Bits = NibbleBits<kType>;
+  static constexpr float kGain = Bits::kPlacedGain;
+  static constexpr uint32_t kOverGain = Math::power_of_two(Math::kHalf ? 0 : -6);
+
+  // Other addends and factors, one for each row, shift and scale the codes in the same instruction.
+  __device__ __forceinline__ static uint32_t pair(uint32_t word, int index,
+                                                  uint32_t addends = Bits::kPlacedAddends,
+                                                  uint32_t factors = Bits::kPlacedFactors) {
+    return Math::fma(Bits::placed_int4(word, index), Math::both(factors, index % 2),
+                     Math::both(addends, index % 2));
+  }
+
+  __device__ __forceinline__ static uint32_t addends_for(float2 zero_points) {
+    return Math::fma(narrow_pair(zero_points, kType), kOverGain, Bits::kPlacedAddends);
+  }
+};
+
 // NVFP4's E4M3 scales as factors for NibbleBits::small_spread_e2m1(). Each product is exact, and too small by
 // kGain, which keeps it within the type's range.
 template <DType kType>

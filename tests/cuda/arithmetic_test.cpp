@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <cstdint>
 #include <limits>
@@ -66,6 +67,14 @@ void expect_nibbles_decode(float (*decode)(uint16_t)) {
       const auto value = [&](uint32_t pair) { return decode(static_cast<uint16_t>(pair >> half)); };
       const auto code = static_cast<uint8_t>(word >> half);
       ASSERT_EQ(value(Bits::biased_int4(word)) - value(Bits::kInt4Bias), core::decode_i4(code));
+      for (int index = 0; index < 4; ++index) {
+        const auto of_row = [&](uint32_t pair) {
+          return decode(static_cast<uint16_t>(pair >> index % 2 * 16));
+        };
+        const float placed = value(Bits::placed_int4(std::rotl(word, 4 * index), index));
+        ASSERT_EQ((placed * of_row(Bits::kPlacedFactors) + of_row(Bits::kPlacedAddends)) * Bits::kPlacedGain,
+                  core::decode_i4(code));
+      }
       ASSERT_EQ(core::bit_cast<uint32_t>(value(Bits::small_e2m1(word)) * value(Bits::kE2m1Factor)),
                 core::bit_cast<uint32_t>(core::decode_e2m1(code)));
     }

@@ -234,6 +234,25 @@ TEST_P(NarrowAnswer, WholeZeroPoints) {
   }
 }
 
+// A BF16 loop takes scales below 2 by a shorter way, and must leave it where one row's group has another.
+TEST_P(NarrowAnswer, SmallAndLargeInt4Scales) {
+  const Pattern code = [](int64_t row, int64_t k) { return static_cast<float>((row + 3 * k) % 16 - 8); };
+  const Pattern token = [](int64_t row, int64_t k) { return static_cast<float>((row + k) % 3); };
+  for (const float large : {1.5F, 2.0F, -64.0F}) {
+    const Pattern scales = [=](int64_t row, int64_t group) {
+      if (row == 70 || row == 79) return row == 70 ? 0x1p110F : 0x1p-110F;
+      return row == 9 && group == 2 ? large : 0.25F * static_cast<float>(1 + (row + group) % 4);
+    };
+    const Pattern products = [&](int64_t m, int64_t n) {
+      float sum = 0;
+      for (int64_t k = 0; k < 512; ++k) sum += token(m, k) * code(n, k) * scales(n, k / 128);
+      return sum;
+    };
+    expect({.kernel = "bf16:int4_g128", .m = 5, .n = 144, .k = 512, .scale_types = {DType::bf16}},
+           {.values = products, .every_plan = large == 2}, {token}, {code, scales});
+  }
+}
+
 TEST_P(NarrowAnswer, EveryElementCode) {
   for (const char* kernel :
        {"bf16:int4_g128", "fp16:int4z_g32", "bf16:mxfp4", "fp16:nvfp4", "bf16:int8_row", "fp16:int8_row",

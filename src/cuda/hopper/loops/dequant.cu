@@ -58,7 +58,8 @@ class DequantLoop {
       if constexpr (has(int4_g128)) {
         if (!offsets) return sum_by_warps<kType, 128, false>(arguments...);
       } else if constexpr (has(int4_groups)) {
-        if (!offsets && groups == 2) return sum_by_warps<kType, 64, false>(arguments...);
+        // Three K slices have registers for only one of these, and the second takes both sizes.
+        if (T::kKSlices < 3 && !offsets && groups == 2) return sum_by_warps<kType, 64, false>(arguments...);
         if (!offsets) return sum_by_warps<kType, 32, false>(arguments...);
       } else if constexpr (has(int4_mixed)) {
         if (offsets && groups == 1) return sum_by_warps<kType, 128, true>(arguments...);
@@ -66,13 +67,16 @@ class DequantLoop {
         if (sum_one_unit<AtomMma<kType, DType::e2m1, 32, false>>(arguments...)) return;
       }
     }
-    if constexpr (has(int4_g128)) {
+    // With more tokens the tensor cores hide the general dequantizers' extra instructions.
+    if constexpr (has(int4_g128) && kType == DType::bf16 && T::kStreaming && !T::kMayUseMmaSync &&
+                  T::kColumns <= 128) {
+      if (runs(int4_g128)) return sum<SmallInt4Dequantizer, Int4Dequantizer<kType, true>>(arguments...);
+    } else if constexpr (has(int4_g128)) {
       if (runs(int4_g128)) return sum<Int4Dequantizer<kType, true>>(arguments...);
     }
     if constexpr (has(int4_groups)) {
       if (runs(int4_groups)) return sum<Int4Dequantizer<kType, false>>(arguments...);
     }
-    // With more tokens the tensor cores hide the general dequantizer's second multiplication.
     if constexpr (has(mxfp4) && kType == DType::bf16 && T::kColumns <= 48) {
       if (runs(mxfp4)) return sum<Mxfp4Dequantizer<kType, true>, Mxfp4Dequantizer<kType>>(arguments...);
     } else if constexpr (has(mxfp4)) {
@@ -149,9 +153,10 @@ class DequantLoop {
       stages_.release(slot);
     }
 #pragma unroll
-    for (int i = 0; i < T::kMmaTiles * T::kUnits; ++i)
-      set_unit(acc[i / T::kUnits], i % T::kUnits,
-               core::bit_cast<float4>(units[i / T::kUnits][i % T::kUnits]));
+    for (int i = 0; i < T::kMmaTiles * T::kColumns / 2; ++i) {
+      const int word = i % (T::kColumns / 2);
+      acc[i / (T::kColumns / 2)][word] = Mma::kGain * units[i / (T::kColumns / 2)][word / 4][word % 4];
+    }
   }
 
   template <ptx::MmaType kMma>

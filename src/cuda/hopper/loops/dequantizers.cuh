@@ -4,6 +4,8 @@
 // order. The accumulators are too small by kGain, which keeps scaled weights within the type's range.
 #pragma once
 
+#include <type_traits>
+
 #include "core/packed_layout.hpp"
 #include "cuda/hopper/loops/atom_reader.cuh"
 #include "cuda/pair_math.cuh"
@@ -39,11 +41,31 @@ class NibbleDequantizer : protected AtomReader {
   }
 
   __device__ __forceinline__ uint32_t int4_pair(int step, int i) const {
-    return dequant_nibble_pair<DType::i4, kType>(word(step), i);
+    return Int4Codes<kType>::pair(word(step), i);
   }
   __device__ __forceinline__ uint32_t small_e2m1_pair(int step, int i) const {
     return NibbleBits<kType>::small_spread_e2m1(word(step), i);
   }
+};
+
+// Looks at the scales of a warpgroup's four atoms, so that its four warps give the same answer. An atom has
+// kWords words of them for each of eight lanes.
+template <int kWords>
+class WarpgroupScales {
+ public:
+  __device__ WarpgroupScales(const Params& params, const Consumer& self)
+      : offset_((self.lane / 8 - self.warp) * params.atoms.bytes + core::AtomLayout::kCodeBytes +
+                self.lane % 8 * 4 * kWords) {}
+
+  __device__ __forceinline__ bool have_any(int own_atom, uint32_t bits) const {
+    const auto words = shared_at<std::conditional_t<kWords == 1, uint1, uint2>>(own_atom + offset_);
+    uint32_t all = words.x;
+    if constexpr (kWords == 2) all |= words.y;
+    return __any_sync(~0U, (all & bits) != 0) != 0;
+  }
+
+ private:
+  int offset_;
 };
 
 // Each weight is rounded once, by the multiply-add that scales it.
@@ -52,6 +74,8 @@ class Int4Dequantizer : public NibbleDequantizer<kType> {
   using Math = PairMath<kType>;
 
  public:
+  static constexpr float kGain = Int4Codes<kType>::kGain;
+
   __device__ Int4Dequantizer(const Params& params, const Consumer& self, const Work& /*work*/, int /*row*/)
       : NibbleDequantizer<kType>(params, self) {}
 
@@ -64,6 +88,7 @@ class Int4Dequantizer : public NibbleDequantizer<kType> {
       offsets_ = atoms.offsets.present()
                      ? this->template pair_at<uint32_t>(kOneGroup ? kScales + 32 : atoms.offsets_begin, group)
                      : Math::kMinusZeros;
+      if (!Math::kHalf) offsets_ = Math::mul(offsets_, Int4Codes<kType>::kOverGain);
     }
     return fragment_of([&](int i) {
       return Math::fma(this->int4_pair(step, i), Math::both(scales_, i % 2), Math::both(offsets_, i % 2));
@@ -75,12 +100,45 @@ class Int4Dequantizer : public NibbleDequantizer<kType> {
   uint32_t offsets_ = 0;
 };
 
+// The same bits from one multiply-add, for BF16 groups of 128. The codes' bias is a power of two there, so
+// its product with a scale is exact. It declines offsets, and a stage with a scale of 2 or more.
+class SmallInt4Dequantizer : public NibbleDequantizer<DType::bf16> {
+  using Codes = Int4Codes<kType>;
+
+ public:
+  static constexpr float kGain = Codes::kGain;
+
+  __device__ SmallInt4Dequantizer(const Params& params, const Consumer& self, const Work& /*work*/,
+                                  int /*row*/)
+      : NibbleDequantizer(params, self), all_scales_(params, self) {}
+
+  __device__ __forceinline__ bool declines() const {
+    return all_scales_.have_any(atom(), 0x40004000U) || atoms().offsets.present();
+  }
+
+  __device__ __forceinline__ ptx::Fragment fragment(int step) {
+    if (step == 0) {
+      const auto scales = pair_at<uint32_t>(core::AtomLayout::kCodeBytes, 0);
+      addends_ = Math::mul(scales, Codes::Bits::kPlacedAddends);
+      factors_ = Math::mul(scales, Codes::Bits::kPlacedFactors);
+    }
+    return fragment_of([&](int i) { return Codes::pair(word(step), i, addends_, factors_); });
+  }
+
+ private:
+  WarpgroupScales<1> all_scales_;
+  uint32_t addends_ = 0;
+  uint32_t factors_ = 0;
+};
+
 // A scale of another type than kType is applied as a high and a low part, so that it is not rounded first.
 template <DType kType, bool kOneGroup>
 class MixedInt4Dequantizer : public NibbleDequantizer<kType> {
   using Math = PairMath<kType>;
 
  public:
+  static constexpr float kGain = Int4Codes<kType>::kGain;
+
   __device__ MixedInt4Dequantizer(const Params& params, const Consumer& self, const Work& work, int row)
       : NibbleDequantizer<kType>(params, self) {
     if (kOneGroup && params.atoms.scale_groups == 0) take(row_scales(params, work, row));
@@ -101,7 +159,7 @@ class MixedInt4Dequantizer : public NibbleDequantizer<kType> {
     high_ = narrow_pair(block_scales.scales, kType);
     const float2 taken = upcast_pair(high_, kType);
     low_ = narrow_pair({block_scales.scales.x - taken.x, block_scales.scales.y - taken.y}, kType);
-    offsets_ = narrow_pair(block_scales.offsets, kType);
+    offsets_ = narrow_pair({block_scales.offsets.x / kGain, block_scales.offsets.y / kGain}, kType);
   }
 
   uint32_t high_ = 0;
@@ -121,16 +179,12 @@ class Mxfp4Dequantizer : public NibbleDequantizer<kType> {
   static constexpr float kGain = Math::kHalf ? 1 : 8;
 
   __device__ Mxfp4Dequantizer(const Params& params, const Consumer& self, const Work& /*work*/, int /*row*/)
-      : NibbleDequantizer<kType>(params, self),
-        all_scales_((self.lane / 8 - self.warp) * params.atoms.bytes + core::AtomLayout::kCodeBytes +
-                    self.lane % 8 * 8) {}
+      : NibbleDequantizer<kType>(params, self), all_scales_(params, self) {}
 
-  // All four warps give the same answer, since each looks at all four atoms.
   __device__ __forceinline__ bool declines() const
     requires kSmallScales
   {
-    const uint2 bytes = shared_at<uint2>(this->atom() + all_scales_);
-    return __any_sync(~0U, ((bytes.x | bytes.y) & 0x80808080U) != 0) != 0;
+    return all_scales_.have_any(this->atom(), 0x80808080U);
   }
 
   __device__ __forceinline__ ptx::Fragment fragment(int step) {
@@ -162,7 +216,7 @@ class Mxfp4Dequantizer : public NibbleDequantizer<kType> {
     }
   }
 
-  int all_scales_;  // the offset from its atom to the scales that declines() reads
+  WarpgroupScales<2> all_scales_;
   uint32_t own_first_ = 0;
   uint32_t own_second_ = 0;
   uint32_t first_ = Math::kHalf ? 0 : Math::power_of_two(126 - 3);
