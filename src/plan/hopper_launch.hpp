@@ -59,6 +59,9 @@ struct HopperLaunch {
   int atom_bytes = 16 * kStageBytes;  // of 16 rows of weights in a stage
   int staging = 1;                    // buffers for each consumer warpgroup
   int raster_group = 1;               // clusters' tiles along M that are finished together, for the L2's sake
+  // Between the weights' stages of the first lap. Loads that come faster than memory can serve them only
+  // lengthen its queues, in which the norm or quantizer before the GEMM then waits.
+  int pace_cycles = 0;
 
   bool block_scales = false;  // shared memory has room for block scales
   bool tma_store = false;

@@ -120,6 +120,7 @@ class Enumerator {
       if (slots == 0 || (launch.parts() > 1 && tiles > slots)) continue;
       launch.clusters = static_cast<int>(std::min<int64_t>(tiles, slots));
       const int64_t rounds = ceil_div(tiles, launch.clusters);
+      launch.pace_cycles = pace_cycles(launch);
       // Only short grouped GEMMs take this epilogue unsplit: dense ones have K slices or split-K to choose.
       launch.split_k_epilogue =
           launch.parts() > 1 || (groups_ && rounds == 1 && tile.scheduling == HopperKernel::streaming &&
@@ -150,6 +151,14 @@ class Enumerator {
       launch.idle_clusters = 0;
       if (!may_be_early || is_short) visit_(launch);
     }
+  }
+
+  // What memory takes for one stage of all CTAs. Tiles along M share their weights.
+  int pace_cycles(const HopperLaunch& launch) const {
+    if (launch.config().scheduling != HopperKernel::streaming || !traits_.fusion.after_step) return 0;
+    const int64_t tiles = std::min<int64_t>(launch.clusters, traits_.batch * launch.tiles_along_n(traits_.n));
+    const int64_t bytes = tiles * launch.cluster_n * launch.split_k * launch.weight_bytes();
+    return static_cast<int>(static_cast<double>(bytes) * device_.clock_ghz / device_.memory_gbps);
   }
 
   int idle_clusters(const HopperLaunch& launch) const {

@@ -6,6 +6,7 @@
 
 #include "cuda/hopper/cursors.cuh"
 #include "cuda/ptx/dependent_launch.cuh"
+#include "cuda/ptx/stopwatch.cuh"
 #include "cuda/ptx/tma.cuh"
 
 namespace lowmm::cuda::hopper {
@@ -47,7 +48,7 @@ class OperandLoader {
       if (cta_.cluster >= list_.count()) return;
       aim_at(list_.work(cta_.cluster));
     }
-    // The first lap of the ring is prepared while the previous kernel runs, and leaves in a burst.
+    // The first lap of the ring is prepared while the previous kernel runs.
     Cursor cursor = cursor_at(0);
     const int lap = burst(list_.steps(cta_.cluster));
 #pragma unroll 1
@@ -55,8 +56,11 @@ class OperandLoader {
       ptx::barrier_arrive_expecting(ring_.full() + 16 * step, bytes());
     if (!kWeights || !operand_.constant) ptx::wait_for_previous_grid();
     int step = 0;
+    const ptx::Stopwatch stopwatch;
 #pragma unroll 1
     for (; step < lap; ++step) {
+      if (kWeights && T::kStreaming && params_.pace_cycles > 0)
+        stopwatch.sleep_until((step + 1) * params_.pace_cycles);
       if (kWeights) ptx::barrier_arrive_expecting(ring_.full(), bytes());
       load(cursor);
     }

@@ -215,6 +215,7 @@ Params params_of(const core::GemmProblem& problem, const planning::HopperLaunch&
   params.token_row_bytes = static_cast<int>(problem.k * core::element_bytes(a));
   params.stages = plan.stages;
   params.staging = plan.staging;
+  params.pace_cycles = problem.w.constant ? plan.pace_cycles : 0;
   params.mma_type = tile.swap_ab ? mma_type(w, a) : mma_type(a, w);
   if (tile.dequantizes()) {
     params.weight_bytes = plan.weight_bytes();

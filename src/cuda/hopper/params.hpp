@@ -115,6 +115,7 @@ struct Params {
   int staging;
   int out_batch;     // what a step of the batch adds to the z of out_map
   int weight_bytes;  // in a stage
+  int pace_cycles;
   ptx::MmaType mma_type;
   Dequantizer dequantizer;
   bool tma_store;

@@ -7,6 +7,7 @@
 
 #include "cuda/ptx/dependent_launch.cuh"
 #include "cuda/ptx/global_load.cuh"
+#include "cuda/ptx/stopwatch.cuh"
 #include "cuda/ptx/tma.cuh"
 
 namespace lowmm::cuda::hopper {
@@ -77,10 +78,7 @@ template <class T>
 __device__ __forceinline__ void sleep_through_main_loop(int steps) {
   constexpr int kStageCycles = T::kTokenBoxes * T::kBlockM * T::kBlockN / 32;
   constexpr int kLeadCycles = 6000;
-  const int cycles = min(steps, 1 << 16) * kStageCycles - kLeadCycles;
-  for (const auto start = static_cast<uint32_t>(clock());
-       static_cast<int>(static_cast<uint32_t>(clock()) - start) < cycles;)
-    __nanosleep(500);
+  ptx::Stopwatch().sleep_until(min(steps, 1 << 16) * kStageCycles - kLeadCycles, /*nap_ns=*/500);
 }
 
 // Asks L2 for a tile of a 16-bit addend.

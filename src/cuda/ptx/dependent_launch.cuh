@@ -1,7 +1,7 @@
 // Programmatic dependent launch (PDL). Below sm_90 it does nothing, and launch_kernel() keeps stream order.
 #pragma once
 
-#include <cstdint>
+#include "cuda/ptx/stopwatch.cuh"
 
 namespace lowmm::cuda::ptx {
 
@@ -38,7 +38,7 @@ __device__ __forceinline__ void hold_place() {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
   constexpr int kCycles = 2400;
   wait_for_previous_grid();
-  for (const int64_t start = clock64(); clock64() - start < kCycles;) __nanosleep(100);
+  Stopwatch().sleep_until(kCycles, /*nap_ns=*/100);
 #endif
 }
 
