@@ -25,7 +25,7 @@ inline constexpr auto kDequant = join(
         {.block_m = 48, .block_n = 64, .k_slices = 2, .ctas_per_sm = 2},
         {.block_m = 64, .block_n = 64, .k_slices = 2, .ctas_per_sm = 2},
         {.block_m = 96, .block_n = 64, .k_slices = 2}, {.block_m = 128, .block_n = 64, .k_slices = 2},
-        {.block_m = 160, .block_n = 64, .k_slices = 2}, {.block_m = 80, .block_n = 64, .k_slices = 2}}),
+        {.block_m = 80, .block_n = 64, .k_slices = 2}}),
     tiles({.loop = dequant, .scheduling = tiled, .swap_ab = true}, {
         {.block_m = 128, .block_n = 256, .mma_tiles = 2}, {.block_m = 192, .block_n = 128},
         {.block_m = 160, .block_n = 192}}),

@@ -31,13 +31,12 @@ inline constexpr auto kDirect = join(
         {.block_m = 104, .block_n = 128}, {.block_m = 88, .block_n = 192}, {.block_m = 104, .block_n = 192},
         {.block_m = 112, .block_n = 192}}),
     tiles({.loop = direct, .scheduling = streaming, .wave_filler = true}, {
-        {.block_m = 64, .block_n = 80}, {.block_m = 64, .block_n = 96}, {.block_m = 128, .block_n = 80},
-        {.block_m = 192, .block_n = 80}, {.block_m = 192, .block_n = 160}}),
+        {.block_m = 128, .block_n = 80}, {.block_m = 192, .block_n = 80}, {.block_m = 192, .block_n = 160}}),
     tiles({.loop = direct, .scheduling = tiled, .wave_filler = true}, {
         {.block_m = 192, .block_n = 176}}),
     tiles({.loop = direct, .scheduling = tiled, .swap_ab = true, .wave_filler = true}, {
         {.block_m = 184, .block_n = 128}, {.block_m = 120, .block_n = 192}, {.block_m = 136, .block_n = 192},
-        {.block_m = 152, .block_n = 192}, {.block_m = 168, .block_n = 192}, {.block_m = 200, .block_n = 192},
+        {.block_m = 152, .block_n = 192}, {.block_m = 168, .block_n = 192},
         {.block_m = 96, .block_n = 256, .mma_tiles = 2}}),
     tiles({.loop = direct, .scheduling = streaming, .swap_ab = true, .ending = gated}, {
         {.block_m = 16, .block_n = 128, .ctas_per_sm = 2}, {.block_m = 32, .block_n = 128, .ctas_per_sm = 2},
