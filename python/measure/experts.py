@@ -64,7 +64,7 @@ def layer_calls(
     if model.gpt_oss:
         first, second = (logits.new_empty(w.shape[:2]).normal_(std=0.1).bfloat16() for w in weights)
         options |= {"swiglu": "clamped", "interleaved": True, "gate_up_bias": first, "down_bias": second}
-    if from_logits and model.experts < model.all_experts:
+    if model.experts < model.all_experts:
         every = torch.arange(model.all_experts, device=logits.device, dtype=torch.int32)
         options["expert_map"] = every.where(every < model.experts, -1)
 
@@ -73,7 +73,7 @@ def layer_calls(
             generator=torch.Generator(own.device)
         )
         best, ids = own.topk(model.top_k)
-        router: tuple[torch.Tensor, Any] = (ids.where(ids < model.experts, -1).int(), best.softmax(-1))
+        router: tuple[torch.Tensor, Any] = (ids.int(), best.softmax(-1))
         if from_logits:
             router = (own, lowmm.Routing(model.top_k, renormalize=True))
         return lambda: lowmm.moe(x, *router, weights[0], weights[1], **options)
