@@ -67,7 +67,8 @@ TEST(Tune, DrawsTheSameCasesFromASeedAndReadsThemBack) {
     kinds.insert(one.kind);
   }
   EXPECT_EQ(parse_cases(text, "cases"), cases);
-  EXPECT_EQ(kinds.size(), 4U);
+  EXPECT_EQ(kinds, (std::set{Case::layer, Case::gemms, Case::moe, Case::grouped}));
+  for (const Case& one : draw_cases(5, 1, Case::kind_named("chain"))) EXPECT_EQ(one.kind, Case::chain);
 }
 
 TEST(Tune, ReadsTheSweepThatItWritesAndNamesABadLine) {
@@ -183,8 +184,9 @@ TEST(Tune, RewritesOnlyTheValuesOfTheHeader) {
 
 TEST(Tune, TimesEachKindOfCaseOnAnyDevice) {
   const std::unique_ptr<bench::Machine> machine = bench::open_cpu(1);
-  for (const char* text : {"layer fp8_row 0 2 128 128 128 128 0", "gemms bf16:int4_g128 0 2 64 128 64 128 0",
-                           "moe bf16 0 2 4 2 128 128 1", "grouped bf16 0 8 4 1 128 128 0"}) {
+  for (const char* text :
+       {"layer fp8_row 0 2 128 128 128 128 0", "gemms bf16:int4_g128 0 2 64 128 64 128 0",
+        "moe bf16 0 2 4 2 128 128 1", "grouped bf16 0 8 4 1 128 128 0", "chain bf16 0 2 1 1 128 128 0"}) {
     const TimedPart part = measure(case_of(text), 0, *machine, {});
     EXPECT_FALSE(part.timings.empty()) << text;
   }

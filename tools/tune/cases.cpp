@@ -1,6 +1,7 @@
 #include "tune/cases.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>
@@ -13,7 +14,7 @@
 namespace lowmm::tune {
 namespace {
 
-constexpr std::array<std::string_view, 4> kKindNames{"layer", "gemms", "moe", "grouped"};
+constexpr std::array<std::string_view, 5> kKindNames{"layer", "gemms", "chain", "moe", "grouped"};
 constexpr std::array kKindsInTurn{Case::layer, Case::gemms, Case::layer, Case::gemms,
                                   Case::moe,   Case::layer, Case::gemms, Case::grouped,
                                   Case::layer, Case::gemms, Case::moe};
@@ -50,7 +51,7 @@ class Draw {
 
   Case next(Case::Kind kind) {
     Case one{.kind = kind, .kernel = Kernel::parse(kernel_name(kind))};
-    one.fast_accum = kind == Case::gemms && one.kernel.a.element == DType::e4m3 && one_in(2);
+    one.fast_accum = calls_gemm(kind) && one.kernel.a.element == DType::e4m3 && one_in(2);
     one.skewed = kind >= Case::moe && one_in(2);
     while (!draw_sizes(one)) {
     }
@@ -58,6 +59,8 @@ class Draw {
   }
 
  private:
+  static bool calls_gemm(Case::Kind kind) { return kind == Case::gemms || kind == Case::chain; }
+
   bool one_in(int count) { return engine_() % count == 0; }
 
   int64_t between(double least, double most) {
@@ -67,7 +70,7 @@ class Draw {
 
   std::string_view kernel_name(Case::Kind kind) {
     std::span<const std::string_view> names = kUsualKernels;
-    if (kind == Case::gemms && one_in(2)) names = kGemmKernels;
+    if (calls_gemm(kind) && one_in(2)) names = kGemmKernels;
     if (kind == Case::layer && one_in(3)) names = kLayerKernels;
     if (kind >= Case::moe && one_in(4)) names = kExpertKernels;
     return names[engine_() % names.size()];
@@ -91,6 +94,10 @@ class Draw {
       for (int64_t& size : sizes) size = 64 * between(8, 400);
       one.tokens = between(1, 16384);
       widest = std::max(sizes[0] * sizes[1], sizes[2] * sizes[3]) * bit_width(one.kernel.a.element) / 8;
+    } else if (one.kind == Case::chain) {
+      sizes = {1, 1, 128 * between(5, 100), 128 * between(5, 100)};
+      one.tokens = one_in(5) ? between(1, 8) : between(9, 256);
+      widest = sizes[2] * sizes[3];
     } else if (one.kind == Case::moe) {
       sizes = {8 * between(1, 32), between(2, 8), 128 * between(12, 56), 128 * between(4, 64)};
       one.tokens = between(9, 8192);
@@ -118,6 +125,13 @@ std::string Case::text() const {
                      sizes[0], sizes[1], sizes[2], sizes[3], skewed);
 }
 
+Case::Kind Case::kind_named(std::string_view name) {
+  const auto* found = std::ranges::find(kKindNames, name);
+  if (found == kKindNames.end())
+    throw bench::BadInput(fmt::format("the kind {} is none of {}", name, fmt::join(kKindNames, ", ")));
+  return static_cast<Kind>(found - kKindNames.begin());
+}
+
 Case Case::read(std::istream& words) {
   Case one;
   std::string kind;
@@ -125,19 +139,19 @@ Case Case::read(std::istream& words) {
   words >> kind >> kernel >> one.fast_accum >> one.tokens;
   for (int64_t& size : one.sizes) words >> size;
   words >> one.skewed;
-  const auto* name = std::ranges::find(kKindNames, kind);
-  if (!words || name == kKindNames.end() || one.tokens < 1 || std::ranges::min(one.sizes) < 1)
+  if (!words || one.tokens < 1 || std::ranges::min(one.sizes) < 1)
     throw bench::BadInput("expected a kind, a kernel, fast_accum, the tokens, four sizes and the skew");
-  one.kind = static_cast<Kind>(name - kKindNames.begin());
+  one.kind = kind_named(kind);
   one.kernel = Kernel::parse(kernel);
   return one;
 }
 
-std::vector<Case> draw_cases(int count, uint64_t seed) {
+std::vector<Case> draw_cases(int count, uint64_t seed, std::optional<Case::Kind> kind) {
   Draw draw(seed);
   std::vector<Case> cases;
   cases.reserve(count);
-  for (int i = 0; i < count; ++i) cases.push_back(draw.next(kKindsInTurn.at(i % kKindsInTurn.size())));
+  for (int i = 0; i < count; ++i)
+    cases.push_back(draw.next(kind.value_or(kKindsInTurn.at(i % kKindsInTurn.size()))));
   return cases;
 }
 

@@ -22,10 +22,10 @@ namespace {
 constexpr int kIterations = 80;
 constexpr int64_t kMostCases = 100000;
 constexpr std::string_view kUsage =
-    R"(usage: lowmm_tune sweep COUNT SEED     times the plans of random cases on the GPU, and prints the sweep
-       lowmm_tune sweep CASES          the same for a file with a case on each line
-       lowmm_tune score SWEEP...       how far this build's planner is behind the fastest timed plans
-       lowmm_tune fit HEADER SWEEP...  rewrites the constants in HEADER, which is src/plan/costs.hpp)";
+    R"(usage: lowmm_tune sweep COUNT SEED [KIND]  times the plans of random cases on the GPU, and prints the sweep
+       lowmm_tune sweep CASES              the same for a file with a case on each line
+       lowmm_tune score SWEEP...           how far this build's planner is behind the fastest timed plans
+       lowmm_tune fit HEADER SWEEP...      rewrites the constants in HEADER, which is src/plan/costs.hpp)";
 
 std::string text_of(const std::string& path) {
   std::ifstream file(path);
@@ -45,7 +45,8 @@ std::vector<Case> cases_for(std::span<char* const> words) {
   if (words.size() == 1) return parse_cases(text_of(words[0]), words[0]);
   const int64_t count = bench::parse_size(words[0], "COUNT");
   if (count > kMostCases) throw bench::BadInput(fmt::format("COUNT may be at most {}", kMostCases));
-  return draw_cases(static_cast<int>(count), bench::parse_size(words[1], "SEED", 0));
+  return draw_cases(static_cast<int>(count), bench::parse_size(words[1], "SEED", 0),
+                    words.size() > 2 ? std::optional(Case::kind_named(words[2])) : std::nullopt);
 }
 
 std::unique_ptr<bench::Machine> open_gpu() {
@@ -78,7 +79,7 @@ void refit(const std::string& header, std::span<char* const> sweeps) {
 
 void run(std::span<char* const> words) {
   const std::string_view command = words.size() < 2 ? "" : words[0];
-  if (command == "sweep" && words.size() <= 3) {
+  if (command == "sweep" && words.size() <= 4) {
     sweep(cases_for(words.subspan(1)));
   } else if (command == "score") {
     const std::vector<Problem> problems = problems_in(words.subspan(1));

@@ -18,6 +18,7 @@ namespace {
 using bench::Copies;
 
 constexpr int kRepeatsOfGemm = 3;  // as for Q, K and V
+constexpr int kRepeatsInChain = 10;
 constexpr int64_t kMostRepeatedTokens = 1024;
 constexpr int64_t kMostNeighbourWeights = 20 << 20;
 constexpr int64_t kLeastNeighbourK = 1024;
@@ -39,6 +40,7 @@ struct Matrix {
 // The weights of a dense case's calls. A layer starts after attention, so that each norm follows a GEMM.
 std::vector<Matrix> matrices_of(const Case& one, int part) {
   const auto& [a, b, c, d] = one.sizes;
+  if (one.kind == Case::chain) return {{0, c, d}};
   std::vector<Matrix> all{{0, a, b}, {1, c, d}};
   if (one.kind == Case::layer) all = {{0, a, d}, {1, 2 * b, a}, {2, a, b}, {3, c, a}};
   if (one.tokens > planning::kMostDecodedTokens) return {all.at(part)};
@@ -103,6 +105,7 @@ Workload::Workload(const Case& one, int part, const planning::DeviceModel& devic
 }
 
 int Workload::repeats() const {
+  if (case_.kind == Case::chain) return kRepeatsInChain;
   return case_.kind == Case::gemms && case_.tokens <= kMostRepeatedTokens ? kRepeatsOfGemm : 1;
 }
 
@@ -151,7 +154,7 @@ void Workload::add_step(Kind call, const Kernel& kernel, const Dims& shape, bool
 void Workload::add_dense() {
   const auto rows = [&](int64_t columns) { return values(token_format_, {case_.tokens, columns}).data; };
   for (const auto& [part, n, k] : matrices_of(case_, part_)) {
-    if (case_.kind == Case::gemms) {
+    if (case_.kind != Case::layer) {
       const Kernel kernel = part == part_ ? case_.kernel : unlike(case_.kernel);
       add_step(Gemm{.a = values(kernel.a, {case_.tokens, k}),
                     .out = rows(n),
