@@ -63,6 +63,7 @@ class Model {
 
   double once() const {
     const bool decodes = traits_.decodes_layer();
+    const bool few_tokens = !grouped_ && traits_.m <= kMostDecodedTokens;
     const double multicast = decodes || grouped_ ? costs_.uneven_multicast_cycles : costs_.multicast_cycles;
     // With pdl_early the next GEMM then loads its weights during the quantizer between the two. Many idle
     // CTAs undo that gain.
@@ -76,9 +77,10 @@ class Model {
     return costs_.launch_cycles + when(launch_.upcasts, costs_.upcast_cycles) +
            when(launch_.cluster_m * launch_.cluster_n > 1, multicast) +
            when(launch_.pdl_early && decodes && !bridges, costs_.early_trigger_cycles) +
+           when(launch_.pdl_early && few_tokens && !traits_.in_layer && tile_steps_ > launch_.stages,
+                costs_.early_refill_cycles) +
            when(follows_attention && ctas_per_sm_ == 1, costs_.no_room_cycles) +
-           when(tile_.k_slices == 1 && !grouped_ && traits_.m <= kMostDecodedTokens,
-                costs_.one_slice_cycles) +
+           when(tile_.k_slices == 1 && few_tokens, costs_.one_slice_cycles) +
            fullness * (when(!traits_.in_layer, costs_.full_grid_cycles) +
                        when(block_scales_, costs_.full_grid_scales_cycles));
   }
@@ -166,10 +168,7 @@ class Model {
     const double outputs = tile_.block_m * tile_.block_n;
     if (launch_.split_k_epilogue)
       return rounds_ * costs_.reduce_cycles_per_partial * outputs * tile_.k_slices * crowd_;
-    // A loop that dequantizes has no idle issue slots for the stores.
-    const bool hides = tile_.defers_stores() && !tile_.dequantizes() && launch_.tma_store;
-    const double exposed = 1 + (rounds_ - 1) * (hides ? costs_.deferred_store_share : 1);
-    return rounds_ * costs_.store_cycles + exposed * costs_.store_cycles_per_output * outputs * fill_;
+    return rounds_ * (costs_.store_cycles + costs_.store_cycles_per_output * outputs * fill_);
   }
 
   const HopperLaunch& launch_;
