@@ -13,8 +13,9 @@
 namespace lowmm::planning {
 namespace {
 
-constexpr size_t kShortlist =
-    5;  // kernels. To weigh every launch of all would take longer than most GEMMs run
+// Kernels. To weigh every launch of all would take longer than most GEMMs run.
+constexpr size_t kShortlist = 5;
+constexpr int64_t kMiddlingSize = 4096;
 
 struct Weighed {
   HopperLaunch launch;
@@ -60,12 +61,12 @@ std::vector<Weighed> weighed_launches(const Route& route, const DeviceModel& dev
   return launches;
 }
 
-// The projections of a layer gain from sharing a kernel. They have the hidden size in common, which is
-// usually the lesser of N and K, so each favours the kernel that a square of that size would take.
+// The projections of a layer gain from sharing a kernel. Each is planned alone, and knows only the others'
+// tokens and formats. So all favour the kernel of one square of a middling size.
 const HopperKernel* usual_kernel(Route route, const DeviceModel& device) {
   GemmTraits& square = route.traits;
   if (!square.decodes_layer() || square.fusion.activates) return nullptr;
-  square.n = square.k = std::min(square.n, square.k);
+  square.n = square.k = kMiddlingSize;
   square.tma_accumulates = false;
   square.fusion = {.after_step = square.a.format.scaled};
   const std::vector<Weighed> best = weighed_launches(route, device, Search(), nullptr);
