@@ -15,14 +15,18 @@ constexpr double kWaveScatter = 0.25;  // waves, by which the tiles of groups mi
 
 // The mean of ceil(x) for x evenly within `reach` of `middle`.
 double mean_ceil(double middle, double reach) {
-  if (reach == 0) return std::ceil(middle);
+  // Exactly, since a rounding error here would count as one more wave or pass.
+  if (std::ceil(middle - reach) == std::ceil(middle + reach)) return std::ceil(middle);
   const auto integral = [](double x) { return x <= 0 ? 0 : (std::floor(x) + 1) * (x - std::floor(x) / 2); };
   return (integral(middle + reach) - integral(middle - reach)) / (2 * reach);
 }
 
+bool is_routed(const GemmTraits& traits) { return traits.groups && traits.groups->routed; }
+
 class Model {
  public:
-  Model(const HopperLaunch& launch, const GemmTraits& traits, const DeviceModel& device, const Costs& costs)
+  Model(const HopperLaunch& launch, const GemmTraits& traits, const DeviceModel& device, const Costs& costs,
+        bool uneven_groups)
       : launch_(launch),
         tile_(launch.config()),
         traits_(traits),
@@ -31,9 +35,9 @@ class Model {
         grouped_(traits.groups_divide_m()),
         m_(real(grouped_ ? traits.groups.value_or(GroupTraits{}).expected_size : traits.m)),
         batch_(real(grouped_ ? traits.expected_groups() : traits.batch)),
-        tiles_m_(tiles_along_m()),
+        tiles_m_(mean_ceil(m_ / height(), when(uneven_groups, scatter() / height()))),
         tiles_(batch_ * tiles_m_ * real(launch.tiles_along_n(traits.n))),
-        rounds_(std::max(mean_ceil(tiles_ / launch.clusters, when(grouped_, kWaveScatter)), 1.0)),
+        rounds_(std::max(mean_ceil(tiles_ / launch.clusters, when(uneven_groups, kWaveScatter)), 1.0)),
         ctas_(std::min(real(launch.clusters), tiles_) * launch.cluster_ctas()),
         fill_(std::min(m_ / (tiles_m_ * height()), 1.0)),
         tile_steps_(ceil_div(steps_of(traits), launch.split_k)),
@@ -50,15 +54,10 @@ class Model {
  private:
   double height() const { return tile_.block_m * launch_.cluster_m; }
 
-  // A router's groups scatter by chance. Other groups are more often equal than not.
-  double tiles_along_m() const {
-    const double exact = std::ceil(m_ / height());
-    if (!grouped_) return exact;
-    const bool routed = traits_.groups && traits_.groups->routed;
+  // The rows by which an uneven group may miss its expected size.
+  double scatter() const {
     const double beyond_chance = costs_.group_scatter_share * m_;
-    const double reach = std::min(std::sqrt(when(routed, 3 * m_) + beyond_chance * beyond_chance), m_ - 0.5);
-    const double scattered = mean_ceil(m_ / height(), reach / height());
-    return routed ? scattered : (scattered + 2 * exact) / 3;
+    return std::min(std::sqrt(when(is_routed(traits_), 3 * m_) + beyond_chance * beyond_chance), m_ - 0.5);
   }
 
   double once() const {
@@ -197,7 +196,12 @@ class Model {
 
 double estimate_us(const HopperLaunch& launch, const GemmTraits& traits, const DeviceModel& device,
                    const Costs& costs) {
-  return 1e-3 * Model(launch, traits, device, costs).cycles() / device.clock_ghz;
+  const auto us = [&](bool uneven_groups) {
+    return 1e-3 * Model(launch, traits, device, costs, uneven_groups).cycles() / device.clock_ghz;
+  };
+  if (!traits.groups_divide_m()) return us(false);
+  // A router's groups scatter by chance. Other groups are equal as often as not.
+  return is_routed(traits) ? us(true) : (us(true) + us(false)) / 2;
 }
 
 }  // namespace lowmm::planning
