@@ -15,7 +15,7 @@ struct PairMath {
   static constexpr uint32_t kMinusZeros = 0x80008000U;  // adding them changes no value
 
   // For an exponent that is normal in the type.
-  __device__ static constexpr uint32_t power_of_two(int exponent) {
+  LOWMM_HD static constexpr uint32_t power_of_two(int exponent) {
     return 0x10001U * (kHalf ? (exponent + 15) << 10 : (exponent + 127) << 7);
   }
 
