@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <cmath>
 #include <stdexcept>
 
@@ -56,6 +58,28 @@ double most_error(const Kernel& kernel, DType out_type) {
   if (core::is_4bit(kernel.a.element) || kernel.a.element == DType::e5m2) return 0.12;
   if (kernel.a.scaled) return 0.05;
   return kernel.name() == "fp32" && out_type == DType::f32 ? 1e-4 : 0.02;
+}
+
+// Under an offset, the last bits of a group's least or greatest BF16 value shift the grid of all its codes.
+// So the activations may be `values`, or the same with those extremes moved by up to two units in the last
+// place.
+std::vector<Floats> with_moved_grids(const Floats& values, int64_t width, const Format& format) {
+  std::vector<Floats> all{values};
+  if (!format.offset) return all;
+  const int64_t group = format.block_k == 0 ? width : format.block_k;
+  for (int turn = 0; turn < 8; ++turn) {
+    Floats& moved = all.emplace_back(values);
+    for (auto row = moved.begin(); row != moved.end(); row += width) {
+      for (int64_t first = 0; first < width; first += group) {
+        const auto [least, greatest] = std::minmax_element(row + first, row + std::min(first + group, width));
+        float& extreme = turn < 4 ? *least : *greatest;
+        if (std::isnormal(extreme))
+          extreme = std::bit_cast<float>(std::bit_cast<int32_t>(extreme) +
+                                         std::array{-2, -1, 1, 2}[turn % 4] * 0x10000);
+      }
+    }
+  }
+  return all;
 }
 
 }  // namespace
@@ -254,7 +278,7 @@ void MoeRig::route(Spread spread, uint64_t seed) {
   if (device_ == kGpu) fused_ = expect(ids, weights, true);
 }
 
-MoeRig::Expected MoeRig::expect(const Integers& ids, const Floats& weights, bool fused) const {
+std::vector<MoeRig::Expected> MoeRig::expect(const Integers& ids, const Floats& weights, bool fused) const {
   const int64_t slots = problem_.top_k + problem_.shared;
   const Activation act = activation();
   const int64_t hidden = problem_.hidden;
@@ -269,9 +293,18 @@ MoeRig::Expected MoeRig::expect(const Integers& ids, const Floats& weights, bool
     const double value = function_of(act, both[gate]) * up_factor(act, both[up]);
     activated[i] = static_cast<float>(between == DType::f32 ? value : reference::rounded(value, between));
   }
-  const Floats results =
-      products(fake_quantized(activated, width, kernel_.a), 1, ids, down_, down_bias_.values(), between);
+  std::vector<Expected> all;
+  for (const Floats& each : with_moved_grids(activated, width, kernel_.a)) {
+    all.push_back(combine(
+        ids, weights,
+        products(fake_quantized(each, width, kernel_.a), 1, ids, down_, down_bias_.values(), between)));
+  }
+  return all;
+}
 
+MoeRig::Expected MoeRig::combine(const Integers& ids, const Floats& weights, const Floats& results) const {
+  const int64_t slots = problem_.top_k + problem_.shared;
+  const int64_t hidden = problem_.hidden;
   Expected expected{std::vector<double>(problem_.tokens * hidden), std::vector<double>(problem_.tokens)};
   const auto add = [&](const Floats& addend) {
     std::ranges::transform(expected.values, addend, expected.values.begin(), std::plus());
@@ -295,7 +328,8 @@ testing::AssertionResult MoeRig::out_is_right() const {
   return result || device_ != kGpu ? result : out_is(fused_);
 }
 
-testing::AssertionResult MoeRig::out_is(const Expected& expected) const {
+testing::AssertionResult MoeRig::out_is(const std::vector<Expected>& any) const {
+  const Expected& expected = any.front();
   const Bytes image = out_.image();
   const Floats actual = out_.values(image);
   Mismatches wrong(1);
@@ -303,13 +337,18 @@ testing::AssertionResult MoeRig::out_is(const Expected& expected) const {
     if (std::isnan(expected.sizes[token]) && problem_.nan_expert &&
         std::isnan(actual[token * problem_.hidden]))
       continue;
-    double error_squares = 0;
+    const int64_t first = token * problem_.hidden;
+    const auto distance = [&](const Expected& from) {
+      double squares = 0;
+      for (int64_t i = first; i < first + problem_.hidden; ++i)
+        squares += std::pow(actual[i] - from.values[i], 2);
+      return std::sqrt(squares);
+    };
+    double error = distance(expected);
+    for (const Expected& other : any) error = std::min(error, distance(other));
     double value_squares = 0;
-    for (int64_t i = token * problem_.hidden; i < (token + 1) * problem_.hidden; ++i) {
-      error_squares += std::pow(actual[i] - expected.values[i], 2);
+    for (int64_t i = first; i < first + problem_.hidden; ++i)
       value_squares += expected.values[i] * expected.values[i];
-    }
-    const double error = std::sqrt(error_squares);
     const double narrowing = problem_.out_type == DType::f32 ? 0x1p-22 : 0x1p-8;
     const double bound =
         most_error(kernel_, problem_.out_type) * expected.sizes[token] + narrowing * std::sqrt(value_squares);

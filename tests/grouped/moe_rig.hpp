@@ -79,8 +79,10 @@ class MoeRig {
   Activation activation() const;
   Routing routing() const;
   Integers draw_ids(Spread spread, Random& random) const;
-  Expected expect(const Integers& ids, const std::vector<float>& weights, bool fused) const;
-  testing::AssertionResult out_is(const Expected& expected) const;
+  std::vector<Expected> expect(const Integers& ids, const std::vector<float>& weights, bool fused) const;
+  Expected combine(const Integers& ids, const std::vector<float>& weights,
+                   const std::vector<float>& results) const;
+  testing::AssertionResult out_is(const std::vector<Expected>& any) const;  // each token may be any one's
 
   MoeCase problem_;
   Device device_;
@@ -100,8 +102,8 @@ class MoeRig {
   std::optional<PackedOperand> packed_gate_up_;
   std::optional<PackedOperand> packed_down_;
   Bytes initial_out_;
-  Expected separate_;
-  Expected fused_;  // whose gate and up values are not rounded; only a GPU has such plans
+  std::vector<Expected> separate_;
+  std::vector<Expected> fused_;  // whose gate and up values are not rounded; only a GPU has such plans
 };
 
 }  // namespace lowmm::test
