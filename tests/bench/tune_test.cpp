@@ -52,8 +52,8 @@ TEST(Tune, TheShippedConstantsHoldOnASweepThatTheyWereNotFittedTo) {
   EXPECT_GT(score.cases.count, 150);
   EXPECT_GT(std::ranges::count(problems, true, &Problem::choice_timed),
             0.9 * static_cast<double>(sweep.parts.size()));
-  EXPECT_LT(score.cases.mean, 0.07) << score_table(problems);
-  EXPECT_LT(score.cases.over_a_fifth, score.cases.count / 15) << score_table(problems);
+  EXPECT_LT(score.cases.mean, 0.05) << score_table(problems);
+  EXPECT_LT(score.cases.over_a_fifth, score.cases.count / 20) << score_table(problems);
 }
 
 TEST(Tune, DrawsTheSameCasesFromASeedAndReadsThemBack) {
