@@ -2,6 +2,7 @@
 #include <fmt/core.h>
 
 #include <filesystem>
+#include <functional>
 
 #include "advise/advice.hpp"
 #include "cases/words.hpp"
@@ -153,6 +154,7 @@ class AdviseSweep final : public Sweep {
                       "config, and accuracy those matrices.",
                       100 * stored / derived));
     }
+    std::erase_if(weights_, std::mem_fn(&ModelWeight::is_head_or_router));  // they stay unquantized
   }
 
   const AdviseFlags& flags_;

@@ -181,6 +181,8 @@ std::vector<ModelWeight> all_weights(const Checkpoint& checkpoint) {
     ModelWeight weight{
         name, tensor.shape[transposed ? 1 : 0], tensor.shape[transposed ? 0 : 1], tensor, transposed, {type}};
     if (bit_width(type) == 8) attach_scales(weight, checkpoint);
+    weight.is_head_or_router =
+        is_token_embedding(module) || is_one_of(module, {"lm_head", "embed_out", "gate", "router"});
     weights.push_back(std::move(weight));
   }
   return weights;

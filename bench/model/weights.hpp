@@ -20,6 +20,7 @@ struct ModelWeight {
   bool transposed = false;  // stored as [K, N]
   Format format{};
   std::optional<StoredTensor> scales{};
+  bool is_head_or_router = false;
 
   DType value_type() const { return format.scaled ? DType::f32 : format.element; }
   std::vector<std::byte> read() const;  // dense [N, K] of value_type(), with any scales applied

@@ -350,6 +350,8 @@ TEST_F(Advise, WeightsAddEachKindOfLayerAndTheWorst) {
       "model.safetensors",
       safetensors({{"model.layers.0.mlp.down_proj.weight", {300, 96}, "BF16", whole},
                    {"model.layers.1.mlp.down_proj.weight", {64, 96}, "F16", {1, 1, -1, 1, -1, 1, 15}},
+                   {"lm_head.weight", {64, 64}, "F16", {1, 1, -1, 1, -1, 1, 1, 1, -1, 1, -1, 1, 15}},
+                   {"model.layers.0.mlp.gate.weight", {4, 64}, "F16", {1, 1, -1, 1, -1, 1, 1, 1, -1, 15}},
                    {"model.layers.0.self_attn.q_proj.weight", {64, 64}, "F32", whole},
                    {"model.layers.1.self_attn.q_proj.weight", {64, 64}, "F32", {0}}}));
   ASSERT_EQ(advise(". --tokens 1 --kernels int4_g128,int4_g128:int4_g128"), 0) << err_;
@@ -358,6 +360,7 @@ TEST_F(Advise, WeightsAddEachKindOfLayerAndTheWorst) {
   const Json worst = advice.at("worst_layers").at("bf16:int4_g128").at(0);
   EXPECT_EQ(worst.at("name"), "model.layers.1.mlp.down_proj.weight");
   EXPECT_NEAR(worst.at("sqnr_db"), 10 * std::log10((225 + 6) / 6.0), 2);
+  EXPECT_EQ(advice.at("sqnr_db_by_kind").size(), 2U);  // the head and routers are not quantized
   EXPECT_GT(advice.at("sqnr_db_by_kind").at("self_attn.q_proj").at("bf16:int4_g128"), 50);
   for (const char* part : {"round to nearest", "The worst layers", "as many values as the config's GEMMs"}) {
     EXPECT_TRUE(mentions(out_, part));
