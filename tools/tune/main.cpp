@@ -75,6 +75,7 @@ void refit(const std::string& header, std::span<char* const> sweeps) {
   const std::string text = with_values(text_of(header), planning::kCosts);
   const std::string fitted = with_values(text, fit(problems_in(sweeps), planning::kCosts, kIterations));
   if (!(std::ofstream(header) << fitted << std::flush)) throw std::runtime_error("cannot write " + header);
+  fmt::print("{}\n", fitted == text ? "the fit changes no constant" : "rewrote " + header + "; build again");
 }
 
 void run(std::span<char* const> words) {
