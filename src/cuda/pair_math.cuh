@@ -19,9 +19,6 @@ struct PairMath {
     return 0x10001U * (kHalf ? (exponent + 15) << 10 : (exponent + 127) << 7);
   }
 
-  __device__ __forceinline__ static uint32_t add(uint32_t a, uint32_t b) {
-    return bits_of(__hadd2_rn(pair(a), pair(b)));
-  }
   __device__ __forceinline__ static uint32_t mul(uint32_t a, uint32_t b) {
     return bits_of(__hmul2_rn(pair(a), pair(b)));
   }
